@@ -1,0 +1,70 @@
+"""The interface between the data and everything else. It has two implementations: Numba kernels, and plain NumPy."""
+
+from importlib import import_module
+from typing import Literal, Protocol, cast
+
+import numpy as np
+
+from .parameters import Components
+from .rows import Rows
+from .stats import Array, ClusterStats, Scatter, Summary
+
+Output = Literal["joint", "proba", "score", "label"]
+"""``log p(x, k)`` (n, K); responsibilities (n, K); ``log p(x)`` (n,); the likeliest component (n,)."""
+
+BACKENDS = {"numba": "fastgmm.kernels.backend", "numpy": "fastgmm.textbook"}
+
+
+class Backend(Protocol):
+    """Each function reads ``rows`` a block at a time, and raises ValueError on values that it cannot use."""
+
+    def labelled(self, rows: Rows, classes: range, scatter: Scatter, anchors: Array | None = None) -> ClusterStats:
+        """Statistics of the rows whose integer labels are in ``classes``; ``anchors`` are guesses at the means."""
+
+    def weighted(self, rows: Rows, resp: Array, scatter: Scatter) -> ClusterStats:
+        """Statistics under the responsibilities ``resp`` (n, K)."""
+
+    def expectation(
+        self, rows: Rows, components: Components, scatter: Scatter | None, hard: bool = False, ridge: Array | float = 0
+    ) -> Summary:
+        """The E-step and the statistics for the M-step, in one pass.
+
+        A row with a label of 0 or more belongs to that component, and with ``hard`` any other belongs to its
+        likeliest. Variances need not be resolved far below ``ridge``.
+        """
+
+    def evaluate(self, rows: Rows, components: Components, output: Output, dtype: np.dtype) -> Array:
+        """One `Output` for each row, in ``dtype`` unless it is a label."""
+
+    def seeding(self, rows: Rows, centres: Array, closest: Array) -> Array:
+        """One round of k-means++. Lower each row's squared distance ``closest`` by ``centres[0]``, in place.
+
+        Returns, for each ``GRAIN`` rows and each centre, the weighted sum of ``closest`` were that centre added.
+        """
+
+    def lloyd(self, rows: Rows, centres: Array, drifts: Array, margins: Array) -> tuple[Array, Array]:
+        """One round of k-means. Move ``rows.labels`` to the nearest centres, in place; return counts and means.
+
+        ``margins`` (n,) is the backend's to keep between rounds, starting at zero. Since the last round, a row's
+        lead over its other centres has shrunk by at most ``drifts[label]``.
+        """
+
+
+def get_backend(name: str) -> Backend:
+    """Import a backend on first use, so that Numba loads only if it is wanted."""
+    return cast(Backend, import_module(BACKENDS[name]))
+
+
+def check_size(n_components: int, n_features: int, scatter: Scatter) -> None:
+    """Refuse at once a model that cannot fit in memory."""
+    shape = {"full": (n_components, n_features), "pooled": (1, n_features), "diag": (n_components, 1)}[scatter]
+    size = 8 * shape[0] * shape[1] * n_features
+    copies = 8  # statistics on each thread, covariances, factors and their temporaries
+    try:
+        np.empty(copies * size, np.uint8)  # never touched, so this only asks the system
+    except (MemoryError, ValueError):
+        raise MemoryError(
+            f"The covariances of {n_components} components in {n_features} dimensions take {size / 1e9:,.1f} GB, and "
+            f"fitting them about {copies * size / 1e9:,.1f} GB, which this machine cannot provide. "
+            'Use fewer components or columns, or a "diag" or "tied" model.'
+        ) from None

@@ -1,0 +1,140 @@
+"""Mixture parameters as plain records.
+
+Covariances and precision factors share one convention, in which the shape says what is stored:
+(K, d, d) matrices, (1, d, d) one shared matrix, (K, d) diagonals, (K, 1) multiples of the identity.
+A factor ``U`` is upper triangular, with ``U U'`` the precision.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .stats import Array, diagonal
+
+LOG_2PI = float(np.log(2 * np.pi))
+
+
+class SingularCovariance(ValueError):
+    """A covariance is not positive definite."""
+
+    def __str__(self) -> str:
+        return (
+            "Fitting the mixture model failed because some components have ill-defined empirical covariance "
+            "(for instance caused by singleton or collapsed samples). Try to decrease the number of components, "
+            "increase reg_covar, or scale the input data."
+        )
+
+
+def _invert_upper(upper: Array) -> Array:
+    if upper.shape[-1] <= 16:
+        return np.linalg.inv(upper)  # no row is ever swapped, so the result is exactly triangular
+    from scipy.linalg.lapack import dtrtri  # an eighth of the work, but one call per matrix
+
+    return np.stack([dtrtri(matrix.T, lower=1)[0] for matrix in upper]).swapaxes(1, 2)
+
+
+def precision_factors(covariances: Array) -> Array:
+    """Return the precision factors of ``covariances``, or raise `SingularCovariance`."""
+    try:
+        if not (diagonal(covariances) > 0).all():
+            raise np.linalg.LinAlgError
+        if covariances.ndim == 2:
+            return 1 / np.sqrt(covariances)
+        return _invert_upper(np.linalg.cholesky(covariances).swapaxes(1, 2))
+    except np.linalg.LinAlgError:
+        raise SingularCovariance from None
+
+
+def factors_of_precisions(precisions: Array) -> Array:
+    """Return the factors of positive-definite ``precisions``: the Cholesky factor, taken from the last column back."""
+    if precisions.ndim == 2:
+        return np.sqrt(precisions)
+    return np.ascontiguousarray(np.linalg.cholesky(precisions[:, ::-1, ::-1])[:, ::-1, ::-1])
+
+
+def covariances_from(factors: Array) -> Array:
+    """Invert `precision_factors`."""
+    if factors.ndim == 2:
+        return 1 / factors**2
+    root = _invert_upper(factors)
+    return root.swapaxes(1, 2) @ root
+
+
+def precisions_from(factors: Array) -> Array:
+    """Return the precisions ``U U'``."""
+    return factors**2 if factors.ndim == 2 else factors @ factors.swapaxes(1, 2)
+
+
+def as_matrices(values: Array, n_components: int, n_features: int) -> Array:
+    """Expand covariances or factors in any form to (K, d, d), perhaps as a read-only view."""
+    matrices = values if values.ndim == 3 else values[:, :, None] * np.eye(n_features)
+    return np.broadcast_to(matrices, (n_components, n_features, n_features))
+
+
+@dataclass(frozen=True, eq=False)
+class Components:
+    """What a pass needs: ``log p(x, k) = log_weights[k] + log N(x; means[k], factors[k])``."""
+
+    log_weights: Array  # (K,), not necessarily normalised
+    means: Array  # (K, d)
+    factors: Array
+
+    @classmethod
+    def unit(cls, centres: Array) -> Components:
+        """Return equal spheres, for which ``log p(x, k) = -|x - centres[k]|^2 / 2``."""
+        n_components, n_features = centres.shape
+        return cls(np.full(n_components, n_features * LOG_2PI / 2), centres, np.ones((n_components, 1)))
+
+    @cached_property
+    def log_determinants(self) -> Array:
+        """Log-determinant of each factor."""
+        logs = np.log(diagonal(self.factors))
+        return logs.sum(1) * (self.means.shape[1] // logs.shape[1])
+
+    @cached_property
+    def biases(self) -> Array:
+        """``log p(x, k)`` at the component's mean, (K,)."""
+        return self.log_weights - self.means.shape[1] * LOG_2PI / 2 + self.log_determinants
+
+    @cached_property
+    def covariances(self) -> Array:
+        """The covariances that the factors stand for."""
+        return covariances_from(self.factors)
+
+    def split(self, observed: Array) -> tuple[Components, Array, Array]:
+        """Factor each Gaussian into the columns ``observed`` and the others given those.
+
+        Returns the marginal components, and the ``slopes`` (K or 1, m, o) and ``residual`` covariances of
+        ``x_m | x_o ~ N(mean_m + slopes (x_o - mean_o), residual)``, for the other m columns in their order.
+        """
+        n_observed, n_features = len(observed), self.means.shape[1]
+        others = np.delete(np.arange(n_features), observed)
+        if self.factors.ndim == 2:
+            factors = self.factors if self.factors.shape[1] == 1 else self.factors[:, observed]
+            slopes = np.zeros((1, len(others), n_observed))
+            residual = np.broadcast_to(self.covariances, self.means.shape)[:, others]
+        else:
+            order = np.concatenate([observed, others])
+            root = np.linalg.cholesky(self.covariances[:, order[:, None], order])
+            factors = _invert_upper(root[:, :n_observed, :n_observed].swapaxes(1, 2))
+            slopes = root[:, n_observed:, :n_observed] @ factors.swapaxes(1, 2)
+            residual = precisions_from(root[:, n_observed:, n_observed:])
+        return Components(self.log_weights, self.means[:, observed], factors), slopes, residual
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """A model between two passes of EM, in float64."""
+
+    weights: Array
+    means: Array
+    covariances: Array
+    factors: Array
+
+    def components(self) -> Components:
+        """Return what the next pass needs."""
+        with np.errstate(divide="ignore"):
+            return Components(np.log(self.weights), self.means, self.factors)

@@ -1,0 +1,133 @@
+"""Rows in memory, and the one place that cuts them into blocks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .stats import Array
+from .threads import ordered_sum
+
+GRAIN = 384
+"""Block edges are multiples of this many rows."""
+
+SHORTEST, LONGEST = 3e5, 5e7  # nanoseconds of work in a block: worth a thread, yet quick to interrupt
+LARGEST = 2**20  # numbers in a block, which bounds the memory that converting one takes
+
+
+def block_edges(n_rows: int, n_features: int, cost: float) -> range:
+    """Return the first row of each block, from the data's shape and the rough nanoseconds that one row costs.
+
+    Blocks grow as the square root of the work, which balances their overhead against idle threads at the end.
+    """
+    work = n_rows * cost
+    count = max(work / min(max(math.sqrt(work * 6e4), SHORTEST), LONGEST), n_rows * n_features / LARGEST)
+    count = 1 if count < 1.5 else 2 * round(count / 2)
+    return range(0, n_rows, GRAIN * max(1, math.ceil(n_rows / count / GRAIN)))
+
+
+def float_type(dtype: np.dtype) -> np.dtype:
+    """Return the type of results for data of ``dtype``: float32 stays float32, and everything else is float64."""
+    return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize == 4 else np.float64)
+
+
+def raise_overflow() -> NoReturn:
+    """Report finite data whose squares are not."""
+    raise ValueError(
+        "The data are too large for float64: a variance, or a row's distance to every component, overflows. "
+        "Rescale the columns, or remove fill values."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A matrix of any real dtype and layout, with the weights and labels that go with its rows.
+
+    ``index`` and ``columns`` restrict it without a copy; the rows are gathered a block at a time.
+    """
+
+    X: Array
+    weights: Array | None = None
+    labels: Array | None = None
+    gaps: bool = False  # NaN means missing
+    n_jobs: int | None = 1
+    offset: int = 0  # where these rows begin in their data set
+    index: Array | None = None
+    columns: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.X if self.index is None else self.index)
+
+    @property
+    def n_features(self) -> int:
+        """The number of columns."""
+        return self.X.shape[1] if self.columns is None else len(self.columns)
+
+    @cached_property
+    def weight(self) -> float:
+        """The total weight of the rows."""
+        if self.weights is None:
+            return float(len(self))
+        return float((self.weights if self.index is None else self.weights[self.index]).sum(dtype=np.float64))
+
+    @cached_property
+    def _contiguous(self) -> bool:
+        return self.X.flags.c_contiguous and self.X.flags.aligned
+
+    def take(self, which: slice | Array) -> Rows:
+        """Return some of the rows, as plain arrays for one thread."""
+        which = which if self.index is None else self.index[which]
+        # ndarray.take is the fastest gather, but it would first copy a whole array that is not contiguous.
+        X = self.X.take(which, axis=0) if not isinstance(which, slice) and self._contiguous else self.X[which]
+        weights, labels = (None if values is None else values[which] for values in (self.weights, self.labels))
+        return Rows(X if self.columns is None else X[:, self.columns], weights, labels, self.gaps)
+
+    def fold(self, task: Callable[[Rows, slice], Any], cost: float) -> Any:
+        """Add up ``task(block, span)`` over the blocks in order. ``cost`` is the rough nanoseconds for one row."""
+        edges = block_edges(len(self), self.n_features, cost)
+
+        def run(start: int) -> Any:
+            span = slice(start, min(start + edges.step, edges.stop))
+            return task(self.take(span), span)
+
+        return ordered_sum(run, edges, self.n_jobs)
+
+    def check_finite(self) -> None:
+        """Raise if a value is infinite, or NaN where gaps are not allowed."""
+
+        def check(block: Rows, _: slice) -> int:
+            with np.errstate(over="ignore"):
+                values = block.X.astype(np.float64, copy=False)
+            if not self.gaps and np.isnan(values).any():
+                raise ValueError(
+                    "Input X contains NaN (or masked, NA or NaT entries). Drop those rows, or treat them as missing "
+                    'values with fastgmm.GaussianMixture(missing="marginalize").'
+                )
+            if np.isinf(values).any():
+                raise ValueError("Input X contains infinity or a value too large for dtype('float64').")
+            return 0
+
+        self.fold(check, self.n_features)
+
+    @cached_property
+    def patterns(self) -> list[Rows]:
+        """The rows grouped by which values they have: each group has an ``index`` and its observed ``columns``."""
+        incomplete = np.concatenate(self.fold(lambda block, _: [np.isnan(block.X).any(1)], 4 * self.n_features))
+        if not incomplete.any():
+            return [replace(self, gaps=False)]
+        index = np.flatnonzero(incomplete)
+        observed = ~np.isnan(self.X[index])
+        keys = np.packbits(observed, axis=1)
+        order = np.lexsort(keys.T)
+        starts = np.flatnonzero(np.r_[True, np.diff(keys[order], axis=0).any(1)])
+        groups = [
+            replace(self, gaps=False, index=index[members], columns=np.flatnonzero(observed[members[0]]))
+            for members in np.split(order, starts[1:])
+        ]
+        complete = [] if incomplete.all() else [replace(self, gaps=False, index=np.flatnonzero(~incomplete))]
+        return complete + groups

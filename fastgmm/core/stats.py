@@ -1,0 +1,164 @@
+"""Per-cluster sufficient statistics, and how they merge."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+Array = np.ndarray
+Scatter = Literal["full", "diag", "pooled"]
+
+
+def outer(a: Array, b: Array, like: Array) -> Array:
+    """Outer products of the rows of ``a`` and ``b`` (K, d), shaped as the scatter ``like``."""
+    if like.ndim == 2:
+        return a * b
+    if len(like) < len(a):
+        return (a.T @ b)[None]
+    return a[:, :, None] * b[:, None, :]
+
+
+def diagonal(scatter: Array) -> Array:
+    """The diagonals of a stack of matrices, or the stack itself if it holds diagonals already."""
+    return scatter if scatter.ndim == 2 else scatter.diagonal(axis1=1, axis2=2)
+
+
+def per_matrix(values: Array, like: Array) -> Array:
+    """Shape one number per cluster to broadcast against the scatter ``like``, adding them up if that is pooled."""
+    return (values.sum(keepdims=True) if len(like) < len(values) else values).reshape(-1, *[1] * (like.ndim - 1))
+
+
+def convert(scatter: Array, kind: Scatter) -> Array:
+    """Reduce full scatter matrices to their diagonals or to their sum, as ``kind`` asks."""
+    return diagonal(scatter) if kind == "diag" else scatter.sum(0, keepdims=True) if kind == "pooled" else scatter
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ClusterStats:
+    """Counts, means and scatter of each cluster. ``a + b`` merges two of them, aligning on their classes.
+
+    Moments are kept about an anchor near each cluster, so merging loses nothing to large offsets.
+
+    Attributes
+    ----------
+    classes : ndarray of shape (K,)
+        The distinct labels, sorted.
+    counts : ndarray of shape (K,)
+        Total weight of each cluster.
+    sums, means : ndarray of shape (K, d)
+        Weighted sum and mean of each cluster's rows.
+    scatter : ndarray of shape (K, d, d), or (K, d) for ``scatter="diag"``
+        Weighted sum of outer products about the cluster's mean.
+    """
+
+    classes: Array
+    counts: Array
+    anchors: Array  # (K, d)
+    firsts: Array  # (K, d): sum of r (x - anchor)
+    squares: Array  # sum of r (x - anchor)(x - anchor)': (K, d, d), its diagonal (K, d), or pooled over K (1, d, d)
+
+    @classmethod
+    def centred(cls, counts: Array, means: Array, scatter: Array) -> ClusterStats:
+        """Build the statistics of classes 0 to K - 1 from their means and the scatter about those."""
+        return cls(np.arange(len(counts)), counts, means, np.zeros_like(means), scatter)
+
+    @cached_property
+    def _divisors(self) -> Array:
+        return np.where(self.counts > 0, self.counts, 1.0)[:, None]
+
+    @cached_property
+    def means(self) -> Array:
+        """Mean of each cluster, (K, d). An empty cluster has its anchor."""
+        return self.anchors + self.firsts / self._divisors
+
+    @property
+    def sums(self) -> Array:
+        """Sum of each cluster's rows, (K, d)."""
+        return self.anchors * self.counts[:, None] + self.firsts
+
+    @cached_property
+    def scatter(self) -> Array:
+        """Sum of outer products about each cluster's mean."""
+        root = self.firsts / np.sqrt(self._divisors)
+        return self.squares - outer(root, root, self.squares)
+
+    def about(self, anchors: Array) -> ClusterStats:
+        """Return the same statistics with moments about other ``anchors`` (K, d)."""
+        offsets = (self.anchors - anchors) + self.firsts / self._divisors
+        root = offsets * np.sqrt(self.counts)[:, None]
+        squares = self.scatter + outer(root, root, self.squares)
+        return ClusterStats(self.classes, self.counts, anchors, offsets * self.counts[:, None], squares)
+
+    def scaled(self, factor: float) -> ClusterStats:
+        """Return the statistics of the same rows with every weight multiplied by ``factor``."""
+        return replace(self, counts=self.counts * factor, firsts=self.firsts * factor, squares=self.squares * factor)
+
+    def select(self, keep: Array) -> ClusterStats:
+        """Return the clusters that the mask or indices ``keep`` pick. A pooled scatter stays whole."""
+        squares = self.squares if len(self.squares) < len(self.counts) else self.squares[keep]
+        return ClusterStats(self.classes[keep], self.counts[keep], self.anchors[keep], self.firsts[keep], squares)
+
+    def overall(self) -> ClusterStats:
+        """Return the statistics of all the rows as one cluster."""
+        heaviest = self.means[self.counts.argmax()]
+        mean = heaviest + self.counts / (self.counts.sum() or 1.0) @ (self.means - heaviest)
+        moved = self.about(np.broadcast_to(mean, self.means.shape))
+        counts, firsts, squares = (a.sum(0, keepdims=True) for a in (moved.counts, moved.firsts, moved.squares))
+        return ClusterStats(np.arange(1), counts, mean[None], firsts, squares)
+
+    def _spread_over(self, classes: Array) -> ClusterStats:
+        def padded(values: Array) -> Array:
+            out = np.zeros((len(classes), *values.shape[1:]))
+            out[np.searchsorted(classes, self.classes)] = values
+            return out
+
+        return ClusterStats(classes, *map(padded, (self.counts, self.anchors, self.firsts, self.squares)))
+
+    def __add__(self, other: ClusterStats) -> ClusterStats:
+        if not isinstance(other, ClusterStats):
+            return NotImplemented
+        a, b = self, other
+        if a.squares.shape[1:] != b.squares.shape[1:]:
+            raise ValueError(
+                "Cannot merge statistics with different columns or kinds of scatter: each cluster's scatter has "
+                f"shape {a.squares.shape[1:]} in one and {b.squares.shape[1:]} in the other."
+            )
+        if not (len(a.classes) and len(b.classes)):
+            return a if len(a.classes) else b
+        if (a.classes.dtype.kind in "US") != (b.classes.dtype.kind in "US"):
+            raise ValueError("Cannot merge statistics whose labels are strings with ones whose labels are numbers.")
+        if not np.array_equal(a.classes, b.classes):
+            classes = np.union1d(a.classes, b.classes)
+            a, b = a._spread_over(classes), b._spread_over(classes)
+        counts = a.counts + b.counts
+        if not np.array_equal(a.anchors, b.anchors):
+            share = (b.counts / np.where(counts > 0, counts, 1.0))[:, None]
+            gap = b.means - a.means
+            anchors = np.where(share > 0.5, b.means - (1 - share) * gap, a.means + share * gap)
+            a, b = a.about(anchors), b.about(anchors)
+        return ClusterStats(a.classes, counts, a.anchors, a.firsts + b.firsts, a.squares + b.squares)
+
+    def __radd__(self, other: int) -> ClusterStats:
+        return self if other == 0 else NotImplemented  # lets the built-in sum() start
+
+    def __repr__(self) -> str:
+        return f"ClusterStats(classes={self.classes!r}, counts={self.counts!r}, scatter of shape {self.squares.shape})"
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What one pass learns. The totals are weighted sums over rows; ``stats`` is absent if none were asked for."""
+
+    weight: float
+    log_likelihood: float
+    entropy: float
+    stats: ClusterStats | None
+
+    def __add__(self, other: Summary) -> Summary:
+        stats = self.stats + other.stats if self.stats and other.stats else None
+        return Summary(
+            self.weight + other.weight, self.log_likelihood + other.log_likelihood, self.entropy + other.entropy, stats
+        )

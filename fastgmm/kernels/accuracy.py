@@ -1,0 +1,65 @@
+"""When the fast ways are accurate enough: float32 tiles, one centre for a tied model, and the chosen anchors."""
+
+import numpy as np
+
+from ..core.parameters import Components
+from ..core.stats import Array, ClusterStats, diagonal, per_matrix
+
+# By how much cancellation may magnify a rounding error, for each size of number.
+ALLOWANCE = {4: 1e3, 8: 1e4}
+
+DRIFT = 8
+"""Standard deviations that a mean may lie from its anchor."""
+
+FLOORS = {4: -60.0, 8: -640.0}
+"""Log-responsibilities below which a fit flushes to zero, so that products with them are never denormal."""
+
+UNDERFLOWS = {4: -86.0, 8: -707.0}
+"""The same for responsibilities that are only returned."""
+
+
+@np.errstate(all="ignore")
+def suits_float32(components: Components) -> bool:
+    """Whether float32 can hold the means to a small part of a deviation, and whiten without cancellation."""
+    factors, scales = components.factors, diagonal(components.factors)
+    sensitivity = scales if factors.ndim == 2 else np.sqrt(np.einsum("kji,kji->kj", factors, factors))
+    return bool(
+        scales.min() > 1e-12
+        and sensitivity.max() < 1e12
+        and (np.abs(components.means) * sensitivity).max() < 256
+        and (sensitivity / scales).max() ** 2 < ALLOWANCE[4] / 2
+    )
+
+
+@np.errstate(all="ignore")
+def common_centre(components: Components, dtype: np.dtype) -> Array | None:
+    """Return a point near enough to every mean of a tied model to stand in for them all, if there is one."""
+    factors, means = components.factors, components.means
+    if factors.ndim == 2 or len(factors) > 1 or len(means) < 3:
+        return None
+    centre = means.mean(0).astype(dtype).astype(np.float64)
+    spread = (np.abs(means - centre) @ np.abs(factors[0])).max()
+    return centre if spread**2 < ALLOWANCE[dtype.itemsize] else None
+
+
+def drifted(stats: ClusterStats, ridge: Array | float) -> bool:
+    """Whether moments should be taken again about the means, because some anchor was too far from its mean."""
+    variances = diagonal(stats.scatter)
+    far = diagonal(stats.squares) > DRIFT**2 * (variances + per_matrix(stats.counts, variances) * ridge)
+    return bool(far.any() and (far & (stats.means != stats.anchors)).any())
+
+
+@np.errstate(all="ignore")
+def resolved(stats: ClusterStats, ridge: Array | float, dtype: np.dtype, n_rows: int) -> bool:
+    """Whether rounding in ``dtype`` has left every count, and every direction of every covariance, intact."""
+    if dtype.itemsize == 4 and stats.counts.min() < 1e-16 * max(n_rows, stats.counts.sum()):
+        return False  # what a starved component has may have been flushed
+    counts = per_matrix(stats.counts, stats.squares)
+    if stats.squares.ndim == 2:
+        smallest = stats.scatter + counts * ridge
+    else:
+        try:
+            smallest = diagonal(np.linalg.cholesky(stats.scatter + counts * ridge * np.eye(stats.means.shape[1]))) ** 2
+        except np.linalg.LinAlgError:
+            return False
+    return bool((diagonal(stats.squares) <= ALLOWANCE[dtype.itemsize] * smallest).all())

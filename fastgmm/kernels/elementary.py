@@ -1,0 +1,78 @@
+"""Vector ``exp``, ``log`` and ``sqrt``. Numba's own would call the C library once per lane."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+
+from .vector import FLAGS, lanewise
+
+
+class _Format:
+    """Constants and integer views for one register type."""
+
+    def __init__(self, builder: Any, register: Any) -> None:
+        self.builder, self.register = builder, register
+        self.double = register.element == ir.DoubleType()
+        self.mantissa = 52 if self.double else 23
+        self.integers = ir.VectorType(ir.IntType(64 if self.double else 32), register.count)
+        self.shift = self.integers([self.mantissa] * register.count)
+
+    def number(self, value: float) -> Any:
+        return self.register([value] * self.register.count)
+
+    def bits(self, x: Any) -> Any:
+        return self.builder.bitcast(x, self.integers)
+
+    def fma(self, x: Any, y: Any, z: Any) -> Any:
+        return self.builder.fadd(self.builder.fmul(x, y, flags=FLAGS), z, flags=FLAGS)
+
+    def polynomial(self, coefficients: Sequence[float], x: Any) -> Any:
+        result = self.number(coefficients[-1])
+        for coefficient in coefficients[-2::-1]:
+            result = self.fma(result, x, self.number(coefficient))
+        return result
+
+
+@cache
+def _exp2_coefficients(degree: int) -> list[float]:
+    """``2 ** r`` on [-1/2, 1/2] by Chebyshev economisation of its Taylor series, exact at 0."""
+    series = np.polynomial.Polynomial([math.log(2) ** i / math.factorial(i) for i in range(1, 20)])
+    short = series.convert(kind=np.polynomial.Chebyshev, domain=[-0.5, 0.5]).truncate(degree)
+    return [1.0, *map(float, short.convert(kind=np.polynomial.Polynomial).coef)]
+
+
+@lanewise
+def exp(b: Any, x: Any) -> Any:
+    """``exp(x) = 2 ** n * 2 ** r`` with whole ``n``, for ``x <= 0`` whose result is a normal number."""
+    f = _Format(b, x.type)
+    log2e, magic = f.number(math.log2(math.e)), f.number(1.5 * 2.0**f.mantissa)
+    rounded = f.fma(x, log2e, magic)  # n now sits in the low bits of the mantissa
+    r = f.fma(x, log2e, b.fsub(magic, rounded))
+    coefficients, square = _exp2_coefficients(10 if f.double else 5), b.fmul(r, r)
+    power = f.fma(f.polynomial(coefficients[1::2], square), r, f.polynomial(coefficients[::2], square))
+    return b.bitcast(b.add(f.bits(power), b.shl(f.bits(rounded), f.shift)), x.type)
+
+
+@lanewise
+def log(b: Any, x: Any) -> Any:
+    """``log(x) = n log 2 + 2 atanh((m - 1) / (m + 1))`` for ``x = m * 2 ** n >= 1``, with ``m`` near 1."""
+    f = _Format(b, x.type)
+    one, magic = f.number(1.0), f.number(2.0**f.mantissa)
+    n = b.lshr(b.sub(f.bits(x), f.bits(f.number(math.sqrt(0.5)))), f.shift)
+    m = b.bitcast(b.sub(f.bits(x), b.shl(n, f.shift)), x.type)
+    u = b.fdiv(b.fsub(m, one), b.fadd(m, one))
+    series = f.polynomial([2 / (2 * i + 1) for i in range(10 if f.double else 5)], b.fmul(u, u))
+    exponent = b.fsub(b.bitcast(b.or_(n, f.bits(magic)), x.type), magic)
+    return f.fma(exponent, f.number(math.log(2)), b.fmul(u, series))
+
+
+@lanewise
+def sqrt(b: Any, x: Any) -> Any:
+    """The square root."""
+    name = f"llvm.sqrt.v{x.type.count}f{64 if _Format(b, x.type).double else 32}"
+    return b.call(cgutils.get_or_insert_function(b.module, ir.FunctionType(x.type, [x.type]), name), [x])

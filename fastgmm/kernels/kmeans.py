@@ -1,0 +1,66 @@
+"""Kernels for k-means. They follow the spherical density kernel, run so that ``joint = -|x - centre|^2 / 2``."""
+
+from .compiler import Kernel
+from .elementary import sqrt
+from .frame import Frame, advance
+from .target import STRIP
+from .vector import load, maximum, store, total, zeros
+
+
+def potentials() -> Kernel:
+    """One round of k-means++, where centre 0 is the last one chosen and the others are candidates.
+
+    ``values`` holds each row's squared distance to its closest centre; centre 0 is folded into it. For each tile,
+    ``potentials`` gets the weighted sum of those distances if centre ``k`` were added too.
+    """
+
+    def kernel(f: Frame) -> None:
+        size, closest, nearest, weights = f.size, advance(f.values, f.start), f.score, f.row_weights
+        store(nearest, size, zeros(nearest, 1, STRIP))
+        first = f.joint
+        for t in range(size):
+            nearest[t] = max(closest[t] * -0.5, first[t])
+        for t in range(size):
+            closest[t] = nearest[t] * -2
+        for k in range(f.K):
+            joint, potential = advance(f.joint, k * f.pitch), zeros(nearest, 1, STRIP)
+            for t in range(0, size, f.strip):
+                potential += maximum(load(joint, t, STRIP), load(nearest, t, STRIP)) * load(weights, t, STRIP)
+            f.potentials[f.start // f.tile * f.K + k] = -2 * total(potential)
+
+    return kernel
+
+
+def pick_unsure() -> Kernel:
+    """Hamerly's test: pick only the rows whose nearest centre may have changed.
+
+    ``values`` holds a lower bound on how much farther a row's second centre is than its first. Moving the centres
+    lowers it by at most ``drifts[label]``.
+    """
+
+    def kernel(f: Frame) -> None:
+        margins, labels, drifts, picked = advance(f.values, f.start), advance(f.labels, f.start), f.drifts, f.picked
+        active = 0
+        for t in range(f.size):
+            margin = margins[t] - drifts[labels[t]]
+            margins[t] = margin
+            picked[active] = t
+            active += not margin > 0
+        f.active = active
+
+    return kernel
+
+
+def write_margins() -> Kernel:
+    """Renew the bound for the picked rows, less an allowance for rounding."""
+
+    def kernel(f: Frame) -> None:
+        margins, picked, second = advance(f.values, f.start), f.picked, f.second
+        shrink = 1 - (f.d + 512) * f.eps
+        for t in range(0, f.active, f.strip):
+            near, far = sqrt(-2.0 * load(f.score, t, STRIP)), sqrt(-2.0 * load(second, t, STRIP))
+            store(second, t, far * shrink - near)
+        for t in range(f.active):
+            margins[picked[t]] = second[t]
+
+    return kernel

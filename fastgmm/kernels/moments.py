@@ -1,0 +1,207 @@
+"""Kernels that add ``r``, ``r (x - a)`` and ``r (x - a)(x - a)'`` to the totals, for anchors ``a`` and shares ``r``.
+
+Only lower triangles are meaningful. Sums within a tile are in the tile's precision; the totals are float64.
+"""
+
+from .compiler import Kernel
+from .frame import Frame, advance
+from .target import LINE, STRIP, lanes
+from .vector import (
+    add_lower_sums_to,
+    add_lower_to,
+    add_to,
+    bits,
+    load,
+    load_wide,
+    lowest_bit,
+    splat,
+    spread,
+    store,
+    total,
+    transpose,
+    zeros,
+)
+
+BATCH = 128
+"""Live rows that `outer_products` centres before it multiplies them."""
+
+WIDE = lanes(8)
+
+
+def narrow(d: int) -> Kernel:
+    """A few columns: lanes are rows, and all of a component's moments stay in registers for the whole tile."""
+
+    def kernel(f: Frame) -> None:
+        strips, scale, size = f.strips, f.scale, f.size
+        for k in range(f.K):
+            joint, anchor = advance(f.joint, k * f.pitch), splat(f.anchors, k * d, d, 1)
+            count, first, square = zeros(joint, 1, 1), zeros(joint, d, 1), zeros(joint, d, d)
+            for t in range(0, size, f.strip):
+                for v in range(0, f.strip, f.lanes):
+                    r = load(joint, t + v, 1) * load(scale, t + v, 1)
+                    deviation = load(strips, t * d + v, 1, d, f.strip) - anchor
+                    weighted = r * deviation
+                    count += r
+                    first += weighted
+                    square += weighted * transpose(deviation)
+            f.counts[k] += total(count)
+            add_lower_sums_to(f.firsts, k * f.width, first, 1)
+            add_lower_sums_to(f.squares, k * f.square_step, square, f.width)
+
+    return kernel
+
+
+def list_live(vectors: int) -> Kernel:
+    """Count each component, and list the rows that can change its moments. ``vectors`` hold 64 rows.
+
+    A row is dropped when its share is below rounding of the component's *own* mean share so far, so a starved
+    component keeps what little it has.
+    """
+
+    def kernel(f: Frame) -> None:
+        size, scale, reach, live, shares = f.size, f.scale, f.reach, f.live, f.shares
+        end = 0
+        for k in range(f.K):
+            joint = advance(f.joint, k * f.pitch)
+            count = zeros(joint, 1, STRIP)
+            for t in range(0, size, f.strip):
+                count += load(joint, t, STRIP) * load(scale, t, STRIP)
+            f.counts[k] += total(count)
+            negligible = f.floor_share * f.counts[k] / (f.start + size)
+            for t in range(0, size, 64):
+                word = bits(load(joint, t, vectors) * load(reach, t, vectors) > negligible)
+                if size - t < 64:
+                    word &= (1 << (size - t)) - 1
+                while word:
+                    row = t + lowest_bit(word)
+                    live[end], shares[end] = row, joint[row] * scale[row]
+                    end += 1
+                    word &= word - 1
+            f.ends[k] = end
+
+    return kernel
+
+
+def list_labelled() -> Kernel:
+    """Count each component and list its rows, by a counting sort. Labels out of range are left out."""
+
+    def kernel(f: Frame) -> None:
+        K, ends, low, labels = f.K, f.ends, f.low, advance(f.labels, f.start)
+        for k in range(K + 1):
+            ends[k] = 0
+        for t in range(f.size):
+            if low <= labels[t] < low + K:
+                ends[labels[t] - low + 1] += 1
+        for k in range(K):
+            ends[k + 1] += ends[k]
+        for t in range(f.size):
+            if low <= labels[t] < low + K:
+                k = labels[t] - low
+                f.live[ends[k]], f.shares[ends[k]] = t, f.row_weights[t]
+                f.counts[k] += f.row_weights[t]
+                ends[k] += 1
+
+    return kernel
+
+
+def list_all() -> Kernel:
+    """List every row, with its weight, under the first component alone."""
+
+    def kernel(f: Frame) -> None:
+        live, shares, weights = f.live, f.shares, f.row_weights
+        for t in range(f.size):
+            live[t], shares[t] = t, weights[t]
+        for k in range(f.K):
+            f.ends[k] = f.size
+
+    return kernel
+
+
+def column_sums(vectors: int, with_squares: int) -> Kernel:
+    """First moments of the listed rows, and diagonal second moments if ``with_squares``. Lanes are columns."""
+
+    def kernel(f: Frame) -> None:
+        d, rows, live, shares = f.d, f.rows, f.live, f.shares
+        begin = 0
+        for k in range(f.K):
+            end = f.ends[k]
+            for j in range(0, d if end > begin else 0, vectors * f.lanes):
+                anchor = load(f.anchors, k * d + j, vectors)
+                first = square = zeros(rows, 1, vectors)
+                for m in range(begin, end):
+                    deviation = load(rows, live[m] * d + j, vectors) - anchor
+                    weighted = deviation * shares[m]
+                    first += weighted
+                    square += weighted * deviation
+                add_to(f.firsts, k * f.width + j, first)
+                if with_squares:
+                    add_to(f.squares, k * f.square_step + j, square)
+            begin = end
+
+    return kernel
+
+
+def outer_products(height: int, with_firsts: int) -> Kernel:
+    """Full second moments of the listed rows, ``height`` rows of the matrix by one cache line at a time.
+
+    Lanes are columns. Each batch of rows is centred once, into ``deviations`` and ``weighted``.
+    """
+
+    def kernel(f: Frame) -> None:
+        d, width, rows, deviations, weighted = f.d, f.width, f.rows, f.deviations, f.weighted
+        begin = 0
+        for k in range(f.K):
+            end, squares = f.ends[k], advance(f.squares, k * f.square_step)
+            for batch in range(begin, end, BATCH):
+                count, live, shares = min(BATCH, end - batch), advance(f.live, batch), advance(f.shares, batch)
+                for j in range(0, d, f.line):
+                    anchor, first = load(f.anchors, k * d + j, LINE), zeros(rows, 1, LINE)
+                    for m in range(count):
+                        deviation = load(rows, live[m] * d + j, LINE) - anchor
+                        product = deviation * shares[m]
+                        store(deviations, j * BATCH + m * f.line, deviation)
+                        store(weighted, m * width + j, product)
+                        first += product
+                    if with_firsts:
+                        add_to(f.firsts, k * width + j, first)
+                for j in range(0, d, f.line):
+                    line = advance(deviations, j * BATCH)
+                    for i in range(j, d, height):
+                        square = zeros(rows, height, LINE)
+                        for m in range(count):
+                            square += splat(weighted, m * width + i, height, 1) * load(line, m * f.line, LINE)
+                        add_to(squares, i * width + j, square, width)
+            begin = end
+
+    return kernel
+
+
+def direct(fixed_d: int, order: int) -> Kernel:
+    """Add each row straight to the totals of its label, in float64. Lanes are columns.
+
+    ``order`` 0 takes no second moments, 1 their diagonal, and 2 the whole matrix, which needs a ``fixed_d``.
+    Labels out of range are left out.
+    """
+    vectors, height = max(1, -(-fixed_d // WIDE)), max(1, fixed_d)
+
+    def kernel(f: Frame) -> None:
+        d, K, low, rows, anchors = fixed_d or f.d, f.K, f.low, f.rows, f.wide_anchors
+        counts, firsts, squares, square_step = f.counts, f.firsts, f.squares, f.square_step
+        width = vectors * WIDE if fixed_d else f.width
+        labels, step = advance(f.labels, f.start), f.weight_step
+        weights = advance(f.weights, f.start * step)
+        for t in range(f.size):
+            k, weight = labels[t] - low, weights[t * step]
+            if not 0 <= k < K:
+                continue
+            counts[k] += weight
+            for j in range(0, d, vectors * WIDE):
+                deviation = load_wide(rows, t * d + j, vectors) - load(anchors, k * d + j, vectors)
+                weighted = deviation * weight
+                add_to(firsts, k * width + j, weighted)
+                if order == 1:
+                    add_to(squares, k * square_step + j, weighted * deviation)
+                if order == 2:
+                    add_lower_to(squares, k * square_step, spread(weighted, height) * deviation, width)
+
+    return kernel

@@ -1,0 +1,115 @@
+"""Choose the kernels for each job from its shape."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core.parameters import Components
+from ..core.rows import GRAIN
+from ..core.stats import Array, Scatter
+from . import density, moments, target, tiles
+from .program import Program, Totals, padded, round_up
+
+NARROW = 4
+"""Up to this many columns, kernels are compiled for the exact width."""
+
+DIRECT = 8
+"""Up to this many columns, a labelled row is added straight to its totals."""
+
+Step = tuple[Any, ...]  # a kernel's factory and its constants
+
+
+def tile_rows(dtype: np.dtype, d: int, K: int, scatter: Scatter | None) -> int:
+    """Keep a tile's densities in the second-level cache, unless large scatter matrices want long lists of rows."""
+    if scatter in ("full", "pooled") and d >= 24:
+        return 2 * GRAIN
+    return GRAIN if K * dtype.itemsize <= 512 else GRAIN // 2
+
+
+def cost(d: int, K: int, matrices: bool) -> float:
+    """Return the rough nanoseconds that one row takes."""
+    return 2 + d / 3 + K * (1 + (d * d / 25 if matrices else d / 12))
+
+
+def add_densities(program: Program, components: Components, n_rows: int, centre: Array | None = None) -> None:
+    """Append the kernels that fill ``joint``. With a ``centre``, the one shared factor whitens each row once."""
+    dtype, d, means, factors = program.dtype, program.d, components.means, components.factors
+    fixed_d = d if d <= NARROW else 0
+    program.add(tiles.pack, fixed_d)
+    if centre is not None:
+        program.add(density.whiten)
+        program.set(centre=padded(np.vstack([centre, factors[0].T]), dtype, 0))
+        means, factors = (means - centre) @ factors[0], np.ones((len(means), 1))
+    spare = density.GROUP * d
+    program.set(means=padded(means, dtype, spare), biases=padded(components.biases, dtype, density.GROUP))
+    if factors.ndim == 2:
+        program.add(density.diagonal, int(factors.shape[1] == 1))
+        program.set(factors=padded(factors, dtype, spare))
+        return
+    if d > 32 and n_rows > 64:  # the kernel runs down columns; for a few rows the copy would cost more than it saves
+        factors = np.ascontiguousarray(factors.swapaxes(1, 2), dtype).swapaxes(1, 2)
+    factors = np.require(factors, dtype, "A")
+    factor_step, term_step, output_step = (stride // dtype.itemsize for stride in factors.strides)
+    program.add(density.triangular, fixed_d)
+    program.set(
+        factors=factors, factor_step=factor_step * (len(factors) > 1), term_step=term_step, output_step=output_step
+    )
+
+
+def _column_vectors(d: int, lanes: int) -> int:
+    """Split a row into equal runs of at most four vectors."""
+    vectors = -(-d // lanes)
+    return -(-vectors // -(-vectors // 4))
+
+
+def _panel_height(d: int, line: int) -> int:
+    """Pick the register block that pads the triangle least, among those large enough to keep the FMA units busy."""
+    heights = [h for h in range(2, 13) if 8 <= h * target.LINE <= max(8, (target.REGISTERS * 3) // 4)]
+    return min(heights, key=lambda h: sum(round_up(d - j, h) * (1 + 1 / h) for j in range(0, d, line)))
+
+
+def listed_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter) -> tuple[list[Step], Totals]:
+    """Return the kernel that takes moments of listed rows, and the shape of its totals."""
+    lanes = target.lanes(dtype.itemsize)
+    if scatter == "diag":
+        vectors = _column_vectors(d, lanes)
+        return [(moments.column_sums, vectors, 1)], Totals(round_up(d, vectors * lanes), 1, K)
+    line = lanes * target.LINE
+    height, lines = _panel_height(d, line), -(-d // line)
+    width = line * (lines if lines < 8 else lines | 1)  # an odd number of lines spreads a column over the cache
+    return [(moments.outer_products, height, 1)], Totals(width, d + height - 1, K if scatter == "full" else 1)
+
+
+def soft_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter, one_anchor: bool) -> tuple[list[Step], Totals]:
+    """Return the kernels that take moments under responsibilities, and the shape of their totals.
+
+    With ``one_anchor`` for all components, the pooled second moment needs no responsibilities at all.
+    """
+    if d <= NARROW:
+        return [(moments.narrow, d)], Totals(d, d, 1 if scatter == "pooled" else K)
+    lanes = target.lanes(dtype.itemsize)
+    steps, totals = listed_moments(dtype, d, K, scatter)
+    if one_anchor:
+        vectors = _column_vectors(d, lanes)
+        steps = [(moments.column_sums, vectors, 0), (moments.list_all,), (*steps[0][:2], 0)]
+        totals = totals._replace(width=max(totals.width, round_up(d, vectors * lanes)))
+    return [(moments.list_live, 64 // lanes), *steps], totals
+
+
+def direct_moments(d: int, K: int, scatter: Scatter | None) -> tuple[list[Step], Totals]:
+    """Return the kernel that adds labelled rows straight to the totals, and the shape of those."""
+    order = 0 if scatter is None else 1 if scatter == "diag" else 2
+    totals = Totals(round_up(d, moments.WIDE), (0, 1, d)[order], 1 if scatter == "pooled" else K)
+    return [(moments.direct, d if d <= DIRECT else 0, order)], totals
+
+
+def add_moments(program: Program, steps: list[Step], anchors: Array) -> Array:
+    """Append ``steps`` that take moments about ``anchors``; return the anchors as the kernels will see them."""
+    for step in steps:
+        program.add(*step)
+    if steps[-1][0] is moments.direct:
+        program.set(wide_anchors=padded(anchors, np.float64, tiles.OVERREAD))
+        return anchors
+    stored = padded(anchors, program.dtype, tiles.OVERREAD)
+    program.set(anchors=stored)
+    return stored[: anchors.size].reshape(anchors.shape).astype(np.float64)

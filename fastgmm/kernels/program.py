@@ -1,0 +1,152 @@
+"""Assemble kernels into a program, give it its memory, and run it on a block."""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.rows import Rows
+from ..core.stats import Array, ClusterStats, Scatter
+from . import density, moments, tiles
+from .compiler import compiled
+from .frame import FIELDS, Struct
+
+_ONE = np.ones(1)
+
+
+def address(array: Array) -> int:
+    """Return where an array starts in memory."""
+    return array.__array_interface__["data"][0]
+
+
+def round_up(number: int, multiple: int) -> int:
+    """Return the first multiple that is not below ``number``."""
+    return -(-number // multiple) * multiple
+
+
+def padded(values: Array, dtype: Any, spare: int) -> Array:
+    """Return ``values``, flat and in ``dtype``, followed by ``spare`` zeros for kernels to read."""
+    out = np.zeros(values.size + spare, dtype)
+    out[: values.size] = values.reshape(-1)
+    return out
+
+
+def _aligned(allocate: Callable[..., Array], size: int) -> tuple[Array, int]:
+    """Allocate ``size`` float64 numbers that start on a cache line; return them and their address."""
+    raw = allocate(size + 8)
+    skip = -(start := address(raw)) % 64
+    return raw[skip // 8 :][:size], start + skip
+
+
+@cache
+def _driver() -> Callable[[Any], None]:
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(compiled(tiles.driver, "float64").address)  # releases the GIL
+
+
+class Totals(NamedTuple):
+    """The shape of a program's totals. Second moments are ``matrices`` arrays of ``height x width`` numbers."""
+
+    width: int = 0
+    height: int = 0
+    matrices: int = 0
+
+
+@lru_cache(maxsize=256)
+def _layout(itemsize: int, d: int, K: int, tile: int, totals: Totals) -> tuple[Struct, int, int]:
+    """Return a frame with its sizes and offsets set, and the float64 numbers that its scratch and totals take."""
+    pitch = tile + 64 + 64 // itemsize  # room to overread, and an odd number of cache lines between rows
+    batch = moments.BATCH * (totals.width + tiles.OVERREAD) * (totals.height > 1)
+    sizes = {
+        **dict.fromkeys(["picked", "row_weights", "scale", "reach", "score", "best", "second"], pitch),
+        **{"copy": tile * d + tiles.OVERREAD, "strips": tile * d, "joint": round_up(K, density.GROUP) * pitch},
+        **{"ends": K + 1, "live": K * tile, "shares": K * tile, "deviations": batch, "weighted": batch},
+        **{"tally": 2, "counts": K, "firsts": K * totals.width},
+        "squares": totals.matrices * totals.height * totals.width,
+    }
+    square_step = totals.height * totals.width * (totals.matrices > 1)
+    frame = Struct(d=d, K=K, tile=tile, pitch=pitch, width=totals.width, square_step=square_step)
+    used = {"scratch": 0, "totals": 0}
+    for name, size in sizes.items():
+        number, _, base = FIELDS[name]
+        assert base is not None
+        setattr(frame, name, used[base])
+        used[base] += round_up(size * (itemsize if number == "real" else np.dtype(number).itemsize), 64)
+    return frame, used["scratch"] // 8, used["totals"] // 8
+
+
+@lru_cache(maxsize=16)
+def _symmetric_positions(d: int, width: int) -> Array:
+    """Where each entry of a symmetric matrix lies in its stored lower triangle."""
+    i, j = np.indices((d, d))
+    return np.maximum(i, j) * width + np.minimum(i, j)
+
+
+class Program:
+    """Kernels to run on each tile of ``d`` columns for ``K`` components, and the model that they read."""
+
+    def __init__(self, dtype: Any, d: int, K: int, tile: int, totals: Totals = Totals()) -> None:  # noqa: B008
+        self.dtype, self.d, self.K, self.totals = np.dtype(dtype), d, K, totals
+        template, self._scratch_size, self._totals_size = _layout(self.dtype.itemsize, d, K, tile, totals)
+        self._frame = Struct.from_buffer_copy(template)
+        self._real = "float32" if self.dtype.itemsize == 4 else "float64"
+        self._kernels = (ctypes.c_int64 * 16)()
+        self._length = 0
+        self._frame.program = ctypes.addressof(self._kernels)
+        self._alive: list[Array] = []
+        self.add(tiles.fetch)
+
+    def add(self, factory: Callable[..., Any], *constants: int) -> None:
+        """Append the kernel ``factory(*constants)``, compiling it if need be."""
+        self._kernels[self._length] = compiled(factory, self._real, *constants).address
+        self._length += 1
+
+    def set(self, **fields: Any) -> None:
+        """Fill in fields of the frame. Arrays must have the type and size that the kernels expect."""
+        for name, value in fields.items():
+            if isinstance(value, np.ndarray):
+                self._alive.append(value)
+                value = address(value)
+            setattr(self._frame, name, value)
+
+    def run(self, block: Rows, **arrays: Array) -> Array:
+        """Run on one block, with the per-row ``arrays`` as further fields; return the totals as one flat array."""
+        X = block.X
+        if X.ndim != 2 or X.shape[1] != self.d:
+            raise ValueError(f"X has shape {X.shape}, but the model has {self.d} features.")
+        if X.dtype != self.dtype or not X.flags.aligned:
+            with np.errstate(over="ignore"):
+                X = X.astype(self.dtype)
+        frame = Struct.from_buffer_copy(self._frame)
+        frame.source, frame.n = address(X), len(X)
+        frame.row_step, frame.column_step = X.strides[0] // X.itemsize, X.strides[1] // X.itemsize
+        weights = _ONE if block.weights is None else np.require(block.weights, np.float64, "CA")
+        frame.weights, frame.weight_step = address(weights), block.weights is not None
+        if block.labels is not None:
+            labels = np.require(block.labels, np.int64, "CA")
+            frame.labels = address(labels)
+        for name, values in arrays.items():
+            setattr(frame, name, address(values))
+        _scratch, frame.scratch = _aligned(np.empty, self._scratch_size)
+        totals, frame.totals = _aligned(np.zeros, self._totals_size)
+        _driver()(ctypes.addressof(frame))
+        return totals
+
+    def counts_and_firsts(self, totals: Array) -> tuple[Array, Array]:
+        """Read the counts (K,) and first moments (K, d) from flat totals."""
+        K, width, frame = self.K, self.totals.width, self._frame
+        return totals[frame.counts // 8 :][:K].copy(), totals[frame.firsts // 8 :][: K * width].reshape(K, -1)[
+            :, : self.d
+        ]
+
+    def stats(self, totals: Array, anchors: Array, scatter: Scatter) -> ClusterStats:
+        """Read statistics about ``anchors`` from flat totals."""
+        d, (width, height, matrices) = self.d, self.totals
+        stored = totals[self._frame.squares // 8 :][: matrices * height * width].reshape(matrices, -1)
+        if scatter == "diag":
+            squares = (stored if height == 1 else stored[:, :: width + 1])[:, :d].copy()
+        else:
+            squares = stored.take(_symmetric_positions(d, width), axis=1)
+        counts, firsts = self.counts_and_firsts(totals)
+        return ClusterStats(np.arange(self.K), counts, anchors, firsts.copy(), squares)

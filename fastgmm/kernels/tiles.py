@@ -1,0 +1,78 @@
+"""Kernels that cut a block into tiles and lay each tile out for the arithmetic."""
+
+from .compiler import Kernel
+from .frame import Frame, advance, call
+from .target import STRIP
+from .vector import gather, lane_offsets, store, zeros
+
+OVERREAD = 64
+"""Kernels whose lanes are columns read up to this many numbers past a row's end, and discard those lanes."""
+
+
+def driver() -> Kernel:
+    """Run the program on each tile of the block in turn."""
+
+    def kernel(f: Frame) -> None:
+        for t in range(f.tile):
+            f.picked[t] = t
+        for start in range(0, f.n, f.tile):
+            f.start = start
+            f.size = f.active = min(f.tile, f.n - start)
+            step = 0
+            while f.program[step]:
+                call(f.program[step], f)
+                step += 1
+
+    return kernel
+
+
+def fetch() -> Kernel:
+    """Point ``rows`` at the tile: in place if it is contiguous and safe to overread, else at a copy."""
+
+    def kernel(f: Frame) -> None:
+        d, size, row_step, column_step, copy = f.d, f.size, f.row_step, f.column_step, f.copy
+        source = advance(f.source, f.start * row_step)
+        if row_step == d and (column_step == 1 or d == 1) and (f.n - f.start - size) * d >= OVERREAD:
+            f.rows = source
+            return
+        for first in range(0, size, 16):
+            for j in range(d):
+                for t in range(first, min(first + 16, size)):
+                    copy[t * d + j] = source[t * row_step + j * column_step]
+        for j in range(OVERREAD):
+            copy[size * d + j] = 0
+        f.rows = copy
+
+    return kernel
+
+
+def pack(fixed_d: int) -> Kernel:
+    """Transpose the picked rows into ``strips``, so that lanes are rows. The last row pads the last strip."""
+
+    def kernel(f: Frame) -> None:
+        d, rows, picked, strips, active = fixed_d or f.d, f.rows, f.picked, f.strips, f.active
+        for t in range(active, (active + f.strip - 1) // f.strip * f.strip):
+            picked[t] = picked[active - 1]
+        for t in range(0, active, f.strip):
+            for v in range(0, f.strip, f.lanes):
+                offsets = lane_offsets(rows, picked, t + v, d)
+                for j in range(d):
+                    store(strips, t * d + j * f.strip + v, gather(rows, j, offsets))
+
+    return kernel
+
+
+def weigh() -> Kernel:
+    """Copy the tile's weights to ``row_weights``. Padding rows weigh nothing."""
+
+    def kernel(f: Frame) -> None:
+        size, out, weights = f.size, f.row_weights, advance(f.weights, f.start * f.weight_step)
+        if f.weight_step:
+            for t in range(size):
+                out[t] = weights[t]
+        elif f.start == 0:
+            for t in range(size):
+                out[t] = 1
+        store(out, size, zeros(out, 1, STRIP))
+
+    return kernel

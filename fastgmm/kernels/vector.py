@@ -1,0 +1,344 @@
+"""A block of SIMD registers as one Numba value.
+
+A `Block` is a small ``rows x cols`` matrix whose entries are vector registers. Arithmetic broadcasts as in NumPy,
+so a column of splatted scalars times a row of loaded vectors is an outer product, and ``total += u * x`` is a whole
+GEMM micro-kernel. Shapes are compile-time constants. No address is checked.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce, wraps
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from . import target
+
+# The only licence the optimiser gets: a multiply and an add may fuse. NaN and infinity keep their meaning.
+FLAGS = ("contract",)
+
+I32, I64 = ir.IntType(32), ir.IntType(64)
+
+
+class Block(types.Type):
+    """``rows x cols`` registers of ``dtype``; the result of a comparison if ``mask``."""
+
+    def __init__(self, dtype: Any, rows: int, cols: int, mask: bool = False) -> None:
+        self.dtype, self.rows, self.cols, self.mask = dtype, rows, cols, mask
+        self.lanes = target.lanes(dtype.bitwidth // 8)
+        self.cells = [(row, col) for row in range(rows) for col in range(cols)]
+        super().__init__(f"Block({dtype}, {rows}, {cols}, {mask})")
+
+    @property
+    def register(self) -> Any:
+        """The LLVM type of one entry."""
+        number = ir.DoubleType() if self.dtype.bitwidth == 64 else ir.FloatType()
+        return ir.VectorType(ir.IntType(1) if self.mask else number, self.lanes)
+
+
+@register_model(Block)
+class _BlockModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, block: Block) -> None:
+        super().__init__(manager, block, ir.ArrayType(block.register, len(block.cells)))
+
+
+def primitive(describe: Callable[..., Any]) -> Any:
+    """Make a Numba intrinsic from ``describe(*types) -> (result type, emit(builder, *values))``."""
+
+    def typer(_: Any, *args: Any) -> Any:
+        result, emit = describe(*args)
+
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            value = emit(builder, *cgutils.unpack_tuple(builder, values[0]))
+            return context.get_dummy_value() if value is None else value
+
+        return result(types.StarArgTuple.from_types(args)), generate
+
+    typer.__name__, typer.__doc__ = describe.__name__, describe.__doc__
+    return intrinsic(prefer_literal=True)(typer)
+
+
+def _build(builder: Any, block: Block, entry: Callable[[int, int], Any]) -> Any:
+    return cgutils.pack_array(builder, [entry(*cell) for cell in block.cells])
+
+
+def _entry(builder: Any, block: Block, value: Any, row: int, col: int) -> Any:
+    return builder.extract_value(value, row % block.rows * block.cols + col % block.cols)
+
+
+def _repeat(builder: Any, vector: Any, lane: int, count: int) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(I32, count)([lane] * count))
+
+
+def _splat(builder: Any, scalar: Any, count: int) -> Any:
+    one = builder.insert_element(ir.VectorType(scalar.type, count)(ir.Undefined), scalar, I32(0))
+    return _repeat(builder, one, 0, count)
+
+
+def _address(builder: Any, pointer: Any, index: Any, pitch: Any, row: int, offset: int) -> Any:
+    return builder.gep(pointer, [builder.add(builder.add(index, builder.mul(pitch, I64(row))), I64(offset))])
+
+
+def _read(builder: Any, address: Any, register: Any) -> Any:
+    return builder.load(builder.bitcast(address, register.as_pointer()), align=1, typ=register)
+
+
+def _write(builder: Any, address: Any, vector: Any) -> None:
+    builder.store(vector, builder.bitcast(address, vector.type.as_pointer()), align=1)
+
+
+def _widen(builder: Any, vector: Any) -> Any:
+    wide = ir.VectorType(ir.DoubleType(), vector.type.count)
+    return vector if vector.type == wide else builder.fpext(vector, wide)
+
+
+def _sum_lanes(builder: Any, vector: Any) -> Any:
+    vector = _widen(builder, vector)
+    while (half := vector.type.count // 2) > 0:
+        picks = (ir.VectorType(I32, half)(list(range(first, first + half))) for first in (0, half))
+        vector = builder.fadd(*(builder.shuffle_vector(vector, vector, pick) for pick in picks))
+    return builder.extract_element(vector, I32(0))
+
+
+# ---------------------------------------------------------------- memory
+
+
+@primitive
+def zeros(like: Any, rows: Any, cols: Any) -> Any:
+    """Zeros, of the number type that the pointer ``like`` points to."""
+    block = Block(like.dtype, rows.literal_value, cols.literal_value)
+    return block, lambda b, *_: _build(b, block, lambda r, c: block.register(None))
+
+
+def _loader(block: Block, stored: Any) -> Any:
+    def emit(b: Any, p: Any, i: Any, _cols: Any, _rows: Any = None, pitch: Any = None) -> Any:
+        def entry(r: int, c: int) -> Any:
+            register = ir.VectorType(Block(stored, 1, 1).register.element, block.lanes)
+            vector = _read(b, _address(b, p, i, pitch or I64(0), r, c * block.lanes), register)
+            return vector if stored == block.dtype else _widen(b, vector)
+
+        return _build(b, block, entry)
+
+    return block, emit
+
+
+@primitive
+def load(p: Any, i: Any, cols: Any, rows: Any = None, pitch: Any = None) -> Any:
+    """``cols`` consecutive vectors from ``p[i]``; with ``rows``, that many such runs ``pitch`` numbers apart."""
+    return _loader(Block(p.dtype, rows.literal_value if rows else 1, cols.literal_value), p.dtype)
+
+
+@primitive
+def load_wide(p: Any, i: Any, cols: Any) -> Any:
+    """``cols`` float64 vectors from ``p[i]``, whatever ``p`` points to."""
+    return _loader(Block(types.float64, 1, cols.literal_value), p.dtype)
+
+
+@primitive
+def splat(p: Any, i: Any, rows: Any, pitch: Any) -> Any:
+    """A column whose entry ``r`` holds ``p[i + r * pitch]`` in every lane."""
+    block = Block(p.dtype, rows.literal_value, 1)
+    return block, lambda b, p, i, _, pitch: _build(
+        b, block, lambda r, c: _splat(b, b.load(_address(b, p, i, pitch, r, 0)), block.lanes)
+    )
+
+
+@primitive
+def gather(p: Any, i: Any, offsets: Any) -> Any:
+    """One vector whose lane ``l`` holds ``p[i + offsets[l]]``; ``offsets`` comes from `lane_offsets`."""
+    block = Block(p.dtype, 1, 1)
+
+    def emit(b: Any, p: Any, i: Any, offsets: Any) -> Any:
+        vector = block.register(ir.Undefined)
+        for lane, offset in enumerate(cgutils.unpack_tuple(b, offsets)):
+            vector = b.insert_element(vector, b.load(b.gep(p, [b.add(i, offset)])), I32(lane))
+        return _build(b, block, lambda r, c: vector)
+
+    return block, emit
+
+
+@primitive
+def lane_offsets(like: Any, rows: Any, i: Any, pitch: Any) -> Any:
+    """``rows[i + l] * pitch`` for each lane ``l`` of a vector of what ``like`` points to."""
+    count = Block(like.dtype, 1, 1).lanes
+    return types.UniTuple(types.int64, count), lambda b, _, rows, i, pitch: cgutils.pack_array(
+        b, [b.mul(b.load(_address(b, rows, i, I64(0), 0, lane)), pitch) for lane in range(count)]
+    )
+
+
+def _each_cell(block: Block, act: Callable[[Any, Any, Any], None], step: int, lower: bool = False) -> Any:
+    """Emit ``act(builder, address, register)`` over a block laid on memory, ``step`` numbers to a register."""
+
+    def emit(b: Any, p: Any, i: Any, value: Any, pitch: Any = None) -> None:
+        for r, c in block.cells:
+            if not lower or c * step <= r:
+                act(b, _address(b, p, i, pitch or I64(0), r, c * step), _entry(b, block, value, r, c))
+
+    return types.void, emit
+
+
+def _add_vector(b: Any, address: Any, vector: Any) -> None:
+    vector = _widen(b, vector)
+    _write(b, address, b.fadd(_read(b, address, vector.type), vector, flags=FLAGS))
+
+
+def _add_sum(b: Any, address: Any, vector: Any) -> None:
+    b.store(b.fadd(b.load(address), _sum_lanes(b, vector)), address)
+
+
+@primitive
+def store(p: Any, i: Any, x: Block, pitch: Any = None) -> Any:
+    """Write row ``r`` of ``x`` at ``p[i + r * pitch]``."""
+    return _each_cell(x, _write, x.lanes)
+
+
+@primitive
+def add_to(p: Any, i: Any, x: Block, pitch: Any = None) -> Any:
+    """Add row ``r`` of ``x`` to the float64 numbers at ``p[i + r * pitch]``."""
+    return _each_cell(x, _add_vector, x.lanes)
+
+
+@primitive
+def add_lower_to(p: Any, i: Any, x: Block, pitch: Any) -> Any:
+    """As `add_to`, leaving out registers that lie wholly above the diagonal."""
+    return _each_cell(x, _add_vector, x.lanes, lower=True)
+
+
+@primitive
+def add_lower_sums_to(p: Any, i: Any, x: Block, pitch: Any) -> Any:
+    """Add the sum of the lanes of ``x[r, c]`` to the float64 ``p[i + r * pitch + c]``, for ``c <= r``."""
+    return _each_cell(x, _add_sum, 1, lower=True)
+
+
+# ---------------------------------------------------------------- reshaping and reducing
+
+
+@primitive
+def transpose(x: Block) -> Any:
+    """The same registers with rows and columns exchanged."""
+    block = Block(x.dtype, x.cols, x.rows)
+    return block, lambda b, value: _build(b, block, lambda r, c: _entry(b, x, value, c, r))
+
+
+@primitive
+def spread(x: Block, rows: Any) -> Any:
+    """A column whose entry ``r`` holds number ``r`` of the row ``x`` in every lane."""
+    block = Block(x.dtype, rows.literal_value, 1)
+    return block, lambda b, value, _: _build(
+        b, block, lambda r, c: _repeat(b, _entry(b, x, value, 0, r // x.lanes), r % x.lanes, x.lanes)
+    )
+
+
+@primitive
+def add_rows(start: Block, x: Block) -> Any:
+    """The row ``start`` plus every row of ``x``."""
+
+    def emit(b: Any, first: Any, value: Any) -> Any:
+        def entry(_: int, c: int) -> Any:
+            terms = (_entry(b, x, value, r, c) for r in range(x.rows))
+            return reduce(lambda s, term: b.fadd(s, term, flags=FLAGS), terms, _entry(b, start, first, 0, c))
+
+        return _build(b, start, entry)
+
+    return start, emit
+
+
+@primitive
+def total(x: Block) -> Any:
+    """The float64 sum of every lane of every register."""
+    return types.float64, lambda b, value: _sum_lanes(b, reduce(b.fadd, cgutils.unpack_tuple(b, value, len(x.cells))))
+
+
+@primitive
+def bits(mask: Block) -> Any:
+    """An integer whose bit ``t`` is lane ``t`` of a row of at most 64 comparisons."""
+
+    def emit(b: Any, value: Any) -> Any:
+        words = (b.bitcast(part, ir.IntType(mask.lanes)) for part in cgutils.unpack_tuple(b, value, mask.cols))
+        return reduce(b.or_, (b.shl(b.zext(word, I64), I64(c * mask.lanes)) for c, word in enumerate(words)))
+
+    return types.int64, emit
+
+
+@primitive
+def lowest_bit(word: Any) -> Any:
+    """The position of the lowest set bit of a non-zero integer."""
+    return types.int64, lambda b, word: b.cttz(word, ir.IntType(1)(1))
+
+
+# ---------------------------------------------------------------- arithmetic
+
+
+def elementwise(function: Any, arity: int, emit: Callable[..., Any], mask: bool = False) -> None:
+    """Define ``function`` on blocks and scalars, with broadcasting, from ``emit(builder, *registers)``."""
+
+    def result(operands: Sequence[Any]) -> Block | None:
+        blocks = [operand for operand in operands if isinstance(operand, Block)]
+        if not blocks:
+            return None
+        return Block(blocks[0].dtype, max(x.rows for x in blocks), max(x.cols for x in blocks), mask)
+
+    typers = {1: lambda x: result([x]), 2: lambda x, y: result([x, y]), 3: lambda x, y, z: result([x, y, z])}
+    type_callable(function)(lambda _: typers[arity])
+
+    def lower(context: Any, b: Any, signature: Any, values: Any) -> Any:
+        block = signature.return_type
+
+        def operand(kind: Any, value: Any, r: int, c: int) -> Any:
+            if isinstance(kind, Block):
+                return _entry(b, kind, value, r, c)
+            return _splat(b, context.cast(b, value, kind, block.dtype), block.lanes)
+
+        pairs = list(zip(signature.args, values, strict=True))
+        return _build(b, block, lambda r, c: emit(b, *(operand(*pair, r, c) for pair in pairs)))
+
+    lower_builtin(function, Block, *[types.Any] * (arity - 1))(lower)
+    if arity == 2:
+        lower_builtin(function, types.Number, Block)(lower)
+
+
+def lanewise(emit: Callable[..., Any]) -> Any:
+    """Turn ``emit(builder, *registers)`` into a function on blocks, for use in kernels."""
+
+    @wraps(emit)
+    def function(*_: Any) -> None:
+        raise TypeError(f"{emit.__name__} exists only inside kernels")
+
+    elementwise(function, emit.__code__.co_argcount - 1, emit)
+    return function
+
+
+@lanewise
+def maximum(b: Any, x: Any, y: Any) -> Any:
+    """The larger of each pair; ``y`` where either is NaN."""
+    return b.select(b.fcmp_ordered(">", x, y), x, y)
+
+
+@lanewise
+def minimum(b: Any, x: Any, y: Any) -> Any:
+    """The smaller of each pair; ``y`` where either is NaN."""
+    return b.select(b.fcmp_ordered("<", x, y), x, y)
+
+
+@lanewise
+def where(b: Any, mask: Any, x: Any, y: Any) -> Any:
+    """``x`` where ``mask`` is set, else ``y``."""
+    return b.select(mask, x, y)
+
+
+def _instruction(name: str) -> Callable[..., Any]:
+    return lambda b, x, y: getattr(b, name)(x, y, flags=FLAGS)
+
+
+for _function, _name in [
+    (operator.add, "fadd"),
+    (operator.iadd, "fadd"),
+    (operator.sub, "fsub"),
+    (operator.mul, "fmul"),
+    (operator.truediv, "fdiv"),
+]:
+    elementwise(_function, 2, _instruction(_name))
+elementwise(operator.gt, 2, lambda b, x, y: b.fcmp_ordered(">", x, y), mask=True)
+elementwise(operator.eq, 2, lambda b, x, y: b.fcmp_ordered("==", x, y), mask=True)

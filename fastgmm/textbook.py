@@ -1,0 +1,200 @@
+"""The reference backend: the textbook formulas in float64 NumPy, sharing no arithmetic with the kernels.
+
+See `fastgmm.core.backend.Backend` for what each function promises.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .core.backend import Output
+from .core.parameters import LOG_2PI, Components, as_matrices
+from .core.rows import GRAIN, Rows, raise_overflow
+from .core.stats import Array, ClusterStats, Scatter, Summary, convert
+
+
+def _cost(rows: Rows, n_components: int) -> float:
+    return 20.0 * n_components * rows.n_features
+
+
+def _values(block: Rows) -> Array:
+    block.check_finite()
+    return block.X.astype(np.float64)
+
+
+def _weights(block: Rows) -> Array:
+    return np.ones(len(block)) if block.weights is None else block.weights.astype(np.float64)
+
+
+def _moments(X: Array, r: Array, fallback: Array, scatter: Scatter) -> tuple[float, Array, Array, Array]:
+    """One cluster's count, mean, rounding left in that mean, and scatter about it, by two sweeps."""
+    count, X, r = r.sum(), X[r > 0], r[r > 0]
+    mean = X[r.argmax()] + (r / count) @ (X - X[r.argmax()]) if count > 0 else fallback
+    deviations = X - mean
+    weighted = r[:, None] * deviations
+    squares = (weighted * deviations).sum(0) if scatter == "diag" else weighted.T @ deviations
+    return count, mean, weighted.sum(0), (squares + squares.T) / 2
+
+
+def _collect(clusters: list[tuple[float, Array, Array, Array]], scatter: Scatter) -> ClusterStats:
+    counts, anchors, firsts, squares = map(np.array, zip(*clusters, strict=True))
+    if not np.isfinite(squares).all():
+        raise_overflow()
+    return ClusterStats(np.arange(len(counts)), counts, anchors, firsts, convert(squares, scatter))
+
+
+@np.errstate(all="ignore")
+def _stats(X: Array, resp: Array, fallbacks: Array, scatter: Scatter) -> ClusterStats:
+    return _collect([_moments(X, r, mean, scatter) for r, mean in zip(resp.T, fallbacks, strict=True)], scatter)
+
+
+def _patterns(X: Array) -> list[tuple[Array, Array]]:
+    """Each distinct set of observed columns, as a mask, with the mask of the rows that have it."""
+    observed = ~np.isnan(X)
+    patterns, which = np.unique(observed, axis=0, return_inverse=True)
+    return [(pattern, which.ravel() == i) for i, pattern in enumerate(patterns)]
+
+
+def _covariances(components: Components) -> Array:
+    roots = np.linalg.inv(as_matrices(components.factors, *components.means.shape))
+    return roots.swapaxes(1, 2) @ roots
+
+
+@np.errstate(all="ignore")
+def _log_joint(X: Array, components: Components) -> Array:
+    """``log w_k + log N(x; mean_k, covariance_k)`` on each row's observed columns."""
+    joint = np.empty((len(X), len(components.means)))
+    if np.isnan(X).any():
+        covariances = _covariances(components)
+        for o, members in _patterns(X):
+            factors = np.linalg.inv(np.linalg.cholesky(covariances[:, o][:, :, o]).swapaxes(1, 2))
+            joint[members] = _log_joint(
+                X[members][:, o], replace(components, means=components.means[:, o], factors=factors)
+            )
+        return joint
+    for k, mean in enumerate(components.means):
+        factor = components.factors[k % len(components.factors)]
+        white = (X - mean) @ factor if factor.ndim == 2 else (X - mean) * factor
+        scales = np.diag(factor) if factor.ndim == 2 else np.broadcast_to(factor, mean.shape)
+        joint[:, k] = np.log(scales).sum() - (len(mean) * LOG_2PI + (white**2).sum(1)) / 2
+    return joint + components.log_weights
+
+
+@np.errstate(all="ignore")
+def _posterior(joint: Array) -> tuple[Array, Array]:
+    """Bayes' rule: the responsibilities, and ``log p(x)``."""
+    top = joint.max(1, keepdims=True)
+    odds = np.exp(joint - top)
+    return odds / odds.sum(1, keepdims=True), np.where(np.isfinite(top[:, 0]), top[:, 0] + np.log(odds.sum(1)), -np.inf)
+
+
+def _expected_stats(X: Array, resp: Array, components: Components, scatter: Scatter) -> ClusterStats:
+    """Fill each gap with its conditional mean under each component, and add the conditional covariance."""
+    clusters, patterns = [], _patterns(X)
+    for r, mean, covariance in zip(resp.T, components.means, _covariances(components), strict=True):
+        filled, uncertainty = X.copy(), np.zeros_like(covariance)
+        for o, members in patterns:
+            m = ~o
+            slopes = np.linalg.solve(covariance[np.ix_(o, o)], covariance[np.ix_(o, m)])
+            filled[np.ix_(members, m)] = mean[m] + (X[np.ix_(members, o)] - mean[o]) @ slopes
+            residual = covariance[np.ix_(m, m)] - covariance[np.ix_(m, o)] @ slopes
+            uncertainty[np.ix_(m, m)] += r[members].sum() * residual
+        count, centre, rounding, squares = _moments(filled, r, mean, "full")
+        clusters.append((count, centre, rounding, squares + uncertainty))
+    return _collect(clusters, scatter)
+
+
+def labelled(rows: Rows, classes: range, scatter: Scatter, anchors: Array | None = None) -> ClusterStats:
+    """Statistics from hard labels."""
+    fallbacks = np.zeros((len(classes), rows.n_features)) if anchors is None else anchors
+
+    def task(block: Rows, _: slice) -> ClusterStats:
+        assert block.labels is not None
+        block = block.take(np.flatnonzero((block.labels >= classes.start) & (block.labels < classes.stop)))
+        assert block.labels is not None
+        resp = (block.labels[:, None] == np.array(classes)) * _weights(block)[:, None]
+        return _stats(_values(block) if len(block) else block.X.astype(float), resp, fallbacks, scatter)
+
+    return rows.fold(task, _cost(rows, len(classes)))
+
+
+def weighted(rows: Rows, resp: Array, scatter: Scatter) -> ClusterStats:
+    """Statistics from responsibilities."""
+    fallbacks = np.zeros((resp.shape[1], rows.n_features))
+    return rows.fold(
+        lambda block, span: _stats(_values(block), resp[span] * _weights(block)[:, None], fallbacks, scatter),
+        _cost(rows, resp.shape[1]),
+    )
+
+
+def expectation(
+    rows: Rows, components: Components, scatter: Scatter | None, hard: bool = False, ridge: Array | float = 0
+) -> Summary:
+    """The E-step and its statistics."""
+
+    def task(block: Rows, _: slice) -> Summary:
+        X, weights = _values(block), _weights(block)
+        joint = _log_joint(X, components)
+        chosen = joint.argmax(1) if hard else np.full(len(X), -1)
+        if block.labels is not None:
+            chosen = np.where(block.labels >= 0, block.labels, chosen)
+        joint[(chosen[:, None] >= 0) & (chosen[:, None] != np.arange(joint.shape[1]))] = -np.inf
+        resp, score = _posterior(joint)
+        if not np.isfinite(score).all():
+            raise_overflow()
+        entropy = -(resp * np.log(np.where(resp > 0, resp, 1))).sum(1)
+        resp *= weights[:, None]
+        stats = None
+        if scatter and np.isnan(X).any():
+            stats = _expected_stats(X, resp, components, scatter)
+        elif scatter:
+            stats = _stats(X, resp, components.means, scatter)
+        return Summary(weights.sum(), weights @ score, weights @ entropy, stats)
+
+    return rows.fold(task, _cost(rows, len(components.means)))
+
+
+def evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype) -> Array:
+    """Densities, responsibilities, scores or labels."""
+
+    @np.errstate(over="ignore")
+    def task(block: Rows, _: slice) -> list[Array]:
+        joint = _log_joint(_values(block), components)
+        resp, score = _posterior(joint)
+        if output in ("proba", "label") and not np.isfinite(score).all():
+            raise_overflow()
+        if output == "label":
+            return [joint.argmax(1)]
+        return [{"joint": joint, "proba": resp, "score": score}[output].astype(dtype)]
+
+    return np.concatenate(rows.fold(task, _cost(rows, len(components.means))))
+
+
+def _squared_distances(block: Rows, centres: Array) -> Array:
+    X = _values(block)
+    return np.column_stack([((X - centre) ** 2).sum(1) for centre in centres])
+
+
+def seeding(rows: Rows, centres: Array, closest: Array) -> Array:
+    """One round of k-means++."""
+
+    def task(block: Rows, span: slice) -> list[Array]:
+        distances = _squared_distances(block, centres)
+        closest[span] = np.minimum(closest[span], distances[:, 0])
+        terms = np.minimum(distances, closest[span, None]) * _weights(block)[:, None]
+        return [np.add.reduceat(terms, np.arange(0, len(block), GRAIN))]
+
+    return np.concatenate(rows.fold(task, _cost(rows, len(centres))))
+
+
+def lloyd(rows: Rows, centres: Array, drifts: Array, margins: Array) -> tuple[Array, Array]:
+    """One round of k-means, with no shortcut."""
+
+    def task(block: Rows, span: slice) -> int:
+        assert rows.labels is not None
+        rows.labels[span] = _squared_distances(block, centres).argmin(1)
+        return 0
+
+    rows.fold(task, _cost(rows, len(centres)))
+    stats = labelled(rows, range(len(centres)), "diag", centres)
+    return stats.counts, stats.means
