@@ -1,0 +1,59 @@
+"""Fast Gaussian mixtures on fused SIMD kernels, with scikit-learn's interface.
+
+Names are imported on first use, so that `cluster_stats` starts without scikit-learn.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from . import plot, reference
+    from .core.stats import ClusterStats
+    from .estimators.bayesian import BayesianGaussianMixture
+    from .estimators.gaussian import GaussianMixture
+    from .functions import cluster_stats, log_density
+    from .loading import load
+    from .patching import is_patched, patch, unpatch
+    from .selection import select
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BayesianGaussianMixture",
+    "ClusterStats",
+    "GaussianMixture",
+    "cluster_stats",
+    "is_patched",
+    "load",
+    "log_density",
+    "patch",
+    "plot",
+    "reference",
+    "select",
+    "unpatch",
+]
+
+_HOMES = {
+    "BayesianGaussianMixture": "estimators.bayesian",
+    "ClusterStats": "core.stats",
+    "GaussianMixture": "estimators.gaussian",
+    "cluster_stats": "functions",
+    "is_patched": "patching",
+    "load": "loading",
+    "log_density": "functions",
+    "patch": "patching",
+    "select": "selection",
+    "unpatch": "patching",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    if name in __all__:
+        return import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *__all__])

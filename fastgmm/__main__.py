@@ -1,0 +1,31 @@
+"""Run a script or module with scikit-learn's mixtures patched: ``python -m fastgmm script.py args``."""
+
+import argparse
+import runpy
+import sys
+from pathlib import Path
+
+from .patching import patch
+
+
+def main() -> None:
+    """Patch, then hand over to the program as Python itself would."""
+    parser = argparse.ArgumentParser(prog="python -m fastgmm", description=__doc__)
+    parser.add_argument("-m", dest="module", action="store_true", help="the program is a module, not a script")
+    parser.add_argument("program", help="the script or module to run")
+    parser.add_argument("args", nargs=argparse.REMAINDER, help="passed on to the program")
+    own = 2 + (sys.argv[1:2] == ["-m"])  # argparse would swallow a "--" that is meant for the program
+    options, sys.argv = parser.parse_args(sys.argv[1:own]), sys.argv[own - 1 :]
+    if not options.module and not Path(options.program).exists():
+        parser.error(f"can't open file {options.program!r}")
+    patch()
+    if options.module:
+        runpy.run_module(options.program, run_name="__main__", alter_sys=True)
+    else:
+        if not sys.flags.safe_path:
+            sys.path[0] = str(Path(options.program).resolve().parent)
+        runpy.run_path(options.program, run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

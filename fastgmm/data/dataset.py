@@ -1,0 +1,105 @@
+"""A data set is rows that can be visited any number of times, a chunk at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from ..core.rows import Rows, float_type
+from ..core.stats import Array
+from .arrays import as_matrix, as_weights
+from .labels import as_labels
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a call reads its data."""
+
+    n_jobs: int | None = None
+    gaps: bool = False  # NaN means missing
+    scalars: bool = False  # shape (n,) is one column
+    beside: tuple[str, ...] = ("sample_weight", "labels")  # what follows X when a function yields tuples
+
+    def rows(self, X: Any, sample_weight: Any = None, labels: Any = None, min_rows: int = 0) -> Rows:
+        """Validate one chunk."""
+        X = as_matrix(X, self.scalars, min_rows)
+        return Rows(X, as_weights(sample_weight, len(X)), as_labels(labels, len(X)), self.gaps, self.n_jobs)
+
+
+class Dataset(ABC):
+    """Rows from anywhere. Results of a job on each chunk merge with ``+``, in the order of the rows."""
+
+    n_features: int
+    dtype: np.dtype  # of results
+    has_labels: bool
+    gaps: bool
+    n_jobs: int | None
+    columns: list[str] | None = None  # for sources; scikit-learn reads the names of a frame in memory
+    _change: Callable[[Rows], Rows] | None = None
+
+    @abstractmethod
+    def chunks(self) -> Iterator[Rows]:
+        """Yield the rows in order."""
+
+    @abstractmethod
+    def fold(self, job: Callable[[Rows], Any]) -> Any:
+        """Return the sum of ``job(chunk)``."""
+
+    def map(self, job: Callable[[Rows], Array], shape: tuple[int, ...], dtype: Any) -> Any:
+        """Return ``job(chunk)`` for all rows. Each row's result has this ``shape`` and ``dtype``."""
+        parts = self.fold(lambda rows: [job(rows)])
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def changed(self, change: Callable[[Rows], Rows]) -> Self:
+        """Return the data set with ``change`` applied to each chunk."""
+        other = copy(self)
+        other._change = change
+        return other
+
+    @cached_property
+    def n_rows(self) -> int:
+        """The number of rows. A stream is read to count them."""
+        return self.fold(len)
+
+    def rows_at(self, positions: Array) -> Rows:
+        """Bring the rows at sorted ``positions`` into memory."""
+
+        def pick(rows: Rows) -> list[Rows]:
+            first, last = np.searchsorted(positions, [rows.offset, rows.offset + len(rows)])
+            return [rows.take(positions[first:last] - rows.offset)]
+
+        return concatenate(self.fold(pick))
+
+
+def concatenate(parts: list[Rows]) -> Rows:
+    """Join chunks end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    X, weights, labels = (
+        None if values[0] is None else np.concatenate(values)
+        for values in zip(*((part.X, part.weights, part.labels) for part in parts), strict=True)
+    )
+    assert X is not None
+    return replace(parts[0], X=X, weights=weights, labels=labels)
+
+
+class InMemory(Dataset):
+    """One chunk."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.n_rows, self.n_features = rows, len(rows), rows.n_features
+        self.dtype, self.has_labels = float_type(rows.X.dtype), rows.labels is not None
+        self.gaps, self.n_jobs = rows.gaps, rows.n_jobs
+
+    def chunks(self) -> Iterator[Rows]:
+        yield self.rows
+
+    def fold(self, job: Callable[[Rows], Any]) -> Any:
+        return job(self.rows)
+
+    def changed(self, change: Callable[[Rows], Rows]) -> Self:
+        return type(self)(change(self.rows))

@@ -1,0 +1,116 @@
+"""The container for saved models and checkpoints: a ZIP of ``header.json`` and ``.npy`` arrays, with no pickle."""
+
+import json
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+
+VERSION = 1
+
+PathLike = str | os.PathLike[str]
+
+
+def _encode(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
+    """Return ``value`` as JSON data, moving its numeric arrays to ``arrays``."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, np.ndarray) and value.dtype.kind in "OUT":
+        return {"objects" if value.dtype.kind == "O" else "strings": _encode(value.tolist(), name, arrays)}
+    if isinstance(value, np.random.RandomState):
+        return {"random_state": _encode(value.get_state(legacy=False), name, arrays)}
+    if isinstance(value, dict):
+        return {"fields": {key: _encode(item, f"{name}/{key}", arrays) for key, item in value.items()}}
+    if isinstance(value, list | tuple):
+        items = [_encode(item, f"{name}/{i}", arrays) for i, item in enumerate(value)]
+        return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, float) and not np.isfinite(value):
+        return {"float": repr(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if not hasattr(value, "__array__"):
+        raise TypeError(f"Cannot save {name}: a {type(value).__name__} has no place in the file format.")
+    arrays[f"{name}.npy"] = np.array(value, order="C")
+    return {"array": f"{name}.npy"}
+
+
+def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
+    if isinstance(value, list):
+        return [_decode(item, archive) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ((kind, content),) = value.items()
+    if kind == "array":
+        with archive.open(content) as member:
+            return np.lib.format.read_array(member, allow_pickle=False)
+    if kind == "fields":
+        return {key: _decode(item, archive) for key, item in content.items()}
+    if kind == "random_state":
+        state = _decode(content, archive)
+        generators = {g.__name__: g for g in np.random.BitGenerator.__subclasses__()}
+        rng = np.random.RandomState(generators[state["bit_generator"]]())
+        rng.set_state(state)
+        return rng
+    if kind == "tuple":
+        return tuple(_decode(content, archive))
+    if kind == "float":
+        return float(content)
+    return np.array(_decode(content, archive), {"objects": object, "strings": str}[kind])
+
+
+def write(path: PathLike, kind: str, content: dict[str, Any]) -> None:
+    """Write ``content`` to ``path``, which afterwards holds all of it or is as it was."""
+    arrays: dict[str, np.ndarray] = {}
+    header = {"format": f"fastgmm-{kind}", "version": VERSION}
+    header |= {key: _encode(value, key, arrays) for key, value in content.items()}
+    target = Path(path).resolve()
+    draft = target.with_name(f".fastgmm-{uuid4().hex}.tmp")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    try:
+        with draft.open("xb") as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr("header.json", json.dumps(header, indent=1, allow_nan=False))
+                for name, array in arrays.items():
+                    with archive.open(name, "w", force_zip64=array.nbytes > 2**30) as member:
+                        np.lib.format.write_array(member, array, allow_pickle=False)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def blaming(path: PathLike, problem: str) -> Iterator[None]:
+    """Turn whatever goes wrong with a file's content into one ValueError that names the file."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise ValueError(f"{path} {problem} ({type(error).__name__}: {error}).") from error
+
+
+def read(path: PathLike, kind: str) -> dict[str, Any]:
+    """Return what `write` stored."""
+    with open(path, "rb") as file:
+        with blaming(path, f"is not a fastgmm {kind} file, or is truncated"):
+            archive = zipfile.ZipFile(file)
+            header = json.loads(archive.read("header.json"))
+            found, version = header.pop("format"), int(header.pop("version"))
+        if found != f"fastgmm-{kind}":
+            raise ValueError(f"{path} is not a fastgmm {kind} file: its format is {found!r}.")
+        if version > VERSION:
+            raise ValueError(
+                f"{path} has format version {version}, from a newer fastgmm; this one reads up to {VERSION}. Upgrade it."
+            )
+        with blaming(path, "is damaged"):
+            if broken := archive.testzip():
+                raise zipfile.BadZipFile(f"bad checksum in {broken}")
+            return {key: _decode(value, archive) for key, value in header.items()}

@@ -1,0 +1,98 @@
+"""What scikit-learn expects of an estimator, apart from the mathematics."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import validate_data
+
+from ..data.dataset import Dataset, InMemory
+
+HOOKS = (
+    "_check_parameters",
+    "_initialize_parameters",
+    "_initialize",
+    "_e_step",
+    "_m_step",
+    "_compute_lower_bound",
+    "_get_parameters",
+    "_set_parameters",
+    "_estimate_log_prob",
+    "_estimate_log_weights",
+    "_estimate_weighted_log_prob",
+    "_estimate_log_prob_resp",
+    "_estimate_weights",
+    "_estimate_means",
+    "_estimate_precisions",
+    "_estimate_wishart_full",
+    "_estimate_wishart_tied",
+    "_estimate_wishart_diag",
+    "_estimate_wishart_spherical",
+    "_check_weights_parameters",
+    "_check_means_parameters",
+    "_check_precision_parameters",
+    "_checkcovariance_prior_parameter",
+)
+"""The steps of scikit-learn's EM loop. The fused pass never calls them, so it cannot honour an override."""
+
+PRINTERS = ("_print_verbose_msg_init_beg", "_print_verbose_msg_iter_end", "_print_verbose_msg_init_end")
+
+
+def is_original(method: Any) -> bool:
+    """Whether a bound method's code is scikit-learn's or ours."""
+    home = getattr(getattr(method, "__func__", None), "__globals__", {}).get("__name__", "")
+    return home.startswith(("sklearn.mixture._", "sklearn.base", "fastgmm."))
+
+
+def overridden(model: Any, also: Iterable[str] | None = None) -> str | None:
+    """Return the name of an EM hook that ``model`` replaces. ``also`` names more, and brings in the printers."""
+    names = HOOKS if also is None else (*HOOKS, *PRINTERS, *also)
+    return next((name for name in names if (hook := getattr(model, name, None)) and not is_original(hook)), None)
+
+
+def check_columns(model: Any, X: Any, data: Dataset, reset: bool) -> None:
+    """Record the number and names of the columns on ``model``, or check them against what it recorded."""
+    known = getattr(model, "feature_names_in_", None)
+    if isinstance(data, InMemory) and (known is not None or not isinstance(X, np.ndarray)):
+        frame = X if len(getattr(X, "shape", ())) == 2 else data.rows.X
+        validate_data(model, frame, reset=reset, skip_check_array=True)
+    elif reset:
+        vars(model).pop("feature_names_in_", None)
+        if data.columns:
+            model.feature_names_in_ = np.array(data.columns, dtype=object)
+    elif known is not None and data.columns and data.columns != list(known):
+        raise ValueError(
+            "The feature names should match those that were passed during fit, in the same order: "
+            f"got {data.columns}, expected {list(known)}."
+        )
+    if reset:
+        model.n_features_in_ = data.n_features
+    else:
+        check_width(model, data)
+
+
+def check_width(model: Any, data: Dataset) -> None:
+    """Refuse data with another number of columns than the model's."""
+    if data.n_features != (expected := np.shape(model.means_)[-1]):
+        raise ValueError(
+            f"X has {data.n_features} features, but {type(model).__name__} is expecting {expected} features as input."
+        )
+
+
+def column_positions(model: Any, columns: Any) -> np.ndarray:
+    """Return the positions of ``columns``, which are names or positions, or one of those."""
+    names, n_features = list(getattr(model, "feature_names_in_", ())), np.shape(model.means_)[1]
+    positions = []
+    for column in [columns] if isinstance(columns, str) or np.ndim(columns) == 0 else columns:
+        if isinstance(column, str) and column in names:
+            positions.append(names.index(column))
+        elif (
+            isinstance(column, int | np.integer) and not isinstance(column, bool) and -n_features <= column < n_features
+        ):
+            positions.append(int(column) % n_features)
+        else:
+            known = f"the names {names} or " if names else ""
+            raise ValueError(f"The model has no column {column!r}: use {known}positions below {n_features}.")
+    if not positions or len(set(positions)) < len(positions):
+        raise ValueError(f"columns must name at least one column, and none twice; got {columns!r}.")
+    return np.array(positions)

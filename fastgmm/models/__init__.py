@@ -1,0 +1,1 @@
+"""From statistics to parameters. Nothing here touches the data."""

@@ -1,0 +1,108 @@
+"""Maximum-likelihood covariances ``volume_k * D_k A_k D_k'`` under the constraints of Celeux and Govaert (1995).
+
+The volume, the shape ``A`` (diagonal, determinant 1) and the orientation ``D`` are each Equal across components,
+Variable, or the Identity. Scatters ``W`` are (K, d, d) or their diagonals (K, d), and ``n`` are the counts.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from ..core.stats import Array, diagonal, per_matrix
+
+TOLERANCE, MAX_ROUNDS = 1e-13, 2000
+
+
+def _size(W: Array) -> Array:
+    """``det(W) ** (1 / d)`` of each scatter."""
+    if W.ndim == 2:
+        return np.exp(np.log(W).mean(1))
+    sign, log_det = np.linalg.slogdet(W)
+    return sign * np.exp(log_det / W.shape[1])
+
+
+def _equal_shape(W: Array, n: Array, volumes: Array) -> Array:
+    """Variable volumes and one shape: alternate the two closed forms until the volumes settle."""
+    for _ in range(MAX_ROUNDS):
+        shape = (W / per_matrix(volumes, W)).sum(0)
+        shape /= _size(shape[None])[0]
+        traces = W @ (1 / shape) if W.ndim == 2 else W.reshape(len(W), -1) @ np.linalg.inv(shape).ravel()
+        previous, volumes = volumes, traces / (W.shape[1] * n)
+        if not n @ np.log(volumes / previous) ** 2 > TOLERANCE**1.5 * n.sum():
+            break
+    return per_matrix(volumes, W) * shape
+
+
+def _on_fixed_axes(volume: str, shape: str, W: Array, n: Array, previous: Array | None = None) -> Array:
+    """Solve for volume and shape. For matrices, "shape" takes in the orientation too."""
+    if shape == "I":
+        W = W.mean(1, keepdims=True)
+    if volume == "V" and shape != "E":
+        return W / per_matrix(n, W)
+    if volume == "V":
+        return _equal_shape(W, n, diagonal(W).sum(1) / n if previous is None else _size(previous))
+    if shape != "V":
+        return np.repeat(W.sum(0, keepdims=True) / n.sum(), len(W), axis=0)
+    sizes = _size(W)
+    return W * per_matrix(sizes.sum() / n.sum() / sizes, W)
+
+
+@cache
+def _pairings(d: int) -> list[tuple[Array, Array]]:
+    """Every pair of axes once, in rounds of disjoint pairs (a round-robin tournament)."""
+    players, rounds = list(range(d + d % 2)), []
+    for _ in range(len(players) - 1):
+        pairs = [(i, j) for i, j in zip(players, reversed(players), strict=True) if i < j < d]
+        rounds.append((np.array([i for i, _ in pairs], int), np.array([j for _, j in pairs], int)))
+        players.insert(1, players.pop())
+    return rounds
+
+
+def _common_axes(volume: str, W: Array, n: Array, start: Array, floor: float) -> tuple[Array, Array]:
+    """Variable shapes on shared axes. Each round turns disjoint pairs of axes by the best angle, then refits."""
+    d = W.shape[1]
+    axes, best = np.linalg.eigh(start)[1], np.inf
+    W = axes.T @ W @ axes
+    for _ in range(MAX_ROUNDS):
+        for i, j in _pairings(d):
+            precisions = 1 / _on_fixed_axes(volume, "V", _floored(diagonal(W), floor), n)
+            contrast = precisions[:, i] - precisions[:, j]
+            angle = np.arctan2(-2 * (contrast * W[:, i, j]).sum(0), (contrast * (W[:, j, j] - W[:, i, i])).sum(0)) / 2
+            turn = np.eye(d)
+            turn[i, i] = turn[j, j] = np.cos(angle)
+            turn[j, i], turn[i, j] = np.sin(angle), -np.sin(angle)
+            axes, W = axes @ turn, turn.T @ W @ turn
+        variances = _on_fixed_axes(volume, "V", _floored(diagonal(W), floor), n)
+        last, best = best, n @ np.log(variances).sum(1) / n.sum()
+        if not last - best > TOLERANCE:
+            break
+    return axes, variances
+
+
+def _floored(spreads: Array, floor: float) -> Array:
+    return np.maximum(spreads, floor * spreads.max(1, keepdims=True))
+
+
+@np.errstate(all="ignore")
+def estimate(name: str, W: Array, n: Array, previous: Array | None, floor: float) -> Array:
+    """Return the covariances of model ``name``; NaN or a LinAlgError means that the scatter is too singular.
+
+    Iterations start from the ``previous`` covariances, so they never end with a worse fit. Spreads along rotated
+    axes are kept above ``floor`` times the largest, where rounding would otherwise decide their sign.
+    """
+    volume, shape, orientation = name
+    if orientation in ("I", shape):
+        return _on_fixed_axes(volume, shape, W, n, previous)
+    if orientation == "V":
+        spreads, axes = np.linalg.eigh(W)
+        variances = _on_fixed_axes(volume, shape, _floored(spreads, floor), n, previous)
+    else:
+        # Covariances with common axes share their eigenvectors with any blend of them.
+        blend = (
+            W.sum(0)
+            if previous is None
+            else np.tensordot(np.sqrt(np.arange(2, len(W) + 2)) / _size(previous), previous, 1)
+        )
+        axes, variances = _common_axes(volume, W, n, blend, floor)
+    root = axes * np.sqrt(variances)[:, None, :]
+    return root @ root.swapaxes(1, 2)

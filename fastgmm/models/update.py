@@ -1,0 +1,117 @@
+"""The M-step: its interface, the maximum-likelihood one, and the stepwise version of any other."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..core.parameters import Mixture, SingularCovariance, precision_factors
+from ..core.stats import Array, ClusterStats, Summary, diagonal, per_matrix
+from . import constraints
+from .covariance import CovarianceModel
+from .ridge import RELATIVE_FLOOR, add_ridge
+
+EMPTY = 10 * float(np.finfo(np.float64).eps)
+"""The count that an empty component is given."""
+
+
+class Update(Protocol):
+    """An M-step, and the objective that it raises."""
+
+    @property
+    def ridge(self) -> Array:
+        """What is added to each column's variance, (d,)."""
+
+    def maximise(self, stats: ClusterStats, previous: Any) -> Any:
+        """Return the next mixture. ``previous`` is None at the start."""
+
+    def objective(self, summary: Summary, mixture: Any) -> float:
+        """Return the lower bound, from a pass and the mixture that `maximise` made of it."""
+
+    def statistics(self, mixture: Any, weight: float) -> ClusterStats:
+        """Return statistics, of this total weight, that `maximise` would turn into ``mixture``."""
+
+
+def as_scatter(covariances: Array, counts: Array, model: CovarianceModel, n_features: int) -> Array:
+    """Return ``counts * covariances`` in the form of the scatter that ``model`` needs."""
+    if model.scatter == "diag":
+        return np.broadcast_to(diagonal(covariances), (len(counts), n_features)) * counts[:, None]
+    return per_matrix(counts, covariances) * covariances
+
+
+@dataclass(frozen=True)
+class MaximumLikelihood:
+    """Weights ``N_k / N``, sample means, and the covariances that ``model`` allows. ``fixed`` ones never change."""
+
+    model: CovarianceModel
+    ridge: Array
+    fixed: Collection[str] = ()
+
+    def maximise(self, stats: ClusterStats, previous: Mixture | None) -> Mixture:
+        counts, alive = stats.counts, stats.counts > 0
+        total, fixed = counts.sum(), self.fixed if previous else ()
+        weights = np.where(alive, counts / total, EMPTY / max(total, 1))
+        means, scatter = stats.means, stats.scatter
+        if previous:
+            weights = previous.weights if "weights" in fixed else weights
+            means = previous.means if "means" in fixed else np.where(alive[:, None], means, previous.means)
+            if "covariances" in fixed:
+                return replace(previous, weights=weights, means=means)
+            scatter = stats.about(means).squares if "means" in fixed else scatter
+        return Mixture(weights, means, *self._covariances(scatter, counts, previous))
+
+    def _covariances(self, scatter: Array, counts: Array, previous: Mixture | None) -> tuple[Array, Array]:
+        alive, before = counts > 0, previous.covariances if previous else None
+        if len(scatter) < len(counts) or alive.all():
+            covariances = self._estimate(scatter, counts, before)
+            return covariances, precision_factors(covariances)
+        found = self._estimate(scatter[alive], counts[alive], None if before is None else before[alive])
+        covariances = np.repeat(np.average(found, 0, counts[alive])[None], len(counts), axis=0)
+        if before is not None and "V" in self.model.name:  # an empty component keeps what is its own
+            covariances = before.copy() if before.shape == covariances.shape else covariances
+        covariances[alive] = found
+        return covariances, precision_factors(covariances)
+
+    def _estimate(self, scatter: Array, counts: Array, before: Array | None) -> Array:
+        floor = RELATIVE_FLOOR * self.ridge.any()
+        counts = per_matrix(counts, scatter).ravel()
+        try:
+            return constraints.estimate(self.model.name, add_ridge(scatter, counts, self.ridge), counts, before, floor)
+        except np.linalg.LinAlgError:
+            raise SingularCovariance from None
+
+    def objective(self, summary: Summary, mixture: Mixture) -> float:
+        return summary.log_likelihood / summary.weight
+
+    def statistics(self, mixture: Mixture, weight: float) -> ClusterStats:
+        counts, d = mixture.weights * weight, len(self.ridge)
+        covariances = mixture.components().covariances
+        bare = covariances - (self.ridge if covariances.ndim == 2 else np.diag(self.ridge))
+        return ClusterStats.centred(counts, mixture.means, as_scatter(bare, counts, self.model, d))
+
+
+@dataclass(frozen=True)
+class Stepwise:
+    """Online EM (Cappé and Moulines, 2009): move the model's statistics a step towards those of one batch."""
+
+    inner: Update
+    weight_seen: float
+    n_batches: int
+
+    @property
+    def ridge(self) -> Array:
+        return self.inner.ridge
+
+    def maximise(self, stats: ClusterStats, previous: Any) -> Any:
+        weight = stats.counts.sum()
+        total = weight + (self.weight_seen or weight)  # a model that was only given counts as one batch
+        step = min(1.0, weight / total * (self.n_batches + 1) ** 0.4)  # t ** -0.6 for batches of one size
+        blend = self.inner.statistics(previous, (1 - step) * total) + stats.scaled(step * total / weight)
+        return self.inner.maximise(blend, previous)
+
+    def objective(self, summary: Summary, mixture: Any) -> float:
+        return self.inner.objective(summary, mixture)
+
+    def statistics(self, mixture: Any, weight: float) -> ClusterStats:
+        return self.inner.statistics(mixture, weight)

@@ -1,0 +1,86 @@
+"""Make scikit-learn's own mixture classes run on fastgmm."""
+
+import logging
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import numpy as np
+from sklearn import get_config
+
+from .data.sources import is_stored_array
+from .estimators.base import Estimator
+from .estimators.bayesian import BayesianGaussianMixture
+from .estimators.conventions import overridden
+from .estimators.gaussian import GaussianMixture
+from .models.covariance import SKLEARN_NAMES
+
+logger = logging.getLogger("fastgmm")
+
+# score, bic and aic go through score_samples.
+METHODS = ("fit", "fit_predict", "predict", "predict_proba", "score_samples")
+
+_patched: list[type] = []
+
+
+def _obstacle(model: Any, method: str) -> str | None:
+    """Say why our pass cannot serve this call, if it cannot."""
+    if hook := overridden(model, ("fit_predict",) * (method == "fit")):
+        return f"it overrides {hook}"
+    if get_config()["array_api_dispatch"]:
+        return "array API dispatch is on"
+    if not isinstance(model.covariance_type, str) or model.covariance_type not in SKLEARN_NAMES:
+        return f"covariance_type is {model.covariance_type!r}"
+    return None
+
+
+def _replacement(ours: type[Estimator], method: str) -> Callable[..., Any]:
+    original = getattr(ours._stock, method)
+    fits = method.startswith("fit")
+
+    @wraps(original)
+    def replacement(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
+        if len(args) + len(kwargs) > fits or set(kwargs) - {"y"}:
+            return original(self, X, *args, **kwargs)  # raises the TypeError that the caller has earned
+        if reason := _obstacle(self, method):
+            logger.warning("%s.%s runs on scikit-learn because %s.", type(self).__name__, method, reason)
+            return original(self, X, *args, **kwargs)
+        if fits:
+            self._validate_params()
+        logger.debug("%s.%s runs on fastgmm.", type(self).__name__, method)
+        if is_stored_array(X) or (hasattr(type(X), "__dask_graph__") and not hasattr(X, "columns")):
+            X = np.asarray(X)  # as scikit-learn would, so that the start is the same
+        twin = ours._twin_of(self)
+        result = getattr(twin, method)(X)
+        if fits:
+            twin._hand_over(self)
+        return self if result is twin else result
+
+    return replacement
+
+
+def patch() -> None:
+    """Run ``sklearn.mixture``'s estimators on fastgmm's kernels, in this process.
+
+    The methods of the stock classes are replaced, so modules that imported them earlier speed up too, and models
+    still pickle as scikit-learn's. A call that fastgmm cannot serve runs the original, and says why on the
+    "fastgmm" logger.
+    """
+    for ours in (GaussianMixture, BayesianGaussianMixture):
+        if ours._stock not in _patched:
+            for method in METHODS:
+                setattr(ours._stock, method, _replacement(ours, method))
+            _patched.append(ours._stock)
+
+
+def unpatch() -> None:
+    """Undo `patch`."""
+    while _patched:
+        stock = _patched.pop()
+        for method in METHODS:
+            delattr(stock, method)  # the originals are inherited
+
+
+def is_patched() -> bool:
+    """Return whether `patch` is in force."""
+    return bool(_patched)
