@@ -3,6 +3,7 @@
 See `fastgmm.core.backend.Backend` for what each function promises.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -175,26 +176,29 @@ def _squared_distances(block: Rows, centres: Array) -> Array:
     return np.column_stack([((X - centre) ** 2).sum(1) for centre in centres])
 
 
-def seeding(rows: Rows, centres: Array, closest: Array) -> Array:
-    """One round of k-means++."""
+def seeding(rows: Rows, n_centres: int, closest: Array) -> Callable[[Array], Array]:
+    """Rounds of k-means++."""
 
-    def task(block: Rows, span: slice) -> list[Array]:
-        distances = _squared_distances(block, centres)
-        closest[span] = np.minimum(closest[span], distances[:, 0])
-        terms = np.minimum(distances, closest[span, None]) * _weights(block)[:, None]
-        return [np.add.reduceat(terms, np.arange(0, len(block), GRAIN))]
+    def one_round(centres: Array) -> Array:
+        def task(block: Rows, span: slice) -> list[Array]:
+            distances = _squared_distances(block, centres)
+            closest[span] = np.minimum(closest[span], distances[:, 0])
+            terms = np.minimum(distances, closest[span, None]) * _weights(block)[:, None]
+            return [np.add.reduceat(terms, np.arange(0, len(block), GRAIN))]
 
-    return np.concatenate(rows.fold(task, _cost(rows, len(centres))))
+        return np.concatenate(rows.fold(task, _cost(rows, n_centres)))
+
+    return one_round
 
 
-def lloyd(rows: Rows, centres: Array, drifts: Array, margins: Array) -> tuple[Array, Array]:
-    """One round of k-means, with no shortcut."""
+def lloyd(rows: Rows, n_centres: int, dtype: np.dtype) -> Callable[[Array], tuple[Array, Array]]:
+    """Rounds of k-means, with no shortcut."""
 
-    def task(block: Rows, span: slice) -> int:
+    def one_round(centres: Array) -> tuple[Array, Array]:
         assert rows.labels is not None
-        rows.labels[span] = _squared_distances(block, centres).argmin(1)
-        return 0
+        nearest = rows.fold(lambda block, _: [_squared_distances(block, centres).argmin(1)], _cost(rows, n_centres))
+        rows.labels[:] = np.concatenate(nearest)
+        stats = labelled(rows, range(n_centres), "diag", centres)
+        return stats.counts, stats.means
 
-    rows.fold(task, _cost(rows, len(centres)))
-    stats = labelled(rows, range(len(centres)), "diag", centres)
-    return stats.counts, stats.means
+    return one_round

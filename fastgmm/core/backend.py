@@ -1,5 +1,6 @@
 """The interface between the data and everything else. It has two implementations: Numba kernels, and plain NumPy."""
 
+from collections.abc import Callable
 from importlib import import_module
 from typing import Literal, Protocol, cast
 
@@ -36,18 +37,14 @@ class Backend(Protocol):
     def evaluate(self, rows: Rows, components: Components, output: Output, dtype: np.dtype) -> Array:
         """One `Output` for each row, in ``dtype`` unless it is a label."""
 
-    def seeding(self, rows: Rows, centres: Array, closest: Array) -> Array:
-        """One round of k-means++. Lower each row's squared distance ``closest`` by ``centres[0]``, in place.
+    def seeding(self, rows: Rows, n_centres: int, closest: Array) -> Callable[[Array], Array]:
+        """Prepare rounds of k-means++. Each takes centres, and lowers the squared distances ``closest`` by the first.
 
-        Returns, for each ``GRAIN`` rows and each centre, the weighted sum of ``closest`` were that centre added.
+        It returns, for each ``GRAIN`` rows and each centre, the weighted sum of ``closest`` were that centre added.
         """
 
-    def lloyd(self, rows: Rows, centres: Array, drifts: Array, margins: Array) -> tuple[Array, Array]:
-        """One round of k-means. Move ``rows.labels`` to the nearest centres, in place; return counts and means.
-
-        ``margins`` (n,) is the backend's to keep between rounds, starting at zero. Since the last round, a row's
-        lead over its other centres has shrunk by at most ``drifts[label]``.
-        """
+    def lloyd(self, rows: Rows, n_centres: int, dtype: np.dtype) -> Callable[[Array], tuple[Array, Array]]:
+        """Prepare rounds of k-means. Each moves ``rows.labels`` to its centres, and returns counts and means."""
 
 
 def get_backend(name: str) -> Backend:

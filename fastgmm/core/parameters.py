@@ -8,10 +8,10 @@ A factor ``U`` is upper triangular, with ``U U'`` the precision.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from .lazy import lazy
 from .stats import Array, diagonal
 
 LOG_2PI = float(np.log(2 * np.pi))
@@ -29,17 +29,17 @@ class SingularCovariance(ValueError):
 
 
 def _invert_upper(upper: Array) -> Array:
-    if upper.shape[-1] <= 16:
+    if upper.shape[-1] <= 6:
         return np.linalg.inv(upper)  # no row is ever swapped, so the result is exactly triangular
     from scipy.linalg.lapack import dtrtri  # an eighth of the work, but one call per matrix
 
-    return np.stack([dtrtri(matrix.T, lower=1)[0] for matrix in upper]).swapaxes(1, 2)
+    return np.array([dtrtri(matrix.T, lower=1)[0] for matrix in upper]).swapaxes(1, 2)
 
 
 def precision_factors(covariances: Array) -> Array:
     """Return the precision factors of ``covariances``, or raise `SingularCovariance`."""
     try:
-        if not (diagonal(covariances) > 0).all():
+        if not diagonal(covariances).min(initial=1) > 0:
             raise np.linalg.LinAlgError
         if covariances.ndim == 2:
             return 1 / np.sqrt(covariances)
@@ -88,18 +88,18 @@ class Components:
         n_components, n_features = centres.shape
         return cls(np.full(n_components, n_features * LOG_2PI / 2), centres, np.ones((n_components, 1)))
 
-    @cached_property
+    @lazy
     def log_determinants(self) -> Array:
         """Log-determinant of each factor."""
         logs = np.log(diagonal(self.factors))
         return logs.sum(1) * (self.means.shape[1] // logs.shape[1])
 
-    @cached_property
+    @lazy
     def biases(self) -> Array:
         """``log p(x, k)`` at the component's mean, (K,)."""
         return self.log_weights - self.means.shape[1] * LOG_2PI / 2 + self.log_determinants
 
-    @cached_property
+    @lazy
     def covariances(self) -> Array:
         """The covariances that the factors stand for."""
         return covariances_from(self.factors)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import lru_cache
 from typing import Any, NoReturn
 
 import numpy as np
 
+from .lazy import lazy
 from .stats import Array
 from .threads import ordered_sum
 
@@ -20,6 +21,7 @@ SHORTEST, LONGEST = 3e5, 5e7  # nanoseconds of work in a block: worth a thread, 
 LARGEST = 2**20  # numbers in a block, which bounds the memory that converting one takes
 
 
+@lru_cache(maxsize=64)
 def block_edges(n_rows: int, n_features: int, cost: float) -> range:
     """Return the first row of each block, from the data's shape and the rough nanoseconds that one row costs.
 
@@ -68,14 +70,14 @@ class Rows:
         """The number of columns."""
         return self.X.shape[1] if self.columns is None else len(self.columns)
 
-    @cached_property
+    @lazy
     def weight(self) -> float:
         """The total weight of the rows."""
         if self.weights is None:
             return float(len(self))
         return float((self.weights if self.index is None else self.weights[self.index]).sum(dtype=np.float64))
 
-    @cached_property
+    @lazy
     def _contiguous(self) -> bool:
         return self.X.flags.c_contiguous and self.X.flags.aligned
 
@@ -90,6 +92,8 @@ class Rows:
     def fold(self, task: Callable[[Rows, slice], Any], cost: float) -> Any:
         """Add up ``task(block, span)`` over the blocks in order. ``cost`` is the rough nanoseconds for one row."""
         edges = block_edges(len(self), self.n_features, cost)
+        if len(edges) == 1 and self.index is None and self.columns is None:
+            return task(self, slice(0, edges.stop))
 
         def run(start: int) -> Any:
             span = slice(start, min(start + edges.step, edges.stop))
@@ -114,7 +118,7 @@ class Rows:
 
         self.fold(check, self.n_features)
 
-    @cached_property
+    @lazy
     def patterns(self) -> list[Rows]:
         """The rows grouped by which values they have: each group has an ``index`` and its observed ``columns``."""
         incomplete = np.concatenate(self.fold(lambda block, _: [np.isnan(block.X).any(1)], 4 * self.n_features))

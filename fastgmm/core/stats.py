@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
+
+from .lazy import lazy
 
 Array = np.ndarray
 Scatter = Literal["full", "diag", "pooled"]
@@ -28,7 +29,8 @@ def diagonal(scatter: Array) -> Array:
 
 def per_matrix(values: Array, like: Array) -> Array:
     """Shape one number per cluster to broadcast against the scatter ``like``, adding them up if that is pooled."""
-    return (values.sum(keepdims=True) if len(like) < len(values) else values).reshape(-1, *[1] * (like.ndim - 1))
+    values = values.sum(keepdims=True) if len(like) < len(values) else values
+    return values[:, None] if like.ndim == 2 else values[:, None, None]
 
 
 def convert(scatter: Array, kind: Scatter) -> Array:
@@ -65,11 +67,11 @@ class ClusterStats:
         """Build the statistics of classes 0 to K - 1 from their means and the scatter about those."""
         return cls(np.arange(len(counts)), counts, means, np.zeros_like(means), scatter)
 
-    @cached_property
+    @lazy
     def _divisors(self) -> Array:
         return np.where(self.counts > 0, self.counts, 1.0)[:, None]
 
-    @cached_property
+    @lazy
     def means(self) -> Array:
         """Mean of each cluster, (K, d). An empty cluster has its anchor."""
         return self.anchors + self.firsts / self._divisors
@@ -79,7 +81,7 @@ class ClusterStats:
         """Sum of each cluster's rows, (K, d)."""
         return self.anchors * self.counts[:, None] + self.firsts
 
-    @cached_property
+    @lazy
     def scatter(self) -> Array:
         """Sum of outer products about each cluster's mean."""
         root = self.firsts / np.sqrt(self._divisors)

@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from ..core.lazy import lazy
 from ..core.rows import Rows, float_type
 from ..core.stats import Array
 from .arrays import as_matrix, as_weights
@@ -60,7 +60,7 @@ class Dataset(ABC):
         other._change = change
         return other
 
-    @cached_property
+    @lazy
     def n_rows(self) -> int:
         """The number of rows. A stream is read to count them."""
         return self.fold(len)

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import accumulate
 from typing import Any
 from uuid import uuid4
@@ -12,6 +12,7 @@ import dask
 import dask.array as da
 import numpy as np
 
+from ..core.lazy import lazy
 from ..core.rows import Rows, float_type
 from ..core.stats import Array
 from .arrays import as_numbers, as_weights, check_shape
@@ -66,7 +67,7 @@ class DaskDataset(Dataset):
             )
         return list(values.rechunk(X.chunks[:1]).to_delayed())
 
-    @cached_property
+    @lazy
     def _blocks(self) -> list[tuple[Any, ...]]:
         X = _sized(self._X)
         check_shape(X.shape)

@@ -40,7 +40,7 @@ class _Beside:
         return _length(self._block) - self._position
 
     def take(self, count: int) -> Any:
-        pieces = []
+        pieces: list[Array] = []
         while count:
             if not (size := min(count, self._remaining())):
                 raise ValueError(f"{self._name} has the wrong length: it is shorter than X.")

@@ -108,7 +108,7 @@ def read(path: PathLike, kind: str) -> dict[str, Any]:
             raise ValueError(f"{path} is not a fastgmm {kind} file: its format is {found!r}.")
         if version > VERSION:
             raise ValueError(
-                f"{path} has format version {version}, from a newer fastgmm; this one reads up to {VERSION}. Upgrade it."
+                f"{path} has format version {version}, newer than the {VERSION} that this fastgmm reads. Upgrade it."
             )
         with blaming(path, "is damaged"):
             if broken := archive.testzip():

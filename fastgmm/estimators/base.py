@@ -16,7 +16,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from ..core.backend import BACKENDS, check_size
 from ..core.parameters import Mixture, SingularCovariance
-from ..core.stats import Array, ClusterStats, convert
+from ..core.stats import Array, ClusterStats, Scatter, convert
 from ..data.arrays import check_shape, check_total_weight
 from ..data.dataset import Dataset, Reading
 from ..data.labels import as_classes, encode, encode_as
@@ -338,7 +338,7 @@ class Estimator(Scoring):
             raise ValueError("from_labels needs labels.")
         if settings._gaps and data.fold(lambda rows: int(np.isnan(rows.X).any())):
             raise ValueError('from_labels cannot take NaN even with missing="marginalize". Use fit(X, labels=labels).')
-        scatter = "diag" if settings._model.scatter == "diag" else "full"
+        scatter: Scatter = "diag" if settings._model.scatter == "diag" else "full"
         stats = settle_empty(labelled_stats(data, settings._backend(), scatter))
         model = cls._blank(len(stats.classes), params)._from_stats(stats, data.dtype)
         check_columns(model, X, data, reset=True)

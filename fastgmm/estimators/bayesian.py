@@ -151,7 +151,8 @@ class BayesianGaussianMixture(Estimator, sklearn.mixture.BayesianGaussianMixture
             "degrees_of_freedom": d,
             "covariance": covariance.mean() if self._model.storage == "spherical" else covariance,
         }
-        vars(self).update({f"{name}_prior_": value for name, value in (priors | self._given_priors(d)).items()})
+        for name, value in (priors | self._given_priors(d)).items():
+            setattr(self, f"{name}_prior_", value)
         self.prior_reach_ = reach if self.mean_prior is None else np.inf
 
     def _update(self, ridge: Array, partition: Callable[[], ClusterStats], continuing: bool = False) -> Update:

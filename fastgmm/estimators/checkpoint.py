@@ -72,7 +72,7 @@ class Checkpoint:
         settings["estimator"] = model._stock.__name__
         settings["starting model"] = warm and _digest(warm.weights, warm.means, warm.factors)
         self._path, self._due = path, 0.0
-        self._identity = {"settings": settings, "data": _fingerprint(data)}
+        self._identity: dict[str, Any] = {"settings": settings, "data": _fingerprint(data)}
 
     def resume(self) -> Search | None:
         """Return the stored search, if there is one."""

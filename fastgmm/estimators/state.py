@@ -25,7 +25,7 @@ def _upper_triangular(factors: Array) -> Array:
     """Accept any square root of the precision: models built by hand often hold the lower Cholesky factor."""
     if factors.ndim == 2 or not factors.reshape(len(factors), -1).take(_below_diagonal(factors.shape[1]), 1).any():
         return factors
-    flipped = np.linalg.qr(factors[:, ::-1].swapaxes(1, 2), mode="r")
+    flipped = np.linalg.qr(factors[:, ::-1].swapaxes(1, 2)).R
     upper = flipped.swapaxes(1, 2)[:, ::-1, ::-1]
     return upper * np.sign(diagonal(upper))[:, None, :]
 
@@ -65,7 +65,7 @@ class State:
         array = np.asarray(getattr(self, name), np.float64)
         if shape is not None and array.shape != shape:
             raise ValueError(
-                f"{name} has shape {array.shape}, but means_ and covariance_type={self.covariance_type!r} call for {shape}."
+                f"{name} has shape {array.shape}, but covariance_type={self.covariance_type!r} calls for {shape}."
             )
         if not np.isfinite(array).all():
             raise ValueError(f"{name} contains NaN or infinity.")

@@ -1,6 +1,7 @@
 """k-means++ and Lloyd's algorithm. They draw from the random stream exactly as scikit-learn's do."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -37,31 +38,41 @@ class KMeans:
 
         ``potentials`` count the ``newest`` centre already, but ``closest`` does not yet.
         """
-        n_rows, cumulative = len(self.rows), np.cumsum(potentials)
-        targets = shares * cumulative[-1]
-        groups = np.searchsorted(cumulative, targets)
-        targets -= cumulative[groups] - potentials[groups]
-        members = np.minimum(groups[:, None] * GRAIN + np.arange(min(GRAIN, n_rows)), n_rows - 1)
-        visited = members[:1] if n_rows <= GRAIN else members
-        deviations = self.at(visited) - newest
-        terms = np.minimum(closest[visited], np.einsum("gtj,gtj->gt", deviations, deviations))
-        terms = terms if self.rows.weights is None else terms * self.rows.weights[visited]
-        running = np.cumsum(terms, axis=1)
-        return members[np.arange(len(members)), (running < np.minimum(targets, running[:, -1])[:, None]).sum(1)]
+
+        def running_potential(members: Any) -> Array:
+            terms = np.minimum(closest[members], ((self.rows.X[members] - newest) ** 2).sum(-1))
+            return (terms if self.rows.weights is None else terms * self.rows.weights[members]).cumsum(-1)
+
+        if len(potentials) == 1:
+            running = running_potential(slice(None))
+            return running.searchsorted(shares * running[-1])
+        cumulative = potentials.cumsum()
+        groups = cumulative.searchsorted(targets := shares * cumulative[-1])
+        members = np.minimum(groups[:, None] * GRAIN + np.arange(GRAIN), len(self.rows) - 1)
+        running = running_potential(members)
+        targets = np.minimum(targets - (cumulative[groups] - potentials[groups]), running[:, -1])
+        return members[np.arange(len(members)), (running < targets[:, None]).sum(1)]
 
     def seeds(self, n_clusters: int, rng: np.random.RandomState, given: Array | None = None) -> Array:
         """Greedy k-means++: each centre is the best of a few rows drawn by squared distance. ``given`` come first."""
         centres = list(self.at(np.array([self._draw_first(rng)])) if given is None else given)
-        closest = np.full(len(self.rows), np.inf, self.dtype)
+        if len(centres) == n_clusters:
+            return np.array(centres)
+        n_trials, closest = 2 + int(np.log(n_clusters)), np.full(len(self.rows), np.inf, self.dtype)
+        one_round, trial = (
+            self.backend.seeding(self.rows, 1 + n_trials, closest),
+            np.empty((1 + n_trials, len(self.mean))),
+        )
         for centre in centres:
-            potentials = self.backend.seeding(self.rows, centre[None], closest)[:, 0]
-        n_trials = 2 + int(np.log(n_clusters))
+            trial[:] = centre
+            potentials = one_round(trial)[:, 0]
         while len(centres) < n_clusters:
-            candidates = self.at(self._draw(rng.uniform(size=n_trials), potentials, closest, centres[-1]))
-            trials = self.backend.seeding(self.rows, np.concatenate([centres[-1][None], candidates]), closest)[:, 1:]
-            best = trials.sum(0).argmin()
-            centres.append(candidates[best])
-            potentials = trials[:, best]
+            trial[0] = centres[-1]
+            trial[1:] = self.rows.X[self._draw(rng.random_sample(n_trials), potentials, closest, centres[-1])]
+            outcomes = one_round(trial)
+            best = 1 + outcomes[:, 1:].sum(0).argmin()
+            centres.append(trial[best].copy())
+            potentials = outcomes[:, best]
         return np.array(centres)
 
     def _refill(self, rows: Rows, centres: Array, counts: Array, means: Array) -> None:
@@ -83,16 +94,12 @@ class KMeans:
     def lloyd(self, centres: Array) -> Array:
         """Refine ``centres`` until they barely move."""
         rows = replace(self.rows, labels=np.zeros(len(self.rows), np.int64))
-        margins, drifts = np.zeros(len(rows), self.dtype), np.zeros(len(centres))
-        rounding = np.finfo(self.dtype).eps * 2 * np.linalg.norm(centres, axis=1)
+        one_round = self.backend.lloyd(rows, len(centres), self.dtype)
         for _ in range(MAX_ROUNDS):
-            counts, means = self.backend.lloyd(rows, centres, drifts, margins)
+            counts, means = one_round(centres)
             if not counts.all():
                 self._refill(rows, centres, counts, means)
-            shifts, centres = ((means - centres) ** 2).sum(1), means
-            if shifts.sum() <= TOLERANCE * self.variance:
+            shift, centres = ((means - centres) ** 2).sum(), means
+            if shift <= TOLERANCE * self.variance:  # labels that repeat give no shift at all
                 break
-            moves = np.sqrt(shifts) + rounding
-            runner_up, farthest = np.sort(np.append(moves, 0))[-2:]
-            drifts = moves + np.where(moves == farthest, runner_up, farthest)
         return centres

@@ -1,10 +1,10 @@
 """Starting points for EM."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from ..core.lazy import lazy
 from ..core.parameters import Components
 from ..core.rows import LARGEST, Rows
 from ..core.stats import Array, ClusterStats
@@ -55,7 +55,7 @@ class Starts:
         """The one random stream of all restarts."""
         return self.search.rng
 
-    @cached_property
+    @lazy
     def _kmeans(self) -> KMeans:
         data, size = self.passes.data, self.sample_size
         if size is None and not isinstance(data, InMemory):
@@ -86,10 +86,8 @@ class Starts:
 
     def _random_rows(self) -> Array:
         weights, n_rows = self._kmeans.rows.weights, len(self._kmeans.rows)
-        if weights is None or weights.min() == weights.max():
-            chances = None
-        else:
-            chances = weights / weights.sum(dtype=np.float64)
+        even = weights is None or weights.min() == weights.max()
+        chances = None if weights is None or even else weights / weights.sum(dtype=np.float64)
         spare = min(n_rows, n_rows if chances is None else np.count_nonzero(chances)) >= self.n_components
         return self._kmeans.at(self.rng.choice(n_rows, self.n_components, replace=not spare, p=chances))
 

@@ -1,5 +1,7 @@
 """When the fast ways are accurate enough: float32 tiles, one centre for a tied model, and the chosen anchors."""
 
+from math import isfinite
+
 import numpy as np
 
 from ..core.parameters import Components
@@ -7,6 +9,9 @@ from ..core.stats import Array, ClusterStats, diagonal, per_matrix
 
 # By how much cancellation may magnify a rounding error, for each size of number.
 ALLOWANCE = {4: 1e3, 8: 1e4}
+
+NEGLIGIBLE = {4: 2.0**-23, 8: 2.0**-52}
+"""The part of a component's mean share below which a row is left out of its moments."""
 
 DRIFT = 8
 """Standard deviations that a mean may lie from its anchor."""
@@ -42,11 +47,11 @@ def common_centre(components: Components, dtype: np.dtype) -> Array | None:
     return centre if spread**2 < ALLOWANCE[dtype.itemsize] else None
 
 
-def drifted(stats: ClusterStats, ridge: Array | float) -> bool:
-    """Whether moments should be taken again about the means, because some anchor was too far from its mean."""
+def anchored(stats: ClusterStats, ridge: Array | float) -> bool:
+    """Whether the moments are finite, and every anchor is near its mean or as near as float64 allows."""
     variances = diagonal(stats.scatter)
-    far = diagonal(stats.squares) > DRIFT**2 * (variances + per_matrix(stats.counts, variances) * ridge)
-    return bool(far.any() and (far & (stats.means != stats.anchors)).any())
+    near = diagonal(stats.squares) <= DRIFT**2 * (variances + per_matrix(stats.counts, variances) * ridge)
+    return isfinite(variances.max()) and bool(near.all() or (near | (stats.means == stats.anchors)).all())
 
 
 @np.errstate(all="ignore")

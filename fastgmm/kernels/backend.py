@@ -12,7 +12,7 @@ from ..core.parameters import Components
 from ..core.rows import GRAIN, Rows, float_type, raise_overflow
 from ..core.stats import Array, ClusterStats, Scatter, Summary, convert
 from . import accuracy, gaps, kmeans, moments, plans, posterior, tiles
-from .program import Program, Totals
+from .program import Program, Totals, plain
 
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -22,13 +22,14 @@ def _settle(
 ) -> ClusterStats:
     """Take moments again about the means until the anchors are near them. Each round gains about 16 digits."""
     for _ in range(32):
-        finite = np.isfinite(stats.squares).all()
-        if not finite:
+        if accuracy.anchored(stats, ridge):
+            return stats
+        if not np.isfinite(stats.squares).all():
             rows.check_finite()
-        if not np.isfinite(stats.means).all() or (finite and not accuracy.drifted(stats, ridge)):
+        if not np.isfinite(stats.means).all():
             break
         stats = take(stats.means)
-    if not (np.isfinite(stats.squares).all() and np.isfinite(stats.means).all()):
+    if not np.isfinite(stats.scatter).all():
         raise_overflow()
     return stats
 
@@ -50,11 +51,11 @@ def labelled(rows: Rows, classes: range, scatter: Scatter, anchors: Array | None
 
     def take(part: Rows, anchors: Array) -> ClusterStats:
         if direct:
-            steps, totals = plans.direct_moments(d, K, scatter)
+            steps, totals = plans.direct_moments(d, K, scatter, rows.weights is not None)
         else:
             steps, totals = plans.listed_moments(dtype, d, K, scatter)
             steps = [(tiles.weigh,), (moments.list_labelled,), *steps]
-        program = Program(dtype, d, K, 4 * GRAIN, totals)
+        program = Program(dtype, d, K, 2 * GRAIN, totals)
         program.set(low=classes.start)
         plans.add_moments(program, steps, anchors)
         cost = 1 + d / 3 + (scatter != "diag") * d * d / 25
@@ -72,12 +73,12 @@ def weighted(rows: Rows, resp: Array, scatter: Scatter) -> ClusterStats:
 
     def take(part: Rows, which: slice, anchors: Array) -> ClusterStats:
         steps, totals = plans.soft_moments(DOUBLE, d, K, scatter, one_anchor=False)
-        program = Program(DOUBLE, d, K, plans.tile_rows(DOUBLE, d, K, scatter), totals)
+        program = Program(DOUBLE, d, K, plans.tile_rows(d, K), totals)
         reading = [(tiles.pack, d if d <= plans.NARROW else 0), (tiles.weigh,), (posterior.read_responsibilities,)]
         plans.add_moments(program, [*reading, *steps], anchors)
 
         def task(block: Rows, span: slice) -> Array:
-            return program.run(block, values=np.require(resp[which][span], DOUBLE, "CA"))
+            return program.run(block, values=plain(resp[which][span], DOUBLE))
 
         return program.stats(part.fold(task, plans.cost(d, K, scatter != "diag")), anchors, scatter)
 
@@ -100,8 +101,10 @@ def _fused_pass(
     K, d = components.means.shape
     one_anchor = centre is not None and scatter == "pooled"
     steps, totals = plans.soft_moments(dtype, d, K, scatter, one_anchor) if scatter else ([], Totals())
-    program = Program(dtype, d, K, plans.tile_rows(dtype, d, K, scatter), totals)
-    program.set(floor=accuracy.FLOORS[dtype.itemsize], floor_share=float(np.finfo(dtype).eps) * (anchors is None))
+    program = Program(dtype, d, K, plans.tile_rows(d, K), totals)
+    program.set(
+        floor=accuracy.FLOORS[dtype.itemsize], floor_share=accuracy.NEGLIGIBLE[dtype.itemsize] * (anchors is None)
+    )
     plans.add_densities(program, components, len(rows), centre)
     for choose in [posterior.read_labels] * (rows.labels is not None) + [posterior.rank] * hard:
         program.add(choose)
@@ -216,34 +219,52 @@ def evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype
     return out
 
 
-def seeding(rows: Rows, centres: Array, closest: Array) -> Array:
-    """One round of k-means++, in the precision of ``closest``."""
-    K, d = centres.shape
+def _to_centres(program: Program, n_rows: int) -> None:
+    """Append the kernels for squared distances, to centres that each round will overwrite."""
+    plans.add_densities(program, Components.unit(np.zeros((program.K, program.d))), n_rows)
+
+
+def seeding(rows: Rows, n_centres: int, closest: Array) -> Callable[[Array], Array]:
+    """Rounds of k-means++, in the precision of ``closest``."""
+    K, d = n_centres, rows.n_features
     program = Program(closest.dtype, d, K, GRAIN)
-    plans.add_densities(program, Components.unit(centres), len(rows))
+    _to_centres(program, len(rows))
     program.add(tiles.weigh)
     program.add(kmeans.potentials)
-    potentials = np.empty((-(-len(rows) // GRAIN), K))
 
-    def task(block: Rows, span: slice) -> int:
-        program.run(block, values=closest[span], potentials=potentials[span.start // GRAIN :])
-        return 0
+    def one_round(centres: Array) -> Array:
+        def task(block: Rows, span: slice) -> int:
+            program.run(block, values=closest[span], potentials=potentials[span.start // GRAIN :])
+            return 0
 
-    rows.fold(task, 2 + d / 3 + K * d / 20)
-    return potentials
+        potentials = np.empty((-(-len(rows) // GRAIN), K))
+        program.overwrite(means=centres)
+        rows.fold(task, 2 + d / 3 + K * d / 20)
+        return potentials
+
+    return one_round
 
 
-def lloyd(rows: Rows, centres: Array, drifts: Array, margins: Array) -> tuple[Array, Array]:
-    """One round of k-means, in the precision of ``margins``. Distances are taken only for rows in doubt."""
-    K, d = centres.shape
-    steps, totals = plans.direct_moments(d, K, None)
-    program = Program(margins.dtype, d, K, plans.tile_rows(margins.dtype, d, K, None), totals)
-    program.set(drifts=drifts)
+def lloyd(rows: Rows, n_centres: int, dtype: np.dtype) -> Callable[[Array], tuple[Array, Array]]:
+    """Rounds of k-means in ``dtype``. Distances are taken only for rows whose nearest centre may have changed."""
+    K, d = n_centres, rows.n_features
+    margins, last = np.zeros(len(rows), dtype), np.zeros((K, d), dtype)
+    steps, totals = plans.direct_moments(d, K, None, rows.weights is not None)
+    program = Program(dtype, d, K, plans.tile_rows(d, K), totals)
+    program.set(drifts=np.zeros(K))
     program.add(kmeans.pick_unsure)
-    plans.add_densities(program, Components.unit(centres), len(rows))
-    plans.add_moments(program, [(posterior.rank,), (posterior.write_labels,), (kmeans.write_margins,), *steps], centres)
-    cost = 2 + d / 3 + K * (1 + d / 4) / 12
-    counts, firsts = program.counts_and_firsts(
-        rows.fold(lambda block, span: program.run(block, values=margins[span]), cost)
-    )
-    return counts, centres + firsts / np.where(counts > 0, counts, 1)[:, None]
+    _to_centres(program, len(rows))
+    plans.add_moments(program, [(posterior.rank,), (posterior.write_labels,), (kmeans.write_margins,), *steps], last)
+
+    def one_round(centres: Array) -> tuple[Array, Array]:
+        seen = centres.astype(dtype)
+        moves = np.sqrt(((seen - last) ** 2).sum(1, dtype=np.float64))
+        last[:], farthest = seen, moves.argmax()
+        drifts = moves + moves[farthest]  # a row's own centre recedes while another approaches
+        drifts[farthest] = moves[farthest] + np.partition(moves, K - 2)[K - 2]
+        program.overwrite(means=seen, wide_anchors=centres, drifts=drifts)
+        result = rows.fold(lambda block, span: program.run(block, values=margins[span]), 2 + d / 3 + K * (4 + d) / 48)
+        counts, firsts = program.counts_and_firsts(result)
+        return counts, centres + firsts / np.maximum(counts, 1e-300)[:, None]
+
+    return one_round

@@ -11,6 +11,8 @@ from typing import Any
 import llvmlite
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
 from . import target
 from .frame import Frame, FrameType
@@ -29,18 +31,31 @@ def _digest() -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
-@cache
-def compiled(factory: Callable[..., Kernel], dtype: str, *constants: int) -> Any:
-    """Return the C function for the kernel ``factory(*constants)`` on tiles of ``dtype``.
+def _cached(function: Kernel, signature: Any) -> tuple[int, Any]:
+    """Load machine code without first setting up Numba's compiler, which would add 0.3 s to every process."""
+    result = FunctionCache(function)._load_overload(signature, cpu_target.target_context)
+    return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name), result
 
-    Each variant has a name, and so a cache file, of its own. Processes that compile at once write the same bytes.
+
+def _fresh(function: Kernel, signature: Any, save: bool) -> tuple[int, Any]:
+    if save:
+        FunctionCache(function).flush()  # in case what is there is damaged
+    result = numba.cfunc(signature, cache=save, **OPTIONS)(function)
+    return result.address, result
+
+
+@cache
+def compiled(factory: Callable[..., Kernel], dtype: str, *constants: int) -> tuple[int, Any]:
+    """Return the address of the kernel ``factory(*constants)`` for tiles of ``dtype``, and what keeps it alive.
+
+    Each variant has a name, and so a cache file, of its own. Processes that compile at once write the same code.
     """
     function = factory(*constants)
     function.__qualname__ = "_".join(map(str, (factory.__name__, dtype, *constants, _digest())))
     signature = numba.void(FrameType(dtype))
-    with suppress(Exception):
-        return numba.cfunc(signature, cache=True, **OPTIONS)(function)
-    with suppress(Exception):  # a damaged cache file: forget it, so that the next process finds a sound one
-        FunctionCache(function).flush()
-        return numba.cfunc(signature, cache=True, **OPTIONS)(function)
-    return numba.cfunc(signature, **OPTIONS)(function)  # nowhere to write; a real compile error surfaces here
+    with global_compiler_lock:
+        with suppress(Exception):  # absent or damaged
+            return _cached(function, signature)
+        with suppress(OSError, RuntimeError):  # nowhere to write
+            return _fresh(function, signature, save=True)
+        return _fresh(function, signature, save=False)

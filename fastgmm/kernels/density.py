@@ -6,7 +6,7 @@ The mean is subtracted before anything is multiplied, so large offsets cost no a
 from .compiler import Kernel
 from .frame import Frame, advance
 from .target import STRIP
-from .vector import add_rows, load, splat, store, zeros
+from .vector import add_rows, add_scaled_square, add_square, load, splat, store, zeros
 
 PANEL = 4
 """Whitened coordinates that `triangular` builds at once."""
@@ -54,10 +54,11 @@ def diagonal(spherical: int) -> Kernel:
             for k in range(0, K, GROUP):
                 distance = zeros(x, GROUP, STRIP)
                 for j in range(d):
-                    y = load(x, j * f.strip, STRIP) - splat(means, k * d + j, GROUP, d)
-                    if not spherical:
-                        y = y * splat(factors, k * d + j, GROUP, d)
-                    distance += y * y
+                    column, mean = load(x, j * f.strip, STRIP), splat(means, k * d + j, GROUP, d)
+                    if spherical:
+                        distance = add_square(distance, column, mean)
+                    else:
+                        distance = add_scaled_square(distance, column, mean, splat(factors, k * d + j, GROUP, d))
                 if spherical:
                     u = splat(factors, k, GROUP, 1)
                     distance = distance * (u * u)

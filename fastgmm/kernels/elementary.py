@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ class _Format:
     def __init__(self, builder: Any, register: Any) -> None:
         self.builder, self.register = builder, register
         self.double = register.element == ir.DoubleType()
-        self.mantissa = 52 if self.double else 23
+        self.mantissa, self.bias = (52, 1023) if self.double else (23, 127)
         self.integers = ir.VectorType(ir.IntType(64 if self.double else 32), register.count)
         self.shift = self.integers([self.mantissa] * register.count)
 
@@ -46,28 +46,27 @@ def _exp2_coefficients(degree: int) -> list[float]:
     return [1.0, *map(float, short.convert(kind=np.polynomial.Polynomial).coef)]
 
 
-@lanewise
-def exp(b: Any, x: Any) -> Any:
-    """``exp(x) = 2 ** n * 2 ** r`` with whole ``n``, for ``x <= 0`` whose result is a normal number."""
-    f = _Format(b, x.type)
-    log2e, magic = f.number(math.log2(math.e)), f.number(1.5 * 2.0**f.mantissa)
-    rounded = f.fma(x, log2e, magic)  # n now sits in the low bits of the mantissa
+@partial(lanewise, abreast=True)
+def exp(b: Any, x: Any, floor: Any) -> Any:
+    """``exp(x) = 2 ** n * 2 ** r`` with whole ``n``, for ``x <= 0``; or 0 at and below ``floor``, before denormals."""
+    f = _Format(b, x[0].type)
+    log2e, magic = f.number(math.log2(math.e)), f.number(1.5 * 2.0**f.mantissa + f.bias)
+    rounded = f.fma(x, log2e, magic)  # n + bias now sits in the low bits of the mantissa
     r = f.fma(x, log2e, b.fsub(magic, rounded))
-    coefficients, square = _exp2_coefficients(10 if f.double else 5), b.fmul(r, r)
-    power = f.fma(f.polynomial(coefficients[1::2], square), r, f.polynomial(coefficients[::2], square))
-    return b.bitcast(b.add(f.bits(power), b.shl(f.bits(rounded), f.shift)), x.type)
+    power = b.select(b.fcmp_ordered(">", x, floor), b.bitcast(b.shl(f.bits(rounded), f.shift), f.register), f.number(0))
+    return b.fmul(f.polynomial(_exp2_coefficients(10 if f.double else 5), r), power)
 
 
-@lanewise
+@partial(lanewise, abreast=True)
 def log(b: Any, x: Any) -> Any:
     """``log(x) = n log 2 + 2 atanh((m - 1) / (m + 1))`` for ``x = m * 2 ** n >= 1``, with ``m`` near 1."""
-    f = _Format(b, x.type)
+    f = _Format(b, x[0].type)
     one, magic = f.number(1.0), f.number(2.0**f.mantissa)
     n = b.lshr(b.sub(f.bits(x), f.bits(f.number(math.sqrt(0.5)))), f.shift)
-    m = b.bitcast(b.sub(f.bits(x), b.shl(n, f.shift)), x.type)
+    m = b.bitcast(b.sub(f.bits(x), b.shl(n, f.shift)), f.register)
     u = b.fdiv(b.fsub(m, one), b.fadd(m, one))
     series = f.polynomial([2 / (2 * i + 1) for i in range(10 if f.double else 5)], b.fmul(u, u))
-    exponent = b.fsub(b.bitcast(b.or_(n, f.bits(magic)), x.type), magic)
+    exponent = b.fsub(b.bitcast(b.or_(n, f.bits(magic)), f.register), magic)
     return f.fma(exponent, f.number(math.log(2)), b.fmul(u, series))
 
 

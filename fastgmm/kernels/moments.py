@@ -3,6 +3,8 @@
 Only lower triangles are meaningful. Sums within a tile are in the tile's precision; the totals are float64.
 """
 
+from numpy import uint64
+
 from .compiler import Kernel
 from .frame import Frame, advance
 from .target import LINE, STRIP, lanes
@@ -14,6 +16,7 @@ from .vector import (
     load,
     load_wide,
     lowest_bit,
+    prefetch,
     splat,
     spread,
     store,
@@ -24,6 +27,9 @@ from .vector import (
 
 BATCH = 128
 """Live rows that `outer_products` centres before it multiplies them."""
+
+AHEAD = 256
+"""Numbers ahead that `direct` asks memory for."""
 
 WIDE = lanes(8)
 
@@ -90,6 +96,8 @@ def list_labelled() -> Kernel:
         for k in range(K + 1):
             ends[k] = 0
         for t in range(f.size):
+            for j in range(0, min(f.d, 64), f.line):  # the lists will visit the rows out of order
+                prefetch(f.rows, t * f.d + j)
             if low <= labels[t] < low + K:
                 ends[labels[t] - low + 1] += 1
         for k in range(K):
@@ -176,7 +184,7 @@ def outer_products(height: int, with_firsts: int) -> Kernel:
     return kernel
 
 
-def direct(fixed_d: int, order: int) -> Kernel:
+def direct(fixed_d: int, order: int, weighted_rows: int) -> Kernel:
     """Add each row straight to the totals of its label, in float64. Lanes are columns.
 
     ``order`` 0 takes no second moments, 1 their diagonal, and 2 the whole matrix, which needs a ``fixed_d``.
@@ -188,11 +196,13 @@ def direct(fixed_d: int, order: int) -> Kernel:
         d, K, low, rows, anchors = fixed_d or f.d, f.K, f.low, f.rows, f.wide_anchors
         counts, firsts, squares, square_step = f.counts, f.firsts, f.squares, f.square_step
         width = vectors * WIDE if fixed_d else f.width
-        labels, step = advance(f.labels, f.start), f.weight_step
-        weights = advance(f.weights, f.start * step)
+        labels, weights = advance(f.labels, f.start), advance(f.weights, f.start)
         for t in range(f.size):
-            k, weight = labels[t] - low, weights[t * step]
-            if not 0 <= k < K:
+            for j in range(0, d, f.line):
+                prefetch(rows, t * d + j + AHEAD)
+            prefetch(labels, t + AHEAD)
+            k, weight = labels[t] - low, weights[t] if weighted_rows else 1.0
+            if uint64(k) >= uint64(K):
                 continue
             counts[k] += weight
             for j in range(0, d, vectors * WIDE):

@@ -1,5 +1,6 @@
 """Choose the kernels for each job from its shape."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,15 @@ from .program import Program, Totals, padded, round_up
 NARROW = 4
 """Up to this many columns, kernels are compiled for the exact width."""
 
-DIRECT = 8
+DIRECT = 16
 """Up to this many columns, a labelled row is added straight to its totals."""
 
 Step = tuple[Any, ...]  # a kernel's factory and its constants
 
 
-def tile_rows(dtype: np.dtype, d: int, K: int, scatter: Scatter | None) -> int:
-    """Keep a tile's densities in the second-level cache, unless large scatter matrices want long lists of rows."""
-    if scatter in ("full", "pooled") and d >= 24:
-        return 2 * GRAIN
-    return GRAIN if K * dtype.itemsize <= 512 else GRAIN // 2
+def tile_rows(d: int, K: int) -> int:
+    """Wide scatter matrices want long lists of rows; many components want a tile that stays in cache."""
+    return GRAIN // 2 if K > 256 else 2 * GRAIN if d >= 24 else GRAIN
 
 
 def cost(d: int, K: int, matrices: bool) -> float:
@@ -48,7 +47,7 @@ def add_densities(program: Program, components: Components, n_rows: int, centre:
         return
     if d > 32 and n_rows > 64:  # the kernel runs down columns; for a few rows the copy would cost more than it saves
         factors = np.ascontiguousarray(factors.swapaxes(1, 2), dtype).swapaxes(1, 2)
-    factors = np.require(factors, dtype, "A")
+    factors = factors if factors.dtype == dtype and factors.flags.aligned else factors.astype(dtype)
     factor_step, term_step, output_step = (stride // dtype.itemsize for stride in factors.strides)
     program.add(density.triangular, fixed_d)
     program.set(
@@ -68,6 +67,7 @@ def _panel_height(d: int, line: int) -> int:
     return min(heights, key=lambda h: sum(round_up(d - j, h) * (1 + 1 / h) for j in range(0, d, line)))
 
 
+@cache
 def listed_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter) -> tuple[list[Step], Totals]:
     """Return the kernel that takes moments of listed rows, and the shape of its totals."""
     lanes = target.lanes(dtype.itemsize)
@@ -80,6 +80,7 @@ def listed_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter) -> tuple[l
     return [(moments.outer_products, height, 1)], Totals(width, d + height - 1, K if scatter == "full" else 1)
 
 
+@cache
 def soft_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter, one_anchor: bool) -> tuple[list[Step], Totals]:
     """Return the kernels that take moments under responsibilities, and the shape of their totals.
 
@@ -96,11 +97,11 @@ def soft_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter, one_anchor: 
     return [(moments.list_live, 64 // lanes), *steps], totals
 
 
-def direct_moments(d: int, K: int, scatter: Scatter | None) -> tuple[list[Step], Totals]:
+def direct_moments(d: int, K: int, scatter: Scatter | None, weighted: bool) -> tuple[list[Step], Totals]:
     """Return the kernel that adds labelled rows straight to the totals, and the shape of those."""
     order = 0 if scatter is None else 1 if scatter == "diag" else 2
     totals = Totals(round_up(d, moments.WIDE), (0, 1, d)[order], 1 if scatter == "pooled" else K)
-    return [(moments.direct, d if d <= DIRECT else 0, order)], totals
+    return [(moments.direct, d if d <= DIRECT else 0, order, int(weighted))], totals
 
 
 def add_moments(program: Program, steps: list[Step], anchors: Array) -> Array:
@@ -110,6 +111,5 @@ def add_moments(program: Program, steps: list[Step], anchors: Array) -> Array:
     if steps[-1][0] is moments.direct:
         program.set(wide_anchors=padded(anchors, np.float64, tiles.OVERREAD))
         return anchors
-    stored = padded(anchors, program.dtype, tiles.OVERREAD)
-    program.set(anchors=stored)
-    return stored[: anchors.size].reshape(anchors.shape).astype(np.float64)
+    program.set(anchors=padded(anchors, program.dtype, tiles.OVERREAD))
+    return anchors.astype(program.dtype, copy=False).astype(np.float64, copy=False)

@@ -83,7 +83,7 @@ def softmax() -> Kernel:
             mass = moment = zeros(joint, 1, STRIP)
             for k in range(K):
                 z = maximum(load(joint, k * pitch + t, STRIP) - top, floor)
-                e = where(z > floor, exp(z), 0.0)
+                e = exp(z, floor)
                 store(joint, k * pitch + t, e)
                 mass += e
                 moment += e * z

@@ -18,7 +18,16 @@ _ONE = np.ones(1)
 
 def address(array: Array) -> int:
     """Return where an array starts in memory."""
-    return array.__array_interface__["data"][0]
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # much the quicker, for what is plainly laid out
+    except (TypeError, ValueError):
+        return array.ctypes.data
+
+
+def plain(array: Array, dtype: Any) -> Array:
+    """Return the array, or a copy of it, contiguous and aligned in ``dtype``."""
+    array = np.ascontiguousarray(array, dtype)
+    return array if array.flags.aligned else array.copy()
 
 
 def round_up(number: int, multiple: int) -> int:
@@ -29,20 +38,13 @@ def round_up(number: int, multiple: int) -> int:
 def padded(values: Array, dtype: Any, spare: int) -> Array:
     """Return ``values``, flat and in ``dtype``, followed by ``spare`` zeros for kernels to read."""
     out = np.zeros(values.size + spare, dtype)
-    out[: values.size] = values.reshape(-1)
+    out[: values.size] = values.ravel()
     return out
-
-
-def _aligned(allocate: Callable[..., Array], size: int) -> tuple[Array, int]:
-    """Allocate ``size`` float64 numbers that start on a cache line; return them and their address."""
-    raw = allocate(size + 8)
-    skip = -(start := address(raw)) % 64
-    return raw[skip // 8 :][:size], start + skip
 
 
 @cache
 def _driver() -> Callable[[Any], None]:
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(compiled(tiles.driver, "float64").address)  # releases the GIL
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(compiled(tiles.driver, "float64")[0])  # releases the GIL
 
 
 class Totals(NamedTuple):
@@ -66,7 +68,7 @@ def _layout(itemsize: int, d: int, K: int, tile: int, totals: Totals) -> tuple[S
         "squares": totals.matrices * totals.height * totals.width,
     }
     square_step = totals.height * totals.width * (totals.matrices > 1)
-    frame = Struct(d=d, K=K, tile=tile, pitch=pitch, width=totals.width, square_step=square_step)
+    frame = Struct(d=d, K=K, weights=address(_ONE), tile=tile, pitch=pitch, width=totals.width, square_step=square_step)
     used = {"scratch": 0, "totals": 0}
     for name, size in sizes.items():
         number, _, base = FIELDS[name]
@@ -94,21 +96,26 @@ class Program:
         self._kernels = (ctypes.c_int64 * 16)()
         self._length = 0
         self._frame.program = ctypes.addressof(self._kernels)
-        self._alive: list[Array] = []
+        self._alive: dict[str, Array] = {}
         self.add(tiles.fetch)
 
     def add(self, factory: Callable[..., Any], *constants: int) -> None:
         """Append the kernel ``factory(*constants)``, compiling it if need be."""
-        self._kernels[self._length] = compiled(factory, self._real, *constants).address
+        self._kernels[self._length] = compiled(factory, self._real, *constants)[0]
         self._length += 1
 
     def set(self, **fields: Any) -> None:
         """Fill in fields of the frame. Arrays must have the type and size that the kernels expect."""
         for name, value in fields.items():
             if isinstance(value, np.ndarray):
-                self._alive.append(value)
+                self._alive[name] = value
                 value = address(value)
             setattr(self._frame, name, value)
+
+    def overwrite(self, **arrays: Array) -> None:
+        """Put new values, of the same shape as before, into arrays that were given to `set`."""
+        for name, values in arrays.items():
+            self._alive[name][: values.size] = values.ravel()
 
     def run(self, block: Rows, **arrays: Array) -> Array:
         """Run on one block, with the per-row ``arrays`` as further fields; return the totals as one flat array."""
@@ -121,17 +128,19 @@ class Program:
         frame = Struct.from_buffer_copy(self._frame)
         frame.source, frame.n = address(X), len(X)
         frame.row_step, frame.column_step = X.strides[0] // X.itemsize, X.strides[1] // X.itemsize
-        weights = _ONE if block.weights is None else np.require(block.weights, np.float64, "CA")
-        frame.weights, frame.weight_step = address(weights), block.weights is not None
+        if block.weights is not None:
+            weights = plain(block.weights, np.float64)
+            frame.weights, frame.weight_step = address(weights), 1
         if block.labels is not None:
-            labels = np.require(block.labels, np.int64, "CA")
+            labels = plain(block.labels, np.int64)
             frame.labels = address(labels)
         for name, values in arrays.items():
             setattr(frame, name, address(values))
-        _scratch, frame.scratch = _aligned(np.empty, self._scratch_size)
-        totals, frame.totals = _aligned(np.zeros, self._totals_size)
+        scratch, totals = np.empty(self._scratch_size + 8), np.zeros(self._totals_size + 8)
+        frame.scratch, frame.totals = round_up(address(scratch), 64), round_up(start := address(totals), 64)
         _driver()(ctypes.addressof(frame))
-        return totals
+        skip = (frame.totals - start) // 8
+        return totals[skip : skip + self._totals_size]
 
     def counts_and_firsts(self, totals: Array) -> tuple[Array, Array]:
         """Read the counts (K,) and first moments (K, d) from flat totals."""

@@ -6,8 +6,9 @@ GEMM micro-kernel. Shapes are compile-time constants. No address is checked.
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce, wraps
+from inspect import Parameter, Signature
 from typing import Any
 
 from llvmlite import ir
@@ -168,6 +169,18 @@ def lane_offsets(like: Any, rows: Any, i: Any, pitch: Any) -> Any:
     )
 
 
+@primitive
+def prefetch(p: Any, i: Any) -> Any:
+    """Start bringing ``p[i]`` into cache. Any address is safe."""
+
+    def emit(b: Any, p: Any, i: Any) -> None:
+        address = b.bitcast(b.gep(p, [i]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
+        b.call(cgutils.get_or_insert_function(b.module, kind, "llvm.prefetch.p0"), [address, I32(0), I32(3), I32(1)])
+
+    return types.void, emit
+
+
 def _each_cell(block: Block, act: Callable[[Any, Any, Any], None], step: int, lower: bool = False) -> Any:
     """Emit ``act(builder, address, register)`` over a block laid on memory, ``step`` numbers to a register."""
 
@@ -271,43 +284,77 @@ def lowest_bit(word: Any) -> Any:
 # ---------------------------------------------------------------- arithmetic
 
 
-def elementwise(function: Any, arity: int, emit: Callable[..., Any], mask: bool = False) -> None:
-    """Define ``function`` on blocks and scalars, with broadcasting, from ``emit(builder, *registers)``."""
+class _Abreast:
+    """A builder whose instructions apply to lists of registers, so that their long chains come out interleaved."""
 
-    def result(operands: Sequence[Any]) -> Block | None:
-        blocks = [operand for operand in operands if isinstance(operand, Block)]
-        if not blocks:
+    def __init__(self, builder: Any, count: int) -> None:
+        self._builder, self._count, self.module = builder, count, builder.module
+
+    def __getattr__(self, name: str) -> Callable[..., list[Any]]:
+        return lambda *args, **options: [
+            getattr(self._builder, name)(*(a[i] if isinstance(a, list) else a for a in args), **options)
+            for i in range(self._count)
+        ]
+
+
+def elementwise(function: Any, arity: int, emit: Callable[..., Any], mask: bool = False, abreast: bool = False) -> None:
+    """Define ``function`` on blocks and scalars, with broadcasting, from ``emit(builder, *registers)``.
+
+    Each register is finished before the next begins, which needs the fewest temporaries, unless ``abreast``.
+    """
+
+    def typer(*operands: Any) -> Block | None:
+        if not (blocks := [operand for operand in operands if isinstance(operand, Block)]):
             return None
         return Block(blocks[0].dtype, max(x.rows for x in blocks), max(x.cols for x in blocks), mask)
 
-    typers = {1: lambda x: result([x]), 2: lambda x, y: result([x, y]), 3: lambda x, y, z: result([x, y, z])}
-    type_callable(function)(lambda _: typers[arity])
+    typer.__signature__ = Signature([Parameter(f"x{i}", Parameter.POSITIONAL_ONLY) for i in range(arity)])  # type: ignore[attr-defined]
+    type_callable(function)(lambda _: typer)
 
     def lower(context: Any, b: Any, signature: Any, values: Any) -> Any:
         block = signature.return_type
 
-        def operand(kind: Any, value: Any, r: int, c: int) -> Any:
-            if isinstance(kind, Block):
-                return _entry(b, kind, value, r, c)
-            return _splat(b, context.cast(b, value, kind, block.dtype), block.lanes)
+        def operands(r: int, c: int) -> list[Any]:
+            return [
+                _entry(b, kind, value, r, c)
+                if isinstance(kind, Block)
+                else _splat(b, context.cast(b, value, kind, block.dtype), block.lanes)
+                for kind, value in zip(signature.args, values, strict=True)
+            ]
 
-        pairs = list(zip(signature.args, values, strict=True))
-        return _build(b, block, lambda r, c: emit(b, *(operand(*pair, r, c) for pair in pairs)))
+        if abreast:
+            columns = zip(*(operands(*cell) for cell in block.cells), strict=True)
+            return cgutils.pack_array(b, emit(_Abreast(b, len(block.cells)), *map(list, columns)))
+        return _build(b, block, lambda r, c: emit(b, *operands(r, c)))
 
     lower_builtin(function, Block, *[types.Any] * (arity - 1))(lower)
     if arity == 2:
         lower_builtin(function, types.Number, Block)(lower)
 
 
-def lanewise(emit: Callable[..., Any]) -> Any:
+def lanewise(emit: Callable[..., Any], abreast: bool = False) -> Any:
     """Turn ``emit(builder, *registers)`` into a function on blocks, for use in kernels."""
 
     @wraps(emit)
     def function(*_: Any) -> None:
         raise TypeError(f"{emit.__name__} exists only inside kernels")
 
-    elementwise(function, emit.__code__.co_argcount - 1, emit)
+    elementwise(function, emit.__code__.co_argcount - 1, emit, abreast=abreast)
     return function
+
+
+@lanewise
+def add_square(b: Any, total: Any, x: Any, centre: Any) -> Any:
+    """``total + (x - centre) ** 2``, in one step so that no block of temporaries spills."""
+    y = b.fsub(x, centre)
+    return b.fadd(total, b.fmul(y, y, flags=FLAGS), flags=FLAGS)
+
+
+@lanewise
+def add_scaled_square(b: Any, total: Any, x: Any, centre: Any, scale: Any) -> Any:
+    """``total + ((x - centre) * scale) ** 2``, likewise."""
+    y = b.fmul(b.fsub(x, centre), scale)
+    return b.fadd(total, b.fmul(y, y, flags=FLAGS), flags=FLAGS)
 
 
 @lanewise

@@ -90,7 +90,7 @@ def estimate(name: str, W: Array, n: Array, previous: Array | None, floor: float
     Iterations start from the ``previous`` covariances, so they never end with a worse fit. Spreads along rotated
     axes are kept above ``floor`` times the largest, where rounding would otherwise decide their sign.
     """
-    volume, shape, orientation = name
+    volume, shape, orientation = name[0], name[1], name[2]
     if orientation in ("I", shape):
         return _on_fixed_axes(volume, shape, W, n, previous)
     if orientation == "V":

@@ -41,7 +41,7 @@ def choose_ridge(reg_covar: float | str, partition: ClusterStats, dtype: np.dtyp
 def add_ridge(scatter: Array, counts: Array, ridge: Array) -> Array:
     """Return ``scatter`` with ``counts * ridge`` on its diagonals, or enough more to outlast rounding."""
     spreads = diagonal(scatter)
-    extra = np.maximum(per_matrix(counts, spreads) * ridge, (RELATIVE_FLOOR * len(ridge) * (ridge > 0)) * spreads)
+    extra = np.maximum(per_matrix(counts, spreads) * ridge, (RELATIVE_FLOOR * len(ridge) if ridge[0] else 0) * spreads)
     if scatter.ndim == 2:
         return scatter + extra
     out = np.array(scatter, order="C")

@@ -49,32 +49,33 @@ class MaximumLikelihood:
     fixed: Collection[str] = ()
 
     def maximise(self, stats: ClusterStats, previous: Mixture | None) -> Mixture:
-        counts, alive = stats.counts, stats.counts > 0
-        total, fixed = counts.sum(), self.fixed if previous else ()
-        weights = np.where(alive, counts / total, EMPTY / max(total, 1))
-        means, scatter = stats.means, stats.scatter
+        counts, means, scatter = stats.counts, stats.means, stats.scatter
+        total, fixed, some_empty = counts.sum(), self.fixed if previous else (), not counts.all()
+        weights = np.where(counts > 0, counts / total, EMPTY / max(total, 1)) if some_empty else counts / total
         if previous:
             weights = previous.weights if "weights" in fixed else weights
-            means = previous.means if "means" in fixed else np.where(alive[:, None], means, previous.means)
+            if "means" in fixed:
+                means, scatter = previous.means, stats.about(previous.means).squares
+            elif some_empty:
+                means = np.where(counts[:, None] > 0, means, previous.means)
             if "covariances" in fixed:
                 return replace(previous, weights=weights, means=means)
-            scatter = stats.about(means).squares if "means" in fixed else scatter
-        return Mixture(weights, means, *self._covariances(scatter, counts, previous))
+        estimate = self._estimate_some if some_empty and len(scatter) == len(counts) else self._estimate
+        covariances = estimate(scatter, counts, previous.covariances if previous else None)
+        return Mixture(weights, means, covariances, precision_factors(covariances))
 
-    def _covariances(self, scatter: Array, counts: Array, previous: Mixture | None) -> tuple[Array, Array]:
-        alive, before = counts > 0, previous.covariances if previous else None
-        if len(scatter) < len(counts) or alive.all():
-            covariances = self._estimate(scatter, counts, before)
-            return covariances, precision_factors(covariances)
+    def _estimate_some(self, scatter: Array, counts: Array, before: Array | None) -> Array:
+        """An empty component keeps a covariance that is its own, and otherwise takes the pooled one."""
+        alive = counts > 0
         found = self._estimate(scatter[alive], counts[alive], None if before is None else before[alive])
         covariances = np.repeat(np.average(found, 0, counts[alive])[None], len(counts), axis=0)
-        if before is not None and "V" in self.model.name:  # an empty component keeps what is its own
-            covariances = before.copy() if before.shape == covariances.shape else covariances
+        if before is not None and "V" in self.model.name and before.shape == covariances.shape:
+            covariances = before.copy()
         covariances[alive] = found
-        return covariances, precision_factors(covariances)
+        return covariances
 
     def _estimate(self, scatter: Array, counts: Array, before: Array | None) -> Array:
-        floor = RELATIVE_FLOOR * self.ridge.any()
+        floor = RELATIVE_FLOOR if self.ridge[0] else 0.0
         counts = per_matrix(counts, scatter).ravel()
         try:
             return constraints.estimate(self.model.name, add_ridge(scatter, counts, self.ridge), counts, before, floor)
