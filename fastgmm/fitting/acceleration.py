@@ -1,31 +1,138 @@
-"""Safeguarded Anderson acceleration of EM.
+"""Safeguarded quasi-Newton extrapolation of EM.
 
-EM is a fixed-point map on sufficient statistics, ``s -> E(M(s))``. Extrapolating those rather than the parameters
-means that every proposal goes through the M-step, so it obeys the covariance model, the priors and ``fixed``.
+In the Fisher metric, the step that EM takes is the gradient of the likelihood. So L-BFGS (Nocedal, 1980) can learn
+the curvature from the last few steps, at no cost in passes. Anderson mixing uses the same history but seeks any
+fixed point, saddles included, and SQUAREM keeps only two steps; both measured worse.
+
+A proposal goes through the M-step, so it obeys the covariance model, the priors and ``fixed``.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ..core.parameters import Mixture
-from ..core.stats import ClusterStats
+import numpy as np
+
+from ..core.parameters import Mixture, SingularCovariance
+from ..core.stats import Array, ClusterStats, diagonal, per_matrix
 from ..models.update import Update
 
 MEMORY = 8
+"""Steps from which the curvature is learnt."""
 
-Step = Callable[[Mixture], tuple[ClusterStats, Mixture, float]]
+STRETCH = 3.0
+"""The length, in EM steps, of a move in directions about which nothing has been learnt."""
+
+
+class _Chart:
+    """Flat coordinates around ``mixture``: the roots of the counts, the means, and the scatter per unit count."""
+
+    def __init__(self, update: Update, mixture: Mixture, weight: float) -> None:
+        self._update, self._mixture, self._weight = update, mixture, weight
+        self._stats = update.statistics(mixture, weight)
+        self.origin = self._flatten(self._stats)
+
+    @staticmethod
+    def _flatten(stats: ClusterStats) -> Array:
+        spread = stats.scatter / np.maximum(per_matrix(stats.counts, stats.scatter), 1e-300)
+        return np.concatenate([np.sqrt(stats.counts), stats.means.ravel(), spread.ravel()])
+
+    def _split(self, points: Array) -> tuple[Array, Array, Array]:
+        K, d = self._stats.means.shape
+        roots, means, spreads = np.split(points, [K, K + K * d], axis=1)
+        return roots, means.reshape(-1, K, d), spreads.reshape(-1, *self._stats.scatter.shape)
+
+    def point(self, mixture: Mixture) -> Array:
+        return self._flatten(self._update.statistics(mixture, self._weight))
+
+    def mixture(self, point: Array) -> Mixture:
+        (roots,), (means,), (spreads,) = self._split(point[None])
+        stats = ClusterStats.centred(roots**2, means, spreads * per_matrix(roots**2, spreads))
+        return self._update.maximise(stats.scaled(self._weight / (roots @ roots)), self._mixture)
+
+    def inner_products(self, moves: Array) -> Array:
+        """The Gram matrix of ``moves`` in the Fisher metric of the complete data."""
+        (roots, means, spreads), counts, U = self._split(moves), self._stats.counts, self._mixture.factors
+        if spreads.ndim == 4:
+            means, spreads = (means[:, :, None] @ U)[:, :, 0], U.swapaxes(1, 2) @ spreads @ U
+        else:
+            means, spreads = means * diagonal(U), spreads * diagonal(U) ** 2
+        parts = 2 * roots, means * np.sqrt(counts)[:, None], spreads * np.sqrt(per_matrix(counts, spreads[0]) / 2)
+        white = np.concatenate([part.reshape(len(moves), -1) for part in parts], axis=1)
+        return np.einsum("ap,bp->ab", white, white)
+
+
+def _direction(gram: Array) -> Array:
+    """L-BFGS, as coefficients on m moves, the m falls in the gradient along them, and the latest gradient."""
+    m = len(gram) // 2
+    curvatures = gram.diagonal(m)[:m]
+    concave = [i for i in range(m) if curvatures[i] > 1e-8 * gram[i, i]]
+    q, alphas = np.eye(2 * m + 1)[-1], np.zeros(m)
+    if m - 1 not in concave:  # leaving a saddle: carry on the same way, as far as is allowed
+        q[m - 1] = 1e6 * np.sign(gram[m - 1, -1]) * np.sqrt(gram[-1, -1] / gram[m - 1, m - 1])
+        return q
+    for i in reversed(concave):
+        alphas[i] = gram[i] @ q / curvatures[i]
+        q[m + i] -= alphas[i]
+    q *= STRETCH
+    for i in concave:
+        q[i] += alphas[i] - gram[m + i] @ q / curvatures[i]
+    return q
 
 
 @dataclass
 class Accelerator:
-    """The recent ``inputs`` and ``outputs`` of the map. The last output made the run's current mixture."""
+    """The recent ``points`` at which a pass was made, and the EM ``steps`` from them."""
 
-    inputs: list[ClusterStats] = field(default_factory=list)
-    outputs: list[ClusterStats] = field(default_factory=list)
+    points: list[Array] = field(default_factory=list)
+    steps: list[Array] = field(default_factory=list)
+    reach: float = 2.0  # how many EM steps' length a proposal may lie beyond the plain step
+    resting: bool = False  # the next step is a plain one
+
+    @np.errstate(all="ignore")
+    def _propose(self, chart: _Chart) -> tuple[Mixture, float] | None:
+        """Return a valid mixture beyond the plain step, and how many steps beyond."""
+        basis = np.concatenate([np.diff(self.points, axis=0), -np.diff(self.steps, axis=0), self.steps[-1:]])
+        gram = chart.inner_products(basis)
+        beyond = _direction(gram)
+        beyond[-1] -= 1
+        length = np.sqrt(beyond @ gram @ beyond / gram[-1, -1])
+        if not 0 < length < np.inf:
+            return None
+        move = np.einsum("a,ap->p", beyond / length, basis)
+        for allowed in min(length, self.reach) / 2.0 ** np.arange(4):
+            try:
+                return chart.mixture(chart.origin + allowed * move), float(allowed)
+            except SingularCovariance:
+                continue
+        return None
 
     def advance(
-        self, step: Step, update: Update, mixture: Mixture, bound: float, tol: float
-    ) -> tuple[Mixture, float, bool]:
-        """Make one pass; return the next mixture, its bound, and whether a small change would mean convergence."""
-        _, mixture, bound = step(mixture)
-        return mixture, bound, True
+        self,
+        step: Callable[[Mixture], tuple[Mixture, float, float]],
+        update: Update,
+        state: tuple[Mixture, float, float],
+        tol: float,
+    ) -> tuple[tuple[Mixture, float, float], bool]:
+        """Make one pass. Return the next mixture, bound and weight, and whether that was a plain step.
+
+        A proposal that lowers the bound is dropped, and the state stays as it was.
+        """
+        mixture, bound, weight = state
+        proposal = None if self.resting or len(self.points) < 2 else self._propose(_Chart(update, mixture, weight))
+        if proposal:
+            mixture, length = proposal
+            try:
+                outcome = step(mixture)
+            except SingularCovariance:
+                outcome = mixture, np.nan, weight
+            if not outcome[1] >= bound:
+                self.reach, self.resting = max(1.0, length / 4), True
+                return state, False
+            self.reach = max(self.reach, 2 * length)
+        else:
+            outcome = step(mixture)
+        chart = _Chart(update, outcome[0], outcome[2])
+        self.points = [*self.points[-MEMORY:], chart.point(mixture)]
+        self.steps = [*self.steps[-MEMORY:], chart.origin - self.points[-1]]
+        self.resting = bool(outcome[1] - bound < tol)  # only a plain step can show convergence
+        return outcome, not proposal

@@ -28,21 +28,22 @@ class Run:
 def climb(run: Run, passes: Passes, update: Update, tol: float, max_iter: int) -> Iterator[float]:
     """Advance ``run`` until it converges, yielding the change in the lower bound after each pass."""
 
-    def step(mixture: Mixture) -> tuple[ClusterStats, Mixture, float]:
+    def step(mixture: Mixture) -> tuple[Mixture, float, float]:
         summary = passes.expectation(mixture.components(), update.ridge)
         assert summary.stats is not None
-        run.weight, following = summary.weight, update.maximise(summary.stats, mixture)
-        return summary.stats, following, update.objective(summary, following)
+        following = update.maximise(summary.stats, mixture)
+        return following, update.objective(summary, following), summary.weight
 
     while not run.converged and len(run.bounds) < max_iter:
-        previous = run.bound
         if run.accelerator:
-            run.mixture, run.bound, conclusive = run.accelerator.advance(step, update, run.mixture, run.bound, tol)
+            outcome, plain = run.accelerator.advance(step, update, (run.mixture, run.bound, run.weight), tol)
         else:
-            (_, run.mixture, run.bound), conclusive = step(run.mixture), True
+            outcome, plain = step(run.mixture), True
+        change = outcome[1] - run.bound
+        run.mixture, run.bound, run.weight = outcome
         run.bounds.append(run.bound)
-        run.converged = conclusive and abs(run.bound - previous) < tol
-        yield run.bound - previous
+        run.converged = bool(plain and abs(change) < tol)
+        yield change
 
 
 @dataclass
