@@ -12,6 +12,9 @@ from ..core.stats import Array, diagonal, per_matrix
 
 TOLERANCE, MAX_ROUNDS = 1e-13, 2000
 
+TURNS = 3
+"""Rounds of rotation in each step of EM. Shared axes converge along with everything else, as in generalised EM."""
+
 
 def _size(W: Array) -> Array:
     """``det(W) ** (1 / d)`` of each scatter."""
@@ -58,14 +61,15 @@ def _pairings(d: int) -> list[tuple[Array, Array]]:
     return rounds
 
 
-def _common_axes(volume: str, W: Array, n: Array, start: Array, floor: float) -> tuple[Array, Array]:
-    """Variable shapes on shared axes. Each round turns disjoint pairs of axes by the best angle, then refits."""
+def _common_axes(volume: str, W: Array, n: Array, start: Array, floor: float, rounds: int) -> tuple[Array, Array]:
+    """Variable shapes on shared axes. Each round turns every pair of axes by its best angle, then refits."""
     d = W.shape[1]
     axes, best = np.linalg.eigh(start)[1], np.inf
     W = axes.T @ W @ axes
-    for _ in range(MAX_ROUNDS):
+    variances = _on_fixed_axes(volume, "V", _floored(diagonal(W), floor), n)
+    for _ in range(rounds):
+        precisions = 1 / variances
         for i, j in _pairings(d):
-            precisions = 1 / _on_fixed_axes(volume, "V", _floored(diagonal(W), floor), n)
             contrast = precisions[:, i] - precisions[:, j]
             angle = np.arctan2(-2 * (contrast * W[:, i, j]).sum(0), (contrast * (W[:, j, j] - W[:, i, i])).sum(0)) / 2
             turn = np.eye(d)
@@ -103,6 +107,6 @@ def estimate(name: str, W: Array, n: Array, previous: Array | None, floor: float
             if previous is None
             else np.tensordot(np.sqrt(np.arange(2, len(W) + 2)) / _size(previous), previous, 1)
         )
-        axes, variances = _common_axes(volume, W, n, blend, floor)
+        axes, variances = _common_axes(volume, W, n, blend, floor, MAX_ROUNDS if previous is None else TURNS)
     root = axes * np.sqrt(variances)[:, None, :]
     return root @ root.swapaxes(1, 2)
