@@ -118,9 +118,11 @@ class Rows:
 
         self.fold(check, self.n_features)
 
-    @lazy
-    def patterns(self) -> list[Rows]:
-        """The rows grouped by which values they have: each group has an ``index`` and its observed ``columns``."""
+    def patterns(self, fewest: int = 0) -> list[Rows]:
+        """Group the rows by which values they have: each group has an ``index`` and its observed ``columns``.
+
+        Given ``fewest``, patterns with fewer rows than that, or with nothing observed, stay in one group with gaps.
+        """
         incomplete = np.concatenate(self.fold(lambda block, _: [np.isnan(block.X).any(1)], 4 * self.n_features))
         if not incomplete.any():
             return [replace(self, gaps=False)]
@@ -128,10 +130,18 @@ class Rows:
         observed = ~np.isnan(self.X[index])
         keys = np.packbits(observed, axis=1)
         order = np.lexsort(keys.T)
-        starts = np.flatnonzero(np.r_[True, np.diff(keys[order], axis=0).any(1)])
+        edges = np.flatnonzero(np.r_[True, np.diff(keys[order], axis=0).any(1), True])
+        sizes = np.diff(edges)
+        common = (sizes >= fewest) & (observed[order[edges[:-1]]].any(1) | (fewest == 0))
         groups = [
-            replace(self, gaps=False, index=index[members], columns=np.flatnonzero(observed[members[0]]))
-            for members in np.split(order, starts[1:])
+            replace(self, gaps=False, index=index[order[start:stop]], columns=np.flatnonzero(observed[order[start]]))
+            for start, stop in zip(edges[:-1][common], edges[1:][common], strict=True)
         ]
-        complete = [] if incomplete.all() else [replace(self, gaps=False, index=np.flatnonzero(~incomplete))]
-        return complete + groups
+        complete = replace(self, gaps=False, index=np.flatnonzero(~incomplete))
+        rest = replace(self, index=index[order[np.repeat(~common, sizes)]])
+        return [group for group in (complete, *groups, rest) if len(group)]
+
+    @lazy
+    def common_patterns(self) -> list[Rows]:
+        """The `patterns` that have enough rows to repay a pass of their own."""
+        return self.patterns(fewest=1024)

@@ -45,7 +45,7 @@ def impute(rows: Rows, components: Components, backend: Backend, dtype: np.dtype
     """Return a copy of the rows with each gap at its conditional mean."""
     rows.check_finite()
     out = rows.X.astype(dtype, order="C")
-    for group in rows.patterns:
+    for group in rows.patterns():
         if group.columns is not None:
             _fill(out, group, components, backend)
     return out
@@ -84,7 +84,7 @@ def tail_probability(components: Components, backend: Backend, n_draws: int, see
         counts = rng.multinomial(n_draws, weights / weights.sum())
         draws = np.vstack([components.means[k] + rng.standard_normal((counts[k], d)) @ roots[k] for k in range(K)])
         out = np.ones(len(rows))
-        for group in rows.patterns if rows.gaps else [rows]:
+        for group in rows.patterns() if rows.gaps else [rows]:
             if group.n_features:
                 typical = np.sort(scores(Rows(draws, n_jobs=rows.n_jobs, columns=group.columns), group.columns))
                 lower = np.searchsorted(typical, scores(group, group.columns), side="right")

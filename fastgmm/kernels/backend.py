@@ -88,6 +88,34 @@ def weighted(rows: Rows, resp: Array, scatter: Scatter) -> ClusterStats:
     return _settle(rows, lambda anchors: take(rows, everything, anchors), first, 0)
 
 
+def _densities(
+    rows: Rows,
+    components: Components,
+    dtype: np.dtype,
+    centre: Array | None,
+    scatter: Scatter | None = None,
+    one_anchor: bool = False,
+) -> tuple[Program, list[plans.Step]]:
+    """Begin a program that fills ``joint``. Also return the kernels with which it can go on to take moments."""
+    K, d = components.means.shape
+    if rows.gaps:
+        steps, totals = plans.ragged_moments(components, scatter)
+        plans.add_ragged_densities(program := Program(dtype, d, K, GRAIN // 2, totals), components)
+    else:
+        steps, totals = plans.soft_moments(dtype, d, K, scatter, one_anchor) if scatter else ([], Totals())
+        plans.add_densities(
+            program := Program(dtype, d, K, plans.tile_rows(d, K), totals), components, len(rows), centre
+        )
+    return program, steps
+
+
+def _cost(rows: Rows, components: Components, centre: Array | None = None) -> float:
+    K, d = components.means.shape
+    if centre is not None:
+        return plans.cost(d, K, False) + d * d / 25
+    return plans.cost(d, K, components.factors.ndim == 3) * (20 if rows.gaps else 1)
+
+
 def _fused_pass(
     rows: Rows,
     components: Components,
@@ -98,44 +126,37 @@ def _fused_pass(
     anchors: Array | None = None,
 ) -> Summary:
     """Densities, Bayes' rule and moments for each tile. With ``anchors`` given, no share is too small to count."""
-    K, d = components.means.shape
     one_anchor = centre is not None and scatter == "pooled"
-    steps, totals = plans.soft_moments(dtype, d, K, scatter, one_anchor) if scatter else ([], Totals())
-    program = Program(dtype, d, K, plans.tile_rows(d, K), totals)
-    program.set(
-        floor=accuracy.FLOORS[dtype.itemsize], floor_share=accuracy.NEGLIGIBLE[dtype.itemsize] * (anchors is None)
-    )
-    plans.add_densities(program, components, len(rows), centre)
+    program, steps = _densities(rows, components, dtype, centre, scatter, one_anchor)
+    program.set(floor=accuracy.FLOORS[dtype.itemsize])
+    program.set(floor_share=accuracy.NEGLIGIBLE[dtype.itemsize] * (anchors is None))
     for choose in [posterior.read_labels] * (rows.labels is not None) + [posterior.rank] * hard:
         program.add(choose)
         program.add(posterior.restrict)
     program.add(tiles.weigh)
     program.add(posterior.softmax)
     if anchors is None:
-        anchors = np.tile(centre, (K, 1)) if centre is not None and one_anchor else components.means
+        anchors = np.tile(centre, (program.K, 1)) if centre is not None and one_anchor else components.means
     if scatter:
         anchors = plans.add_moments(program, steps, anchors)
-    cost = (
-        plans.cost(d, K, False) + d * d / 25 if centre is not None else plans.cost(d, K, components.factors.ndim == 3)
-    )
-    result = rows.fold(lambda block, _: program.run(block), cost)
+    result = rows.fold(lambda block, _: program.run(block), _cost(rows, components, centre))
     stats = program.stats(result, anchors, scatter) if scatter else None
     return Summary(rows.weight, float(result[0]), float(result[1]), stats)
 
 
 def _fast_ways(rows: Rows, components: Components, dtype: np.dtype) -> tuple[np.dtype, Array | None]:
     """Return the cheapest tile type that suits the model, and the common centre of a tied one if that suits too."""
+    if rows.gaps:
+        return DOUBLE, None
     dtype = SINGLE if dtype == SINGLE and accuracy.suits_float32(components) else DOUBLE
     return dtype, accuracy.common_centre(components, dtype) if rows.n_features > plans.NARROW else None
 
 
 @np.errstate(all="ignore")
-def expectation(
-    rows: Rows, components: Components, scatter: Scatter | None, hard: bool = False, ridge: Array | float = 0
+def _careful_pass(
+    rows: Rows, components: Components, scatter: Scatter | None, hard: bool, ridge: Array | float
 ) -> Summary:
     """The fused pass, repeated more carefully whenever its own result shows that rounding mattered."""
-    if rows.gaps:
-        return reduce(operator.add, (_pattern(p, scatter, hard, ridge) for p in gaps.patterns(rows, components)))
     dtype, centre = _fast_ways(rows, components, float_type(rows.X.dtype))
     if dtype == SINGLE or centre is not None:
         summary = _fused_pass(rows, components, scatter, hard, dtype, centre)
@@ -158,20 +179,27 @@ def expectation(
     return Summary(rows.weight, summary.log_likelihood, summary.entropy, _settle(rows, take, summary.stats, ridge))
 
 
-def _pattern(pattern: gaps.Pattern, scatter: Scatter | None, hard: bool, ridge: Array | float) -> Summary:
-    needed: Scatter | None = "full" if scatter == "diag" and pattern.correlated else scatter
-    summary = expectation(pattern.rows, pattern.components, needed, hard, pattern.restrict(ridge))
-    if summary.stats is None or scatter is None:
-        return summary
-    stats = pattern.complete(summary.stats)
-    return replace(summary, stats=replace(stats, squares=convert(stats.squares, scatter)))
+def expectation(
+    rows: Rows, components: Components, scatter: Scatter | None, hard: bool = False, ridge: Array | float = 0
+) -> Summary:
+    """The E-step and its statistics."""
+
+    def one(pattern: gaps.Pattern) -> Summary:
+        needed: Scatter | None = "full" if scatter == "diag" and components.factors.ndim == 3 else scatter
+        summary = _careful_pass(pattern.rows, pattern.components, needed, hard, pattern.restrict(ridge))
+        if summary.stats is None or scatter is None:
+            return summary
+        stats = pattern.complete(summary.stats)
+        return replace(summary, stats=replace(stats, squares=convert(stats.squares, scatter)))
+
+    if rows.gaps:
+        return reduce(operator.add, map(one, gaps.patterns(rows, components)))
+    return _careful_pass(rows, components, scatter, hard, ridge)
 
 
 def _evaluator(rows: Rows, components: Components, output: Output, dtype: np.dtype, centre: Array | None) -> Program:
-    K, d = components.means.shape
-    program = Program(dtype, d, K, GRAIN // 2)
+    program, _ = _densities(rows, components, dtype, centre)
     program.set(floor=accuracy.UNDERFLOWS[dtype.itemsize])
-    plans.add_densities(program, components, len(rows), centre)
     steps: dict[str, list[plans.Step]] = {
         "joint": [(posterior.write_matrix, 0)],
         "proba": [(tiles.weigh,), (posterior.softmax,), (posterior.write_matrix, 1)],
@@ -183,16 +211,9 @@ def _evaluator(rows: Rows, components: Components, output: Output, dtype: np.dty
     return program
 
 
-def evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype) -> Array:
-    """Densities, responsibilities, scores or labels."""
-    K, d = components.means.shape
-    shape = (len(rows), K) if output in ("joint", "proba") else (len(rows),)
+def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype) -> Array:
+    shape = (len(rows), len(components.means)) if output in ("joint", "proba") else (len(rows),)
     out = np.empty(shape, np.int64 if output == "label" else dtype)
-    if rows.gaps:
-        for pattern in gaps.patterns(rows, components):
-            where = slice(None) if pattern.index is None else pattern.index
-            out[where] = evaluate(pattern.rows, pattern.components, output, dtype)
-        return out
     program = _evaluator(rows, components, output, *_fast_ways(rows, components, dtype))
 
     def fill(program: Program, block: Rows, target: Array) -> bool:
@@ -215,7 +236,22 @@ def evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype
                 out[span][np.isnan(out[span])] = -np.inf
         return 0
 
-    rows.fold(task, plans.cost(d, K, components.factors.ndim == 3))
+    rows.fold(task, _cost(rows, components))
+    return out
+
+
+def evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype) -> Array:
+    """Densities, responsibilities, scores or labels."""
+    if not rows.gaps:
+        return _evaluate(rows, components, output, dtype)
+    out = None
+    for pattern in gaps.patterns(rows, components):
+        part = _evaluate(pattern.rows, pattern.components, output, dtype)
+        if pattern.rows.index is None:
+            return part
+        out = np.empty((len(rows), *part.shape[1:]), part.dtype) if out is None else out
+        out[pattern.rows.index] = part
+    assert out is not None
     return out
 
 

@@ -41,7 +41,7 @@ FIELDS = {
     # i * output_step]. Moments are taken about anchors (K, d). Exponents below `floor` count as minus infinity,
     # and shares below floor_share of a component's mean share as zero.
     **_fields("K factor_step term_step output_step", "int64"),
-    **_fields("means factors biases anchors centre", "real", pointer=True),
+    **_fields("means factors precisions biases anchors centre", "real", pointer=True),
     **_fields("wide_anchors", "float64", pointer=True),
     **_fields("floor floor_share", "float64"),
     # The tile: `size` rows from row `start`, at most `tile`, contiguous at `rows`. `active` of them are picked.
@@ -55,6 +55,9 @@ FIELDS = {
     **_fields("live", "int32", pointer=True, base="scratch"),
     **_fields("ends", "int64", pointer=True, base="scratch"),
     **_fields("shares deviations weighted", "real", pointer=True, base="scratch"),
+    # For one row with gaps: its missing columns, and room for two vectors and a matrix.
+    **_fields("gaps", "int64", pointer=True, base="scratch"),
+    **_fields("workspace", "real", pointer=True, base="scratch"),
     # The totals: counts (K,), first moments (K, width), second moments square_step apart in rows of `width`.
     # tally holds the log-likelihood and the entropy.
     **_fields("width square_step", "int64"),

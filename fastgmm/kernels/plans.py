@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.parameters import Components
+from ..core.parameters import Components, precisions_from
 from ..core.rows import GRAIN
 from ..core.stats import Array, Scatter
-from . import density, moments, target, tiles
+from . import density, moments, ragged, target, tiles
 from .program import Program, Totals, padded, round_up
 
 NARROW = 4
@@ -102,6 +102,26 @@ def direct_moments(d: int, K: int, scatter: Scatter | None, weighted: bool) -> t
     order = 0 if scatter is None else 1 if scatter == "diag" else 2
     totals = Totals(round_up(d, moments.WIDE), (0, 1, d)[order], 1 if scatter == "pooled" else K)
     return [(moments.direct, d if d <= DIRECT else 0, order, int(weighted))], totals
+
+
+def ragged_moments(components: Components, scatter: Scatter | None) -> tuple[list[Step], Totals]:
+    """Return the kernels that take expected moments of rows with any gaps, and the shape of their totals."""
+    (K, d), correlated = components.means.shape, components.factors.ndim == 3
+    matrices = correlated or scatter in ("full", "pooled")
+    totals = Totals(round_up(d, moments.WIDE), d if matrices else 1, {None: 0, "pooled": 1}.get(scatter, K))
+    kernel = (ragged.correlated, 1) if correlated else (ragged.independent, 1 + matrices)
+    return [(moments.list_live, 64 // moments.WIDE), kernel], totals
+
+
+def add_ragged_densities(program: Program, components: Components) -> None:
+    """Append the kernels that fill ``joint`` for rows with any gaps. The totals must be `ragged_moments`'s."""
+    d, width, factors = program.d, program.totals.width, components.factors
+    both = np.zeros((2, *factors.shape[:-1], width))
+    both[0, ..., :d], both[1, ..., :d] = factors, precisions_from(factors) if factors.ndim == 3 else np.log(factors)
+    program.set(means=padded(components.means, np.float64, 0), biases=components.biases)
+    program.set(factors=both[0], precisions=both[1], factor_step=d * width * (len(factors) > 1))
+    program.add(ragged.correlated if factors.ndim == 3 else ragged.independent, 0)
+    program.add(ragged.pad)
 
 
 def add_moments(program: Program, steps: list[Step], anchors: Array) -> Array:

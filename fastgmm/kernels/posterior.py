@@ -90,7 +90,7 @@ def softmax() -> Kernel:
             weight, log_mass = load(f.row_weights, t, STRIP), log(mass)
             scale = weight / mass
             store(f.scale, t, scale)
-            store(f.reach, t, scale * (1.0 + (ceiling - top) * (1.0 / f.d)))
+            store(f.reach, t, scale * (1.0 + maximum(ceiling - top, 0.0) * (1.0 / f.d)))
             store(f.score, t, top + log_mass)
             likelihood += weight * (top + log_mass)
             entropy += weight * log_mass - scale * moment

@@ -19,7 +19,7 @@ _ONE = np.ones(1)
 def address(array: Array) -> int:
     """Return where an array starts in memory."""
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # much the quicker, for what is plainly laid out
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))  # quicker, if it is writable and contiguous
     except (TypeError, ValueError):
         return array.ctypes.data
 
@@ -64,6 +64,7 @@ def _layout(itemsize: int, d: int, K: int, tile: int, totals: Totals) -> tuple[S
         **dict.fromkeys(["picked", "row_weights", "scale", "reach", "score", "best", "second"], pitch),
         **{"copy": tile * d + tiles.OVERREAD, "strips": tile * d, "joint": round_up(K, density.GROUP) * pitch},
         **{"ends": K + 1, "live": K * tile, "shares": K * tile, "deviations": batch, "weighted": batch},
+        **{"gaps": d + 1, "workspace": (2 + totals.height) * totals.width},
         **{"tally": 2, "counts": K, "firsts": K * totals.width},
         "squares": totals.matrices * totals.height * totals.width,
     }
