@@ -108,7 +108,9 @@ def ragged_moments(components: Components, scatter: Scatter | None) -> tuple[lis
     """Return the kernels that take expected moments of rows with any gaps, and the shape of their totals."""
     (K, d), correlated = components.means.shape, components.factors.ndim == 3
     matrices = correlated or scatter in ("full", "pooled")
-    totals = Totals(round_up(d, moments.WIDE), d if matrices else 1, {None: 0, "pooled": 1}.get(scatter, K))
+    totals = Totals(
+        round_up(d, moments.WIDE), d if matrices else 1, 0 if not scatter else 1 if scatter == "pooled" else K
+    )
     kernel = (ragged.correlated, 1) if correlated else (ragged.independent, 1 + matrices)
     return [(moments.list_live, 64 // moments.WIDE), kernel], totals
 

@@ -1,0 +1,36 @@
+"""Seeded data, and small helpers that several test modules share."""
+
+import numpy as np
+
+from fastgmm.core.parameters import as_matrices
+
+TYPES = ["full", "tied", "diag", "spherical"]
+
+
+def groups(n, d, k, separation=2.0, seed=0):
+    """Return rows from ``k`` correlated Gaussians of different sizes, and their labels."""
+    rng = np.random.default_rng(seed)
+    labels = rng.permutation(n) % k
+    roots = (np.eye(d) + rng.normal(size=(k, d, d)) * 0.4 / np.sqrt(d)) * rng.uniform(0.6, 1.4, (k, 1, d))
+    centres = separation * (np.arange(k)[:, None] + rng.uniform(-0.3, 0.3, (k, d)))
+    return centres[labels] + np.einsum("ni,nij->nj", rng.normal(size=(n, d)), roots[labels]), labels
+
+
+def with_gaps(X, share, seed=0):
+    return np.where(np.random.default_rng(seed).random(X.shape) < share, np.nan, X).astype(X.dtype)
+
+
+def matrices(model):
+    """Return ``covariances_`` as (K, d, d)."""
+    return as_matrices(model._covariances(), *model.means_.shape)
+
+
+def assert_close(got, want, tolerance):
+    """Compare relative to the largest entry, so that entries near zero are judged by their neighbours' rounding."""
+    assert np.shape(got) == np.shape(want)
+    np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * np.max(np.abs(want), initial=0), equal_nan=False)
+
+
+def assert_same_model(got, want, tolerance):
+    for name in ("weights_", "means_", "covariances_"):
+        assert_close(getattr(got, name), getattr(want, name), tolerance)

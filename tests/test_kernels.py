@@ -1,0 +1,233 @@
+"""Every kernel against the reference, around every vector, strip, tile and block edge."""
+
+import ctypes
+import mmap
+import os
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from cases import assert_close, with_gaps
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fastgmm.core.backend import get_backend
+from fastgmm.core.parameters import Components, precision_factors
+from fastgmm.core.rows import Rows
+from fastgmm.core.stats import diagonal
+from fastgmm.kernels import program
+
+FAST, SLOW = get_backend("numba"), get_backend("numpy")
+TOLERANCE = {"float64": 1e-12, "float32": 2e-5}
+SCATTER = {"full": "full", "tied": "pooled", "diag": "diag", "spherical": "diag"}
+
+WIDTHS = [1, 2, 3, 4, 5, 7, 8, 9, 12, 13, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 130]
+LENGTHS = sorted({1, 2, 3} | {n + step for n in (6, 8, 12, 16, 24, 32, 64, 128, 192, 384, 768) for step in (-1, 0, 1)})
+
+each_dtype = pytest.mark.parametrize("dtype", TOLERANCE)
+each_form = pytest.mark.parametrize("form", SCATTER)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def poisoned_scratch():
+    """Start scratch memory as NaN, so that a kernel that relies on padding it did not write gives itself away."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(program, "np", SimpleNamespace(**vars(np) | {"empty": lambda size: np.full(size, np.nan)}))
+        yield
+
+
+def problem(n, d, K, form, dtype, seed=0, spread=1.0):
+    rng = np.random.default_rng([n, d, K, seed])
+    means = rng.normal(size=(K, d)) * spread / np.sqrt(d)
+    X = (means[rng.integers(K, size=n)] + rng.normal(size=(n, d))).astype(dtype)
+    roots = np.eye(d) + rng.normal(size=(K, d, d)) * 0.2 / np.sqrt(d)
+    full = roots @ roots.swapaxes(1, 2)
+    covariances = {"full": full, "tied": full[:1], "diag": diagonal(full), "spherical": full[:, 0, :1]}[form]
+    components = Components(np.log(rng.dirichlet(np.full(K, 5))), means, precision_factors(covariances))
+    return Rows(X, rng.random(n) * 2 if n % 2 else None, n_jobs=2), components
+
+
+def assert_same_stats(got, want, tolerance):
+    assert_close(got.counts, want.counts, tolerance)
+    origin = np.zeros_like(want.means)
+    assert_close(got.about(origin).squares, want.about(origin).squares, tolerance)
+    scale = np.sqrt(diagonal(want.about(origin).squares).max() * want.counts.max())
+    assert_allclose(got.sums, want.sums, rtol=0, atol=tolerance * scale, equal_nan=False)
+    if want.counts.sum() > 10 * len(want.counts):
+        assert_close(got.scatter, want.scatter, tolerance)
+
+
+def check_pass(rows, components, form, hard=False):
+    tolerance = TOLERANCE[rows.X.dtype.name]
+    got, want = (backend.expectation(rows, components, SCATTER[form], hard, 1e-3) for backend in (FAST, SLOW))
+    assert_allclose([got.weight, got.log_likelihood], [want.weight, want.log_likelihood], rtol=tolerance)
+    assert got.entropy == pytest.approx(want.entropy, abs=tolerance * abs(want.log_likelihood))
+    assert_same_stats(got.stats, want.stats, tolerance)
+
+
+def check_outputs(rows, components):
+    dtype = rows.X.dtype
+    joint = SLOW.evaluate(rows, components, "joint", np.dtype(float))
+    slack = TOLERANCE[dtype.name] * np.abs(joint).max()
+    for output in ("joint", "proba", "score"):
+        got, want = (backend.evaluate(rows, components, output, dtype) for backend in (FAST, SLOW))
+        assert got.dtype == dtype
+        assert_allclose(got, want, rtol=0, atol=slack, equal_nan=False)
+    labels = FAST.evaluate(rows, components, "label", dtype)
+    assert_allclose(joint[np.arange(len(joint)), labels], joint.max(1), rtol=0, atol=slack)
+
+
+@each_dtype
+@each_form
+def test_every_width(form, dtype):
+    for d in WIDTHS:
+        rows, components = problem(201, d, 4, form, dtype)
+        check_pass(rows, components, form)
+        check_outputs(rows, components)
+
+
+@each_dtype
+@each_form
+@pytest.mark.parametrize("d", [3, 9])
+def test_every_length(d, form, dtype):
+    for n in LENGTHS:
+        rows, components = problem(n, d, 3, form, dtype)
+        check_pass(rows, components, form)
+        check_outputs(rows, components)
+
+
+@each_dtype
+@each_form
+def test_every_number_of_components(form, dtype):
+    for K in [1, 2, 3, 4, 5, 6, 7, 64, 257]:
+        rows, components = problem(400, 5, K, form, dtype)
+        check_pass(rows, components, form)
+        check_outputs(rows, components)
+
+
+@each_form
+@pytest.mark.parametrize("d", [2, 9])
+def test_many_blocks_of_well_separated_clusters(d, form):
+    rows, components = problem(40_001, d, 7, form, "float64", spread=20)
+    check_pass(rows, components, form)
+    check_outputs(rows, components)
+
+
+@each_form
+@pytest.mark.parametrize("hard", [False, True])
+def test_labels_and_hard_assignment(form, hard):
+    for n in (11, 385):
+        rows, components = problem(n, 7, 4, form, "float64")
+        check_pass(replace(rows, labels=np.random.default_rng(0).integers(-4, 4, n)), components, form, hard)
+
+
+@each_form
+@pytest.mark.parametrize(("n", "d", "share"), [(50, 1, 0.3), (9001, 3, 0.25), (193, 4, 0.7), (300, 9, 0.2)])
+def test_gaps_in_common_and_rare_patterns(n, d, share, form):
+    rows, components = problem(n, d, 3, form, "float64")
+    rows = replace(rows, X=with_gaps(rows.X, share), gaps=True)
+    check_pass(rows, components, form)
+    check_pass(rows, components, form, hard=True)
+    check_outputs(rows, components)
+
+
+@pytest.mark.parametrize("scatter", ["full", "diag"])
+@pytest.mark.parametrize(("d", "dtype"), [(d, "float64") for d in (1, 3, 4, 8, 9, 16, 17, 33)] + [(5, "float32")])
+def test_known_assignments(d, dtype, scatter):
+    for n in (1, 63, 767, 768, 769, 3001):
+        rows, _ = problem(n, d, 5, "diag", dtype)
+        rng = np.random.default_rng(n)
+        labelled = replace(rows, weights=rows.weights if d in (3, 17) else None, labels=rng.integers(-2, 5, n))
+        assert_same_stats(*(backend.labelled(labelled, range(-1, 4), scatter) for backend in (FAST, SLOW)), 1e-12)
+        resp = rng.random((n, 3)) * (rng.random((n, 3)) < 0.9)
+        assert_same_stats(*(backend.weighted(rows, resp, scatter) for backend in (FAST, SLOW)), 1e-12)
+
+
+@each_dtype
+@pytest.mark.parametrize("d", [3, 17])
+def test_kmeans_rounds(d, dtype):
+    for n in (7, 385, 3001):
+        rows, components = problem(n, d, 5, "diag", dtype, spread=2)
+        closest = [np.full(n, np.inf, dtype) for _ in range(2)]
+        rounds = [backend.seeding(rows, 3, state) for backend, state in zip((FAST, SLOW), closest, strict=True)]
+        for k in range(3):
+            assert_close(*(one_round(components.means[k : k + 3]) for one_round in rounds), TOLERANCE[dtype])
+            assert_close(*closest, TOLERANCE[dtype])
+
+        both = [replace(rows, labels=np.zeros(n, np.int64)) for _ in range(2)]
+        fast, slow = (backend.lloyd(r, 5, rows.X.dtype) for backend, r in zip((FAST, SLOW), both, strict=True))
+        centres = components.means
+        for _ in range(12):  # late rounds skip most rows
+            got, (counts, centres) = fast(centres), slow(centres)
+            assert_array_equal(both[0].labels, both[1].labels)
+            assert_close(got[0], counts, 1e-12)
+            assert_close(got[1], centres, 1e-12)
+
+
+@pytest.mark.parametrize(("dtype", "lowest"), [("float64", -700), ("float32", -85)])
+def test_exp_and_log_over_their_whole_range(dtype, lowest):
+    """Two unit Gaussians at 0 and 1 have log-odds ``x - 1/2``. Whole multiples of 1/8 keep the squares exact."""
+    x = np.arange(lowest * 8, 4) / 8
+    rows, components = Rows(x[:, None].astype(dtype)), Components.unit(np.array([[0.0], [1.0]]))
+    eps, odds = np.finfo(dtype).eps, np.exp(x - 0.5)
+    got = FAST.evaluate(rows, components, "proba", np.dtype(dtype))[:, 1]
+    assert (np.abs(got / (odds / (1 + odds)) - 1) < eps * (6 + np.abs(x))).all()
+    for K in (1, 2, 3, 11, 1000):
+        score = FAST.evaluate(
+            Rows(np.zeros((1, 1), dtype)), Components.unit(np.zeros((K, 1))), "score", np.dtype(dtype)
+        )
+        assert_allclose(score, np.log(K), rtol=2 * eps)
+
+
+LAYOUTS = {
+    "C": np.ascontiguousarray,
+    "Fortran": np.asfortranarray,
+    "strided": lambda X: np.repeat(np.repeat(X, 2, 0), 3, 1)[::2, ::3],
+    "reversed": lambda X: X[::-1, ::-1].copy()[::-1, ::-1],
+}
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(
+    n=st.integers(1, 900),
+    d=st.integers(1, 40),
+    K=st.integers(1, 12),
+    form=st.sampled_from(list(SCATTER)),
+    dtype=st.sampled_from(list(TOLERANCE)),
+    layout=st.sampled_from(list(LAYOUTS)),
+    spread=st.sampled_from([0.1, 1, 4]),
+    seed=st.integers(0, 1000),
+)
+def test_any_shape_and_layout(n, d, K, form, dtype, layout, spread, seed):
+    rows, components = problem(n, d, K, form, dtype, seed, spread)
+    rows = replace(rows, X=LAYOUTS[layout](rows.X))
+    check_pass(rows, components, form)
+    check_outputs(rows, components)
+
+
+def at_end_of_memory(array):
+    """Return a copy whose next byte cannot be read."""
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + size), mmap.PAGESIZE, 0) == 0
+    copy = pages[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+@each_form
+@pytest.mark.parametrize("d", [1, 3, 9, 17])
+def test_nothing_is_read_past_the_callers_arrays(d, form):
+    for n in (1, 385, 769):
+        rows, components = problem(n, d, 4, form, "float64")
+        rows = Rows(*map(at_end_of_memory, (rows.X, rows.weights, np.arange(n) % 4)))
+        components = Components(*map(at_end_of_memory, (components.log_weights, components.means, components.factors)))
+        check_pass(rows, components, form)
+        check_outputs(rows, components)
+        resp = at_end_of_memory(np.ones((n, 2)))
+        assert_same_stats(*(backend.weighted(rows, resp, "full") for backend in (FAST, SLOW)), 1e-12)
+        if d in (3, 17):
+            assert_same_stats(*(backend.labelled(rows, range(4), "full") for backend in (FAST, SLOW)), 1e-12)

@@ -1,0 +1,35 @@
+"""Run the kernel tests again for other CPUs and register files."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from fastgmm.kernels import target
+
+HOST = target.FEATURES.split(",")
+
+# The CPU to compile for, its features, and the register file that the kernels should then choose.
+CPUS = {"avx2": ("haswell", "+avx,+avx2,+fma"), "sse2": ("x86-64", "+sse2")}
+
+
+def environment(name):
+    if name in CPUS and set(CPUS[name][1].split(",")) <= set(HOST):
+        return dict(zip(("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES"), CPUS[name], strict=True))
+    return {"FASTGMM_REGISTERS": name}  # this machine cannot run those instructions, but it can run their shapes
+
+
+@pytest.mark.parametrize("name", target.REGISTER_FILES)
+def test_kernels_for(name):
+    tests = str(Path(__file__).with_name("test_kernels.py"))
+    script = (
+        "import pytest; from fastgmm.kernels import target; "
+        f"assert target.NAME == {name!r}; raise SystemExit(pytest.main(['-qx', '-p', 'no:cacheprovider', {tests!r}]))"
+    )
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith(("PYTEST_", "FASTGMM_"))}
+    run = subprocess.run(
+        [sys.executable, "-c", script], env=inherited | environment(name), capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stdout + run.stderr
