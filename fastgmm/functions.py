@@ -1,6 +1,5 @@
 """Statistics from known assignments, and densities from known parameters. Neither needs scikit-learn."""
 
-from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -26,95 +25,96 @@ def read_means(means: Any) -> Array:
     return array.reshape(len(array), -1)
 
 
-def bind(backend_name: str) -> tuple[Callable[..., ClusterStats], Callable[..., Any]]:
-    """Return `cluster_stats` and `log_density` on one backend."""
+def cluster_stats(
+    X: Any,
+    labels: Any = None,
+    sample_weight: Any = None,
+    scatter: Literal["full", "diag"] = "full",
+    *,
+    resp: Any = None,
+    n_jobs: int | None = None,
+    backend: str = "numba",
+) -> ClusterStats:
+    """Count, sum and scatter the rows of each cluster, in one pass.
 
-    def cluster_stats(
-        X: Any,
-        labels: Any = None,
-        sample_weight: Any = None,
-        scatter: Literal["full", "diag"] = "full",
-        *,
-        resp: Any = None,
-        n_jobs: int | None = None,
-    ) -> ClusterStats:
-        """Count, sum and scatter the rows of each cluster, in one pass.
+    Parameters
+    ----------
+    X : array-like of shape (n, d) or (n,), or a source
+        The rows. A function's blocks may be tuples ``(X, labels)`` or ``(X, labels, sample_weight)``.
+    labels : array-like of shape (n,), optional
+        Integers or strings. Rows labelled None or NaN are left out; -1 is an ordinary class.
+    sample_weight : array-like of shape (n,), optional
+        Frequencies: a weight of 2 is a repeated row.
+    scatter : {"full", "diag"}
+        Whether to take whole scatter matrices or only their diagonals.
+    resp : array-like of shape (n, K), optional
+        Non-negative responsibilities, in place of ``labels``. The classes are then 0 to K - 1.
+    n_jobs : int, optional
+        Threads. The result does not depend on it.
+    backend : {"numba", "numpy"}
+        "numpy" is the slow reference.
 
-        Parameters
-        ----------
-        X : array-like of shape (n, d) or (n,), or a source
-            The rows. A function's blocks may be tuples ``(X, labels)`` or ``(X, labels, sample_weight)``.
-        labels : array-like of shape (n,), optional
-            Integers or strings. Rows labelled None or NaN are left out; -1 is an ordinary class.
-        sample_weight : array-like of shape (n,), optional
-            Frequencies: a weight of 2 is a repeated row.
-        scatter : {"full", "diag"}
-            Whether to take whole scatter matrices or only their diagonals.
-        resp : array-like of shape (n, K), optional
-            Non-negative responsibilities, in place of ``labels``. The classes are then 0 to K - 1.
-        n_jobs : int, optional
-            Threads. The result does not depend on it.
+    Returns
+    -------
+    ClusterStats
+        In float64, whatever the type of ``X``. Results for different rows merge with ``+``.
+    """
+    if scatter not in ("full", "diag"):
+        raise ValueError(f'scatter must be "full" or "diag", got {scatter!r}.')
+    engine = get_backend(backend)
+    data = open_data(X, Reading(n_jobs, scalars=True, beside=LABELS_FIRST), sample_weight, labels)
+    if data.has_labels == (resp is not None):
+        raise ValueError("Give either labels or resp, and not both.")
+    if resp is None:
+        return settle_empty(labelled_stats(data, engine, scatter))
 
-        Returns
-        -------
-        ClusterStats
-            In float64, whatever the type of ``X``. Results for different rows merge with ``+``.
-        """
-        if scatter not in ("full", "diag"):
-            raise ValueError(f'scatter must be "full" or "diag", got {scatter!r}.')
-        backend = get_backend(backend_name)
-        data = open_data(X, Reading(n_jobs, scalars=True, beside=LABELS_FIRST), sample_weight, labels)
-        if data.has_labels == (resp is not None):
-            raise ValueError("Give either labels or resp, and not both.")
-        if resp is None:
-            return settle_empty(labelled_stats(data, backend, scatter))
-
-        resp = as_numbers(resp, "resp")
-        if resp.ndim != 2 or len(resp) != data.n_rows or not resp.size:
-            raise ValueError(f"resp must have shape ({data.n_rows}, K), one row for each row of X, got {resp.shape}.")
-        check_non_negative(resp, "resp")
-        check_size(resp.shape[1], data.n_features, scatter)
-        return settle_empty(data.fold(lambda rows: backend.weighted(rows, resp[rows.offset :][: len(rows)], scatter)))
-
-    def log_density(
-        X: Any, means: Any, covariances: Any, covariance_type: str = "full", *, n_jobs: int | None = None
-    ) -> Any:
-        """Evaluate the log-density of each row under each Gaussian.
-
-        Parameters
-        ----------
-        X : array-like of shape (n, d), or a source
-            The rows. Shape (n,) is accepted when d is 1.
-        means : array-like of shape (K, d)
-        covariances : array-like
-            Shaped as ``covariances_`` is for the ``covariance_type``: (K, d, d), (d, d), (K, d) or (K,).
-        covariance_type : str
-            "full", "tied", "diag", "spherical", or a three-letter name.
-        n_jobs : int, optional
-            Threads. The result does not depend on it.
-
-        Returns
-        -------
-        ndarray of shape (n, K)
-            float32 if ``X`` is, else float64. For a Dask collection, a lazy Dask array.
-        """
-        backend, means = get_backend(backend_name), read_means(means)
-        K, d = means.shape
-        _, factors = covariance_model(covariance_type).read(covariances, K, d, "covariances", "covariances")
-        data = open_data(X, Reading(n_jobs, scalars=d == 1))
-        if data.n_features != d:
-            raise ValueError(f"X has {data.n_features} features, but the means have {d} features.")
-        components, dtype = Components(np.zeros(K), means, factors), data.dtype
-
-        def job(rows: Rows) -> Array:
-            return backend.evaluate(rows, components, "joint", dtype)
-
-        return data.map(job, (K,), dtype)
-
-    for function in (cluster_stats, log_density):  # so that they pickle, and show their public names
-        function.__module__ = "fastgmm" if backend_name == "numba" else "fastgmm.reference"
-        function.__qualname__ = function.__name__
-    return cluster_stats, log_density
+    resp = as_numbers(resp, "resp")
+    if resp.ndim != 2 or len(resp) != data.n_rows or not resp.size:
+        raise ValueError(f"resp must have shape ({data.n_rows}, K), one row for each row of X, got {resp.shape}.")
+    check_non_negative(resp, "resp")
+    check_size(resp.shape[1], data.n_features, scatter)
+    return settle_empty(data.fold(lambda rows: engine.weighted(rows, resp[rows.offset :][: len(rows)], scatter)))
 
 
-cluster_stats, log_density = bind("numba")
+def log_density(
+    X: Any,
+    means: Any,
+    covariances: Any,
+    covariance_type: str = "full",
+    *,
+    n_jobs: int | None = None,
+    backend: str = "numba",
+) -> Any:
+    """Evaluate the log-density of each row under each Gaussian.
+
+    Parameters
+    ----------
+    X : array-like of shape (n, d), or a source
+        The rows. Shape (n,) is accepted when d is 1.
+    means : array-like of shape (K, d)
+    covariances : array-like
+        Shaped as ``covariances_`` is for the ``covariance_type``: (K, d, d), (d, d), (K, d) or (K,).
+    covariance_type : str
+        "full", "tied", "diag", "spherical", or a three-letter name.
+    n_jobs : int, optional
+        Threads. The result does not depend on it.
+    backend : {"numba", "numpy"}
+        "numpy" is the slow reference.
+
+    Returns
+    -------
+    ndarray of shape (n, K)
+        float32 if ``X`` is, else float64. For a Dask collection, a lazy Dask array.
+    """
+    engine, means = get_backend(backend), read_means(means)
+    K, d = means.shape
+    _, factors = covariance_model(covariance_type).read(covariances, K, d, "covariances", "covariances")
+    data = open_data(X, Reading(n_jobs, scalars=d == 1))
+    if data.n_features != d:
+        raise ValueError(f"X has {data.n_features} features, but the means have {d} features.")
+    components, dtype = Components(np.zeros(K), means, factors), data.dtype
+
+    def job(rows: Rows) -> Array:
+        return engine.evaluate(rows, components, "joint", dtype)
+
+    return data.map(job, (K,), dtype)

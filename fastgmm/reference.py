@@ -1,7 +1,10 @@
 """`cluster_stats` and `log_density` in plain NumPy, for checking results. The arithmetic is in `fastgmm.textbook`."""
 
-from .functions import bind
+from functools import partial, update_wrapper
+
+from . import functions
 
 __all__ = ["cluster_stats", "log_density"]
 
-cluster_stats, log_density = bind("numpy")
+cluster_stats = update_wrapper(partial(functions.cluster_stats, backend="numpy"), functions.cluster_stats)
+log_density = update_wrapper(partial(functions.log_density, backend="numpy"), functions.log_density)

@@ -78,7 +78,6 @@ def test_objective_never_falls_and_a_shift_moves_only_the_means(case):
         2.0**17 * np.arange(1, case.X.shape[1] + 1),
     )  # so that X + shift is exact
     model, moved = (case.fit(case.source(data), reg_covar=0) for data in (X, X + shift))
-    if not (isinstance(model, BayesianGaussianMixture) and model.covariance_type in ("tied", "diag", "spherical")):
-        assert np.diff(model.lower_bounds_).min() > -1e-11 * abs(model.lower_bound_)
+    assert np.diff(model.lower_bounds_).min() > -1e-11 * abs(model.lower_bound_)
     moved.means_ -= shift
     assert_same_model(moved, model, 1e-6)

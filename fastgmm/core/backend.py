@@ -49,6 +49,8 @@ class Backend(Protocol):
 
 def get_backend(name: str) -> Backend:
     """Import a backend on first use, so that Numba loads only if it is wanted."""
+    if name not in BACKENDS:
+        raise ValueError(f"backend must be one of {', '.join(BACKENDS)}; got {name!r}.")
     return cast(Backend, import_module(BACKENDS[name]))
 
 
