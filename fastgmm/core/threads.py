@@ -43,8 +43,15 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 def submit(task: Callable[..., Any], *args: Any) -> Future[Any]:
-    """Start ``task(*args)`` on another thread."""
-    return _pool(os.getpid()).submit(task, *args)
+    """Start ``task(*args)`` on another thread, or run it here once the main thread has ended and pools are closed."""
+    try:
+        return _pool(os.getpid()).submit(task, *args)
+    except RuntimeError as error:
+        if "cannot schedule" not in str(error):
+            raise
+    done: Future[Any] = Future()
+    done.set_result(task(*args))
+    return done
 
 
 def ordered_sum(task: Callable[[Item], Any], items: Sequence[Item], n_jobs: int | None) -> Any:

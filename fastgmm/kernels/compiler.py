@@ -1,6 +1,7 @@
 """Compile kernels on first use and keep them on disk."""
 
 import hashlib
+import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +21,10 @@ from .frame import Frame, FrameType
 Kernel = Callable[[Frame], None]
 
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "boundscheck": False, "_nrt": False}
+
+if hasattr(os, "register_at_fork"):  # a child would wait for ever on a lock held by one of its parent's threads
+    _lock = global_compiler_lock
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @cache
