@@ -1,6 +1,7 @@
 """Turn array-likes into NumPy arrays that mean the same values, or say why not. Nothing here copies a plain array."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,10 @@ def is_missing(value: Any) -> bool:
 
 def _from_objects(array: Array, name: str) -> Array:
     try:
-        try:
-            return array.astype(np.float64)
-        except TypeError:
-            return np.where(np.vectorize(is_missing, [bool])(array), np.nan, array).astype(np.float64)
+        with suppress(TypeError):  # NA and pandas' NaT raise this, but NumPy's NaT becomes the lowest integer
+            if not ((numbers := array.astype(np.float64)) == np.iinfo(np.int64).min).any():
+                return numbers
+        return np.where(np.vectorize(is_missing, [bool])(array), np.nan, array).astype(np.float64)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{name} must hold real numbers: {error}") from None
 
@@ -35,6 +36,8 @@ def as_numbers(values: Any, name: str) -> Array:
         return values
     if type(values).__module__.startswith("scipy.sparse"):
         raise TypeError(f"Sparse data was passed for {name}, but dense data is required. Use '.toarray()'.")
+    if isinstance(values, list | tuple) and np.ma.MaskedArray in set(map(type, values)):
+        values = np.ma.array(values)
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         return np.where(values.mask, np.nan, as_numbers(values.data, name))
     if is_instance(values, "pandas", "DataFrame") and len(set(values.dtypes)) > 1 and values.size:

@@ -30,6 +30,18 @@ def _upper_triangular(factors: Array) -> Array:
     return upper * np.sign(diagonal(upper))[:, None, :]
 
 
+def _symmetric(matrices: Array) -> bool:
+    return bool(np.abs(matrices - matrices.swapaxes(1, 2)).max() <= 1e-5 * np.abs(matrices).max())
+
+
+def _cast_weights(weights: Array, dtype: np.dtype) -> Array:
+    """Keep positive weights positive, and fit for ``multinomial``, which refuses partial sums above 1."""
+    cast = weights.astype(dtype)
+    if cast[:-1].sum(dtype=np.float64) > 1:
+        cast = np.where(cast > weights, np.nextafter(cast, 0), cast)
+    return np.where(weights > 0, np.maximum(cast, np.finfo(dtype).tiny), 0)
+
+
 class State:
     """Conversions between an estimator's attributes and the records of the core."""
 
@@ -108,15 +120,15 @@ class State:
         """Return the model as EM continues from it."""
         means, factors = self._gaussians()
         covariances = self._covariances() if hasattr(self, "covariances_") else covariances_from(factors)
+        if covariances.ndim == 3 and not _symmetric(covariances):  # K x d diagonals may pass for a tied matrix
+            raise ValueError(f"covariances_ must be symmetric for covariance_type={self.covariance_type!r}.")
         return Mixture(self._weights(len(means)), means, covariances, factors)
 
     def _store(self, mixture: Any, dtype: np.dtype) -> None:
         """Write ``mixture`` to the attributes, cast to ``dtype``."""
         model, d = self._model, mixture.means.shape[1]
         with np.errstate(over="ignore"):
-            self.weights_ = np.where(mixture.weights > 0, np.maximum(mixture.weights, np.finfo(dtype).tiny), 0).astype(
-                dtype
-            )
+            self.weights_ = _cast_weights(mixture.weights, dtype)
             self.means_ = mixture.means.astype(dtype)
             self.covariances_, self.precisions_, self.precisions_cholesky_ = (
                 np.array(model.to_public(values, d), dtype, order="C")
@@ -159,6 +171,8 @@ class State:
         """Return one of ours that shares a stock estimator's parameters and attributes."""
         twin = cls(**{name: getattr(stock, name) for name in cls._stock._parameter_constraints})
         vars(twin).update({name: getattr(stock, name) for name in cls._shared_attributes if hasattr(stock, name)})
+        if isinstance(bound := vars(twin).get("lower_bound_"), np.ndarray):  # from a tied Bayesian model
+            vars(twin)["lower_bound_"] = bound.item()
         return twin
 
     def _hand_over(self, other: Any, names: tuple[str, ...] = ()) -> None:

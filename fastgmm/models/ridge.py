@@ -8,6 +8,9 @@ from ..core.stats import Array, ClusterStats, diagonal, per_matrix
 
 LARGEST, SHARE = 1e-6, 1e-3
 
+UNDERFLOW = 1e-150
+"""Below this size, data that vary cannot be told from data that do not."""
+
 RELATIVE_FLOOR = 1e-13
 """A positive ridge is at least this share, times the number of columns, of the variance that it is added to."""
 
@@ -27,6 +30,8 @@ def choose_ridge(reg_covar: float | str, partition: ClusterStats, dtype: np.dtyp
     within = _real_variance(partition, dtype)
     if isinstance(reg_covar, str):
         scale = within if within.all() else np.where(within > 0, within, _real_variance(partition.overall(), dtype))
+        if scale.max() < UNDERFLOW**2 and 0 < np.abs(partition.means).max() < UNDERFLOW:
+            raise ValueError("The data are too small for float64: every variance underflows. Rescale the columns.")
         return np.where(scale > 0, np.minimum(LARGEST, SHARE * scale), LARGEST)
     if (swamped := np.flatnonzero((within > 0) & (within < reg_covar))).size:
         warnings.warn(
