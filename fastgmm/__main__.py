@@ -3,9 +3,10 @@
 import argparse
 import runpy
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
-from .patching import patch
+import fastgmm
 
 
 def main() -> None:
@@ -16,15 +17,18 @@ def main() -> None:
     parser.add_argument("args", nargs=argparse.REMAINDER, help="passed on to the program")
     own = 2 + (sys.argv[1:2] == ["-m"])  # argparse would swallow a "--" that is meant for the program
     options, sys.argv = parser.parse_args(sys.argv[1:own]), sys.argv[own - 1 :]
-    if not options.module and not Path(options.program).exists():
+    script = Path(options.program).absolute()
+    if options.module and not find_spec(options.program.partition(".")[0]):
+        parser.error(f"No module named {options.program}")
+    if not options.module and not script.exists():
         parser.error(f"can't open file {options.program!r}")
-    patch()
+    fastgmm.patch()
     if options.module:
         runpy.run_module(options.program, run_name="__main__", alter_sys=True)
     else:
         if not sys.flags.safe_path:
-            sys.path[0] = str(Path(options.program).resolve().parent)
-        runpy.run_path(options.program, run_name="__main__")
+            sys.path[0] = str(script if script.is_dir() else script.resolve().parent)
+        runpy.run_path(str(script), run_name="__main__")
 
 
 if __name__ == "__main__":

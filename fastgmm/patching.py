@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from functools import wraps
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn import get_config
 from .data.sources import is_stored_array
 from .estimators.base import Estimator
 from .estimators.bayesian import BayesianGaussianMixture
-from .estimators.conventions import overridden
+from .estimators.conventions import is_original, overridden
 from .estimators.gaussian import GaussianMixture
 from .models.covariance import SKLEARN_NAMES
 
@@ -20,7 +21,8 @@ logger = logging.getLogger("fastgmm")
 # score, bic and aic go through score_samples.
 METHODS = ("fit", "fit_predict", "predict", "predict_proba", "score_samples")
 
-_patched: list[type] = []
+_replaced: dict[tuple[type, str], Any] = {}  # what each class itself held: None where the method is inherited
+_reported: set[tuple[str, ...]] = set()
 
 
 def _obstacle(model: Any, method: str) -> str | None:
@@ -34,22 +36,29 @@ def _obstacle(model: Any, method: str) -> str | None:
     return None
 
 
+def _report(*call: str) -> None:
+    """Warn of each kind of fallback once, so that a scoring loop does not flood the terminal."""
+    logger.log(logging.INFO if call in _reported else logging.WARNING, "%s.%s runs on scikit-learn because %s.", *call)
+    _reported.add(call)
+
+
 def _replacement(ours: type[Estimator], method: str) -> Callable[..., Any]:
     original = getattr(ours._stock, method)
     fits = method.startswith("fit")
+    foreign = not is_original(MethodType(original, ours))
 
     @wraps(original)
     def replacement(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
         if len(args) + len(kwargs) > fits or set(kwargs) - {"y"}:
             return original(self, X, *args, **kwargs)  # raises the TypeError that the caller has earned
-        if reason := _obstacle(self, method):
-            logger.warning("%s.%s runs on scikit-learn because %s.", type(self).__name__, method, reason)
+        if reason := "another library has replaced the method" if foreign else _obstacle(self, method):
+            _report(type(self).__name__, method, reason)
             return original(self, X, *args, **kwargs)
         if fits:
             self._validate_params()
         logger.debug("%s.%s runs on fastgmm.", type(self).__name__, method)
-        if is_stored_array(X) or (hasattr(type(X), "__dask_graph__") and not hasattr(X, "columns")):
-            X = np.asarray(X)  # as scikit-learn would, so that the start is the same
+        if is_stored_array(X) or type(X).__module__.startswith("dask"):
+            X = np.asarray(X)  # as scikit-learn would, so that the start is the same and the answers are not lazy
         twin = ours._twin_of(self)
         result = getattr(twin, method)(X)
         if fits:
@@ -67,20 +76,23 @@ def patch() -> None:
     "fastgmm" logger.
     """
     for ours in (GaussianMixture, BayesianGaussianMixture):
-        if ours._stock not in _patched:
-            for method in METHODS:
+        for method in METHODS:
+            if (ours._stock, method) not in _replaced:
+                _replaced[ours._stock, method] = vars(ours._stock).get(method)
                 setattr(ours._stock, method, _replacement(ours, method))
-            _patched.append(ours._stock)
 
 
 def unpatch() -> None:
     """Undo `patch`."""
-    while _patched:
-        stock = _patched.pop()
-        for method in METHODS:
-            delattr(stock, method)  # the originals are inherited
+    _reported.clear()
+    while _replaced:
+        (stock, method), original = _replaced.popitem()
+        if original is None:
+            delattr(stock, method)
+        else:
+            setattr(stock, method, original)
 
 
 def is_patched() -> bool:
     """Return whether `patch` is in force."""
-    return bool(_patched)
+    return bool(_replaced)

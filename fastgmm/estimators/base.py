@@ -1,6 +1,5 @@
 """Fitting, as both estimators do it. They differ only in their M-step."""
 
-import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from copy import copy
@@ -10,7 +9,6 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
@@ -30,7 +28,7 @@ from ..models.ridge import choose_ridge
 from ..models.update import Stepwise, Update
 from .archive import PathLike
 from .checkpoint import Checkpoint
-from .conventions import check_columns
+from .conventions import check_columns, is_original, warn_unconverged
 from .reporting import ProgressBar, Verbose
 from .scoring import Scoring
 
@@ -145,12 +143,7 @@ class Estimator(Scoring):
         run, update = work._search(passes, warm, checkpoint, online)
 
         if not (run.converged or online or self.max_iter == 0):
-            warnings.warn(
-                "Best performing initialization did not converge. Try different init parameters, or increase "
-                "max_iter, tol, or check for degenerate data.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
+            warn_unconverged()
         continued = bool(online and warm)
         work._record(run, update.ridge, self._result_type(data) if continued else data.dtype, continued)
         return work, data
@@ -238,7 +231,12 @@ class Estimator(Scoring):
         -------
         self
         """
-        return self._adopt(self._fit(X, sample_weight, labels, checkpoint)[0])
+        if is_original(self.fit_predict):
+            return self._adopt(self._fit(X, sample_weight, labels, checkpoint)[0])
+        extras = {"sample_weight": sample_weight, "labels": labels, "checkpoint": checkpoint}
+        # scikit-learn's fit goes through fit_predict, and a subclass that overrides it counts on that.
+        self.fit_predict(X, y, **{name: value for name, value in extras.items() if value is not None})
+        return self
 
     def fit_predict(
         self,

@@ -1,9 +1,12 @@
 """What scikit-learn expects of an estimator, apart from the mathematics."""
 
+import sys
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import validate_data
 
 from ..data.dataset import Dataset, InMemory
@@ -48,6 +51,22 @@ def overridden(model: Any, also: Iterable[str] | None = None) -> str | None:
     """Return the name of an EM hook that ``model`` replaces. ``also`` names more, and brings in the printers."""
     names = HOOKS if also is None else (*HOOKS, *PRINTERS, *also)
     return next((name for name in names if (hook := getattr(model, name, None)) and not is_original(hook)), None)
+
+
+def warn_unconverged() -> None:
+    """Warn at the line that called fastgmm, but in scikit-learn's name: programs filter with ``module="sklearn"``."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastgmm."):
+        frame = frame.f_back
+    warnings.warn_explicit(
+        "Best performing initialization did not converge. Try different init parameters, or increase max_iter, "
+        "tol, or check for degenerate data.",
+        ConvergenceWarning,
+        frame.f_code.co_filename,
+        frame.f_lineno,
+        module="sklearn.mixture._base",
+        registry=frame.f_globals.setdefault("__warningregistry__", {}),
+    )
 
 
 def check_columns(model: Any, X: Any, data: Dataset, reset: bool) -> None:
