@@ -256,6 +256,17 @@ def test_a_fill_value_gets_its_own_component(cls, kind, start, dtype, fill, wher
 
 @each_class
 @each_type
+@each("fill", [1e20, -(2.0**63)])
+@each("n_filled", [150, 2000])
+def test_a_common_fill_value_does_not_merge_the_groups(cls, kind, fill, n_filled):
+    X, y = groups()
+    X, y = np.r_[X, np.full((n_filled, 3), fill)], np.r_[y, [3] * n_filled]
+    model = make(cls, kind, 4).fit(X)
+    assert_allclose(model.means_[components_of(model, X, y)[:3]], CENTRES, atol=0.3)
+
+
+@each_class
+@each_type
 @each(("dtype", "fill"), [("f8", 1e100), ("f4", 1e30)])
 def test_a_fill_value_does_not_spoil_other_answers(cls, kind, dtype, fill):
     X = groups()[0].astype(dtype)

@@ -17,6 +17,9 @@ from .update import EMPTY, as_scatter
 
 FILL_SHARE, FILL_RATIO = 0.05, 1e8
 
+FILL_SIZE = 9e18
+"""Values this large, such as 1e20 and the limits of int64, may be fill values however many rows have them."""
+
 
 @dataclass(frozen=True, eq=False)
 class Posterior(Mixture):
@@ -59,17 +62,18 @@ class Prior:
 def typical_rows(partition: ClusterStats) -> tuple[ClusterStats, float]:
     """Return the statistics from which default priors are taken, and the priors' reach.
 
-    These are all the rows, unless a few lie so far out, as a fill value does, that they alone would set the scale.
+    These are all the rows, unless some lie so far out, as a fill value does, that they alone would set the scale.
     """
-    everything, counts = partition.overall(), partition.counts
-    distances = np.abs(partition.means - partition.means[counts.argmax()]).max(1) * (counts > 0)
+    modest = partition.counts * (np.abs(partition.means).max(1) < FILL_SIZE)
+    counts = modest if modest.any() else partition.counts
+    distances = np.abs(partition.means - partition.means[counts.argmax()]).max(1) * (partition.counts > 0)
     order = np.argsort(-distances)
     for n_far in range(np.searchsorted(np.cumsum(counts[order]), FILL_SHARE * counts.sum()), 0, -1):
         rest = partition.select(np.sort(order[n_far:])).overall()
         variance = diagonal(rest.scatter).max() / rest.counts[0]
         if distances[order[n_far - 1]] ** 2 > FILL_RATIO * variance > 0:
             return rest, float(distances[order[n_far - 1]] / 2)
-    return everything, np.inf
+    return partition.overall(), np.inf
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,12 @@ def test_warm_starts(prior, kind):
         assert_same_model(ours.fit(X), theirs.fit(X))
 
 
+@each("spike", [0, 0.1, 1234.567])
+def test_rare_values_beside_a_spike_are_not_taken_for_fill_values(spike):
+    X = np.r_[np.full((5000, 1), spike), DATA["one_column"][:100] + 5000]
+    assert_same_model(*(model.fit(X) for model in pair("dirichlet_process", max_iter=10)))
+
+
 @each_type
 def test_given_parameters(kind):
     precisions = pair(None, covariance_type=kind)[1].fit(IRIS[::3]).precisions_
