@@ -56,6 +56,7 @@ def test_a_search_runs_the_kernels_in_its_workers(backend):
 
 @each_class
 @each("backend", ["loky", "threading"])
+@pytest.mark.skipif(sklearn.__version__.startswith(("1.6.", "1.7.")), reason="cannot route to Pipeline.score")
 def test_weights_are_routed_to_fit_and_score(cls, backend):
     with sklearn.config_context(enable_metadata_routing=True), joblib.parallel_config(backend):
         model = cls(random_state=0).set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
@@ -89,6 +90,8 @@ def module(request):
 @each("library", ["pandas", "polars"])
 def test_column_names_are_kept_and_checked(module, name, library):
     frame = pytest.importorskip(library).DataFrame(dict(zip(NAMES, X.T, strict=True)))
+    if not hasattr(StandardScaler().fit(frame), "feature_names_in_"):
+        pytest.skip("scikit-learn before 1.9 cannot read the names of Polars 2")
     model = on_kernels(getattr(module, name)(n_components=3, random_state=0).fit, frame)
     assert_array_equal(model.feature_names_in_, NAMES)
     for method in (model.predict, model.predict_proba, model.score_samples, model.score):

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import sklearn
+
 import fastgmm
 
 EXCLUDED = {
@@ -13,6 +15,9 @@ EXCLUDED = {
     "test_gaussian_mixture_setting_best_params": "its fit is singular, and passes only through rounding noise",
 }
 """Tests that may fail, and why."""
+
+if sklearn.__version__.startswith("1.6."):
+    EXCLUDED["test_regularisation"] = "matches the whole of a message that later versions, and we, word differently"
 
 
 def test_scikit_learns_own_tests_pass_on_our_kernels(tmp_path):
