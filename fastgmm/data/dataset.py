@@ -8,11 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..core.lazy import lazy
 from ..core.rows import Rows, float_type
 from ..core.stats import Array
 from .arrays import as_matrix, as_weights
-from .labels import as_labels
+from .labels import as_labels, join
+
+ANSWER_ROWS = 2**18
+"""The most rows in a piece of a block-by-block answer."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,10 @@ class Reading:
 class Dataset(ABC):
     """Rows from anywhere. Results of a job on each chunk merge with ``+``, in the order of the rows."""
 
+    n_rows: Any  # an integer, which some sources count when it is first asked for
     n_features: int
     dtype: np.dtype  # of results
+    has_weights: bool
     has_labels: bool
     gaps: bool
     n_jobs: int | None
@@ -42,8 +46,13 @@ class Dataset(ABC):
     _change: Callable[[Rows], Rows] | None = None
 
     @abstractmethod
-    def chunks(self) -> Iterator[Rows]:
+    def _chunks(self) -> Iterator[Rows]:
         """Yield the rows in order."""
+
+    def chunks(self) -> Iterator[Rows]:
+        """Yield the rows in order, in pieces short enough that a result for each row and component fits in memory."""
+        for rows in self._chunks():
+            yield from cut(rows, ANSWER_ROWS)
 
     @abstractmethod
     def fold(self, job: Callable[[Rows], Any]) -> Any:
@@ -60,11 +69,6 @@ class Dataset(ABC):
         other._change = change
         return other
 
-    @lazy
-    def n_rows(self) -> int:
-        """The number of rows. A stream is read to count them."""
-        return self.fold(len)
-
     def rows_at(self, positions: Array) -> Rows:
         """Bring the rows at sorted ``positions`` into memory."""
 
@@ -75,16 +79,26 @@ class Dataset(ABC):
         return concatenate(self.fold(pick))
 
 
+def cut(rows: Rows, size: int) -> Iterator[Rows]:
+    """Yield views of at most ``size`` rows."""
+    if len(rows) <= size:
+        yield rows
+        return
+    for start in range(0, len(rows), size):
+        yield replace(rows.take(slice(start, start + size)), n_jobs=rows.n_jobs, offset=rows.offset + start)
+
+
 def concatenate(parts: list[Rows]) -> Rows:
     """Join chunks end to end."""
     if len(parts) == 1:
         return parts[0]
-    X, weights, labels = (
-        None if values[0] is None else np.concatenate(values)
-        for values in zip(*((part.X, part.weights, part.labels) for part in parts), strict=True)
+    X, weights, labels = zip(*((part.X, part.weights, part.labels) for part in parts), strict=True)
+    return replace(
+        parts[0],
+        X=np.concatenate(X),
+        weights=None if weights[0] is None else np.concatenate(weights),
+        labels=None if labels[0] is None else join(labels),
     )
-    assert X is not None
-    return replace(parts[0], X=X, weights=weights, labels=labels)
 
 
 class InMemory(Dataset):
@@ -93,9 +107,9 @@ class InMemory(Dataset):
     def __init__(self, rows: Rows) -> None:
         self.rows, self.n_rows, self.n_features = rows, len(rows), rows.n_features
         self.dtype, self.has_labels = float_type(rows.X.dtype), rows.labels is not None
-        self.gaps, self.n_jobs = rows.gaps, rows.n_jobs
+        self.has_weights, self.gaps, self.n_jobs = rows.weights is not None, rows.gaps, rows.n_jobs
 
-    def chunks(self) -> Iterator[Rows]:
+    def _chunks(self) -> Iterator[Rows]:
         yield self.rows
 
     def fold(self, job: Callable[[Rows], Any]) -> Any:

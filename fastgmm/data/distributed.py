@@ -8,27 +8,25 @@ from itertools import accumulate
 from typing import Any
 from uuid import uuid4
 
+import cloudpickle
 import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, Task, TaskRef
 
 from ..core.lazy import lazy
 from ..core.rows import Rows, float_type
 from ..core.stats import Array
-from .arrays import as_numbers, as_weights, check_shape
+from .arrays import as_matrix, as_weights, check_length, check_shape
+from .beside import is_constant
 from .dataset import Dataset, Reading
+from .frames import column_names, split_columns
 from .labels import as_labels
-from .stream import column_names
 
 FAN_IN = 8
-
-
-def _as_array(collection: Any) -> Any:
-    return collection if isinstance(collection, da.Array) else collection.to_dask_array()
-
-
-def _sized(array: Any) -> Any:
-    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+"""Results that one task merges. The tree is fixed, so the sum does not depend on which worker ran what."""
 
 
 def _merge(*parts: list[Any]) -> list[Any]:
@@ -36,71 +34,119 @@ def _merge(*parts: list[Any]) -> list[Any]:
     return [reduce(operator.add, results)] if results else []
 
 
+def _with_known_chunks(collection: Any) -> Any:
+    if not isinstance(collection, da.Array):
+        collection = collection.map_partitions(np.asarray)
+    return collection.copy().compute_chunk_sizes() if np.isnan(collection.shape).any() else collection
+
+
+def _blocks_of(collection: Any) -> list[Delayed]:
+    if isinstance(collection, da.Array):  # optimising would drop the references that keep persisted blocks alive
+        return list(collection.to_delayed(optimize_graph=False).flat)
+    return collection.to_delayed()
+
+
+def _graph(name: str, tasks: list[Any], inputs: list[list[Delayed]]) -> HighLevelGraph:
+    """Put ``tasks`` on top of the graph that the blocks of each input share."""
+    return HighLevelGraph.from_collections(name, {task.key: task for task in tasks}, [blocks[0] for blocks in inputs])
+
+
 class DaskDataset(Dataset):
     """A Dask array or DataFrame. Weights and labels are collections, arrays, or names of the frame's columns."""
 
     def __init__(self, X: Any, beside: dict[str, Any], reading: Reading) -> None:
+        if not hasattr(type(X), "to_delayed") or not hasattr(X, "ndim"):
+            raise TypeError(f"X must be a Dask array or DataFrame, not a {type(X).__name__}.")
         self._reading = replace(reading, n_jobs=reading.n_jobs or 1)  # the scheduler runs the blocks in parallel
         self.gaps, self.n_jobs = reading.gaps, reading.n_jobs
-        named = {name: column for name, column in beside.items() if isinstance(column, str)}
-        if absent := [column for column in named.values() if column not in getattr(X, "columns", ())]:
-            raise ValueError(f"X has no column {absent[0]!r}.")
-        self._beside = beside | {name: X[column] for name, column in named.items()}
-        X = X.drop(columns=list(named.values())) if named else X
-        self.columns, self.has_labels = column_names(X), beside["labels"] is not None
-        X = _as_array(X)
-        X = X[:, None] if reading.scalars and X.ndim == 1 else X
-        check_shape(X.shape)
-        self._X = X if X.numblocks[1] == 1 else X.rechunk({1: -1})
-        self.n_features, self.dtype = int(X.shape[1]), float_type(as_numbers(np.empty(0, X.dtype), "X").dtype)
-
-    def _aligned(self, name: str, X: Any) -> list[Any]:
-        if (values := self._beside[name]) is None:
-            return [None] * X.numblocks[0]
-        if not dask.is_dask_collection(values):  # send them once, not on every pass
-            values = (as_labels if name == "labels" else as_weights)(values, len(X))
-            return list(da.from_array(values, chunks=X.chunks[:1]).persist().to_delayed())
-        values = _sized(_as_array(values))
-        if values.shape != X.shape[:1]:
-            raise ValueError(
-                f"{name} must have length {len(X)}, one value for each row of X, but has shape {values.shape}."
-            )
-        return list(values.rechunk(X.chunks[:1]).to_delayed())
+        self.has_weights, self.has_labels = beside["sample_weight"] is not None, beside["labels"] is not None
+        self._constant = {name: values for name, values in beside.items() if is_constant(values)}
+        self._apart = {name: values for name, values in beside.items() if name not in self._constant}
+        if isinstance(X, da.Array):
+            X = X if X.ndim != 2 or not np.isnan(X.shape[1]) else _with_known_chunks(X)
+            check_shape((*X.shape, 1) if reading.scalars and X.ndim == 1 else X.shape)
+            X = X if X.ndim == 1 or X.numblocks[1] == 1 else X.rechunk({1: -1})
+            empty, self._lengths = np.empty((0, *X.shape[1:]), X.dtype), X.chunks[0]
+        else:
+            empty, self._lengths = X._meta, (np.nan,) * X.npartitions
+        empty = split_columns(empty, self._constant)[0]
+        matrix = as_matrix(empty, reading.scalars, min_rows=0)
+        self.n_features, self.dtype, self.columns = matrix.shape[1], float_type(matrix.dtype), column_names(empty)
+        self._blocks = _blocks_of(X)
 
     @lazy
-    def _blocks(self) -> list[tuple[Any, ...]]:
-        X = _sized(self._X)
-        check_shape(X.shape)
-        offsets = accumulate(X.chunks[0][:-1], initial=0)
-        self.n_rows = len(X)
-        beside = (self._aligned(name, X) for name in ("sample_weight", "labels"))
-        return list(zip(offsets, X.to_delayed().ravel(), *beside, strict=True))
+    def _known_lengths(self) -> tuple[int, ...]:
+        lengths = self._lengths
+        if np.isnan(lengths).any():
+            lengths = dask.compute(*map(dask.delayed(len), self._blocks))
+        check_shape((sum(lengths), self.n_features))
+        return lengths
 
-    def _tasks(self, job: Callable[[Rows], Any]) -> list[Any]:
-        reading, change = self._reading, self._change
+    @lazy
+    def n_rows(self) -> int:
+        """The number of rows. A frame's are read to count them."""
+        return sum(self._known_lengths)
 
-        def run(offset: int, X: Array, weights: Array | None, labels: Array | None) -> list[Any]:
-            rows = replace(reading.rows(X, weights, labels), offset=offset)
-            return [job(change(rows) if change else rows)] if len(rows) else []  # an empty block has no result
+    @lazy
+    def _beside(self) -> list[list[Delayed]]:
+        """The weights and labels that are apart from the rows, cut as those are."""
 
-        task = dask.delayed(run, name=f"fastgmm-{uuid4().hex}")
-        return [task(*block) for block in self._blocks]
+        def aligned(name: str, values: Any) -> Any:
+            if not dask.is_dask_collection(values):  # send them once, not on every pass
+                values = (as_labels if name == "labels" else as_weights)(values, self.n_rows)
+                return da.from_array(values, chunks=(self._known_lengths,), name=False).persist()
+            check_length(values := _with_known_chunks(values), self.n_rows, name)
+            return values.rechunk((self._known_lengths,))
 
-    def chunks(self) -> Iterator[Rows]:
-        for task in self._tasks(lambda rows: rows):
-            yield from task.compute()
+        return [_blocks_of(aligned(name, values)) for name, values in self._apart.items()]
+
+    def _tasks(self, job: Callable[[Rows], Any]) -> tuple[DataNode, list[Task]]:
+        """Return the job as a node, which goes to each worker once, and tasks that list its result on each block."""
+        reading, change, constant, apart = self._reading, self._change, self._constant, list(self._apart)
+
+        def run(offset: int, X: Any, *beside: Array) -> list[Any]:
+            if not len(X):
+                return []
+            X, values = split_columns(X, constant | dict(zip(apart, beside, strict=True)))
+            rows = replace(reading.rows(X, **values), offset=offset)
+            return [job(change(rows) if change else rows)]
+
+        name, offsets = f"fastgmm-{uuid4().hex}", accumulate(self._known_lengths[:-1], initial=0)
+        tasks = [
+            Task((name, 0, i), operator.call, TaskRef(name), offset, *(TaskRef(block.key) for block in blocks))
+            for i, (offset, *blocks) in enumerate(zip(offsets, self._blocks, *self._beside, strict=True))
+        ]
+        return DataNode(name, run), tasks
+
+    def _chunks(self) -> Iterator[Rows]:
+        node, tasks = self._tasks(lambda rows: rows)
+        for task in tasks:
+            yield from self._compute([node, task])
+
+    def _compute(self, tasks: list[Any]) -> list[Any]:
+        """Return the result of the last task."""
+        name = tasks[0].key
+        return Delayed(tasks[-1].key, _graph(name, tasks, [self._blocks, *self._beside]), layer=name).compute()
 
     def fold(self, job: Callable[[Rows], Any]) -> Any:
-        level = self._tasks(job)
+        node, level = self._tasks(job)
+        tasks = [node, *level]
         while len(level) > 1:
-            level = [dask.delayed(_merge)(*level[i : i + FAN_IN]) for i in range(0, len(level), FAN_IN)]
-        return level[0].compute()[0]
+            level = [
+                Task((f"merge-{node.key}", len(tasks), i), _merge, *(task.ref() for task in level[i : i + FAN_IN]))
+                for i in range(0, len(level), FAN_IN)
+            ]
+            tasks += level
+        return self._compute(tasks)[0]
 
     def map(self, job: Callable[[Rows], Array], shape: tuple[int, ...], dtype: Any) -> Any:
-        reading = self._reading
+        job = cloudpickle.loads(cloudpickle.dumps(job))  # the model may be changed before the answer is computed
+        reading, constant, empty = self._reading, self._constant, np.empty((0, *shape), dtype)
 
-        def predict(X: Array) -> Array:
-            return job(reading.rows(X)) if len(X) else np.empty((0, *shape), dtype)
+        def predict(X: Any) -> Array:
+            return job(reading.rows(split_columns(X, constant)[0])) if len(X) else empty
 
-        form = {"chunks": (self._X.chunks[0], shape)} if shape else {"drop_axis": 1}
-        return self._X.map_blocks(predict, meta=np.empty((0, *shape), dtype), dtype=dtype, **form)
+        name = f"fastgmm-{uuid4().hex}"
+        tasks = [Task((name, i, *[0] * len(shape)), predict, TaskRef(b.key)) for i, b in enumerate(self._blocks)]
+        chunks = (self._lengths, *((size,) for size in shape))
+        return da.Array(_graph(name, tasks, [self._blocks]), name, chunks, meta=empty)

@@ -1,12 +1,13 @@
 """Labels: integers or strings, of which some may be unknown."""
 
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from ..core.stats import Array
-from .arrays import check_length, is_missing
+from .arrays import check_length, is_instance, is_missing
 
 
 def as_labels(labels: Any, n_rows: int) -> Array | None:
@@ -15,13 +16,25 @@ def as_labels(labels: Any, n_rows: int) -> Array | None:
         return None
     if isinstance(labels, np.ma.MaskedArray) and np.ma.is_masked(labels):
         labels = np.where(labels.mask, np.array(None), labels.data.astype(object))
+    if is_instance(getattr(labels, "type", None), "pyarrow", "DictionaryType"):
+        labels = labels.cast(labels.type.value_type)
     array = np.asarray(labels)
+    if array.dtype.kind == "f" and not isinstance(labels, np.ndarray) and (np.abs(array) >= 2**53).any():
+        exact = getattr(labels, "to_pylist", None) or getattr(labels, "to_list", lambda: labels)
+        array = np.array(exact(), dtype=object)  # a null among long integers has rounded them
     if array.dtype.kind in "US" and isinstance(labels, list | tuple):  # NumPy would spell NaN and -1 as text
         array = np.array(labels, dtype=object)
     check_length(array, n_rows, "labels")
     if array.dtype.kind not in "iubfUSOT":
         raise ValueError(f"labels must be integers or strings, got dtype {array.dtype}.")
     return array
+
+
+def join(parts: Sequence[Array]) -> Array:
+    """Concatenate labels without turning numbers into text, or integers into floats."""
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate(parts if len({part.dtype.kind for part in parts}) == 1 else [p.astype(object) for p in parts])
 
 
 def as_classes(values: list[Any]) -> Array:

@@ -6,18 +6,19 @@ from typing import Any
 import numpy as np
 
 from ..core.threads import check_n_jobs
-from .arrays import check_shape, is_instance
+from .arrays import is_instance
 from .dataset import Dataset, InMemory, Reading
-from .stream import Stream, array_stream, arrow_stream
+from .files import array_stream, arrow_stream
+from .stream import Stream
 
-SMALL_MEMMAP = 2**21
-"""A memmap of up to this many rows is an ordinary array, as when joblib hands one to a worker."""
+SMALL_ROWS, SMALL_BYTES = 2**21, 2**30
+"""A memmap within both limits is an ordinary array, as when joblib hands one to a worker."""
 
 
 def is_stored_array(X: Any) -> bool:
     """Whether ``X`` is an array in a file that is better read in slices."""
     if isinstance(X, np.ndarray):
-        return isinstance(X, np.memmap) and X.ndim > 0 and len(X) > SMALL_MEMMAP
+        return isinstance(X, np.memmap) and X.ndim > 0 and (len(X) > SMALL_ROWS or X.nbytes > SMALL_BYTES)
     return is_instance(X, "h5py", "Dataset") or is_instance(X, "zarr", "Array")
 
 
@@ -26,13 +27,12 @@ def open_data(X: Any, reading: Reading, sample_weight: Any = None, labels: Any =
     check_n_jobs(reading.n_jobs)
     beside = {"sample_weight": sample_weight, "labels": labels}
     if is_stored_array(X):
-        check_shape((*X.shape, 1) if reading.scalars and len(X.shape) == 1 else X.shape)
         return array_stream(X, beside, reading)
     if hasattr(type(X), "__dask_graph__") and type(X).__module__.startswith("dask"):
         from .distributed import DaskDataset
 
         return DaskDataset(X, beside, reading)
-    if is_instance(X, "pyarrow.dataset", "Dataset"):
+    if is_instance(X, "pyarrow.dataset", "Dataset") or is_instance(X, "pyarrow.dataset", "Scanner"):
         return arrow_stream(X, beside, reading)
     if isinstance(X, Iterator) or is_instance(X, "pyarrow", "RecordBatchReader"):
         raise TypeError(
@@ -41,4 +41,6 @@ def open_data(X: Any, reading: Reading, sample_weight: Any = None, labels: Any =
         )
     if callable(X):
         return Stream(X, beside, reading)
+    if any(isinstance(values, str) or callable(values) for values in beside.values()):  # which only a stream reads
+        return Stream(lambda: [{"X": X}], beside, reading)
     return InMemory(reading.rows(X, sample_weight, labels, min_rows=1))

@@ -10,6 +10,7 @@ from ..core.rows import LARGEST, Rows
 from ..core.stats import Array, ClusterStats
 from ..data.arrays import check_total_weight
 from ..data.dataset import InMemory
+from ..data.sampling import everything, sample
 from .em import Search
 from .kmeans import KMeans
 from .passes import Passes
@@ -17,11 +18,12 @@ from .passes import Passes
 SAMPLE_ROWS, SAMPLE_NUMBERS = 100_000, 2**23
 
 
-def _complete(rows: Rows) -> Rows:
+def _complete(rows: Rows, sampled: bool) -> Rows:
     """Return rows without gaps: the complete ones if they are the majority, else all with column means filled in."""
     missing = np.isnan(rows.X)
     if (never := np.flatnonzero(missing.all(0))).size:
-        raise ValueError(f"Column {never[0]} has no observed value: it is all NaN.")
+        advice = " That is among the rows sampled for the start: raise init_size." if sampled else ""
+        raise ValueError(f"Column {never[0]} has no observed value: it is all NaN.{advice}")
     complete = ~missing.any(1)
     if complete.all():
         return replace(rows, gaps=False)
@@ -60,17 +62,14 @@ class Starts:
         data, size = self.passes.data, self.sample_size
         if size is None and not isinstance(data, InMemory):
             size = max(min(SAMPLE_ROWS, SAMPLE_NUMBERS // data.n_features), 20 * self.n_components)
-        if isinstance(data, InMemory) and (size is None or size >= data.n_rows):
-            rows = data.rows
-        elif size is None or size >= data.n_rows:
-            rows = data.rows_at(np.arange(data.n_rows))
-        else:  # one row from each of `size` equal stretches, so that sorted data are covered evenly
-            edges = np.arange(size + 1) * data.n_rows // size
+        if size is None or size >= data.n_rows:
+            rows = everything(data)
+        else:
             self.search.sample_seed = self.search.sample_seed or int(self.rng.randint(1, 2**31 - 1))
-            rows = data.rows_at(np.random.default_rng(self.search.sample_seed).integers(edges[:-1], edges[1:]))
+            rows = sample(data, size, self.search.sample_seed)
         check_total_weight(rows.weight)
         rows = replace(rows, n_jobs=data.n_jobs)
-        return KMeans(_complete(rows) if rows.gaps else rows, self.passes.backend)
+        return KMeans(_complete(rows, len(rows) < data.n_rows) if rows.gaps else rows, self.passes.backend)
 
     def _class_means(self) -> Array:
         """The mean of each class's labelled rows, over all the data."""
