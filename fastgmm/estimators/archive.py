@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ def _encode(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     """Return ``value`` as JSON data, moving its numeric arrays to ``arrays``."""
     if isinstance(value, np.generic):
         value = value.item()
+    elif hasattr(value, "__array__"):
+        value = np.array(value, order="C")
     if isinstance(value, np.ndarray) and value.dtype.kind in "OUT":
         return {"objects" if value.dtype.kind == "O" else "strings": _encode(value.tolist(), name, arrays)}
     if isinstance(value, np.random.RandomState):
@@ -33,9 +36,9 @@ def _encode(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
         return {"float": repr(value)}
     if value is None or isinstance(value, str | int | float):
         return value
-    if not hasattr(value, "__array__"):
+    if not isinstance(value, np.ndarray):
         raise TypeError(f"Cannot save {name}: a {type(value).__name__} has no place in the file format.")
-    arrays[f"{name}.npy"] = np.array(value, order="C")
+    arrays[f"{name}.npy"] = value.astype(value.dtype.newbyteorder("<"), copy=False)
     return {"array": f"{name}.npy"}
 
 
@@ -63,19 +66,31 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
     return np.array(_decode(content, archive), {"objects": object, "strings": str}[kind])
 
 
+def destination(path: PathLike) -> Path:
+    """Return the file that `write` would replace, or say why it could not."""
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    if target.is_dir():
+        raise IsADirectoryError(f"Cannot write {path}: it is a folder.")
+    if target.exists() and not target.is_file():
+        raise OSError(f"Cannot write {path}: it is not a regular file, so it cannot be replaced atomically.")
+    return target
+
+
 def write(path: PathLike, kind: str, content: dict[str, Any]) -> None:
     """Write ``content`` to ``path``, which afterwards holds all of it or is as it was."""
     arrays: dict[str, np.ndarray] = {}
     header = {"format": f"fastgmm-{kind}", "version": VERSION}
     header |= {key: _encode(value, key, arrays) for key, value in content.items()}
-    target = Path(path).resolve()
+    target = destination(path)
     draft = target.with_name(f".fastgmm-{uuid4().hex}.tmp")
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
     try:
         with draft.open("xb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr("header.json", json.dumps(header, indent=1, allow_nan=False))
+            if target.exists():
+                shutil.copymode(target, draft)
+            with zipfile.ZipFile(file, "w") as archive:  # members carry no date, so equal models give equal files
+                archive.writestr(zipfile.ZipInfo("header.json"), json.dumps(header, indent=1, allow_nan=False))
                 for name, array in arrays.items():
                     with archive.open(name, "w", force_zip64=array.nbytes > 2**30) as member:
                         np.lib.format.write_array(member, array, allow_pickle=False)
@@ -103,9 +118,11 @@ def read(path: PathLike, kind: str) -> dict[str, Any]:
         with blaming(path, f"is not a fastgmm {kind} file, or is truncated"):
             archive = zipfile.ZipFile(file)
             header = json.loads(archive.read("header.json"))
-            found, version = header.pop("format"), int(header.pop("version"))
+            found, version = header.pop("format"), header.pop("version")
         if found != f"fastgmm-{kind}":
             raise ValueError(f"{path} is not a fastgmm {kind} file: its format is {found!r}.")
+        if type(version) is not int or version < 1:
+            raise ValueError(f"{path} is damaged: its format version is {version!r}.")
         if version > VERSION:
             raise ValueError(
                 f"{path} has format version {version}, newer than the {VERSION} that this fastgmm reads. Upgrade it."

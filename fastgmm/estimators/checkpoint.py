@@ -2,16 +2,15 @@
 
 import hashlib
 from dataclasses import fields, is_dataclass
-from pathlib import Path
 from time import monotonic
 from typing import Any
 
 import numpy as np
 
 from ..core.parameters import Mixture
-from ..core.rows import Rows
 from ..core.stats import ClusterStats
 from ..data.dataset import Dataset
+from ..data.fingerprint import fingerprint
 from ..fitting.acceleration import Accelerator
 from ..fitting.em import Run, Search
 from ..models.bayes import Posterior
@@ -41,7 +40,7 @@ def _rebuild(value: Any) -> Any:
 def _digest(*arrays: Any) -> str:
     digest = hashlib.sha256()
     for array in arrays:
-        digest.update(b"" if array is None else np.ascontiguousarray(array, np.float64).data)
+        digest.update(np.ascontiguousarray(array, np.float64).data)
     return digest.hexdigest()
 
 
@@ -53,15 +52,6 @@ def _describe(setting: Any) -> Any:
     return setting if setting is None or np.isscalar(setting) else _digest(setting)
 
 
-def _fingerprint(data: Dataset) -> str:
-    """A digest of every value, weight and label."""
-
-    def job(rows: Rows) -> list[str]:
-        return rows.fold(lambda block, _: [_digest(block.X, block.weights, block.labels)], 5 * rows.n_features)
-
-    return hashlib.sha256(repr((data.n_features, str(data.dtype), data.fold(job))).encode()).hexdigest()
-
-
 class Checkpoint:
     """An observer that writes the search to ``path``, along with what identifies the fit."""
 
@@ -71,20 +61,25 @@ class Checkpoint:
         }
         settings["estimator"] = model._stock.__name__
         settings["starting model"] = warm and _digest(warm.weights, warm.means, warm.factors)
-        self._path, self._due = path, 0.0
-        self._identity: dict[str, Any] = {"settings": settings, "data": _fingerprint(data)}
+        self._path, self._due, self._shape = archive.destination(path), 0.0, (model.n_components, data.n_features)
+        rows = f"{data.n_rows} x {data.n_features} {data.dtype} {fingerprint(data)}"
+        self._identity: dict[str, Any] = {"settings": settings, "data": rows}
 
     def resume(self) -> Search | None:
         """Return the stored search, if there is one."""
-        if not Path(self._path).exists():
+        if not self._path.exists():
             return None
         stored = archive.read(self._path, "checkpoint")
         with archive.blaming(self._path, "is inconsistent"):
-            settings, data, search = stored["settings"], stored["data"], _rebuild(stored["search"])
+            settings, data, search = dict(stored["settings"]), str(stored["data"]), _rebuild(stored["search"])
+            runs = [search.current, *filter(None, [search.best])]
+            shapes = {run.mixture.means.shape for run in runs}
         if differing := [name for name, value in self._identity["settings"].items() if settings.get(name) != value]:
             problem = f"different settings ({', '.join(differing)})"
         elif data != self._identity["data"]:
             problem = "different data"
+        elif shapes != {self._shape}:
+            raise ValueError(f"{self._path} is inconsistent: its means do not have the shape {self._shape}.")
         else:
             return search
         raise ValueError(f"The checkpoint {self._path} is from a fit with {problem}. Delete it, or give another path.")

@@ -1,5 +1,6 @@
 """Observers that tell the user how a fit is going."""
 
+from time import perf_counter
 from typing import Any
 
 from ..extras import require
@@ -26,7 +27,7 @@ class Verbose:
 
 
 class ProgressBar:
-    """A tqdm bar with the lower bound, its last change, and rows per second."""
+    """A tqdm bar with the lower bound, its last change, and the rows per second of the last pass."""
 
     def __init__(self, max_iter: int, n_init: int, n_rows: int) -> None:
         self._bar = require("tqdm.auto", "progress").tqdm(total=max_iter, unit="pass")
@@ -35,12 +36,14 @@ class ProgressBar:
     def began(self, search: Search) -> None:
         self._bar.reset()
         self._bar.set_description(f"EM {search.n_finished + 1}/{self._n_init}" if self._n_init > 1 else "EM")
-        self._bar.n = self._resumed = len(search.current.bounds) if search.current else 0
+        self._bar.set_postfix_str("", refresh=False)
+        self._bar.n = len(search.current.bounds) if search.current else 0
+        self._last = perf_counter()
 
     def stepped(self, search: Search, change: float) -> None:
         assert search.current is not None
-        seconds = self._bar.format_dict["elapsed"]
-        rate = (self._bar.n + 1 - self._resumed) * self._n_rows / seconds if seconds else 0
+        before, self._last = self._last, perf_counter()
+        rate = self._n_rows / (self._last - before)
         text = f"log-likelihood={search.current.bound:.6g}, change={change:.2g}, {self._bar.format_sizeof(rate)} rows/s"
         self._bar.set_postfix_str(text, refresh=False)
         self._bar.update()
