@@ -15,6 +15,8 @@ from .ridge import RELATIVE_FLOOR, add_ridge
 EMPTY = 10 * float(np.finfo(np.float64).eps)
 """The count that an empty component is given."""
 
+LARGEST_STEP = 0.99
+
 
 class Update(Protocol):
     """An M-step, and the objective that it raises."""
@@ -60,19 +62,27 @@ class MaximumLikelihood:
                 means = np.where(counts[:, None] > 0, means, previous.means)
             if "covariances" in fixed:
                 return replace(previous, weights=weights, means=means)
-        estimate = self._estimate_some if some_empty and len(scatter) == len(counts) else self._estimate
-        covariances = estimate(scatter, counts, previous.covariances if previous else None)
+        if some_empty and len(scatter) == len(counts):
+            return Mixture(weights, means, *self._estimate_some(scatter, counts, previous))
+        covariances = self._estimate(scatter, counts, previous.covariances if previous else None)
         return Mixture(weights, means, covariances, precision_factors(covariances))
 
-    def _estimate_some(self, scatter: Array, counts: Array, before: Array | None) -> Array:
-        """An empty component keeps a covariance that is its own, and otherwise takes the pooled one."""
+    def _estimate_some(self, scatter: Array, counts: Array, previous: Mixture | None) -> tuple[Array, Array]:
+        """Return covariances and factors. An empty component keeps those that are its own, or takes the pooled ones."""
         alive = counts > 0
-        found = self._estimate(scatter[alive], counts[alive], None if before is None else before[alive])
+        found = self._estimate(scatter[alive], counts[alive], previous.covariances[alive] if previous else None)
         covariances = np.repeat(np.average(found, 0, counts[alive])[None], len(counts), axis=0)
-        if before is not None and "V" in self.model.name and before.shape == covariances.shape:
-            covariances = before.copy()
+        if (
+            previous
+            and "V" in self.model.name
+            and previous.covariances.shape == previous.factors.shape == covariances.shape
+        ):
+            # Rounded to float32, a kept covariance may no longer have a factor, so its old one is kept too.
+            covariances, factors = previous.covariances.copy(), previous.factors.copy()
+            covariances[alive], factors[alive] = found, precision_factors(found)
+            return covariances, factors
         covariances[alive] = found
-        return covariances
+        return covariances, precision_factors(covariances)
 
     def _estimate(self, scatter: Array, counts: Array, before: Array | None) -> Array:
         floor = RELATIVE_FLOOR if self.ridge[0] else 0.0
@@ -94,7 +104,11 @@ class MaximumLikelihood:
 
 @dataclass(frozen=True)
 class Stepwise:
-    """Online EM (Cappé and Moulines, 2009): move the model's statistics a step towards those of one batch."""
+    """Online EM (Cappé and Moulines, 2009): move the model's statistics a step towards those of one batch.
+
+    The statistics forget exponentially, with a ``memory`` in rows that grows with the model's size and the rows seen.
+    So the path hardly depends on how the rows are batched, and no batch can wipe out a component.
+    """
 
     inner: Update
     weight_seen: float
@@ -106,8 +120,11 @@ class Stepwise:
 
     def maximise(self, stats: ClusterStats, previous: Any) -> Any:
         weight = stats.counts.sum()
-        total = weight + (self.weight_seen or weight)  # a model that was only given counts as one batch
-        step = min(1.0, weight / total * (self.n_batches + 1) ** 0.4)  # t ** -0.6 for batches of one size
+        seen = self.weight_seen or weight  # a model that was only given counts as one batch
+        total, size = seen + weight, stats.firsts.size + stats.squares.size
+        memory = max(0.2 * size**0.4 * seen**0.6, size / 4)
+        limit = self.n_batches * weight / total  # the first batch after a long fit gets only its share
+        step = min(-np.expm1(-weight / memory), limit, LARGEST_STEP)
         blend = self.inner.statistics(previous, (1 - step) * total) + stats.scaled(step * total / weight)
         return self.inner.maximise(blend, previous)
 
