@@ -17,7 +17,7 @@ from fastgmm.core.backend import get_backend
 from fastgmm.core.parameters import Components, precision_factors
 from fastgmm.core.rows import Rows
 from fastgmm.core.stats import diagonal
-from fastgmm.kernels import program
+from fastgmm.fused import program
 
 FAST, SLOW = get_backend("numba"), get_backend("numpy")
 TOLERANCE = {"float64": 1e-12, "float32": 2e-5}

@@ -21,7 +21,7 @@ def environment(name):
     return {"FASTGMM_REGISTERS": name}  # this machine cannot run those instructions, but it can run their shapes
 
 
-@pytest.mark.parametrize("name", target.REGISTER_FILES)
+@pytest.mark.parametrize("name", [name for name in target.REGISTER_FILES if name != target.NAME])
 def test_kernels_for(name):
     tests = str(Path(__file__).with_name("test_kernels.py"))
     script = (

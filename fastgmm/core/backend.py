@@ -13,7 +13,7 @@ from .stats import Array, ClusterStats, Scatter, Summary
 Output = Literal["joint", "proba", "score", "label"]
 """``log p(x, k)`` (n, K); responsibilities (n, K); ``log p(x)`` (n,); the likeliest component (n,)."""
 
-BACKENDS = {"numba": "fastgmm.kernels.backend", "numpy": "fastgmm.textbook"}
+BACKENDS = {"numba": "fastgmm.fused", "numpy": "fastgmm.textbook"}
 
 
 class Backend(Protocol):

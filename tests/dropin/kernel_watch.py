@@ -6,7 +6,7 @@ import threading
 from contextlib import contextmanager
 
 from fastgmm import GaussianMixture
-from fastgmm.kernels.program import Program
+from fastgmm.fused.program import Program
 
 
 @contextmanager

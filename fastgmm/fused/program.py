@@ -9,9 +9,9 @@ import numpy as np
 
 from ..core.rows import Rows
 from ..core.stats import Array, ClusterStats, Scatter
-from . import density, moments, tiles
-from .compiler import compiled
-from .frame import FIELDS, Struct
+from ..kernels import density, moments, tiles
+from ..kernels.compiler import compiled
+from ..kernels.frame import FIELDS, Struct
 
 _ONE = np.ones(1)
 
@@ -146,9 +146,8 @@ class Program:
     def counts_and_firsts(self, totals: Array) -> tuple[Array, Array]:
         """Read the counts (K,) and first moments (K, d) from flat totals."""
         K, width, frame = self.K, self.totals.width, self._frame
-        return totals[frame.counts // 8 :][:K].copy(), totals[frame.firsts // 8 :][: K * width].reshape(K, -1)[
-            :, : self.d
-        ]
+        firsts = totals[frame.firsts // 8 :][: K * width].reshape(K, -1)
+        return totals[frame.counts // 8 :][:K].copy(), firsts[:, : self.d]
 
     def stats(self, totals: Array, anchors: Array, scatter: Scatter) -> ClusterStats:
         """Read statistics about ``anchors`` from flat totals."""

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..core.parameters import Components, precisions_from
-from ..core.rows import GRAIN
+from ..core.rows import GRAIN, Rows
 from ..core.stats import Array, Scatter
-from . import density, moments, ragged, target, tiles
+from ..kernels import density, moments, ragged, target, tiles
+from . import accuracy
+from .accuracy import DOUBLE, SINGLE
 from .program import Program, Totals, padded, round_up
 
 NARROW = 4
@@ -135,3 +137,38 @@ def add_moments(program: Program, steps: list[Step], anchors: Array) -> Array:
         return anchors
     program.set(anchors=padded(anchors, program.dtype, tiles.OVERREAD))
     return anchors.astype(program.dtype, copy=False).astype(np.float64, copy=False)
+
+
+def fast_ways(rows: Rows, components: Components, dtype: np.dtype) -> tuple[np.dtype, Array | None]:
+    """Return the cheapest tile type that suits the model, and the common centre of a tied one if that suits too."""
+    if rows.gaps:
+        return DOUBLE, None
+    dtype = SINGLE if dtype == SINGLE and accuracy.suits_float32(components) else DOUBLE
+    return dtype, accuracy.common_centre(components, dtype) if rows.n_features > NARROW else None
+
+
+def begin(
+    rows: Rows,
+    components: Components,
+    dtype: np.dtype,
+    centre: Array | None,
+    scatter: Scatter | None = None,
+    one_anchor: bool = False,
+) -> tuple[Program, list[Step]]:
+    """Begin a program that fills ``joint``. Also return the kernels with which it can go on to take moments."""
+    K, d = components.means.shape
+    if rows.gaps:
+        steps, totals = ragged_moments(components, scatter)
+        add_ragged_densities(program := Program(dtype, d, K, GRAIN // 2, totals), components)
+    else:
+        steps, totals = soft_moments(dtype, d, K, scatter, one_anchor) if scatter else ([], Totals())
+        add_densities(program := Program(dtype, d, K, tile_rows(d, K), totals), components, len(rows), centre)
+    return program, steps
+
+
+def pass_cost(rows: Rows, components: Components, centre: Array | None = None) -> float:
+    """Return the `cost` of a row under this model."""
+    K, d = components.means.shape
+    if centre is not None:
+        return cost(d, K, False) + d * d / 25
+    return cost(d, K, components.factors.ndim == 3) * (20 if rows.gaps else 1)

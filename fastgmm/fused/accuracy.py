@@ -1,11 +1,15 @@
 """When the fast ways are accurate enough: float32 tiles, one centre for a tied model, and the chosen anchors."""
 
+from collections.abc import Callable
 from math import isfinite
 
 import numpy as np
 
 from ..core.parameters import Components
+from ..core.rows import Rows, raise_overflow
 from ..core.stats import Array, ClusterStats, diagonal, per_matrix
+
+SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 # By how much cancellation may magnify a rounding error, for each size of number.
 ALLOWANCE = {4: 1e3, 8: 1e4}
@@ -47,11 +51,28 @@ def common_centre(components: Components, dtype: np.dtype) -> Array | None:
     return centre if spread**2 < ALLOWANCE[dtype.itemsize] else None
 
 
-def anchored(stats: ClusterStats, ridge: Array | float) -> bool:
+def _anchored(stats: ClusterStats, ridge: Array | float) -> bool:
     """Whether the moments are finite, and every anchor is near its mean or as near as float64 allows."""
     variances = diagonal(stats.scatter)
     near = diagonal(stats.squares) <= DRIFT**2 * (variances + per_matrix(stats.counts, variances) * ridge)
     return isfinite(variances.max()) and bool(near.all() or (near | (stats.means == stats.anchors)).all())
+
+
+def settle(
+    rows: Rows, take: Callable[[Array], ClusterStats], stats: ClusterStats, ridge: Array | float
+) -> ClusterStats:
+    """Take moments again about the means until the anchors are near them. Each round gains about 16 digits."""
+    for _ in range(32):
+        if _anchored(stats, ridge):
+            return stats
+        if not np.isfinite(stats.squares).all():
+            rows.check_finite()
+        if not np.isfinite(stats.means).all():
+            break
+        stats = take(stats.means)
+    if not np.isfinite(stats.scatter).all():
+        raise_overflow()
+    return stats
 
 
 @np.errstate(all="ignore")

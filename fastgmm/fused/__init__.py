@@ -1,0 +1,11 @@
+"""The Numba backend: it chooses kernels for each pass, runs them, and checks their result against rounding.
+
+`fastgmm.core.backend.Backend` says what each function promises.
+"""
+
+from .centres import lloyd, seeding
+from .estep import expectation
+from .evaluation import evaluate
+from .known import labelled, weighted
+
+__all__ = ["evaluate", "expectation", "labelled", "lloyd", "seeding", "weighted"]

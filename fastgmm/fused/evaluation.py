@@ -1,0 +1,70 @@
+"""Passes that write an answer for each row."""
+
+import numpy as np
+
+from ..core.backend import Output
+from ..core.parameters import Components
+from ..core.rows import Rows, raise_overflow
+from ..core.stats import Array
+from ..kernels import posterior, tiles
+from . import accuracy, gaps, plans
+from .accuracy import DOUBLE
+from .program import Program
+
+
+def _evaluator(rows: Rows, components: Components, output: Output, dtype: np.dtype, centre: Array | None) -> Program:
+    program, _ = plans.begin(rows, components, dtype, centre)
+    program.set(floor=accuracy.UNDERFLOWS[dtype.itemsize])
+    steps: dict[str, list[plans.Step]] = {
+        "joint": [(posterior.write_matrix, 0)],
+        "proba": [(tiles.weigh,), (posterior.softmax,), (posterior.write_matrix, 1)],
+        "score": [(tiles.weigh,), (posterior.softmax,), (posterior.write_scores,)],
+        "label": [(posterior.rank,), (posterior.write_labels,)],
+    }
+    for step in steps[output]:
+        program.add(*step)
+    return program
+
+
+def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype) -> Array:
+    shape = (len(rows), len(components.means)) if output in ("joint", "proba") else (len(rows),)
+    out = np.empty(shape, np.int64 if output == "label" else dtype)
+    program = _evaluator(rows, components, output, *plans.fast_ways(rows, components, dtype))
+
+    def fill(program: Program, block: Rows, target: Array) -> bool:
+        """Write one block's output; return whether all went well."""
+        if output == "label":
+            return bool(np.isfinite(program.run(Rows(block.X), labels=target)[0]))
+        values = target if target.dtype == program.dtype else np.empty(target.shape, program.dtype)
+        finite = np.isfinite(program.run(Rows(block.X), values=values)[0])
+        if values is not target:
+            with np.errstate(over="ignore"):
+                target[...] = values
+        return bool(finite)
+
+    def task(block: Rows, span: slice) -> int:
+        if not fill(program, block, out[span]):
+            block.check_finite()
+            if not fill(_evaluator(block, components, output, DOUBLE, None), block, out[span]):
+                if output in ("proba", "label"):
+                    raise_overflow()
+                out[span][np.isnan(out[span])] = -np.inf
+        return 0
+
+    rows.fold(task, plans.pass_cost(rows, components))
+    return out
+
+
+def evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype) -> Array:
+    """Densities, responsibilities, scores or labels."""
+    if not rows.gaps:
+        return _evaluate(rows, components, output, dtype)
+    out = None
+    for pattern in gaps.patterns(rows, components):
+        part = _evaluate(pattern.rows, pattern.components, output, dtype)
+        if pattern.rows.index is None:
+            return part
+        out = np.empty((len(rows), *part.shape[1:]), part.dtype) if out is None else out
+        out[pattern.rows.index] = part
+    assert out is not None
+    return out
