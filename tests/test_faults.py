@@ -129,6 +129,13 @@ def test_a_shift_moves_the_means_and_nothing_else(cls, kind, start, dtype, offse
     assert_allclose(moved.score(far), model.score(near), atol=tolerance)
 
 
+@each("order", list(itertools.permutations(range(3))))
+def test_samples_keep_columns_of_very_different_scales(order):
+    units, correlation = np.array([1e-6, 1, 1e9])[list(order)], 0.4 + 0.6 * np.eye(3)
+    model = GaussianMixture.from_parameters([1], [units], [correlation * np.outer(units, units)], random_state=0)
+    assert_allclose(np.cov((model.sample(20_000)[0] / units).T), correlation, atol=0.04)
+
+
 @each_class
 @each_type
 def test_online_fitting_survives_an_offset(cls, kind):

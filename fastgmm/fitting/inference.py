@@ -20,7 +20,11 @@ def draw(
     for k, (mean, count) in enumerate(zip(means, counts, strict=True)):
         covariance = covariances[k % len(covariances)]
         if covariance.ndim == 2:
-            parts.append(rng.multivariate_normal(mean, covariance, count, check_valid="ignore"))
+            # NumPy's SVD loses columns that are far narrower than the others. Elsewhere, keep scikit-learn's draws.
+            deviations = np.sqrt(covariance.diagonal())
+            units = deviations if deviations.max() > 1e6 * deviations.min() else np.ones_like(deviations)
+            scaled = covariance / np.outer(units, units)
+            parts.append(mean + units * rng.multivariate_normal(0 * mean, scaled, count, check_valid="ignore"))
         else:
             parts.append(mean + rng.standard_normal((count, len(mean))) * np.sqrt(covariance))
     return np.vstack(parts), np.repeat(np.arange(len(means), dtype=np.int64), counts)
