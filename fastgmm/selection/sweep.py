@@ -15,6 +15,7 @@ from ..estimators.gaussian import GaussianMixture
 from ..fitting.acceleration import Accelerator
 from ..fitting.em import Run, climb
 from ..fitting.passes import Passes
+from ..models.covariance import MODELS
 from ..models.ridge import choose_ridge
 from ..models.update import MaximumLikelihood
 from .screening import COLLAPSED, OK, TOO_FEW, Screen, has_room
@@ -83,12 +84,15 @@ class Sweep:
         return Fit(estimator, status, run, stats) if status == OK else Fit(estimator, status)
 
     def _trials(self, estimator: GaussianMixture, starts: Iterable[ClusterStats], tol: float) -> Iterator[Run]:
-        update = MaximumLikelihood(estimator._model, self.ridge)
-        for stats in starts:
+        model = estimator._model
+        update = MaximumLikelihood(model, self.ridge)
+        for start in starts:
+            stats = replace(start, squares=convert(start.squares, model.scatter))
             try:
-                mixture = update.maximise(
-                    replace(stats, squares=convert(stats.squares, estimator._model.scatter)), None
-                )
+                # Finding shared axes from nothing takes many rounds. From the pooled ones, EM turns them as it goes.
+                turning = model.name[1:] == "VE"
+                rough = replace(update, model=MODELS["VEE"]).maximise(stats, None) if turning else None
+                mixture = update.maximise(stats, rough)
                 yield self._climb(estimator, Run(mixture), self.data, tol, min(TRIAL_PASSES, estimator.max_iter))
             except SingularCovariance:
                 continue
