@@ -57,3 +57,9 @@ def test_regression_verdicts() -> None:
     assert regress.judge_values(1e6, 2e6, "bytes").worse
     assert not regress.judge_values(1e6, 1.1e6, "bytes").worse
     assert regress.judge_values(1e-15, math.nan, "relative error").worse
+
+
+def test_large(tmp_path: Path) -> None:
+    command = [sys.executable, "-m", "benchmarks.large", "--small", "--folder", str(tmp_path)]
+    assert "workers against threads" in subprocess.check_output(command, cwd=report.PAGE.parents[1], text=True)
+    assert not list(tmp_path.iterdir())
