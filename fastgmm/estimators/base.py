@@ -261,9 +261,8 @@ class Estimator(Scoring):
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None) -> Self:
         """Take one step of online EM on a batch. The first batch of an unfitted model also gives the start.
 
-        The model's statistics move towards the batch's by the step ``min(1, share * t ** 0.4)``, where ``share``
-        is the batch's part of all the weight seen and ``t`` counts batches. For batches of one size that is
-        ``t ** -0.6``. Batches should be random samples of the data.
+        The model's statistics move towards the batch's, by a step that shrinks as more rows are seen; the manual's
+        page on large data has the formula. Older batches fade, so batches must be random samples of the data.
 
         Parameters
         ----------

@@ -1,0 +1,32 @@
+site_name: fastgmm
+theme:
+  name: readthedocs
+  highlightjs: false
+nav:
+  - index.md
+  - model.md
+  - migrating.md
+  - large-data.md
+  - choosing-a-model.md
+  - missing-values-and-labels.md
+  - examples.md
+  - performance.md
+  - regressions.md
+  - file-format.md
+  - architecture.md
+  - api.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: numpy
+            docstring_options: {warnings: false}
+            heading_level: 3
+            inherited_members: true
+            filters: ["!^_"]
+            show_bases: false
+            show_root_heading: true
+            show_source: false
