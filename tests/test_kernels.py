@@ -166,6 +166,17 @@ def test_kmeans_rounds(d, dtype):
             assert_close(got[1], centres, 1e-12)
 
 
+@pytest.mark.parametrize(("value", "weight"), [(1e17, 1.0), (30.0, 1e17)])
+def test_a_row_that_swamped_its_cluster_leaves_no_trace(value, weight):
+    X = np.array([[0.1], [0.2], [0.4], [value]])
+    rows = Rows(X, np.array([1, 1, 1, weight]), np.zeros(4, np.int64))
+    one_round = FAST.lloyd(rows, 2, X.dtype)
+    assert_allclose(one_round(np.array([[0], [-3 * value]]))[0], [3 + weight, 0])
+    counts, means = one_round(np.array([[0], [value]]))
+    assert_allclose(counts, [3, weight], rtol=1e-14)
+    assert_allclose(means, [[0.7 / 3], [value]], rtol=1e-14)
+
+
 @pytest.mark.parametrize(("dtype", "lowest"), [("float64", -700), ("float32", -85)])
 def test_exp_and_log_over_their_whole_range(dtype, lowest):
     """Two unit Gaussians at 0 and 1 have log-odds ``x - 1/2``. Whole multiples of 1/8 keep the squares exact."""

@@ -7,9 +7,9 @@ import numpy as np
 from ..core.parameters import Components
 from ..core.rows import GRAIN, Rows
 from ..core.stats import Array
-from ..kernels import kmeans, posterior, tiles
+from ..kernels import kmeans, posterior, target, tiles
 from . import plans
-from .program import Program
+from .program import Program, Totals, padded, round_up
 
 
 def _to_centres(program: Program, n_rows: int) -> None:
@@ -38,26 +38,47 @@ def seeding(rows: Rows, n_centres: int, closest: Array) -> Callable[[Array], Arr
     return one_round
 
 
-def lloyd(rows: Rows, n_centres: int, dtype: np.dtype) -> Callable[[Array], tuple[Array, Array]]:
-    """Rounds of k-means in ``dtype``. Distances are taken only for rows whose nearest centre may have changed."""
-    K, d = n_centres, rows.n_features
-    margins, last = np.zeros(len(rows), dtype), np.zeros((K, d), dtype)
-    steps, totals = plans.direct_moments(d, K, None, rows.weights is not None)
-    program = Program(dtype, d, K, plans.tile_rows(d, K), totals)
-    program.set(drifts=np.zeros(K))
-    program.add(kmeans.pick_unsure)
-    _to_centres(program, len(rows))
-    plans.add_moments(program, [(posterior.rank,), (posterior.write_labels,), (kmeans.write_margins,), *steps], last)
+class Lloyd:
+    """Rounds of k-means in ``dtype``.
 
-    def one_round(centres: Array) -> tuple[Array, Array]:
-        seen = centres.astype(dtype)
-        moves = np.sqrt(((seen - last) ** 2).sum(1, dtype=np.float64))
-        last[:], farthest = seen, moves.argmax()
-        drifts = moves + moves[farthest]  # a row's own centre recedes while another approaches
+    Distances are taken only for rows whose nearest centre may have changed, and sums only for those whose has.
+    """
+
+    def __init__(self, rows: Rows, n_centres: int, dtype: np.dtype) -> None:
+        K, d = n_centres, rows.n_features
+        self._rows, self._margins, self._centres = rows, np.empty(len(rows), dtype), np.zeros((K, d))
+        self._program = program = Program(dtype, d, K, plans.tile_rows(d, K), Totals(round_up(d, target.WIDE)))
+        program.set(drifts=np.zeros(K + 1), wide_anchors=padded(self._centres, np.float64, tiles.OVERREAD))
+        program.add(kmeans.pick_unsure)
+        _to_centres(program, len(rows))
+        for kernel in (posterior.rank, kmeans.move_rows, kmeans.write_margins):
+            program.add(kernel)
+        self._empty()
+
+    def _empty(self) -> None:
+        """Take every row out of its cluster."""
+        assert self._rows.labels is not None
+        K, d = self._centres.shape
+        self._rows.labels[:], self._margins[:] = K, 0
+        self._counts, self._firsts, self._peaks = np.zeros(K), np.zeros((K, d)), np.zeros((2, K))
+
+    def __call__(self, centres: Array) -> tuple[Array, Array]:
+        program, (K, d) = self._program, centres.shape
+        seen = centres.astype(program.dtype)
+        moves = np.sqrt(((seen - self._centres.astype(program.dtype)) ** 2).sum(1, dtype=np.float64))
+        drifts = moves + moves[farthest := moves.argmax()]  # a row's own centre recedes while another approaches
         drifts[farthest] = moves[farthest] + np.partition(moves, K - 2)[K - 2]
         program.overwrite(means=seen, wide_anchors=centres, drifts=drifts)
-        result = rows.fold(lambda block, span: program.run(block, values=margins[span]), 2 + d / 3 + K * (4 + d) / 48)
-        counts, firsts = program.counts_and_firsts(result)
-        return counts, centres + firsts / np.maximum(counts, 1e-300)[:, None]
+        cost = 2 + d / 6 + K * (4 + d) / 96
+        result = self._rows.fold(lambda block, span: program.run(block, values=self._margins[span]), cost)
 
-    return one_round
+        counts, firsts = program.counts_and_firsts(result)
+        self._firsts += firsts + self._counts[:, None] * (self._centres - centres)
+        self._counts, self._centres = self._counts + counts, centres.copy()
+        means = centres + self._firsts / np.where(self._counts > 0, self._counts, np.inf)[:, None]
+        sizes = np.array([self._counts, np.abs(means).max(1)])
+        if (sizes < 1e-3 * self._peaks).any():  # what is left of a cluster may be mostly the rounding of what has gone
+            self._empty()
+            return self(centres)
+        self._peaks = np.maximum(self._peaks, sizes)
+        return self._counts.copy(), means

@@ -52,7 +52,7 @@ def weighted(rows: Rows, resp: Array, scatter: Scatter) -> ClusterStats:
     def take(part: Rows, which: slice, anchors: Array) -> ClusterStats:
         steps, totals = plans.soft_moments(DOUBLE, d, K, scatter, one_anchor=False)
         program = Program(DOUBLE, d, K, plans.tile_rows(d, K), totals)
-        reading = [(tiles.pack, d if d <= plans.NARROW else 0), (tiles.weigh,), (posterior.read_responsibilities,)]
+        reading = [plans.packing(DOUBLE, d), (tiles.weigh,), (posterior.read_responsibilities,)]
         plans.add_moments(program, [*reading, *steps], anchors)
 
         def task(block: Rows, span: slice) -> Array:

@@ -32,11 +32,17 @@ def cost(d: int, K: int, matrices: bool) -> float:
     return 2 + d / 3 + K * (1 + (d * d / 25 if matrices else d / 12))
 
 
+def packing(dtype: np.dtype, d: int) -> Step:
+    """Return the kernel that transposes a tile."""
+    lanes = target.lanes(dtype.itemsize)
+    return (tiles.pack, d, min(d, lanes)) if d <= NARROW else (tiles.pack, 0, lanes)
+
+
 def add_densities(program: Program, components: Components, n_rows: int, centre: Array | None = None) -> None:
     """Append the kernels that fill ``joint``. With a ``centre``, the one shared factor whitens each row once."""
     dtype, d, means, factors = program.dtype, program.d, components.means, components.factors
     fixed_d = d if d <= NARROW else 0
-    program.add(tiles.pack, fixed_d)
+    program.add(*packing(dtype, d))
     if centre is not None:
         program.add(density.whiten)
         program.set(centre=padded(np.vstack([centre, factors[0].T]), dtype, 0))
@@ -58,9 +64,9 @@ def add_densities(program: Program, components: Components, n_rows: int, centre:
 
 
 def _column_vectors(d: int, lanes: int) -> int:
-    """Split a row into equal runs of at most four vectors."""
+    """Split a row into equal runs of vectors, few enough that their sums stay in registers."""
     vectors = -(-d // lanes)
-    return -(-vectors // -(-vectors // 4))
+    return -(-vectors // -(-vectors // (target.REGISTERS // 8)))
 
 
 def _panel_height(d: int, line: int) -> int:
@@ -75,7 +81,7 @@ def listed_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter) -> tuple[l
     lanes = target.lanes(dtype.itemsize)
     if scatter == "diag":
         vectors = _column_vectors(d, lanes)
-        return [(moments.column_sums, vectors, 1)], Totals(round_up(d, vectors * lanes), 1, K)
+        return [(moments.column_sums, vectors)], Totals(round_up(d, vectors * lanes), 1, K)
     line = lanes * target.LINE
     height, lines = _panel_height(d, line), -(-d // line)
     width = line * (lines if lines < 8 else lines | 1)  # an odd number of lines spreads a column over the cache
@@ -94,16 +100,17 @@ def soft_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter, one_anchor: 
     steps, totals = listed_moments(dtype, d, K, scatter)
     if one_anchor:
         vectors = _column_vectors(d, lanes)
-        steps = [(moments.column_sums, vectors, 0), (moments.list_all,), (*steps[0][:2], 0)]
-        totals = totals._replace(width=max(totals.width, round_up(d, vectors * lanes)))
+        steps = [(moments.list_live, 0), (moments.all_sums, vectors), (moments.list_all,), (*steps[0][:2], 0)]
+        return steps, totals._replace(width=max(totals.width, round_up(d, vectors * lanes)))
+    if scatter != "diag" and sum(d - j + 3 for j in range(0, d, lanes)) <= target.REGISTERS:
+        steps = [(moments.triangle, d, -(-d // lanes))]
     return [(moments.list_live, 64 // lanes), *steps], totals
 
 
-def direct_moments(d: int, K: int, scatter: Scatter | None, weighted: bool) -> tuple[list[Step], Totals]:
+def direct_moments(d: int, K: int, scatter: Scatter, weighted: bool) -> tuple[list[Step], Totals]:
     """Return the kernel that adds labelled rows straight to the totals, and the shape of those."""
-    order = 0 if scatter is None else 1 if scatter == "diag" else 2
-    totals = Totals(round_up(d, moments.WIDE), (0, 1, d)[order], 1 if scatter == "pooled" else K)
-    return [(moments.direct, d if d <= DIRECT else 0, order, int(weighted))], totals
+    totals = Totals(round_up(d, target.WIDE), 1 if scatter == "diag" else d, 1 if scatter == "pooled" else K)
+    return [(moments.direct, d if d <= DIRECT else 0, int(scatter != "diag"), int(weighted))], totals
 
 
 def ragged_moments(components: Components, scatter: Scatter | None) -> tuple[list[Step], Totals]:
@@ -111,10 +118,10 @@ def ragged_moments(components: Components, scatter: Scatter | None) -> tuple[lis
     (K, d), correlated = components.means.shape, components.factors.ndim == 3
     matrices = correlated or scatter in ("full", "pooled")
     totals = Totals(
-        round_up(d, moments.WIDE), d if matrices else 1, 0 if not scatter else 1 if scatter == "pooled" else K
+        round_up(d, target.WIDE), d if matrices else 1, 0 if not scatter else 1 if scatter == "pooled" else K
     )
     kernel = (ragged.correlated, 1) if correlated else (ragged.independent, 1 + matrices)
-    return [(moments.list_live, 64 // moments.WIDE), kernel], totals
+    return [(moments.list_live, 64 // target.WIDE), kernel], totals
 
 
 def add_ragged_densities(program: Program, components: Components) -> None:

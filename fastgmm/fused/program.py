@@ -1,6 +1,7 @@
 """Assemble kernels into a program, give it its memory, and run it on a block."""
 
 import ctypes
+import math
 from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -60,12 +61,13 @@ def _layout(itemsize: int, d: int, K: int, tile: int, totals: Totals) -> tuple[S
     """Return a frame with its sizes and offsets set, and the float64 numbers that its scratch and totals take."""
     pitch = tile + 64 + 64 // itemsize  # room to overread, and an odd number of cache lines between rows
     batch = moments.BATCH * (totals.width + tiles.OVERREAD) * (totals.height > 1)
+    stacked = round_up(K, math.lcm(density.GROUP, moments.STACK))
     sizes = {
         **dict.fromkeys(["picked", "row_weights", "scale", "reach", "score", "best", "second"], pitch),
-        **{"copy": tile * d + tiles.OVERREAD, "strips": tile * d, "joint": round_up(K, density.GROUP) * pitch},
-        **{"ends": K + 1, "live": K * tile, "shares": K * tile, "deviations": batch, "weighted": batch},
+        **{"copy": tile * d + tiles.OVERREAD, "strips": tile * d + 64 * 16, "joint": stacked * pitch},
+        **{"ends": K + 1, "live": K * tile + 8, "deviations": batch, "weighted": batch},
         **{"gaps": d + 1, "workspace": (2 + totals.height) * totals.width},
-        **{"tally": 2, "counts": K, "firsts": K * totals.width},
+        **{"tally": 2, "counts": K, "firsts": stacked * totals.width},
         "squares": totals.matrices * totals.height * totals.width,
     }
     square_step = totals.height * totals.width * (totals.matrices > 1)

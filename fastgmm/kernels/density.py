@@ -6,7 +6,7 @@ The mean is subtracted before anything is multiplied, so large offsets cost no a
 from .compiler import Kernel
 from .frame import Frame, advance
 from .target import STRIP
-from .vector import add_rows, add_scaled_square, add_square, load, splat, store, zeros
+from .vector import add_rows, add_scaled_square, add_square, from_row, load, prefetch, splat, store, zeros
 
 PANEL = 4
 """Whitened coordinates that `triangular` builds at once."""
@@ -22,11 +22,14 @@ def triangular(fixed_d: int) -> Kernel:
         d, strips, pitch, active = fixed_d or f.d, f.strips, f.pitch, f.active
         term_step, output_step = f.term_step, f.output_step
         singles = d if fixed_d else d % PANEL  # the shortest coordinates go one by one, so that panels are whole
+        ahead, stride = advance(f.rows, f.size * d), f.strip * d // f.K + 1
         for k in range(f.K):
             mean, factor = advance(f.means, k * d), advance(f.factors, k * f.factor_step)
             joint, bias = advance(f.joint, k * pitch), f.biases[k]
             for t in range(0, active, f.strip):
-                x = advance(strips, t * d)
+                for j in range(0, stride, f.line):
+                    prefetch(ahead, j)
+                x, ahead = advance(strips, t * d), advance(ahead, stride)
                 distance = zeros(x, 1, STRIP)
                 for i in range(singles):
                     y = zeros(x, 1, STRIP)
@@ -35,9 +38,13 @@ def triangular(fixed_d: int) -> Kernel:
                     distance += y * y
                 for i in range(singles, d, PANEL):
                     panel = zeros(x, PANEL, STRIP)
-                    for j in range(i + PANEL):
+                    for j in range(i):
                         u = splat(factor, j * term_step + i * output_step, PANEL, output_step)
                         panel += u * (load(x, j * f.strip, STRIP) - mean[j])
+                    for row in range(PANEL):  # the corner of the triangle
+                        j = i + row
+                        u = splat(factor, j * term_step + i * output_step, PANEL, output_step)
+                        panel = from_row(row, panel + u * (load(x, j * f.strip, STRIP) - mean[j]), panel)
                     distance = add_rows(distance, panel * panel)
                 store(joint, t, bias - 0.5 * distance)
 
@@ -49,11 +56,14 @@ def diagonal(spherical: int) -> Kernel:
 
     def kernel(f: Frame) -> None:
         d, K, pitch, means, factors, biases, joint = f.d, f.K, f.pitch, f.means, f.factors, f.biases, f.joint
+        ahead, stride = advance(f.rows, f.size * d), f.strip * GROUP // K + 1
         for t in range(0, f.active, f.strip):
             x = advance(f.strips, t * d)
             for k in range(0, K, GROUP):
                 distance = zeros(x, GROUP, STRIP)
                 for j in range(d):
+                    prefetch(ahead, 0)
+                    ahead = advance(ahead, stride)
                     column, mean = load(x, j * f.strip, STRIP), splat(means, k * d + j, GROUP, d)
                     if spherical:
                         distance = add_square(distance, column, mean)

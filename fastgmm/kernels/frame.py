@@ -51,10 +51,12 @@ FIELDS = {
     # copy: the rows when they cannot be read in place. strips (active / strip, d, strip): picked rows, transposed.
     # joint (K, pitch): log-densities, then unnormalised responsibilities. The rest hold one value per row.
     **_fields("copy strips joint row_weights scale reach score best second", "real", pointer=True, base="scratch"),
-    # Each component's live rows and their shares, as consecutive lists that end at ends[k].
+    # Each component's live rows, as consecutive lists that end at ends[k]. Row t has shares[k * share_step + t].
+    **_fields("share_step", "int64"),
+    **_fields("shares", "real", pointer=True),
     **_fields("live", "int32", pointer=True, base="scratch"),
     **_fields("ends", "int64", pointer=True, base="scratch"),
-    **_fields("shares deviations weighted", "real", pointer=True, base="scratch"),
+    **_fields("deviations weighted", "real", pointer=True, base="scratch"),
     # For one row with gaps: its missing columns, and room for two vectors and a matrix.
     **_fields("gaps", "int64", pointer=True, base="scratch"),
     **_fields("workspace", "real", pointer=True, base="scratch"),

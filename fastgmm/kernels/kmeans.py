@@ -3,8 +3,8 @@
 from .compiler import Kernel
 from .elementary import sqrt
 from .frame import Frame, advance
-from .target import STRIP
-from .vector import load, maximum, store, total, zeros
+from .target import STRIP, WIDE
+from .vector import add_to, load, load_wide, maximum, store, total, zeros
 
 
 def potentials() -> Kernel:
@@ -47,6 +47,31 @@ def pick_unsure() -> Kernel:
             picked[active] = t
             active += not margin > 0
         f.active = active
+
+    return kernel
+
+
+def move_rows() -> Kernel:
+    """Give each picked row its ``best`` label, and move its count and first moment if that is new. Lanes are columns.
+
+    Label K means that the row was in no cluster.
+    """
+
+    def kernel(f: Frame) -> None:
+        d, K, width, counts, firsts, anchors = f.d, f.K, f.width, f.counts, f.firsts, f.wide_anchors
+        best, picked, labels = f.best, f.picked, advance(f.labels, f.start)
+        for m in range(f.active):
+            t = picked[m]
+            old, new = labels[t], int(best[m])
+            if old == new:
+                continue
+            labels[t], weight = new, f.weights[(f.start + t) * f.weight_step]
+            for leaving in range(1 + (old < K)):
+                k, change = old if leaving else new, -weight if leaving else weight
+                counts[k] += change
+                for j in range(0, d, WIDE):
+                    deviation = load_wide(f.rows, t * d + j, 1) - load(anchors, k * d + j, 1)
+                    add_to(firsts, k * width + j, deviation * change)
 
     return kernel
 

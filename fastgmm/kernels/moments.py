@@ -3,19 +3,20 @@
 Only lower triangles are meaningful. Sums within a tile are in the tile's precision; the totals are float64.
 """
 
-from numpy import uint64
+from numpy import int64, uint64
 
 from .compiler import Kernel
 from .frame import Frame, advance
-from .target import LINE, STRIP, lanes
+from .target import LINE, REGISTERS, STRIP, WIDE
 from .vector import (
     add_lower_sums_to,
     add_lower_to,
+    add_rows,
     add_to,
+    append_bits,
     bits,
     load,
     load_wide,
-    lowest_bit,
     prefetch,
     splat,
     spread,
@@ -28,10 +29,11 @@ from .vector import (
 BATCH = 128
 """Live rows that `outer_products` centres before it multiplies them."""
 
+STACK = 6 if REGISTERS == 32 else 3
+"""Components that `all_sums` takes at once. ``joint`` and ``firsts`` are padded to a multiple."""
+
 AHEAD = 256
 """Numbers ahead that `direct` asks memory for."""
-
-WIDE = lanes(8)
 
 
 def narrow(d: int) -> Kernel:
@@ -58,31 +60,31 @@ def narrow(d: int) -> Kernel:
 
 
 def list_live(vectors: int) -> Kernel:
-    """Count each component, and list the rows that can change its moments. ``vectors`` hold 64 rows.
+    """Scale ``joint`` into shares, count each component, and list the rows that can change its moments.
 
     A row is dropped when its share is below rounding of the component's *own* mean share so far, so a starved
-    component keeps what little it has.
+    component keeps what little it has. ``vectors`` hold 64 rows; with 0, nothing is listed.
     """
+    width = max(1, vectors)
 
     def kernel(f: Frame) -> None:
-        size, scale, reach, live, shares = f.size, f.scale, f.reach, f.live, f.shares
-        end = 0
+        size, scale, reach, live = f.size, f.scale, f.reach, f.live
+        f.shares, f.share_step, end = f.joint, f.pitch, 0
         for k in range(f.K):
-            joint = advance(f.joint, k * f.pitch)
-            count = zeros(joint, 1, STRIP)
+            shares = advance(f.joint, k * f.pitch)
+            count = zeros(shares, 1, STRIP)
             for t in range(0, size, f.strip):
-                count += load(joint, t, STRIP) * load(scale, t, STRIP)
+                share = load(shares, t, STRIP) * load(scale, t, STRIP)
+                store(shares, t, share)
+                count += share
             f.counts[k] += total(count)
             negligible = f.floor_share * f.counts[k] / (f.start + size)
-            for t in range(0, size, 64):
-                word = bits(load(joint, t, vectors) * load(reach, t, vectors) > negligible)
+            for t in range(0, size if vectors else 0, 64):
+                word = bits(load(shares, t, width) * load(reach, t, width) > negligible)
                 if size - t < 64:
                     word &= (1 << (size - t)) - 1
-                while word:
-                    row = t + lowest_bit(word)
-                    live[end], shares[end] = row, joint[row] * scale[row]
-                    end += 1
-                    word &= word - 1
+                if word:
+                    end = append_bits(live, end, word, t)
             f.ends[k] = end
 
     return kernel
@@ -93,6 +95,7 @@ def list_labelled() -> Kernel:
 
     def kernel(f: Frame) -> None:
         K, ends, low, labels = f.K, f.ends, f.low, advance(f.labels, f.start)
+        f.shares, f.share_step = f.row_weights, 0
         for k in range(K + 1):
             ends[k] = 0
         for t in range(f.size):
@@ -105,7 +108,7 @@ def list_labelled() -> Kernel:
         for t in range(f.size):
             if low <= labels[t] < low + K:
                 k = labels[t] - low
-                f.live[ends[k]], f.shares[ends[k]] = t, f.row_weights[t]
+                f.live[ends[k]] = t
                 f.counts[k] += f.row_weights[t]
                 ends[k] += 1
 
@@ -116,34 +119,80 @@ def list_all() -> Kernel:
     """List every row, with its weight, under the first component alone."""
 
     def kernel(f: Frame) -> None:
-        live, shares, weights = f.live, f.shares, f.row_weights
+        live, f.shares = f.live, f.row_weights
         for t in range(f.size):
-            live[t], shares[t] = t, weights[t]
+            live[t] = t
         for k in range(f.K):
             f.ends[k] = f.size
 
     return kernel
 
 
-def column_sums(vectors: int, with_squares: int) -> Kernel:
-    """First moments of the listed rows, and diagonal second moments if ``with_squares``. Lanes are columns."""
+def all_sums(vectors: int) -> Kernel:
+    """First moments of every row about one anchor for all components, as a matrix product. Lanes are columns."""
 
     def kernel(f: Frame) -> None:
-        d, rows, live, shares = f.d, f.rows, f.live, f.shares
+        d, rows, pitch, size = f.d, f.rows, f.pitch, f.size
+        for k in range(f.K, (f.K + STACK - 1) // STACK * STACK):
+            for t in range(size):
+                f.joint[k * pitch + t] = 0
+        for k in range(0, f.K, STACK):
+            shares = advance(f.joint, k * pitch)
+            for j in range(0, d, vectors * f.lanes):
+                anchor, first = load(f.anchors, j, vectors), zeros(rows, STACK, vectors)
+                for t in range(size):
+                    first += splat(shares, t, STACK, pitch) * (load(rows, t * d + j, vectors) - anchor)
+                add_to(f.firsts, k * f.width + j, first, f.width)
+
+    return kernel
+
+
+def column_sums(vectors: int) -> Kernel:
+    """First and diagonal second moments of the listed rows. Lanes are columns."""
+
+    def kernel(f: Frame) -> None:
+        d, rows, live = f.d, f.rows, f.live
         begin = 0
         for k in range(f.K):
-            end = f.ends[k]
+            end, shares = f.ends[k], advance(f.shares, k * f.share_step)
             for j in range(0, d if end > begin else 0, vectors * f.lanes):
                 anchor = load(f.anchors, k * d + j, vectors)
                 first = square = zeros(rows, 1, vectors)
-                for m in range(begin, end):
-                    deviation = load(rows, live[m] * d + j, vectors) - anchor
-                    weighted = deviation * shares[m]
-                    first += weighted
-                    square += weighted * deviation
-                add_to(f.firsts, k * f.width + j, first)
-                if with_squares:
-                    add_to(f.squares, k * f.square_step + j, square)
+                if (end - begin) % 2:
+                    deviation = load(rows, live[begin] * d + j, vectors) - anchor
+                    first = deviation * shares[live[begin]]
+                    square = first * deviation
+                firsts = squares = zeros(rows, 2, vectors)  # two rows at once, to hide the latency of adding
+                for m in range(begin + (end - begin) % 2, end, 2):
+                    t, gap = int64(live[m]), int64(live[m + 1] - live[m])
+                    deviations = load(rows, t * d + j, vectors, 2, gap * d) - anchor
+                    weighted = deviations * splat(shares, t, 2, gap)
+                    firsts += weighted
+                    squares += weighted * deviations
+                add_to(f.firsts, k * f.width + j, add_rows(first, firsts))
+                add_to(f.squares, k * f.square_step + j, add_rows(square, squares))
+            begin = end
+
+    return kernel
+
+
+def triangle(d: int, vectors: int) -> Kernel:
+    """All moments of the listed rows, where a whole lower triangle fits in registers. Lanes are columns."""
+
+    def kernel(f: Frame) -> None:
+        rows, live = f.rows, f.live
+        begin = 0
+        for k in range(f.K):
+            end, shares, anchor = f.ends[k], advance(f.shares, k * f.share_step), load(f.anchors, k * d, vectors)
+            first, square = zeros(rows, 1, vectors), zeros(rows, d, vectors)
+            for m in range(begin, end):
+                deviation = load(rows, live[m] * d, vectors) - anchor
+                weighted = deviation * shares[live[m]]
+                first += weighted
+                square += spread(deviation, d) * weighted
+            if end > begin:
+                add_to(f.firsts, k * f.width, first)
+                add_lower_to(f.squares, k * f.square_step, square, f.width)
             begin = end
 
     return kernel
@@ -159,14 +208,14 @@ def outer_products(height: int, with_firsts: int) -> Kernel:
         d, width, rows, deviations, weighted = f.d, f.width, f.rows, f.deviations, f.weighted
         begin = 0
         for k in range(f.K):
-            end, squares = f.ends[k], advance(f.squares, k * f.square_step)
+            end, shares, squares = f.ends[k], advance(f.shares, k * f.share_step), advance(f.squares, k * f.square_step)
             for batch in range(begin, end, BATCH):
-                count, live, shares = min(BATCH, end - batch), advance(f.live, batch), advance(f.shares, batch)
+                count, live = min(BATCH, end - batch), advance(f.live, batch)
                 for j in range(0, d, f.line):
                     anchor, first = load(f.anchors, k * d + j, LINE), zeros(rows, 1, LINE)
                     for m in range(count):
                         deviation = load(rows, live[m] * d + j, LINE) - anchor
-                        product = deviation * shares[m]
+                        product = deviation * shares[live[m]]
                         store(deviations, j * BATCH + m * f.line, deviation)
                         store(weighted, m * width + j, product)
                         first += product
@@ -184,11 +233,10 @@ def outer_products(height: int, with_firsts: int) -> Kernel:
     return kernel
 
 
-def direct(fixed_d: int, order: int, weighted_rows: int) -> Kernel:
+def direct(fixed_d: int, matrices: int, weighted_rows: int) -> Kernel:
     """Add each row straight to the totals of its label, in float64. Lanes are columns.
 
-    ``order`` 0 takes no second moments, 1 their diagonal, and 2 the whole matrix, which needs a ``fixed_d``.
-    Labels out of range are left out.
+    Second moments are ``matrices``, which need a ``fixed_d``, or diagonals. Labels out of range are left out.
     """
     vectors, height = max(1, -(-fixed_d // WIDE)), max(1, fixed_d)
 
@@ -209,9 +257,9 @@ def direct(fixed_d: int, order: int, weighted_rows: int) -> Kernel:
                 deviation = load_wide(rows, t * d + j, vectors) - load(anchors, k * d + j, vectors)
                 weighted = deviation * weight
                 add_to(firsts, k * width + j, weighted)
-                if order == 1:
-                    add_to(squares, k * square_step + j, weighted * deviation)
-                if order == 2:
+                if matrices:
                     add_lower_to(squares, k * square_step, spread(weighted, height) * deviation, width)
+                else:
+                    add_to(squares, k * square_step + j, weighted * deviation)
 
     return kernel

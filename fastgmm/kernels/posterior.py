@@ -67,7 +67,7 @@ def softmax() -> Kernel:
     """Bayes' rule: leave ``joint[k, t] * scale[t]`` equal to the responsibility times the row's weight.
 
     Also write each row's log-likelihood to ``score``, and add the weighted log-likelihood and entropy to ``tally``.
-    ``reach`` is ``scale`` enlarged for outlying rows, whose small responsibilities carry large squares.
+    ``reach`` is 1, or more for outlying rows, whose small responsibilities carry large squares.
     """
 
     def kernel(f: Frame) -> None:
@@ -90,7 +90,7 @@ def softmax() -> Kernel:
             weight, log_mass = load(f.row_weights, t, STRIP), log(mass)
             scale = weight / mass
             store(f.scale, t, scale)
-            store(f.reach, t, scale * (1.0 + maximum(ceiling - top, 0.0) * (1.0 / f.d)))
+            store(f.reach, t, 1.0 + maximum(ceiling - top, 0.0) * (1.0 / f.d))
             store(f.score, t, top + log_mass)
             likelihood += weight * (top + log_mass)
             entropy += weight * log_mass - scale * moment
@@ -110,7 +110,7 @@ def read_responsibilities() -> Kernel:
             for k in range(K):
                 store(joint, k * pitch + t, gather(given, k, offsets))
             store(f.scale, t, load(f.row_weights, t, 1))
-            store(f.reach, t, load(f.row_weights, t, 1))
+            store(f.reach, t, zeros(joint, 1, 1) + 1.0)
 
     return kernel
 
@@ -148,11 +148,11 @@ def write_scores() -> Kernel:
 
 
 def write_labels() -> Kernel:
-    """Write ``best`` to the ``labels`` of the picked rows."""
+    """Write ``best`` to ``labels``."""
 
     def kernel(f: Frame) -> None:
-        best, picked, out = f.best, f.picked, advance(f.labels, f.start)
-        for t in range(f.active):
-            out[picked[t]] = int(best[t])
+        best, out = f.best, advance(f.labels, f.start)
+        for t in range(f.size):
+            out[t] = int(best[t])
 
     return kernel

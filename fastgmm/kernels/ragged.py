@@ -45,7 +45,7 @@ def independent(moments: int) -> Kernel:
                         density += -0.5 * ((x[j] - mean[j]) * scale[j]) ** 2 if x[j] == x[j] else HALF_LOG_2PI - logs[j]
                     f.joint[k * f.pitch + item] = density
                     continue
-                r = f.shares[item]
+                r = f.shares[k * f.share_step + f.live[item]]
                 for i in range(d):
                     filled[i] = (x[i] if x[i] == x[i] else mean[i]) - f.anchors[k * d + i]
                     f.firsts[k * width + i] += r * filled[i]
@@ -109,7 +109,7 @@ def correlated(moments: int) -> Kernel:
                     f.joint[k * f.pitch + item] = density - 0.5 * total(distance)
                     continue
 
-                r = f.shares[item]
+                r = f.shares[k * f.share_step + f.live[item]]
                 for j in range(d):
                     anchor = f.anchors[k * d + j]
                     e[j] = x[j] - anchor if x[j] == x[j] else e[j] + (mean[j] - anchor)

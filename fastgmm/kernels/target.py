@@ -31,3 +31,7 @@ LINE = 512 // BITS
 def lanes(itemsize: int) -> int:
     """Return how many numbers of this size fit in a register."""
     return BITS // (8 * itemsize)
+
+
+WIDE = lanes(8)
+"""float64 numbers in a register."""

@@ -3,7 +3,7 @@
 from .compiler import Kernel
 from .frame import Frame, advance, call
 from .target import STRIP
-from .vector import gather, lane_offsets, store, zeros
+from .vector import gather_columns, lane_offsets, store, zeros
 
 OVERREAD = 64
 """Kernels whose lanes are columns read up to this many numbers past a row's end, and discard those lanes."""
@@ -46,8 +46,11 @@ def fetch() -> Kernel:
     return kernel
 
 
-def pack(fixed_d: int) -> Kernel:
-    """Transpose the picked rows into ``strips``, so that lanes are rows. The last row pads the last strip."""
+def pack(fixed_d: int, columns: int) -> Kernel:
+    """Transpose the picked rows into ``strips``, so that lanes are rows. The last row pads the last strip.
+
+    ``columns`` go at once, so up to that many more are written past each strip, before the next overwrites them.
+    """
 
     def kernel(f: Frame) -> None:
         d, rows, picked, strips, active = fixed_d or f.d, f.rows, f.picked, f.strips, f.active
@@ -56,8 +59,8 @@ def pack(fixed_d: int) -> Kernel:
         for t in range(0, active, f.strip):
             for v in range(0, f.strip, f.lanes):
                 offsets = lane_offsets(rows, picked, t + v, d)
-                for j in range(d):
-                    store(strips, t * d + j * f.strip + v, gather(rows, j, offsets))
+                for j in range(0, d, columns):
+                    store(strips, t * d + j * f.strip + v, gather_columns(rows, j, offsets, columns), f.strip)
 
     return kernel
 

@@ -161,6 +161,23 @@ def gather(p: Any, i: Any, offsets: Any) -> Any:
 
 
 @primitive
+def gather_columns(p: Any, i: Any, offsets: Any, count: Any) -> Any:
+    """A column of the `gather`s at ``i``, ``i + 1`` and so on. It reads a whole vector at each offset."""
+    block = Block(p.dtype, count.literal_value, 1)
+
+    def emit(b: Any, p: Any, i: Any, offsets: Any, _: Any) -> Any:
+        n = step = block.lanes
+        rows = [_read(b, b.gep(p, [b.add(i, offset)]), block.register) for offset in cgutils.unpack_tuple(b, offsets)]
+        while step := step // 2:  # exchange the off-diagonal quarters of ever smaller squares
+            low = [lane + n - step if lane & step else lane for lane in range(n)]
+            picks = [ir.VectorType(I32, n)([lane + shift for lane in low]) for shift in (0, step)]
+            rows = [b.shuffle_vector(rows[r & ~step], rows[r | step], picks[bool(r & step)]) for r in range(n)]
+        return _build(b, block, lambda r, c: rows[r])
+
+    return block, emit
+
+
+@primitive
 def lane_offsets(like: Any, rows: Any, i: Any, pitch: Any) -> Any:
     """``rows[i + l] * pitch`` for each lane ``l`` of a vector of what ``like`` points to."""
     count = Block(like.dtype, 1, 1).lanes
@@ -245,6 +262,18 @@ def spread(x: Block, rows: Any) -> Any:
 
 
 @primitive
+def from_row(first: Any, x: Block, y: Block) -> Any:
+    """``x`` from row ``first`` on, and ``y`` above it. In an unrolled loop, the unused rows are never computed."""
+
+    def emit(b: Any, first: Any, *values: Any) -> Any:
+        return _build(
+            b, x, lambda r, c: b.select(b.icmp_signed("<=", first, I64(r)), *(_entry(b, x, v, r, c) for v in values))
+        )
+
+    return x, emit
+
+
+@primitive
 def add_rows(start: Block, x: Block) -> Any:
     """The row ``start`` plus every row of ``x``."""
 
@@ -276,9 +305,24 @@ def bits(mask: Block) -> Any:
 
 
 @primitive
-def lowest_bit(word: Any) -> Any:
-    """The position of the lowest set bit of a non-zero integer."""
-    return types.int64, lambda b, word: b.cttz(word, ir.IntType(1)(1))
+def append_bits(p: Any, end: Any, word: Any, first: Any) -> Any:
+    """Write ``first + t`` for each set bit ``t`` of ``word`` at the int32 ``p[end]``, and up to 8 spare numbers after.
+
+    Returns the new end. Each byte looks its positions up in a table, so there is no branch to mispredict.
+    """
+    positions = b"".join(bytes(t for t in range(8) if byte >> t & 1).ljust(8, b"\0") for byte in range(256))
+
+    def emit(b: Any, p: Any, end: Any, word: Any, first: Any) -> Any:
+        table = b.bitcast(cgutils.global_constant(b, "positions", cgutils.make_bytearray(positions)), I64.as_pointer())
+        for shift in range(0, 64, 8):
+            byte = b.and_(b.lshr(word, I64(shift)), I64(255))
+            found = b.zext(_read(b, b.gep(table, [byte]), ir.VectorType(ir.IntType(8), 8)), ir.VectorType(I32, 8))
+            rows = b.add(_splat(b, b.trunc(first, I32), 8), found.type([shift] * 8))
+            _write(b, b.gep(p, [end]), b.add(found, rows))
+            end = b.add(end, b.ctpop(byte))
+        return end
+
+    return types.int64, emit
 
 
 # ---------------------------------------------------------------- arithmetic
