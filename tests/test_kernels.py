@@ -237,6 +237,7 @@ def test_nothing_is_read_past_the_callers_arrays(d, form):
         rows = Rows(*map(at_end_of_memory, (rows.X, rows.weights, np.arange(n) % 4)))
         components = Components(*map(at_end_of_memory, (components.log_weights, components.means, components.factors)))
         check_pass(rows, components, form)
+        check_pass(replace(rows, X=at_end_of_memory(rows.X.T).T), components, form)
         check_outputs(rows, components)
         resp = at_end_of_memory(np.ones((n, 2)))
         assert_same_stats(*(backend.weighted(rows, resp, "full") for backend in (FAST, SLOW)), 1e-12)

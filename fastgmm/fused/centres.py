@@ -20,17 +20,17 @@ def _to_centres(program: Program, n_rows: int) -> None:
 def seeding(rows: Rows, n_centres: int, closest: Array) -> Callable[[Array], Array]:
     """Rounds of k-means++, in the precision of ``closest``."""
     K, d = n_centres, rows.n_features
-    program = Program(closest.dtype, d, K, GRAIN)
+    program = Program(closest.dtype, d, K, min(GRAIN, plans.tile_rows(closest.dtype, d, K, matrices=False)))
     _to_centres(program, len(rows))
     program.add(tiles.weigh)
-    program.add(kmeans.potentials)
+    program.add(kmeans.potentials, GRAIN)
 
     def one_round(centres: Array) -> Array:
         def task(block: Rows, span: slice) -> int:
             program.run(block, values=closest[span], potentials=potentials[span.start // GRAIN :])
             return 0
 
-        potentials = np.empty((-(-len(rows) // GRAIN), K))
+        potentials = np.zeros((-(-len(rows) // GRAIN), K))
         program.overwrite(means=centres)
         rows.fold(task, 2 + d / 3 + K * d / 20)
         return potentials
@@ -47,7 +47,8 @@ class Lloyd:
     def __init__(self, rows: Rows, n_centres: int, dtype: np.dtype) -> None:
         K, d = n_centres, rows.n_features
         self._rows, self._margins, self._centres = rows, np.empty(len(rows), dtype), np.zeros((K, d))
-        self._program = program = Program(dtype, d, K, plans.tile_rows(d, K), Totals(round_up(d, target.WIDE)))
+        tile = plans.tile_rows(dtype, d, K, matrices=False)
+        self._program = program = Program(dtype, d, K, tile, Totals(round_up(d, target.WIDE)))
         program.set(drifts=np.zeros(K + 1), wide_anchors=padded(self._centres, np.float64, tiles.OVERREAD))
         program.add(kmeans.pick_unsure)
         _to_centres(program, len(rows))

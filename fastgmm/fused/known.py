@@ -51,7 +51,7 @@ def weighted(rows: Rows, resp: Array, scatter: Scatter) -> ClusterStats:
 
     def take(part: Rows, which: slice, anchors: Array) -> ClusterStats:
         steps, totals = plans.soft_moments(DOUBLE, d, K, scatter, one_anchor=False)
-        program = Program(DOUBLE, d, K, plans.tile_rows(d, K), totals)
+        program = Program(DOUBLE, d, K, plans.tile_rows(DOUBLE, d, K, scatter != "diag"), totals)
         reading = [plans.packing(DOUBLE, d), (tiles.weigh,), (posterior.read_responsibilities,)]
         plans.add_moments(program, [*reading, *steps], anchors)
 

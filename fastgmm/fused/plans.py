@@ -19,12 +19,18 @@ NARROW = 4
 DIRECT = 16
 """Up to this many columns, a labelled row is added straight to its totals."""
 
+TILE_BYTES = 2**17
+
 Step = tuple[Any, ...]  # a kernel's factory and its constants
 
 
-def tile_rows(d: int, K: int) -> int:
-    """Wide scatter matrices want long lists of rows; many components want a tile that stays in cache."""
-    return GRAIN // 2 if K > 256 else 2 * GRAIN if d >= 24 else GRAIN
+def tile_rows(dtype: np.dtype, d: int, K: int, matrices: bool) -> int:
+    """Wide scatter matrices want long lists of rows; otherwise the tile should stay in the second-level cache."""
+    rows = GRAIN // 2 if K > 256 else 2 * GRAIN if d >= 24 else GRAIN
+    strip = target.STRIP * target.lanes(dtype.itemsize)
+    while not matrices and rows * d * dtype.itemsize > TILE_BYTES and rows % (2 * strip) == 0:
+        rows //= 2
+    return rows
 
 
 def cost(d: int, K: int, matrices: bool) -> float:
@@ -109,8 +115,10 @@ def soft_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter, one_anchor: 
 
 def direct_moments(d: int, K: int, scatter: Scatter, weighted: bool) -> tuple[list[Step], Totals]:
     """Return the kernel that adds labelled rows straight to the totals, and the shape of those."""
-    totals = Totals(round_up(d, target.WIDE), 1 if scatter == "diag" else d, 1 if scatter == "pooled" else K)
-    return [(moments.direct, d if d <= DIRECT else 0, int(scatter != "diag"), int(weighted))], totals
+    width, height = round_up(d, moments.direct_lanes(d)), 1 if scatter == "diag" else d
+    copies = 4 if d <= NARROW and K * width * (1 + height) <= 1024 else 1  # while they all stay in the nearest cache
+    totals = Totals(width, height, 1 if scatter == "pooled" else K * copies, copies)
+    return [(moments.direct, d if d <= DIRECT else 0, int(scatter != "diag"), int(weighted), copies)], totals
 
 
 def ragged_moments(components: Components, scatter: Scatter | None) -> tuple[list[Step], Totals]:
@@ -166,10 +174,13 @@ def begin(
     K, d = components.means.shape
     if rows.gaps:
         steps, totals = ragged_moments(components, scatter)
-        add_ragged_densities(program := Program(dtype, d, K, GRAIN // 2, totals), components)
+        program = Program(dtype, d, K, GRAIN // 2, totals)
+        add_ragged_densities(program, components)
     else:
         steps, totals = soft_moments(dtype, d, K, scatter, one_anchor) if scatter else ([], Totals())
-        add_densities(program := Program(dtype, d, K, tile_rows(d, K), totals), components, len(rows), centre)
+        matrices = components.factors.ndim == 3 or totals.height > 1
+        program = Program(dtype, d, K, tile_rows(dtype, d, K, matrices), totals)
+        add_densities(program, components, len(rows), centre)
     return program, steps
 
 

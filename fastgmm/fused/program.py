@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core.rows import Rows
 from ..core.stats import Array, ClusterStats, Scatter
-from ..kernels import density, moments, tiles
+from ..kernels import density, moments, target, tiles
 from ..kernels.compiler import compiled
 from ..kernels.frame import FIELDS, Struct
 
@@ -49,11 +49,15 @@ def _driver() -> Callable[[Any], None]:
 
 
 class Totals(NamedTuple):
-    """The shape of a program's totals. Second moments are ``matrices`` arrays of ``height x width`` numbers."""
+    """The shape of a program's totals. Second moments are ``matrices`` arrays of ``height x width`` numbers.
+
+    Each component has ``copies`` consecutive sets of totals, which add up to its own.
+    """
 
     width: int = 0
     height: int = 0
     matrices: int = 0
+    copies: int = 1
 
 
 @lru_cache(maxsize=256)
@@ -66,7 +70,7 @@ def _layout(itemsize: int, d: int, K: int, tile: int, totals: Totals) -> tuple[S
         **dict.fromkeys(["picked", "row_weights", "scale", "reach", "score", "best", "second"], pitch),
         **{"copy": tile * d + tiles.OVERREAD, "strips": tile * d + 64 * 16, "joint": stacked * pitch},
         **{"ends": K + 1, "live": K * tile + 8, "deviations": batch, "weighted": batch},
-        **{"gaps": d + 1, "workspace": (2 + totals.height) * totals.width},
+        **{"columns": d + 16, "workspace": (2 + totals.height) * totals.width},
         **{"tally": 2, "counts": K, "firsts": stacked * totals.width},
         "squares": totals.matrices * totals.height * totals.width,
     }
@@ -93,14 +97,16 @@ class Program:
 
     def __init__(self, dtype: Any, d: int, K: int, tile: int, totals: Totals = Totals()) -> None:  # noqa: B008
         self.dtype, self.d, self.K, self.totals = np.dtype(dtype), d, K, totals
-        template, self._scratch_size, self._totals_size = _layout(self.dtype.itemsize, d, K, tile, totals)
+        template, self._scratch_size, self._totals_size = _layout(
+            self.dtype.itemsize, d, K * totals.copies, tile, totals
+        )
         self._frame = Struct.from_buffer_copy(template)
         self._real = "float32" if self.dtype.itemsize == 4 else "float64"
         self._kernels = (ctypes.c_int64 * 16)()
         self._length = 0
         self._frame.program = ctypes.addressof(self._kernels)
         self._alive: dict[str, Array] = {}
-        self.add(tiles.fetch)
+        self.add(tiles.fetch, target.lanes(self.dtype.itemsize))
 
     def add(self, factory: Callable[..., Any], *constants: int) -> None:
         """Append the kernel ``factory(*constants)``, compiling it if need be."""
@@ -145,19 +151,24 @@ class Program:
         skip = (frame.totals - start) // 8
         return totals[skip : skip + self._totals_size]
 
+    def _read(self, totals: Array, offset: int, count: int, size: int) -> Array:
+        """Return ``count`` runs of ``size`` numbers, with the copies of each component's added up."""
+        runs = totals[offset // 8 : offset // 8 + count * size].reshape(count, size)
+        return runs if 1 in (count, copies := self.totals.copies) else runs.reshape(-1, copies, size).sum(1)
+
     def counts_and_firsts(self, totals: Array) -> tuple[Array, Array]:
         """Read the counts (K,) and first moments (K, d) from flat totals."""
-        K, width, frame = self.K, self.totals.width, self._frame
-        firsts = totals[frame.firsts // 8 :][: K * width].reshape(K, -1)
-        return totals[frame.counts // 8 :][:K].copy(), firsts[:, : self.d]
+        frame = self._frame
+        firsts = self._read(totals, frame.firsts, frame.K, frame.width)
+        return self._read(totals, frame.counts, frame.K, 1).flatten(), firsts[:, : self.d].copy()
 
     def stats(self, totals: Array, anchors: Array, scatter: Scatter) -> ClusterStats:
         """Read statistics about ``anchors`` from flat totals."""
-        d, (width, height, matrices) = self.d, self.totals
-        stored = totals[self._frame.squares // 8 :][: matrices * height * width].reshape(matrices, -1)
+        d, (width, height, matrices, _) = self.d, self.totals
+        stored = self._read(totals, self._frame.squares, matrices, height * width)
         if scatter == "diag":
             squares = (stored if height == 1 else stored[:, :: width + 1])[:, :d].copy()
         else:
             squares = stored.take(_symmetric_positions(d, width), axis=1)
         counts, firsts = self.counts_and_firsts(totals)
-        return ClusterStats(np.arange(self.K), counts, anchors, firsts.copy(), squares)
+        return ClusterStats(np.arange(self.K), counts, anchors, firsts, squares)

@@ -57,8 +57,8 @@ FIELDS = {
     **_fields("live", "int32", pointer=True, base="scratch"),
     **_fields("ends", "int64", pointer=True, base="scratch"),
     **_fields("deviations weighted", "real", pointer=True, base="scratch"),
-    # For one row with gaps: its missing columns, and room for two vectors and a matrix.
-    **_fields("gaps", "int64", pointer=True, base="scratch"),
+    # A list of columns, such as those that one row lacks; and room for two vectors and a matrix.
+    **_fields("columns", "int64", pointer=True, base="scratch"),
     **_fields("workspace", "real", pointer=True, base="scratch"),
     # The totals: counts (K,), first moments (K, width), second moments square_step apart in rows of `width`.
     # tally holds the log-likelihood and the entropy.

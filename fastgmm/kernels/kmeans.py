@@ -7,11 +7,11 @@ from .target import STRIP, WIDE
 from .vector import add_to, load, load_wide, maximum, store, total, zeros
 
 
-def potentials() -> Kernel:
+def potentials(group: int) -> Kernel:
     """One round of k-means++, where centre 0 is the last one chosen and the others are candidates.
 
-    ``values`` holds each row's squared distance to its closest centre; centre 0 is folded into it. For each tile,
-    ``potentials`` gets the weighted sum of those distances if centre ``k`` were added too.
+    ``values`` holds each row's squared distance to its closest centre; centre 0 is folded into it. For each ``group``
+    of rows, ``potentials`` gains the weighted sum of those distances if centre ``k`` were added too.
     """
 
     def kernel(f: Frame) -> None:
@@ -26,7 +26,7 @@ def potentials() -> Kernel:
             joint, potential = advance(f.joint, k * f.pitch), zeros(nearest, 1, STRIP)
             for t in range(0, size, f.strip):
                 potential += maximum(load(joint, t, STRIP), load(nearest, t, STRIP)) * load(weights, t, STRIP)
-            f.potentials[f.start // f.tile * f.K + k] = -2 * total(potential)
+            f.potentials[f.start // group * f.K + k] -= 2 * total(potential)
 
     return kernel
 
@@ -70,7 +70,7 @@ def move_rows() -> Kernel:
                 k, change = old if leaving else new, -weight if leaving else weight
                 counts[k] += change
                 for j in range(0, d, WIDE):
-                    deviation = load_wide(f.rows, t * d + j, 1) - load(anchors, k * d + j, 1)
+                    deviation = load_wide(f.rows, t * d + j, 1, WIDE) - load(anchors, k * d + j, 1)
                     add_to(firsts, k * width + j, deviation * change)
 
     return kernel

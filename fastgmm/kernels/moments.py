@@ -233,33 +233,47 @@ def outer_products(height: int, with_firsts: int) -> Kernel:
     return kernel
 
 
-def direct(fixed_d: int, matrices: int, weighted_rows: int) -> Kernel:
+def direct_lanes(d: int) -> int:
+    """Return the lanes that `direct` uses. A vector that is wider than the row would straddle more cache lines."""
+    return min(WIDE, 1 << (d - 1).bit_length())
+
+
+def direct(fixed_d: int, matrices: int, weighted_rows: int, copies: int) -> Kernel:
     """Add each row straight to the totals of its label, in float64. Lanes are columns.
 
     Second moments are ``matrices``, which need a ``fixed_d``, or diagonals. Labels out of range are left out.
+    Rows take turns among ``copies`` of the totals, so that one need not wait for the last one's sums. ``K`` counts
+    every copy.
     """
-    vectors, height = max(1, -(-fixed_d // WIDE)), max(1, fixed_d)
+    lanes = direct_lanes(fixed_d or WIDE)
+    vectors, height = max(1, -(-fixed_d // lanes)), max(1, fixed_d)
 
     def kernel(f: Frame) -> None:
-        d, K, low, rows, anchors = fixed_d or f.d, f.K, f.low, f.rows, f.wide_anchors
-        counts, firsts, squares, square_step = f.counts, f.firsts, f.squares, f.square_step
-        width = vectors * WIDE if fixed_d else f.width
+        d, K, low, size, rows, anchors = fixed_d or f.d, f.K // copies, f.low, f.size, f.rows, f.wide_anchors
+        counts, firsts, squares = f.counts, f.firsts, f.squares
+        width, square_step = vectors * lanes if fixed_d else f.width, f.square_step
         labels, weights = advance(f.labels, f.start), advance(f.weights, f.start)
-        for t in range(f.size):
-            for j in range(0, d, f.line):
-                prefetch(rows, t * d + j + AHEAD)
-            prefetch(labels, t + AHEAD)
-            k, weight = labels[t] - low, weights[t] if weighted_rows else 1.0
-            if uint64(k) >= uint64(K):
-                continue
-            counts[k] += weight
-            for j in range(0, d, vectors * WIDE):
-                deviation = load_wide(rows, t * d + j, vectors) - load(anchors, k * d + j, vectors)
-                weighted = deviation * weight
-                add_to(firsts, k * width + j, weighted)
-                if matrices:
-                    add_lower_to(squares, k * square_step, spread(weighted, height) * deviation, width)
-                else:
-                    add_to(squares, k * square_step + j, weighted * deviation)
+        for first in range(0, size, copies):
+            for j in range(0, copies * d, f.line):
+                prefetch(rows, first * d + j + AHEAD)
+            prefetch(labels, first + AHEAD)
+            for copy in range(copies):
+                t = first + copy
+                if t >= size or uint64(labels[t] - low) >= uint64(K):
+                    continue
+                k, weight = labels[t] - low, weights[t] if weighted_rows else 1.0
+                slot = k * copies + copy
+                for j in range(0, d, vectors * lanes):
+                    row, anchor = (
+                        load_wide(rows, t * d + j, vectors, lanes),
+                        load_wide(anchors, k * d + j, vectors, lanes),
+                    )
+                    weighted = (row - anchor) * weight
+                    add_to(firsts, slot * width + j, weighted)
+                    if matrices:
+                        add_lower_to(squares, slot * square_step, spread(weighted, height) * (row - anchor), width)
+                    else:
+                        add_to(squares, slot * square_step + j, weighted * (row - anchor))
+                counts[slot] += weight
 
     return kernel

@@ -67,7 +67,7 @@ def correlated(moments: int) -> Kernel:
     """
 
     def kernel(f: Frame) -> None:
-        d, width, gaps = f.d, f.width, f.gaps
+        d, width, gaps = f.d, f.width, f.columns
         e, z, root = f.workspace, advance(f.workspace, width), advance(f.workspace, 2 * width)
         for j in range(d, width):
             e[j] = 0

@@ -26,19 +26,31 @@ def driver() -> Kernel:
     return kernel
 
 
-def fetch() -> Kernel:
+def fetch(lanes: int) -> Kernel:
     """Point ``rows`` at the tile: in place if it is contiguous and safe to overread, else at a copy."""
 
     def kernel(f: Frame) -> None:
         d, size, row_step, column_step, copy = f.d, f.size, f.row_step, f.column_step, f.copy
         source = advance(f.source, f.start * row_step)
-        if row_step == d and (column_step == 1 or d == 1) and (f.n - f.start - size) * d >= OVERREAD:
-            f.rows = source
-            return
-        for first in range(0, size, 16):
+        done = 0
+        if row_step == d and (column_step == 1 or d == 1):
+            if (f.n - f.start - size) * d >= OVERREAD:
+                f.rows = source
+                return
+            for j in range(size * d):
+                copy[j] = source[j]
+            done = size
+        elif row_step == 1:  # Fortran order. The last columns go first, because they spill into the next row.
+            done, columns = size - size % lanes, f.columns
+            for j in range((d - 1) // lanes * lanes, -1, -lanes):
+                for lane in range(lanes):
+                    columns[lane] = min(j + lane, d - 1)
+                offsets = lane_offsets(source, columns, 0, column_step)
+                for t in range(0, done, lanes):
+                    store(copy, t * d + j, gather_columns(source, t, offsets, lanes), d)
+        for t in range(done, size):
             for j in range(d):
-                for t in range(first, min(first + 16, size)):
-                    copy[t * d + j] = source[t * row_step + j * column_step]
+                copy[t * d + j] = source[t * row_step + j * column_step]
         for j in range(OVERREAD):
             copy[size * d + j] = 0
         f.rows = copy

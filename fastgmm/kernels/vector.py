@@ -24,13 +24,13 @@ I32, I64 = ir.IntType(32), ir.IntType(64)
 
 
 class Block(types.Type):
-    """``rows x cols`` registers of ``dtype``; the result of a comparison if ``mask``."""
+    """``rows x cols`` registers of ``dtype``, perhaps of fewer ``lanes``; the result of a comparison if ``mask``."""
 
-    def __init__(self, dtype: Any, rows: int, cols: int, mask: bool = False) -> None:
+    def __init__(self, dtype: Any, rows: int, cols: int, mask: bool = False, lanes: int = 0) -> None:
         self.dtype, self.rows, self.cols, self.mask = dtype, rows, cols, mask
-        self.lanes = target.lanes(dtype.bitwidth // 8)
+        self.lanes = lanes or target.lanes(dtype.bitwidth // 8)
         self.cells = [(row, col) for row in range(rows) for col in range(cols)]
-        super().__init__(f"Block({dtype}, {rows}, {cols}, {mask})")
+        super().__init__(f"Block({dtype}, {rows}, {cols}, {mask}, {self.lanes})")
 
     @property
     def register(self) -> Any:
@@ -132,9 +132,9 @@ def load(p: Any, i: Any, cols: Any, rows: Any = None, pitch: Any = None) -> Any:
 
 
 @primitive
-def load_wide(p: Any, i: Any, cols: Any) -> Any:
-    """``cols`` float64 vectors from ``p[i]``, whatever ``p`` points to."""
-    return _loader(Block(types.float64, 1, cols.literal_value), p.dtype)
+def load_wide(p: Any, i: Any, cols: Any, lanes: Any) -> Any:
+    """``cols`` vectors of ``lanes`` float64 numbers from ``p[i]``, whatever ``p`` points to."""
+    return _loader(Block(types.float64, 1, cols.literal_value, lanes=lanes.literal_value), p.dtype)
 
 
 @primitive
@@ -248,14 +248,14 @@ def add_lower_sums_to(p: Any, i: Any, x: Block, pitch: Any) -> Any:
 @primitive
 def transpose(x: Block) -> Any:
     """The same registers with rows and columns exchanged."""
-    block = Block(x.dtype, x.cols, x.rows)
+    block = Block(x.dtype, x.cols, x.rows, lanes=x.lanes)
     return block, lambda b, value: _build(b, block, lambda r, c: _entry(b, x, value, c, r))
 
 
 @primitive
 def spread(x: Block, rows: Any) -> Any:
     """A column whose entry ``r`` holds number ``r`` of the row ``x`` in every lane."""
-    block = Block(x.dtype, rows.literal_value, 1)
+    block = Block(x.dtype, rows.literal_value, 1, lanes=x.lanes)
     return block, lambda b, value, _: _build(
         b, block, lambda r, c: _repeat(b, _entry(b, x, value, 0, r // x.lanes), r % x.lanes, x.lanes)
     )
@@ -350,7 +350,7 @@ def elementwise(function: Any, arity: int, emit: Callable[..., Any], mask: bool 
     def typer(*operands: Any) -> Block | None:
         if not (blocks := [operand for operand in operands if isinstance(operand, Block)]):
             return None
-        return Block(blocks[0].dtype, max(x.rows for x in blocks), max(x.cols for x in blocks), mask)
+        return Block(blocks[0].dtype, max(x.rows for x in blocks), max(x.cols for x in blocks), mask, blocks[0].lanes)
 
     typer.__signature__ = Signature([Parameter(f"x{i}", Parameter.POSITIONAL_ONLY) for i in range(arity)])  # type: ignore[attr-defined]
     type_callable(function)(lambda _: typer)
