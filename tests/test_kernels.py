@@ -237,7 +237,11 @@ def test_nothing_is_read_past_the_callers_arrays(d, form):
         rows = Rows(*map(at_end_of_memory, (rows.X, rows.weights, np.arange(n) % 4)))
         components = Components(*map(at_end_of_memory, (components.log_weights, components.means, components.factors)))
         check_pass(rows, components, form)
-        check_pass(replace(rows, X=at_end_of_memory(rows.X.T).T), components, form)
+        for X in (rows.X, at_end_of_memory(rows.X.T).T):
+            check_pass(replace(rows, X=X), components, form)
+            index = np.arange(n - 1, -1, -2)
+            got = FAST.expectation(replace(rows, X=X, index=index), components, SCATTER[form], ridge=1e-3)
+            assert_same_stats(got.stats, SLOW.expectation(rows.take(index), components, SCATTER[form]).stats, 1e-12)
         check_outputs(rows, components)
         resp = at_end_of_memory(np.ones((n, 2)))
         assert_same_stats(*(backend.weighted(rows, resp, "full") for backend in (FAST, SLOW)), 1e-12)

@@ -31,6 +31,12 @@ class SingularCovariance(ValueError):
 def _invert_upper(upper: Array) -> Array:
     if upper.shape[-1] <= 6:
         return np.linalg.inv(upper)  # no row is ever swapped, so the result is exactly triangular
+    if upper.shape[-1] > 64:  # beyond this SciPy's BLAS starts threads of its own, which fight with NumPy's
+        half, inverse = upper.shape[-1] // 2, np.zeros(upper.shape)
+        inverse[:, :half, :half] = first = _invert_upper(upper[:, :half, :half])
+        inverse[:, half:, half:] = last = _invert_upper(upper[:, half:, half:])
+        inverse[:, :half, half:] = -(first @ upper[:, :half, half:]) @ last
+        return inverse
     from scipy.linalg.lapack import dtrtri  # an eighth of the work, but one call per matrix
 
     return np.array([dtrtri(matrix.T, lower=1)[0] for matrix in upper]).swapaxes(1, 2)

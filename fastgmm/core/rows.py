@@ -89,15 +89,20 @@ class Rows:
         weights, labels = (None if values is None else values[which] for values in (self.weights, self.labels))
         return Rows(X if self.columns is None else X[:, self.columns], weights, labels, self.gaps)
 
-    def fold(self, task: Callable[[Rows, slice], Any], cost: float) -> Any:
-        """Add up ``task(block, span)`` over the blocks in order. ``cost`` is the rough nanoseconds for one row."""
+    def fold(self, task: Callable[[Rows, slice], Any], cost: float, gather: bool = True) -> Any:
+        """Add up ``task(block, span)`` over the blocks in order. ``cost`` is the rough nanoseconds for one row.
+
+        Blocks are plain arrays, unless ``gather`` is false: then they keep their part of the ``index``.
+        """
         edges = block_edges(len(self), self.n_features, cost)
         if len(edges) == 1 and self.index is None and self.columns is None:
             return task(self, slice(0, edges.stop))
 
         def run(start: int) -> Any:
             span = slice(start, min(start + edges.step, edges.stop))
-            return task(self.take(span), span)
+            return task(
+                self.take(span) if gather or self.index is None else replace(self, index=self.index[span]), span
+            )
 
         return ordered_sum(run, edges, self.n_jobs)
 

@@ -126,22 +126,29 @@ class Program:
         for name, values in arrays.items():
             self._alive[name][: values.size] = values.ravel()
 
+    def _reads(self, X: Array) -> bool:
+        return X.dtype == self.dtype and X.flags.aligned
+
     def run(self, block: Rows, **arrays: Array) -> Array:
         """Run on one block, with the per-row ``arrays`` as further fields; return the totals as one flat array."""
-        X = block.X
+        if block.index is not None and (block.columns is not None or not self._reads(block.X)):
+            block = block.take(slice(None))
+        X, index, weights, labels = block.X, block.index, block.weights, block.labels
         if X.ndim != 2 or X.shape[1] != self.d:
             raise ValueError(f"X has shape {X.shape}, but the model has {self.d} features.")
-        if X.dtype != self.dtype or not X.flags.aligned:
+        if not self._reads(X):
             with np.errstate(over="ignore"):
                 X = X.astype(self.dtype)
         frame = Struct.from_buffer_copy(self._frame)
-        frame.source, frame.n = address(X), len(X)
+        frame.source, frame.n = address(X), len(block)
         frame.row_step, frame.column_step = X.strides[0] // X.itemsize, X.strides[1] // X.itemsize
-        if block.weights is not None:
-            weights = plain(block.weights, np.float64)
+        if index is not None:
+            frame.index, frame.indexed = address(index := plain(index, np.int64)), 1
+        if weights is not None:
+            weights = plain(weights if index is None else weights[index], np.float64)
             frame.weights, frame.weight_step = address(weights), 1
-        if block.labels is not None:
-            labels = plain(block.labels, np.int64)
+        if labels is not None:
+            labels = plain(labels if index is None else labels[index], np.int64)
             frame.labels = address(labels)
         for name, values in arrays.items():
             setattr(frame, name, address(values))

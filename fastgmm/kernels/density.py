@@ -22,7 +22,7 @@ def triangular(fixed_d: int) -> Kernel:
         d, strips, pitch, active = fixed_d or f.d, f.strips, f.pitch, f.active
         term_step, output_step = f.term_step, f.output_step
         singles = d if fixed_d else d % PANEL  # the shortest coordinates go one by one, so that panels are whole
-        ahead, stride = advance(f.rows, f.size * d), f.strip * d // f.K + 1
+        ahead, stride = f.ahead, f.strip * d // f.K + 1
         for k in range(f.K):
             mean, factor = advance(f.means, k * d), advance(f.factors, k * f.factor_step)
             joint, bias = advance(f.joint, k * pitch), f.biases[k]
@@ -56,7 +56,7 @@ def diagonal(spherical: int) -> Kernel:
 
     def kernel(f: Frame) -> None:
         d, K, pitch, means, factors, biases, joint = f.d, f.K, f.pitch, f.means, f.factors, f.biases, f.joint
-        ahead, stride = advance(f.rows, f.size * d), f.strip * GROUP // K + 1
+        ahead, stride = f.ahead, f.strip * GROUP // K + 1
         for t in range(0, f.active, f.strip):
             x = advance(f.strips, t * d)
             for k in range(0, K, GROUP):

@@ -32,11 +32,11 @@ FIELDS = {
     # The program: addresses of the kernels to run on each tile, ending with 0.
     **_fields("program scratch totals", "int64", pointer=True),
     # The block: n rows of d numbers at source[t * row_step + j * column_step], one weight (weight_step is 0 when
-    # they are all the same) and one label per row. Label `low` is component 0.
-    **_fields("n d row_step column_step weight_step low", "int64"),
+    # they are all the same) and one label per row. Label `low` is component 0. If `indexed`, row t is row index[t].
+    **_fields("n d row_step column_step weight_step low indexed", "int64"),
     **_fields("source", "real", pointer=True),
     **_fields("weights", "float64", pointer=True),
-    **_fields("labels", "int64", pointer=True),
+    **_fields("labels index", "int64", pointer=True),
     # The model: K components. Entry (j, i) of factor k is at factors[k * factor_step + j * term_step +
     # i * output_step]. Moments are taken about anchors (K, d). Exponents below `floor` count as minus infinity,
     # and shares below floor_share of a component's mean share as zero.
@@ -46,7 +46,7 @@ FIELDS = {
     **_fields("floor floor_share", "float64"),
     # The tile: `size` rows from row `start`, at most `tile`, contiguous at `rows`. `active` of them are picked.
     **_fields("tile start size active pitch", "int64"),
-    **_fields("rows", "real", pointer=True),
+    **_fields("rows ahead", "real", pointer=True),
     **_fields("picked", "int64", pointer=True, base="scratch"),
     # copy: the rows when they cannot be read in place. strips (active / strip, d, strip): picked rows, transposed.
     # joint (K, pitch): log-densities, then unnormalised responsibilities. The rest hold one value per row.

@@ -27,13 +27,23 @@ def driver() -> Kernel:
 
 
 def fetch(lanes: int) -> Kernel:
-    """Point ``rows`` at the tile: in place if it is contiguous and safe to overread, else at a copy."""
+    """Point ``rows`` at the tile: in place if it is contiguous and safe to overread, else at a copy.
+
+    Point ``ahead`` at the rows that come next, for the density kernels to prefetch while they compute.
+    """
 
     def kernel(f: Frame) -> None:
         d, size, row_step, column_step, copy = f.d, f.size, f.row_step, f.column_step, f.copy
-        source = advance(f.source, f.start * row_step)
-        done = 0
-        if row_step == d and (column_step == 1 or d == 1):
+        source, done = advance(f.source, f.start * row_step), 0
+        f.ahead = advance(source, size * row_step)
+        if f.indexed:
+            index, done = advance(f.index, f.start), size
+            f.ahead = advance(f.source, index[size - 1] * row_step)
+            for j in range(d):
+                column, out = advance(f.source, j * column_step), advance(copy, j)
+                for t in range(size):
+                    out[t * d] = column[index[t] * row_step]
+        elif row_step == d and (column_step == 1 or d == 1):
             if (f.n - f.start - size) * d >= OVERREAD:
                 f.rows = source
                 return
