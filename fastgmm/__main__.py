@@ -14,7 +14,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m fastgmm", description=__doc__)
     parser.add_argument("-m", dest="module", action="store_true", help="the program is a module, not a script")
     parser.add_argument("program", help="the script or module to run")
-    parser.add_argument("args", nargs=argparse.REMAINDER, help="passed on to the program")
+    parser.add_argument("args", nargs="*", default=[], help="passed on to the program")
     own = 2 + (sys.argv[1:2] == ["-m"])  # argparse would swallow a "--" that is meant for the program
     options, sys.argv = parser.parse_args(sys.argv[1:own]), sys.argv[own - 1 :]
     script = Path(options.program).absolute()

@@ -1,15 +1,17 @@
 """Statistics from known assignments, and densities from known parameters. Neither needs scikit-learn."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
-from .core.backend import check_size, get_backend
+from .core.backend import Backend, check_size, get_backend
 from .core.parameters import Components
 from .core.rows import Rows
-from .core.stats import Array, ClusterStats
+from .core.stats import Array, ClusterStats, Scatter
 from .data.arrays import as_numbers, as_parameter, check_non_negative
-from .data.dataset import Reading
+from .data.dataset import Dataset, Reading
+from .data.frames import column_names
 from .data.sources import open_data
 from .fitting.passes import labelled_stats, settle_empty
 from .models.covariance import covariance_model
@@ -23,6 +25,15 @@ def read_means(means: Any) -> Array:
     if array.ndim not in (1, 2) or not array.size:
         raise ValueError(f"means must have shape (n_components, n_features), got {array.shape}.")
     return array.reshape(len(array), -1)
+
+
+def _weighted_stats(data: Dataset, backend: Backend, resp: Any, scatter: Scatter) -> ClusterStats:
+    resp = as_numbers(resp, "resp")
+    if resp.ndim != 2 or len(resp) != data.n_rows or not resp.size:
+        raise ValueError(f"resp must have shape ({data.n_rows}, K), one row for each row of X, got {resp.shape}.")
+    check_non_negative(resp, "resp")
+    check_size(resp.shape[1], data.n_features, scatter)
+    return data.fold(lambda rows: backend.weighted(rows, resp[rows.offset :][: len(rows)], scatter))
 
 
 def cluster_stats(
@@ -65,15 +76,9 @@ def cluster_stats(
     data = open_data(X, Reading(n_jobs, scalars=True, beside=LABELS_FIRST), sample_weight, labels)
     if data.has_labels == (resp is not None):
         raise ValueError("Give either labels or resp, and not both.")
-    if resp is None:
-        return settle_empty(labelled_stats(data, engine, scatter))
-
-    resp = as_numbers(resp, "resp")
-    if resp.ndim != 2 or len(resp) != data.n_rows or not resp.size:
-        raise ValueError(f"resp must have shape ({data.n_rows}, K), one row for each row of X, got {resp.shape}.")
-    check_non_negative(resp, "resp")
-    check_size(resp.shape[1], data.n_features, scatter)
-    return settle_empty(data.fold(lambda rows: engine.weighted(rows, resp[rows.offset :][: len(rows)], scatter)))
+    stats = labelled_stats(data, engine, scatter) if resp is None else _weighted_stats(data, engine, resp, scatter)
+    names = data.columns or column_names(X)
+    return replace(settle_empty(stats), columns=tuple(names) if names else None)
 
 
 def log_density(

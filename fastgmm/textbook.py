@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .core.backend import Output
+from .core.backend import FLOOR, Output
 from .core.parameters import LOG_2PI, Components, as_matrices
 from .core.rows import GRAIN, Rows, raise_overflow
 from .core.stats import Array, ClusterStats, Scatter, Summary, convert
@@ -105,9 +105,9 @@ def _expected_stats(X: Array, resp: Array, components: Components, scatter: Scat
     return _collect(clusters, scatter)
 
 
-def labelled(rows: Rows, classes: range, scatter: Scatter, anchors: Array | None = None) -> ClusterStats:
+def labelled(rows: Rows, classes: range, scatter: Scatter) -> ClusterStats:
     """Statistics from hard labels."""
-    fallbacks = np.zeros((len(classes), rows.n_features)) if anchors is None else anchors
+    fallbacks = np.zeros((len(classes), rows.n_features))
 
     def task(block: Rows, _: slice) -> ClusterStats:
         assert block.labels is not None
@@ -144,7 +144,7 @@ def expectation(
         if not np.isfinite(score).all():
             raise_overflow()
         entropy = -(resp * np.log(np.where(resp > 0, resp, 1))).sum(1)
-        resp *= weights[:, None]
+        resp *= weights[:, None] * (joint - joint.max(1, keepdims=True) > FLOOR)
         stats = None
         if scatter and np.isnan(X).any():
             stats = _expected_stats(X, resp, components, scatter)
@@ -198,7 +198,7 @@ def lloyd(rows: Rows, n_centres: int, dtype: np.dtype) -> Callable[[Array], tupl
         assert rows.labels is not None
         nearest = rows.fold(lambda block, _: [_squared_distances(block, centres).argmin(1)], _cost(rows, n_centres))
         rows.labels[:] = np.concatenate(nearest)
-        stats = labelled(rows, range(n_centres), "diag", centres)
-        return stats.counts, stats.means
+        stats = labelled(rows, range(n_centres), "diag")
+        return stats.counts, np.where(stats.counts[:, None] > 0, stats.means, centres)
 
     return one_round

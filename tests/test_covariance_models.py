@@ -107,3 +107,14 @@ def test_singular_fit_without_a_ridge_is_an_error(name):
         GaussianMixture.from_labels(
             np.repeat(np.eye(3), 4, axis=0), np.arange(12) // 4, covariance_type=name, reg_covar=0
         )
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("name", ["EEV", "VEV"])
+def test_rounding_does_not_choose_the_axes_of_small_clusters(name):
+    data = np.random.default_rng(0).normal(size=(385, 23))
+    fast, slow = (
+        GaussianMixture(40, covariance_type=name, means_init=data[:40], max_iter=2, backend=backend).fit(data)
+        for backend in ("numba", "numpy")
+    )
+    assert fast.score(data) == pytest.approx(slow.score(data), rel=1e-6)

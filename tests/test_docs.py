@@ -39,3 +39,9 @@ def test_example_draws_its_picture(script, tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_generated_table_is_there():
+    page = (ROOT / "docs" / "performance.md").read_text(encoding="utf-8")
+    parts = re.findall(r"<!-- ([\w-]+) -->(.*?)<!-- /\1 -->", page, re.DOTALL)
+    assert parts and [name for name, text in parts if "| --- |" not in text] == []

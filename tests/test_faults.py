@@ -527,3 +527,38 @@ def test_attributes_that_disagree_never_reach_a_kernel(cls, name, spoil):
     model = make(cls).fit(X)
     setattr(model, name, spoil(getattr(model, name)))
     assert_refused(model, readers(model), ValueError, "shape|NaN", X)
+
+
+@each_class
+@each("kind", ["full", "tied"])
+def test_a_float32_model_of_a_total_column_can_be_sampled_and_rebuilt(cls, kind):
+    parts = np.random.default_rng(0).integers(1000, size=(5000, 2))
+    model = make(cls, kind, 2).fit(np.c_[parts, parts.sum(1)].astype("f4"))
+    assert (model.tail_probability(model.sample(5000)[0]) < 0.05).mean() == pytest.approx(0.05, abs=0.015)
+    assert np.linalg.eigvalsh(model.covariances_.astype(float)).min() > 0
+
+
+@each("start", STARTS)
+@each("weight", [1e-50, 1e40])
+def test_weights_beyond_float32_weigh_float32_rows(start, weight):
+    X = groups()[0].astype("f4")
+    weights = np.full(len(X), weight)
+    model = make(GaussianMixture, init_params=start).fit(X, sample_weight=weights)
+    assert model.score(X, sample_weight=weights) == pytest.approx(model.score(X), rel=1e-6)
+    exact = make(GaussianMixture, init_params=start).fit(X.astype(float), sample_weight=weights)
+    assert_allclose(model.means_, exact.means_, atol=1e-4)
+
+
+@each("backend", ["numba", "numpy"])
+@each("far", [39.5, 41.5])
+def test_a_component_below_the_floor_is_empty_on_both_backends(backend, far):
+    model = GaussianMixture.from_parameters([0.5, 0.5], [0, far], [1, 1], backend=backend, max_iter=1)
+    assert model.fit(np.random.default_rng(0).normal(size=(1000, 1))).means_[1, 0] == far
+
+
+def test_a_path_is_refused_with_advice(tmp_path):
+    np.savez(path := tmp_path / "rows.npz", X=groups()[0])
+    with np.load(path) as archive:
+        for X in (path, str(path), archive):
+            with pytest.raises(TypeError, match="not rows or a source"):
+                GaussianMixture().fit(X)

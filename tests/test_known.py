@@ -224,3 +224,11 @@ def test_bad_input_to_the_constructors():
 def test_cluster_stats_imports_only_what_it_needs(module, unwanted):
     script = f"import sys, fastgmm; {module}.cluster_stats([1.0, 2], [0, 0]); assert {unwanted!r} not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_column_names_travel_with_statistics():
+    frame, labels = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)), columns=["a", "b"]), np.arange(40) % 2
+    stats = fastgmm.cluster_stats(frame.to_numpy(), labels) + fastgmm.cluster_stats(frame, labels + 1)
+    assert list(GaussianMixture.from_stats(stats).feature_names_in_) == ["a", "b"]
+    with pytest.raises(ValueError, match="Cannot merge statistics of the columns"):
+        stats + fastgmm.cluster_stats(frame[["b", "a"]], labels)

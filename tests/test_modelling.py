@@ -1,5 +1,7 @@
 """Labels, hard assignment, fixed parameters, missing values, acceleration, and uses of a model."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -144,7 +146,7 @@ def test_gaps_that_are_refused():
         GaussianMixture(missing="marginalize").fit(np.c_[data, np.full(len(X), np.nan)])
     with pytest.raises(ValueError, match="infinity"):
         GaussianMixture(missing="marginalize").fit(np.r_[data, [[np.nan, np.inf, 0, 0]]])
-    with pytest.raises(ValueError, match="from_labels cannot take NaN"):
+    with pytest.raises(ValueError, match="from_labels and cluster_stats cannot take them"):
         GaussianMixture.from_labels(data, Y, missing="marginalize")
 
 
@@ -209,3 +211,46 @@ def test_acceleration_of_the_bayesian_model():
     )
     assert fast.n_iter_ < plain.n_iter_ / 2
     assert_same_model(fast, plain, 1e-3)
+
+
+def test_condition_reads_named_values_by_name():
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    model = GaussianMixture(3, random_state=0).fit(frame)
+    want = model.condition(["c", "a"], X[0, [2, 0]])
+    for values in (frame.iloc[0][["a", "c"]], frame.iloc[0], frame.iloc[0].to_dict(), frame[:1]):
+        assert_array_equal(model.condition(["c", "a"], values).means_, want.means_)
+    with pytest.raises(ValueError, match=r"no entry for the columns \['c'\]"):
+        model.condition(["c", "a"], {"a": 1, "b": 2})
+
+
+def test_a_few_labels_classify_in_any_units():
+    few = np.where(np.arange(len(X)) < 15, Y, -1)
+    plain, scaled = (GaussianMixture(3).fit(data, labels=few) for data in (X, X * [1, 1e4, 1, 1]))
+    assert_allclose(scaled.means_, plain.means_ * [1, 1e4, 1, 1], rtol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_labels_cannot_join_a_model_that_had_none(method):
+    model = GaussianMixture(3, warm_start=True, random_state=0).fit(X)
+    with pytest.raises(ValueError, match="fitted without them"):
+        getattr(model, method)(X, labels=Y)
+    assert not hasattr(model, "classes_")
+
+
+@pytest.mark.parametrize(("method", "options"), [("impute", {}), ("tail_probability", {"n_draws": 500})])
+def test_gaps_are_answered_block_by_block(method, options):
+    data = with_gaps(X, 0.1)
+    model = GaussianMixture(3, missing="marginalize", random_state=0).fit(data)
+    pieces = model.predict_blocks(lambda: np.split(data, 3), method, **options)
+    assert_allclose(np.concatenate(list(pieces)), getattr(model, method)(data, **options))
+
+
+def test_gaps_need_no_copy_of_the_data():
+    data = with_gaps(np.random.default_rng(0).standard_normal((120_000, 64), np.float32), 0.03)
+    model = GaussianMixture(2, covariance_type="diag", missing="marginalize", init_size=2000, tol=1e9, n_jobs=1)
+    model.fit(data[:3000])
+    tracemalloc.start()
+    model.fit(data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.5 * data.nbytes

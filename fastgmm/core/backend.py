@@ -13,14 +13,17 @@ from .stats import Array, ClusterStats, Scatter, Summary
 Output = Literal["joint", "proba", "score", "label"]
 """``log p(x, k)`` (n, K); responsibilities (n, K); ``log p(x)`` (n,); the likeliest component (n,)."""
 
+FLOOR = -640.0
+"""In a fit, log-odds below this count as minus infinity, so that products with them are never denormal."""
+
 BACKENDS = {"numba": "fastgmm.fused", "numpy": "fastgmm.textbook"}
 
 
 class Backend(Protocol):
     """Each function reads ``rows`` a block at a time, and raises ValueError on values that it cannot use."""
 
-    def labelled(self, rows: Rows, classes: range, scatter: Scatter, anchors: Array | None = None) -> ClusterStats:
-        """Statistics of the rows whose integer labels are in ``classes``; ``anchors`` are guesses at the means."""
+    def labelled(self, rows: Rows, classes: range, scatter: Scatter) -> ClusterStats:
+        """Statistics of the rows whose integer labels are in ``classes``."""
 
     def weighted(self, rows: Rows, resp: Array, scatter: Scatter) -> ClusterStats:
         """Statistics under the responsibilities ``resp`` (n, K)."""

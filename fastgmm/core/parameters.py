@@ -89,10 +89,11 @@ class Components:
     factors: Array
 
     @classmethod
-    def unit(cls, centres: Array) -> Components:
-        """Return equal spheres, for which ``log p(x, k) = -|x - centres[k]|^2 / 2``."""
+    def unit(cls, centres: Array, units: Array | None = None) -> Components:
+        """Return equal spheres, for which ``log p(x, k) = -|x - centres[k]|^2 / 2``; or spheres in ``units`` (d,)."""
         n_components, n_features = centres.shape
-        return cls(np.full(n_components, n_features * LOG_2PI / 2), centres, np.ones((n_components, 1)))
+        factors = np.ones((n_components, 1)) if units is None else np.tile(1 / units, (n_components, 1))
+        return cls(np.full(n_components, n_features * LOG_2PI / 2), centres, factors)
 
     @lazy
     def log_determinants(self) -> Array:

@@ -14,6 +14,8 @@ from .lazy import lazy
 from .stats import Array
 from .threads import ordered_sum
 
+SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+
 GRAIN = 384
 """Block edges are multiples of this many rows."""
 
@@ -35,7 +37,7 @@ def block_edges(n_rows: int, n_features: int, cost: float) -> range:
 
 def float_type(dtype: np.dtype) -> np.dtype:
     """Return the type of results for data of ``dtype``: float32 stays float32, and everything else is float64."""
-    return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize == 4 else np.float64)
+    return SINGLE if dtype.kind == "f" and dtype.itemsize == 4 else DOUBLE
 
 
 def raise_overflow() -> NoReturn:
@@ -77,6 +79,11 @@ class Rows:
             return float(len(self))
         return float((self.weights if self.index is None else self.weights[self.index]).sum(dtype=np.float64))
 
+    @property
+    def modest_weights(self) -> bool:
+        """Whether float32 can hold the weights, and their products with squares."""
+        return self.weights is None or 1e-10 < self.weight / len(self) < 1e10
+
     @lazy
     def _contiguous(self) -> bool:
         return self.X.flags.c_contiguous and self.X.flags.aligned
@@ -115,7 +122,8 @@ class Rows:
             if not self.gaps and np.isnan(values).any():
                 raise ValueError(
                     "Input X contains NaN (or masked, NA or NaT entries). Drop those rows, or treat them as missing "
-                    'values with fastgmm.GaussianMixture(missing="marginalize").'
+                    'values: give missing="marginalize" to fastgmm.GaussianMixture or select. from_labels and '
+                    "cluster_stats cannot take them even so; use fit(X, labels=labels) instead."
                 )
             if np.isinf(values).any():
                 raise ValueError("Input X contains infinity or a value too large for dtype('float64').")
@@ -128,18 +136,23 @@ class Rows:
 
         Given ``fewest``, patterns with fewer rows than that, or with nothing observed, stay in one group with gaps.
         """
-        incomplete = np.concatenate(self.fold(lambda block, _: [np.isnan(block.X).any(1)], 4 * self.n_features))
+
+        def scan(block: Rows, _: slice) -> list[tuple[Array, Array]]:
+            missing = np.isnan(block.X)
+            return [(incomplete := missing.any(1), np.packbits(~missing[incomplete], axis=1))]
+
+        incomplete, keys = map(np.concatenate, zip(*self.fold(scan, 4 * self.n_features), strict=True))
         if not incomplete.any():
             return [replace(self, gaps=False)]
         index = np.flatnonzero(incomplete)
-        observed = ~np.isnan(self.X[index])
-        keys = np.packbits(observed, axis=1)
         order = np.lexsort(keys.T)
         edges = np.flatnonzero(np.r_[True, np.diff(keys[order], axis=0).any(1), True])
         sizes = np.diff(edges)
-        common = (sizes >= fewest) & (observed[order[edges[:-1]]].any(1) | (fewest == 0))
+        common = (sizes >= fewest) & (keys[order[edges[:-1]]].any(1) | (fewest == 0))
         groups = [
-            replace(self, gaps=False, index=index[order[start:stop]], columns=np.flatnonzero(observed[order[start]]))
+            replace(
+                self, gaps=False, index=index[order[start:stop]], columns=np.unpackbits(keys[order[start]]).nonzero()[0]
+            )
             for start, stop in zip(edges[:-1][common], edges[1:][common], strict=True)
         ]
         complete = replace(self, gaps=False, index=np.flatnonzero(~incomplete))

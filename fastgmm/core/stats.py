@@ -54,6 +54,8 @@ class ClusterStats:
         Weighted sum and mean of each cluster's rows.
     scatter : ndarray of shape (K, d, d), or (K, d) for ``scatter="diag"``
         Weighted sum of outer products about the cluster's mean.
+    columns : tuple of str, or None
+        The names of the columns, if the data had any. Statistics with other names cannot be added.
     """
 
     classes: Array
@@ -61,6 +63,7 @@ class ClusterStats:
     anchors: Array  # (K, d)
     firsts: Array  # (K, d): sum of r (x - anchor)
     squares: Array  # sum of r (x - anchor)(x - anchor)': (K, d, d), its diagonal (K, d), or pooled over K (1, d, d)
+    columns: tuple[str, ...] | None = None
 
     @classmethod
     def centred(cls, counts: Array, means: Array, scatter: Array) -> ClusterStats:
@@ -117,7 +120,9 @@ class ClusterStats:
             out[np.searchsorted(classes, self.classes)] = values
             return out
 
-        return ClusterStats(classes, *map(padded, (self.counts, self.anchors, self.firsts, self.squares)))
+        return ClusterStats(
+            classes, padded(self.counts), padded(self.anchors), padded(self.firsts), padded(self.squares)
+        )
 
     def __add__(self, other: ClusterStats) -> ClusterStats:
         if not isinstance(other, ClusterStats):
@@ -128,6 +133,8 @@ class ClusterStats:
                 "Cannot merge statistics with different columns or kinds of scatter: each cluster's scatter has "
                 f"shape {a.squares.shape[1:]} in one and {b.squares.shape[1:]} in the other."
             )
+        if a.columns and b.columns and a.columns != b.columns:
+            raise ValueError(f"Cannot merge statistics of the columns {a.columns} with those of {b.columns}.")
         if not (len(a.classes) and len(b.classes)):
             return a if len(a.classes) else b
         if (a.classes.dtype.kind in "US") != (b.classes.dtype.kind in "US"):
@@ -141,7 +148,8 @@ class ClusterStats:
             gap = b.means - a.means
             anchors = np.where(share > 0.5, b.means - (1 - share) * gap, a.means + share * gap)
             a, b = a.about(anchors), b.about(anchors)
-        return ClusterStats(a.classes, counts, a.anchors, a.firsts + b.firsts, a.squares + b.squares)
+        columns = self.columns or other.columns
+        return ClusterStats(a.classes, counts, a.anchors, a.firsts + b.firsts, a.squares + b.squares, columns)
 
     def __radd__(self, other: int) -> ClusterStats:
         return self if other == 0 else NotImplemented  # lets the built-in sum() start

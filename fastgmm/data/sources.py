@@ -1,6 +1,7 @@
 """Recognise what kind of data a caller has passed."""
 
 from collections.abc import Iterator
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,16 @@ from .stream import Stream
 
 SMALL_ROWS, SMALL_BYTES = 2**21, 2**30
 """A memmap within both limits is an ordinary array, as when joblib hands one to a worker."""
+
+UNOPENED = [
+    ("pyarrow.parquet", "ParquetFile"),
+    ("pyarrow.parquet", "ParquetDataset"),
+    ("polars", "LazyFrame"),
+    ("h5py", "Group"),
+    ("zarr", "Group"),
+    ("numpy.lib.npyio", "NpzFile"),
+]
+"""What is one step short of a source."""
 
 
 def is_stored_array(X: Any) -> bool:
@@ -38,6 +49,11 @@ def open_data(X: Any, reading: Reading, sample_weight: Any = None, labels: Any =
         raise TypeError(
             "X is a one-shot iterator, but the data may be read more than once. "
             "Pass a function that returns a fresh iterator of blocks, or feed the blocks to partial_fit."
+        )
+    if isinstance(X, str | PathLike) or any(is_instance(X, *kind) for kind in UNOPENED):
+        raise TypeError(
+            f"X is a {type(X).__name__}, which is not rows or a source of them. Pass pyarrow.dataset.dataset(path) for "
+            'Parquet, numpy.load(path, mmap_mode="r") for .npy, file[name] for HDF5, Zarr or .npz, or frame.collect().'
         )
     if callable(X):
         return Stream(X, beside, reading)

@@ -102,9 +102,17 @@ class Estimator(Scoring):
             found = data.fold(lambda rows: encode(np.asarray(rows.labels), minus_one_unknown=True)[0].tolist())
             if not found:
                 return data.changed(lambda rows: replace(rows, labels=None))
+            if warm and getattr(self, "n_iter_", 0) > 0:
+                raise ValueError(
+                    "Cannot continue with labels: this model was fitted without them, so its components stand for no "
+                    "classes. Give labels of every class from the first batch on, or fit with warm_start=False."
+                )
             self.classes_ = as_classes(found)
         if len(classes := self.classes_) > self.n_components:
-            raise ValueError(f"labels has {len(classes)} classes, but n_components is {self.n_components}.")
+            raise ValueError(
+                f"labels has {len(classes)} classes, but n_components is {self.n_components}. "
+                f"They are {np.array2string(np.asarray(classes), threshold=20)}; None, NaN and -1 mean unknown."
+            )
         return data.changed(lambda rows: replace(rows, labels=encode_as(np.asarray(rows.labels), classes)))
 
     def _resumable(self) -> Mixture:
@@ -294,6 +302,8 @@ class Estimator(Scoring):
         reduced = replace(stats, squares=convert(stats.squares, self._model.scatter))
         self._record(Run(self._update(ridge, lambda: reduced).maximise(reduced, None), weight=weight), ridge, dtype)
         self.classes_, self.n_features_in_ = stats.classes.copy(), stats.means.shape[1]
+        if stats.columns:
+            self.feature_names_in_ = np.array(stats.columns, dtype=object)
         return self
 
     @classmethod
@@ -333,8 +343,6 @@ class Estimator(Scoring):
         data = open_data(X, Reading(settings.n_jobs, scalars=True, beside=LABELS_FIRST), sample_weight, labels)
         if not data.has_labels:
             raise ValueError("from_labels needs labels.")
-        if settings._gaps and data.fold(lambda rows: int(np.isnan(rows.X).any())):
-            raise ValueError('from_labels cannot take NaN even with missing="marginalize". Use fit(X, labels=labels).')
         scatter: Scatter = "diag" if settings._model.scatter == "diag" else "full"
         stats = settle_empty(labelled_stats(data, settings._backend(), scatter))
         model = cls._blank(len(stats.classes), params)._from_stats(stats, data.dtype)

@@ -38,10 +38,6 @@ class BayesianGaussianMixture(Estimator, sklearn.mixture.BayesianGaussianMixture
         Of the Wishart prior. The default is d.
     covariance_prior : float or array-like, optional
         (d, d) if full or tied, (d,) if diag, a number if spherical. The default is the covariance of the data.
-    reg_covar, max_iter, n_init, init_params, random_state, warm_start, verbose, verbose_interval
-        As for `GaussianMixture`.
-    n_jobs, backend, init_size, accelerate, progress
-        As for `GaussianMixture`.
 
     Attributes
     ----------
@@ -55,7 +51,7 @@ class BayesianGaussianMixture(Estimator, sklearn.mixture.BayesianGaussianMixture
 
     Notes
     -----
-    It also has every attribute of `GaussianMixture`.
+    Its other parameters are those of `GaussianMixture`, and it has every attribute of that class too.
     """
 
     _stock = sklearn.mixture.BayesianGaussianMixture

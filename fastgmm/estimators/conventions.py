@@ -115,3 +115,14 @@ def column_positions(model: Any, columns: Any) -> np.ndarray:
     if not positions or len(set(positions)) < len(positions):
         raise ValueError(f"columns must name at least one column, and none twice; got {columns!r}.")
     return np.array(positions)
+
+
+def by_name(model: Any, values: Any, positions: np.ndarray) -> Any:
+    """Put ``values`` that are keyed by column names, as a dict or Series may be, in the order of ``positions``."""
+    keys = list(values.keys()) if hasattr(values, "keys") else []
+    if not (hasattr(model, "feature_names_in_") and any(isinstance(key, str) for key in keys)):
+        return values
+    names = list(model.feature_names_in_[positions])
+    if absent := [name for name in names if name not in keys]:
+        raise ValueError(f"values has no entry for the columns {absent}; it has {keys}.")
+    return np.ravel([values[name] for name in names])

@@ -14,10 +14,11 @@ from ..data.arrays import as_numbers, as_parameter
 from ..fitting import inference
 from ..fitting.em import Run
 from ..functions import read_means
-from ..models.covariance import MODELS
+from ..models import criteria
+from ..models.covariance import MODELS, SKLEARN_NAMES
 from ..models.update import MaximumLikelihood, Update
 from .base import CONSTRAINTS, Estimator
-from .conventions import column_positions
+from .conventions import by_name, column_positions
 
 FIXABLE = ("weights", "means", "covariances")
 
@@ -223,7 +224,7 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
     def _derived(self, mixture: Mixture, columns: Array) -> "GaussianMixture":
         """Return a model of some of our columns. Those models that do not survive this become "full"."""
         kept = {name: getattr(self, name) for name in ("random_state", "n_jobs", "backend", "missing", "reg_covar")}
-        same = self._model.storage != "full" or self._model.name == "VVV"
+        same = self._model.name in SKLEARN_NAMES.values()
         model = GaussianMixture._blank(
             len(mixture.means), kept | {"covariance_type": self.covariance_type if same else "full"}
         )
@@ -259,6 +260,7 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
         columns : sequence of int or str
             Positions or names.
         values : array-like of shape (len(columns),)
+            A dict or Series is read by name, if the model has column names.
 
         Returns
         -------
@@ -267,13 +269,13 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
         components, positions = self._plain_components(), column_positions(self, columns)
         if not (others := np.delete(np.arange(components.means.shape[1]), positions)).size:
             raise ValueError("Conditioning on every column leaves none to model.")
-        values = as_parameter(np.atleast_1d(as_numbers(values, "values")), "values", positions.shape)
+        values = as_parameter(
+            np.atleast_1d(as_numbers(by_name(self, values, positions), "values")), "values", positions.shape
+        )
         return self._derived(inference.conditional(components, self._backend(), positions, values), others)
 
     def _n_parameters(self) -> int:
-        K, d = np.shape(self.means_)
-        counts = {"weights": K - 1, "means": K * d, "covariances": self._model.n_parameters(K, d)}
-        return sum(count for name, count in counts.items() if name not in self._fixed())
+        return criteria.count_parameters(self._model, len(self.means_), np.shape(self.means_)[1], fixed=self._fixed())
 
     def bic(self, X: Any, sample_weight: Any = None) -> float:
         """Return the Bayesian information criterion, ``-2 log L + p log n``. Lower is better.
@@ -284,7 +286,7 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
             As for `score`. ``n`` is the total weight.
         """
         summary = self._summary(X, sample_weight)
-        return float(-2 * summary.log_likelihood + self._n_parameters() * np.log(summary.weight))
+        return float(criteria.bic(summary.log_likelihood, self._n_parameters(), summary.weight))
 
     def aic(self, X: Any, sample_weight: Any = None) -> float:
         """Return Akaike's information criterion, ``-2 log L + 2 p``. Lower is better.
@@ -294,7 +296,7 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
         X, sample_weight
             As for `score`.
         """
-        return float(-2 * self._summary(X, sample_weight).log_likelihood + 2 * self._n_parameters())
+        return float(criteria.aic(self._summary(X, sample_weight).log_likelihood, self._n_parameters()))
 
     def icl(self, X: Any, sample_weight: Any = None) -> float:
         """Return the integrated completed likelihood, ``BIC - 2 sum log(largest responsibility)``. Lower is better.
@@ -305,4 +307,4 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
             As for `score`.
         """
         summary = self._summary(X, sample_weight, hard=True)
-        return float(-2 * summary.log_likelihood + self._n_parameters() * np.log(summary.weight))
+        return float(criteria.bic(summary.log_likelihood, self._n_parameters(), summary.weight))

@@ -19,6 +19,9 @@ from ..fitting.passes import Passes
 from .conventions import check_columns, check_width, is_original, overridden
 from .state import State
 
+Job = Callable[[Rows], Array]
+
+N_DRAWS = 100_000
 OUTPUTS: dict[str, Output] = {"predict": "label", "predict_proba": "proba", "score_samples": "score"}
 
 
@@ -50,7 +53,7 @@ class Scoring(State):
     def _result_type(self, data: Dataset) -> np.dtype:
         return np.result_type(data.dtype, float_type(np.asarray(self.means_).dtype))
 
-    def _job(self, data: Dataset, components: Components, output: Output) -> Callable[[Rows], Array]:
+    def _job(self, data: Dataset, components: Components, output: Output) -> Job:
         backend, dtype = self._backend(), self._result_type(data)
         return lambda rows: backend.evaluate(rows, components, output, dtype)
 
@@ -135,23 +138,29 @@ class Scoring(State):
         job = self._job(data := self._open(X), components, "label")
         return data.map(lambda rows: classes[job(rows)], (), classes.dtype)
 
-    def predict_blocks(self, X: Any, method: str = "predict") -> Iterator[Array]:
+    def predict_blocks(self, X: Any, method: str = "predict", **options: Any) -> Iterator[Array]:
         """Answer for a source one stretch of rows at a time, so that the answers need not fit in memory either.
 
         Parameters
         ----------
         X : array-like of shape (n, d), or a source
-        method : {"predict", "predict_proba", "score_samples"}
+        method : {"predict", "predict_proba", "score_samples", "impute", "tail_probability"}
+        **options
+            Passed on to `tail_probability`.
 
         Returns
         -------
         iterator of ndarray
             Consecutive pieces of what ``method`` would return. Their lengths need not match the source's blocks.
         """
-        if method not in OUTPUTS:
-            raise ValueError(f"method must be one of {', '.join(OUTPUTS)}; got {method!r}.")
-        components = self._components()
-        return map(self._job(data := self._open(X), components, OUTPUTS[method]), data.chunks())
+        if method not in (methods := (*OUTPUTS, "impute", "tail_probability")):
+            raise ValueError(f"method must be one of {', '.join(methods)}; got {method!r}.")
+        if method in OUTPUTS:
+            components = self._components()
+            job = self._job(data := self._open(X), components, OUTPUTS[method], **options)
+        else:
+            data, job = self._imputer(X, **options) if method == "impute" else self._tails(X, **options)
+        return map(job, data.chunks())
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the mean log-likelihood of the rows.
@@ -188,7 +197,7 @@ class Scoring(State):
         if n_samples < 1:
             raise ValueError(f"Invalid value for 'n_samples': {n_samples}. The sampling requires at least one sample.")
         rng = check_random_state(self.random_state)
-        return inference.draw(self._weights(len(means)), means, self._covariances(), n_samples, rng)
+        return inference.draw(self._weights(len(means)), means, self._precise_covariances(), n_samples, rng)
 
     def impute(self, X: Any) -> Any:
         """Fill each NaN with its expected value given the rest of its row.
@@ -202,11 +211,15 @@ class Scoring(State):
         ndarray of shape (n, d)
             A copy, in which observed values are unchanged.
         """
+        data, job = self._imputer(X)
+        return data.map(job, (data.n_features,), data.dtype)
+
+    def _imputer(self, X: Any) -> tuple[Dataset, Job]:
         components, backend = self._plain_components(), self._backend()
         dtype = (data := self._open(X, gaps=True)).dtype
-        return data.map(lambda rows: inference.impute(rows, components, backend, dtype), (data.n_features,), dtype)
+        return data, lambda rows: inference.impute(rows, components, backend, dtype)
 
-    def tail_probability(self, X: Any, *, n_draws: int = 100_000, random_state: Any = 0) -> Any:
+    def tail_probability(self, X: Any, *, n_draws: int = N_DRAWS, random_state: Any = 0) -> Any:
         """Return the chance that a draw from the model has a lower density than each row, on its observed columns.
 
         Small values mark anomalies, and are comparable between rows with different gaps. The estimate is
@@ -216,7 +229,7 @@ class Scoring(State):
         Parameters
         ----------
         X : array-like of shape (n, d), or a source
-        n_draws : int
+        n_draws : int, default=100_000
         random_state : int, RandomState or None
             Seeds the draws, which all rows share.
 
@@ -224,12 +237,16 @@ class Scoring(State):
         -------
         ndarray of shape (n,)
         """
+        data, job = self._tails(X, n_draws, random_state)
+        return data.map(job, (), self._result_type(data))
+
+    def _tails(self, X: Any, n_draws: int = N_DRAWS, random_state: Any = 0) -> tuple[Dataset, Job]:
         if not isinstance(n_draws, Integral) or n_draws < 1:
             raise ValueError(f"n_draws must be a positive integer, got {n_draws!r}.")
         components, seed = self._plain_components(), check_random_state(random_state).randint(2**31 - 1)
         job = inference.tail_probability(components, self._backend(), n_draws, seed)
         dtype = self._result_type(data := self._open(X))
-        return data.map(lambda rows: job(rows).astype(dtype), (), dtype)
+        return data, lambda rows: job(rows).astype(dtype)
 
     # Scripts call these private methods of scikit-learn's, so they work here too, for every covariance model.
 

@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 from ..core.parameters import Components, Mixture, covariances_from, precisions_from
 from ..core.stats import Array, diagonal
 from ..models.covariance import CovarianceModel, covariance_model
-from ..models.ridge import LARGEST
+from ..models.ridge import LARGEST_RIDGE
 from . import persistence
 from .archive import PathLike
 from .conventions import overridden
@@ -40,6 +40,15 @@ def _cast_weights(weights: Array, dtype: np.dtype) -> Array:
     if cast[:-1].sum(dtype=np.float64) > 1:
         cast = np.where(cast > weights, np.nextafter(cast, 0), cast)
     return np.where(weights > 0, np.maximum(cast, np.finfo(dtype).tiny), 0)
+
+
+def _keep_definite(covariances: Array) -> None:
+    """Raise diagonals in place by a few roundings, if the cast to float32 has cost a matrix its ridge."""
+    d = covariances.shape[-1]
+    try:
+        np.linalg.cholesky(covariances.astype(np.float64) * (1 - 1e-12 * np.eye(d)))
+    except np.linalg.LinAlgError:
+        covariances[..., np.arange(d), np.arange(d)] *= 1 + d * np.finfo(np.float32).eps
 
 
 class State:
@@ -106,6 +115,17 @@ class State:
             self._attribute("covariances_", self._model.public_shape(*np.shape(self.means_)))
         )
 
+    def _precise_covariances(self) -> Array:
+        """Return ``covariances_``, with the thin directions that float32 loses taken from factors that agree."""
+        covariances = self._covariances()
+        if np.asarray(self.covariances_).dtype != np.float32 or not hasattr(self, "precisions_cholesky_"):
+            return covariances
+        if covariances.ndim == 2 or np.shape(self.precisions_cholesky_) != np.shape(self.covariances_):
+            return covariances
+        implied, scales = covariances_from(self._gaussians()[1]), np.sqrt(np.abs(diagonal(covariances)))
+        agree = (np.abs(implied - covariances) <= 1e-3 * scales[:, :, None] * scales[:, None, :]).all()
+        return implied if agree else covariances
+
     def _plain_components(self) -> Components:
         """Return the mixture that ``weights_``, ``means_`` and ``precisions_cholesky_`` describe."""
         means, factors = self._gaussians()
@@ -137,6 +157,8 @@ class State:
         if not (np.isfinite(self.covariances_).all() and np.isfinite(self.precisions_).all()):
             advice = "Pass float64 data, or rescale" if dtype.itemsize == 4 else "Rescale"
             raise ValueError(f"A variance is too large or too small for {dtype}. {advice} the columns.")
+        if dtype == np.float32 and mixture.covariances.ndim == 3:
+            _keep_definite(self.covariances_)
 
     def _check_state(self) -> None:
         """Raise unless the parameters and attributes make one coherent model."""
@@ -214,7 +236,7 @@ class State:
         parameters = {name: getattr(self, name) for name in self._stock._parameter_constraints}
         parameters["covariance_type"] = self._model.storage
         if isinstance(self.reg_covar, str):
-            parameters["reg_covar"] = float(np.min(getattr(self, "reg_covar_", LARGEST)) or LARGEST)
+            parameters["reg_covar"] = float(np.min(getattr(self, "reg_covar_", LARGEST_RIDGE)) or LARGEST_RIDGE)
         stock = self._stock(**parameters)
         self._hand_over(stock)
         return deepcopy(stock)

@@ -6,10 +6,8 @@ import numpy as np
 
 from ..core.backend import Backend
 from ..core.parameters import Components, Mixture, as_matrices, precision_factors
-from ..core.rows import Rows
+from ..core.rows import DOUBLE, Rows
 from ..core.stats import Array
-
-DOUBLE = np.dtype(np.float64)
 
 
 def draw(

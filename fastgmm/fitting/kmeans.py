@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..core.backend import Backend
-from ..core.rows import GRAIN, Rows, float_type
+from ..core.rows import DOUBLE, GRAIN, Rows, float_type
 from ..core.stats import Array
 
 MAX_ROUNDS, TOLERANCE = 300, 1e-4
@@ -19,9 +19,10 @@ class KMeans:
         self.rows, self.backend = replace(rows, labels=None), backend
         everyone = replace(rows, labels=np.broadcast_to(0, len(rows)))
         stats = backend.labelled(everyone, range(1), "diag")
-        self.mean, self.variance = stats.means[0], stats.scatter.mean() / (stats.counts[0] or 1)
+        self.mean, self.variances = stats.means[0], stats.scatter[0] / (stats.counts[0] or 1)
+        self.variance = self.variances.mean()
         # float32 serves where it can neither overflow nor underflow.
-        self.dtype = float_type(rows.X.dtype) if 1e-16 < self.variance < 1e16 else np.dtype(np.float64)
+        self.dtype = float_type(rows.X.dtype) if 1e-16 < self.variance < 1e16 and rows.modest_weights else DOUBLE
 
     def at(self, indices: Array) -> Array:
         """Return some rows in float64."""

@@ -32,9 +32,9 @@ class Passes:
         check_total_weight(summary.weight)
         return summary
 
-    def partition(self, centres: Array) -> ClusterStats:
+    def partition(self, centres: Array, units: Array | None = None) -> ClusterStats:
         """Return the statistics when each row goes to its label or its nearest centre. Gaps take that centre."""
-        spheres = Components.unit(centres)
+        spheres = Components.unit(centres, units)
         if self.data.gaps:  # so narrow that a gap adds no variance
             spheres = replace(spheres, factors=spheres.factors * 2.0**100)
         stats = replace(self, hard=True).expectation(spheres).stats

@@ -18,15 +18,19 @@ from .passes import Passes
 SAMPLE_ROWS, SAMPLE_NUMBERS = 100_000, 2**23
 
 
+def _is_whole(rows: Rows) -> bool:
+    return not rows.gaps or rows.common_patterns[0].index is None
+
+
 def _complete(rows: Rows, sampled: bool) -> Rows:
     """Return rows without gaps: the complete ones if they are the majority, else all with column means filled in."""
+    if _is_whole(rows):
+        return replace(rows, gaps=False)
     missing = np.isnan(rows.X)
     if (never := np.flatnonzero(missing.all(0))).size:
         advice = " That is among the rows sampled for the start: raise init_size." if sampled else ""
         raise ValueError(f"Column {never[0]} has no observed value: it is all NaN.{advice}")
     complete = ~missing.any(1)
-    if complete.all():
-        return replace(rows, gaps=False)
     if 2 * (subset := rows.take(np.flatnonzero(complete))).weight > rows.weight and 2 * len(subset) > len(rows):
         return replace(subset, gaps=False, n_jobs=rows.n_jobs)
     return replace(rows, X=np.where(missing, np.nanmean(rows.X, 0, dtype=np.float64), rows.X), gaps=False)
@@ -60,7 +64,8 @@ class Starts:
     @lazy
     def _kmeans(self) -> KMeans:
         data, size = self.passes.data, self.sample_size
-        if size is None and not isinstance(data, InMemory):
+        # Rows with gaps would have to be copied, so they are sampled as a source is.
+        if size is None and not (isinstance(data, InMemory) and _is_whole(data.rows)):
             size = max(min(SAMPLE_ROWS, SAMPLE_NUMBERS // data.n_features), 20 * self.n_components)
         if size is None or size >= data.n_rows:
             rows = everything(data)
@@ -69,19 +74,21 @@ class Starts:
             rows = sample(data, size, self.search.sample_seed)
         check_total_weight(rows.weight)
         rows = replace(rows, n_jobs=data.n_jobs)
-        return KMeans(_complete(rows, len(rows) < data.n_rows) if rows.gaps else rows, self.passes.backend)
+        return KMeans(_complete(rows, len(rows) < data.n_rows), self.passes.backend)
 
-    def _class_means(self) -> Array:
-        """The mean of each class's labelled rows, over all the data."""
-        backend = self.passes.backend
-        anywhere = Components.unit(np.tile(self._kmeans.mean, (self.n_classes, 1)))
+    def _classes(self) -> tuple[Array, Array]:
+        """The mean of each class's labelled rows over all the data, and each column's deviation within classes."""
+        backend, variances = self.passes.backend, np.where(self._kmeans.variances > 0, self._kmeans.variances, 1)
+        anywhere = Components.unit(np.tile(self._kmeans.mean, (self.n_classes, 1)), np.sqrt(variances))
 
         def job(rows: Rows) -> ClusterStats | None:
             assert rows.labels is not None
             weights = (rows.labels >= 0) * (1.0 if rows.weights is None else rows.weights)
             return backend.expectation(replace(rows, weights=weights), anywhere, "diag").stats
 
-        return self.passes.data.fold(job).means
+        stats = self.passes.data.fold(job)
+        # A few labels say little about a spread, so a share of the column's own is added.
+        return stats.means, np.sqrt(stats.scatter.sum(0) / (stats.counts.sum() or 1) + variances / 20)
 
     def _random_rows(self) -> Array:
         weights, n_rows = self._kmeans.rows.weights, len(self._kmeans.rows)
@@ -107,8 +114,9 @@ class Starts:
         if self.means is not None:
             centres = self.means
         elif self.n_classes:
-            centres = self._class_means()
-            centres = centres if self.n_classes == K else self._kmeans.seeds(K, self.rng, centres)
+            centres, units = self._classes()
+            stats = partition(centres if self.n_classes == K else self._kmeans.seeds(K, self.rng, centres), units)
+            return Start(stats, stats)
         elif self.method == "kmeans":
             centres = self._kmeans.lloyd(self._kmeans.seeds(K, self.rng))
         elif self.method == "random":

@@ -5,11 +5,10 @@ from math import isfinite
 
 import numpy as np
 
+from ..core.backend import FLOOR
 from ..core.parameters import Components
 from ..core.rows import Rows, raise_overflow
 from ..core.stats import Array, ClusterStats, diagonal, per_matrix
-
-SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 # By how much cancellation may magnify a rounding error, for each size of number.
 ALLOWANCE = {4: 1e3, 8: 1e4}
@@ -20,8 +19,8 @@ NEGLIGIBLE = {4: 2.0**-23, 8: 2.0**-52}
 DRIFT = 8
 """Standard deviations that a mean may lie from its anchor."""
 
-FLOORS = {4: -60.0, 8: -640.0}
-"""Log-responsibilities below which a fit flushes to zero, so that products with them are never denormal."""
+FLOORS = {4: -60.0, 8: FLOOR}
+"""Log-odds below which a fit flushes to zero."""
 
 UNDERFLOWS = {4: -86.0, 8: -707.0}
 """The same for responsibilities that are only returned."""

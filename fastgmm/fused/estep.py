@@ -7,11 +7,10 @@ from functools import reduce
 import numpy as np
 
 from ..core.parameters import Components
-from ..core.rows import Rows, float_type, raise_overflow
+from ..core.rows import DOUBLE, SINGLE, Rows, float_type, raise_overflow
 from ..core.stats import Array, ClusterStats, Scatter, Summary, convert
 from ..kernels import posterior, tiles
 from . import accuracy, gaps, plans
-from .accuracy import DOUBLE, SINGLE
 
 
 def _fused_pass(
@@ -76,7 +75,8 @@ def expectation(
 ) -> Summary:
     """The E-step and its statistics."""
 
-    def one(pattern: gaps.Pattern) -> Summary:
+    def one(group: Rows) -> Summary:
+        pattern = gaps.Pattern(group, components)
         needed: Scatter | None = "full" if scatter == "diag" and components.factors.ndim == 3 else scatter
         summary = _careful_pass(pattern.rows, pattern.components, needed, hard, pattern.restrict(ridge))
         if summary.stats is None or scatter is None:
@@ -85,5 +85,5 @@ def expectation(
         return replace(summary, stats=replace(stats, squares=convert(stats.squares, scatter)))
 
     if rows.gaps:
-        return reduce(operator.add, map(one, gaps.patterns(rows, components)))
+        return reduce(operator.add, map(one, rows.common_patterns))
     return _careful_pass(rows, components, scatter, hard, ridge)

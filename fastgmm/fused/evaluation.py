@@ -4,11 +4,10 @@ import numpy as np
 
 from ..core.backend import Output
 from ..core.parameters import Components
-from ..core.rows import Rows, raise_overflow
+from ..core.rows import DOUBLE, Rows, raise_overflow
 from ..core.stats import Array
 from ..kernels import posterior, tiles
 from . import accuracy, gaps, plans
-from .accuracy import DOUBLE
 from .program import Program
 
 
@@ -60,7 +59,8 @@ def evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype
     if not rows.gaps:
         return _evaluate(rows, components, output, dtype)
     out = None
-    for pattern in gaps.patterns(rows, components):
+    for group in rows.common_patterns:
+        pattern = gaps.Pattern(group, components)
         part = _evaluate(pattern.rows, pattern.components, output, dtype)
         if pattern.rows.index is None:
             return part

@@ -4,8 +4,6 @@ Given the observed columns, the missing ones are a linear function plus noise. S
 from the observed moments by small matrix products, and no row is ever filled in.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from ..core.parameters import Components
@@ -45,8 +43,3 @@ class Pattern:
             squares[:, m[:, None], m] += per_matrix(stats.counts, squares) * residual[: len(squares)]
             squares = (squares + squares.swapaxes(1, 2)) / 2
         return ClusterStats(stats.classes, stats.counts, anchors, firsts, squares)
-
-
-def patterns(rows: Rows, components: Components) -> Iterator[Pattern]:
-    """Yield each common pattern of gaps, and then all other rows together, which `ragged` takes one by one."""
-    return (Pattern(group, components) for group in rows.common_patterns)

@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..core.rows import GRAIN, Rows, float_type
+from ..core.rows import DOUBLE, GRAIN, Rows, float_type
 from ..core.stats import Array, ClusterStats, Scatter
 from ..kernels import moments, posterior, tiles
 from . import accuracy, plans
-from .accuracy import DOUBLE
 from .program import Program, plain
 
 
@@ -21,7 +20,7 @@ def _guess_means(rows: Rows, take: Callable[[Rows, slice, Array], ClusterStats],
 
 
 @np.errstate(all="ignore")
-def labelled(rows: Rows, classes: range, scatter: Scatter, anchors: Array | None = None) -> ClusterStats:
+def labelled(rows: Rows, classes: range, scatter: Scatter) -> ClusterStats:
     """Statistics from hard labels."""
     d, K = rows.n_features, len(classes)
     direct = d <= plans.DIRECT or scatter == "diag"
@@ -39,8 +38,7 @@ def labelled(rows: Rows, classes: range, scatter: Scatter, anchors: Array | None
         cost = 1 + d / 3 + (scatter != "diag") * d * d / 25
         return program.stats(part.fold(lambda block, _: program.run(block), cost), anchors, scatter)
 
-    if anchors is None:
-        anchors = _guess_means(rows, lambda part, _, anchors: take(part, anchors), K)
+    anchors = _guess_means(rows, lambda part, _, anchors: take(part, anchors), K)
     return accuracy.settle(rows, lambda anchors: take(rows, anchors), take(rows, anchors), 0)
 
 

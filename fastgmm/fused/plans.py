@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..core.parameters import Components, precisions_from
-from ..core.rows import GRAIN, Rows
+from ..core.rows import DOUBLE, GRAIN, SINGLE, Rows
 from ..core.stats import Array, Scatter
 from ..kernels import density, moments, ragged, target, tiles
 from . import accuracy
-from .accuracy import DOUBLE, SINGLE
 from .program import Program, Totals, padded, round_up
 
 NARROW = 4
@@ -156,7 +155,7 @@ def add_moments(program: Program, steps: list[Step], anchors: Array) -> Array:
 
 def fast_ways(rows: Rows, components: Components, dtype: np.dtype) -> tuple[np.dtype, Array | None]:
     """Return the cheapest tile type that suits the model, and the common centre of a tied one if that suits too."""
-    if rows.gaps:
+    if rows.gaps or not rows.modest_weights:
         return DOUBLE, None
     dtype = SINGLE if dtype == SINGLE and accuracy.suits_float32(components) else DOUBLE
     return dtype, accuracy.common_centre(components, dtype) if rows.n_features > NARROW else None

@@ -12,6 +12,9 @@ from ..core.stats import Array, diagonal, per_matrix
 
 TOLERANCE, MAX_ROUNDS = 1e-13, 2000
 
+TILT = 1e-6
+"""How much of the pooled scatter decides the axes that a component's own rows do not."""
+
 TURNS = 3
 """Rounds of rotation in each step of EM. Shared axes converge along with everything else, as in generalised EM."""
 
@@ -99,6 +102,9 @@ def estimate(name: str, W: Array, n: Array, previous: Array | None, floor: float
         return _on_fixed_axes(volume, shape, W, n, previous)
     if orientation == "V":
         spreads, axes = np.linalg.eigh(W)
+        # Too few rows leave some axes free, which the shared shape would then tell apart by their rounding.
+        if (free := (n < W.shape[1]) & (spreads[:, :2].max(1) - spreads[:, 0] < TILT * spreads[:, -1])).any():
+            axes[free] = np.linalg.eigh(W[free] + TILT * spreads[free, -1, None, None] * W.sum(0) / spreads.sum())[1]
         variances = _on_fixed_axes(volume, shape, _floored(spreads, floor), n, previous)
     else:
         # Covariances with common axes share their eigenvectors with any blend of them.

@@ -21,6 +21,26 @@ class CovarianceModel:
     storage: str
 
     @property
+    def varies(self) -> bool:
+        """Whether components have covariances of their own."""
+        return "V" in self.name
+
+    @property
+    def own_shapes(self) -> bool:
+        """Whether each component has its own shape, and so can flatten by itself."""
+        return self.name[1] == "V"
+
+    @property
+    def own_matrices(self) -> bool:
+        """Whether components have correlations, and differ by more than a volume."""
+        return self.name[2] != "I" and "V" in self.name[1:]
+
+    @property
+    def turns_axes(self) -> bool:
+        """Whether the M-step must search for axes that differently shaped components share."""
+        return self.name[1:] == "VE"
+
+    @property
     def scatter(self) -> Scatter:
         """The second moments that its M-step needs."""
         return "pooled" if self.name == "EEE" else "diag" if self.name[2] == "I" else "full"

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core.stats import Array, ClusterStats, diagonal, per_matrix
 
-LARGEST, SHARE = 1e-6, 1e-3
+LARGEST_RIDGE, SHARE = 1e-6, 1e-3
 
 UNDERFLOW = 1e-150
 """Below this size, data that vary cannot be told from data that do not."""
@@ -32,7 +32,7 @@ def choose_ridge(reg_covar: float | str, partition: ClusterStats, dtype: np.dtyp
         scale = within if within.all() else np.where(within > 0, within, _real_variance(partition.overall(), dtype))
         if scale.max() < UNDERFLOW**2 and 0 < np.abs(partition.means).max() < UNDERFLOW:
             raise ValueError("The data are too small for float64: every variance underflows. Rescale the columns.")
-        return np.where(scale > 0, np.minimum(LARGEST, SHARE * scale), LARGEST)
+        return np.where(scale > 0, np.minimum(LARGEST_RIDGE, SHARE * scale), LARGEST_RIDGE)
     if (swamped := np.flatnonzero((within > 0) & (within < reg_covar))).size:
         warnings.warn(
             f"reg_covar={reg_covar:g} exceeds the within-cluster variance of column {swamped[0]} "

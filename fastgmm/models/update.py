@@ -72,11 +72,7 @@ class MaximumLikelihood:
         alive = counts > 0
         found = self._estimate(scatter[alive], counts[alive], previous.covariances[alive] if previous else None)
         covariances = np.repeat(np.average(found, 0, counts[alive])[None], len(counts), axis=0)
-        if (
-            previous
-            and "V" in self.model.name
-            and previous.covariances.shape == previous.factors.shape == covariances.shape
-        ):
+        if previous and self.model.varies and previous.covariances.shape == previous.factors.shape == covariances.shape:
             # Rounded to float32, a kept covariance may no longer have a factor, so its old one is kept too.
             covariances, factors = previous.covariances.copy(), previous.factors.copy()
             covariances[alive], factors[alive] = found, precision_factors(found)

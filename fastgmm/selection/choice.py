@@ -22,6 +22,7 @@ from ..data.sources import open_data
 from ..estimators.conventions import check_columns
 from ..estimators.gaussian import GaussianMixture
 from ..extras import require
+from ..models import criteria
 from ..models.covariance import NAMES, covariance_model
 from .sweep import Fit, Sweep
 
@@ -97,9 +98,7 @@ def _sample(data: Dataset, size: int, rng: np.random.RandomState) -> Rows:
     check_total_weight(rows.weight)
     rows = rows if rows.weights is None else rows.take(np.flatnonzero(rows.weights))
     rows.check_finite()
-    if (
-        rows.weights is not None and data.n_rows > size
-    ):  # whatever it stands for, a sampled row is one piece of evidence
+    if rows.weights is not None and data.n_rows > size:  # a sampled row is one piece of evidence, whatever its weight
         return replace(rows, weights=rows.weights * (len(rows) / rows.weight))
     return rows
 
@@ -131,15 +130,9 @@ def _scores(fits: list[Fit], data: Dataset) -> dict[str, Array]:
         return totals
 
     (weight, soft, hard), d = data.fold(job), data.n_features
-    sizes = [(fit.estimator.n_components, fit.estimator._model) for fit in fits]
-    p = np.array([K - 1 + K * d + model.n_parameters(K, d) for K, model in sizes])
-    return {
-        "n_parameters": p,
-        "log_likelihood": soft,
-        "bic": p * np.log(weight) - 2 * soft,
-        "icl": p * np.log(weight) - 2 * hard,
-        "aic": 2 * p - 2 * soft,
-    }
+    p = np.array([fit.n_parameters(d) for fit in fits])
+    scores = {"bic": criteria.bic(soft, p, weight), "icl": criteria.bic(hard, p, weight), "aic": criteria.aic(soft, p)}
+    return {"n_parameters": p, "log_likelihood": soft, **scores}
 
 
 def _ranking(values: Array) -> list[int]:

@@ -14,9 +14,9 @@ FEW = 5
 
 def fewest_rows(model: CovarianceModel, n_features: int) -> int:
     """Return the rows that a component needs: the more of its covariance is its own, the more it can overfit."""
-    if "V" not in model.name:
+    if not model.varies:
         return 1
-    return max(FEW, 2 * (n_features + 1)) if model.name[2] != "I" and "V" in model.name[1:] else FEW
+    return max(FEW, 2 * (n_features + 1)) if model.own_matrices else FEW
 
 
 def has_room(model: CovarianceModel, n_components: int, n_features: int, weight: float) -> bool:
@@ -57,7 +57,7 @@ class Screen:
         K, d = mixture.means.shape
         if stats.counts.min() < fewest_rows(model, d) - 0.5:
             return TOO_FEW
-        if model.name[1] == "V":  # with equal volumes, the fitted covariance would hide how flat the rows are
+        if model.own_shapes:  # with equal volumes, the fitted covariance would hide how flat the rows are
             covariances = stats.scatter / stats.counts[:, None, None] + self._ridge
         else:
             covariances = as_matrices(mixture.covariances, K, d)

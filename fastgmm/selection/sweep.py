@@ -15,6 +15,7 @@ from ..estimators.gaussian import GaussianMixture
 from ..fitting.acceleration import Accelerator
 from ..fitting.em import Run, climb
 from ..fitting.passes import Passes
+from ..models import criteria
 from ..models.covariance import MODELS
 from ..models.ridge import choose_ridge
 from ..models.update import MaximumLikelihood
@@ -29,6 +30,9 @@ ATTEMPTS = 3
 
 SPLITS = 4
 """Starts made by splitting a component of the next smaller fit."""
+
+FLOAT32_NOISE = 1e-6
+"""The mean log-likelihood of float32 rows may jitter by this much for ever."""
 
 THREADED = 20_000
 """Numbers in the data, below which fits are mostly Python and threads would only queue for the interpreter."""
@@ -47,6 +51,10 @@ class Fit:
     def bound(self) -> float:
         """The mean log-likelihood, or minus infinity."""
         return self.run.bound if self.run else -np.inf
+
+    def n_parameters(self, n_features: int) -> int:
+        """Return the number of free parameters."""
+        return criteria.count_parameters(self.estimator._model, self.estimator.n_components, n_features)
 
 
 class Sweep:
@@ -71,6 +79,7 @@ class Sweep:
 
     def converge(self, estimator: GaussianMixture, mixture: Mixture, data: Dataset, tol: float) -> Fit:
         """Run EM from ``mixture`` on ``data``, and judge the result."""
+        tol = max(tol, FLOAT32_NOISE) if data.dtype == np.float32 else tol
         try:
             run = Run(mixture, accelerator=Accelerator() if estimator.accelerate else None)
             self._climb(estimator, run, data, tol, estimator.max_iter)
@@ -90,7 +99,7 @@ class Sweep:
             stats = replace(start, squares=convert(start.squares, model.scatter))
             try:
                 # Finding shared axes from nothing takes many rounds. From the pooled ones, EM turns them as it goes.
-                turning = model.name[1:] == "VE"
+                turning = model.turns_axes
                 rough = replace(update, model=MODELS["VEE"]).maximise(stats, None) if turning else None
                 mixture = update.maximise(stats, rough)
                 yield self._climb(estimator, Run(mixture), self.data, tol, min(TRIAL_PASSES, estimator.max_iter))
@@ -132,9 +141,7 @@ class Sweep:
         fits = self._each(alone, [Fit(estimator, COLLAPSED) for estimator in estimators])
         # What one covariance model has found is often a better start for another than any partition.
         weight, d = self.data.rows.weight, self.data.n_features
-        leaders = sorted(
-            fits, key=lambda f: f.estimator._model.n_parameters(K, d) * np.log(weight) - 2 * weight * f.bound
-        )
+        leaders = sorted(fits, key=lambda f: criteria.bic(weight * f.bound, f.n_parameters(d), weight))
         return self._each(
             lambda fit: self._improve(fit, [f.stats for f in leaders[:3] if f.stats and f is not fit]), fits
         )

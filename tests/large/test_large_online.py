@@ -93,10 +93,10 @@ def test_labels_and_refused_batches(cls):
 
 
 def test_an_empty_float32_component_keeps_its_factor():
-    """Its covariance is singular once rounded to float32, so the factor cannot be taken again."""
+    """Its covariance loses the ridge when it is rounded to float32, so the factor cannot be taken again."""
     rng = np.random.default_rng(0)
     line, cloud = rng.integers(1000, size=(200, 1)).repeat(2, axis=1) + np.array([0, 1e5]), rng.normal(size=(200, 2))
     model = GaussianMixture.from_labels(np.float32(np.r_[line, cloud]), np.arange(400) // 200)
     before = model.precisions_cholesky_[0].copy()
-    assert np.ptp(model.covariances_[0]) == 0
+    assert np.linalg.eigvalsh(model.covariances_[0].astype(float))[0] > 1000 * model.reg_covar_.max()
     assert_array_equal(model.fit(np.float32(cloud)).precisions_cholesky_[0], before)

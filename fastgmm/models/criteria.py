@@ -1,0 +1,25 @@
+"""Information criteria. Lower is better."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from .covariance import CovarianceModel
+
+
+def count_parameters(model: CovarianceModel, n_components: int, n_features: int, fixed: Collection[str] = ()) -> int:
+    """Return the number of free parameters in a mixture."""
+    K, d = n_components, n_features
+    counts = {"weights": K - 1, "means": K * d, "covariances": model.n_parameters(K, d)}
+    return sum(count for name, count in counts.items() if name not in fixed)
+
+
+def bic(log_likelihood: Any, n_parameters: Any, weight: Any) -> Any:
+    """Return ``-2 log L + p log n``. With the classification likelihood for ``L``, this is ICL."""
+    return n_parameters * np.log(weight) - 2 * log_likelihood
+
+
+def aic(log_likelihood: Any, n_parameters: Any) -> Any:
+    """Return ``-2 log L + 2 p``."""
+    return 2 * n_parameters - 2 * log_likelihood
