@@ -117,8 +117,8 @@ class Stepwise:
     def maximise(self, stats: ClusterStats, previous: Any) -> Any:
         weight = stats.counts.sum()
         seen = self.weight_seen or weight  # a model that was only given counts as one batch
-        total, size = seen + weight, stats.firsts.size + stats.squares.size
-        memory = max(0.2 * size**0.4 * seen**0.6, size / 4)
+        total, size = seen + weight, stats.firsts.size
+        memory = max(0.65 * size**0.4 * seen**0.6, 8 * size)
         limit = self.n_batches * weight / total  # the first batch after a long fit gets only its share
         step = min(-np.expm1(-weight / memory), limit, LARGEST_STEP)
         blend = self.inner.statistics(previous, (1 - step) * total) + stats.scaled(step * total / weight)

@@ -33,7 +33,7 @@ def test_the_step_is_the_documented_one():
     model, seen = GaussianMixture().partial_fit(X[:500]), 500
     for t, size in enumerate([10, 3, 200, 1, 40, 2000], start=1):
         batch, before = X[seen : seen + size], model.means_[0] - 1e4
-        memory = max(0.2 * 12**0.4 * seen**0.6, 12 / 4)
+        memory = max(0.65 * 3**0.4 * seen**0.6, 8 * 3)
         step = min(1 - np.exp(-size / memory), t * size / (seen + size), 0.99)
         assert_allclose(model.partial_fit(batch).means_[0] - 1e4, before + step * (batch.mean(0) - 1e4 - before), 1e-8)
         seen += size
