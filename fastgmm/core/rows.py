@@ -24,13 +24,14 @@ LARGEST = 2**20  # numbers in a block, which bounds the memory that converting o
 
 
 @lru_cache(maxsize=64)
-def block_edges(n_rows: int, n_features: int, cost: float) -> range:
+def block_edges(n_rows: int, n_features: int, cost: float, result_size: int = 0) -> range:
     """Return the first row of each block, from the data's shape and the rough nanoseconds that one row costs.
 
-    Blocks grow as the square root of the work, which balances their overhead against idle threads at the end.
+    Blocks grow as the square root of the work, which balances their overhead against idle threads at the end. That
+    overhead includes clearing and adding a result of ``result_size`` numbers.
     """
-    work = n_rows * cost
-    count = max(work / min(max(math.sqrt(work * 6e4), SHORTEST), LONGEST), n_rows * n_features / LARGEST)
+    work, overhead = n_rows * cost, 6e4 + 2 * result_size
+    count = max(work / min(max(math.sqrt(work * overhead), SHORTEST), LONGEST), n_rows * n_features / LARGEST)
     count = 1 if count < 1.5 else 2 * round(count / 2)
     return range(0, n_rows, GRAIN * max(1, math.ceil(n_rows / count / GRAIN)))
 
@@ -96,12 +97,12 @@ class Rows:
         weights, labels = (None if values is None else values[which] for values in (self.weights, self.labels))
         return Rows(X if self.columns is None else X[:, self.columns], weights, labels, self.gaps)
 
-    def fold(self, task: Callable[[Rows, slice], Any], cost: float, gather: bool = True) -> Any:
+    def fold(self, task: Callable[[Rows, slice], Any], cost: float, gather: bool = True, result_size: int = 0) -> Any:
         """Add up ``task(block, span)`` over the blocks in order. ``cost`` is the rough nanoseconds for one row.
 
         Blocks are plain arrays, unless ``gather`` is false: then they keep their part of the ``index``.
         """
-        edges = block_edges(len(self), self.n_features, cost)
+        edges = block_edges(len(self), self.n_features, cost, result_size)
         if len(edges) == 1 and self.index is None and self.columns is None:
             return task(self, slice(0, edges.stop))
 

@@ -36,7 +36,8 @@ def _fused_pass(
         anchors = np.tile(centre, (program.K, 1)) if centre is not None and one_anchor else components.means
     if scatter:
         anchors = plans.add_moments(program, steps, anchors)
-    result = rows.fold(lambda block, _: program.run(block), plans.pass_cost(rows, components, centre), gather=False)
+    cost = plans.pass_cost(rows, components, centre)
+    result = rows.fold(lambda block, _: program.run(block), cost, gather=False, result_size=program.totals_size)
     stats = program.stats(result, anchors, scatter) if scatter else None
     return Summary(rows.weight, float(result[0]), float(result[1]), stats)
 

@@ -97,7 +97,7 @@ class Program:
 
     def __init__(self, dtype: Any, d: int, K: int, tile: int, totals: Totals = Totals()) -> None:  # noqa: B008
         self.dtype, self.d, self.K, self.totals = np.dtype(dtype), d, K, totals
-        template, self._scratch_size, self._totals_size = _layout(
+        template, self._scratch_size, self.totals_size = _layout(
             self.dtype.itemsize, d, K * totals.copies, tile, totals
         )
         self._frame = Struct.from_buffer_copy(template)
@@ -152,11 +152,11 @@ class Program:
             frame.labels = address(labels)
         for name, values in arrays.items():
             setattr(frame, name, address(values))
-        scratch, totals = np.empty(self._scratch_size + 8), np.zeros(self._totals_size + 8)
+        scratch, totals = np.empty(self._scratch_size + 8), np.zeros(self.totals_size + 8)
         frame.scratch, frame.totals = round_up(address(scratch), 64), round_up(start := address(totals), 64)
         _driver()(ctypes.addressof(frame))
         skip = (frame.totals - start) // 8
-        return totals[skip : skip + self._totals_size]
+        return totals[skip : skip + self.totals_size]
 
     def _read(self, totals: Array, offset: int, count: int, size: int) -> Array:
         """Return ``count`` runs of ``size`` numbers, with the copies of each component's added up."""
