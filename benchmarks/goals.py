@@ -62,7 +62,7 @@ def speedup(models: Sequence[Any], method: str, X: Array, budget: float = 0.4) -
 def cliffs() -> Lines:
     for case in SWEEP:
         X, start = case.data(), case.start()
-        theirs, ours = per_iteration(*(fitter(module.GaussianMixture, X, **start) for module in BOTH))
+        theirs, ours = per_iteration(*(fitter(module.GaussianMixture, X, **start) for module in BOTH), rounds=3)
         models = [m.GaussianMixture(max_iter=5, tol=0, reg_covar=1e-3, random_state=0, **case.model) for m in BOTH]
         ratios = [theirs / ours, speedup(models, "fit", X), speedup(models, "predict", X)]
         yield [case, *(against(ratio, 1) for ratio in ratios)]
@@ -75,7 +75,7 @@ def prediction() -> Lines:
         ours, X = stepper(case, cpu_count()), case.data()
         models = [ours.to_sklearn(), ours]
         ratios.append([speedup(models, method, X) for method in methods])
-        one_row = min(speedup(models, method, X[:1], budget=0.2) for method in methods)
+        one_row = min(speedup(models, method, X[:1], budget=0.5) for method in methods)
         yield [name, *(f"{figure(ratio)}x" for ratio in ratios[-1]), against(one_row, 1)]
     means = map(statistics.geometric_mean, zip(*ratios, strict=True))
     yield ["Geometric mean (goal 15x)", *(against(mean, 15) for mean in means), ""]
@@ -87,7 +87,7 @@ def small() -> Lines:
         SMALL.but(covariance_type=t) for t in COVARIANCE_TYPES[1:]
     ]:
         fits = (fitter(module.GaussianMixture, case.data(), random_state=0, **case.model) for module in BOTH)
-        theirs, ours = fastest(*fits, budget=0.5)
+        theirs, ours = fastest(*fits, budget=3)
         yield [case, *versus(theirs, ours, 3)]
 
 
@@ -96,7 +96,7 @@ def threads() -> Lines:
     for name in ("column", "cells", "speech", "speaker-model", "patches"):
         case = WORKLOADS[name].but(n=4 * WORKLOADS[name].n)
         fits = (fitter(fastgmm.GaussianMixture, case.data(), n_jobs=n, **case.start()) for n in (1, 2))
-        one, two = per_iteration(*fits, budget=2)
+        one, two = per_iteration(*fits, budget=12)
         yield [case, *versus(one, two, 1.8)]
 
 
@@ -107,7 +107,7 @@ def start() -> Lines:
         partial(subprocess.run, [sys.executable, "-c", script], check=True)
         for script in (startup.EMPTY_CACHE + ours, ours, theirs)
     )
-    (first,), (later, baseline) = fastest(cold, rounds=1), fastest(*warm, budget=10)
+    (first,), (later, baseline) = fastest(cold, rounds=1), fastest(*warm, budget=25)
     yield ["scikit-learn", f"{figure(baseline)} s", "", ""]
     yield ["fastgmm, compiling", against(first, 10, " s", at_most=True), f"{figure(first - baseline)} s", "10 s in all"]
     yield ["fastgmm, cached", f"{figure(later)} s", against(later - baseline, 0.7, " s", at_most=True), "0.7 s more"]
@@ -149,7 +149,7 @@ def bayesian() -> Lines:
     for case in (Case(10_000, 1, 10), Case(100_000, 1, 10)):
         params = {"weight_concentration_prior": 1e-3, "random_state": 0, **case.model}
         models = [module.BayesianGaussianMixture(**params) for module in BOTH]
-        theirs, ours = fastest(*(partial(model.fit, case.data()) for model in models))
+        theirs, ours = fastest(*(partial(model.fit, case.data()) for model in models), budget=10)
         yield [case, " and ".join(str(model.n_iter_) for model in models), *versus(theirs, ours, 15)]
 
 

@@ -47,7 +47,7 @@ def precision_factors(covariances: Array) -> Array:
     try:
         if not diagonal(covariances).min(initial=1) > 0:
             raise np.linalg.LinAlgError
-        if covariances.ndim == 2:
+        if covariances.ndim == 2 or covariances.shape[1] == 1:
             return 1 / np.sqrt(covariances)
         return _invert_upper(np.linalg.cholesky(covariances).swapaxes(1, 2))
     except np.linalg.LinAlgError:

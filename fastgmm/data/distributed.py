@@ -121,23 +121,23 @@ class DaskDataset(Dataset):
     def _chunks(self) -> Iterator[Rows]:
         node, tasks = self._tasks(lambda rows: rows)
         for task in tasks:
-            yield from self._compute([node, task])
+            yield from self._compute([node, task], 1)
 
-    def _compute(self, tasks: list[Any]) -> list[Any]:
-        """Return the result of the last task."""
-        name = tasks[0].key
-        return Delayed(tasks[-1].key, _graph(name, tasks, [self._blocks, *self._beside]), layer=name).compute()
+    def _compute(self, tasks: list[Any], n_wanted: int) -> list[Any]:
+        """Return the merged results of the last ``n_wanted`` tasks."""
+        graph = _graph(name := tasks[0].key, tasks, [self._blocks, *self._beside])
+        return _merge(*dask.compute(*(Delayed(task.key, graph, layer=name) for task in tasks[-n_wanted:])))
 
     def fold(self, job: Callable[[Rows], Any]) -> Any:
         node, level = self._tasks(job)
         tasks = [node, *level]
-        while len(level) > 1:
+        while len(level) > FAN_IN:  # the client makes the last merge, which saves a trip through the scheduler
             level = [
                 Task((f"merge-{node.key}", len(tasks), i), _merge, *(task.ref() for task in level[i : i + FAN_IN]))
                 for i in range(0, len(level), FAN_IN)
             ]
             tasks += level
-        return self._compute(tasks)[0]
+        return self._compute(tasks, len(level))[0]
 
     def map(self, job: Callable[[Rows], Array], shape: tuple[int, ...], dtype: Any) -> Any:
         job = cloudpickle.loads(cloudpickle.dumps(job))  # the model may be changed before the answer is computed

@@ -37,6 +37,9 @@ def open_data(X: Any, reading: Reading, sample_weight: Any = None, labels: Any =
     """Return ``X``, with its weights and labels, as a data set."""
     check_n_jobs(reading.n_jobs)
     beside = {"sample_weight": sample_weight, "labels": labels}
+    streamed = any(isinstance(values, str) or callable(values) for values in beside.values())
+    if type(X) is np.ndarray and not streamed:  # spare small calls the questions below
+        return InMemory(reading.rows(X, sample_weight, labels, min_rows=1))
     if is_stored_array(X):
         return array_stream(X, beside, reading)
     if hasattr(type(X), "__dask_graph__") and type(X).__module__.startswith("dask"):
@@ -57,6 +60,6 @@ def open_data(X: Any, reading: Reading, sample_weight: Any = None, labels: Any =
         )
     if callable(X):
         return Stream(X, beside, reading)
-    if any(isinstance(values, str) or callable(values) for values in beside.values()):  # which only a stream reads
+    if streamed:  # only a stream reads a named column, or a function's blocks
         return Stream(lambda: [{"X": X}], beside, reading)
     return InMemory(reading.rows(X, sample_weight, labels, min_rows=1))

@@ -34,7 +34,7 @@ class Posterior(Mixture):
         if self.concentration.ndim == 1:
             return digamma(self.concentration) - digamma(self.concentration.sum())
         broken, left = digamma(self.concentration) - digamma(self.concentration.sum(0))
-        return broken + np.concatenate([[0], np.cumsum(left[:-1])])
+        return broken + np.concatenate([[0], left[:-1].cumsum()])
 
     def uncertainty(self) -> Array:
         """``E log N(x; mean_k, precision_k)`` less the density at the posterior means."""
@@ -92,6 +92,8 @@ class Variational:
 
     def _offsets(self, means: Array) -> Array:
         offsets = means - self.prior.mean
+        if self.prior.reach == np.inf:
+            return offsets
         return offsets * (np.abs(offsets).max(1, keepdims=True) <= self.prior.reach)
 
     def _sharers(self, counts: Array) -> int:
@@ -112,10 +114,10 @@ class Variational:
         covariances = scale / dof
 
         if prior.stick_breaking:
-            later = np.concatenate([np.cumsum(counts[:0:-1])[::-1], [0]])
+            later = np.concatenate([counts[:0:-1].cumsum()[::-1], [0]])
             concentration = np.array([1 + counts, prior.concentration + later])
             broken, left = concentration / concentration.sum(0)
-            weights = broken * np.concatenate([[1], np.cumprod(left[:-1])])
+            weights = broken * np.concatenate([[1], left[:-1].cumprod()])
         else:
             weights = concentration = prior.concentration + counts
         factors = precision_factors(covariances)
