@@ -58,13 +58,15 @@ def speedup(models: Sequence[Any], method: str, X: Array, budget: float = 0.4) -
     return theirs / ours
 
 
-@section("Case", "Iteration (goal 1x)", "Fit of 5 iterations (goal 1x)", "`predict` (goal 1x)")
+@section(
+    "Case", "4 iterations from a given start (goal 1x)", "k-means and 5 iterations (goal 1x)", "`predict` (goal 1x)"
+)
 def cliffs() -> Lines:
     for case in SWEEP:
         X, start = case.data(), case.start()
-        theirs, ours = per_iteration(*(fitter(module.GaussianMixture, X, **start) for module in BOTH), rounds=3)
+        given = [module.GaussianMixture(max_iter=4, **start) for module in BOTH]
         models = [m.GaussianMixture(max_iter=5, tol=0, reg_covar=1e-3, random_state=0, **case.model) for m in BOTH]
-        ratios = [theirs / ours, speedup(models, "fit", X), speedup(models, "predict", X)]
+        ratios = [speedup(given, "fit", X), speedup(models, "fit", X), speedup(models, "predict", X)]
         yield [case, *(against(ratio, 1) for ratio in ratios)]
 
 
