@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -93,13 +94,19 @@ def small() -> Lines:
         yield [case, *versus(theirs, ours, 3)]
 
 
-@section("One iteration", "One thread", "Two threads", "Times faster (goal 1.8x)")
+def side_by_side(fit: Callable[..., object], max_iter: int) -> None:
+    """Run two unrelated fits at once."""
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda _: fit(max_iter=max_iter), range(2)))
+
+
+@section("One iteration", "One thread", "Two threads", "Times faster (goal 1.8x)", "Two unrelated fits at once gain")
 def threads() -> Lines:
     for name in ("column", "cells", "speech", "speaker-model", "patches"):
         case = WORKLOADS[name].but(n=4 * WORKLOADS[name].n)
-        fits = (fitter(fastgmm.GaussianMixture, case.data(), n_jobs=n, **case.start()) for n in (1, 2))
-        one, two = per_iteration(*fits, budget=12)
-        yield [case, *versus(one, two, 1.8)]
+        fits = [fitter(fastgmm.GaussianMixture, case.data(), n_jobs=n, **case.start()) for n in (1, 2)]
+        one, two, both = per_iteration(*fits, partial(side_by_side, fits[0]), budget=12, rounds=3)
+        yield [case, *versus(one, two, 1.8), f"{figure(2 * one / both)}x"]
 
 
 @section("A new process that fits 1,000 x 8", "Time", "More than scikit-learn's", "Goal")
