@@ -66,16 +66,18 @@ def _layout(itemsize: int, d: int, K: int, tile: int, totals: Totals) -> tuple[S
     pitch = tile + 64 + 64 // itemsize  # room to overread, and an odd number of cache lines between rows
     batch = moments.BATCH * (totals.width + tiles.OVERREAD) * (totals.height > 1)
     stacked = round_up(K, math.lcm(density.GROUP, moments.STACK))
+    slots = stacked * totals.copies
     sizes = {
         **dict.fromkeys(["picked", "row_weights", "scale", "reach", "score", "best", "second"], pitch),
         **{"copy": tile * d + tiles.OVERREAD, "strips": tile * d + 64 * 16, "joint": stacked * pitch},
         **{"ends": K + 1, "live": K * tile + 8, "deviations": batch, "weighted": batch},
         **{"columns": d + 16, "workspace": (2 + totals.height) * totals.width},
-        **{"tally": 2, "counts": K, "firsts": stacked * totals.width},
+        **{"tally": 2, "counts": slots, "firsts": slots * totals.width},
         "squares": totals.matrices * totals.height * totals.width,
     }
     square_step = totals.height * totals.width * (totals.matrices > 1)
     frame = Struct(d=d, K=K, weights=address(_ONE), tile=tile, pitch=pitch, width=totals.width, square_step=square_step)
+    frame.K *= totals.copies
     used = {"scratch": 0, "totals": 0}
     for name, size in sizes.items():
         number, _, base = FIELDS[name]
@@ -97,9 +99,7 @@ class Program:
 
     def __init__(self, dtype: Any, d: int, K: int, tile: int, totals: Totals = Totals()) -> None:  # noqa: B008
         self.dtype, self.d, self.K, self.totals = np.dtype(dtype), d, K, totals
-        template, self._scratch_size, self.totals_size = _layout(
-            self.dtype.itemsize, d, K * totals.copies, tile, totals
-        )
+        template, self._scratch_size, self.totals_size = _layout(self.dtype.itemsize, d, K, tile, totals)
         self._frame = Struct.from_buffer_copy(template)
         self._real = "float32" if self.dtype.itemsize == 4 else "float64"
         self._kernels = (ctypes.c_int64 * 16)()
