@@ -84,14 +84,15 @@ def prediction() -> Lines:
     yield ["Geometric mean (goal 15x)", *(against(mean, 15) for mean in means), ""]
 
 
-@section("Default fit", "scikit-learn", "fastgmm", "Times faster (goal 3x)")
+@section("Default fits of 300 x 10", "scikit-learn", "fastgmm", "Times faster (goal 3x)", "The least, at one K")
 def small() -> Lines:
-    for case in [SMALL.but(K=K) for K in (1, 2, 5, 10, 20)] + [
-        SMALL.but(covariance_type=t) for t in COVARIANCE_TYPES[1:]
-    ]:
-        fits = (fitter(module.GaussianMixture, case.data(), random_state=0, **case.model) for module in BOTH)
-        theirs, ours = fastest(*fits, budget=3)
-        yield [case, *versus(theirs, ours, 3)]
+    for kind in COVARIANCE_TYPES:
+        cases = [SMALL.but(K=K, covariance_type=kind) for K in range(1, 21)]
+        fits = ([fitter(m.GaussianMixture, case.data(), random_state=0, **case.model) for m in BOTH] for case in cases)
+        times = np.array([fastest(*pair, budget=1) for pair in fits])
+        ratios = times[:, 0] / times[:, 1]
+        least = f"{against(ratios.min(), 3)}, K={cases[ratios.argmin()].K}"
+        yield [f"{kind}, K from 1 to 20", *versus(*times.sum(0), 3), least]
 
 
 def side_by_side(fit: Callable[..., object], max_iter: int) -> None:

@@ -3,14 +3,14 @@
 See `fastgmm.core.backend.Backend` for what each function promises.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from .core.backend import FLOOR, Output
 from .core.parameters import LOG_2PI, Components, as_matrices
-from .core.rows import GRAIN, Rows, raise_overflow
+from .core.rows import Rows, raise_overflow
 from .core.stats import Array, ClusterStats, Scatter, Summary, convert
 
 
@@ -105,7 +105,7 @@ def _expected_stats(X: Array, resp: Array, components: Components, scatter: Scat
     return _collect(clusters, scatter)
 
 
-def labelled(rows: Rows, classes: range, scatter: Scatter) -> ClusterStats:
+def labelled(rows: Rows, classes: range, scatter: Scatter, near: Array | None = None) -> ClusterStats:
     """Statistics from hard labels."""
     fallbacks = np.zeros((len(classes), rows.n_features))
 
@@ -176,7 +176,7 @@ def _squared_distances(block: Rows, centres: Array) -> Array:
     return np.column_stack([((X - centre) ** 2).sum(1) for centre in centres])
 
 
-def seeding(rows: Rows, n_centres: int, closest: Array) -> Callable[[Array], Array]:
+def seeding(rows: Rows, n_centres: int, closest: Array, group: int) -> Callable[[Array], Array]:
     """Rounds of k-means++."""
 
     def one_round(centres: Array) -> Array:
@@ -184,21 +184,23 @@ def seeding(rows: Rows, n_centres: int, closest: Array) -> Callable[[Array], Arr
             distances = _squared_distances(block, centres)
             closest[span] = np.minimum(closest[span], distances[:, 0])
             terms = np.minimum(distances, closest[span, None]) * _weights(block)[:, None]
-            return [np.add.reduceat(terms, np.arange(0, len(block), GRAIN))]
+            return [np.add.reduceat(terms, np.arange(0, len(block), group))]
 
-        return np.concatenate(rows.fold(task, _cost(rows, n_centres)))
+        return np.concatenate(rows.fold(task, _cost(rows, n_centres))).T
 
     return one_round
 
 
-def lloyd(rows: Rows, n_centres: int, dtype: np.dtype) -> Callable[[Array], tuple[Array, Array]]:
+def _nearest(rows: Rows, centres: Array) -> Array:
+    parts = rows.fold(lambda block, _: [_squared_distances(block, centres).argmin(1)], _cost(rows, len(centres)))
+    return np.concatenate(parts)
+
+
+def lloyd(rows: Rows, centres: Array, dtype: np.dtype) -> Iterator[tuple[Array, Array, float]]:
     """Rounds of k-means, with no shortcut."""
-
-    def one_round(centres: Array) -> tuple[Array, Array]:
-        assert rows.labels is not None
-        nearest = rows.fold(lambda block, _: [_squared_distances(block, centres).argmin(1)], _cost(rows, n_centres))
-        rows.labels[:] = np.concatenate(nearest)
-        stats = labelled(rows, range(n_centres), "diag")
-        return stats.counts, np.where(stats.counts[:, None] > 0, stats.means, centres)
-
-    return one_round
+    assert rows.labels is not None
+    while True:
+        rows.labels[:] = _nearest(rows, centres)
+        stats = labelled(rows, range(len(centres)), "diag")
+        before, centres = centres, np.where(stats.counts[:, None] > 0, stats.means, centres)
+        yield stats.counts, centres.copy(), ((centres - before) ** 2).sum()

@@ -15,9 +15,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastgmm.core.backend import get_backend
 from fastgmm.core.parameters import Components, precision_factors
-from fastgmm.core.rows import Rows
+from fastgmm.core.rows import GRAIN, Rows
 from fastgmm.core.stats import diagonal
-from fastgmm.fused import program
+from fastgmm.fused import plans, program
 
 FAST, SLOW = get_backend("numba"), get_backend("numpy")
 TOLERANCE = {"float64": 1e-12, "float32": 2e-5}
@@ -35,6 +35,7 @@ def poisoned_scratch():
     """Start scratch memory as NaN, so that a kernel that relies on padding it did not write gives itself away."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(program, "np", SimpleNamespace(**vars(np) | {"empty": lambda size: np.full(size, np.nan)}))
+        patch.setattr(plans, "CHECKING", 0)  # small tied models take the way of large ones
         yield
 
 
@@ -146,35 +147,63 @@ def test_known_assignments(d, dtype, scatter):
 
 
 @each_dtype
+@pytest.mark.parametrize("group", [1, GRAIN])
 @pytest.mark.parametrize("d", [3, 17])
-def test_kmeans_rounds(d, dtype):
-    for n in (7, 385, 3001):
+def test_seeding_rounds(d, group, dtype):
+    for n in (7, 385, 3001, 40_001):
         rows, components = problem(n, d, 5, "diag", dtype, spread=2)
         closest = [np.full(n, np.inf, dtype) for _ in range(2)]
-        rounds = [backend.seeding(rows, 3, state) for backend, state in zip((FAST, SLOW), closest, strict=True)]
+        rounds = [backend.seeding(rows, 3, state, group) for backend, state in zip((FAST, SLOW), closest, strict=True)]
         for k in range(3):
             assert_close(*(one_round(components.means[k : k + 3]) for one_round in rounds), TOLERANCE[dtype])
             assert_close(*closest, TOLERANCE[dtype])
 
-        both = [replace(rows, labels=np.zeros(n, np.int64)) for _ in range(2)]
-        fast, slow = (backend.lloyd(r, 5, rows.X.dtype) for backend, r in zip((FAST, SLOW), both, strict=True))
-        centres = components.means
+
+@each_dtype
+@pytest.mark.parametrize("d", [3, 17])
+def test_lloyd_rounds(d, dtype):
+    for n in (7, 385, 3001):
+        rows, components = problem(n, d, 5, "diag", dtype, spread=2)
+        both = [rows.with_labels(np.zeros(n, np.int64)) for _ in range(2)]
+        fast, slow = (b.lloyd(r, components.means, rows.X.dtype) for b, r in zip((FAST, SLOW), both, strict=True))
         for _ in range(12):  # late rounds skip most rows
-            got, (counts, centres) = fast(centres), slow(centres)
+            got, want = next(fast), next(slow)
             assert_array_equal(both[0].labels, both[1].labels)
-            assert_close(got[0], counts, 1e-12)
-            assert_close(got[1], centres, 1e-12)
+            assert_close(got[0], want[0], 1e-12)
+            assert_close(got[1], want[1], 1e-12)
+            assert got[2] == pytest.approx(want[2], rel=1e-10, abs=1e-24)
 
 
-@pytest.mark.parametrize(("value", "weight"), [(1e17, 1.0), (30.0, 1e17)])
-def test_a_row_that_swamped_its_cluster_leaves_no_trace(value, weight):
-    X = np.array([[0.1], [0.2], [0.4], [value]])
-    rows = Rows(X, np.array([1, 1, 1, weight]), np.zeros(4, np.int64))
-    one_round = FAST.lloyd(rows, 2, X.dtype)
-    assert_allclose(one_round(np.array([[0], [-3 * value]]))[0], [3 + weight, 0])
-    counts, means = one_round(np.array([[0], [value]]))
-    assert_allclose(counts, [3, weight], rtol=1e-14)
-    assert_allclose(means, [[0.7 / 3], [value]], rtol=1e-14)
+@pytest.mark.parametrize(
+    ("others", "weight", "centres"),
+    [([1e17, 1.5e17], 1.0, [0, 2.5e17]), ([-30, 30, -31, 31], 1e17, [0, -61, 61])],
+    ids=["by value", "by weight"],
+)
+def test_rows_that_swamped_their_cluster_leave_no_trace(others, weight, centres):
+    X = np.array([0.1, 0.2, 0.4, *others])[:, None]
+    rows = Rows(X, np.array([1, 1, 1] + [weight] * len(others)), np.zeros(len(X), np.int64))
+    rounds = FAST.lloyd(rows, np.array(centres, float)[:, None], X.dtype)
+    next(rounds)
+    assert rows.labels[3] == 0
+    assert next(rounds)[0][0] == 3
+    counts, means, _ = next(rounds)
+    assert_allclose([counts[0], means[0, 0]], [3, 0.7 / 3], rtol=1e-14)
+
+
+@each_form
+def test_derived_statistics_have_the_bits_that_numpy_gives(form):
+    """A checkpoint holds only the moments, so a resumed fit derives the rest in NumPy."""
+    for d in (1, 3, 9):
+        stats = FAST.expectation(*problem(201, d, 4, form, "float64"), SCATTER[form]).stats
+        assert_array_equal(stats.means, replace(stats).means)
+        assert_array_equal(stats.scatter, replace(stats).scatter)
+
+
+@pytest.mark.parametrize("scale", [1e-150, 1e-19, 0.5, 1e19, 1e150])
+def test_determinants_beyond_the_range_of_float64(scale):
+    scales = np.array([[scale] * 60, [scale, 1 / scale] * 30, [1 / scale] * 30 + [scale] * 30])
+    rows, components = Rows(np.zeros((1, 60))), Components(np.zeros(3), np.zeros((3, 60)), scales)
+    assert_close(*(backend.evaluate(rows, components, "joint", rows.X.dtype) for backend in (FAST, SLOW)), 1e-13)
 
 
 @pytest.mark.parametrize(("dtype", "lowest"), [("float64", -700), ("float32", -85)])

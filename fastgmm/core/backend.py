@@ -1,6 +1,7 @@
 """The interface between the data and everything else. It has two implementations: Numba kernels, and plain NumPy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cache
 from importlib import import_module
 from typing import Literal, Protocol, cast
 
@@ -22,8 +23,8 @@ BACKENDS = {"numba": "fastgmm.fused", "numpy": "fastgmm.textbook"}
 class Backend(Protocol):
     """Each function reads ``rows`` a block at a time, and raises ValueError on values that it cannot use."""
 
-    def labelled(self, rows: Rows, classes: range, scatter: Scatter) -> ClusterStats:
-        """Statistics of the rows whose integer labels are in ``classes``."""
+    def labelled(self, rows: Rows, classes: range, scatter: Scatter, near: Array | None = None) -> ClusterStats:
+        """Statistics of the rows whose integer labels are in ``classes``. ``near`` is a guess at their means."""
 
     def weighted(self, rows: Rows, resp: Array, scatter: Scatter) -> ClusterStats:
         """Statistics under the responsibilities ``resp`` (n, K)."""
@@ -40,16 +41,21 @@ class Backend(Protocol):
     def evaluate(self, rows: Rows, components: Components, output: Output, dtype: np.dtype) -> Array:
         """One `Output` for each row, in ``dtype`` unless it is a label."""
 
-    def seeding(self, rows: Rows, n_centres: int, closest: Array) -> Callable[[Array], Array]:
+    def seeding(self, rows: Rows, n_centres: int, closest: Array, group: int) -> Callable[[Array], Array]:
         """Prepare rounds of k-means++. Each takes centres, and lowers the squared distances ``closest`` by the first.
 
-        It returns, for each ``GRAIN`` rows and each centre, the weighted sum of ``closest`` were that centre added.
+        It returns, for each centre and each ``group`` of rows, the weighted sum of ``closest`` were that centre added.
+        ``group`` is 1 or ``GRAIN``.
         """
 
-    def lloyd(self, rows: Rows, n_centres: int, dtype: np.dtype) -> Callable[[Array], tuple[Array, Array]]:
-        """Prepare rounds of k-means. Each moves ``rows.labels`` to its centres, and returns counts and means."""
+    def lloyd(self, rows: Rows, centres: Array, dtype: np.dtype) -> Iterator[tuple[Array, Array, float]]:
+        """Rounds of k-means. Each writes the nearest centres to ``rows.labels``, and moves the centres to the means.
+
+        It yields the counts, the new centres, and the sum of their squared moves.
+        """
 
 
+@cache
 def get_backend(name: str) -> Backend:
     """Import a backend on first use, so that Numba loads only if it is wanted."""
     if name not in BACKENDS:

@@ -45,7 +45,7 @@ def _invert_upper(upper: Array) -> Array:
 def precision_factors(covariances: Array) -> Array:
     """Return the precision factors of ``covariances``, or raise `SingularCovariance`."""
     try:
-        if not diagonal(covariances).min(initial=1) > 0:
+        if np.count_nonzero((variances := diagonal(covariances)) > 0) < variances.size:
             raise np.linalg.LinAlgError
         if covariances.ndim == 2 or covariances.shape[1] == 1:
             return 1 / np.sqrt(covariances)
@@ -80,7 +80,7 @@ def as_matrices(values: Array, n_components: int, n_features: int) -> Array:
     return np.broadcast_to(matrices, (n_components, n_features, n_features))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Components:
     """What a pass needs: ``log p(x, k) = log_weights[k] + log N(x; means[k], factors[k])``."""
 
@@ -100,11 +100,6 @@ class Components:
         """Log-determinant of each factor."""
         logs = np.log(diagonal(self.factors))
         return logs.sum(1) * (self.means.shape[1] // logs.shape[1])
-
-    @lazy
-    def biases(self) -> Array:
-        """``log p(x, k)`` at the component's mean, (K,)."""
-        return self.log_weights - self.means.shape[1] * LOG_2PI / 2 + self.log_determinants
 
     @lazy
     def covariances(self) -> Array:
@@ -132,7 +127,7 @@ class Components:
         return Components(self.log_weights, self.means[:, observed], factors), slopes, residual
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Mixture:
     """A model between two passes of EM, in float64."""
 
@@ -141,7 +136,7 @@ class Mixture:
     covariances: Array
     factors: Array
 
+    @np.errstate(divide="ignore")
     def components(self) -> Components:
         """Return what the next pass needs."""
-        with np.errstate(divide="ignore"):
-            return Components(np.log(self.weights), self.means, self.factors)
+        return Components(np.log(self.weights), self.means, self.factors)

@@ -68,7 +68,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.X if self.index is None else self.index)
 
-    @property
+    @lazy
     def n_features(self) -> int:
         """The number of columns."""
         return self.X.shape[1] if self.columns is None else len(self.columns)
@@ -80,7 +80,7 @@ class Rows:
             return float(len(self))
         return float((self.weights if self.index is None else self.weights[self.index]).sum(dtype=np.float64))
 
-    @property
+    @lazy
     def modest_weights(self) -> bool:
         """Whether float32 can hold the weights, and their products with squares."""
         return self.weights is None or 1e-10 < self.weight / len(self) < 1e10
@@ -88,6 +88,10 @@ class Rows:
     @lazy
     def _contiguous(self) -> bool:
         return self.X.flags.c_contiguous and self.X.flags.aligned
+
+    def with_labels(self, labels: Array | None) -> Rows:
+        """Return the same rows with other labels."""
+        return Rows(self.X, self.weights, labels, self.gaps, self.n_jobs, self.offset, self.index, self.columns)
 
     def take(self, which: slice | Array) -> Rows:
         """Return some of the rows, as plain arrays for one thread."""

@@ -74,6 +74,11 @@ class ClusterStats:
     def _divisors(self) -> Array:
         return np.where(self.counts > 0, self.counts, 1.0)[:, None]
 
+    @property
+    def any_empty(self) -> bool:
+        """Whether some cluster has no weight."""
+        return 0 in self.counts.tolist()  # sooner than NumPy, for a few numbers
+
     @lazy
     def means(self) -> Array:
         """Mean of each cluster, (K, d). An empty cluster has its anchor."""
@@ -158,7 +163,7 @@ class ClusterStats:
         return f"ClusterStats(classes={self.classes!r}, counts={self.counts!r}, scatter of shape {self.squares.shape})"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Summary:
     """What one pass learns. The totals are weighted sums over rows; ``stats`` is absent if none were asked for."""
 

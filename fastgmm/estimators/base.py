@@ -1,15 +1,15 @@
 """Fitting, as both estimators do it. They differ only in their M-step."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from copy import copy
 from dataclasses import replace
-from functools import cache
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from ..core.backend import BACKENDS, check_size
@@ -28,7 +28,7 @@ from ..models.ridge import choose_ridge
 from ..models.update import Stepwise, Update
 from .archive import PathLike
 from .checkpoint import Checkpoint
-from .conventions import check_columns, is_original, warn_unconverged
+from .conventions import check_columns, check_parameters, is_original, random_stream, warn_unconverged
 from .reporting import ProgressBar, Verbose
 from .scoring import Scoring
 
@@ -46,7 +46,6 @@ class Estimator(Scoring):
     """A fit works on a shallow copy and hands its attributes over at the end, so a failed call changes nothing."""
 
     _parameter_constraints: ClassVar[dict[str, Any]]
-    _validate_params: Callable[[], None]
     n_components: int
     tol: float
     max_iter: int
@@ -74,6 +73,9 @@ class Estimator(Scoring):
 
     # ------------------------------------------------------------ the flow
 
+    def _validate_params(self) -> None:
+        check_parameters(self)
+
     def _ridge(self, partition: Callable[[], ClusterStats], data: Dataset, warm: bool) -> Array:
         """Choose the ridge, unless the model being continued has fixed it."""
         if warm and not isinstance(self.reg_covar, str):
@@ -90,7 +92,7 @@ class Estimator(Scoring):
                 weights = np.maximum(start.stats.counts / start.stats.counts.sum(), np.finfo(float).tiny)
                 return Mixture(**{"weights": weights, "means": start.stats.means} | given)
             mixture = update.maximise(start.partition, None)  # single rows have no covariance without a ridge
-        return replace(mixture, **given)
+        return replace(mixture, **given) if given else mixture
 
     def _with_codes(self, data: Dataset, warm: bool) -> Dataset:
         """Set ``classes_``, and return the data with each label replaced by its component."""
@@ -148,7 +150,8 @@ class Estimator(Scoring):
                     f"{what} = {min(data.n_rows, self.init_size or K)}"
                 )
         passes = Passes(work._with_codes(data, bool(warm)), self._backend(), self._model.scatter, self._hard)
-        run, update = work._search(passes, warm, checkpoint, online)
+        with random_stream(self.random_state) as rng:
+            run, update = work._search(passes, rng, warm, checkpoint, online)
 
         if not (run.converged or online or self.max_iter == 0):
             warn_unconverged()
@@ -156,26 +159,30 @@ class Estimator(Scoring):
         work._record(run, update.ridge, self._result_type(data) if continued else data.dtype, continued)
         return work, data
 
-    def _search(self, passes: Passes, warm: Mixture | None, path: PathLike | None, online: bool) -> tuple[Run, Update]:
+    def _search(
+        self, passes: Passes, rng: np.random.RandomState, warm: Mixture | None, path: PathLike | None, online: bool
+    ) -> tuple[Run, Update]:
         """Run EM from each start; return the best run and the M-step."""
         data, given = passes.data, self._given(passes.data.n_features)
         checkpoint = None if path is None else Checkpoint(path, self, data, warm)
-        search = (checkpoint and checkpoint.resume()) or Search(check_random_state(self.random_state))
+        search = (checkpoint and checkpoint.resume()) or Search(rng)
         n_classes = len(getattr(self, "classes_", ()))
         starts = Starts(
             passes, self.n_components, self.init_params, search, self.init_size, given.get("means"), n_classes
         )
+        chosen: Update | None = None  # once the first start is known
 
         def partition() -> ClusterStats:
             search.partition = search.partition or passes.partition(warm.means if warm else given["means"])
             return search.partition
 
-        @cache
         def update() -> Update:
-            inner = self._update(self._ridge(partition, data, bool(warm)), partition, online and bool(warm))
-            if online and warm:
-                return Stepwise(inner, getattr(self, "n_samples_seen_", 0.0), getattr(self, "n_batches_", 1))
-            return inner
+            nonlocal chosen
+            if chosen is None:
+                chosen = self._update(self._ridge(partition, data, bool(warm)), partition, online and bool(warm))
+                if online and warm:
+                    chosen = Stepwise(chosen, getattr(self, "n_samples_seen_", 0.0), getattr(self, "n_batches_", 1))
+            return chosen
 
         def begin() -> Run:
             accelerator = Accelerator() if self.accelerate and not online else None

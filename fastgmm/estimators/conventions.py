@@ -1,12 +1,17 @@
 """What scikit-learn expects of an estimator, apart from the mathematics."""
 
 import sys
+import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import validate_parameter_constraints
 from sklearn.utils.validation import validate_data
 
 from ..data.dataset import Dataset, InMemory
@@ -40,6 +45,8 @@ HOOKS = (
 
 PRINTERS = ("_print_verbose_msg_init_beg", "_print_verbose_msg_iter_end", "_print_verbose_msg_init_end")
 
+_idle = threading.local()
+
 
 def is_original(method: Any) -> bool:
     """Whether a bound method's code is scikit-learn's or ours."""
@@ -51,6 +58,29 @@ def overridden(model: Any, also: Iterable[str] | None = None) -> str | None:
     """Return the name of an EM hook that ``model`` replaces. ``also`` names more, and brings in the printers."""
     names = HOOKS if also is None else (*HOOKS, *PRINTERS, *also)
     return next((name for name in names if (hook := getattr(model, name, None)) and not is_original(hook)), None)
+
+
+def check_parameters(model: Any) -> None:
+    """Do as scikit-learn's ``_validate_params``, which would take a third of a small fit, but pass over defaults."""
+    defaults = model.__init__.__kwdefaults__ if is_original(model.__init__) else {}
+    changed = {
+        name: value
+        for name in model._parameter_constraints
+        if (value := getattr(model, name, ...)) is not defaults.get(name, ...)
+    }
+    validate_parameter_constraints(model._parameter_constraints, changed, type(model).__name__)
+
+
+@contextmanager
+def random_stream(seed: Any) -> Iterator[np.random.RandomState]:
+    """Lend ``check_random_state(seed)``. A new RandomState takes a tenth of a small fit, so an idle one is reseeded."""
+    if not isinstance(seed, Integral):
+        yield check_random_state(seed)
+        return
+    rng = vars(_idle).pop("stream", None) or np.random.RandomState()
+    rng.seed(int(seed))
+    yield rng
+    _idle.stream = rng
 
 
 def warn_unconverged() -> None:

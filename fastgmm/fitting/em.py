@@ -1,5 +1,7 @@
 """The EM loop, and restarts around it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol

@@ -1,7 +1,8 @@
 """k-means++ and Lloyd's algorithm. They draw from the random stream exactly as scikit-learn's do."""
 
-from dataclasses import replace
-from typing import Any
+from __future__ import annotations
+
+import math
 
 import numpy as np
 
@@ -11,16 +12,18 @@ from ..core.stats import Array
 
 MAX_ROUNDS, TOLERANCE = 300, 1e-4
 
+FEW_ROWS = 4096
+"""Up to this many rows, k-means++ keeps each one's potential. Beyond, it keeps those of groups."""
+
 
 class KMeans:
     """k-means on complete rows in memory."""
 
     def __init__(self, rows: Rows, backend: Backend) -> None:
-        self.rows, self.backend = replace(rows, labels=None), backend
-        everyone = replace(rows, labels=np.broadcast_to(0, len(rows)))
-        stats = backend.labelled(everyone, range(1), "diag")
+        self.rows, self.backend = rows.with_labels(None), backend
+        stats = backend.labelled(rows.with_labels(np.zeros(len(rows), np.int8)), range(1), "diag", rows.X[:1])
         self.mean, self.variances = stats.means[0], stats.scatter[0] / (stats.counts[0] or 1)
-        self.variance = self.variances.mean()
+        self.variance = self.variances.sum() / len(self.variances)
         # float32 serves where it can neither overflow nor underflow.
         self.dtype = float_type(rows.X.dtype) if 1e-16 < self.variance < 1e16 and rows.modest_weights else DOUBLE
 
@@ -39,42 +42,35 @@ class KMeans:
 
         ``potentials`` count the ``newest`` centre already, but ``closest`` does not yet.
         """
-
-        def running_potential(members: Any) -> Array:
-            terms = np.minimum(closest[members], ((self.rows.X[members] - newest) ** 2).sum(-1))
-            return (terms if self.rows.weights is None else terms * self.rows.weights[members]).cumsum(-1)
-
-        if len(potentials) == 1:
-            running = running_potential(slice(None))
-            return running.searchsorted(shares * running[-1])
         cumulative = potentials.cumsum()
         groups = cumulative.searchsorted(targets := shares * cumulative[-1])
-        members = np.minimum(groups[:, None] * GRAIN + np.arange(GRAIN), len(self.rows) - 1)
-        running = running_potential(members)
+        if len(potentials) == len(closest):
+            return groups
+        members = np.minimum(groups[:, None] * GRAIN + np.arange(GRAIN), len(closest) - 1)
+        terms = np.minimum(closest[members], ((self.rows.X[members] - newest) ** 2).sum(-1))
+        running = (terms if self.rows.weights is None else terms * self.rows.weights[members]).cumsum(-1)
         targets = np.minimum(targets - (cumulative[groups] - potentials[groups]), running[:, -1])
         return members[np.arange(len(members)), (running < targets[:, None]).sum(1)]
 
     def seeds(self, n_clusters: int, rng: np.random.RandomState, given: Array | None = None) -> Array:
         """Greedy k-means++: each centre is the best of a few rows drawn by squared distance. ``given`` come first."""
-        centres = list(self.at(np.array([self._draw_first(rng)])) if given is None else given)
-        if len(centres) == n_clusters:
-            return np.array(centres)
-        n_trials, closest = 2 + int(np.log(n_clusters)), np.full(len(self.rows), np.inf, self.dtype)
-        one_round, trial = (
-            self.backend.seeding(self.rows, 1 + n_trials, closest),
-            np.empty((1 + n_trials, len(self.mean))),
-        )
-        for centre in centres:
-            trial[:] = centre
-            potentials = one_round(trial)[:, 0]
-        while len(centres) < n_clusters:
-            trial[0] = centres[-1]
-            trial[1:] = self.rows.X[self._draw(rng.random_sample(n_trials), potentials, closest, centres[-1])]
+        X, n_given, n_trials = self.rows.X, 1 if given is None else len(given), 2 + int(math.log(n_clusters))
+        centres, trial = np.empty((n_clusters, X.shape[1])), np.empty((1 + n_trials, X.shape[1]))
+        centres[:n_given] = X[self._draw_first(rng)] if given is None else given
+        if n_given == n_clusters:
+            return centres
+        closest = np.full(len(X), np.inf, self.dtype)
+        one_round = self.backend.seeding(self.rows, len(trial), closest, 1 if len(X) <= FEW_ROWS else GRAIN)
+        for k in range(n_given):
+            trial[:] = centres[k]
+            potentials = one_round(trial)[0]
+        for k, shares in enumerate(rng.random_sample((n_clusters - n_given, n_trials)), n_given):
+            trial[1:] = X[self._draw(shares, potentials, closest, centres[k - 1])]
             outcomes = one_round(trial)
-            best = 1 + outcomes[:, 1:].sum(0).argmin()
-            centres.append(trial[best].copy())
-            potentials = outcomes[:, best]
-        return np.array(centres)
+            best = 1 + outcomes[1:].sum(1).argmin()
+            centres[k] = trial[0] = trial[best]
+            potentials = outcomes[best]
+        return centres
 
     def _refill(self, rows: Rows, centres: Array, counts: Array, means: Array) -> None:
         """Move each empty cluster, in place, to one of the rows farthest from their centres."""
@@ -94,13 +90,16 @@ class KMeans:
 
     def lloyd(self, centres: Array) -> Array:
         """Refine ``centres`` until they barely move."""
-        rows = replace(self.rows, labels=np.zeros(len(self.rows), np.int64))
-        one_round = self.backend.lloyd(rows, len(centres), self.dtype)
+        if len(centres) == 1:
+            return self.mean[None]
+        rows = self.rows.with_labels(np.empty(len(self.rows), np.int64))
+        rounds = self.backend.lloyd(rows, centres, self.dtype)
         for _ in range(MAX_ROUNDS):
-            counts, means = one_round(centres)
-            if not counts.all():
+            counts, means, shift = next(rounds)
+            if 0 in counts.tolist():
                 self._refill(rows, centres, counts, means)
-            shift, centres = ((means - centres) ** 2).sum(), means
+                rounds, shift = self.backend.lloyd(rows, means, self.dtype), ((means - centres) ** 2).sum()
+            centres = means
             if shift <= TOLERANCE * self.variance:  # labels that repeat give no shift at all
                 break
         return centres

@@ -37,8 +37,10 @@ class Passes:
         spheres = Components.unit(centres, units)
         if self.data.gaps:  # so narrow that a gap adds no variance
             spheres = replace(spheres, factors=spheres.factors * 2.0**100)
-        stats = replace(self, hard=True).expectation(spheres).stats
+        stats = Passes(self.data, self.backend, self.scatter, hard=True).expectation(spheres).stats
         assert stats is not None
+        if not stats.any_empty:
+            return stats
         return replace(stats, anchors=np.where(stats.counts[:, None] > 0, stats.anchors, centres))
 
 
@@ -79,6 +81,6 @@ def labelled_stats(data: Dataset, backend: Backend, scatter: Scatter) -> Cluster
 
 def settle_empty(stats: ClusterStats) -> ClusterStats:
     """Give clusters with no weight the overall mean, which is as good a place as any and the same on every backend."""
-    if stats.counts.all():
+    if not stats.any_empty:
         return stats
     return replace(stats, anchors=np.where(stats.counts[:, None] > 0, stats.anchors, stats.overall().means))

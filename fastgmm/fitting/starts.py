@@ -24,16 +24,14 @@ def _is_whole(rows: Rows) -> bool:
 
 def _complete(rows: Rows, sampled: bool) -> Rows:
     """Return rows without gaps: the complete ones if they are the majority, else all with column means filled in."""
-    if _is_whole(rows):
-        return replace(rows, gaps=False)
     missing = np.isnan(rows.X)
     if (never := np.flatnonzero(missing.all(0))).size:
         advice = " That is among the rows sampled for the start: raise init_size." if sampled else ""
         raise ValueError(f"Column {never[0]} has no observed value: it is all NaN.{advice}")
     complete = ~missing.any(1)
     if 2 * (subset := rows.take(np.flatnonzero(complete))).weight > rows.weight and 2 * len(subset) > len(rows):
-        return replace(subset, gaps=False, n_jobs=rows.n_jobs)
-    return replace(rows, X=np.where(missing, np.nanmean(rows.X, 0, dtype=np.float64), rows.X), gaps=False)
+        return subset
+    return replace(rows, X=np.where(missing, np.nanmean(rows.X, 0, dtype=np.float64), rows.X))
 
 
 @dataclass(frozen=True)
@@ -64,8 +62,8 @@ class Starts:
     @lazy
     def _kmeans(self) -> KMeans:
         data, size = self.passes.data, self.sample_size
-        # Rows with gaps would have to be copied, so they are sampled as a source is.
-        if size is None and not (isinstance(data, InMemory) and _is_whole(data.rows)):
+        whole = isinstance(data, InMemory) and _is_whole(data.rows)
+        if size is None and not whole:  # rows with gaps would have to be copied, so they are sampled as a source is
             size = max(min(SAMPLE_ROWS, SAMPLE_NUMBERS // data.n_features), 20 * self.n_components)
         if size is None or size >= data.n_rows:
             rows = everything(data)
@@ -73,8 +71,9 @@ class Starts:
             self.search.sample_seed = self.search.sample_seed or int(self.rng.randint(1, 2**31 - 1))
             rows = sample(data, size, self.search.sample_seed)
         check_total_weight(rows.weight)
-        rows = replace(rows, n_jobs=data.n_jobs)
-        return KMeans(_complete(rows, len(rows) < data.n_rows), self.passes.backend)
+        if not (whole or _is_whole(rows)):
+            rows = _complete(rows, len(rows) < data.n_rows)
+        return KMeans(Rows(rows.X, rows.weights, n_jobs=data.n_jobs), self.passes.backend)
 
     def _classes(self) -> tuple[Array, Array]:
         """The mean of each class's labelled rows over all the data, and each column's deviation within classes."""

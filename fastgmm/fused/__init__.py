@@ -3,8 +3,7 @@
 `fastgmm.core.backend.Backend` says what each function promises.
 """
 
-from .centres import Lloyd as lloyd
-from .centres import seeding
+from .centres import lloyd, seeding
 from .estep import expectation
 from .evaluation import evaluate
 from .known import labelled, weighted

@@ -1,13 +1,9 @@
-"""When the fast ways are accurate enough: float32 tiles, one centre for a tied model, and the chosen anchors."""
-
-from collections.abc import Callable
-from math import isfinite
+"""When the fast ways are accurate enough: float32 tiles, and one centre for a tied model."""
 
 import numpy as np
 
 from ..core.backend import FLOOR
 from ..core.parameters import Components
-from ..core.rows import Rows, raise_overflow
 from ..core.stats import Array, ClusterStats, diagonal, per_matrix
 
 # By how much cancellation may magnify a rounding error, for each size of number.
@@ -15,9 +11,6 @@ ALLOWANCE = {4: 1e3, 8: 1e4}
 
 NEGLIGIBLE = {4: 2.0**-23, 8: 2.0**-52}
 """The part of a component's mean share below which a row is left out of its moments."""
-
-DRIFT = 8
-"""Standard deviations that a mean may lie from its anchor."""
 
 FLOORS = {4: -60.0, 8: FLOOR}
 """Log-odds below which a fit flushes to zero."""
@@ -43,35 +36,9 @@ def suits_float32(components: Components) -> bool:
 def common_centre(components: Components, dtype: np.dtype) -> Array | None:
     """Return a point near enough to every mean of a tied model to stand in for them all, if there is one."""
     factors, means = components.factors, components.means
-    if factors.ndim == 2 or len(factors) > 1 or len(means) < 3:
-        return None
     centre = means.mean(0).astype(dtype).astype(np.float64)
     spread = (np.abs(means - centre) @ np.abs(factors[0])).max()
     return centre if spread**2 < ALLOWANCE[dtype.itemsize] else None
-
-
-def _anchored(stats: ClusterStats, ridge: Array | float) -> bool:
-    """Whether the moments are finite, and every anchor is near its mean or as near as float64 allows."""
-    variances = diagonal(stats.scatter)
-    near = diagonal(stats.squares) <= DRIFT**2 * (variances + per_matrix(stats.counts, variances) * ridge)
-    return isfinite(variances.max()) and bool(near.all() or (near | (stats.means == stats.anchors)).all())
-
-
-def settle(
-    rows: Rows, take: Callable[[Array], ClusterStats], stats: ClusterStats, ridge: Array | float
-) -> ClusterStats:
-    """Take moments again about the means until the anchors are near them. Each round gains about 16 digits."""
-    for _ in range(32):
-        if _anchored(stats, ridge):
-            return stats
-        if not np.isfinite(stats.squares).all():
-            rows.check_finite()
-        if not np.isfinite(stats.means).all():
-            break
-        stats = take(stats.means)
-    if not np.isfinite(stats.scatter).all():
-        raise_overflow()
-    return stats
 
 
 @np.errstate(all="ignore")

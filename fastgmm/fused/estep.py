@@ -1,45 +1,32 @@
 """The E-step: densities, responsibilities and their moments in one pass."""
 
+from __future__ import annotations
+
 import operator
 from dataclasses import replace
-from functools import reduce
+from functools import lru_cache, reduce
+from math import isfinite
+from typing import cast
 
 import numpy as np
 
 from ..core.parameters import Components
 from ..core.rows import DOUBLE, SINGLE, Rows, float_type, raise_overflow
-from ..core.stats import Array, ClusterStats, Scatter, Summary, convert
+from ..core.stats import Array, Scatter, Summary, convert
 from ..kernels import posterior, tiles
 from . import accuracy, gaps, plans
+from .anchoring import Moments, anchor, read_moments, settle
+from .program import Program, Step
 
 
-def _fused_pass(
-    rows: Rows,
-    components: Components,
-    scatter: Scatter | None,
-    hard: bool,
-    dtype: np.dtype,
-    centre: Array | None = None,
-    anchors: Array | None = None,
-) -> Summary:
-    """Densities, Bayes' rule and moments for each tile. With ``anchors`` given, no share is too small to count."""
-    one_anchor = centre is not None and scatter == "pooled"
-    program, steps = plans.begin(rows, components, dtype, centre, scatter, one_anchor)
-    program.set(floor=accuracy.FLOORS[dtype.itemsize])
-    program.set(floor_share=accuracy.NEGLIGIBLE[dtype.itemsize] * (anchors is None))
-    for choose in [posterior.read_labels] * (rows.labels is not None) + [posterior.rank] * hard:
-        program.add(choose)
-        program.add(posterior.restrict)
-    program.add(tiles.weigh)
-    program.add(posterior.softmax)
-    if anchors is None:
-        anchors = np.tile(centre, (program.K, 1)) if centre is not None and one_anchor else components.means
-    if scatter:
-        anchors = plans.add_moments(program, steps, anchors)
-    cost = plans.pass_cost(rows, components, centre)
-    result = rows.fold(lambda block, _: program.run(block), cost, gather=False, result_size=program.totals_size)
-    stats = program.stats(result, anchors, scatter) if scatter else None
-    return Summary(rows.weight, float(result[0]), float(result[1]), stats)
+@lru_cache(maxsize=256)
+def _program(shape: plans.Shape, scatter: Scatter | None, labelled: bool, hard: bool, every_share: bool) -> Program:
+    steps: list[Step] = []
+    for choose in [posterior.read_labels] * labelled + [posterior.rank] * hard:
+        steps += [(choose,), (posterior.restrict,)]
+    steps += [(tiles.weigh,), (posterior.softmax,)]
+    floor, share = accuracy.FLOORS[shape.dtype.itemsize], accuracy.NEGLIGIBLE[shape.dtype.itemsize]
+    return plans.model_program(shape, steps, scatter, floor=floor, floor_share=0 if every_share else share)
 
 
 @np.errstate(all="ignore")
@@ -47,28 +34,31 @@ def _careful_pass(
     rows: Rows, components: Components, scatter: Scatter | None, hard: bool, ridge: Array | float
 ) -> Summary:
     """The fused pass, repeated more carefully whenever its own result shows that rounding mattered."""
-    dtype, centre = plans.fast_ways(rows, components, float_type(rows.X.dtype))
-    if dtype == SINGLE or centre is not None:
-        summary = _fused_pass(rows, components, scatter, hard, dtype, centre)
-        if np.isfinite(summary.log_likelihood) and (
-            summary.stats is None or accuracy.resolved(summary.stats, ridge, dtype, len(rows))
-        ):
-            return summary
-    summary = _fused_pass(rows, components, scatter, hard, DOUBLE)
-    if not np.isfinite(summary.log_likelihood):
+
+    def attempt(dtype: np.dtype, centre: Array | None, anchors: Array | None = None) -> tuple[Array, Moments | None]:
+        """Densities, Bayes' rule and moments. With ``anchors`` given, no share is too small to count."""
+        shape = plans.Shape.of(rows, components, dtype, centre)
+        program = _program(shape, scatter, rows.labels is not None, hard, anchors is not None)
+        runner = plans.with_model(program, rows, components, centre)
+        if anchors is not None:
+            anchor(runner, anchors)
+        elif centre is not None and scatter == "pooled":
+            anchor(runner, centre)
+        cost = plans.pass_cost(rows, components, centre)
+        totals = rows.fold(lambda block, _: runner.run(block), cost, gather=False, result_size=program.totals_size)
+        return totals, read_moments(runner, totals, ridge) if scatter else None
+
+    dtype, centre = plans.fast_ways(rows, components, float_type(rows.X.dtype), checked=bool(scatter))
+    if dtype is SINGLE or centre is not None:
+        totals, found = attempt(dtype, centre)
+        if isfinite(totals[0]) and (found is None or accuracy.resolved(found.stats, ridge, dtype, len(rows))):
+            return Summary(rows.weight, float(totals[0]), float(totals[1]), found and found.stats)
+    totals, found = attempt(DOUBLE, None)
+    if not isfinite(totals[0]):
         rows.check_finite()
         raise_overflow()
-    if summary.stats is None:
-        return summary
-
-    def take(anchors: Array) -> ClusterStats:
-        stats = _fused_pass(rows, components, scatter, hard, DOUBLE, anchors=anchors).stats
-        assert stats is not None
-        return stats
-
-    return Summary(
-        rows.weight, summary.log_likelihood, summary.entropy, accuracy.settle(rows, take, summary.stats, ridge)
-    )
+    stats = found and settle(rows, lambda anchors: cast(Moments, attempt(DOUBLE, None, anchors)[1]), found)
+    return Summary(rows.weight, float(totals[0]), float(totals[1]), stats)
 
 
 def expectation(

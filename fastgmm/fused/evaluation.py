@@ -1,5 +1,9 @@
 """Passes that write an answer for each row."""
 
+from __future__ import annotations
+
+from functools import lru_cache
+
 import numpy as np
 
 from ..core.backend import Output
@@ -8,41 +12,44 @@ from ..core.rows import DOUBLE, Rows, raise_overflow
 from ..core.stats import Array
 from ..kernels import posterior, tiles
 from . import accuracy, gaps, plans
-from .program import Program
+from .program import Program, Runner, Step
+
+STEPS: dict[str, list[Step]] = {
+    "joint": [(posterior.write_matrix, 0)],
+    "proba": [(tiles.weigh,), (posterior.softmax,), (posterior.write_matrix, 1)],
+    "score": [(tiles.weigh,), (posterior.softmax,), (posterior.write_scores,)],
+    "label": [(posterior.rank,), (posterior.write_labels,)],
+}
 
 
-def _evaluator(rows: Rows, components: Components, output: Output, dtype: np.dtype, centre: Array | None) -> Program:
-    program, _ = plans.begin(rows, components, dtype, centre)
-    program.set(floor=accuracy.UNDERFLOWS[dtype.itemsize])
-    steps: dict[str, list[plans.Step]] = {
-        "joint": [(posterior.write_matrix, 0)],
-        "proba": [(tiles.weigh,), (posterior.softmax,), (posterior.write_matrix, 1)],
-        "score": [(tiles.weigh,), (posterior.softmax,), (posterior.write_scores,)],
-        "label": [(posterior.rank,), (posterior.write_labels,)],
-    }
-    for step in steps[output]:
-        program.add(*step)
-    return program
+@lru_cache(maxsize=256)
+def _program(shape: plans.Shape, output: Output) -> Program:
+    return plans.model_program(shape, STEPS[output], floor=accuracy.UNDERFLOWS[shape.dtype.itemsize])
+
+
+def _evaluator(rows: Rows, components: Components, output: Output, dtype: np.dtype, centre: Array | None) -> Runner:
+    return plans.with_model(_program(plans.Shape.of(rows, components, dtype, centre), output), rows, components, centre)
 
 
 def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype) -> Array:
     shape = (len(rows), len(components.means)) if output in ("joint", "proba") else (len(rows),)
     out = np.empty(shape, np.int64 if output == "label" else dtype)
-    program = _evaluator(rows, components, output, *plans.fast_ways(rows, components, dtype))
+    runner = _evaluator(rows, components, output, *plans.fast_ways(rows, components, dtype))
 
-    def fill(program: Program, block: Rows, target: Array) -> bool:
+    def fill(runner: Runner, block: Rows, target: Array) -> bool:
         """Write one block's output; return whether all went well."""
         if output == "label":
-            return bool(np.isfinite(program.run(Rows(block.X), labels=target)[0]))
-        values = target if target.dtype == program.dtype else np.empty(target.shape, program.dtype)
-        finite = np.isfinite(program.run(Rows(block.X), values=values)[0])
+            return bool(np.isfinite(runner.run(Rows(block.X), labels=target)[0]))
+        real = runner.program.dtype
+        values = target if target.dtype == real else np.empty(target.shape, real)
+        finite = np.isfinite(runner.run(Rows(block.X), values=values)[0])
         if values is not target:
             with np.errstate(over="ignore"):
                 target[...] = values
         return bool(finite)
 
     def task(block: Rows, span: slice) -> int:
-        if not fill(program, block, out[span]):
+        if not fill(runner, block, out[span]):
             block.check_finite()
             if not fill(_evaluator(block, components, output, DOUBLE, None), block, out[span]):
                 if output in ("proba", "label"):

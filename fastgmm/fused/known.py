@@ -1,45 +1,58 @@
 """Statistics from known assignments: hard labels, or responsibilities."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from functools import lru_cache, partial
 
 import numpy as np
 
 from ..core.rows import DOUBLE, GRAIN, Rows, float_type
 from ..core.stats import Array, ClusterStats, Scatter
 from ..kernels import moments, posterior, tiles
-from . import accuracy, plans
-from .program import Program, plain
+from . import plans
+from .anchoring import Moments, anchor, read_moments, settle
+from .program import Program, Runner, plain
 
 
-def _guess_means(rows: Rows, take: Callable[[Rows, slice, Array], ClusterStats], n_components: int) -> Array:
+def _guess_means(rows: Rows, take: Callable[[Rows, slice, Array], Moments], n_components: int) -> Array:
     """Return each cluster's mean in a thin sample, as anchors."""
     every = slice(None, None, len(rows) // (1024 + 16 * n_components) | 1)
-    stats = take(rows.take(every), every, np.zeros((n_components, rows.n_features)))
+    stats = take(rows.take(every), every, np.zeros((n_components, rows.n_features))).stats
     seen = stats.counts > 0
     return np.nan_to_num(np.where(seen[:, None], stats.means, stats.means[seen.argmax()]), posinf=0, neginf=0)
 
 
+@lru_cache(maxsize=256)
+def _for_labels(dtype: np.dtype, d: int, classes: range, scatter: Scatter, weighted: bool) -> Program:
+    if d <= plans.DIRECT or scatter == "diag":
+        steps, totals = plans.direct_moments(d, len(classes), scatter, weighted)
+    else:
+        steps, totals = plans.listed_moments(dtype := DOUBLE, d, len(classes), scatter)
+        steps = [(tiles.weigh,), (moments.list_labelled,), *steps]
+    return Program(dtype, d, len(classes), 2 * GRAIN, steps, totals, low=classes.start)
+
+
 @np.errstate(all="ignore")
-def labelled(rows: Rows, classes: range, scatter: Scatter) -> ClusterStats:
+def labelled(rows: Rows, classes: range, scatter: Scatter, near: Array | None = None) -> ClusterStats:
     """Statistics from hard labels."""
-    d, K = rows.n_features, len(classes)
-    direct = d <= plans.DIRECT or scatter == "diag"
-    dtype = float_type(rows.X.dtype) if direct else DOUBLE
+    program = _for_labels(float_type(rows.X.dtype), rows.n_features, classes, scatter, rows.weights is not None)
+    cost = plans.labelled_cost(rows.n_features, scatter != "diag")
 
-    def take(part: Rows, anchors: Array) -> ClusterStats:
-        if direct:
-            steps, totals = plans.direct_moments(d, K, scatter, rows.weights is not None)
-        else:
-            steps, totals = plans.listed_moments(dtype, d, K, scatter)
-            steps = [(tiles.weigh,), (moments.list_labelled,), *steps]
-        program = Program(dtype, d, K, 2 * GRAIN, totals)
-        program.set(low=classes.start)
-        plans.add_moments(program, steps, anchors)
-        cost = 1 + d / 3 + (scatter != "diag") * d * d / 25
-        return program.stats(part.fold(lambda block, _: program.run(block), cost), anchors, scatter)
+    def take(part: Rows, _: slice, anchors: Array) -> Moments:
+        runner = Runner(program)
+        runner.part("origins")[...] = runner.part("anchors")[...] = anchors  # in float32, only the first is read
+        return read_moments(runner, part.fold(lambda block, _: runner.run(block), cost))
 
-    anchors = _guess_means(rows, lambda part, _, anchors: take(part, anchors), K)
-    return accuracy.settle(rows, lambda anchors: take(rows, anchors), take(rows, anchors), 0)
+    about = partial(take, rows, slice(None))
+    return settle(rows, about, about(_guess_means(rows, take, len(classes)) if near is None else near))
+
+
+@lru_cache(maxsize=256)
+def _for_responsibilities(d: int, K: int, scatter: Scatter) -> Program:
+    steps, totals = plans.soft_moments(DOUBLE, d, K, scatter, one_anchor=False)
+    reading = [plans.packing(DOUBLE, d), (tiles.weigh,), (posterior.read_responsibilities,)]
+    return Program(DOUBLE, d, K, plans.tile_rows(DOUBLE, d, K, scatter != "diag"), [*reading, *steps], totals)
 
 
 @np.errstate(all="ignore")
@@ -47,18 +60,15 @@ def weighted(rows: Rows, resp: Array, scatter: Scatter) -> ClusterStats:
     """Statistics from responsibilities. No share is dropped, because no density says which rows are outlying."""
     d, K = rows.n_features, resp.shape[1]
 
-    def take(part: Rows, which: slice, anchors: Array) -> ClusterStats:
-        steps, totals = plans.soft_moments(DOUBLE, d, K, scatter, one_anchor=False)
-        program = Program(DOUBLE, d, K, plans.tile_rows(DOUBLE, d, K, scatter != "diag"), totals)
-        reading = [plans.packing(DOUBLE, d), (tiles.weigh,), (posterior.read_responsibilities,)]
-        plans.add_moments(program, [*reading, *steps], anchors)
+    def take(part: Rows, which: slice, anchors: Array) -> Moments:
+        runner = Runner(_for_responsibilities(d, K, scatter))
+        anchor(runner, anchors)
 
         def task(block: Rows, span: slice) -> Array:
-            return program.run(block, values=plain(resp[which][span], DOUBLE))
+            return runner.run(block, values=plain(resp[which][span], DOUBLE))
 
-        return program.stats(part.fold(task, plans.cost(d, K, scatter != "diag")), anchors, scatter)
+        return read_moments(runner, part.fold(task, plans.cost(d, K, scatter != "diag")))
 
     rows.check_finite()
-    everything = slice(None)
-    first = take(rows, everything, _guess_means(rows, take, K))
-    return accuracy.settle(rows, lambda anchors: take(rows, everything, anchors), first, 0)
+    about = partial(take, rows, slice(None))
+    return settle(rows, about, about(_guess_means(rows, take, K)))

@@ -1,16 +1,17 @@
 """Choose the kernels for each job from its shape."""
 
+from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from ..core.parameters import Components, precisions_from
 from ..core.rows import DOUBLE, GRAIN, SINGLE, Rows
-from ..core.stats import Array, Scatter
-from ..kernels import density, moments, ragged, target, tiles
+from ..core.stats import Array, Scatter, diagonal
+from ..kernels import between, density, moments, ragged, target, tiles
 from . import accuracy
-from .program import Program, Totals, padded, round_up
+from .program import Program, Runner, Step, Totals, plain, round_up
 
 NARROW = 4
 """Up to this many columns, kernels are compiled for the exact width."""
@@ -20,7 +21,25 @@ DIRECT = 16
 
 TILE_BYTES = 2**17
 
-Step = tuple[Any, ...]  # a kernel's factory and its constants
+CHECKING = 5e4
+"""The rough nanoseconds that it takes to prepare and check a pass about a common centre."""
+
+
+class Shape(NamedTuple):
+    """All that the choice of density kernels depends on. If ``whitened``, one shared factor whitens each row once."""
+
+    dtype: np.dtype
+    K: int
+    d: int
+    factors: tuple[int, ...]
+    gaps: bool = False
+    whitened: bool = False
+
+    @classmethod
+    def of(cls, rows: Rows, components: Components, dtype: np.dtype, centre: Array | None) -> "Shape":
+        """Return the shape of a pass over ``rows``."""
+        K, d = components.means.shape
+        return cls(dtype, K, d, components.factors.shape, rows.gaps, centre is not None)
 
 
 def tile_rows(dtype: np.dtype, d: int, K: int, matrices: bool) -> int:
@@ -37,35 +56,37 @@ def cost(d: int, K: int, matrices: bool) -> float:
     return 2 + d / 3 + K * (1 + (d * d / 25 if matrices else d / 12))
 
 
+def labelled_cost(d: int, matrices: bool) -> float:
+    """Return the `cost` of a row whose label is known."""
+    return 1 + d / 3 + matrices * d * d / 25
+
+
+def seeding_cost(d: int, K: int) -> float:
+    """Return the `cost` of a row in k-means++."""
+    return 2 + d / 3 + K * d / 20
+
+
+def lloyd_cost(d: int, K: int) -> float:
+    """Return the `cost` of a row in a typical round of k-means, which skips most."""
+    return 2 + d / 6 + K * (4 + d) / 96
+
+
 def packing(dtype: np.dtype, d: int) -> Step:
     """Return the kernel that transposes a tile."""
     lanes = target.lanes(dtype.itemsize)
     return (tiles.pack, d, min(d, lanes)) if d <= NARROW else (tiles.pack, 0, lanes)
 
 
-def add_densities(program: Program, components: Components, n_rows: int, centre: Array | None = None) -> None:
-    """Append the kernels that fill ``joint``. With a ``centre``, the one shared factor whitens each row once."""
-    dtype, d, means, factors = program.dtype, program.d, components.means, components.factors
-    fixed_d = d if d <= NARROW else 0
-    program.add(*packing(dtype, d))
-    if centre is not None:
-        program.add(density.whiten)
-        program.set(centre=padded(np.vstack([centre, factors[0].T]), dtype, 0))
-        means, factors = (means - centre) @ factors[0], np.ones((len(means), 1))
-    spare = density.GROUP * d
-    program.set(means=padded(means, dtype, spare), biases=padded(components.biases, dtype, density.GROUP))
-    if factors.ndim == 2:
-        program.add(density.diagonal, int(factors.shape[1] == 1))
-        program.set(factors=padded(factors, dtype, spare))
-        return
-    if d > 32 and n_rows > 64:  # the kernel runs down columns; for a few rows the copy would cost more than it saves
-        factors = np.ascontiguousarray(factors.swapaxes(1, 2), dtype).swapaxes(1, 2)
-    factors = factors if factors.dtype == dtype and factors.flags.aligned else factors.astype(dtype)
-    factor_step, term_step, output_step = (stride // dtype.itemsize for stride in factors.strides)
-    program.add(density.triangular, fixed_d)
-    program.set(
-        factors=factors, factor_step=factor_step * (len(factors) > 1), term_step=term_step, output_step=output_step
-    )
+def densities(shape: Shape) -> list[Step]:
+    """Return the kernels that fill ``joint``."""
+    correlated, first = len(shape.factors) == 3, packing(shape.dtype, shape.d)
+    if shape.gaps:
+        return [(ragged.correlated if correlated else ragged.independent, 0), (ragged.pad,)]
+    if shape.whitened:
+        return [first, (density.whiten,), (density.diagonal, 1)]
+    if correlated:
+        return [first, (density.triangular, shape.d if shape.d <= NARROW else 0)]
+    return [first, (density.diagonal, int(shape.factors[1] == 1))]
 
 
 def _column_vectors(d: int, lanes: int) -> int:
@@ -90,7 +111,7 @@ def listed_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter) -> tuple[l
     line = lanes * target.LINE
     height, lines = _panel_height(d, line), -(-d // line)
     width = line * (lines if lines < 8 else lines | 1)  # an odd number of lines spreads a column over the cache
-    return [(moments.outer_products, height, 1)], Totals(width, d + height - 1, K if scatter == "full" else 1)
+    return [(moments.outer_products, height, 1)], Totals(width, d + height - 1, K if scatter == "full" else 1, 1, True)
 
 
 @cache
@@ -100,7 +121,7 @@ def soft_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter, one_anchor: 
     With ``one_anchor`` for all components, the pooled second moment needs no responsibilities at all.
     """
     if d <= NARROW:
-        return [(moments.narrow, d)], Totals(d, d, 1 if scatter == "pooled" else K)
+        return [(moments.narrow, d)], Totals(d, d, 1 if scatter == "pooled" else K, whole=scatter != "diag")
     lanes = target.lanes(dtype.itemsize)
     steps, totals = listed_moments(dtype, d, K, scatter)
     if one_anchor:
@@ -116,71 +137,73 @@ def direct_moments(d: int, K: int, scatter: Scatter, weighted: bool) -> tuple[li
     """Return the kernel that adds labelled rows straight to the totals, and the shape of those."""
     width, height = round_up(d, moments.direct_lanes(d)), 1 if scatter == "diag" else d
     copies = 4 if d <= NARROW and K * width * (1 + height) <= 1024 else 1  # while they all stay in the nearest cache
-    totals = Totals(width, height, 1 if scatter == "pooled" else K * copies, copies)
+    totals = Totals(width, height, 1 if scatter == "pooled" else K * copies, copies, scatter != "diag")
     return [(moments.direct, d if d <= DIRECT else 0, int(scatter != "diag"), int(weighted), copies)], totals
 
 
-def ragged_moments(components: Components, scatter: Scatter | None) -> tuple[list[Step], Totals]:
+def _ragged_moments(shape: Shape, scatter: Scatter | None) -> tuple[list[Step], Totals]:
     """Return the kernels that take expected moments of rows with any gaps, and the shape of their totals."""
-    (K, d), correlated = components.means.shape, components.factors.ndim == 3
-    matrices = correlated or scatter in ("full", "pooled")
-    totals = Totals(
-        round_up(d, target.WIDE), d if matrices else 1, 0 if not scatter else 1 if scatter == "pooled" else K
-    )
-    kernel = (ragged.correlated, 1) if correlated else (ragged.independent, 1 + matrices)
-    return [(moments.list_live, 64 // target.WIDE), kernel], totals
+    correlated, whole = len(shape.factors) == 3, scatter in ("full", "pooled")
+    matrices = 0 if not scatter else 1 if scatter == "pooled" else shape.K
+    totals = Totals(round_up(shape.d, target.WIDE), shape.d if correlated or whole else 1, matrices, whole=whole)
+    kernel = (ragged.correlated, 1) if correlated else (ragged.independent, 1 + whole)
+    return [(moments.list_live, 64 // target.WIDE), kernel] if scatter else [], totals
 
 
-def add_ragged_densities(program: Program, components: Components) -> None:
-    """Append the kernels that fill ``joint`` for rows with any gaps. The totals must be `ragged_moments`'s."""
-    d, width, factors = program.d, program.totals.width, components.factors
-    both = np.zeros((2, *factors.shape[:-1], width))
-    both[0, ..., :d], both[1, ..., :d] = factors, precisions_from(factors) if factors.ndim == 3 else np.log(factors)
-    program.set(means=padded(components.means, np.float64, 0), biases=components.biases)
-    program.set(factors=both[0], precisions=both[1], factor_step=d * width * (len(factors) > 1))
-    program.add(ragged.correlated if factors.ndim == 3 else ragged.independent, 0)
-    program.add(ragged.pad)
+def model_program(shape: Shape, steps: Sequence[Step], scatter: Scatter | None = None, **settings: float) -> Program:
+    """Return the program that fills ``joint``, runs ``steps``, and takes the moments that ``scatter`` asks for."""
+    dtype, K, d = shape.dtype, shape.K, shape.d
+    if shape.gaps:
+        (last, totals), tile = _ragged_moments(shape, scatter), GRAIN // 2
+    else:
+        one_anchor = shape.whitened and scatter == "pooled"
+        last, totals = soft_moments(dtype, d, K, scatter, one_anchor) if scatter else ([], Totals())
+        tile = tile_rows(dtype, d, K, len(shape.factors) == 3 or totals.height > 1)
+    return Program(dtype, d, K, tile, [*densities(shape), *steps, *last], totals, **settings)
 
 
-def add_moments(program: Program, steps: list[Step], anchors: Array) -> Array:
-    """Append ``steps`` that take moments about ``anchors``; return the anchors as the kernels will see them."""
-    for step in steps:
-        program.add(*step)
-    if steps[-1][0] is moments.direct:
-        program.set(wide_anchors=padded(anchors, np.float64, tiles.OVERREAD))
-        return anchors
-    program.set(anchors=padded(anchors, program.dtype, tiles.OVERREAD))
-    return anchors.astype(program.dtype, copy=False).astype(np.float64, copy=False)
+def with_model(program: Program, rows: Rows, components: Components, centre: Array | None) -> Runner:
+    """Load ``components`` in the form that a `model_program` reads. Its moments are taken about their means."""
+    runner, dtype, d, means, factors = Runner(program), program.dtype, program.d, components.means, components.factors
+    frame, part = runner.frame, runner.part
+    part("log_weights")[...], part("means")[...] = components.log_weights, means
+    part("diagonals")[...] = diagonal(factors)
+    runner.once(between.prepare, program.real)
+    if centre is not None:
+        runner.lend("centre", plain(np.vstack([centre, factors[0].T]), dtype))
+        part("means")[...], part("scales")[...] = (means - centre) @ factors[0], 1
+    elif rows.gaps:
+        width = program.totals.width
+        both = np.zeros((2, *factors.shape[:-1], width))
+        both[0, ..., :d], both[1, ..., :d] = factors, precisions_from(factors) if factors.ndim == 3 else np.log(factors)
+        runner.lend("factors", both[0])
+        runner.lend("precisions", both[1])
+        frame.factor_step = d * width * (len(factors) > 1)
+    elif factors.ndim == 3:
+        if d > 32 and len(rows) > 64:  # the kernel runs down columns; for a few rows the copy costs more than it saves
+            factors = np.ascontiguousarray(factors.swapaxes(1, 2), dtype).swapaxes(1, 2)
+        factors = factors if factors.dtype == dtype and factors.flags.aligned else factors.astype(dtype)
+        runner.lend("factors", factors)
+        step, frame.term_step, frame.output_step = (stride // dtype.itemsize for stride in factors.strides)
+        frame.factor_step = step * (len(factors) > 1)
+    return runner
 
 
-def fast_ways(rows: Rows, components: Components, dtype: np.dtype) -> tuple[np.dtype, Array | None]:
-    """Return the cheapest tile type that suits the model, and the common centre of a tied one if that suits too."""
+def fast_ways(
+    rows: Rows, components: Components, dtype: np.dtype, checked: bool = False
+) -> tuple[np.dtype, Array | None]:
+    """Return the cheapest tile type that suits the model, and the common centre of a tied one if that suits too.
+
+    If the result will be ``checked``, the common centre must also save more time than that takes.
+    """
     if rows.gaps or not rows.modest_weights:
         return DOUBLE, None
     dtype = SINGLE if dtype == SINGLE and accuracy.suits_float32(components) else DOUBLE
-    return dtype, accuracy.common_centre(components, dtype) if rows.n_features > NARROW else None
-
-
-def begin(
-    rows: Rows,
-    components: Components,
-    dtype: np.dtype,
-    centre: Array | None,
-    scatter: Scatter | None = None,
-    one_anchor: bool = False,
-) -> tuple[Program, list[Step]]:
-    """Begin a program that fills ``joint``. Also return the kernels with which it can go on to take moments."""
     K, d = components.means.shape
-    if rows.gaps:
-        steps, totals = ragged_moments(components, scatter)
-        program = Program(dtype, d, K, GRAIN // 2, totals)
-        add_ragged_densities(program, components)
-    else:
-        steps, totals = soft_moments(dtype, d, K, scatter, one_anchor) if scatter else ([], Totals())
-        matrices = components.factors.ndim == 3 or totals.height > 1
-        program = Program(dtype, d, K, tile_rows(dtype, d, K, matrices), totals)
-        add_densities(program, components, len(rows), centre)
-    return program, steps
+    if components.factors.shape != (1, d, d) or K < 3 or d <= NARROW:
+        return dtype, None
+    repaid = not checked or len(rows) * (cost(d, K, True) - cost(d, K, False)) > CHECKING
+    return dtype, accuracy.common_centre(components, dtype) if repaid else None
 
 
 def pass_cost(rows: Rows, components: Components, centre: Array | None = None) -> float:

@@ -2,17 +2,20 @@
 
 import ctypes
 import math
-from collections.abc import Callable
-from functools import cache, lru_cache
+from collections.abc import Callable, Sequence
+from ctypes import addressof, c_char
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.rows import Rows
-from ..core.stats import Array, ClusterStats, Scatter
+from ..core.rows import DOUBLE, Rows
+from ..core.stats import Array
 from ..kernels import density, moments, target, tiles
 from ..kernels.compiler import compiled
 from ..kernels.frame import FIELDS, Struct
+
+Step = tuple[Any, ...]  # a kernel's factory and its constants
 
 _ONE = np.ones(1)
 
@@ -20,8 +23,8 @@ _ONE = np.ones(1)
 def address(array: Array) -> int:
     """Return where an array starts in memory."""
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))  # quicker, if it is writable and contiguous
-    except (TypeError, ValueError):
+        return addressof(c_char.from_buffer(array))  # type: ignore[arg-type]
+    except (TypeError, ValueError):  # the quick way needs it writable and contiguous
         return array.ctypes.data
 
 
@@ -36,114 +39,126 @@ def round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple
 
 
-def padded(values: Array, dtype: Any, spare: int) -> Array:
-    """Return ``values``, flat and in ``dtype``, followed by ``spare`` zeros for kernels to read."""
-    out = np.zeros(values.size + spare, dtype)
-    out[: values.size] = values.ravel()
-    return out
-
-
 @cache
-def _driver() -> Callable[[Any], None]:
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(compiled(tiles.driver, "float64")[0])  # releases the GIL
+def _function(factory: Callable[..., Any], real: str) -> Callable[[Any], None]:
+    """Return a kernel as a Python function of its frame. Only the driver works long enough to release the GIL."""
+    prototype = ctypes.CFUNCTYPE if factory is tiles.driver else ctypes.PYFUNCTYPE
+    return prototype(None, ctypes.POINTER(Struct))(compiled(factory, real)[0])
 
 
 class Totals(NamedTuple):
     """The shape of a program's totals. Second moments are ``matrices`` arrays of ``height x width`` numbers.
 
-    Each component has ``copies`` consecutive sets of totals, which add up to its own.
+    Each component has ``copies`` consecutive sets of totals, which add up to its own. Only the diagonals of the second
+    moments are reported, unless ``whole``.
     """
 
     width: int = 0
     height: int = 0
     matrices: int = 0
     copies: int = 1
-
-
-@lru_cache(maxsize=256)
-def _layout(itemsize: int, d: int, K: int, tile: int, totals: Totals) -> tuple[Struct, int, int]:
-    """Return a frame with its sizes and offsets set, and the float64 numbers that its scratch and totals take."""
-    pitch = tile + 64 + 64 // itemsize  # room to overread, and an odd number of cache lines between rows
-    batch = moments.BATCH * (totals.width + tiles.OVERREAD) * (totals.height > 1)
-    stacked = round_up(K, math.lcm(density.GROUP, moments.STACK))
-    slots = stacked * totals.copies
-    sizes = {
-        **dict.fromkeys(["picked", "row_weights", "scale", "reach", "score", "best", "second"], pitch),
-        **{"copy": tile * d + tiles.OVERREAD, "strips": tile * d + 64 * 16, "joint": stacked * pitch},
-        **{"ends": K + 1, "live": K * tile + 8, "deviations": batch, "weighted": batch},
-        **{"columns": d + 16, "workspace": (2 + totals.height) * totals.width},
-        **{"tally": 2, "counts": slots, "firsts": slots * totals.width},
-        "squares": totals.matrices * totals.height * totals.width,
-    }
-    square_step = totals.height * totals.width * (totals.matrices > 1)
-    frame = Struct(d=d, K=K, weights=address(_ONE), tile=tile, pitch=pitch, width=totals.width, square_step=square_step)
-    frame.K *= totals.copies
-    used = {"scratch": 0, "totals": 0}
-    for name, size in sizes.items():
-        number, _, base = FIELDS[name]
-        assert base is not None
-        setattr(frame, name, used[base])
-        used[base] += round_up(size * (itemsize if number == "real" else np.dtype(number).itemsize), 64)
-    return frame, used["scratch"] // 8, used["totals"] // 8
-
-
-@lru_cache(maxsize=16)
-def _symmetric_positions(d: int, width: int) -> Array:
-    """Where each entry of a symmetric matrix lies in its stored lower triangle."""
-    i, j = np.indices((d, d))
-    return np.maximum(i, j) * width + np.minimum(i, j)
+    whole: bool = False
 
 
 class Program:
-    """Kernels to run on each tile of ``d`` columns for ``K`` components, and the model that they read."""
+    """Kernels to run on each tile of ``d`` columns for ``K`` components, and the layout of their memory.
 
-    def __init__(self, dtype: Any, d: int, K: int, tile: int, totals: Totals = Totals()) -> None:  # noqa: B008
-        self.dtype, self.d, self.K, self.totals = np.dtype(dtype), d, K, totals
-        template, self._scratch_size, self.totals_size = _layout(self.dtype.itemsize, d, K, tile, totals)
-        self._frame = Struct.from_buffer_copy(template)
-        self._real = "float32" if self.dtype.itemsize == 4 else "float64"
-        self._kernels = (ctypes.c_int64 * 16)()
-        self._length = 0
-        self._frame.program = ctypes.addressof(self._kernels)
-        self._alive: dict[str, Array] = {}
-        self.add(tiles.fetch, target.lanes(self.dtype.itemsize))
+    ``settings`` are further fields of the frame. A program never changes, so one serves every pass of its shape.
+    """
 
-    def add(self, factory: Callable[..., Any], *constants: int) -> None:
-        """Append the kernel ``factory(*constants)``, compiling it if need be."""
-        self._kernels[self._length] = compiled(factory, self._real, *constants)[0]
-        self._length += 1
+    def __init__(
+        self, dtype: np.dtype, d: int, K: int, tile: int, steps: Sequence[Step], totals: Totals, **settings: float
+    ) -> None:
+        self.dtype, self.real, self.d, self.K, self.totals = dtype, dtype.name, d, K, totals
+        steps = [(tiles.fetch, target.lanes(dtype.itemsize)), *steps]
+        addresses = [compiled(factory, self.real, *constants)[0] for factory, *constants in steps]
+        self._kernels = (ctypes.c_int64 * (len(steps) + 1))(*addresses)
+        self.driver = _function(tiles.driver, "float64")
+        self.frame = Struct(
+            program=addressof(self._kernels),
+            d=d,
+            K=K * totals.copies,
+            weights=address(_ONE),
+            tile=tile,
+            pitch=tile + 64 + 64 // dtype.itemsize,  # room to overread, and an odd number of cache lines between rows
+            width=totals.width,
+            square_step=totals.height * totals.width * (totals.matrices > 1),
+            square_pitch=totals.width * (totals.height > 1),
+            copies=totals.copies,
+            side=d if totals.whole else 1,
+            **settings,
+        )
+        stacked, matrices = round_up(K, math.lcm(density.GROUP, moments.STACK)), min(K, totals.matrices)
+        pitch, batch = self.frame.pitch, moments.BATCH * (totals.width + tiles.OVERREAD) * (totals.height > 1)
+        self.scratch_size = self._lay_out(
+            **dict.fromkeys(["picked", "row_weights", "scale", "reach", "score", "best", "second"], pitch),
+            **{"copy": tile * d + tiles.OVERREAD, "strips": tile * d + 64 * 16, "joint": stacked * pitch},
+            **{"ends": K + 1, "live": K * tile + 8, "deviations": batch, "weighted": batch},
+            **{"columns": d + 16, "workspace": (2 + totals.height) * totals.width},
+        )
+        self.totals_size = self._lay_out(
+            tally=2,
+            counts=stacked * totals.copies,
+            firsts=stacked * totals.copies * totals.width,
+            squares=totals.matrices * totals.height * totals.width,
+        )
+        vectors = (K if totals.width else 0, d)
+        real = {"means": (K, d), "scales": (K, d), "biases": (K,), "anchors": vectors}
+        wide = {
+            **{"origins": vectors, "sums": vectors, "averages": vectors, "sizes": (K,), "ridge": (d,)},
+            **{"variances": (matrices, d), "products": (matrices, d, d) if totals.whole else (matrices, d)},
+            **{"log_weights": (K,), "diagonals": (K, d), "drifts": (K + 1,), "peaks": (K, 2)},
+        }
+        spare = density.GROUP * d + tiles.OVERREAD
+        self.model_size = self._lay_out(**{name: math.prod(shape) + spare for name, shape in (real | wide).items()})
+        self.parts = {name: (shape, dtype, getattr(self.frame, name)) for name, shape in real.items()}
+        self.parts |= {name: (shape, DOUBLE, getattr(self.frame, name)) for name, shape in wide.items()}
 
-    def set(self, **fields: Any) -> None:
-        """Fill in fields of the frame. Arrays must have the type and size that the kernels expect."""
-        for name, value in fields.items():
-            if isinstance(value, np.ndarray):
-                self._alive[name] = value
-                value = address(value)
-            setattr(self._frame, name, value)
+    def _lay_out(self, **sizes: int) -> int:
+        """Place arrays of these sizes one after another; return the float64 numbers that they take."""
+        used = 0
+        for name, size in sizes.items():
+            setattr(self.frame, name, used)
+            number = FIELDS[name].number
+            used += round_up(size * np.dtype(self.real if number == "real" else number).itemsize, 64)
+        return used // 8
 
-    def overwrite(self, **arrays: Array) -> None:
-        """Put new values, of the same shape as before, into arrays that were given to `set`."""
-        for name, values in arrays.items():
-            self._alive[name][: values.size] = values.ravel()
 
-    def _reads(self, X: Array) -> bool:
-        return X.dtype == self.dtype and X.flags.aligned
+class Runner:
+    """A program with the memory for one model. Threads may share one."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.frame = program, Struct.from_buffer_copy(program.frame)
+        self._memory = np.zeros(program.model_size)
+        self._lent: dict[str, Array] = {}
+        self.frame.model = address(self._memory)
+
+    def part(self, name: str) -> Array:
+        """Return a view of a field of the model or the report. It starts as zeros, and more of them follow it."""
+        shape, dtype, offset = self.program.parts[name]
+        return np.ndarray(shape, dtype, self._memory, offset)
+
+    def lend(self, name: str, array: Array) -> None:
+        """Point a field at an array, which must have the type and layout that the kernels expect."""
+        self._lent[name] = array
+        setattr(self.frame, name, address(array))
 
     def run(self, block: Rows, **arrays: Array) -> Array:
         """Run on one block, with the per-row ``arrays`` as further fields; return the totals as one flat array."""
-        if block.index is not None and (block.columns is not None or not self._reads(block.X)):
-            block = block.take(slice(None))
-        X, index, weights, labels = block.X, block.index, block.weights, block.labels
-        if X.ndim != 2 or X.shape[1] != self.d:
-            raise ValueError(f"X has shape {X.shape}, but the model has {self.d} features.")
-        if not self._reads(X):
+        program, X = self.program, block.X
+        in_place = X.dtype == program.dtype and X.flags.aligned
+        if block.index is not None and (block.columns is not None or not in_place):
+            return self.run(block.take(slice(None)), **arrays)
+        if X.ndim != 2 or X.shape[1] != program.d:
+            raise ValueError(f"X has shape {X.shape}, but the model has {program.d} features.")
+        if not in_place:
             with np.errstate(over="ignore"):
-                X = X.astype(self.dtype)
-        frame = Struct.from_buffer_copy(self._frame)
-        frame.source, frame.n = address(X), len(block)
+                X = X.astype(program.dtype)
+        frame, index, weights, labels = Struct.from_buffer_copy(self.frame), block.index, block.weights, block.labels
+        frame.source, frame.n = address(X), len(X)
         frame.row_step, frame.column_step = X.strides[0] // X.itemsize, X.strides[1] // X.itemsize
         if index is not None:
-            frame.index, frame.indexed = address(index := plain(index, np.int64)), 1
+            frame.index, frame.indexed, frame.n = address(index := plain(index, np.int64)), 1, len(index)
         if weights is not None:
             weights = plain(weights if index is None else weights[index], np.float64)
             frame.weights, frame.weight_step = address(weights), 1
@@ -152,30 +167,17 @@ class Program:
             frame.labels = address(labels)
         for name, values in arrays.items():
             setattr(frame, name, address(values))
-        scratch, totals = np.empty(self._scratch_size + 8), np.zeros(self.totals_size + 8)
-        frame.scratch, frame.totals = round_up(address(scratch), 64), round_up(start := address(totals), 64)
-        _driver()(ctypes.addressof(frame))
-        skip = (frame.totals - start) // 8
-        return totals[skip : skip + self.totals_size]
+        scratch, totals = np.empty(program.scratch_size + 8), np.zeros(program.totals_size + 8)
+        start = address(totals)
+        skip = -start % 64 // 8  # to the next cache line
+        frame.scratch, frame.totals = address(scratch) + 63 & -64, start + 8 * skip
+        program.driver(frame)
+        return totals[skip : skip + program.totals_size]
 
-    def _read(self, totals: Array, offset: int, count: int, size: int) -> Array:
-        """Return ``count`` runs of ``size`` numbers, with the copies of each component's added up."""
-        runs = totals[offset // 8 : offset // 8 + count * size].reshape(count, size)
-        return runs if 1 in (count, copies := self.totals.copies) else runs.reshape(-1, copies, size).sum(1)
-
-    def counts_and_firsts(self, totals: Array) -> tuple[Array, Array]:
-        """Read the counts (K,) and first moments (K, d) from flat totals."""
-        frame = self._frame
-        firsts = self._read(totals, frame.firsts, frame.K, frame.width)
-        return self._read(totals, frame.counts, frame.K, 1).flatten(), firsts[:, : self.d].copy()
-
-    def stats(self, totals: Array, anchors: Array, scatter: Scatter) -> ClusterStats:
-        """Read statistics about ``anchors`` from flat totals."""
-        d, (width, height, matrices, _) = self.d, self.totals
-        stored = self._read(totals, self._frame.squares, matrices, height * width)
-        if scatter == "diag":
-            squares = (stored if height == 1 else stored[:, :: width + 1])[:, :d].copy()
-        else:
-            squares = stored.take(_symmetric_positions(d, width), axis=1)
-        counts, firsts = self.counts_and_firsts(totals)
-        return ClusterStats(np.arange(self.K), counts, anchors, firsts, squares)
+    def once(self, factory: Callable[..., Any], real: str, totals: Array | None = None) -> bool:
+        """Run a kernel of `between`, perhaps on the merged ``totals`` of a pass; return whether it had no doubts."""
+        frame = self.frame
+        if totals is not None:
+            frame.totals = address(totals)
+        _function(factory, real)(frame)
+        return not frame.doubts

@@ -52,10 +52,10 @@ def triangular(fixed_d: int) -> Kernel:
 
 
 def diagonal(spherical: int) -> Kernel:
-    """Diagonal factors (K, d), or one number per component if ``spherical``."""
+    """Diagonal factors (K, d), of which only the first column is read if ``spherical``."""
 
     def kernel(f: Frame) -> None:
-        d, K, pitch, means, factors, biases, joint = f.d, f.K, f.pitch, f.means, f.factors, f.biases, f.joint
+        d, K, pitch, means, factors, biases, joint = f.d, f.K, f.pitch, f.means, f.scales, f.biases, f.joint
         ahead, stride = f.ahead, f.strip * GROUP // K + 1
         for t in range(0, f.active, f.strip):
             x = advance(f.strips, t * d)
@@ -70,7 +70,7 @@ def diagonal(spherical: int) -> Kernel:
                     else:
                         distance = add_scaled_square(distance, column, mean, splat(factors, k * d + j, GROUP, d))
                 if spherical:
-                    u = splat(factors, k, GROUP, 1)
+                    u = splat(factors, k * d, GROUP, d)
                     distance = distance * (u * u)
                 store(joint, k * pitch + t, splat(biases, k, GROUP, 1) - 0.5 * distance, pitch)
 

@@ -30,7 +30,7 @@ def _fields(names: str, number: str, pointer: bool = False, base: str | None = N
 
 FIELDS = {
     # The program: addresses of the kernels to run on each tile, ending with 0.
-    **_fields("program scratch totals", "int64", pointer=True),
+    **_fields("program scratch totals model", "int64", pointer=True),
     # The block: n rows of d numbers at source[t * row_step + j * column_step], one weight (weight_step is 0 when
     # they are all the same) and one label per row. Label `low` is component 0.
     # If `indexed`, row t is row index[t] of the source; weights and labels come gathered already.
@@ -39,11 +39,13 @@ FIELDS = {
     **_fields("weights", "float64", pointer=True),
     **_fields("labels index", "int64", pointer=True),
     # The model: K components. Entry (j, i) of factor k is at factors[k * factor_step + j * term_step +
-    # i * output_step]. Moments are taken about anchors (K, d). Exponents below `floor` count as minus infinity,
-    # and shares below floor_share of a component's mean share as zero.
+    # i * output_step]; diagonal factors are `scales`. Moments are taken about anchors (K, d), or about origins by the
+    # kernels that work in float64. Exponents below `floor` count as minus infinity, and shares below floor_share of a
+    # component's mean share as zero.
     **_fields("K factor_step term_step output_step", "int64"),
-    **_fields("means factors precisions biases anchors centre", "real", pointer=True),
-    **_fields("wide_anchors", "float64", pointer=True),
+    **_fields("means scales biases anchors", "real", pointer=True, base="model"),
+    **_fields("log_weights diagonals origins", "float64", pointer=True, base="model"),
+    **_fields("factors precisions centre", "real", pointer=True),
     **_fields("floor floor_share", "float64"),
     # The tile: `size` rows from row `start`, at most `tile`, contiguous at `rows`. `active` of them are picked.
     **_fields("tile start size active pitch", "int64"),
@@ -65,9 +67,17 @@ FIELDS = {
     # tally holds the log-likelihood and the entropy.
     **_fields("width square_step", "int64"),
     **_fields("tally counts firsts squares", "float64", pointer=True, base="totals"),
+    # The report: the totals unpacked, with their `copies` added up. Each component has its sizes (K,), sums and
+    # averages (K, d). Each matrix has its products (side, d) and variances (d,). The totals hold the rows of a matrix
+    # square_pitch apart, or only its diagonal if that is 0.
+    **_fields("copies side square_pitch doubts", "int64"),
+    **_fields("ridge sizes sums averages products variances", "float64", pointer=True, base="model"),
     # Per-row input and output, and k-means state.
     **_fields("values", "real", pointer=True),
-    **_fields("drifts potentials", "float64", pointer=True),
+    **_fields("drifts peaks", "float64", pointer=True, base="model"),
+    **_fields("potentials", "float64", pointer=True),
+    **_fields("group potential_step", "int64"),
+    **_fields("shift", "float64"),
 }
 _SLOTS = {name: slot for slot, name in enumerate(FIELDS)}
 
@@ -137,7 +147,8 @@ def _get(context: Any, builder: Any, kind: FrameType, frame: Any, name: str) -> 
 @lower_setattr_generic(FrameType)
 def _set(context: Any, builder: Any, sig: Any, values: Any, name: str) -> None:
     frame, value = values
-    builder.store(builder.ptrtoint(value, I64) if FIELDS[name].pointer else value, _slot(builder, frame, name))
+    word = (builder.ptrtoint if FIELDS[name].pointer else builder.bitcast)(value, I64)
+    builder.store(word, _slot(builder, frame, name))
 
 
 @primitive

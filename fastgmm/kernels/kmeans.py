@@ -7,11 +7,12 @@ from .target import STRIP, WIDE
 from .vector import add_to, load, load_wide, maximum, store, total, zeros
 
 
-def potentials(group: int) -> Kernel:
+def potentials() -> Kernel:
     """One round of k-means++, where centre 0 is the last one chosen and the others are candidates.
 
     ``values`` holds each row's squared distance to its closest centre; centre 0 is folded into it. For each ``group``
-    of rows, ``potentials`` gains the weighted sum of those distances if centre ``k`` were added too.
+    of rows, ``potentials[k * potential_step]`` gains the weighted sum of those distances if centre ``k`` were added
+    too. A group is whole tiles, or one row.
     """
 
     def kernel(f: Frame) -> None:
@@ -24,9 +25,14 @@ def potentials(group: int) -> Kernel:
             closest[t] = nearest[t] * -2
         for k in range(f.K):
             joint, potential = advance(f.joint, k * f.pitch), zeros(nearest, 1, STRIP)
+            out = advance(f.potentials, k * f.potential_step + f.start // f.group)
             for t in range(0, size, f.strip):
-                potential += maximum(load(joint, t, STRIP), load(nearest, t, STRIP)) * load(weights, t, STRIP)
-            f.potentials[f.start // group * f.K + k] -= 2 * total(potential)
+                terms = maximum(load(joint, t, STRIP), load(nearest, t, STRIP)) * load(weights, t, STRIP)
+                potential += terms
+                if f.group == 1:
+                    add_to(out, t, terms * -2.0)
+            if f.group > 1:
+                out[0] -= 2 * total(potential)
 
     return kernel
 
@@ -58,7 +64,7 @@ def move_rows() -> Kernel:
     """
 
     def kernel(f: Frame) -> None:
-        d, K, width, counts, firsts, anchors = f.d, f.K, f.width, f.counts, f.firsts, f.wide_anchors
+        d, K, width, counts, firsts, anchors = f.d, f.K, f.width, f.counts, f.firsts, f.origins
         best, picked, labels = f.best, f.picked, advance(f.labels, f.start)
         for m in range(f.active):
             t = picked[m]

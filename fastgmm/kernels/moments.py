@@ -249,7 +249,7 @@ def direct(fixed_d: int, matrices: int, weighted_rows: int, copies: int) -> Kern
     vectors, height = max(1, -(-fixed_d // lanes)), max(1, fixed_d)
 
     def kernel(f: Frame) -> None:
-        d, K, low, size, rows, anchors = fixed_d or f.d, f.K // copies, f.low, f.size, f.rows, f.wide_anchors
+        d, K, low, size, rows, anchors = fixed_d or f.d, f.K // copies, f.low, f.size, f.rows, f.origins
         counts, firsts, squares = f.counts, f.firsts, f.squares
         width, square_step = vectors * lanes if fixed_d else f.width, f.square_step
         labels, weights = advance(f.labels, f.start), advance(f.weights, f.start)

@@ -21,7 +21,7 @@ FILL_SIZE = 9e18
 """Values this large, such as 1e20 and the limits of int64, may be fill values however many rows have them."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Posterior(Mixture):
     """A variational posterior. ``concentration`` is (K,) for a Dirichlet, or (2, K) for stick-breaking Betas."""
 

@@ -90,14 +90,21 @@ def _floored(spreads: Array, floor: float) -> Array:
     return np.maximum(spreads, floor * spreads.max(1, keepdims=True))
 
 
-@np.errstate(all="ignore")
 def estimate(name: str, W: Array, n: Array, previous: Array | None, floor: float) -> Array:
     """Return the covariances of model ``name``; NaN or a LinAlgError means that the scatter is too singular.
 
     Iterations start from the ``previous`` covariances, so they never end with a worse fit. Spreads along rotated
     axes are kept above ``floor`` times the largest, where rounding would otherwise decide their sign.
     """
-    volume, shape, orientation = name[0], name[1], name[2]
+    if name in ("VII", "VVI", "VVV") or (name == "EEE" and len(W) == 1):  # each scatter by itself
+        return (W.sum(1, keepdims=True) / W.shape[1] if name == "VII" else W) / per_matrix(n, W)
+    return _share(name[0], name[1], name[2], W, n, previous, floor)
+
+
+@np.errstate(all="ignore")
+def _share(
+    volume: str, shape: str, orientation: str, W: Array, n: Array, previous: Array | None, floor: float
+) -> Array:
     if orientation in ("I", shape):
         return _on_fixed_axes(volume, shape, W, n, previous)
     if orientation == "V":

@@ -52,7 +52,7 @@ class MaximumLikelihood:
 
     def maximise(self, stats: ClusterStats, previous: Mixture | None) -> Mixture:
         counts, means, scatter = stats.counts, stats.means, stats.scatter
-        total, fixed, some_empty = counts.sum(), self.fixed if previous else (), not counts.all()
+        total, fixed, some_empty = sum(counts.tolist()), self.fixed if previous else (), stats.any_empty
         weights = np.where(counts > 0, counts / total, EMPTY / max(total, 1)) if some_empty else counts / total
         if previous:
             weights = previous.weights if "weights" in fixed else weights

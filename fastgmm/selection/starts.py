@@ -20,7 +20,7 @@ LEAVES = 60
 
 def _nearest(kmeans: KMeans, centres: Array) -> Array:
     rows = replace(kmeans.rows, labels=np.zeros(len(kmeans.rows), np.int64))
-    kmeans.backend.lloyd(rows, len(centres), kmeans.dtype)(centres)
+    next(kmeans.backend.lloyd(rows, centres, kmeans.dtype))
     assert rows.labels is not None
     return rows.labels
 

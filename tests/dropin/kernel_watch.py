@@ -6,13 +6,13 @@ import threading
 from contextlib import contextmanager
 
 from fastgmm import GaussianMixture
-from fastgmm.fused.program import Program
+from fastgmm.fused.program import Runner
 
 
 @contextmanager
 def kernel_runs():
     """Collect one entry for each block that this thread gives to a compiled program."""
-    runs, previous, code = [], sys.getprofile(), Program.run.__code__
+    runs, previous, code = [], sys.getprofile(), Runner.run.__code__
     sys.setprofile(lambda frame, event, _: runs.append(1) if frame.f_code is code and event == "call" else None)
     try:
         yield runs
