@@ -45,7 +45,7 @@ class Backend(Protocol):
         """Prepare rounds of k-means++. Each takes centres, and lowers the squared distances ``closest`` by the first.
 
         It returns, for each centre and each ``group`` of rows, the weighted sum of ``closest`` were that centre added.
-        ``group`` is 1 or ``GRAIN``.
+        ``group`` is 1 or ``GRAIN``. The next round may overwrite the result.
         """
 
     def lloyd(self, rows: Rows, centres: Array, dtype: np.dtype) -> Iterator[tuple[Array, Array, float]]:

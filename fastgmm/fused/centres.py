@@ -31,18 +31,18 @@ def _for_seeding(dtype: np.dtype, d: int, K: int, group: int) -> Program:
 def seeding(rows: Rows, n_centres: int, closest: Array, group: int) -> Callable[[Array], Array]:
     """Rounds of k-means++, in the precision of ``closest``."""
     K, d, n_groups = n_centres, rows.n_features, -(-len(rows) // group)
-    runner, cost = _spheres(_for_seeding(closest.dtype, d, K, group)), plans.seeding_cost(d, K)
-    step = runner.frame.potential_step = n_groups + tiles.OVERREAD  # the last strip is written whole
-    means = runner.part("means")
+    runner = _spheres(_for_seeding(closest.dtype, d, K, group))
+    potentials, means = np.empty((K, n_groups + tiles.OVERREAD)), runner.part("means")  # strips are written whole
+    runner.frame.potential_step, outcomes = potentials.shape[1], potentials[:, :n_groups]
+    runner.lend("potentials", potentials)
+    runner.lend("values", closest)
+    passes = runner.passes(rows, plans.seeding_cost(d, K))
 
     def one_round(centres: Array) -> Array:
-        def task(block: Rows, span: slice) -> int:
-            runner.run(block, values=closest[span], potentials=potentials[span.start // group :])
-            return 0
-
-        means[...], potentials = centres, np.zeros(K * step)
-        rows.fold(task, cost)
-        return potentials.reshape(K, step)[:, :n_groups]
+        means[...] = centres
+        potentials.fill(0)
+        next(passes)
+        return outcomes
 
     return one_round
 
@@ -62,14 +62,13 @@ def lloyd(rows: Rows, centres: Array, dtype: np.dtype) -> Iterator[tuple[Array, 
     assert rows.labels is not None
     K, d = centres.shape
     program, margins, cost = _for_lloyd(dtype, d, K), np.empty(len(rows), dtype), plans.lloyd_cost(d, K)
-
-    def task(block: Rows, span: slice) -> Array:
-        return runner.run(block, values=margins[span])
-
     while True:  # begin with every row out of its cluster, and again whenever rounding may have built up
         runner, rows.labels[:], margins[:] = _spheres(program), K, 0
+        runner.lend("values", margins)
         counts, means = runner.part("sizes"), runner.part("origins")
         means[...] = runner.part("means")[...] = centres
-        while runner.once(between.recentre, program.real, rows.fold(task, cost)):
+        for totals in runner.passes(rows, cost):
+            if not runner.once(between.recentre, program.real, totals):
+                break
             centres = means.copy()
             yield counts.copy(), centres, runner.frame.shift

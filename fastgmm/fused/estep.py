@@ -45,7 +45,7 @@ def _careful_pass(
         elif centre is not None and scatter == "pooled":
             anchor(runner, centre)
         cost = plans.pass_cost(rows, components, centre)
-        totals = rows.fold(lambda block, _: runner.run(block), cost, gather=False, result_size=program.totals_size)
+        totals = rows.fold(runner.run, cost, gather=False, result_size=program.totals_size)
         return totals, read_moments(runner, totals, ridge) if scatter else None
 
     dtype, centre = plans.fast_ways(rows, components, float_type(rows.X.dtype), checked=bool(scatter))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from math import isfinite
 
 import numpy as np
 
@@ -36,22 +37,22 @@ def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtyp
     out = np.empty(shape, np.int64 if output == "label" else dtype)
     runner = _evaluator(rows, components, output, *plans.fast_ways(rows, components, dtype))
 
-    def fill(runner: Runner, block: Rows, target: Array) -> bool:
+    def fill(runner: Runner, block: Rows, span: slice) -> bool:
         """Write one block's output; return whether all went well."""
+        target, real = out[span], runner.program.dtype
         if output == "label":
-            return bool(np.isfinite(runner.run(Rows(block.X), labels=target)[0]))
-        real = runner.program.dtype
+            return isfinite(runner.run(Rows(block.X, labels=target), span)[0])
         values = target if target.dtype == real else np.empty(target.shape, real)
-        finite = np.isfinite(runner.run(Rows(block.X), values=values)[0])
+        finite = isfinite(runner.run(Rows(block.X), span, values)[0])
         if values is not target:
             with np.errstate(over="ignore"):
                 target[...] = values
-        return bool(finite)
+        return finite
 
     def task(block: Rows, span: slice) -> int:
-        if not fill(runner, block, out[span]):
+        if not fill(runner, block, span):
             block.check_finite()
-            if not fill(_evaluator(block, components, output, DOUBLE, None), block, out[span]):
+            if not fill(_evaluator(block, components, output, DOUBLE, None), block, span):
                 if output in ("proba", "label"):
                     raise_overflow()
                 out[span][np.isnan(out[span])] = -np.inf

@@ -42,7 +42,7 @@ def labelled(rows: Rows, classes: range, scatter: Scatter, near: Array | None = 
     def take(part: Rows, _: slice, anchors: Array) -> Moments:
         runner = Runner(program)
         runner.part("origins")[...] = runner.part("anchors")[...] = anchors  # in float32, only the first is read
-        return read_moments(runner, part.fold(lambda block, _: runner.run(block), cost))
+        return read_moments(runner, part.fold(runner.run, cost))
 
     about = partial(take, rows, slice(None))
     return settle(rows, about, about(_guess_means(rows, take, len(classes)) if near is None else near))
@@ -65,7 +65,7 @@ def weighted(rows: Rows, resp: Array, scatter: Scatter) -> ClusterStats:
         anchor(runner, anchors)
 
         def task(block: Rows, span: slice) -> Array:
-            return runner.run(block, values=plain(resp[which][span], DOUBLE))
+            return runner.run(block, span, plain(resp[which][span], DOUBLE))
 
         return read_moments(runner, part.fold(task, plans.cost(d, K, scatter != "diag")))
 

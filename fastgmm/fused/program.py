@@ -2,14 +2,14 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from ctypes import addressof, c_char
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.rows import DOUBLE, Rows
+from ..core.rows import DOUBLE, Rows, block_edges
 from ..core.stats import Array
 from ..kernels import density, moments, target, tiles
 from ..kernels.compiler import compiled
@@ -22,10 +22,9 @@ _ONE = np.ones(1)
 
 def address(array: Array) -> int:
     """Return where an array starts in memory."""
-    try:
+    if array.flags.carray and array.size:  # the quick way needs it writable and contiguous
         return addressof(c_char.from_buffer(array))  # type: ignore[arg-type]
-    except (TypeError, ValueError):  # the quick way needs it writable and contiguous
-        return array.ctypes.data
+    return array.ctypes.data
 
 
 def plain(array: Array, dtype: Any) -> Array:
@@ -143,19 +142,19 @@ class Runner:
         self._lent[name] = array
         setattr(self.frame, name, address(array))
 
-    def run(self, block: Rows, **arrays: Array) -> Array:
-        """Run on one block, with the per-row ``arrays`` as further fields; return the totals as one flat array."""
+    def _set_up(self, block: Rows, span: slice, values: Array | None) -> tuple[Struct, Array, Any]:
+        """Return the frame for one block, its zeroed totals, and what must stay alive while it is in use."""
         program, X = self.program, block.X
         in_place = X.dtype == program.dtype and X.flags.aligned
         if block.index is not None and (block.columns is not None or not in_place):
-            return self.run(block.take(slice(None)), **arrays)
+            return self._set_up(block.take(slice(None)), span, values)
         if X.ndim != 2 or X.shape[1] != program.d:
             raise ValueError(f"X has shape {X.shape}, but the model has {program.d} features.")
         if not in_place:
             with np.errstate(over="ignore"):
                 X = X.astype(program.dtype)
         frame, index, weights, labels = Struct.from_buffer_copy(self.frame), block.index, block.weights, block.labels
-        frame.source, frame.n = address(X), len(X)
+        frame.source, frame.n, frame.first = address(X), len(X), span.start
         frame.row_step, frame.column_step = X.strides[0] // X.itemsize, X.strides[1] // X.itemsize
         if index is not None:
             frame.index, frame.indexed, frame.n = address(index := plain(index, np.int64)), 1, len(index)
@@ -165,14 +164,29 @@ class Runner:
         if labels is not None:
             labels = plain(labels if index is None else labels[index], np.int64)
             frame.labels = address(labels)
-        for name, values in arrays.items():
-            setattr(frame, name, address(values))
+        if values is not None:
+            frame.values = address(values)
         scratch, totals = np.empty(program.scratch_size + 8), np.zeros(program.totals_size + 8)
         start = address(totals)
         skip = -start % 64 // 8  # to the next cache line
         frame.scratch, frame.totals = address(scratch) + 63 & -64, start + 8 * skip
-        program.driver(frame)
-        return totals[skip : skip + program.totals_size]
+        return frame, totals[skip : skip + program.totals_size], (X, index, weights, labels, scratch)
+
+    def run(self, block: Rows, span: slice, values: Array | None = None) -> Array:
+        """Run on the block at ``span``, perhaps with ``values`` for its rows; return the totals as one flat array."""
+        frame, totals, _alive = self._set_up(block, span, values)
+        self.program.driver(frame)
+        return totals
+
+    def passes(self, rows: Rows, cost: float) -> Iterator[Array]:
+        """Yield the totals of one pass over ``rows`` after another. A single block is set up only once."""
+        while len(block_edges(len(rows), rows.n_features, cost)) > 1:
+            yield rows.fold(self.run, cost)
+        frame, totals, _alive = self._set_up(rows, slice(0, len(rows)), None)
+        while True:
+            self.program.driver(frame)
+            yield totals
+            totals.fill(0)
 
     def once(self, factory: Callable[..., Any], real: str, totals: Array | None = None) -> bool:
         """Run a kernel of `between`, perhaps on the merged ``totals`` of a pass; return whether it had no doubts."""

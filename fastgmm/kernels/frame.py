@@ -34,7 +34,8 @@ FIELDS = {
     # The block: n rows of d numbers at source[t * row_step + j * column_step], one weight (weight_step is 0 when
     # they are all the same) and one label per row. Label `low` is component 0.
     # If `indexed`, row t is row index[t] of the source; weights and labels come gathered already.
-    **_fields("n d row_step column_step weight_step low indexed", "int64"),
+    # The block begins at row `first` of the arrays that hold k-means state.
+    **_fields("n d row_step column_step weight_step low indexed first", "int64"),
     **_fields("source", "real", pointer=True),
     **_fields("weights", "float64", pointer=True),
     **_fields("labels index", "int64", pointer=True),

@@ -16,7 +16,7 @@ def potentials() -> Kernel:
     """
 
     def kernel(f: Frame) -> None:
-        size, closest, nearest, weights = f.size, advance(f.values, f.start), f.score, f.row_weights
+        size, closest, nearest, weights = f.size, advance(f.values, f.first + f.start), f.score, f.row_weights
         store(nearest, size, zeros(nearest, 1, STRIP))
         first = f.joint
         for t in range(size):
@@ -25,7 +25,7 @@ def potentials() -> Kernel:
             closest[t] = nearest[t] * -2
         for k in range(f.K):
             joint, potential = advance(f.joint, k * f.pitch), zeros(nearest, 1, STRIP)
-            out = advance(f.potentials, k * f.potential_step + f.start // f.group)
+            out = advance(f.potentials, k * f.potential_step + (f.first + f.start) // f.group)
             for t in range(0, size, f.strip):
                 terms = maximum(load(joint, t, STRIP), load(nearest, t, STRIP)) * load(weights, t, STRIP)
                 potential += terms
@@ -45,7 +45,7 @@ def pick_unsure() -> Kernel:
     """
 
     def kernel(f: Frame) -> None:
-        margins, labels, drifts, picked = advance(f.values, f.start), advance(f.labels, f.start), f.drifts, f.picked
+        margins, labels, drifts, picked = advance(f.values, f.first + f.start), advance(f.labels, f.start), f.drifts, f.picked
         active = 0
         for t in range(f.size):
             margin = margins[t] - drifts[labels[t]]
@@ -86,7 +86,7 @@ def write_margins() -> Kernel:
     """Renew the bound for the picked rows, less an allowance for rounding."""
 
     def kernel(f: Frame) -> None:
-        margins, picked, second = advance(f.values, f.start), f.picked, f.second
+        margins, picked, second = advance(f.values, f.first + f.start), f.picked, f.second
         shrink = 1 - (f.d + 512) * f.eps
         for t in range(0, f.active, f.strip):
             near, far = sqrt(-2.0 * load(f.score, t, STRIP)), sqrt(-2.0 * load(second, t, STRIP))
