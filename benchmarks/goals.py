@@ -20,12 +20,15 @@ from .report import against, figure, ms, table
 from .suites import startup
 from .suites.cases import COVARIANCE_TYPES, SMALL, TYPICAL, WORKLOADS, Array, Case
 from .suites.models import stepper
-from .timing import fastest, fitter, per_iteration
+from .timing import fastest, fitter, per_iteration, turns
 
 Lines = Iterator[list[object]]
 
 BOTH = (sklearn.mixture, fastgmm)
 SECTIONS: dict[str, Callable[[], str]] = {}
+
+LARGE = 10_000_000
+"""Numbers in the data on which threads are compared."""
 
 SWEEP = [
     *(Case(n, d, 4) for n, d in [(100_000, 1), (100_000, 2), (50_000, 5), (20_000, 17), (10_000, 65), (5000, 200)]),
@@ -95,19 +98,26 @@ def small() -> Lines:
         yield [f"{kind}, K from 1 to 20", *versus(*times.sum(0), 3), least]
 
 
-def side_by_side(fit: Callable[..., object], max_iter: int) -> None:
+def side_by_side(fit: Callable[[], object]) -> None:
     """Run two unrelated fits at once."""
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda _: fit(max_iter=max_iter), range(2)))
+        list(pool.map(lambda _: fit(), range(2)))
 
 
-@section("One iteration", "One thread", "Two threads", "Times faster (goal 1.8x)", "Two unrelated fits at once gain")
+@section(
+    "3 iterations from a given start",
+    "One thread",
+    "Two threads",
+    "Times faster (goal 1.8x)",
+    "Two unrelated fits at once gain",
+)
 def threads() -> Lines:
     for name in ("column", "cells", "speech", "speaker-model", "patches"):
-        case = WORKLOADS[name].but(n=4 * WORKLOADS[name].n)
-        fits = [fitter(fastgmm.GaussianMixture, case.data(), n_jobs=n, **case.start()) for n in (1, 2)]
-        one, two, both = per_iteration(*fits, partial(side_by_side, fits[0]), budget=12, rounds=3)
-        yield [case, *versus(one, two, 1.8), f"{figure(2 * one / both)}x"]
+        case = WORKLOADS[name].but(n=LARGE // WORKLOADS[name].d)
+        fits = [fitter(fastgmm.GaussianMixture, case.data(), n_jobs=n, max_iter=3, **case.start()) for n in (1, 2)]
+        one, two, both = np.transpose(turns(*fits, partial(side_by_side, fits[0]), budget=45, rounds=7))
+        gain, ceiling = np.median(one / two), np.median(2 * one / both)
+        yield [case, ms(np.median(one)), ms(np.median(two)), against(gain, 1.8), f"{figure(ceiling)}x"]
 
 
 @section("A new process that fits 1,000 x 8", "Time", "More than scikit-learn's", "Goal")

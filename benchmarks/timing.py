@@ -47,12 +47,17 @@ def _turn(call: Call) -> float:
     return best
 
 
-def fastest(*calls: Call, budget: float = 1, rounds: int = 2) -> list[float]:
-    """Return each call's least seconds. They take turns for ``budget`` seconds, and for at least ``rounds`` rounds."""
+def turns(*calls: Call, budget: float = 1, rounds: int = 2) -> list[list[float]]:
+    """Return the calls' seconds in each round. They take turns for ``budget`` seconds, and for at least ``rounds``."""
     end, times = time.perf_counter() + budget * min(1, scale()), list[list[float]]()
     while len(times) < math.ceil(rounds * min(1, scale())) or time.perf_counter() < end:
         times.append([_turn(call) for call in calls])
-    return [min(column) for column in zip(*times, strict=True)]
+    return times
+
+
+def fastest(*calls: Call, budget: float = 1, rounds: int = 2) -> list[float]:
+    """Return each call's least seconds over its `turns`."""
+    return [min(column) for column in zip(*turns(*calls, budget=budget, rounds=rounds), strict=True)]
 
 
 def fitter(estimator: Any, X: Array, **params: Any) -> Callable[..., Any]:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import accumulate, pairwise, starmap
 from typing import Any, NoReturn
 
 import numpy as np
@@ -24,16 +25,22 @@ LARGEST = 2**20  # numbers in a block, which bounds the memory that converting o
 
 
 @lru_cache(maxsize=64)
-def block_edges(n_rows: int, n_features: int, cost: float, result_size: int = 0) -> range:
-    """Return the first row of each block, from the data's shape and the rough nanoseconds that one row costs.
+def block_spans(n_rows: int, n_features: int, cost: float, result_size: int = 0) -> tuple[slice, ...]:
+    """Return the rows of each block, from the data's shape and the rough nanoseconds that one row costs.
 
-    Blocks grow as the square root of the work, which balances their overhead against idle threads at the end. That
-    overhead includes clearing and adding a result of ``result_size`` numbers.
+    Blocks grow as the square root of the work, which balances their overhead against sharing among many threads. That
+    overhead includes clearing and adding a result of ``result_size`` numbers. The last blocks shrink by halves, so
+    that no thread is left idle for long.
     """
     work, overhead = n_rows * cost, 6e4 + 2 * result_size
     count = max(work / min(max(math.sqrt(work * overhead), SHORTEST), LONGEST), n_rows * n_features / LARGEST)
-    count = 1 if count < 1.5 else 2 * round(count / 2)
-    return range(0, n_rows, GRAIN * max(1, math.ceil(n_rows / count / GRAIN)))
+    shares = [1.0] * (1 if count < 1.5 else 2 * round(count / 2))
+    whole = n_rows / len(shares)
+    while len(shares) > 1 and shares[-1] > 1 / 8 and shares[-1] / 2 * whole * cost > max(SHORTEST, 4 * overhead):
+        shares[-2:] = [shares[-1] / 2] * 4
+    ends = {min(n_rows, GRAIN * math.ceil(end * whole / GRAIN)) for end in accumulate(shares[:-1])}
+    edges = sorted({0, *ends, n_rows})
+    return tuple(starmap(slice, pairwise(edges)))
 
 
 def float_type(dtype: np.dtype) -> np.dtype:
@@ -106,17 +113,16 @@ class Rows:
 
         Blocks are plain arrays, unless ``gather`` is false: then they keep their part of the ``index``.
         """
-        edges = block_edges(len(self), self.n_features, cost, result_size)
-        if len(edges) == 1 and self.index is None and self.columns is None:
-            return task(self, slice(0, edges.stop))
+        spans = block_spans(len(self), self.n_features, cost, result_size)
+        if len(spans) == 1 and self.index is None and self.columns is None:
+            return task(self, spans[0])
 
-        def run(start: int) -> Any:
-            span = slice(start, min(start + edges.step, edges.stop))
+        def run(span: slice) -> Any:
             return task(
                 self.take(span) if gather or self.index is None else replace(self, index=self.index[span]), span
             )
 
-        return ordered_sum(run, edges, self.n_jobs)
+        return ordered_sum(run, spans, self.n_jobs)
 
     def check_finite(self) -> None:
         """Raise if a value is infinite, or NaN where gaps are not allowed."""

@@ -4,7 +4,7 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, reduce
 from numbers import Integral
 from typing import Any, TypeVar
@@ -95,7 +95,8 @@ def ordered_sum(task: Callable[[Item], Any], items: Sequence[Item], n_jobs: int 
         work()
     finally:
         started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
+        for helper in started:
+            helper.exception()  # waits for it
     for helper in started:
         helper.result()
     return total

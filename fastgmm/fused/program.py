@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.rows import DOUBLE, Rows, block_edges
+from ..core.rows import DOUBLE, Rows, block_spans
 from ..core.stats import Array
 from ..kernels import density, moments, target, tiles
 from ..kernels.compiler import compiled
@@ -180,7 +180,7 @@ class Runner:
 
     def passes(self, rows: Rows, cost: float) -> Iterator[Array]:
         """Yield the totals of one pass over ``rows`` after another. A single block is set up only once."""
-        while len(block_edges(len(rows), rows.n_features, cost)) > 1:
+        while len(block_spans(len(rows), rows.n_features, cost)) > 1:
             yield rows.fold(self.run, cost)
         frame, totals, _alive = self._set_up(rows, slice(0, len(rows)), None)
         while True:

@@ -45,7 +45,12 @@ def pick_unsure() -> Kernel:
     """
 
     def kernel(f: Frame) -> None:
-        margins, labels, drifts, picked = advance(f.values, f.first + f.start), advance(f.labels, f.start), f.drifts, f.picked
+        margins, labels, drifts, picked = (
+            advance(f.values, f.first + f.start),
+            advance(f.labels, f.start),
+            f.drifts,
+            f.picked,
+        )
         active = 0
         for t in range(f.size):
             margin = margins[t] - drifts[labels[t]]
