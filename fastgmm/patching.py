@@ -12,7 +12,7 @@ from sklearn import get_config
 from .data.sources import is_stored_array
 from .estimators.base import Estimator
 from .estimators.bayesian import BayesianGaussianMixture
-from .estimators.conventions import is_original, overridden
+from .estimators.conventions import check_parameters, is_original, overridden
 from .estimators.gaussian import GaussianMixture
 from .models.covariance import SKLEARN_NAMES
 
@@ -54,7 +54,9 @@ def _replacement(ours: type[Estimator], method: str) -> Callable[..., Any]:
         if reason := "another library has replaced the method" if foreign else _obstacle(self, method):
             _report(type(self).__name__, method, reason)
             return original(self, X, *args, **kwargs)
-        if fits:
+        if fits and is_original(self._validate_params):
+            check_parameters(self)
+        elif fits:
             self._validate_params()
         logger.debug("%s.%s runs on fastgmm.", type(self).__name__, method)
         if is_stored_array(X) or type(X).__module__.startswith("dask"):

@@ -17,7 +17,7 @@ from fastgmm.core.backend import get_backend
 from fastgmm.core.parameters import Components, precision_factors
 from fastgmm.core.rows import GRAIN, Rows
 from fastgmm.core.stats import diagonal
-from fastgmm.fused import plans, program
+from fastgmm.fused import plans, runner
 
 FAST, SLOW = get_backend("numba"), get_backend("numpy")
 TOLERANCE = {"float64": 1e-12, "float32": 2e-5}
@@ -34,7 +34,7 @@ each_form = pytest.mark.parametrize("form", SCATTER)
 def poisoned_scratch():
     """Start scratch memory as NaN, so that a kernel that relies on padding it did not write gives itself away."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(program, "np", SimpleNamespace(**vars(np) | {"empty": lambda size: np.full(size, np.nan)}))
+        patch.setattr(runner, "np", SimpleNamespace(**vars(np) | {"empty": lambda size: np.full(size, np.nan)}))
         patch.setattr(plans, "CHECKING", 0)  # small tied models take the way of large ones
         yield
 

@@ -8,6 +8,7 @@ from cases import TYPES, assert_close, assert_same_model, groups, matrices
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastgmm import GaussianMixture, cluster_stats
+from fastgmm.core.rows import GRAIN, block_spans
 from fastgmm.fused import plans
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -156,3 +157,12 @@ def test_backends_agree_from_every_start(kind, start):
     )
     assert_same_model(fast, slow, 1e-9)
     assert fast.n_iter_ == slow.n_iter_
+
+
+@pytest.mark.parametrize("cost", [1, 30, 1e3, 1e6])
+@pytest.mark.parametrize("n", [1, GRAIN, GRAIN + 1, 5000, 123_457, 10**7])
+def test_blocks_hold_every_row_once(n, cost):
+    spans = block_spans(n, 8, cost)
+    assert [span.start for span in spans] == [0] + [span.stop for span in spans[:-1]]
+    assert spans[-1].stop == n
+    assert all(span.start % GRAIN == 0 and span.start < span.stop for span in spans)

@@ -33,13 +33,8 @@ def is_stored_array(X: Any) -> bool:
     return is_instance(X, "h5py", "Dataset") or is_instance(X, "zarr", "Array")
 
 
-def open_data(X: Any, reading: Reading, sample_weight: Any = None, labels: Any = None) -> Dataset:
-    """Return ``X``, with its weights and labels, as a data set."""
-    check_n_jobs(reading.n_jobs)
-    beside = {"sample_weight": sample_weight, "labels": labels}
-    streamed = any(isinstance(values, str) or callable(values) for values in beside.values())
-    if type(X) is np.ndarray and not streamed:  # spare small calls the questions below
-        return InMemory(reading.rows(X, sample_weight, labels, min_rows=1))
+def _as_source(X: Any, beside: dict[str, Any], reading: Reading) -> Dataset | None:
+    """Return the data set that reads ``X``, unless that is rows in memory."""
     if is_stored_array(X):
         return array_stream(X, beside, reading)
     if hasattr(type(X), "__dask_graph__") and type(X).__module__.startswith("dask"):
@@ -58,8 +53,15 @@ def open_data(X: Any, reading: Reading, sample_weight: Any = None, labels: Any =
             f"X is a {type(X).__name__}, which is not rows or a source of them. Pass pyarrow.dataset.dataset(path) for "
             'Parquet, numpy.load(path, mmap_mode="r") for .npy, file[name] for HDF5, Zarr or .npz, or frame.collect().'
         )
-    if callable(X):
-        return Stream(X, beside, reading)
-    if streamed:  # only a stream reads a named column, or a function's blocks
-        return Stream(lambda: [{"X": X}], beside, reading)
+    return Stream(X, beside, reading) if callable(X) else None
+
+
+def open_data(X: Any, reading: Reading, sample_weight: Any = None, labels: Any = None) -> Dataset:
+    """Return ``X``, with its weights and labels, as a data set."""
+    check_n_jobs(reading.n_jobs)
+    beside = {"sample_weight": sample_weight, "labels": labels}
+    if type(X) is not np.ndarray and (source := _as_source(X, beside, reading)):
+        return source
+    if any(isinstance(values, str) or callable(values) for values in beside.values()):
+        return Stream(lambda: [{"X": X}], beside, reading)  # only a stream reads a named column, or a function's blocks
     return InMemory(reading.rows(X, sample_weight, labels, min_rows=1))

@@ -8,7 +8,7 @@ import numpy as np
 from ..core.rows import Rows, raise_overflow
 from ..core.stats import Array, ClusterStats
 from ..kernels import between
-from .program import Runner
+from .runner import Runner
 
 
 class Moments(NamedTuple):

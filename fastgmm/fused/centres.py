@@ -11,7 +11,8 @@ from ..core.rows import GRAIN, Rows
 from ..core.stats import Array
 from ..kernels import between, kmeans, posterior, target, tiles
 from . import plans
-from .program import Program, Runner, Totals, round_up
+from .program import Program, Totals, round_up
+from .runner import Runner
 
 
 def _spheres(program: Program) -> Runner:

@@ -13,7 +13,8 @@ from ..core.rows import DOUBLE, Rows, raise_overflow
 from ..core.stats import Array
 from ..kernels import posterior, tiles
 from . import accuracy, gaps, plans
-from .program import Program, Runner, Step
+from .program import Program, Step
+from .runner import Runner
 
 STEPS: dict[str, list[Step]] = {
     "joint": [(posterior.write_matrix, 0)],

@@ -12,7 +12,8 @@ from ..core.stats import Array, ClusterStats, Scatter
 from ..kernels import moments, posterior, tiles
 from . import plans
 from .anchoring import Moments, anchor, read_moments, settle
-from .program import Program, Runner, plain
+from .program import Program
+from .runner import Runner, plain
 
 
 def _guess_means(rows: Rows, take: Callable[[Rows, slice, Array], Moments], n_components: int) -> Array:

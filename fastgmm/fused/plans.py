@@ -11,7 +11,8 @@ from ..core.rows import DOUBLE, GRAIN, SINGLE, Rows
 from ..core.stats import Array, Scatter, diagonal
 from ..kernels import between, density, moments, ragged, target, tiles
 from . import accuracy
-from .program import Program, Runner, Step, Totals, plain, round_up
+from .program import Program, Step, Totals, round_up
+from .runner import Runner, plain
 
 NARROW = 4
 """Up to this many columns, kernels are compiled for the exact width."""

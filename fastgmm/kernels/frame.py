@@ -29,20 +29,21 @@ def _fields(names: str, number: str, pointer: bool = False, base: str | None = N
 
 
 FIELDS = {
-    # The program: addresses of the kernels to run on each tile, ending with 0.
+    # The program: addresses of the kernel that fetches each tile, and of those to run on it, ending with 0.
+    **_fields("fetch", "int64"),
     **_fields("program scratch totals model", "int64", pointer=True),
     # The block: n rows of d numbers at source[t * row_step + j * column_step], one weight (weight_step is 0 when
     # they are all the same) and one label per row. Label `low` is component 0.
-    # If `indexed`, row t is row index[t] of the source; weights and labels come gathered already.
+    # With an index, row t is row index[t] of the source; weights and labels come gathered already.
     # The block begins at row `first` of the arrays that hold k-means state.
-    **_fields("n d row_step column_step weight_step low indexed first", "int64"),
+    **_fields("n d row_step column_step weight_step low first", "int64"),
     **_fields("source", "real", pointer=True),
     **_fields("weights", "float64", pointer=True),
     **_fields("labels index", "int64", pointer=True),
-    # The model: K components. Entry (j, i) of factor k is at factors[k * factor_step + j * term_step +
-    # i * output_step]; diagonal factors are `scales`. Moments are taken about anchors (K, d), or about origins by the
-    # kernels that work in float64. Exponents below `floor` count as minus infinity, and shares below floor_share of a
-    # component's mean share as zero.
+    # The model: K components. `between.prepare` derives biases and scales (K, d) from log_weights and the factors'
+    # diagonals. Entry (j, i) of matrix factor k is at factors[k * factor_step + j * term_step + i * output_step].
+    # Moments are taken about anchors (K, d), which are origins in float64. Exponents below `floor` count as minus
+    # infinity, and shares below floor_share of a component's mean share as zero.
     **_fields("K factor_step term_step output_step", "int64"),
     **_fields("means scales biases anchors", "real", pointer=True, base="model"),
     **_fields("log_weights diagonals origins", "float64", pointer=True, base="model"),

@@ -45,13 +45,8 @@ def pick_unsure() -> Kernel:
     """
 
     def kernel(f: Frame) -> None:
-        margins, labels, drifts, picked = (
-            advance(f.values, f.first + f.start),
-            advance(f.labels, f.start),
-            f.drifts,
-            f.picked,
-        )
-        active = 0
+        margins, labels = advance(f.values, f.first + f.start), advance(f.labels, f.start)
+        drifts, picked, active = f.drifts, f.picked, 0
         for t in range(f.size):
             margin = margins[t] - drifts[labels[t]]
             margins[t] = margin

@@ -10,7 +10,10 @@ OVERREAD = 64
 
 
 def driver() -> Kernel:
-    """Run the program on each tile of the block in turn."""
+    """Run the program on each tile of the block in turn, once the kernel at ``fetch`` has pointed ``rows`` at it.
+
+    That kernel also points ``ahead`` at the rows that come next, for the density kernels to prefetch as they compute.
+    """
 
     def kernel(f: Frame) -> None:
         for t in range(f.tile):
@@ -18,6 +21,7 @@ def driver() -> Kernel:
         for start in range(0, f.n, f.tile):
             f.start = start
             f.size = f.active = min(f.tile, f.n - start)
+            call(f.fetch, f)
             step = 0
             while f.program[step]:
                 call(f.program[step], f)
@@ -26,41 +30,62 @@ def driver() -> Kernel:
     return kernel
 
 
-def fetch(lanes: int) -> Kernel:
-    """Point ``rows`` at the tile: in place if it is contiguous and safe to overread, else at a copy.
+def fetch_contiguous() -> Kernel:
+    """C order: read the tile in place, unless it is too near the end to overread."""
 
-    Point ``ahead`` at the rows that come next, for the density kernels to prefetch while they compute.
-    """
+    def kernel(f: Frame) -> None:
+        source, length, copy = advance(f.source, f.start * f.d), f.size * f.d, f.copy
+        f.rows, f.ahead = source, advance(source, length)
+        if (f.n - f.start - f.size) * f.d < OVERREAD:
+            for j in range(length):
+                copy[j] = source[j]
+            for j in range(OVERREAD):
+                copy[length + j] = 0
+            f.rows = copy
+
+    return kernel
+
+
+def fetch_columns(lanes: int) -> Kernel:
+    """Fortran order: transpose the tile. The last columns go first, because they spill into the next row."""
+
+    def kernel(f: Frame) -> None:
+        d, size, column_step, copy, columns = f.d, f.size, f.column_step, f.copy, f.columns
+        source, whole = advance(f.source, f.start), size - size % lanes
+        for j in range((d - 1) // lanes * lanes, -1, -lanes):
+            for lane in range(lanes):
+                columns[lane] = min(j + lane, d - 1)
+            offsets = lane_offsets(source, columns, 0, column_step)
+            for t in range(0, whole, lanes):
+                store(copy, t * d + j, gather_columns(source, t, offsets, lanes), d)
+        for t in range(whole, size):
+            for j in range(d):
+                copy[t * d + j] = source[t + j * column_step]
+        for j in range(OVERREAD):
+            copy[size * d + j] = 0
+        f.rows, f.ahead = copy, advance(source, size)
+
+    return kernel
+
+
+def fetch_scattered(indexed: int) -> Kernel:
+    """Any strides: copy the tile's rows, which if ``indexed`` are those that ``index`` names."""
 
     def kernel(f: Frame) -> None:
         d, size, row_step, column_step, copy = f.d, f.size, f.row_step, f.column_step, f.copy
-        source, done = advance(f.source, f.start * row_step), 0
-        f.ahead = advance(source, size * row_step)
-        if f.indexed:
-            index, done = advance(f.index, f.start), size
-            f.ahead = advance(f.source, index[size - 1] * row_step)
+        if indexed:
+            index = advance(f.index, f.start)
             for j in range(d):
                 column, out = advance(f.source, j * column_step), advance(copy, j)
                 for t in range(size):
                     out[t * d] = column[index[t] * row_step]
-        elif row_step == d and (column_step == 1 or d == 1):
-            if (f.n - f.start - size) * d >= OVERREAD:
-                f.rows = source
-                return
-            for j in range(size * d):
-                copy[j] = source[j]
-            done = size
-        elif row_step == 1:  # Fortran order. The last columns go first, because they spill into the next row.
-            done, columns = size - size % lanes, f.columns
-            for j in range((d - 1) // lanes * lanes, -1, -lanes):
-                for lane in range(lanes):
-                    columns[lane] = min(j + lane, d - 1)
-                offsets = lane_offsets(source, columns, 0, column_step)
-                for t in range(0, done, lanes):
-                    store(copy, t * d + j, gather_columns(source, t, offsets, lanes), d)
-        for t in range(done, size):
-            for j in range(d):
-                copy[t * d + j] = source[t * row_step + j * column_step]
+            f.ahead = advance(f.source, index[size - 1] * row_step)
+        else:
+            source = advance(f.source, f.start * row_step)
+            for t in range(size):
+                for j in range(d):
+                    copy[t * d + j] = source[t * row_step + j * column_step]
+            f.ahead = advance(source, size * row_step)
         for j in range(OVERREAD):
             copy[size * d + j] = 0
         f.rows = copy

@@ -6,7 +6,7 @@ import threading
 from contextlib import contextmanager
 
 from fastgmm import GaussianMixture
-from fastgmm.fused.program import Runner
+from fastgmm.fused.runner import Runner
 
 
 @contextmanager

@@ -27,3 +27,12 @@ def test_checks_that_scikit_learn_keeps_for_its_own_estimators(estimator, check)
 def test_tags_are_true():
     assert [get_tags(estimator).input_tags.allow_nan for estimator in ESTIMATORS] == [False, False, True]
     assert not any(get_tags(estimator).array_api_support for estimator in ESTIMATORS)
+
+
+def test_the_defaults_of_a_subclass_are_checked_too():
+    class Careless(GaussianMixture):
+        def __init__(self, *, tol=-1):
+            super().__init__(tol=tol)
+
+    with pytest.raises(ValueError, match="'tol' parameter of Careless must be"):
+        Careless().fit([[0], [1]])

@@ -11,6 +11,7 @@ from sklearn import datasets
 from sklearn.exceptions import ConvergenceWarning
 
 import fastgmm
+from fastgmm.fitting.kmeans import FEW_ROWS
 
 each = pytest.mark.parametrize
 each_type = each("kind", ["full", "tied", "diag", "spherical"])
@@ -170,3 +171,19 @@ def test_float32_is_as_good(prior, kind):
     ours.fit(X := IRIS.astype(np.float32))
     assert {a.dtype for a in (ours.weights_, ours.means_, ours.covariances_, ours.score_samples(X))} == {X.dtype}
     assert ours.score(X) == pytest.approx(theirs.fit(IRIS).score(IRIS), abs=1e-3)
+
+
+@each("n", [FEW_ROWS, FEW_ROWS + 1, 30_001])
+def test_seeds_among_few_rows_and_many(n):
+    X = np.random.default_rng(n).normal(size=(n, 3))
+    ours, theirs = pair(None, n_components=12, init_params="k-means++", max_iter=0, n_init=2)
+    assert_close(ours.fit(X).means_, theirs.fit(X).means_)
+
+
+def test_a_seeded_fit_inside_another_leaves_its_stream_alone():
+    def blocks():
+        fastgmm.GaussianMixture(2, random_state=5).fit(IRIS)
+        yield IRIS
+
+    ours, theirs = pair(None, n_components=6, init_params="random_from_data", n_init=3)
+    assert_close(ours.fit(blocks).means_, theirs.fit(IRIS).means_)
