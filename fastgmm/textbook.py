@@ -77,8 +77,9 @@ def _log_joint(X: Array, components: Components) -> Array:
         factor = components.factors[k % len(components.factors)]
         white = (X - mean) @ factor if factor.ndim == 2 else (X - mean) * factor
         scales = np.diag(factor) if factor.ndim == 2 else np.broadcast_to(factor, mean.shape)
-        joint[:, k] = np.log(scales).sum() - (len(mean) * LOG_2PI + (white**2).sum(1)) / 2
-    return joint + components.log_weights
+        at_mean = components.log_weights[k] - len(mean) * LOG_2PI / 2 + np.log(scales).sum()
+        joint[:, k] = at_mean - (white**2).sum(1) / 2
+    return joint
 
 
 @np.errstate(all="ignore")
@@ -183,7 +184,8 @@ def seeding(rows: Rows, n_centres: int, closest: Array, group: int) -> Callable[
         def task(block: Rows, span: slice) -> list[Array]:
             distances = _squared_distances(block, centres)
             closest[span] = np.minimum(closest[span], distances[:, 0])
-            terms = np.minimum(distances, closest[span, None]) * _weights(block)[:, None]
+            weights = _weights(block)[:, None]
+            terms = np.where(weights > 0, np.minimum(distances, closest[span, None]), 0) * weights
             return [np.add.reduceat(terms, np.arange(0, len(block), group))]
 
         return np.concatenate(rows.fold(task, _cost(rows, n_centres))).T

@@ -562,3 +562,24 @@ def test_a_path_is_refused_with_advice(tmp_path):
         for X in (path, str(path), archive):
             with pytest.raises(TypeError, match="not rows or a source"):
                 GaussianMixture().fit(X)
+
+
+def five_groups(n):
+    return np.random.default_rng(0).normal(size=(n, 2)) + 20 * (np.arange(n) % 5)[:, None]
+
+
+@pytest.mark.parametrize("start", ["kmeans", "k-means++"])
+@pytest.mark.parametrize("row", [0, 7])
+@pytest.mark.parametrize("n", [300, 5000])
+@pytest.mark.parametrize(("dtype", "fill"), [("float32", 1e20), ("float64", 1e150)])
+def test_a_fill_value_that_weighs_nothing_does_not_spoil_the_start(dtype, fill, n, row, start):
+    X, weights = five_groups(n).astype(dtype), np.ones(n)
+    X[row], weights[row] = fill, 0
+    model = GaussianMixture(5, init_params=start, random_state=0).fit(X, sample_weight=weights)
+    assert_allclose(np.sort(model.means_[:, 0]), 20 * np.arange(5), atol=0.5)
+
+
+@pytest.mark.parametrize("backend", ["numba", "numpy"])
+def test_the_start_finds_clusters_in_tiny_units(backend):
+    model = GaussianMixture(5, backend=backend, random_state=0).fit(five_groups(300) * 1e-10)
+    assert_allclose(np.sort(model.means_[:, 0]) * 1e10, 20 * np.arange(5), atol=0.5)

@@ -164,7 +164,7 @@ def test_seeding_rounds(d, group, dtype):
 def test_lloyd_rounds(d, dtype):
     for n in (7, 385, 3001):
         rows, components = problem(n, d, 5, "diag", dtype, spread=2)
-        both = [rows.with_labels(np.zeros(n, np.int64)) for _ in range(2)]
+        both = [replace(rows, labels=np.zeros(n, np.int64)) for _ in range(2)]
         fast, slow = (b.lloyd(r, components.means, rows.X.dtype) for b, r in zip((FAST, SLOW), both, strict=True))
         for _ in range(12):  # late rounds skip most rows
             got, want = next(fast), next(slow)

@@ -7,6 +7,7 @@ A factor ``U`` is upper triangular, with ``U U'`` the precision.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from .lazy import lazy
 from .stats import Array, diagonal
 
-LOG_2PI = float(np.log(2 * np.pi))
+LOG_2PI = math.log(2 * math.pi)
 
 
 class SingularCovariance(ValueError):
@@ -90,7 +91,10 @@ class Components:
 
     @classmethod
     def unit(cls, centres: Array, units: Array | None = None) -> Components:
-        """Return equal spheres, for which ``log p(x, k) = -|x - centres[k]|^2 / 2``; or spheres in ``units`` (d,)."""
+        """Return equal spheres, for which ``log p(x, k) = -|x - centres[k]|^2 / 2``; or spheres in ``units`` (d,).
+
+        Backends subtract this very constant before anything else, so that it cannot swamp tiny distances.
+        """
         n_components, n_features = centres.shape
         factors = np.ones((n_components, 1)) if units is None else np.tile(1 / units, (n_components, 1))
         return cls(np.full(n_components, n_features * LOG_2PI / 2), centres, factors)

@@ -96,10 +96,6 @@ class Rows:
     def _contiguous(self) -> bool:
         return self.X.flags.c_contiguous and self.X.flags.aligned
 
-    def with_labels(self, labels: Array | None) -> Rows:
-        """Return the same rows with other labels."""
-        return Rows(self.X, self.weights, labels, self.gaps, self.n_jobs, self.offset, self.index, self.columns)
-
     def take(self, which: slice | Array) -> Rows:
         """Return some of the rows, as plain arrays for one thread."""
         which = which if self.index is None else self.index[which]

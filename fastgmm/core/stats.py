@@ -70,6 +70,13 @@ class ClusterStats:
         """Build the statistics of classes 0 to K - 1 from their means and the scatter about those."""
         return cls(np.arange(len(counts)), counts, means, np.zeros_like(means), scatter)
 
+    @classmethod
+    def unchecked(cls, **attributes: Array) -> ClusterStats:
+        """Build statistics from their fields and any lazy attributes already known, sooner than the constructor."""
+        stats = object.__new__(cls)
+        vars(stats).update(attributes)
+        return stats
+
     @lazy
     def _divisors(self) -> Array:
         return np.where(self.counts > 0, self.counts, 1.0)[:, None]

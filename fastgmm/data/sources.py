@@ -60,7 +60,7 @@ def open_data(X: Any, reading: Reading, sample_weight: Any = None, labels: Any =
     """Return ``X``, with its weights and labels, as a data set."""
     check_n_jobs(reading.n_jobs)
     beside = {"sample_weight": sample_weight, "labels": labels}
-    if type(X) is not np.ndarray and (source := _as_source(X, beside, reading)):
+    if type(X) is not np.ndarray and (source := _as_source(X, beside, reading)) is not None:
         return source
     if any(isinstance(values, str) or callable(values) for values in beside.values()):
         return Stream(lambda: [{"X": X}], beside, reading)  # only a stream reads a named column, or a function's blocks

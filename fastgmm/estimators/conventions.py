@@ -45,13 +45,15 @@ HOOKS = (
 
 PRINTERS = ("_print_verbose_msg_init_beg", "_print_verbose_msg_iter_end", "_print_verbose_msg_init_end")
 
+LIBRARIES = ("sklearn.mixture._", "sklearn.base", "fastgmm.")
+
 _idle = threading.local()
 
 
 def is_original(method: Any) -> bool:
     """Whether a bound method's code is scikit-learn's or ours."""
     home = getattr(getattr(method, "__func__", None), "__globals__", {}).get("__name__", "")
-    return home.startswith(("sklearn.mixture._", "sklearn.base", "fastgmm."))
+    return home.startswith(LIBRARIES)
 
 
 def overridden(model: Any, also: Iterable[str] | None = None) -> str | None:
@@ -61,14 +63,15 @@ def overridden(model: Any, also: Iterable[str] | None = None) -> str | None:
 
 
 def check_parameters(model: Any) -> None:
-    """Do as scikit-learn's ``_validate_params``, which would take a third of a small fit, but pass over defaults."""
-    defaults = model.__init__.__kwdefaults__ if is_original(model.__init__) else {}
-    changed = {
-        name: value
-        for name in model._parameter_constraints
-        if (value := getattr(model, name, ...)) is not defaults.get(name, ...)
-    }
-    validate_parameter_constraints(model._parameter_constraints, changed, type(model).__name__)
+    """Do as scikit-learn's ``_validate_params``, a third of a small fit, but trust the libraries' defaults."""
+    cls = type(model)
+    if cls.__module__.startswith(LIBRARIES):
+        defaults = cls.__init__.__kwdefaults__
+        values = {name: getattr(model, name) for name in cls._parameter_constraints}
+        values = {name: value for name, value in values.items() if name not in defaults or value is not defaults[name]}
+    else:
+        values = model.get_params(deep=False)
+    validate_parameter_constraints(model._parameter_constraints, values, cls.__name__)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,10 +21,12 @@ class KMeans:
     """k-means on complete rows in memory."""
 
     def __init__(self, rows: Rows, backend: Backend) -> None:
-        self.rows, self.backend = rows.with_labels(None), backend
-        stats = backend.labelled(rows.with_labels(np.zeros(len(rows), np.int8)), range(1), "diag", rows.X[:1])
+        self.rows, self.backend = rows if rows.labels is None else replace(rows, labels=None), backend
+        heaviest = rows.X[0 if rows.weights is None else rows.weights.argmax()]
+        stats = backend.labelled(replace(rows, labels=np.zeros(len(rows), np.int8)), range(1), "diag", heaviest[None])
         self.mean, self.variances = stats.means[0], stats.scatter[0] / (stats.counts[0] or 1)
         self.variance = self.variances.sum() / len(self.variances)
+        self.group = 1 if len(rows) <= FEW_ROWS else GRAIN
         # float32 serves where it can neither overflow nor underflow.
         self.dtype = float_type(rows.X.dtype) if 1e-16 < self.variance < 1e16 and rows.modest_weights else DOUBLE
 
@@ -44,11 +47,14 @@ class KMeans:
         """
         cumulative = potentials.cumsum()
         groups = cumulative.searchsorted(targets := shares * cumulative[-1])
-        if len(potentials) == len(closest):
+        if self.group == 1:
             return groups
         members = np.minimum(groups[:, None] * GRAIN + np.arange(GRAIN), len(closest) - 1)
-        terms = np.minimum(closest[members], ((self.rows.X[members] - newest) ** 2).sum(-1))
-        running = (terms if self.rows.weights is None else terms * self.rows.weights[members]).cumsum(-1)
+        with np.errstate(over="ignore"):
+            terms = np.minimum(closest[members], ((self.rows.X[members] - newest) ** 2).sum(-1))
+        if self.rows.weights is not None:
+            terms = np.where((weights := self.rows.weights[members]) > 0, terms, 0) * weights
+        running = terms.cumsum(-1)
         targets = np.minimum(targets - (cumulative[groups] - potentials[groups]), running[:, -1])
         return members[np.arange(len(members)), (running < targets[:, None]).sum(1)]
 
@@ -60,7 +66,7 @@ class KMeans:
         if n_given == n_clusters:
             return centres
         closest = np.full(len(X), np.inf, self.dtype)
-        one_round = self.backend.seeding(self.rows, len(trial), closest, 1 if len(X) <= FEW_ROWS else GRAIN)
+        one_round = self.backend.seeding(self.rows, len(trial), closest, self.group)
         for k in range(n_given):
             trial[:] = centres[k]
             potentials = one_round(trial)[0]
@@ -92,7 +98,7 @@ class KMeans:
         """Refine ``centres`` until they barely move."""
         if len(centres) == 1:
             return self.mean[None]
-        rows = self.rows.with_labels(np.empty(len(self.rows), np.int64))
+        rows = replace(self.rows, labels=np.empty(len(self.rows), np.int64))
         rounds = self.backend.lloyd(rows, centres, self.dtype)
         for _ in range(MAX_ROUNDS):
             counts, means, shift = next(rounds)

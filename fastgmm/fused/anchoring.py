@@ -26,15 +26,24 @@ def anchor(runner: Runner, anchors: Array) -> None:
 
 
 def read_moments(runner: Runner, totals: Array, ridge: Array | float = 0) -> Moments:
-    """Unpack merged ``totals``. Variances need not be resolved far below ``ridge``."""
+    """Unpack merged ``totals``. Variances need not be resolved far below ``ridge``.
+
+    This uses the runner up: the statistics are views of its memory, which must have been zeros.
+    """
     part = runner.part
     part("ridge")[...] = ridge
     anchored = runner.once(between.statistics, "float64", totals)
-    stats, squares = object.__new__(ClusterStats), part("products")  # a frozen record's own constructor is slow
-    fields = {"counts": part("sizes"), "anchors": part("origins"), "firsts": part("sums"), "squares": squares}
-    vars(stats).update(fields, classes=np.arange(runner.program.K), means=part("averages"))
-    if squares.ndim == 2:  # like the means, the kernel has worked this lazy attribute out to the same bits
-        vars(stats)["scatter"] = part("variances")
+    squares = part("products")
+    # The kernel derives the means, and a diagonal scatter, to the bits that NumPy would.
+    stats = ClusterStats.unchecked(
+        classes=np.arange(runner.program.K),
+        counts=part("sizes"),
+        anchors=part("origins"),
+        firsts=part("sums"),
+        squares=squares,
+        means=part("averages"),
+        **({"scatter": part("variances")} if squares.ndim == 2 else {}),
+    )
     return Moments(stats, anchored)
 
 

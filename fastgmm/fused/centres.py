@@ -12,7 +12,7 @@ from ..core.stats import Array
 from ..kernels import between, kmeans, posterior, target, tiles
 from . import plans
 from .program import Program, Totals, round_up
-from .runner import Runner
+from .runner import Runner, plain
 
 
 def _spheres(program: Program) -> Runner:
@@ -60,7 +60,7 @@ def lloyd(rows: Rows, centres: Array, dtype: np.dtype) -> Iterator[tuple[Array, 
 
     Distances are taken only for rows whose nearest centre may have changed, and sums only for those whose has.
     """
-    assert rows.labels is not None
+    assert rows.labels is not None and plain(rows.labels, np.int64) is rows.labels  # kernels write them in place
     K, d = centres.shape
     program, margins, cost = _for_lloyd(dtype, d, K), np.empty(len(rows), dtype), plans.lloyd_cost(d, K)
     while True:  # begin with every row out of its cluster, and again whenever rounding may have built up

@@ -29,7 +29,8 @@ def _for_labels(dtype: np.dtype, d: int, classes: range, scatter: Scatter, weigh
     if d <= plans.DIRECT or scatter == "diag":
         steps, totals = plans.direct_moments(d, len(classes), scatter, weighted)
     else:
-        steps, totals = plans.listed_moments(dtype := DOUBLE, d, len(classes), scatter)
+        dtype = DOUBLE
+        steps, totals = plans.listed_moments(dtype, d, len(classes), scatter)
         steps = [(tiles.weigh,), (moments.list_labelled,), *steps]
     return Program(dtype, d, len(classes), 2 * GRAIN, steps, totals, low=classes.start)
 
@@ -42,7 +43,7 @@ def labelled(rows: Rows, classes: range, scatter: Scatter, near: Array | None = 
 
     def take(part: Rows, _: slice, anchors: Array) -> Moments:
         runner = Runner(program)
-        runner.part("origins")[...] = runner.part("anchors")[...] = anchors  # in float32, only the first is read
+        runner.part("origins")[...] = runner.part("anchors")[...] = anchors  # not rounded: `direct` works in float64
         return read_moments(runner, part.fold(runner.run, cost))
 
     about = partial(take, rows, slice(None))

@@ -42,7 +42,7 @@ def _fetching(X: Array, indexed: bool) -> Step:
 
 
 class Runner:
-    """A program with the memory for one model. Threads may `run` it at once."""
+    """A program with the memory for one model. Threads may `run` it at once, but do nothing else."""
 
     def __init__(self, program: Program) -> None:
         self.program, self.frame = program, Struct.from_buffer_copy(program.frame)
@@ -102,7 +102,10 @@ class Runner:
         return totals
 
     def passes(self, rows: Rows, cost: float) -> Iterator[Array]:
-        """Yield the totals of one pass over ``rows`` after another. A lone block is set up only once."""
+        """Yield the totals of one pass over ``rows`` after another. Each may overwrite the last.
+
+        A lone block is set up only once, so between passes change the contents of arrays, but no field of the frame.
+        """
         spans = block_spans(len(rows), rows.n_features, cost)
         if len(spans) > 1:
             while True:

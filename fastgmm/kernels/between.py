@@ -8,7 +8,7 @@ import math
 from .compiler import Kernel
 from .frame import Frame, advance
 
-LOG_2PI = math.log(2 * math.pi)
+LOG_2PI = math.log(2 * math.pi)  # to the bit as in `Components.unit`, whose bias must be exactly 0
 
 DRIFT = 8
 """Standard deviations that a mean may lie from its anchor."""
@@ -47,8 +47,9 @@ def statistics() -> Kernel:
     """
 
     def kernel(f: Frame) -> None:
-        d, copies, side, pitch, own = f.d, f.copies, f.side, f.square_pitch, f.square_step > 0
-        sizes, sums, averages, origins, variances = f.sizes, f.sums, f.averages, f.origins, f.variances
+        d, copies, side, pitch, pooled = f.d, f.copies, f.side, f.square_pitch, f.square_step == 0
+        sizes, sums, averages, origins = f.sizes, f.sums, f.averages, f.origins
+        variance_step, diagonal_step = 0 if pooled else d, d + 1 if side > 1 else 1
         everyone, doubts = 0.0, 0
         for slot in range(f.K):
             k = slot // copies
@@ -57,25 +58,25 @@ def statistics() -> Kernel:
             firsts, squares = advance(f.firsts, slot * f.width), advance(f.squares, slot * f.square_step)
             for j in range(d):
                 sums[k * d + j] += firsts[j]
-            for i in range(side if own or slot == 0 else 0):
+            for i in range(0 if pooled and slot > 0 else side):
                 products = advance(f.products, (k * side + i) * d)
                 for j in range(d):
                     row = i if side > 1 else j
                     products[j] += squares[max(row, j) * pitch + min(row, j)]
                     if row == j:
-                        variances[k * d + j] = products[j]
+                        f.variances[k * d + j] = products[j]
         for k in range(f.K // copies):
-            divisor = sizes[k] if sizes[k] > 0 else 1.0
+            divisor, variances = sizes[k] if sizes[k] > 0 else 1.0, advance(f.variances, k * variance_step)
             for j in range(d):
                 averages[k * d + j] = origins[k * d + j] + sums[k * d + j] / divisor
                 root = sums[k * d + j] / math.sqrt(divisor)
-                variances[k * own * d + j] -= root * root
+                variances[j] -= root * root
         for k in range(f.K // copies):
-            size, products = sizes[k] if own else everyone, advance(f.products, k * own * side * d)
+            size, variances = everyone if pooled else sizes[k], advance(f.variances, k * variance_step)
+            products = advance(f.products, k * variance_step * side)
             for j in range(d):
-                variance = variances[k * own * d + j]
-                near = products[j * (side > 1) * d + j] <= DRIFT**2 * (variance + size * f.ridge[j])
-                if not (math.isfinite(variance) and (near or averages[k * d + j] == origins[k * d + j])):
+                near = products[j * diagonal_step] <= DRIFT**2 * (variances[j] + size * f.ridge[j])
+                if not (math.isfinite(variances[j]) and (near or averages[k * d + j] == origins[k * d + j])):
                     doubts += 1
         f.doubts = doubts
 

@@ -4,7 +4,7 @@ from .compiler import Kernel
 from .elementary import sqrt
 from .frame import Frame, advance
 from .target import STRIP, WIDE
-from .vector import add_to, load, load_wide, maximum, store, total, zeros
+from .vector import add_to, load, load_wide, maximum, store, total, where, zeros
 
 
 def potentials() -> Kernel:
@@ -27,7 +27,8 @@ def potentials() -> Kernel:
             joint, potential = advance(f.joint, k * f.pitch), zeros(nearest, 1, STRIP)
             out = advance(f.potentials, k * f.potential_step + (f.first + f.start) // f.group)
             for t in range(0, size, f.strip):
-                terms = maximum(load(joint, t, STRIP), load(nearest, t, STRIP)) * load(weights, t, STRIP)
+                weight, best = load(weights, t, STRIP), maximum(load(joint, t, STRIP), load(nearest, t, STRIP))
+                terms = where(weight > 0.0, best * weight, 0.0)  # a row that weighs nothing may be infinitely far
                 potential += terms
                 if f.group == 1:
                     add_to(out, t, terms * -2.0)

@@ -29,10 +29,9 @@ def test_tags_are_true():
     assert not any(get_tags(estimator).array_api_support for estimator in ESTIMATORS)
 
 
-def test_the_defaults_of_a_subclass_are_checked_too():
-    class Careless(GaussianMixture):
-        def __init__(self, *, tol=-1):
-            super().__init__(tol=tol)
+def test_a_subclass_has_its_defaults_checked_against_its_own_constraints():
+    class Stricter(GaussianMixture):
+        _parameter_constraints = GaussianMixture._parameter_constraints | {"tol": [int]}
 
-    with pytest.raises(ValueError, match="'tol' parameter of Careless must be"):
-        Careless().fit([[0], [1]])
+    with pytest.raises(ValueError, match="'tol' parameter of Stricter must be"):
+        Stricter().fit([[0], [1]])
