@@ -92,8 +92,9 @@ def small() -> Lines:
     for kind in COVARIANCE_TYPES:
         cases = [SMALL.but(K=K, covariance_type=kind) for K in range(1, 21)]
         fits = ([fitter(m.GaussianMixture, case.data(), random_state=0, **case.model) for m in BOTH] for case in cases)
-        times = np.array([fastest(*pair, budget=1) for pair in fits])
-        ratios = times[:, 0] / times[:, 1]
+        rounds = [np.transpose(turns(*pair, budget=1.5)) for pair in fits]
+        times = np.array([np.median(pair, axis=1) for pair in rounds])
+        ratios = np.array([np.median(theirs / ours) for theirs, ours in rounds])
         least = f"{against(ratios.min(), 3)}, K={cases[ratios.argmin()].K}"
         yield [f"{kind}, K from 1 to 20", *versus(*times.sum(0), 3), least]
 
@@ -127,7 +128,7 @@ def start() -> Lines:
         partial(subprocess.run, [sys.executable, "-c", script], check=True)
         for script in (startup.EMPTY_CACHE + ours, ours, theirs)
     )
-    (first,), (later, baseline) = fastest(cold, rounds=1), fastest(*warm, budget=25)
+    first, later, baseline = np.median(turns(cold, *warm, rounds=7), axis=0)
     yield ["scikit-learn", f"{figure(baseline)} s", "", ""]
     yield ["fastgmm, compiling", against(first, 10, " s", at_most=True), f"{figure(first - baseline)} s", "10 s in all"]
     yield ["fastgmm, cached", f"{figure(later)} s", against(later - baseline, 0.7, " s", at_most=True), "0.7 s more"]
