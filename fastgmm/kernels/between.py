@@ -6,6 +6,7 @@ In NumPy each would be ten to twenty calls, which take longer than a whole pass 
 import math
 
 from .compiler import Kernel
+from .elementary import larger, smaller, squared
 from .frame import Frame, advance
 
 LOG_2PI = math.log(2 * math.pi)  # to the bit as in `Components.unit`, whose bias must be exactly 0
@@ -62,7 +63,7 @@ def statistics() -> Kernel:
                 products = advance(f.products, (k * side + i) * d)
                 for j in range(d):
                     row = i if side > 1 else j
-                    products[j] += squares[max(row, j) * pitch + min(row, j)]
+                    products[j] += squares[larger(row, j) * pitch + smaller(row, j)]
                     if row == j:
                         f.variances[k * d + j] = products[j]
         for k in range(f.K // copies):
@@ -75,7 +76,7 @@ def statistics() -> Kernel:
             size, variances = everyone if pooled else sizes[k], advance(f.variances, k * variance_step)
             products = advance(f.products, k * variance_step * side)
             for j in range(d):
-                near = products[j * diagonal_step] <= DRIFT**2 * (variances[j] + size * f.ridge[j])
+                near = products[j * diagonal_step] <= DRIFT * DRIFT * (variances[j] + size * f.ridge[j])
                 if not (math.isfinite(variances[j]) and (near or averages[k * d + j] == origins[k * d + j])):
                     doubts += 1
         f.doubts = doubts
@@ -101,14 +102,15 @@ def recentre() -> Kernel:
                 first, before = sums[i] + firsts[i], seen[i]
                 mean = centres[i] + first / size if size > 0 else centres[i]
                 sums[i] = first + size * (centres[i] - mean)
-                extent, former = max(extent, abs(mean)), max(former, abs(centres[i]))
-                shift += (mean - centres[i]) ** 2
+                extent, former = larger(extent, abs(mean)), larger(former, abs(centres[i]))
+                shift += squared(mean - centres[i])
                 centres[i] = seen[i] = mean
-                move += (seen[i] - before) ** 2
+                move += squared(seen[i] - before)
             f.doubts += size < SWAMPED * peaks[2 * k] or extent < SWAMPED * peaks[2 * k + 1]
-            peaks[2 * k], peaks[2 * k + 1] = max(peaks[2 * k], size), max(peaks[2 * k + 1], max(extent, former))
+            peaks[2 * k] = larger(peaks[2 * k], size)
+            peaks[2 * k + 1] = larger(peaks[2 * k + 1], larger(extent, former))
             sizes[k], drifts[k] = size, math.sqrt(move)
-            longest, next_longest = max(longest, drifts[k]), max(next_longest, min(longest, drifts[k]))
+            longest, next_longest = larger(longest, drifts[k]), larger(next_longest, smaller(longest, drifts[k]))
         for k in range(f.K):
             drifts[k] += next_longest if drifts[k] == longest else longest
         f.shift = shift

@@ -20,7 +20,7 @@ from .frame import Frame, FrameType
 
 Kernel = Callable[[Frame], None]
 
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "boundscheck": False, "_nrt": False}
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "boundscheck": False, "_nrt": False, "no_rewrites": True}
 
 if hasattr(os, "register_at_fork"):  # a child would wait for ever on a lock held by one of its parent's threads
     _lock = global_compiler_lock

@@ -1,4 +1,8 @@
-"""Vector ``exp``, ``log`` and ``sqrt``. Numba's own would call the C library once per lane."""
+"""Elementary functions.
+
+Numba's own ``exp``, ``log`` and ``sqrt`` would call the C library once per lane. Its ``min``, ``max`` and ``**`` are
+each compiled as a function of their own first, which lengthens the first fit.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,9 +11,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
+from numba.core import cgutils, types
+from numba.extending import intrinsic
 
-from .vector import FLAGS, lanewise
+from .vector import FLAGS, lanewise, primitive
 
 
 class _Format:
@@ -75,3 +80,27 @@ def sqrt(b: Any, x: Any) -> Any:
     """The square root."""
     name = f"llvm.sqrt.v{x.type.count}f{64 if _Format(b, x.type).double else 32}"
     return b.call(cgutils.get_or_insert_function(b.module, ir.FunctionType(x.type, [x.type]), name), [x])
+
+
+def _choice(comparison: str) -> Any:
+    @intrinsic
+    def choose(typing: Any, x: Any, y: Any) -> Any:
+        kind = typing.unify_types(types.unliteral(x), types.unliteral(y))
+
+        def emit(_: Any, b: Any, __: Any, values: Any) -> Any:
+            compare = b.fcmp_ordered if isinstance(kind, types.Float) else b.icmp_signed
+            return b.select(compare(comparison, *values), *values)
+
+        return kind(kind, kind), emit
+
+    return choose
+
+
+smaller, larger = _choice("<"), _choice(">")
+"""One of two scalars; the second if either is NaN."""
+
+
+@primitive
+def squared(x: Any) -> Any:
+    """A floating-point scalar times itself."""
+    return x, lambda b, x: b.fmul(x, x)

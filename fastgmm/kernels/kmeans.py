@@ -1,7 +1,9 @@
 """Kernels for k-means. They follow the spherical density kernel, run so that ``joint = -|x - centre|^2 / 2``."""
 
+from numpy import int64
+
 from .compiler import Kernel
-from .elementary import sqrt
+from .elementary import larger, sqrt
 from .frame import Frame, advance
 from .target import STRIP, WIDE
 from .vector import add_to, load, load_wide, maximum, store, total, where, zeros
@@ -20,7 +22,7 @@ def potentials() -> Kernel:
         store(nearest, size, zeros(nearest, 1, STRIP))
         first = f.joint
         for t in range(size):
-            nearest[t] = max(closest[t] * -0.5, first[t])
+            nearest[t] = larger(closest[t] * -0.5, first[t])
         for t in range(size):
             closest[t] = nearest[t] * -2
         for k in range(f.K):
@@ -69,7 +71,7 @@ def move_rows() -> Kernel:
         best, picked, labels = f.best, f.picked, advance(f.labels, f.start)
         for m in range(f.active):
             t = picked[m]
-            old, new = labels[t], int(best[m])
+            old, new = labels[t], int64(best[m])
             if old == new:
                 continue
             labels[t], weight = new, f.weights[(f.start + t) * f.weight_step]

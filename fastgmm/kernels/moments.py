@@ -6,6 +6,7 @@ Only lower triangles are meaningful. Sums within a tile are in the tile's precis
 from numpy import int64, uint64
 
 from .compiler import Kernel
+from .elementary import smaller
 from .frame import Frame, advance
 from .target import LINE, REGISTERS, STRIP, WIDE
 from .vector import (
@@ -99,7 +100,7 @@ def list_labelled() -> Kernel:
         for k in range(K + 1):
             ends[k] = 0
         for t in range(f.size):
-            for j in range(0, min(f.d, 64), f.line):  # the lists will visit the rows out of order
+            for j in range(0, smaller(f.d, 64), f.line):  # the lists will visit the rows out of order
                 prefetch(f.rows, t * f.d + j)
             if low <= labels[t] < low + K:
                 ends[labels[t] - low + 1] += 1
@@ -210,7 +211,7 @@ def outer_products(height: int, with_firsts: int) -> Kernel:
         for k in range(f.K):
             end, shares, squares = f.ends[k], advance(f.shares, k * f.share_step), advance(f.squares, k * f.square_step)
             for batch in range(begin, end, BATCH):
-                count, live = min(BATCH, end - batch), advance(f.live, batch)
+                count, live = smaller(BATCH, end - batch), advance(f.live, batch)
                 for j in range(0, d, f.line):
                     anchor, first = load(f.anchors, k * d + j, LINE), zeros(rows, 1, LINE)
                     for m in range(count):

@@ -2,8 +2,10 @@
 
 import math
 
+from numpy import int64
+
 from .compiler import Kernel
-from .elementary import exp, log
+from .elementary import exp, larger, log, smaller
 from .frame import Frame, advance
 from .target import STRIP
 from .vector import gather, lane_offsets, load, maximum, minimum, store, total, where, zeros
@@ -43,7 +45,7 @@ def read_labels() -> Kernel:
     def kernel(f: Frame) -> None:
         best, labels = f.best, advance(f.labels, f.start)
         for t in range(f.size + f.strip):
-            best[t] = labels[min(t, f.size - 1)]
+            best[t] = labels[smaller(t, f.size - 1)]
 
     return kernel
 
@@ -74,7 +76,7 @@ def softmax() -> Kernel:
         K, pitch, joint, floor = f.K, f.pitch, f.joint, f.floor
         ceiling = f.biases[0]
         for k in range(K):
-            ceiling = max(ceiling, f.biases[k])
+            ceiling = larger(ceiling, f.biases[k])
         likelihood = entropy = zeros(joint, 1, STRIP)
         for t in range(0, f.active, f.strip):
             top = load(joint, t, STRIP)
@@ -153,6 +155,6 @@ def write_labels() -> Kernel:
     def kernel(f: Frame) -> None:
         best, out = f.best, advance(f.labels, f.start)
         for t in range(f.size):
-            out[t] = int(best[t])
+            out[t] = int64(best[t])
 
     return kernel

@@ -7,6 +7,7 @@ Each comes in two variants that share the work of filling the row in: one writes
 import math
 
 from .compiler import Kernel
+from .elementary import smaller, squared
 from .frame import Frame, advance
 from .vector import add_to, load, total, zeros
 
@@ -42,7 +43,9 @@ def independent(moments: int) -> Kernel:
                 if not moments:
                     density = f.biases[k]
                     for j in range(d):
-                        density += -0.5 * ((x[j] - mean[j]) * scale[j]) ** 2 if x[j] == x[j] else HALF_LOG_2PI - logs[j]
+                        density += (
+                            -0.5 * squared((x[j] - mean[j]) * scale[j]) if x[j] == x[j] else HALF_LOG_2PI - logs[j]
+                        )
                     f.joint[k * f.pitch + item] = density
                     continue
                 r = f.shares[k * f.share_step + f.live[item]]
@@ -53,7 +56,7 @@ def independent(moments: int) -> Kernel:
                     for j in range(i if moments == 1 else 0, i + 1):
                         row[j] += r * filled[i] * filled[j]
                     if x[i] != x[i]:
-                        row[i] += r / scale[i] ** 2
+                        row[i] += r / squared(scale[i])
             begin = end if moments else 0
 
     return kernel
@@ -101,7 +104,7 @@ def correlated(moments: int) -> Kernel:
                     distance, density = zeros(e, 1, 1), f.biases[k]
                     for i in range(0, d, f.lanes):
                         y = zeros(e, 1, 1)
-                        for j in range(min(d, i + f.lanes)):
+                        for j in range(smaller(d, i + f.lanes)):
                             y += load(U, j * width + i, 1) * e[j]
                         distance += y * y
                     for a in range(m):

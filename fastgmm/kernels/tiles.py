@@ -1,6 +1,7 @@
 """Kernels that cut a block into tiles and lay each tile out for the arithmetic."""
 
 from .compiler import Kernel
+from .elementary import smaller
 from .frame import Frame, advance, call
 from .target import STRIP
 from .vector import gather_columns, lane_offsets, store, zeros
@@ -20,7 +21,7 @@ def driver() -> Kernel:
             f.picked[t] = t
         for start in range(0, f.n, f.tile):
             f.start = start
-            f.size = f.active = min(f.tile, f.n - start)
+            f.size = f.active = smaller(f.tile, f.n - start)
             call(f.fetch, f)
             step = 0
             while f.program[step]:
@@ -54,7 +55,7 @@ def fetch_columns(lanes: int) -> Kernel:
         source, whole = advance(f.source, f.start), size - size % lanes
         for j in range((d - 1) // lanes * lanes, -1, -lanes):
             for lane in range(lanes):
-                columns[lane] = min(j + lane, d - 1)
+                columns[lane] = smaller(j + lane, d - 1)
             offsets = lane_offsets(source, columns, 0, column_step)
             for t in range(0, whole, lanes):
                 store(copy, t * d + j, gather_columns(source, t, offsets, lanes), d)
