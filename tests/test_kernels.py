@@ -188,6 +188,8 @@ def test_rows_that_swamped_their_cluster_leave_no_trace(others, weight, centres)
     assert next(rounds)[0][0] == 3
     counts, means, _ = next(rounds)
     assert_allclose([counts[0], means[0, 0]], [3, 0.7 / 3], rtol=1e-14)
+    assert_allclose(counts[1:], 2 * weight, rtol=1e-14)
+    assert_allclose(np.abs(means[1:]), np.abs(others).mean(), rtol=1e-14)
 
 
 @each_form

@@ -75,6 +75,12 @@ def precisions_from(factors: Array) -> Array:
     return factors**2 if factors.ndim == 2 else factors @ factors.swapaxes(1, 2)
 
 
+def log_determinants(factors: Array, n_features: int) -> Array:
+    """Return the log-determinant of each factor."""
+    logs = np.log(diagonal(factors))
+    return logs.sum(1) * (n_features // logs.shape[1])
+
+
 def as_matrices(values: Array, n_components: int, n_features: int) -> Array:
     """Expand covariances or factors in any form to (K, d, d), perhaps as a read-only view."""
     matrices = values if values.ndim == 3 else values[:, :, None] * np.eye(n_features)
@@ -98,12 +104,6 @@ class Components:
         n_components, n_features = centres.shape
         factors = np.ones((n_components, 1)) if units is None else np.tile(1 / units, (n_components, 1))
         return cls(np.full(n_components, n_features * LOG_2PI / 2), centres, factors)
-
-    @lazy
-    def log_determinants(self) -> Array:
-        """Log-determinant of each factor."""
-        logs = np.log(diagonal(self.factors))
-        return logs.sum(1) * (self.means.shape[1] // logs.shape[1])
 
     @lazy
     def covariances(self) -> Array:

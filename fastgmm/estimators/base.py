@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from copy import copy
 from dataclasses import replace
+from functools import cache
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -170,19 +171,17 @@ class Estimator(Scoring):
         starts = Starts(
             passes, self.n_components, self.init_params, search, self.init_size, given.get("means"), n_classes
         )
-        chosen: Update | None = None  # once the first start is known
 
         def partition() -> ClusterStats:
             search.partition = search.partition or passes.partition(warm.means if warm else given["means"])
             return search.partition
 
+        @cache
         def update() -> Update:
-            nonlocal chosen
-            if chosen is None:
-                chosen = self._update(self._ridge(partition, data, bool(warm)), partition, online and bool(warm))
-                if online and warm:
-                    chosen = Stepwise(chosen, getattr(self, "n_samples_seen_", 0.0), getattr(self, "n_batches_", 1))
-            return chosen
+            inner = self._update(self._ridge(partition, data, bool(warm)), partition, online and bool(warm))
+            if online and warm:
+                return Stepwise(inner, getattr(self, "n_samples_seen_", 0.0), getattr(self, "n_batches_", 1))
+            return inner
 
         def begin() -> Run:
             accelerator = Accelerator() if self.accelerate and not online else None

@@ -1,7 +1,5 @@
 """What a fitted estimator can say about data."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from numbers import Integral

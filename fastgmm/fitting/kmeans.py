@@ -1,7 +1,5 @@
 """k-means++ and Lloyd's algorithm. They draw from the random stream exactly as scikit-learn's do."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

@@ -1,7 +1,6 @@
 """Choose the kernels for each job from its shape."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -102,7 +101,6 @@ def _panel_height(d: int, line: int) -> int:
     return min(heights, key=lambda h: sum(round_up(d - j, h) * (1 + 1 / h) for j in range(0, d, line)))
 
 
-@cache
 def listed_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter) -> tuple[list[Step], Totals]:
     """Return the kernel that takes moments of listed rows, and the shape of its totals."""
     lanes = target.lanes(dtype.itemsize)
@@ -115,7 +113,6 @@ def listed_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter) -> tuple[l
     return [(moments.outer_products, height, 1)], Totals(width, d + height - 1, K if scatter == "full" else 1, 1, True)
 
 
-@cache
 def soft_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter, one_anchor: bool) -> tuple[list[Step], Totals]:
     """Return the kernels that take moments under responsibilities, and the shape of their totals.
 

@@ -35,7 +35,9 @@ def _function(factory: Callable[..., Any], real: str) -> Callable[[Struct], None
 
 
 def _fetching(X: Array, indexed: bool) -> Step:
-    """Return the kernel that fetches tiles from any layout but plain C order."""
+    """Return the kernel that fetches tiles from this layout."""
+    if not indexed and X.flags.c_contiguous:
+        return (tiles.fetch_contiguous,)
     if not indexed and X.strides[0] == X.itemsize:
         return tiles.fetch_columns, target.lanes(X.itemsize)
     return tiles.fetch_scattered, int(indexed)
@@ -73,12 +75,9 @@ class Runner:
                 X = X.astype(program.dtype)
         frame, index, weights, labels = Struct.from_buffer_copy(self.frame), block.index, block.weights, block.labels
         frame.source, frame.n, frame.first = _address(X), len(X), span.start
-        if index is None and X.flags.c_contiguous:
-            frame.fetch = compiled(tiles.fetch_contiguous, program.real)[0]
-        else:
-            factory, constant = _fetching(X, index is not None)
-            frame.fetch = compiled(factory, program.real, constant)[0]
-            frame.row_step, frame.column_step = X.strides[0] // X.itemsize, X.strides[1] // X.itemsize
+        factory, *constants = _fetching(X, index is not None)
+        frame.fetch = compiled(factory, program.real, *constants)[0]
+        frame.row_step, frame.column_step = X.strides[0] // X.itemsize, X.strides[1] // X.itemsize
         if index is not None:
             frame.index, frame.n = _address(index := plain(index, np.int64)), len(index)
         if weights is not None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaln, digamma, gammaln
 
-from ..core.parameters import Components, Mixture, precision_factors
+from ..core.parameters import Components, Mixture, log_determinants, precision_factors
 from ..core.stats import Array, ClusterStats, Summary, diagonal, outer, per_matrix
 from .covariance import CovarianceModel
 from .ridge import add_ridge
@@ -127,8 +127,8 @@ class Variational:
 
     def objective(self, summary: Summary, mixture: Posterior) -> float:
         d, dof, concentration = len(self.ridge), mixture.degrees_of_freedom, mixture.concentration
-        log_determinants = Components(mixture.weights, mixture.means, mixture.factors).log_determinants
-        wishart = dof * (log_determinants + d / 2 * np.log(2 / dof)) + gammaln((dof[:, None] - np.arange(d)) / 2).sum(1)
+        logs = log_determinants(mixture.factors, d)
+        wishart = dof * (logs + d / 2 * np.log(2 / dof)) + gammaln((dof[:, None] - np.arange(d)) / 2).sum(1)
         if concentration.ndim == 2:
             dirichlet = betaln(*concentration).sum()
         else:

@@ -42,7 +42,7 @@ def _equal_shape(W: Array, n: Array, volumes: Array) -> Array:
 def _on_fixed_axes(volume: str, shape: str, W: Array, n: Array, previous: Array | None = None) -> Array:
     """Solve for volume and shape. For matrices, "shape" takes in the orientation too."""
     if shape == "I":
-        W = W.mean(1, keepdims=True)
+        W = W.sum(1, keepdims=True) / W.shape[1]
     if volume == "V" and shape != "E":
         return W / per_matrix(n, W)
     if volume == "V":
@@ -97,7 +97,7 @@ def estimate(name: str, W: Array, n: Array, previous: Array | None, floor: float
     axes are kept above ``floor`` times the largest, where rounding would otherwise decide their sign.
     """
     if name in ("VII", "VVI", "VVV") or (name == "EEE" and len(W) == 1):  # each scatter by itself
-        return (W.sum(1, keepdims=True) / W.shape[1] if name == "VII" else W) / per_matrix(n, W)
+        return _on_fixed_axes("V", "I" if name == "VII" else "V", W, n)
     return _share(name[0], name[1], name[2], W, n, previous, floor)
 
 
