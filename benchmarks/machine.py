@@ -13,8 +13,8 @@ import numba
 import numpy as np
 from joblib import cpu_count
 
-from fastgmm.kernels import target
-from fastgmm.kernels.vector import load, total, zeros
+from fastgmm.backends.numba.kernels import target
+from fastgmm.backends.numba.kernels.vector import load, total, zeros
 
 from .suites.cases import scale
 from .timing import fastest

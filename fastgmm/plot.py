@@ -66,7 +66,7 @@ def _sample(model: Any, X: Any, sample_weight: Any, size: int) -> Rows:
     """Return at most ``size`` rows, the same ones each time."""
     if not isinstance(size, Integral) or size < 1:
         raise ValueError(f"max_rows must be a positive integer, got {size!r}.")
-    data = model._open(X, sample_weight, gaps=True)
+    data = model._open(X, sample_weight, missing=True)
     rows = everything(data) if data.n_rows <= size else sample(data, int(size), seed=0)
     rows.check_finite()
     return rows

@@ -85,7 +85,7 @@ def test_fit_then_fork_then_fit():
 def test_a_fork_while_another_thread_loads_a_kernel():
     script = """
         import multiprocessing, threading, time
-        from fastgmm.kernels import compiler
+        from fastgmm.backends.numba.kernels import compiler
 
         def slowly(*args, load=compiler._cached):
             compiler._cached = load
@@ -254,7 +254,7 @@ def test_a_second_process_compiles_nothing(warm):
 
 
 def test_an_install_with_nowhere_to_write(tmp_path):
-    blocked = install(tmp_path) / "fastgmm" / "kernels" / "__pycache__"
+    blocked = install(tmp_path) / "fastgmm" / "backends" / "numba" / "kernels" / "__pycache__"
     blocked.touch()  # a file where the folder should be stops even the superuser
     assert compiles(tmp_path, HOME=str(blocked), XDG_CACHE_HOME=str(blocked), LOCALAPPDATA=str(blocked)) > 1
     assert not list(tmp_path.rglob("*.nb?"))
@@ -279,7 +279,9 @@ def test_truncated_cache_files_are_replaced(warm):
 
 def test_an_edit_to_a_helper_recompiles_even_at_the_same_size_and_time(warm):
     root, count = warm
-    helper = root / "fastgmm" / "kernels" / "vector.py"  # Numba itself watches only the files that define kernels
+    helper = (
+        root / "fastgmm" / "backends" / "numba" / "kernels" / "vector.py"
+    )  # Numba itself watches only the files that define kernels
     before, source = helper.stat(), helper.read_bytes()
     helper.write_bytes(source[:4].swapcase() + source[4:])  # the first letter of its docstring
     os.utime(helper, ns=(before.st_atime_ns, before.st_mtime_ns))

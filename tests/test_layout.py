@@ -15,10 +15,10 @@ MODULES = sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"})
 
 FLOORS = [
     "core extras",
-    "kernels textbook data",
-    "fused models",
+    "backends data",
+    "models",
     "fitting",
-    "functions",
+    "functions storage",
     "estimators reference",
     "patching loading selection",
     "plot __main__",
@@ -44,9 +44,9 @@ def test_imports_run_downward(path):
         root, _, rest = name.partition(".")
         if root == "fastgmm" and (part := rest.partition(".")[0]) not in (home, ""):
             assert FLOOR[part] < FLOOR[home], name
-            assert part not in ("kernels", "fused", "textbook") or home == "fused", name
+            assert part != "backends", name
         assert root != "sklearn" or FLOOR[home] >= FLOOR["estimators"], name
-        assert root not in ("numba", "llvmlite") or home == "kernels", name
+        assert root not in ("numba", "llvmlite") or path.is_relative_to(PACKAGE / "backends" / "numba"), name
 
 
 def test_the_reference_loads_neither_numba_nor_scikit_learn():

@@ -17,7 +17,7 @@ Output = Literal["joint", "proba", "score", "label"]
 FLOOR = -640.0
 """In a fit, log-odds below this count as minus infinity, so that products with them are never denormal."""
 
-BACKENDS = {"numba": "fastgmm.fused", "numpy": "fastgmm.textbook"}
+BACKENDS = {"numba": "fastgmm.backends.numba", "numpy": "fastgmm.backends.numpy"}
 
 
 class Backend(Protocol):

@@ -66,7 +66,7 @@ class Rows:
     X: Array
     weights: Array | None = None
     labels: Array | None = None
-    gaps: bool = False  # NaN means missing
+    missing: bool = False  # NaN means missing
     n_jobs: int | None = 1
     offset: int = 0  # where these rows begin in their data set
     index: Array | None = None
@@ -102,7 +102,7 @@ class Rows:
         # ndarray.take is the fastest gather, but it would first copy a whole array that is not contiguous.
         X = self.X.take(which, axis=0) if not isinstance(which, slice) and self._contiguous else self.X[which]
         weights, labels = (None if values is None else values[which] for values in (self.weights, self.labels))
-        return Rows(X if self.columns is None else X[:, self.columns], weights, labels, self.gaps)
+        return Rows(X if self.columns is None else X[:, self.columns], weights, labels, self.missing)
 
     def fold(self, task: Callable[[Rows, slice], Any], cost: float, gather: bool = True, result_size: int = 0) -> Any:
         """Add up ``task(block, span)`` over the blocks in order. ``cost`` is the rough nanoseconds for one row.
@@ -126,7 +126,7 @@ class Rows:
         def check(block: Rows, _: slice) -> int:
             with np.errstate(over="ignore"):
                 values = block.X.astype(np.float64, copy=False)
-            if not self.gaps and np.isnan(values).any():
+            if not self.missing and np.isnan(values).any():
                 raise ValueError(
                     "Input X contains NaN (or masked, NA or NaT entries). Drop those rows, or treat them as missing "
                     'values: give missing="marginalize" to fastgmm.GaussianMixture or select. from_labels and '
@@ -150,7 +150,7 @@ class Rows:
 
         incomplete, keys = map(np.concatenate, zip(*self.fold(scan, 4 * self.n_features), strict=True))
         if not incomplete.any():
-            return [replace(self, gaps=False)]
+            return [replace(self, missing=False)]
         index = np.flatnonzero(incomplete)
         order = np.lexsort(keys.T)
         edges = np.flatnonzero(np.r_[True, np.diff(keys[order], axis=0).any(1), True])
@@ -158,11 +158,14 @@ class Rows:
         common = (sizes >= fewest) & (keys[order[edges[:-1]]].any(1) | (fewest == 0))
         groups = [
             replace(
-                self, gaps=False, index=index[order[start:stop]], columns=np.unpackbits(keys[order[start]]).nonzero()[0]
+                self,
+                missing=False,
+                index=index[order[start:stop]],
+                columns=np.unpackbits(keys[order[start]]).nonzero()[0],
             )
             for start, stop in zip(edges[:-1][common], edges[1:][common], strict=True)
         ]
-        complete = replace(self, gaps=False, index=np.flatnonzero(~incomplete))
+        complete = replace(self, missing=False, index=np.flatnonzero(~incomplete))
         rest = replace(self, index=index[order[np.repeat(~common, sizes)]])
         return [group for group in (complete, *groups, rest) if len(group)]
 

@@ -22,14 +22,14 @@ class Reading:
     """How a call reads its data."""
 
     n_jobs: int | None = None
-    gaps: bool = False  # NaN means missing
+    missing: bool = False  # NaN means missing
     scalars: bool = False  # shape (n,) is one column
     beside: tuple[str, ...] = ("sample_weight", "labels")  # what follows X when a function yields tuples
 
     def rows(self, X: Any, sample_weight: Any = None, labels: Any = None, min_rows: int = 0) -> Rows:
         """Validate one chunk."""
         X = as_matrix(X, self.scalars, min_rows)
-        return Rows(X, as_weights(sample_weight, len(X)), as_labels(labels, len(X)), self.gaps, self.n_jobs)
+        return Rows(X, as_weights(sample_weight, len(X)), as_labels(labels, len(X)), self.missing, self.n_jobs)
 
 
 class Dataset(ABC):
@@ -40,7 +40,7 @@ class Dataset(ABC):
     dtype: np.dtype  # of results
     has_weights: bool
     has_labels: bool
-    gaps: bool
+    missing: bool
     n_jobs: int | None
     columns: list[str] | None = None  # for sources; scikit-learn reads the names of a frame in memory
     _change: Callable[[Rows], Rows] | None = None
@@ -107,7 +107,7 @@ class InMemory(Dataset):
     def __init__(self, rows: Rows) -> None:
         self.rows, self.n_rows, self.n_features = rows, len(rows), rows.n_features
         self.dtype, self.has_labels = float_type(rows.X.dtype), rows.labels is not None
-        self.has_weights, self.gaps, self.n_jobs = rows.weights is not None, rows.gaps, rows.n_jobs
+        self.has_weights, self.missing, self.n_jobs = rows.weights is not None, rows.missing, rows.n_jobs
 
     def _chunks(self) -> Iterator[Rows]:
         yield self.rows

@@ -58,7 +58,7 @@ class DaskDataset(Dataset):
         if not hasattr(type(X), "to_delayed") or not hasattr(X, "ndim"):
             raise TypeError(f"X must be a Dask array or DataFrame, not a {type(X).__name__}.")
         self._reading = replace(reading, n_jobs=reading.n_jobs or 1)  # the scheduler runs the blocks in parallel
-        self.gaps, self.n_jobs = reading.gaps, reading.n_jobs
+        self.missing, self.n_jobs = reading.missing, reading.n_jobs
         self.has_weights, self.has_labels = beside["sample_weight"] is not None, beside["labels"] is not None
         self._constant = {name: values for name, values in beside.items() if is_constant(values)}
         self._apart = {name: values for name, values in beside.items() if name not in self._constant}

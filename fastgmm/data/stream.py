@@ -78,7 +78,7 @@ class Stream(Dataset):
         self._memory.begun = chain(iter([first]), rest)
         self.n_features, self.dtype = first.n_features, float_type(first.X.dtype)
         self.has_weights, self.has_labels = first.weights is not None, first.labels is not None
-        self.gaps, self.n_jobs = reading.gaps, reading.n_jobs
+        self.missing, self.n_jobs = reading.missing, reading.n_jobs
 
     @lazy
     def n_rows(self) -> int:

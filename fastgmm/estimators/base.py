@@ -27,8 +27,8 @@ from ..fitting.starts import Start, Starts
 from ..functions import LABELS_FIRST
 from ..models.ridge import choose_ridge
 from ..models.update import Stepwise, Update
-from .archive import PathLike
-from .checkpoint import Checkpoint
+from ..storage.archive import PathLike
+from ..storage.checkpoint import Checkpoint
 from .conventions import check_columns, check_parameters, is_original, random_stream, warn_unconverged
 from .reporting import ProgressBar, Verbose
 from .scoring import Scoring

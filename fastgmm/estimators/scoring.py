@@ -45,8 +45,8 @@ class Scoring(State):
             )
         return get_backend(self.backend)
 
-    def _open(self, X: Any, sample_weight: Any = None, gaps: bool = False) -> Dataset:
-        data = open_data(X, Reading(self.n_jobs, gaps or self._gaps), sample_weight)
+    def _open(self, X: Any, sample_weight: Any = None, missing: bool = False) -> Dataset:
+        data = open_data(X, Reading(self.n_jobs, missing or self._gaps), sample_weight)
         check_columns(self, X, data, reset=False)
         return data.changed(lambda rows: replace(rows, labels=None)) if data.has_labels else data
 
@@ -216,7 +216,7 @@ class Scoring(State):
 
     def _imputer(self, X: Any) -> tuple[Dataset, Job]:
         components, backend = self._plain_components(), self._backend()
-        dtype = (data := self._open(X, gaps=True)).dtype
+        dtype = (data := self._open(X, missing=True)).dtype
         return data, lambda rows: inference.impute(rows, components, backend, dtype)
 
     def tail_probability(self, X: Any, *, n_draws: int = N_DRAWS, random_state: Any = 0) -> Any:

@@ -11,8 +11,8 @@ from ..core.parameters import Components, Mixture, covariances_from, precisions_
 from ..core.stats import Array, diagonal
 from ..models.covariance import CovarianceModel, covariance_model
 from ..models.ridge import LARGEST_RIDGE
-from . import persistence
-from .archive import PathLike
+from ..storage import model_file
+from ..storage.archive import PathLike
 from .conventions import overridden
 
 
@@ -186,7 +186,7 @@ class State:
         path : str or path-like
             Replaced atomically: after a crash it holds the old file or the new one.
         """
-        persistence.write_model(self, path)
+        model_file.write_model(self, path)
 
     @classmethod
     def _twin_of(cls, stock: Any) -> Self:

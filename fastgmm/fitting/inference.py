@@ -86,7 +86,7 @@ def tail_probability(components: Components, backend: Backend, n_draws: int, see
         counts = rng.multinomial(n_draws, weights / weights.sum())
         draws = np.vstack([components.means[k] + rng.standard_normal((counts[k], d)) @ roots[k] for k in range(K)])
         out = np.ones(len(rows))
-        for group in rows.patterns() if rows.gaps else [rows]:
+        for group in rows.patterns() if rows.missing else [rows]:
             if group.n_features:
                 typical = np.sort(scores(Rows(draws, n_jobs=rows.n_jobs, columns=group.columns), group.columns))
                 lower = np.searchsorted(typical, scores(group, group.columns), side="right")

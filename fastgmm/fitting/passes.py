@@ -35,7 +35,7 @@ class Passes:
     def partition(self, centres: Array, units: Array | None = None) -> ClusterStats:
         """Return the statistics when each row goes to its label or its nearest centre. Gaps take that centre."""
         spheres = Components.unit(centres, units)
-        if self.data.gaps:  # so narrow that a gap adds no variance
+        if self.data.missing:  # so narrow that a gap adds no variance
             spheres = replace(spheres, factors=spheres.factors * 2.0**100)
         stats = Passes(self.data, self.backend, self.scatter, hard=True).expectation(spheres).stats
         assert stats is not None

@@ -19,7 +19,7 @@ SAMPLE_ROWS, SAMPLE_NUMBERS = 100_000, 2**23
 
 
 def _is_whole(rows: Rows) -> bool:
-    return not rows.gaps or rows.common_patterns[0].index is None
+    return not rows.missing or rows.common_patterns[0].index is None
 
 
 def _complete(rows: Rows, sampled: bool) -> Rows:

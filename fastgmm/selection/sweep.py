@@ -65,9 +65,9 @@ class Sweep:
         self._n_jobs = template.n_jobs if rows.X.size >= THREADED else 1
         self.data = InMemory(replace(rows, n_jobs=1))
         filled = rows
-        if rows.gaps:  # only the starts see these values
+        if rows.missing:  # only the starts see these values
             one = GaussianMixture(missing="marginalize", backend=template.backend, n_jobs=rows.n_jobs, random_state=0)
-            filled = replace(rows, X=one.fit(rows.X, sample_weight=rows.weights).impute(rows.X), gaps=False)
+            filled = replace(rows, X=one.fit(rows.X, sample_weight=rows.weights).impute(rows.X), missing=False)
         self._partitions = Partitions(filled, self._backend, most_components, rng)
         self.ridge = choose_ridge(template.reg_covar, self._partitions.draw(most_components, 1)[0], self.data.dtype)
         self._screen = Screen(rows.X, self._partitions.whole, self.ridge)

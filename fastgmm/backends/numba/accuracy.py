@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..core.backend import FLOOR
-from ..core.parameters import Components
-from ..core.stats import Array, ClusterStats, diagonal, per_matrix
+from ...core.backend import FLOOR
+from ...core.parameters import Components
+from ...core.stats import Array, ClusterStats, diagonal, per_matrix
 
 # By how much cancellation may magnify a rounding error, for each size of number.
 ALLOWANCE = {4: 1e3, 8: 1e4}

@@ -8,8 +8,8 @@ from cases import TYPES, assert_close, assert_same_model, groups, matrices
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastgmm import GaussianMixture, cluster_stats
+from fastgmm.backends.numba import plans
 from fastgmm.core.rows import GRAIN, block_spans
-from fastgmm.fused import plans
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 each_type = pytest.mark.parametrize("kind", TYPES)

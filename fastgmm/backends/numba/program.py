@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.rows import DOUBLE
-from ..kernels import density, moments, tiles
-from ..kernels.compiler import compiled
-from ..kernels.frame import FIELDS, Struct
+from ...core.rows import DOUBLE
+from .kernels import density, moments, tiles
+from .kernels.compiler import compiled
+from .kernels.frame import FIELDS, Struct
 
 Step = tuple[Any, ...]  # a kernel's factory and its constants
 

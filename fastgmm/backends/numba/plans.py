@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.parameters import Components, precisions_from
-from ..core.rows import DOUBLE, GRAIN, SINGLE, Rows
-from ..core.stats import Array, Scatter, diagonal
-from ..kernels import between, density, moments, ragged, target, tiles
+from ...core.parameters import Components, precisions_from
+from ...core.rows import DOUBLE, GRAIN, SINGLE, Rows
+from ...core.stats import Array, Scatter, diagonal
 from . import accuracy
+from .kernels import between, density, missing, moments, target, tiles
 from .program import Program, Step, Totals, round_up
 from .runner import Runner, plain
 
@@ -32,14 +32,14 @@ class Shape(NamedTuple):
     K: int
     d: int
     factors: tuple[int, ...]
-    gaps: bool = False
+    missing: bool = False
     whitened: bool = False
 
     @classmethod
     def of(cls, rows: Rows, components: Components, dtype: np.dtype, centre: Array | None) -> "Shape":
         """Return the shape of a pass over ``rows``."""
         K, d = components.means.shape
-        return cls(dtype, K, d, components.factors.shape, rows.gaps, centre is not None)
+        return cls(dtype, K, d, components.factors.shape, rows.missing, centre is not None)
 
 
 def tile_rows(dtype: np.dtype, d: int, K: int, matrices: bool) -> int:
@@ -80,8 +80,8 @@ def packing(dtype: np.dtype, d: int) -> Step:
 def densities(shape: Shape) -> list[Step]:
     """Return the kernels that fill ``joint``."""
     correlated, first = len(shape.factors) == 3, packing(shape.dtype, shape.d)
-    if shape.gaps:
-        return [(ragged.correlated if correlated else ragged.independent, 0), (ragged.pad,)]
+    if shape.missing:
+        return [(missing.correlated if correlated else missing.independent, 0), (missing.pad,)]
     if shape.whitened:
         return [first, (density.whiten,), (density.diagonal, 1)]
     if correlated:
@@ -144,14 +144,14 @@ def _ragged_moments(shape: Shape, scatter: Scatter | None) -> tuple[list[Step], 
     correlated, whole = len(shape.factors) == 3, scatter in ("full", "pooled")
     matrices = 0 if not scatter else 1 if scatter == "pooled" else shape.K
     totals = Totals(round_up(shape.d, target.WIDE), shape.d if correlated or whole else 1, matrices, whole=whole)
-    kernel = (ragged.correlated, 1) if correlated else (ragged.independent, 1 + whole)
+    kernel = (missing.correlated, 1) if correlated else (missing.independent, 1 + whole)
     return [(moments.list_live, 64 // target.WIDE), kernel] if scatter else [], totals
 
 
 def model_program(shape: Shape, steps: Sequence[Step], scatter: Scatter | None = None, **settings: float) -> Program:
     """Return the program that fills ``joint``, runs ``steps``, and takes the moments that ``scatter`` asks for."""
     dtype, K, d = shape.dtype, shape.K, shape.d
-    if shape.gaps:
+    if shape.missing:
         (last, totals), tile = _ragged_moments(shape, scatter), GRAIN // 2
     else:
         one_anchor = shape.whitened and scatter == "pooled"
@@ -170,7 +170,7 @@ def with_model(program: Program, rows: Rows, components: Components, centre: Arr
     if centre is not None:
         runner.lend("centre", plain(np.vstack([centre, factors[0].T]), dtype))
         part("means")[...], part("scales")[...] = (means - centre) @ factors[0], 1
-    elif rows.gaps:
+    elif rows.missing:
         width = program.totals.width
         both = np.zeros((2, *factors.shape[:-1], width))
         both[0, ..., :d], both[1, ..., :d] = factors, precisions_from(factors) if factors.ndim == 3 else np.log(factors)
@@ -194,7 +194,7 @@ def fast_ways(
 
     If the result will be ``checked``, the common centre must also save more time than that takes.
     """
-    if rows.gaps or not rows.modest_weights:
+    if rows.missing or not rows.modest_weights:
         return DOUBLE, None
     dtype = SINGLE if dtype == SINGLE and accuracy.suits_float32(components) else DOUBLE
     K, d = components.means.shape
@@ -209,4 +209,4 @@ def pass_cost(rows: Rows, components: Components, centre: Array | None = None) -
     K, d = components.means.shape
     if centre is not None:
         return cost(d, K, False) + d * d / 25
-    return cost(d, K, components.factors.ndim == 3) * (20 if rows.gaps else 1)
+    return cost(d, K, components.factors.ndim == 3) * (20 if rows.missing else 1)

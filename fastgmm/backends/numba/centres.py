@@ -7,10 +7,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..core.rows import GRAIN, Rows
-from ..core.stats import Array
-from ..kernels import between, kmeans, posterior, target, tiles
+from ...core.rows import GRAIN, Rows
+from ...core.stats import Array
 from . import plans
+from .kernels import between, kmeans, posterior, target, tiles
 from .program import Program, Totals, round_up
 from .runner import Runner, plain
 

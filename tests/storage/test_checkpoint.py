@@ -15,8 +15,8 @@ from large_cases import assert_close, assert_identical, blobs, both_estimators, 
 import fastgmm
 from fastgmm import BayesianGaussianMixture, GaussianMixture
 from fastgmm.data import stream
-from fastgmm.estimators import checkpoint
 from fastgmm.fitting.passes import Passes
+from fastgmm.storage import checkpoint
 
 HERE = Path(__file__).parent
 X, WEIGHTS, CLUSTERS = blobs(600)
@@ -98,7 +98,7 @@ model.fit(ragged(*blobs(600)[:2]), checkpoint=path)
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 @pytest.mark.parametrize(("cls", "moment"), [(GaussianMixture, "fitting"), (BayesianGaussianMixture, "writing")])
 def test_kill_9_in_the_second_restart(cls, moment, path, passes):
-    search_path = os.pathsep.join([str(HERE), str(Path(fastgmm.__file__).parents[1])])
+    search_path = os.pathsep.join([str(HERE.parent), str(Path(fastgmm.__file__).parents[1])])
     command = [sys.executable, "-c", KILLED, cls.__name__, path, moment]
     assert subprocess.run(command, env=os.environ | {"PYTHONPATH": search_path}).returncode == -signal.SIGKILL
     expected, model = (estimator(cls, n_components=4, n_init=3, init_size=100) for _ in range(2))

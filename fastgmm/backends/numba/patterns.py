@@ -6,9 +6,9 @@ from the observed moments by small matrix products, and no row is ever filled in
 
 import numpy as np
 
-from ..core.parameters import Components
-from ..core.rows import Rows
-from ..core.stats import Array, ClusterStats, per_matrix
+from ...core.parameters import Components
+from ...core.rows import Rows
+from ...core.stats import Array, ClusterStats, per_matrix
 
 
 class Pattern:

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.rows import Rows, block_spans
-from ..core.stats import Array
-from ..kernels import target, tiles
-from ..kernels.compiler import compiled
-from ..kernels.frame import Struct
+from ...core.rows import Rows, block_spans
+from ...core.stats import Array
+from .kernels import target, tiles
+from .kernels.compiler import compiled
+from .kernels.frame import Struct
 from .program import Program, Step
 
 

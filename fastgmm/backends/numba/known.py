@@ -7,11 +7,11 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from ..core.rows import DOUBLE, GRAIN, Rows, float_type
-from ..core.stats import Array, ClusterStats, Scatter
-from ..kernels import moments, posterior, tiles
+from ...core.rows import DOUBLE, GRAIN, Rows, float_type
+from ...core.stats import Array, ClusterStats, Scatter
 from . import plans
 from .anchoring import Moments, anchor, read_moments, settle
+from .kernels import moments, posterior, tiles
 from .program import Program
 from .runner import Runner, plain
 

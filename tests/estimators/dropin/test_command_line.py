@@ -20,7 +20,7 @@ pickle.dumps(Local())
 print(json.dumps({"argv": sys.argv[1:], "name": __name__, "file": __file__, "path": sys.path[0]}))
 if "fastgmm" in sys.modules:
     from sklearn.mixture import GaussianMixture
-    print(GaussianMixture().fit([[0.0], [1.0]]).means_, "fastgmm.fused" in sys.modules)
+    print(GaussianMixture().fit([[0.0], [1.0]]).means_, "fastgmm.backends.numba" in sys.modules)
 sys.exit(3)
 """
 

@@ -6,7 +6,7 @@ import threading
 from contextlib import contextmanager
 
 from fastgmm import GaussianMixture
-from fastgmm.fused.runner import Runner
+from fastgmm.backends.numba.runner import Runner
 
 
 @contextmanager

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from .core.backend import FLOOR, Output
-from .core.parameters import LOG_2PI, Components, as_matrices
-from .core.rows import Rows, raise_overflow
-from .core.stats import Array, ClusterStats, Scatter, Summary, convert
+from ..core.backend import FLOOR, Output
+from ..core.parameters import LOG_2PI, Components, as_matrices
+from ..core.rows import Rows, raise_overflow
+from ..core.stats import Array, ClusterStats, Scatter, Summary, convert
 
 
 def _cost(rows: Rows, n_components: int) -> float:

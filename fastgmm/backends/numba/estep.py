@@ -10,12 +10,12 @@ from typing import cast
 
 import numpy as np
 
-from ..core.parameters import Components
-from ..core.rows import DOUBLE, SINGLE, Rows, float_type, raise_overflow
-from ..core.stats import Array, Scatter, Summary, convert
-from ..kernels import posterior, tiles
-from . import accuracy, gaps, plans
+from ...core.parameters import Components
+from ...core.rows import DOUBLE, SINGLE, Rows, float_type, raise_overflow
+from ...core.stats import Array, Scatter, Summary, convert
+from . import accuracy, patterns, plans
 from .anchoring import Moments, anchor, read_moments, settle
+from .kernels import posterior, tiles
 from .program import Program, Step
 
 
@@ -67,7 +67,7 @@ def expectation(
     """The E-step and its statistics."""
 
     def one(group: Rows) -> Summary:
-        pattern = gaps.Pattern(group, components)
+        pattern = patterns.Pattern(group, components)
         needed: Scatter | None = "full" if scatter == "diag" and components.factors.ndim == 3 else scatter
         summary = _careful_pass(pattern.rows, pattern.components, needed, hard, pattern.restrict(ridge))
         if summary.stats is None or scatter is None:
@@ -75,6 +75,6 @@ def expectation(
         stats = pattern.complete(summary.stats)
         return replace(summary, stats=replace(stats, squares=convert(stats.squares, scatter)))
 
-    if rows.gaps:
+    if rows.missing:
         return reduce(operator.add, map(one, rows.common_patterns))
     return _careful_pass(rows, components, scatter, hard, ridge)

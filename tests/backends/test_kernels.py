@@ -13,11 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from fastgmm.backends.numba import plans, runner
 from fastgmm.core.backend import get_backend
 from fastgmm.core.parameters import Components, precision_factors
 from fastgmm.core.rows import GRAIN, Rows
 from fastgmm.core.stats import diagonal
-from fastgmm.fused import plans, runner
 
 FAST, SLOW = get_backend("numba"), get_backend("numpy")
 TOLERANCE = {"float64": 1e-12, "float32": 2e-5}
@@ -128,7 +128,7 @@ def test_labels_and_hard_assignment(form, hard):
 @pytest.mark.parametrize(("n", "d", "share"), [(50, 1, 0.3), (9001, 3, 0.25), (193, 4, 0.7), (300, 9, 0.2)])
 def test_gaps_in_common_and_rare_patterns(n, d, share, form):
     rows, components = problem(n, d, 3, form, "float64")
-    rows = replace(rows, X=with_gaps(rows.X, share), gaps=True)
+    rows = replace(rows, X=with_gaps(rows.X, share), missing=True)
     check_pass(rows, components, form)
     check_pass(rows, components, form, hard=True)
     check_outputs(rows, components)

@@ -7,12 +7,12 @@ from math import isfinite
 
 import numpy as np
 
-from ..core.backend import Output
-from ..core.parameters import Components
-from ..core.rows import DOUBLE, Rows, raise_overflow
-from ..core.stats import Array
-from ..kernels import posterior, tiles
-from . import accuracy, gaps, plans
+from ...core.backend import Output
+from ...core.parameters import Components
+from ...core.rows import DOUBLE, Rows, raise_overflow
+from ...core.stats import Array
+from . import accuracy, patterns, plans
+from .kernels import posterior, tiles
 from .program import Program, Step
 from .runner import Runner
 
@@ -65,11 +65,11 @@ def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtyp
 
 def evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype) -> Array:
     """Densities, responsibilities, scores or labels."""
-    if not rows.gaps:
+    if not rows.missing:
         return _evaluate(rows, components, output, dtype)
     out = None
     for group in rows.common_patterns:
-        pattern = gaps.Pattern(group, components)
+        pattern = patterns.Pattern(group, components)
         part = _evaluate(pattern.rows, pattern.components, output, dtype)
         if pattern.rows.index is None:
             return part

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.rows import Rows, raise_overflow
-from ..core.stats import Array, ClusterStats
-from ..kernels import between
+from ...core.rows import Rows, raise_overflow
+from ...core.stats import Array, ClusterStats
+from .kernels import between
 from .runner import Runner
 
 

@@ -1,0 +1,1 @@
+"""What is kept on disk: the container, model files and checkpoints."""
