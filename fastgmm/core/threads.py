@@ -9,7 +9,12 @@ from functools import cache, reduce
 from numbers import Integral
 from typing import Any, TypeVar
 
+from .imports import load
+
 Item = TypeVar("Item")
+
+HELD_PER_THREAD = 3
+"""Results that `ordered_sum` may hold for each thread, while it waits for an earlier one."""
 
 
 @cache
@@ -20,9 +25,7 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
 
 @cache
 def _usable_cores(process_id: int) -> int:
-    from joblib import cpu_count  # knows about affinity and container quotas
-
-    return cpu_count()
+    return load("joblib").cpu_count()  # knows about affinity and container quotas
 
 
 def check_n_jobs(n_jobs: Any) -> None:
@@ -73,7 +76,7 @@ def ordered_sum(task: Callable[[Item], Any], items: Sequence[Item], n_jobs: int 
         try:
             while True:
                 with turn:
-                    while taken < len(items) and taken - merged >= 3 * n_threads:
+                    while taken < len(items) and taken - merged >= HELD_PER_THREAD * n_threads:
                         turn.wait()
                     if taken >= len(items):
                         return
