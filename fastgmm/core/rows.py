@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import lru_cache
 from itertools import accumulate, pairwise, starmap
-from typing import Any, NoReturn
+from typing import Annotated, Any, Literal, NoReturn, get_type_hints
 
 import numpy as np
 
@@ -56,21 +56,37 @@ def raise_overflow() -> NoReturn:
     )
 
 
+@dataclass(frozen=True)
+class RowColumn:
+    """Describes values that travel with the rows, one entry for each row, such as their weights."""
+
+    argument: str  # its name in public calls, and in the dicts that a source yields
+    holds: Literal["labels", "numbers", "non-negative numbers"]
+    equal_rows: Literal["add", "must match"]  # how rows with the same features can merge into one
+    feature_axes: tuple[int, ...] = (0,)  # the shapes allowed for an entry: 0 is (), 1 is (d,) and 2 is (d, d)
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """A matrix of any real dtype and layout, with the weights and labels that go with its rows.
+    """A matrix of any real dtype and layout, with the named columns that travel with its rows.
 
     ``index`` and ``columns`` restrict it without a copy; the rows are gathered a block at a time.
     """
 
     X: Array
-    weights: Array | None = None
-    labels: Array | None = None
+
+    # The table of what travels with a row. A new entry is read from every source, validated, cut, joined and sampled.
+    weights: Annotated[Array | None, RowColumn("sample_weight", "non-negative numbers", equal_rows="add")] = None
+    labels: Annotated[Array | None, RowColumn("labels", "labels", equal_rows="must match")] = None
+
+    _: KW_ONLY
     missing: bool = False  # NaN means missing
     n_jobs: int | None = 1
     offset: int = 0  # where these rows begin in their data set
     index: Array | None = None
     columns: Array | None = None
+    feature_names: Sequence[Any] | None = None  # of the columns of X
+    row_numbers: range | Array | None = None  # of the rows of X in the caller's data, for errors; None counts from 0
 
     def __len__(self) -> int:
         return len(self.X if self.index is None else self.index)
@@ -96,13 +112,29 @@ class Rows:
     def _contiguous(self) -> bool:
         return self.X.flags.c_contiguous and self.X.flags.aligned
 
+    def row_columns(self) -> dict[str, Array]:
+        """Return the columns that travel with these rows, by field name."""
+        return {name: values for name in ROW_COLUMNS if (values := getattr(self, name)) is not None}
+
+    def numbers_of(self, which: slice | Array) -> range | Array:
+        """Return the position in the caller's data of some rows of ``X``, given by a slice or by integers."""
+        numbers = range(len(self.X)) if self.row_numbers is None else self.row_numbers
+        if isinstance(numbers, range) and not isinstance(which, slice):
+            return numbers.start + numbers.step * np.asarray(which)
+        return numbers[which]
+
     def take(self, which: slice | Array) -> Rows:
-        """Return some of the rows, as plain arrays for one thread."""
+        """Return some of the rows, given by a slice or by integers, as plain arrays for one thread."""
         which = which if self.index is None else self.index[which]
         # ndarray.take is the fastest gather, but it would first copy a whole array that is not contiguous.
         X = self.X.take(which, axis=0) if not isinstance(which, slice) and self._contiguous else self.X[which]
-        weights, labels = (None if values is None else values[which] for values in (self.weights, self.labels))
-        return Rows(X if self.columns is None else X[:, self.columns], weights, labels, self.missing)
+        taken, names = {name: values[which] for name, values in self.row_columns().items()}, self.feature_names
+        if self.columns is not None:
+            X, names = X[:, self.columns], [names[j] if names else j for j in self.columns.tolist()]
+            for name, values in taken.items():
+                for axis in range(1, values.ndim):  # every axis but the first runs over the features
+                    taken[name] = taken[name].take(self.columns, axis)
+        return Rows(X, **taken, missing=self.missing, feature_names=names, row_numbers=self.numbers_of(which))
 
     def fold(self, task: Callable[[Rows, slice], Any], cost: float, gather: bool = True, result_size: int = 0) -> Any:
         """Add up ``task(block, span)`` over the blocks in order. ``cost`` is the rough nanoseconds for one row.
@@ -120,20 +152,28 @@ class Rows:
 
         return ordered_sum(run, spans, self.n_jobs)
 
+    def _locate(self, flagged: Array) -> str:
+        """Say where the first flagged entry of ``X`` is in the caller's data."""
+        row, column = divmod(int(flagged.argmax()), flagged.shape[1])
+        name = self.feature_names[column] if self.feature_names else column
+        return f"in row {self.numbers_of(slice(row, row + 1))[0]} (counting from 0), column {name!r}"
+
     def check_finite(self) -> None:
-        """Raise if a value is infinite, or NaN where gaps are not allowed."""
+        """Raise if a value is infinite, or NaN where missing values are not allowed."""
 
         def check(block: Rows, _: slice) -> int:
             with np.errstate(over="ignore"):
                 values = block.X.astype(np.float64, copy=False)
-            if not self.missing and np.isnan(values).any():
+            if not self.missing and (flagged := np.isnan(values)).any():
                 raise ValueError(
-                    "Input X contains NaN (or masked, NA or NaT entries). Drop those rows, or treat them as missing "
-                    'values: give missing="marginalize" to fastgmm.GaussianMixture or select. from_labels and '
-                    "cluster_stats cannot take them even so; use fit(X, labels=labels) instead."
+                    f"Input X contains NaN (or a masked or null entry) {block._locate(flagged)}. Drop such rows, or "
+                    'treat NaN as a missing value: give missing="marginalize" to fastgmm.GaussianMixture or select. '
+                    "from_labels and cluster_stats cannot take missing values; use fit(X, labels=labels) instead."
                 )
-            if np.isinf(values).any():
-                raise ValueError("Input X contains infinity or a value too large for dtype('float64').")
+            if (flagged := np.isinf(values)).any():
+                raise ValueError(
+                    f"Input X contains infinity or a value too large for dtype('float64') {block._locate(flagged)}."
+                )
             return 0
 
         self.fold(check, self.n_features)
@@ -141,7 +181,7 @@ class Rows:
     def patterns(self, fewest: int = 0) -> list[Rows]:
         """Group the rows by which values they have: each group has an ``index`` and its observed ``columns``.
 
-        Given ``fewest``, patterns with fewer rows than that, or with nothing observed, stay in one group with gaps.
+        Given ``fewest``, patterns with fewer rows than that, or with nothing observed, stay together in a last group.
         """
 
         def scan(block: Rows, _: slice) -> list[tuple[Array, Array]]:
@@ -173,3 +213,11 @@ class Rows:
     def common_patterns(self) -> list[Rows]:
         """The `patterns` that have enough rows to repay a pass of their own."""
         return self.patterns(fewest=1024)
+
+
+ROW_COLUMNS: dict[str, RowColumn] = {
+    name: hint.__metadata__[0]
+    for name, hint in get_type_hints(Rows, include_extras=True).items()
+    if hasattr(hint, "__metadata__")
+}
+"""What can travel with a row, by the name of its field in `Rows`."""

@@ -1,12 +1,14 @@
 """Turn array-likes into NumPy arrays that mean the same values, or say why not. Nothing here copies a plain array."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ..core.stats import Array
+from .frames import column_names
 
 
 def is_instance(value: Any, module: str, name: str) -> bool:
@@ -110,9 +112,29 @@ def check_total_weight(total: float) -> None:
         raise ValueError("sample_weight is zero for every row; at least one weight must be non-zero.")
 
 
-def as_parameter(values: Any, name: str, shape: tuple[int, ...] | None = None) -> Array:
-    """Return a finite float64 copy of a model parameter, of the given ``shape`` if there is one."""
+def _positions(found: list[Any], wanted: list[str], name: str) -> list[int]:
+    """Return where each of the ``wanted`` names is among those ``found``."""
+    if found == wanted:
+        return list(range(len(found)))
+    if set(found) != set(wanted) or not len(found) == len(wanted) == len(set(wanted)):
+        raise ValueError(f"The parameter '{name}' has the columns {found}, but X has the columns {wanted}.")
+    return [found.index(column) for column in wanted]
+
+
+def as_parameter(
+    values: Any, name: str, shape: tuple[int, ...] | None = None, columns: Sequence[str] | None = None
+) -> Array:
+    """Return a finite float64 copy of a model parameter, of the given ``shape`` if there is one.
+
+    A frame's columns are matched by name with the data's ``columns``. So is a pandas index that holds those names, as
+    that of ``frame.mean()`` or ``frame.cov()`` does.
+    """
     array = np.array(as_numbers(values, name), dtype=np.float64, order="C")
+    if columns is not None:
+        if names := column_names(values):
+            array = array.take(_positions(names, list(columns), name), axis=1)
+        if hasattr(values, "iloc") and set(values.index) == set(columns):
+            array = array.take(_positions(list(values.index), list(columns), name), axis=0)
     if shape is not None and array.shape != shape:
         raise ValueError(f"The parameter '{name}' should have the shape of {shape}, but got {array.shape}")
     if not np.isfinite(array).all():

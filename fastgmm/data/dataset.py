@@ -11,10 +11,14 @@ import numpy as np
 from ..core.rows import Rows, float_type
 from ..core.stats import Array
 from .arrays import as_matrix, as_weights
+from .frames import column_names
 from .labels import as_labels, join
 
 ANSWER_ROWS = 2**18
 """The most rows in a piece of a block-by-block answer."""
+
+HUGE = 1e15
+"""A value beyond this size may overflow when squared, and zero times infinity is NaN."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,9 @@ class Reading:
 
     def rows(self, X: Any, sample_weight: Any = None, labels: Any = None, min_rows: int = 0) -> Rows:
         """Validate one chunk."""
-        X = as_matrix(X, self.scalars, min_rows)
-        return Rows(X, as_weights(sample_weight, len(X)), as_labels(labels, len(X)), self.missing, self.n_jobs)
+        names, X = column_names(X), as_matrix(X, self.scalars, min_rows)
+        weights, labels = as_weights(sample_weight, len(X)), as_labels(labels, len(X))
+        return Rows(X, weights, labels, missing=self.missing, n_jobs=self.n_jobs, feature_names=names)
 
 
 class Dataset(ABC):
@@ -42,8 +47,8 @@ class Dataset(ABC):
     has_labels: bool
     missing: bool
     n_jobs: int | None
-    columns: list[str] | None = None  # for sources; scikit-learn reads the names of a frame in memory
-    _change: Callable[[Rows], Rows] | None = None
+    columns: list[str] | None  # the names of the features
+    _changes: tuple[Callable[[Rows], Rows], ...] = ()
 
     @abstractmethod
     def _chunks(self) -> Iterator[Rows]:
@@ -64,10 +69,22 @@ class Dataset(ABC):
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def changed(self, change: Callable[[Rows], Rows]) -> Self:
-        """Return the data set with ``change`` applied to each chunk."""
+        """Return the data set with ``change`` applied to each chunk, after any earlier changes. It keeps every row."""
         other = copy(self)
-        other._change = change
+        other._changes = (*self._changes, change)
         return other
+
+    def counted(self) -> Self:
+        """Return the data set without the rows that count for nothing and could harm a fit.
+
+        Those are rows with no observed value, and rows of weight zero that hold NaN, infinity or a huge value. Other
+        rows of weight zero stay. Answers row by row must come from the original, since positions may have changed.
+        """
+        return self._filtered(_counted_rows) if self.has_weights or self.missing else self
+
+    @abstractmethod
+    def _filtered(self, keep: Callable[[Rows], Rows]) -> Self:
+        """As `changed`, but ``keep`` may leave rows out."""
 
     def rows_at(self, positions: Array) -> Rows:
         """Bring the rows at sorted ``positions`` into memory."""
@@ -77,6 +94,40 @@ class Dataset(ABC):
             return [rows.take(positions[first:last] - rows.offset)]
 
         return concatenate(self.fold(pick))
+
+
+def _counted_rows(rows: Rows) -> Rows:
+    """Return what `Dataset.counted` keeps of a chunk."""
+
+    def find(block: Rows, _: slice) -> list[Array]:
+        dropped = np.zeros(len(block), bool)
+        if block.missing:
+            suspects = np.flatnonzero(np.isnan(block.X[:, 0]))
+            dropped[suspects] = np.isnan(block.X[suspects]).all(1)
+        if block.weights is not None:
+            suspects = np.flatnonzero(block.weights == 0)
+            sizes = np.abs(block.X[suspects], dtype=np.promote_types(block.X.dtype, np.float32))
+            dropped[suspects] |= (sizes > HUGE).any(1) if block.missing else ~(sizes <= HUGE).all(1)
+        return [dropped]
+
+    if not rows.missing and (rows.weights is None or rows.weights.all()):
+        return rows
+    if not (dropped := np.concatenate(rows.fold(find, rows.n_features))).any():
+        return rows
+    return replace(rows.take(np.flatnonzero(~dropped)), n_jobs=rows.n_jobs, offset=rows.offset)
+
+
+def check_some_remain(n_rows: int) -> None:
+    """Refuse data of which `Dataset.counted` leaves nothing."""
+    if not n_rows:
+        raise ValueError("No row counts: X has no observed value, or sample_weight is zero for every row that has one.")
+
+
+def apply_changes(changes: tuple[Callable[[Rows], Rows], ...], rows: Rows) -> Rows:
+    """Apply each change in turn, as long as any rows are left."""
+    for change in changes:
+        rows = change(rows) if len(rows) else rows
+    return rows
 
 
 def cut(rows: Rows, size: int) -> Iterator[Rows]:
@@ -98,6 +149,7 @@ def concatenate(parts: list[Rows]) -> Rows:
         X=np.concatenate(X),
         weights=None if weights[0] is None else np.concatenate(weights),
         labels=None if labels[0] is None else join(labels),
+        row_numbers=np.concatenate([part.numbers_of(np.arange(len(part))) for part in parts]),
     )
 
 
@@ -108,6 +160,7 @@ class InMemory(Dataset):
         self.rows, self.n_rows, self.n_features = rows, len(rows), rows.n_features
         self.dtype, self.has_labels = float_type(rows.X.dtype), rows.labels is not None
         self.has_weights, self.missing, self.n_jobs = rows.weights is not None, rows.missing, rows.n_jobs
+        self.columns = list(rows.feature_names) if rows.feature_names else None
 
     def _chunks(self) -> Iterator[Rows]:
         yield self.rows
@@ -117,3 +170,7 @@ class InMemory(Dataset):
 
     def changed(self, change: Callable[[Rows], Rows]) -> Self:
         return type(self)(change(self.rows))
+
+    def _filtered(self, keep: Callable[[Rows], Rows]) -> Self:
+        check_some_remain(len(rows := keep(self.rows)))
+        return self if rows is self.rows else type(self)(rows)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import reduce
 from itertools import accumulate
-from typing import Any
+from typing import Any, Self
 from uuid import uuid4
 
 import cloudpickle
@@ -21,7 +21,7 @@ from ..core.rows import Rows, float_type
 from ..core.stats import Array
 from .arrays import as_matrix, as_weights, check_length, check_shape
 from .beside import is_constant
-from .dataset import Dataset, Reading
+from .dataset import Dataset, Reading, apply_changes, check_some_remain
 from .frames import column_names, split_columns
 from .labels import as_labels
 
@@ -54,6 +54,8 @@ def _graph(name: str, tasks: list[Any], inputs: list[list[Delayed]]) -> HighLeve
 class DaskDataset(Dataset):
     """A Dask array or DataFrame. Weights and labels are collections, arrays, or names of the frame's columns."""
 
+    _kept_lengths: tuple[int, ...] | None = None  # of the blocks, if rows are left out
+
     def __init__(self, X: Any, beside: dict[str, Any], reading: Reading) -> None:
         if not hasattr(type(X), "to_delayed") or not hasattr(X, "ndim"):
             raise TypeError(f"X must be a Dask array or DataFrame, not a {type(X).__name__}.")
@@ -85,7 +87,15 @@ class DaskDataset(Dataset):
     @lazy
     def n_rows(self) -> int:
         """The number of rows. A frame's are read to count them."""
-        return sum(self._known_lengths)
+        return sum(self._kept_lengths or self._known_lengths)
+
+    def _filtered(self, keep: Callable[[Rows], Rows]) -> Self:
+        other = self.changed(keep)
+        node, tasks = other._tasks(len)
+        other._kept_lengths = tuple(map(sum, other._compute([node, *tasks], len(tasks))))
+        check_some_remain(n_kept := sum(other._kept_lengths))
+        other.n_rows = n_kept
+        return self if n_kept == self.n_rows else other
 
     @lazy
     def _beside(self) -> list[list[Delayed]]:
@@ -93,40 +103,41 @@ class DaskDataset(Dataset):
 
         def aligned(name: str, values: Any) -> Any:
             if not dask.is_dask_collection(values):  # send them once, not on every pass
-                values = (as_labels if name == "labels" else as_weights)(values, self.n_rows)
+                values = (as_labels if name == "labels" else as_weights)(values, sum(self._known_lengths))
                 return da.from_array(values, chunks=(self._known_lengths,), name=False).persist()
-            check_length(values := _with_known_chunks(values), self.n_rows, name)
+            check_length(values := _with_known_chunks(values), sum(self._known_lengths), name)
             return values.rechunk((self._known_lengths,))
 
         return [_blocks_of(aligned(name, values)) for name, values in self._apart.items()]
 
     def _tasks(self, job: Callable[[Rows], Any]) -> tuple[DataNode, list[Task]]:
         """Return the job as a node, which goes to each worker once, and tasks that list its result on each block."""
-        reading, change, constant, apart = self._reading, self._change, self._constant, list(self._apart)
+        reading, changes, constant, apart = self._reading, self._changes, self._constant, list(self._apart)
 
-        def run(offset: int, X: Any, *beside: Array) -> list[Any]:
+        def run(start: int, offset: int, X: Any, *beside: Array) -> list[Any]:
             if not len(X):
                 return []
             X, values = split_columns(X, constant | dict(zip(apart, beside, strict=True)))
-            rows = replace(reading.rows(X, **values), offset=offset)
-            return [job(change(rows) if change else rows)]
+            rows = replace(reading.rows(X, **values), offset=offset, row_numbers=range(start, start + len(X)))
+            return [job(rows)] if (rows := apply_changes(changes, rows)) else []
 
-        name, offsets = f"fastgmm-{uuid4().hex}", accumulate(self._known_lengths[:-1], initial=0)
+        name, starts = f"fastgmm-{uuid4().hex}", accumulate(self._known_lengths[:-1], initial=0)
+        offsets = accumulate((self._kept_lengths or self._known_lengths)[:-1], initial=0)
         tasks = [
-            Task((name, 0, i), operator.call, TaskRef(name), offset, *(TaskRef(block.key) for block in blocks))
-            for i, (offset, *blocks) in enumerate(zip(offsets, self._blocks, *self._beside, strict=True))
+            Task((name, 0, i), operator.call, TaskRef(name), start, offset, *(TaskRef(block.key) for block in blocks))
+            for i, (start, offset, *blocks) in enumerate(zip(starts, offsets, self._blocks, *self._beside, strict=True))
         ]
         return DataNode(name, run), tasks
 
     def _chunks(self) -> Iterator[Rows]:
         node, tasks = self._tasks(lambda rows: rows)
         for task in tasks:
-            yield from self._compute([node, task], 1)
+            yield from self._compute([node, task], 1)[0]
 
     def _compute(self, tasks: list[Any], n_wanted: int) -> list[Any]:
-        """Return the merged results of the last ``n_wanted`` tasks."""
+        """Return the results of the last ``n_wanted`` tasks."""
         graph = _graph(name := tasks[0].key, tasks, [self._blocks, *self._beside])
-        return _merge(*dask.compute(*(Delayed(task.key, graph, layer=name) for task in tasks[-n_wanted:])))
+        return list(dask.compute(*(Delayed(task.key, graph, layer=name) for task in tasks[-n_wanted:])))
 
     def fold(self, job: Callable[[Rows], Any]) -> Any:
         node, level = self._tasks(job)
@@ -137,7 +148,7 @@ class DaskDataset(Dataset):
                 for i in range(0, len(level), FAN_IN)
             ]
             tasks += level
-        return self._compute(tasks, len(level))[0]
+        return _merge(*self._compute(tasks, len(level)))[0]
 
     def map(self, job: Callable[[Rows], Array], shape: tuple[int, ...], dtype: Any) -> Any:
         job = cloudpickle.loads(cloudpickle.dumps(job))  # the model may be changed before the answer is computed

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 from ..core.lazy import lazy
 from ..core.rows import Rows, float_type
 from ..core.threads import submit
 from .beside import Cursor, is_constant, length
-from .dataset import Dataset, Reading, concatenate, cut
+from .dataset import Dataset, Reading, apply_changes, check_some_remain, concatenate, cut
 from .frames import column_names, split_columns
 
 CHUNK = 2**21
@@ -62,6 +62,8 @@ class Stream(Dataset):
     are ``stable``, they are copied and regrouped into chunks, so their producer may reuse its buffer.
     """
 
+    _drops_rows = False
+
     def __init__(
         self,
         blocks: Callable[[], Iterable[Any]],
@@ -82,8 +84,14 @@ class Stream(Dataset):
 
     @lazy
     def n_rows(self) -> int:
-        """The number of rows. A function's are read to count them."""
-        return self._memory.n_rows or self.fold(len)
+        """The number of rows. Unless a file states it, they are read to count them."""
+        return self.fold(len) if self._drops_rows or not self._memory.n_rows else self._memory.n_rows
+
+    def _filtered(self, keep: Callable[[Rows], Rows]) -> Self:
+        other = self.changed(keep)
+        other._drops_rows = True
+        vars(other).pop("n_rows", None)
+        return other
 
     def _check_form(self, rows: Rows, names: list[str] | None) -> None:
         form = {
@@ -117,19 +125,22 @@ class Stream(Dataset):
             cursor.check_spent()
 
     def _chunks(self) -> Iterator[Rows]:
-        memory, offset = self._memory, 0
+        memory, offset, n_kept = self._memory, 0, 0
         blocks, memory.begun = memory.begun or self._validated(), None
         for rows in blocks if self._stable else _regrouped(blocks, max(1, CHUNK // self.n_features)):
             start, offset = offset, offset + len(rows)
             if offset > (memory.n_rows or offset):
                 break
-            yield replace(self._change(rows) if self._change else rows, offset=start)
+            if rows := apply_changes(self._changes, replace(rows, offset=n_kept, row_numbers=range(start, offset))):
+                n_kept += len(rows)
+                yield rows
         memory.n_rows = memory.n_rows or offset
         if offset != memory.n_rows:
             then = offset if offset < memory.n_rows else "more"
             raise ValueError(
                 f"The source changed shape between passes: it gave {memory.n_rows} rows, then {then}. {FRESH}"
             )
+        check_some_remain(n_kept)
 
     def fold(self, job: Callable[[Rows], Any]) -> Any:
         total = running = None
