@@ -5,16 +5,18 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .core.backend import Backend, check_size, get_backend
-from .core.parameters import Components
+from .core.backend import Backend, get_backend
+from .core.memory import check_size
+from .core.mixture import Components
 from .core.rows import Rows
-from .core.stats import Array, ClusterStats, Scatter
+from .core.scatter import SCATTERS, Scatter
+from .core.stats import Array, ClusterStats
 from .data.arrays import as_numbers, as_parameter, check_non_negative
 from .data.dataset import Dataset, Reading
 from .data.frames import column_names
 from .data.sources import open_data
-from .fitting.passes import labelled_stats, settle_empty
-from .models.covariance import covariance_model
+from .fitting.labelled import centre_empty_clusters, labelled_stats
+from .models.covariance_models import covariance_model
 
 LABELS_FIRST = ("labels", "sample_weight")
 
@@ -32,7 +34,7 @@ def _weighted_stats(data: Dataset, backend: Backend, resp: Any, scatter: Scatter
     if resp.ndim != 2 or len(resp) != data.n_rows or not resp.size:
         raise ValueError(f"resp must have shape ({data.n_rows}, K), one row for each row of X, got {resp.shape}.")
     check_non_negative(resp, "resp")
-    check_size(resp.shape[1], data.n_features, scatter)
+    check_size(resp.shape[1], data.n_features, scatter, data.n_jobs)
     return data.fold(lambda rows: backend.weighted(rows, resp[rows.offset :][: len(rows)], scatter))
 
 
@@ -72,13 +74,13 @@ def cluster_stats(
     """
     if scatter not in ("full", "diag"):
         raise ValueError(f'scatter must be "full" or "diag", got {scatter!r}.')
-    engine = get_backend(backend)
+    engine, form = get_backend(backend), SCATTERS[scatter]
     data = open_data(X, Reading(n_jobs, scalars=True, beside=LABELS_FIRST), sample_weight, labels)
     if data.has_labels == (resp is not None):
         raise ValueError("Give either labels or resp, and not both.")
-    stats = labelled_stats(data, engine, scatter) if resp is None else _weighted_stats(data, engine, resp, scatter)
+    stats = labelled_stats(data, engine, form) if resp is None else _weighted_stats(data, engine, resp, form)
     names = data.columns or column_names(X)
-    return replace(settle_empty(stats), columns=tuple(names) if names else None)
+    return replace(centre_empty_clusters(stats), columns=tuple(names) if names else None)
 
 
 def log_density(
@@ -113,11 +115,11 @@ def log_density(
     """
     engine, means = get_backend(backend), read_means(means)
     K, d = means.shape
-    _, factors = covariance_model(covariance_type).read(covariances, K, d, "covariances", "covariances")
+    covariance = covariance_model(covariance_type).read(covariances, K, d, "covariances")
     data = open_data(X, Reading(n_jobs, scalars=d == 1))
     if data.n_features != d:
         raise ValueError(f"X has {data.n_features} features, but the means have {d} features.")
-    components, dtype = Components(np.zeros(K), means, factors), data.dtype
+    components, dtype = Components(np.zeros(K), means, covariance.implied), data.dtype
 
     def job(rows: Rows) -> Array:
         return engine.evaluate(rows, components, "joint", dtype)

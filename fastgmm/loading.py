@@ -5,7 +5,7 @@ from os import PathLike
 from .estimators.base import Estimator
 from .estimators.bayesian import BayesianGaussianMixture
 from .estimators.gaussian import GaussianMixture
-from .storage.model_file import read_model
+from .estimators.model_file import read_model
 
 
 def load(path: str | PathLike[str]) -> Estimator:

@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 from sklearn import get_config
 
+from .core.covariance import SingularCovariance
 from .data.sources import is_stored_array
+from .estimators.attributes import view_of
 from .estimators.base import Estimator
 from .estimators.bayesian import BayesianGaussianMixture
 from .estimators.conventions import check_parameters, is_original, overridden
+from .estimators.conversion import share_attributes, twin_of
 from .estimators.gaussian import GaussianMixture
-from .models.covariance import SKLEARN_NAMES
+from .models.covariance_models import SKLEARN_NAMES
 
 logger = logging.getLogger("fastgmm")
 
@@ -43,7 +46,7 @@ def _report(*call: str) -> None:
 
 
 def _replacement(ours: type[Estimator], method: str) -> Callable[..., Any]:
-    original = getattr(ours._stock, method)
+    original = getattr(view_of(ours).stock, method)
     fits = method.startswith("fit")
     foreign = not is_original(MethodType(original, ours))
 
@@ -61,11 +64,21 @@ def _replacement(ours: type[Estimator], method: str) -> Callable[..., Any]:
         logger.debug("%s.%s runs on fastgmm.", type(self).__name__, method)
         if is_stored_array(X) or type(X).__module__.startswith("dask"):
             X = np.asarray(X)  # as scikit-learn would, so that the start is the same and the answers are not lazy
-        twin = ours._twin_of(self)
-        result = getattr(twin, method)(X)
-        if fits:
-            twin._hand_over(self)
-        return self if result is twin else result
+        twin = twin_of(self, ours)
+        try:
+            result = getattr(twin, method)(X)
+        except SingularCovariance:
+            raise
+        except (ValueError, TypeError) as error:
+            refusal = str(error).rstrip(".")
+        else:
+            if fits:
+                share_attributes(twin, self)
+            return self if result is twin else result
+        # scikit-learn takes some data and hand-built models that we refuse. If it refuses too, its error stands.
+        result = original(self, X, *args, **kwargs)
+        _report(type(self).__name__, method, f"fastgmm refuses the call: {refusal}")
+        return result
 
     return replacement
 
@@ -78,10 +91,11 @@ def patch() -> None:
     "fastgmm" logger.
     """
     for ours in (GaussianMixture, BayesianGaussianMixture):
+        stock = view_of(ours).stock
         for method in METHODS:
-            if (ours._stock, method) not in _replaced:
-                _replaced[ours._stock, method] = vars(ours._stock).get(method)
-                setattr(ours._stock, method, _replacement(ours, method))
+            if (stock, method) not in _replaced:
+                _replaced[stock, method] = vars(stock).get(method)
+                setattr(stock, method, _replacement(ours, method))
 
 
 def unpatch() -> None:

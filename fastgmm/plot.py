@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .core.parameters import Components, as_matrices
+from .core.mixture import Components
 from .core.rows import Rows
 from .core.stats import Array
+from .data.dataset import InMemory
 from .data.sampling import everything, sample
+from .estimators.attributes import attributes, view_of
 from .estimators.bayesian import BayesianGaussianMixture
 from .estimators.conventions import column_positions
 from .estimators.gaussian import GaussianMixture
+from .estimators.scoring import evaluate, open_for
 from .extras import require
 
 if TYPE_CHECKING:
@@ -32,7 +35,7 @@ LEGEND_ENTRIES = 14
 
 def _ours(model: Any) -> Any:
     for kind in (GaussianMixture, BayesianGaussianMixture):
-        if isinstance(model, kind._stock):
+        if isinstance(model, view_of(kind).stock):
             return model if isinstance(model, kind) else kind.from_sklearn(model)
     raise TypeError(f"model must be a fitted GaussianMixture or BayesianGaussianMixture, got {type(model).__name__}.")
 
@@ -58,7 +61,8 @@ def _colours(count: int) -> Array:
 def _gaussians(components: Components, positions: Array) -> tuple[Array, Array, Array, Array]:
     """Return the weights, means and covariances on some columns, and the components that are worth drawing."""
     weights, means = np.exp(components.log_weights), components.means
-    covariances = as_matrices(components.covariances, *means.shape)[:, positions[:, None], positions]
+    marginal = components.split(positions)[0].covariance
+    covariances = marginal.as_matrices(marginal.values, len(means), len(positions))
     return weights, means[:, positions], covariances, np.flatnonzero(weights >= FAINT * weights.max())
 
 
@@ -66,7 +70,7 @@ def _sample(model: Any, X: Any, sample_weight: Any, size: int) -> Rows:
     """Return at most ``size`` rows, the same ones each time."""
     if not isinstance(size, Integral) or size < 1:
         raise ValueError(f"max_rows must be a positive integer, got {size!r}.")
-    data = model._open(X, sample_weight, missing=True)
+    data = open_for(model, X, sample_weight, missing=True)
     rows = everything(data) if data.n_rows <= size else sample(data, int(size), seed=0)
     rows.check_finite()
     return rows
@@ -110,7 +114,7 @@ def ellipses(
     Axes
     """
     model = _ours(model)
-    components = model._plain_components()
+    components = attributes(model).point_estimate()
     if components.means.shape[1] == 1:
         raise ValueError("ellipses needs two columns, but the model has one. Use fastgmm.plot.density.")
     if len(positions := column_positions(model, columns)) != 2:
@@ -122,7 +126,7 @@ def ellipses(
 
     ax, colours = _axes(ax), _colours(len(weights))
     if rows is not None:
-        labels = model._backend().evaluate(rows, model._components(), "label", np.dtype(np.float64))
+        labels = evaluate(model, InMemory(rows), attributes(model).components(), "label")
         (x, y), size = rows.X[:, positions].T, np.clip(6000 / len(rows), 2, 16)
         ax.scatter(x, y, s=size, c=colours[labels], alpha=0.6, linewidths=0, rasterized=size == 2)
         drawn = np.union1d(drawn, labels)
@@ -181,7 +185,7 @@ def density(
     Axes
     """
     model = _ours(model)
-    components = model._plain_components()
+    components = attributes(model).point_estimate()
     if len(positions := column_positions(model, column)) != 1:
         raise ValueError(f"column must be one column, got {column!r}.")
     weights, means, covariances, drawn = _gaussians(components, positions)
@@ -226,7 +230,7 @@ def convergence(model: Any, *, label: str | None = None, ax: Axes | None = None)
     Axes
     """
     model = _ours(model)
-    model._attribute("means_")
+    attributes(model).means()
     if not len(bounds := getattr(model, "lower_bounds_", ())):
         raise ValueError("This model has no lower_bounds_ to draw: it has made no pass of EM. Call fit first.")
     ax = _axes(ax)

@@ -1,4 +1,4 @@
-"""`cluster_stats` and `log_density` in plain NumPy, for checking results. The arithmetic is in `fastgmm.backends.numpy`."""
+"""`cluster_stats` and `log_density` in plain NumPy, for checking results. They run `fastgmm.backends.numpy`."""
 
 from functools import partial, update_wrapper
 

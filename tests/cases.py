@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastgmm.core.parameters import as_matrices
+from fastgmm.estimators.attributes import attributes
 
 TYPES = ["full", "tied", "diag", "spherical"]
 
@@ -22,7 +22,8 @@ def with_gaps(X, share, seed=0):
 
 def matrices(model):
     """Return ``covariances_`` as (K, d, d)."""
-    return as_matrices(model._covariances(), *model.means_.shape)
+    form, values = attributes(model).matrices("covariances_", model.means_.shape)
+    return form.as_matrices(values, *model.means_.shape)
 
 
 def assert_close(got, want, tolerance):

@@ -66,7 +66,10 @@ def assert_close(model, expected, rtol=1e-9):
 
 def assert_identical(model, expected):
     """Two models have the same fitted attributes, to the bit."""
-    found, wanted = ({k: v for k, v in vars(m).items() if k.endswith("_")} for m in (model, expected))
+    found, wanted = (
+        {name: getattr(m, name) for name in dir(m) if name.endswith("_") and name[0] != "_" and hasattr(m, name)}
+        for m in (model, expected)
+    )
     assert found.keys() == wanted.keys()
     for name, value in wanted.items():
         np.testing.assert_array_equal(found[name], value, err_msg=name, strict=isinstance(value, np.ndarray | tuple))

@@ -42,7 +42,7 @@ def test_imports_run_downward(path):
     home = path.relative_to(PACKAGE).with_suffix("").parts[0]
     for name in imports(path):
         root, _, rest = name.partition(".")
-        if root == "fastgmm" and (part := rest.partition(".")[0]) not in (home, ""):
+        if root == "fastgmm" and (part := rest.partition(".")[0]) not in (home, "", "__version__"):
             assert FLOOR[part] < FLOOR[home], name
             assert part != "backends", name
         assert root != "sklearn" or FLOOR[home] >= FLOOR["estimators"], name

@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 import fastgmm
 from fastgmm import BayesianGaussianMixture, GaussianMixture, plot
-from fastgmm.models.covariance import NAMES
+from fastgmm.models.covariance_models import NAMES
 
 Figure = pytest.importorskip("matplotlib.figure").Figure
 

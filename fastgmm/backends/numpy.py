@@ -4,14 +4,15 @@ See `fastgmm.core.backend.Backend` for what each function promises.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from ..core.backend import FLOOR, Output
-from ..core.parameters import LOG_2PI, Components, as_matrices
+from ..core.covariance import Full
+from ..core.mixture import LOG_2PI, Components
 from ..core.rows import Rows, raise_overflow
-from ..core.stats import Array, ClusterStats, Scatter, Summary, convert
+from ..core.scatter import DIAG, FULL, Scatter
+from ..core.stats import Array, ClusterStats, Summary
 
 
 def _cost(rows: Rows, n_components: int) -> float:
@@ -33,20 +34,21 @@ def _moments(X: Array, r: Array, fallback: Array, scatter: Scatter) -> tuple[flo
     mean = X[r.argmax()] + (r / count) @ (X - X[r.argmax()]) if count > 0 else fallback
     deviations = X - mean
     weighted = r[:, None] * deviations
-    squares = (weighted * deviations).sum(0) if scatter == "diag" else weighted.T @ deviations
+    squares = weighted.T @ deviations if scatter.matrices else (weighted * deviations).sum(0)
     return count, mean, weighted.sum(0), (squares + squares.T) / 2
 
 
-def _collect(clusters: list[tuple[float, Array, Array, Array]], scatter: Scatter) -> ClusterStats:
+def _collect(clusters: list[tuple[float, Array, Array, Array]], form: Scatter) -> ClusterStats:
     counts, anchors, firsts, squares = map(np.array, zip(*clusters, strict=True))
     if not np.isfinite(squares).all():
         raise_overflow()
-    return ClusterStats(np.arange(len(counts)), counts, anchors, firsts, convert(squares, scatter))
+    return ClusterStats(np.arange(len(counts)), counts, anchors, firsts, squares, form)
 
 
 @np.errstate(all="ignore")
 def _stats(X: Array, resp: Array, fallbacks: Array, scatter: Scatter) -> ClusterStats:
-    return _collect([_moments(X, r, mean, scatter) for r, mean in zip(resp.T, fallbacks, strict=True)], scatter)
+    clusters = [_moments(X, r, mean, scatter) for r, mean in zip(resp.T, fallbacks, strict=True)]
+    return _collect(clusters, FULL if scatter.matrices else DIAG).reduced(scatter)
 
 
 def _patterns(X: Array) -> list[tuple[Array, Array]]:
@@ -57,7 +59,8 @@ def _patterns(X: Array) -> list[tuple[Array, Array]]:
 
 
 def _covariances(components: Components) -> Array:
-    roots = np.linalg.inv(as_matrices(components.factors, *components.means.shape))
+    covariance = components.covariance
+    roots = np.linalg.inv(covariance.as_matrices(covariance.factors, *components.means.shape))
     return roots.swapaxes(1, 2) @ roots
 
 
@@ -69,14 +72,14 @@ def _log_joint(X: Array, components: Components) -> Array:
         covariances = _covariances(components)
         for o, members in _patterns(X):
             factors = np.linalg.inv(np.linalg.cholesky(covariances[:, o][:, :, o]).swapaxes(1, 2))
-            joint[members] = _log_joint(
-                X[members][:, o], replace(components, means=components.means[:, o], factors=factors)
-            )
+            marginal = Components(components.log_weights, components.means[:, o], Full(factors=factors))
+            joint[members] = _log_joint(X[members][:, o], marginal)
         return joint
+    factors, correlated = components.covariance.factors, components.covariance.scatter.matrices
     for k, mean in enumerate(components.means):
-        factor = components.factors[k % len(components.factors)]
-        white = (X - mean) @ factor if factor.ndim == 2 else (X - mean) * factor
-        scales = np.diag(factor) if factor.ndim == 2 else np.broadcast_to(factor, mean.shape)
+        factor = factors[k % len(factors)]
+        white = (X - mean) @ factor if correlated else (X - mean) * factor
+        scales = np.diag(factor) if correlated else np.broadcast_to(factor, mean.shape)
         at_mean = components.log_weights[k] - len(mean) * LOG_2PI / 2 + np.log(scales).sum()
         joint[:, k] = at_mean - (white**2).sum(1) / 2
     return joint
@@ -101,9 +104,9 @@ def _expected_stats(X: Array, resp: Array, components: Components, scatter: Scat
             filled[np.ix_(members, m)] = mean[m] + (X[np.ix_(members, o)] - mean[o]) @ slopes
             residual = covariance[np.ix_(m, m)] - covariance[np.ix_(m, o)] @ slopes
             uncertainty[np.ix_(m, m)] += r[members].sum() * residual
-        count, centre, rounding, squares = _moments(filled, r, mean, "full")
+        count, centre, rounding, squares = _moments(filled, r, mean, FULL)
         clusters.append((count, centre, rounding, squares + uncertainty))
-    return _collect(clusters, scatter)
+    return _collect(clusters, FULL).reduced(scatter)
 
 
 def labelled(rows: Rows, classes: range, scatter: Scatter, near: Array | None = None) -> ClusterStats:
@@ -203,6 +206,6 @@ def lloyd(rows: Rows, centres: Array, dtype: np.dtype) -> Iterator[tuple[Array, 
     assert rows.labels is not None
     while True:
         rows.labels[:] = _nearest(rows, centres)
-        stats = labelled(rows, range(len(centres)), "diag")
+        stats = labelled(rows, range(len(centres)), DIAG)
         before, centres = centres, np.where(stats.counts[:, None] > 0, stats.means, centres)
         yield stats.counts, centres.copy(), ((centres - before) ** 2).sum()

@@ -7,9 +7,10 @@ from typing import Literal, Protocol, cast
 
 import numpy as np
 
-from .parameters import Components
+from .mixture import Components
 from .rows import Rows
-from .stats import Array, ClusterStats, Scatter, Summary
+from .scatter import Scatter
+from .stats import Array, ClusterStats, Summary
 
 Output = Literal["joint", "proba", "score", "label"]
 """``log p(x, k)`` (n, K); responsibilities (n, K); ``log p(x)`` (n,); the likeliest component (n,)."""
@@ -61,18 +62,3 @@ def get_backend(name: str) -> Backend:
     if name not in BACKENDS:
         raise ValueError(f"backend must be one of {', '.join(BACKENDS)}; got {name!r}.")
     return cast(Backend, import_module(BACKENDS[name]))
-
-
-def check_size(n_components: int, n_features: int, scatter: Scatter) -> None:
-    """Refuse at once a model that cannot fit in memory."""
-    shape = {"full": (n_components, n_features), "pooled": (1, n_features), "diag": (n_components, 1)}[scatter]
-    size = 8 * shape[0] * shape[1] * n_features
-    copies = 8  # statistics on each thread, covariances, factors and their temporaries
-    try:
-        np.empty(copies * size, np.uint8)  # never touched, so this only asks the system
-    except (MemoryError, ValueError):
-        raise MemoryError(
-            f"The covariances of {n_components} components in {n_features} dimensions take {size / 1e9:,.1f} GB, and "
-            f"fitting them about {copies * size / 1e9:,.1f} GB, which this machine cannot provide. "
-            'Use fewer components or columns, or a "diag" or "tied" model.'
-        ) from None

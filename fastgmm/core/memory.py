@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 
 from .rows import GRAIN
+from .scatter import Scatter
 from .threads import HELD_PER_THREAD, thread_count
 
 COPIES = 8
@@ -14,13 +14,6 @@ COPIES = 8
 
 SMALL = 2**20
 """Bytes of covariances below which the system is not asked, because that takes longer than a small fit."""
-
-
-class Scatter(Protocol):
-    """The form of the second moments."""
-
-    matrices: bool
-    pooled: bool
 
 
 def container_limit(root: Path = Path("/")) -> float:

@@ -3,39 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any
 
 import numpy as np
 
+from .. import __version__
 from .lazy import lazy
-
-Array = np.ndarray
-Scatter = Literal["full", "diag", "pooled"]
-
-
-def outer(a: Array, b: Array, like: Array) -> Array:
-    """Outer products of the rows of ``a`` and ``b`` (K, d), shaped as the scatter ``like``."""
-    if like.ndim == 2:
-        return a * b
-    if len(like) < len(a):
-        return (a.T @ b)[None]
-    return a[:, :, None] * b[:, None, :]
-
-
-def diagonal(scatter: Array) -> Array:
-    """The diagonals of a stack of matrices, or the stack itself if it holds diagonals already."""
-    return scatter if scatter.ndim == 2 else scatter.diagonal(axis1=1, axis2=2)
-
-
-def per_matrix(values: Array, like: Array) -> Array:
-    """Shape one number per cluster to broadcast against the scatter ``like``, adding them up if that is pooled."""
-    values = values.sum(keepdims=True) if len(like) < len(values) else values
-    return values[:, None] if like.ndim == 2 else values[:, None, None]
-
-
-def convert(scatter: Array, kind: Scatter) -> Array:
-    """Reduce full scatter matrices to their diagonals or to their sum, as ``kind`` asks."""
-    return diagonal(scatter) if kind == "diag" else scatter.sum(0, keepdims=True) if kind == "pooled" else scatter
+from .scatter import DIAG, FULL, SCATTERS, Array, Scatter
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,16 +36,17 @@ class ClusterStats:
     counts: Array
     anchors: Array  # (K, d)
     firsts: Array  # (K, d): sum of r (x - anchor)
-    squares: Array  # sum of r (x - anchor)(x - anchor)': (K, d, d), its diagonal (K, d), or pooled over K (1, d, d)
+    squares: Array  # sum of r (x - anchor)(x - anchor)'
+    form: Scatter  # of `squares` and `scatter`
     columns: tuple[str, ...] | None = None
 
     @classmethod
-    def centred(cls, counts: Array, means: Array, scatter: Array) -> ClusterStats:
+    def centred(cls, counts: Array, means: Array, scatter: Array, form: Scatter) -> ClusterStats:
         """Build the statistics of classes 0 to K - 1 from their means and the scatter about those."""
-        return cls(np.arange(len(counts)), counts, means, np.zeros_like(means), scatter)
+        return cls(np.arange(len(counts)), counts, means, np.zeros_like(means), scatter, form)
 
     @classmethod
-    def unchecked(cls, **attributes: Array) -> ClusterStats:
+    def unchecked(cls, **attributes: Any) -> ClusterStats:
         """Build statistics from their fields and any lazy attributes already known, sooner than the constructor."""
         stats = object.__new__(cls)
         vars(stats).update(attributes)
@@ -100,14 +75,23 @@ class ClusterStats:
     def scatter(self) -> Array:
         """Sum of outer products about each cluster's mean."""
         root = self.firsts / np.sqrt(self._divisors)
-        return self.squares - outer(root, root, self.squares)
+        return self.squares - self.form.outer(root, root)
+
+    @property
+    def sums_of_squares(self) -> Array:
+        """The diagonals of ``scatter``."""
+        return self.form.diagonal(self.scatter)
+
+    def reduced(self, form: Scatter) -> ClusterStats:
+        """Return these statistics, or full ones with their scatter reduced to ``form``."""
+        return self if form is self.form else replace(self, squares=form.from_full(self.squares), form=form)
 
     def about(self, anchors: Array) -> ClusterStats:
         """Return the same statistics with moments about other ``anchors`` (K, d)."""
         offsets = (self.anchors - anchors) + self.firsts / self._divisors
         root = offsets * np.sqrt(self.counts)[:, None]
-        squares = self.scatter + outer(root, root, self.squares)
-        return ClusterStats(self.classes, self.counts, anchors, offsets * self.counts[:, None], squares)
+        squares = self.scatter + self.form.outer(root, root)
+        return ClusterStats(self.classes, self.counts, anchors, offsets * self.counts[:, None], squares, self.form)
 
     def scaled(self, factor: float) -> ClusterStats:
         """Return the statistics of the same rows with every weight multiplied by ``factor``."""
@@ -115,8 +99,10 @@ class ClusterStats:
 
     def select(self, keep: Array) -> ClusterStats:
         """Return the clusters that the mask or indices ``keep`` pick. A pooled scatter stays whole."""
-        squares = self.squares if len(self.squares) < len(self.counts) else self.squares[keep]
-        return ClusterStats(self.classes[keep], self.counts[keep], self.anchors[keep], self.firsts[keep], squares)
+        squares = self.squares if self.form.pooled else self.squares[keep]
+        return ClusterStats(
+            self.classes[keep], self.counts[keep], self.anchors[keep], self.firsts[keep], squares, self.form
+        )
 
     def overall(self) -> ClusterStats:
         """Return the statistics of all the rows as one cluster."""
@@ -124,7 +110,7 @@ class ClusterStats:
         mean = heaviest + self.counts / (self.counts.sum() or 1.0) @ (self.means - heaviest)
         moved = self.about(np.broadcast_to(mean, self.means.shape))
         counts, firsts, squares = (a.sum(0, keepdims=True) for a in (moved.counts, moved.firsts, moved.squares))
-        return ClusterStats(np.arange(1), counts, mean[None], firsts, squares)
+        return ClusterStats(np.arange(1), counts, mean[None], firsts, squares, self.form)
 
     def _spread_over(self, classes: Array) -> ClusterStats:
         def padded(values: Array) -> Array:
@@ -133,7 +119,7 @@ class ClusterStats:
             return out
 
         return ClusterStats(
-            classes, padded(self.counts), padded(self.anchors), padded(self.firsts), padded(self.squares)
+            classes, padded(self.counts), padded(self.anchors), padded(self.firsts), padded(self.squares), self.form
         )
 
     def __add__(self, other: ClusterStats) -> ClusterStats:
@@ -156,15 +142,24 @@ class ClusterStats:
             a, b = a._spread_over(classes), b._spread_over(classes)
         counts = a.counts + b.counts
         if not np.array_equal(a.anchors, b.anchors):
-            share = (b.counts / np.where(counts > 0, counts, 1.0))[:, None]
-            gap = b.means - a.means
-            anchors = np.where(share > 0.5, b.means - (1 - share) * gap, a.means + share * gap)
+            fraction = (b.counts / np.where(counts > 0, counts, 1.0))[:, None]
+            shift = b.means - a.means
+            anchors = np.where(fraction > 0.5, b.means - (1 - fraction) * shift, a.means + fraction * shift)
             a, b = a.about(anchors), b.about(anchors)
         columns = self.columns or other.columns
-        return ClusterStats(a.classes, counts, a.anchors, a.firsts + b.firsts, a.squares + b.squares, columns)
+        return ClusterStats(a.classes, counts, a.anchors, a.firsts + b.firsts, a.squares + b.squares, a.form, columns)
 
     def __radd__(self, other: int) -> ClusterStats:
         return self if other == 0 else NotImplemented  # lets the built-in sum() start
+
+    def __getstate__(self) -> dict[str, Any]:
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return fields | {"form": self.form.name, "fastgmm_version": __version__}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: state.get(name) for name in self.__dataclass_fields__})
+        unnamed = DIAG if self.squares.ndim == 2 else FULL  # pickles of 0.1.0 do not name their form
+        vars(self)["form"] = SCATTERS[state["form"]] if "form" in state else unnamed
 
     def __repr__(self) -> str:
         return f"ClusterStats(classes={self.classes!r}, counts={self.counts!r}, scatter of shape {self.squares.shape})"

@@ -1,20 +1,10 @@
 """The variational Bayesian estimator."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar
 
-import numpy as np
 import sklearn.mixture
 
-from ..core.parameters import Components
-from ..core.stats import Array, ClusterStats
-from ..data.arrays import as_parameter
-from ..models.bayes import Posterior, Prior, Variational, typical_rows
-from ..models.covariance import check_positive_definite
-from ..models.update import Update
 from .base import CONSTRAINTS, Estimator
-
-PRIORS = ("weight_concentration", "mean_precision", "mean", "degrees_of_freedom", "covariance")
 
 
 class BayesianGaussianMixture(Estimator, sklearn.mixture.BayesianGaussianMixture):
@@ -54,14 +44,10 @@ class BayesianGaussianMixture(Estimator, sklearn.mixture.BayesianGaussianMixture
     Its other parameters are those of `GaussianMixture`, and it has every attribute of that class too.
     """
 
-    _stock = sklearn.mixture.BayesianGaussianMixture
-    _parameter_constraints: ClassVar[dict[str, Any]] = {**_stock._parameter_constraints, **CONSTRAINTS}
-    _shared_attributes = (
-        *Estimator._shared_attributes,
-        *("weight_concentration_", "mean_precision_", "degrees_of_freedom_"),
-        *(f"{name}_prior_" for name in PRIORS),
-    )
-    _own_attributes = (*Estimator._own_attributes, "prior_reach_")
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **sklearn.mixture.BayesianGaussianMixture._parameter_constraints,
+        **CONSTRAINTS,
+    }
 
     def __init__(
         self,
@@ -111,85 +97,3 @@ class BayesianGaussianMixture(Estimator, sklearn.mixture.BayesianGaussianMixture
         self.init_size = init_size
         self.accelerate = accelerate
         self.progress = progress
-
-    @property
-    def _stick_breaking(self) -> bool:
-        return self.weight_concentration_prior_type == "dirichlet_process"
-
-    def _given(self, n_features: int) -> dict[str, Array]:
-        self._given_priors(n_features)  # refuse a bad prior before any work is done
-        return {}
-
-    def _given_priors(self, d: int) -> dict[str, Any]:
-        given = {name: value for name in PRIORS if (value := getattr(self, f"{name}_prior")) is not None}
-        if given.get("degrees_of_freedom", d) <= d - 1:
-            raise ValueError(
-                f"The parameter 'degrees_of_freedom_prior' should be greater than {d - 1}, "
-                f"but got {self.degrees_of_freedom_prior:.3f}."
-            )
-        if "mean" in given:
-            given["mean"] = as_parameter(given["mean"], "means", (d,))
-        if "covariance" in given:
-            shape = self._model.public_shape(1, d)[self._model.storage != "tied" :]
-            values = as_parameter(given["covariance"], f"{self.covariance_type} covariance_prior", shape)
-            check_positive_definite(np.atleast_1d(values)[None], f"{self.covariance_type} precision")
-            given["covariance"] = values[()]
-        return given
-
-    def _set_priors(self, partition: ClusterStats) -> None:
-        d, (typical, reach) = partition.means.shape[1], typical_rows(partition)
-        count = typical.counts[0]
-        covariance = typical.scatter[0] / (count - 1 if count > 1 + 1e-6 else count)
-        priors = {
-            "weight_concentration": 1 / self.n_components,
-            "mean_precision": 1.0,
-            "mean": typical.means[0],
-            "degrees_of_freedom": d,
-            "covariance": covariance.mean() if self._model.storage == "spherical" else covariance,
-        }
-        for name, value in (priors | self._given_priors(d)).items():
-            setattr(self, f"{name}_prior_", value)
-        self.prior_reach_ = reach if self.mean_prior is None else np.inf
-
-    def _update(self, ridge: Array, partition: Callable[[], ClusterStats], continuing: bool = False) -> Update:
-        if not continuing:
-            self._set_priors(partition())
-        concentration, precision, mean, dof, covariance = (self._attribute(f"{name}_prior_") for name in PRIORS)
-        reach = getattr(self, "prior_reach_", np.inf)
-        covariance = np.atleast_1d(covariance)[None]
-        prior = Prior(self._stick_breaking, float(concentration), float(precision), mean, float(dof), covariance, reach)
-        return Variational(self._model, ridge, prior)
-
-    def _posterior(self, weights: Array, means: Array, covariances: Array, factors: Array) -> Posterior:
-        K = len(means)
-        concentration = self._attribute("weight_concentration_", (2, K) if self._stick_breaking else (K,))
-        dof = self._attribute("degrees_of_freedom_", () if self._model.storage == "tied" else (K,)).reshape(-1)
-        return Posterior(
-            weights, means, covariances, factors, concentration, self._attribute("mean_precision_", (K,)), dof
-        )
-
-    def _mixture(self) -> Posterior:
-        plain = super()._mixture()
-        return self._posterior(plain.weights, plain.means, plain.covariances, plain.factors)
-
-    def _scoring_posterior(self) -> Posterior:
-        """As `_mixture`, but reading neither ``weights_`` nor ``covariances_``."""
-        means, factors = self._gaussians()
-        return self._posterior(np.empty(0), means, np.empty(0), factors)
-
-    def _components(self) -> Components:
-        return self._scoring_posterior().components()
-
-    def _density_components(self) -> Components:
-        posterior = self._scoring_posterior()
-        return Components(posterior.uncertainty(), posterior.means, posterior.factors)
-
-    def _estimate_log_weights(self, xp: Any = None) -> Array:
-        return self._scoring_posterior().expected_log_weights()
-
-    def _store(self, mixture: Posterior, dtype: np.dtype) -> None:
-        super()._store(mixture, dtype)
-        concentration, dof = mixture.concentration.astype(dtype), mixture.degrees_of_freedom.astype(dtype)
-        self.weight_concentration_ = tuple(concentration) if self._stick_breaking else concentration
-        self.mean_precision_ = mixture.mean_precision.astype(dtype)
-        self.degrees_of_freedom_ = dof[0] if self._model.storage == "tied" else dof

@@ -1,8 +1,6 @@
 """What scikit-learn expects of an estimator, apart from the mathematics."""
 
-import sys
 import threading
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -12,9 +10,11 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import validate_parameter_constraints
-from sklearn.utils.validation import validate_data
 
+from ..core.warn import warn
 from ..data.dataset import Dataset, InMemory
+from ..fitting.em import Status
+from ..fitting.progress import Observer, Progress
 
 HOOKS = (
     "_check_parameters",
@@ -46,6 +46,9 @@ HOOKS = (
 PRINTERS = ("_print_verbose_msg_init_beg", "_print_verbose_msg_iter_end", "_print_verbose_msg_init_end")
 
 LIBRARIES = ("sklearn.mixture._", "sklearn.base", "fastgmm.")
+
+VALIDATION = "sklearn.utils.validation"
+"""The module by which programs filter the warnings about feature names."""
 
 _idle = threading.local()
 
@@ -86,41 +89,52 @@ def random_stream(seed: Any) -> Iterator[np.random.RandomState]:
     _idle.stream = rng
 
 
+class Verbose(Observer):
+    """scikit-learn's ``verbose`` text."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def began(self, progress: Progress, index: int) -> None:
+        self._model._print_verbose_msg_init_beg(index)
+
+    def stepped(self, progress: Progress, index: int) -> None:
+        run = progress.runs[index]
+        self._model._print_verbose_msg_iter_end(len(run.bounds), run.change)
+
+    def ended(self, progress: Progress, index: int) -> None:
+        if (run := progress.runs[index]).bounds:
+            self._model._print_verbose_msg_init_end(run.bound, run.status is Status.CONVERGED)
+
+
 def warn_unconverged() -> None:
-    """Warn at the line that called fastgmm, but in scikit-learn's name: programs filter with ``module="sklearn"``."""
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastgmm."):
-        frame = frame.f_back
-    warnings.warn_explicit(
+    """Warn in scikit-learn's words and name: programs filter with ``module="sklearn"``."""
+    warn(
         "Best performing initialization did not converge. Try different init parameters, or increase max_iter, "
         "tol, or check for degenerate data.",
         ConvergenceWarning,
-        frame.f_code.co_filename,
-        frame.f_lineno,
         module="sklearn.mixture._base",
-        registry=frame.f_globals.setdefault("__warningregistry__", {}),
     )
 
 
-def check_columns(model: Any, X: Any, data: Dataset, reset: bool) -> None:
-    """Record the number and names of the columns on ``model``, or check them against what it recorded."""
-    known = getattr(model, "feature_names_in_", None)
-    if isinstance(data, InMemory) and (known is not None or not isinstance(X, np.ndarray)):
-        frame = X if len(getattr(X, "shape", ())) == 2 else data.rows.X
-        validate_data(model, frame, reset=reset, skip_check_array=True)
-    elif reset:
-        vars(model).pop("feature_names_in_", None)
-        if data.columns:
-            model.feature_names_in_ = np.array(data.columns, dtype=object)
-    elif known is not None and data.columns and data.columns != list(known):
-        raise ValueError(
-            "The feature names should match those that were passed during fit, in the same order: "
-            f"got {data.columns}, expected {list(known)}."
-        )
-    if reset:
-        model.n_features_in_ = data.n_features
-    else:
-        check_width(model, data)
+def _listed(title: str, names: set[str]) -> str:
+    lines = [f"- {name}\n" for name in sorted(names)]
+    return "".join([f"{title}:\n", *lines[:5], "- ...\n" if len(lines) > 5 else ""]) if names else ""
+
+
+def check_columns(model: Any, data: Dataset) -> None:
+    """Refuse data with other columns than the fitted model's, in scikit-learn's words."""
+    fitted, kind = list(getattr(model, "feature_names_in_", ())), type(model).__name__
+    if fitted and data.columns and fitted != data.columns:
+        differences = _listed("Feature names unseen at fit time", {*data.columns} - {*fitted})
+        differences += _listed("Feature names seen at fit time, yet now missing", {*fitted} - {*data.columns})
+        order = f"Feature names must be in the same order as they were in fit.\nThat was {fitted}."
+        raise ValueError(f"The feature names should match those that were passed during fit.\n{differences or order}")
+    if isinstance(data, InMemory) and fitted and not data.columns:
+        warn(f"X does not have valid feature names, but {kind} was fitted with feature names", module=VALIDATION)
+    if isinstance(data, InMemory) and data.columns and not fitted:
+        warn(f"X has feature names, but {kind} was fitted without feature names", module=VALIDATION)
+    check_width(model, data)
 
 
 def check_width(model: Any, data: Dataset) -> None:

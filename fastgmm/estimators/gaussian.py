@@ -1,38 +1,47 @@
 """The maximum-likelihood estimator."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import sklearn.mixture
 from sklearn.utils._param_validation import StrOptions
 
-from ..core.parameters import Mixture, factors_of_precisions, precisions_from
+from ..core.mixture import Mixture
 from ..core.rows import float_type
-from ..core.stats import Array, ClusterStats
+from ..core.stats import Array
 from ..data.arrays import as_numbers, as_parameter
-from ..fitting import inference
-from ..fitting.em import Run
+from ..fitting.settings import Result
 from ..functions import read_means
-from ..models import criteria
-from ..models.covariance import MODELS, SKLEARN_NAMES
-from ..models.update import MaximumLikelihood, Update
-from .base import CONSTRAINTS, Estimator
+from ..models import criteria, queries
+from ..models.covariance_models import MODELS, SKLEARN_NAMES
+from .attributes import attributes
+from .base import CONSTRAINTS, Estimator, blank
 from .conventions import by_name, column_positions
+from .parameters import FIXABLE, backend_of, read_fixed, read_weights
+from .scoring import totals
 
-FIXABLE = ("weights", "means", "covariances")
+
+def _of_columns(source: GaussianMixture, mixture: Mixture, columns: Array, random_state: Any) -> GaussianMixture:
+    """Return a model of some columns of ``source``. Covariance models that do not survive this become "full"."""
+    view = attributes(source)
+    params = {name: getattr(source, name) for name in ("n_jobs", "backend", "missing", "reg_covar")}
+    params["covariance_type"] = source.covariance_type if view.model.name in SKLEARN_NAMES.values() else "full"
+    model = blank(GaussianMixture, len(mixture.means), params | {"random_state": random_state})
+    classes = np.array(source.classes_) if hasattr(source, "classes_") else None
+    names = source.feature_names_in_[columns] if hasattr(source, "feature_names_in_") else None
+    attributes(model).write(Result(mixture, np.zeros(len(columns)), classes=classes), view.dtype, names)
+    return model
 
 
-def _read_weights(values: Any, n_components: int) -> Array:
-    weights = as_parameter(values, "weights", (n_components,))
-    if weights.min() < 0 or weights.max() > 1:
-        raise ValueError(
-            "The parameter 'weights' should be in the range [0, 1], "
-            f"but got max value {weights.min():.5f}, min value {weights.max():.5f}"
-        )
-    if abs(weights.sum() - 1) > 1e-6:
-        raise ValueError(f"The parameter 'weights' should be normalized, but got sum(weights) = {weights.sum():.5f}")
-    return weights
+def _seed_for(random_state: Any, columns: Array, values: Array) -> Any:
+    """Derive a seed from an integer one, so that models conditioned on different values draw different noise."""
+    if not isinstance(random_state, Integral):
+        return random_state
+    entropy = [int(random_state), *columns.tolist(), *values.view(np.uint64).tolist()]
+    return int(np.random.SeedSequence(entropy).generate_state(1)[0])
 
 
 class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
@@ -103,9 +112,8 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
         Batches that it rests on; `fit` counts as one.
     """
 
-    _stock = sklearn.mixture.GaussianMixture
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **_stock._parameter_constraints,
+        **sklearn.mixture.GaussianMixture._parameter_constraints,
         **CONSTRAINTS,
         "covariance_type": [StrOptions(set(MODELS))],
         "assignment": [StrOptions({"soft", "hard"})],
@@ -162,35 +170,6 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
         self.missing = missing
         self.fixed = fixed
 
-    @property
-    def _gaps(self) -> bool:
-        return self.missing == "marginalize"
-
-    @property
-    def _hard(self) -> bool:
-        return self.assignment == "hard"
-
-    def _fixed(self) -> tuple[str, ...]:
-        fixed = (self.fixed,) if isinstance(self.fixed, str) else tuple(self.fixed or ())
-        if not all(name in FIXABLE for name in fixed):
-            raise ValueError(f"fixed may hold only {FIXABLE}, got {self.fixed!r}.")
-        return fixed
-
-    def _update(self, ridge: Array, partition: Callable[[], ClusterStats], continuing: bool = False) -> Update:
-        return MaximumLikelihood(self._model, ridge, self._fixed())
-
-    def _given(self, n_features: int) -> dict[str, Array]:
-        K, given = self.n_components, {}
-        if self.weights_init is not None:
-            given["weights"] = _read_weights(self.weights_init, K)
-        if self.means_init is not None:
-            given["means"] = as_parameter(self.means_init, "means", (K, n_features))
-        if self.precisions_init is not None:
-            name = f"{self.covariance_type} precision"
-            precisions, roots = self._model.read(self.precisions_init, K, n_features, name, name)
-            given["covariances"], given["factors"] = precisions_from(roots), factors_of_precisions(precisions)
-        return given
-
     @classmethod
     def from_parameters(cls, weights: Any, means: Any, covariances: Any, **params: Any) -> Self:
         """Return the model with exactly these parameters. No ridge is added.
@@ -212,30 +191,12 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
         dtype = np.result_type(*(float_type(as_numbers(v, "parameters").dtype) for v in (means, covariances)))
         means = read_means(means)
         K, d = means.shape
-        model = cls._blank(K, params)
-        matrices = model._model.read(covariances, K, d, "covariances", "covariances")
-        return model._from_mixture(Mixture(_read_weights(weights, K), means, *matrices), dtype)
+        view = attributes(blank(cls, K, params))
+        mixture = Mixture(read_weights(weights, K), means, view.model.read(covariances, K, d, "covariances"))
+        view.write(Result(mixture, np.zeros(d)), dtype)
+        return view.estimator
 
-    def _from_mixture(self, mixture: Mixture, dtype: np.dtype) -> Self:
-        self.n_features_in_ = mixture.means.shape[1]
-        self._record(Run(mixture), np.zeros(self.n_features_in_), dtype)
-        return self
-
-    def _derived(self, mixture: Mixture, columns: Array) -> "GaussianMixture":
-        """Return a model of some of our columns. Those models that do not survive this become "full"."""
-        kept = {name: getattr(self, name) for name in ("random_state", "n_jobs", "backend", "missing", "reg_covar")}
-        same = self._model.name in SKLEARN_NAMES.values()
-        model = GaussianMixture._blank(
-            len(mixture.means), kept | {"covariance_type": self.covariance_type if same else "full"}
-        )
-        model._from_mixture(mixture, float_type(np.asarray(self.means_).dtype))
-        if hasattr(self, "feature_names_in_"):
-            model.feature_names_in_ = self.feature_names_in_[columns]
-        if hasattr(self, "classes_"):
-            model.classes_ = self.classes_.copy()
-        return model
-
-    def marginal(self, columns: Any) -> "GaussianMixture":
+    def marginal(self, columns: Any) -> GaussianMixture:
         """Return the model of some columns alone.
 
         Parameters
@@ -247,10 +208,10 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
         -------
         GaussianMixture
         """
-        components, positions = self._plain_components(), column_positions(self, columns)
-        return self._derived(inference.marginal(components, positions), positions)
+        components, positions = attributes(self).point_estimate(), column_positions(self, columns)
+        return _of_columns(self, queries.marginal(components, positions), positions, self.random_state)
 
-    def condition(self, columns: Any, values: Any) -> "GaussianMixture":
+    def condition(self, columns: Any, values: Any) -> GaussianMixture:
         """Return the model of the other columns, given the values of some.
 
         Its mean, ``weights_ @ means_``, is the mixture regression. `impute` gives that for many rows at once.
@@ -266,16 +227,18 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
         -------
         GaussianMixture
         """
-        components, positions = self._plain_components(), column_positions(self, columns)
+        components, positions = attributes(self).point_estimate(), column_positions(self, columns)
         if not (others := np.delete(np.arange(components.means.shape[1]), positions)).size:
             raise ValueError("Conditioning on every column leaves none to model.")
         values = as_parameter(
             np.atleast_1d(as_numbers(by_name(self, values, positions), "values")), "values", positions.shape
         )
-        return self._derived(inference.conditional(components, self._backend(), positions, values), others)
+        mixture = queries.conditional(components, backend_of(self), positions, values)
+        return _of_columns(self, mixture, others, _seed_for(self.random_state, positions, values))
 
     def _n_parameters(self) -> int:
-        return criteria.count_parameters(self._model, len(self.means_), np.shape(self.means_)[1], fixed=self._fixed())
+        K, d = np.shape(self.means_)
+        return criteria.count_parameters(attributes(self).model, K, d, read_fixed(self.fixed))
 
     def bic(self, X: Any, sample_weight: Any = None) -> float:
         """Return the Bayesian information criterion, ``-2 log L + p log n``. Lower is better.
@@ -285,7 +248,7 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
         X, sample_weight
             As for `score`. ``n`` is the total weight.
         """
-        summary = self._summary(X, sample_weight)
+        summary = totals(self, X, sample_weight, criterion="BIC")
         return float(criteria.bic(summary.log_likelihood, self._n_parameters(), summary.weight))
 
     def aic(self, X: Any, sample_weight: Any = None) -> float:
@@ -296,7 +259,8 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
         X, sample_weight
             As for `score`.
         """
-        return float(criteria.aic(self._summary(X, sample_weight).log_likelihood, self._n_parameters()))
+        summary = totals(self, X, sample_weight, criterion="AIC")
+        return float(criteria.aic(summary.log_likelihood, self._n_parameters()))
 
     def icl(self, X: Any, sample_weight: Any = None) -> float:
         """Return the integrated completed likelihood, ``BIC - 2 sum log(largest responsibility)``. Lower is better.
@@ -306,5 +270,5 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
         X, sample_weight
             As for `score`.
         """
-        summary = self._summary(X, sample_weight, hard=True)
+        summary = totals(self, X, sample_weight, hard=True, criterion="ICL")
         return float(criteria.bic(summary.log_likelihood, self._n_parameters(), summary.weight))

@@ -7,14 +7,14 @@ fixed point, saddles included, and SQUAREM keeps only two steps; both measured w
 A proposal goes through the M-step, so it obeys the covariance model, the priors and ``fixed``.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..core.parameters import Mixture, SingularCovariance
-from ..core.stats import Array, ClusterStats, diagonal, per_matrix
-from ..models.update import Update
+from ..core.covariance import Diagonal, SingularCovariance
+from ..core.mixture import Mixture
+from ..core.stats import Array, ClusterStats
+from ..models.m_step import MStep
 
 MEMORY = 8
 """Steps from which the curvature is learnt."""
@@ -26,14 +26,14 @@ STRETCH = 3.0
 class _Chart:
     """Flat coordinates around ``mixture``: the roots of the counts, the means, and the scatter per unit count."""
 
-    def __init__(self, update: Update, mixture: Mixture, weight: float) -> None:
-        self._update, self._mixture, self._weight = update, mixture, weight
-        self._stats = update.statistics(mixture, weight)
+    def __init__(self, m_step: MStep, mixture: Mixture, weight: float) -> None:
+        self._m_step, self._mixture, self._weight = m_step, mixture, weight
+        self._stats = m_step.statistics(mixture, weight)
         self.origin = self._flatten(self._stats)
 
     @staticmethod
     def _flatten(stats: ClusterStats) -> Array:
-        spread = stats.scatter / np.maximum(per_matrix(stats.counts, stats.scatter), 1e-300)
+        spread = stats.scatter / np.maximum(stats.form.per_matrix(stats.counts), 1e-300)
         return np.concatenate([np.sqrt(stats.counts), stats.means.ravel(), spread.ravel()])
 
     def _split(self, points: Array) -> tuple[Array, Array, Array]:
@@ -42,21 +42,22 @@ class _Chart:
         return roots, means.reshape(-1, K, d), spreads.reshape(-1, *self._stats.scatter.shape)
 
     def point(self, mixture: Mixture) -> Array:
-        return self._flatten(self._update.statistics(mixture, self._weight))
+        return self._flatten(self._m_step.statistics(mixture, self._weight))
 
     def mixture(self, point: Array) -> Mixture:
         (roots,), (means,), (spreads,) = self._split(point[None])
-        stats = ClusterStats.centred(roots**2, means, spreads * per_matrix(roots**2, spreads))
-        return self._update.maximise(stats.scaled(self._weight / (roots @ roots)), self._mixture)
+        form = self._stats.form
+        stats = ClusterStats.centred(roots**2, means, spreads * form.per_matrix(roots**2), form)
+        return self._m_step.maximise(stats.scaled(self._weight / (roots @ roots)), self._mixture)
 
     def inner_products(self, moves: Array) -> Array:
         """The Gram matrix of ``moves`` in the Fisher metric of the complete data."""
-        (roots, means, spreads), counts, U = self._split(moves), self._stats.counts, self._mixture.factors
-        if spreads.ndim == 4:
-            means, spreads = (means[:, :, None] @ U)[:, :, 0], U.swapaxes(1, 2) @ spreads @ U
-        else:
-            means, spreads = means * diagonal(U), spreads * diagonal(U) ** 2
-        parts = 2 * roots, means * np.sqrt(counts)[:, None], spreads * np.sqrt(per_matrix(counts, spreads[0]) / 2)
+        (roots, means, spreads), counts, form = self._split(moves), self._stats.counts, self._stats.form
+        covariance = self._mixture.covariance
+        if covariance.scatter.matrices and not form.matrices:  # correlated starting values, of an axis-aligned model
+            covariance = Diagonal(factors=covariance.scales)
+        means, spreads = covariance.whiten(means, spreads)
+        parts = 2 * roots, means * np.sqrt(counts)[:, None], spreads * np.sqrt(form.per_matrix(counts) / 2)
         white = np.concatenate([part.reshape(len(moves), -1) for part in parts], axis=1)
         return np.einsum("ap,bp->ab", white, white)
 
@@ -87,10 +88,15 @@ class Accelerator:
     steps: list[Array] = field(default_factory=list)
     reach: float = 2.0  # how many EM steps' length a proposal may lie beyond the plain step
     resting: bool = False  # the next step is a plain one
+    length: float = 0.0  # how many EM steps beyond the plain one the pending proposal lies
 
     @np.errstate(all="ignore")
-    def _propose(self, chart: _Chart) -> tuple[Mixture, float] | None:
-        """Return a valid mixture beyond the plain step, and how many steps beyond."""
+    def propose(self, m_step: MStep, mixture: Mixture, weight: float) -> Mixture | None:
+        """Return a valid mixture beyond ``mixture``, the result of the last plain step, or None to go on from that."""
+        self.length = 0.0
+        if self.resting or len(self.points) < 2:
+            return None
+        chart = _Chart(m_step, mixture, weight)
         basis = np.concatenate([np.diff(self.points, axis=0), -np.diff(self.steps, axis=0), self.steps[-1:]])
         gram = chart.inner_products(basis)
         beyond = _direction(gram)
@@ -101,38 +107,20 @@ class Accelerator:
         move = np.einsum("a,ap->p", beyond / length, basis)
         for allowed in min(length, self.reach) / 2.0 ** np.arange(4):
             try:
-                return chart.mixture(chart.origin + allowed * move), float(allowed)
+                proposal = chart.mixture(chart.origin + allowed * move)
             except SingularCovariance:
                 continue
+            self.length = float(allowed)
+            return proposal
         return None
 
-    def advance(
-        self,
-        step: Callable[[Mixture], tuple[Mixture, float, float]],
-        update: Update,
-        state: tuple[Mixture, float, float],
-        tol: float,
-    ) -> tuple[tuple[Mixture, float, float], bool]:
-        """Make one pass. Return the next mixture, bound and weight, and whether that was a plain step.
+    def reject(self) -> None:
+        """Learn that the proposal lowered the bound."""
+        self.reach, self.resting = max(1.0, self.length / 4), True
 
-        A proposal that lowers the bound is dropped, and the state stays as it was.
-        """
-        mixture, bound, weight = state
-        proposal = None if self.resting or len(self.points) < 2 else self._propose(_Chart(update, mixture, weight))
-        if proposal:
-            mixture, length = proposal
-            try:
-                outcome = step(mixture)
-            except SingularCovariance:
-                outcome = mixture, np.nan, weight
-            if not outcome[1] >= bound:
-                self.reach, self.resting = max(1.0, length / 4), True
-                return state, False
-            self.reach = max(self.reach, 2 * length)
-        else:
-            outcome = step(mixture)
-        chart = _Chart(update, outcome[0], outcome[2])
-        self.points = [*self.points[-MEMORY:], chart.point(mixture)]
+    def accept(self, m_step: MStep, evaluated: Mixture, following: Mixture, weight: float) -> None:
+        """Learn from a pass at ``evaluated``, from which EM stepped to ``following``."""
+        self.reach = max(self.reach, 2 * self.length)
+        chart = _Chart(m_step, following, weight)
+        self.points = [*self.points[-MEMORY:], chart.point(evaluated)]
         self.steps = [*self.steps[-MEMORY:], chart.origin - self.points[-1]]
-        self.resting = bool(outcome[1] - bound < tol)  # only a plain step can show convergence
-        return outcome, not proposal

@@ -1,93 +1,80 @@
-"""The EM loop, and restarts around it."""
+"""The EM loop. It drives a batch of runs in step, and one fit is a batch of one."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from enum import Enum
 
 import numpy as np
 
-from ..core.parameters import Mixture
-from ..core.stats import ClusterStats
-from ..models.update import Update
+from ..core.covariance import SingularCovariance
+from ..core.mixture import Mixture
+from ..core.stats import Summary
+from ..models.m_step import MStep
 from .acceleration import Accelerator
-from .passes import Passes
+from .e_step import EStep, Request
 
 
-@dataclass
+class Status(Enum):
+    """Where a run stands. One that has used up its passes is still running, and can go on."""
+
+    RUNNING = "running"
+    CONVERGED = "converged"
+    SINGULAR = "singular"
+
+
+@dataclass(eq=False)
 class Run:
-    """One climb from one start. ``bound`` is the latest lower bound; ``bounds`` has one for each pass."""
+    """One climb from one start."""
 
     mixture: Mixture
-    bound: float = -np.inf
-    bounds: list[float] = field(default_factory=list)
-    converged: bool = False
-    weight: float = 0.0  # of the data
+    m_step: MStep
     accelerator: Accelerator | None = None
+    weight: float = 0.0  # of the data
+    bound: float = -np.inf  # the latest lower bound
+    bounds: list[float] = field(default_factory=list)  # the bound after each pass
+    change: float = np.inf  # of the bound in the last pass
+    status: Status = Status.RUNNING
 
+    def next_mixture(self) -> Mixture:
+        """Return where the next pass is made: at the accelerator's proposal, or else at the last M-step's result."""
+        proposal = self.accelerator.propose(self.m_step, self.mixture, self.weight) if self.accelerator else None
+        return proposal or self.mixture
 
-def climb(run: Run, passes: Passes, update: Update, tol: float, max_iter: int) -> Iterator[float]:
-    """Advance ``run`` until it converges, yielding the change in the lower bound after each pass."""
-
-    def step(mixture: Mixture) -> tuple[Mixture, float, float]:
-        summary = passes.expectation(mixture.components(), update.ridge)
+    def step(self, evaluated: Mixture, summary: Summary, tol: float) -> None:
+        """Take the M-step after a pass at ``evaluated``. A proposal that lowers the bound is dropped."""
         assert summary.stats is not None
-        following = update.maximise(summary.stats, mixture)
-        return following, update.objective(summary, following), summary.weight
-
-    while not run.converged and len(run.bounds) < max_iter:
-        if run.accelerator:
-            outcome, plain = run.accelerator.advance(step, update, (run.mixture, run.bound, run.weight), tol)
+        accelerator, plain = self.accelerator, evaluated is self.mixture
+        try:
+            following = self.m_step.maximise(summary.stats, evaluated)
+            bound = self.m_step.lower_bound(summary, following)
+        except SingularCovariance:
+            if plain:
+                self.status = Status.SINGULAR
+                return
+            bound = -np.inf
+        if accelerator and not (plain or bound >= self.bound):
+            accelerator.reject()
+            self.change = 0.0
         else:
-            outcome, plain = step(run.mixture), True
-        change = outcome[1] - run.bound
-        run.mixture, run.bound, run.weight = outcome
-        run.bounds.append(run.bound)
-        run.converged = bool(plain and abs(change) < tol)
-        yield change
+            self.mixture, self.weight, self.bound, self.change = following, summary.weight, bound, bound - self.bound
+            if accelerator:
+                accelerator.accept(self.m_step, evaluated, following, self.weight)
+                accelerator.resting = bool(self.change < tol)  # only a plain step can show convergence
+            if plain and abs(self.change) < tol:
+                self.status = Status.CONVERGED
+        self.bounds.append(self.bound)
 
 
-@dataclass
-class Search:
-    """Everything that a fit with restarts has done so far, and so everything that a checkpoint holds."""
-
-    rng: np.random.RandomState
-    partition: ClusterStats | None = None  # of the first start: it fixes the ridge and the priors
-    sample_seed: int | None = None  # of the rows that all starts are drawn from
-    n_finished: int = 0
-    current: Run | None = None
-    best: Run | None = None
-
-
-class Observer(Protocol):
-    """Told of a search's progress."""
-
-    def began(self, search: Search) -> None:
-        """A restart is about to begin or resume."""
-
-    def stepped(self, search: Search, change: float) -> None:
-        """The current run has made one more pass."""
-
-    def ended(self, search: Search) -> None:
-        """The current run is over."""
-
-
-def restart(
-    search: Search, n_init: int, begin: Callable[[], Run], advance: Callable[[Run], Any], observers: list[Observer]
-) -> Run:
-    """Carry ``search`` on until ``n_init`` runs are over; return the one with the highest bound."""
-    while search.n_finished < n_init:
-        for observer in observers:
-            observer.began(search)
-        run = search.current = search.current or begin()
-        for change in advance(run):
-            for observer in observers:
-                observer.stepped(search, change)
-        for observer in observers:
-            observer.ended(search)
-        if search.best is None or run.bound > search.best.bound or search.best.bound == -np.inf:
-            search.best = run
-        search.current, search.n_finished = None, search.n_finished + 1
-    assert search.best is not None
-    return search.best
+def climb(runs: Sequence[Run], e_step: EStep, tol: float, max_iter: int) -> Iterator[None]:
+    """Advance the ``runs`` until each has stopped or made ``max_iter`` passes, yielding after each pass."""
+    while runs := [run for run in runs if run.status is Status.RUNNING and len(run.bounds) < max_iter]:
+        mixtures = [run.next_mixture() for run in runs]
+        requests = [
+            Request(mixture.components(), run.m_step.model.scatter, run.m_step.ridge)
+            for run, mixture in zip(runs, mixtures, strict=True)
+        ]
+        for run, mixture, summary in zip(runs, mixtures, e_step.run(requests), strict=True):
+            run.step(mixture, summary, tol)
+        yield

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..core.backend import Backend
 from ..core.rows import DOUBLE, GRAIN, Rows, float_type
+from ..core.scatter import DIAG
 from ..core.stats import Array
 
 MAX_ROUNDS, TOLERANCE = 300, 1e-4
@@ -21,7 +22,7 @@ class KMeans:
     def __init__(self, rows: Rows, backend: Backend) -> None:
         self.rows, self.backend = rows if rows.labels is None else replace(rows, labels=None), backend
         heaviest = rows.X[0 if rows.weights is None else rows.weights.argmax()]
-        stats = backend.labelled(replace(rows, labels=np.zeros(len(rows), np.int8)), range(1), "diag", heaviest[None])
+        stats = backend.labelled(replace(rows, labels=np.zeros(len(rows), np.int8)), range(1), DIAG, heaviest[None])
         self.mean, self.variances = stats.means[0], stats.scatter[0] / (stats.counts[0] or 1)
         self.variance = self.variances.sum() / len(self.variances)
         self.group = 1 if len(rows) <= FEW_ROWS else GRAIN
@@ -38,13 +39,13 @@ class KMeans:
         cumulative = np.cumsum(self.rows.weights, dtype=np.float64)
         return int(np.searchsorted(cumulative / cumulative[-1], rng.random_sample(), side="right"))
 
-    def _draw(self, shares: Array, potentials: Array, closest: Array, newest: Array) -> Array:
-        """Find the rows at these ``shares`` of the total potential: first the group of each, then the row in it.
+    def _draw(self, fractions: Array, potentials: Array, closest: Array, newest: Array) -> Array:
+        """Find the rows at these ``fractions`` of the total potential: first the group of each, then the row in it.
 
         ``potentials`` count the ``newest`` centre already, but ``closest`` does not yet.
         """
         cumulative = potentials.cumsum()
-        groups = cumulative.searchsorted(targets := shares * cumulative[-1])
+        groups = cumulative.searchsorted(targets := fractions * cumulative[-1])
         if self.group == 1:
             return groups
         members = np.minimum(groups[:, None] * GRAIN + np.arange(GRAIN), len(closest) - 1)
@@ -68,8 +69,8 @@ class KMeans:
         for k in range(n_given):
             trial[:] = centres[k]
             potentials = one_round(trial)[0]
-        for k, shares in enumerate(rng.random_sample((n_clusters - n_given, n_trials)), n_given):
-            trial[1:] = X[self._draw(shares, potentials, closest, centres[k - 1])]
+        for k, fractions in enumerate(rng.random_sample((n_clusters - n_given, n_trials)), n_given):
+            trial[1:] = X[self._draw(fractions, potentials, closest, centres[k - 1])]
             outcomes = one_round(trial)
             best = 1 + outcomes[1:].sum(1).argmin()
             centres[k] = trial[0] = trial[best]

@@ -5,17 +5,19 @@ and the lower bound leaves out its constant terms.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import betaln, digamma, gammaln
 
-from ..core.parameters import Components, Mixture, log_determinants, precision_factors
-from ..core.stats import Array, ClusterStats, Summary, diagonal, outer, per_matrix
-from .covariance import CovarianceModel
+from ..core.covariance import Spherical
+from ..core.mixture import Components, Mixture
+from ..core.stats import Array, ClusterStats, Summary
+from .covariance_models import CovarianceModel
+from .m_step import EMPTY, as_scatter
 from .ridge import add_ridge
-from .update import EMPTY, as_scatter
 
-FILL_SHARE, FILL_RATIO = 0.05, 1e8
+FILL_FRACTION, FILL_RATIO = 0.05, 1e8
 
 FILL_SIZE = 9e18
 """Values this large, such as 1e20 and the limits of int64, may be fill values however many rows have them."""
@@ -42,7 +44,7 @@ class Posterior(Mixture):
         return (digamma((dof[:, None] - np.arange(d)) / 2).sum(1) + d * np.log(2 / dof) - d / self.mean_precision) / 2
 
     def components(self) -> Components:
-        return Components(self.expected_log_weights() + self.uncertainty(), self.means, self.factors)
+        return Components(self.expected_log_weights() + self.uncertainty(), self.means, self.covariance.implied)
 
 
 @dataclass(frozen=True)
@@ -68,12 +70,35 @@ def typical_rows(partition: ClusterStats) -> tuple[ClusterStats, float]:
     counts = modest if modest.any() else partition.counts
     distances = np.abs(partition.means - partition.means[counts.argmax()]).max(1) * (partition.counts > 0)
     order = np.argsort(-distances)
-    for n_far in range(np.searchsorted(np.cumsum(counts[order]), FILL_SHARE * counts.sum()), 0, -1):
+    for n_far in range(np.searchsorted(np.cumsum(counts[order]), FILL_FRACTION * counts.sum()), 0, -1):
         rest = partition.select(np.sort(order[n_far:])).overall()
-        variance = diagonal(rest.scatter).max() / rest.counts[0]
+        variance = rest.sums_of_squares.max() / rest.counts[0]
         if distances[order[n_far - 1]] ** 2 > FILL_RATIO * variance > 0:
             return rest, float(distances[order[n_far - 1]] / 2)
     return partition.overall(), np.inf
+
+
+@dataclass(frozen=True)
+class PriorSettings:
+    """The kind of prior on the weights, and the fields of `Prior` that the caller has ``given``."""
+
+    stick_breaking: bool
+    given: dict[str, Any]
+
+    def complete(self, model: CovarianceModel, partition: ClusterStats) -> Prior:
+        """Return the prior, with what was not given taken from the data."""
+        (K, d), (typical, reach) = partition.means.shape, typical_rows(partition)
+        count = typical.counts[0]
+        covariance = typical.scatter / (count - 1 if count > 1 + 1e-6 else count)
+        defaults = {
+            "concentration": 1 / K,
+            "mean_precision": 1.0,
+            "mean": typical.means[0],
+            "degrees_of_freedom": d,
+            "covariance": covariance.mean(keepdims=True) if model.form is Spherical else covariance,
+            "reach": np.inf if "mean" in self.given else reach,
+        }
+        return Prior(self.stick_breaking, **defaults | self.given)
 
 
 @dataclass(frozen=True)
@@ -84,11 +109,11 @@ class Variational:
     ridge: Array
     prior: Prior
 
-    def _pull(self, counts: Array, offsets: Array, like: Array) -> Array:
+    def _pull(self, counts: Array, offsets: Array) -> Array:
         """The scatter that comes from the clusters' distances to the prior mean."""
         precision = self.prior.mean_precision
         root = offsets * np.sqrt(precision * counts / (precision + counts))[:, None]
-        return outer(root, root, like)
+        return self.model.scatter.outer(root, root)
 
     def _offsets(self, means: Array) -> Array:
         offsets = means - self.prior.mean
@@ -96,9 +121,9 @@ class Variational:
             return offsets
         return offsets * (np.abs(offsets).max(1, keepdims=True) <= self.prior.reach)
 
-    def _sharers(self, counts: Array) -> int:
+    def _n_averaged(self, counts: Array) -> int:
         """A tied model averages the components' evidence rather than adding it."""
-        return len(counts) if self.model.scatter == "pooled" else 1
+        return len(counts) if self.model.scatter.pooled else 1
 
     def maximise(self, stats: ClusterStats, previous: Mixture | None) -> Posterior:
         prior, counts = self.prior, stats.counts + EMPTY
@@ -106,12 +131,12 @@ class Variational:
         offsets, mean_precision = self._offsets(centres), prior.mean_precision + counts
         means = centres - (prior.mean_precision / mean_precision)[:, None] * offsets
 
-        evidence = per_matrix(counts, stats.scatter) / self._sharers(counts)
-        scale = prior.covariance + (stats.scatter + self._pull(counts, offsets, stats.scatter)) / self._sharers(counts)
-        scale = add_ridge(scale, evidence.ravel(), self.ridge)
-        scale = scale.mean(1, keepdims=True) if self.model.storage == "spherical" else scale
+        evidence = stats.form.per_matrix(counts) / self._n_averaged(counts)
+        scale = prior.covariance + (stats.scatter + self._pull(counts, offsets)) / self._n_averaged(counts)
+        scale = add_ridge(scale, stats.form, evidence.ravel(), self.ridge)
+        scale = scale.mean(1, keepdims=True) if self.model.form is Spherical else scale
         dof = prior.degrees_of_freedom + evidence
-        covariances = scale / dof
+        covariance = self.model.form.factorised(scale / dof)
 
         if prior.stick_breaking:
             later = np.concatenate([counts[:0:-1].cumsum()[::-1], [0]])
@@ -120,30 +145,27 @@ class Variational:
             weights = broken * np.concatenate([[1], left[:-1].cumprod()])
         else:
             weights = concentration = prior.concentration + counts
-        factors = precision_factors(covariances)
-        return Posterior(
-            weights / weights.sum(), means, covariances, factors, concentration, mean_precision, dof.ravel()
-        )
+        return Posterior(weights / weights.sum(), means, covariance, concentration, mean_precision, dof.ravel())
 
-    def objective(self, summary: Summary, mixture: Posterior) -> float:
+    def lower_bound(self, summary: Summary, mixture: Posterior) -> float:
         d, dof, concentration = len(self.ridge), mixture.degrees_of_freedom, mixture.concentration
-        logs = log_determinants(mixture.factors, d)
+        logs = mixture.covariance.log_determinants(d)
         wishart = dof * (logs + d / 2 * np.log(2 / dof)) + gammaln((dof[:, None] - np.arange(d)) / 2).sum(1)
         if concentration.ndim == 2:
             dirichlet = betaln(*concentration).sum()
         else:
             dirichlet = gammaln(concentration).sum() - gammaln(concentration.sum())
         gauss = d / 2 * np.log(mixture.mean_precision).sum()
-        return float(summary.entropy + wishart.sum() * self._sharers(mixture.weights) + dirichlet - gauss)
+        return float(summary.entropy + wishart.sum() * self._n_averaged(mixture.weights) + dirichlet - gauss)
 
     def statistics(self, mixture: Posterior, weight: float) -> ClusterStats:
-        prior, d = self.prior, len(self.ridge)
+        prior, form, d = self.prior, self.model.scatter, len(self.ridge)
         counts = np.maximum(mixture.mean_precision - prior.mean_precision, 0)
         counts = np.where(counts > 1e-4 * prior.mean_precision, counts, 0)  # any less is lost in the prior's rounding
         stretch = prior.mean_precision / np.where(counts > 0, counts, np.inf)
         centres = mixture.means + stretch[:, None] * self._offsets(mixture.means)
-        scale = as_scatter(mixture.components().covariances, mixture.degrees_of_freedom, self.model, d)
-        ridge = self.ridge if scale.ndim == 2 else np.diag(self.ridge)
-        scatter = (scale - prior.covariance) * self._sharers(counts) - self._pull(counts, self._offsets(centres), scale)
-        scatter = (scatter - per_matrix(counts, scale) * ridge) * (per_matrix(counts, scale) > 0)
-        return ClusterStats.centred(counts, centres, scatter).scaled(weight / (counts.sum() or 1))
+        scale = as_scatter(mixture.covariance.implied, mixture.degrees_of_freedom, form, d)
+        scatter = (scale - prior.covariance) * self._n_averaged(counts) - self._pull(counts, self._offsets(centres))
+        evidence = form.per_matrix(counts)
+        scatter = form.add_to_diagonal(scatter, -evidence.reshape(-1, 1) * self.ridge) * (evidence > 0)
+        return ClusterStats.centred(counts, centres, scatter, form).scaled(weight / (counts.sum() or 1))

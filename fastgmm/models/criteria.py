@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .covariance import CovarianceModel
+from .covariance_models import CovarianceModel
 
 
 def count_parameters(model: CovarianceModel, n_components: int, n_features: int, fixed: Collection[str] = ()) -> int:

@@ -1,28 +1,54 @@
 """The ridge that keeps covariances positive definite."""
 
-import warnings
-
 import numpy as np
 
-from ..core.stats import Array, ClusterStats, diagonal, per_matrix
+from ..core.scatter import Scatter
+from ..core.stats import Array, ClusterStats
+from ..core.warn import warn
 
-LARGEST_RIDGE, SHARE = 1e-6, 1e-3
+LARGEST_RIDGE = 1e-6
+
+FRACTION = 1e-3
+"""The automatic ridge is at most this part of a column's within-cluster variance."""
 
 UNDERFLOW = 1e-150
 """Below this size, data that vary cannot be told from data that do not."""
 
 RELATIVE_FLOOR = 1e-13
-"""A positive ridge is at least this share, times the number of columns, of the variance that it is added to."""
+"""A positive ridge is at least this part, times the number of columns, of the variance that it is added to."""
+
+MANY_COLUMNS = 16
+"""This many columns of about one spread show that the data have one unit, as embeddings and spectra do."""
 
 
 @np.errstate(over="ignore")
 def _real_variance(stats: ClusterStats, dtype: np.dtype) -> Array:
     """The pooled within-cluster variance of each column, leaving out what is only rounding noise in the data."""
-    scatter = diagonal(stats.scatter)
+    squares, counts = stats.sums_of_squares, stats.form.per_matrix(stats.counts).reshape(-1, 1)
     grain = max(16 * np.finfo(np.float64).eps, np.finfo(dtype).eps) * stats.means
-    if len(scatter) < len(grain):  # pooled: the finest grain is the only one known to apply
+    if stats.form.pooled:  # the finest grain is the only one known to apply
         grain = np.abs(grain[stats.counts > 0]).min(0)
-    return np.where(scatter > per_matrix(stats.counts, scatter) * grain**2, scatter, 0).sum(0) / stats.counts.sum()
+    return np.where(squares > counts * grain**2, squares, 0).sum(0) / stats.counts.sum()
+
+
+@np.errstate(all="ignore")
+def dead_columns(partition: ClusterStats, within: Array) -> Array:
+    """Mark the columns that hold only numerical dust, as a network's unused outputs do.
+
+    Small values alone prove nothing, since a column may be in a small unit. So a dead column does not separate the
+    clusters, and is either negligible among many columns of one unit, or noise about zero that no unit explains.
+    """
+    typical = np.sort(within)[len(within) // 2]
+    if within.min() > 1e-10 * typical:
+        return np.zeros(len(within), bool)
+    whole = partition.overall()
+    variances, squared_means = whole.sums_of_squares[0] / whole.counts[0], whole.means[0] ** 2
+    size = np.sqrt((variances + squared_means) / typical)  # beside a typical column
+    n_alike = np.count_nonzero((within > typical / 100) & (within < typical * 100))
+    negligible = (size < 1e-5) & (n_alike >= max(MANY_COLUMNS, 0.75 * len(within)))
+    residue = (size > 1e-19) & (size < 1e-13) & (squared_means < variances / 4)  # of a subtraction in float64
+    vanishing = (size < 1e-20) & (variances < 1e-60) & (squared_means < 4 * variances)
+    return (negligible | residue | vanishing) & (within > variances / 2) & (within > 0)
 
 
 def choose_ridge(reg_covar: float | str, partition: ClusterStats, dtype: np.dtype) -> Array:
@@ -32,23 +58,20 @@ def choose_ridge(reg_covar: float | str, partition: ClusterStats, dtype: np.dtyp
         scale = within if within.all() else np.where(within > 0, within, _real_variance(partition.overall(), dtype))
         if scale.max() < UNDERFLOW**2 and 0 < np.abs(partition.means).max() < UNDERFLOW:
             raise ValueError("The data are too small for float64: every variance underflows. Rescale the columns.")
-        return np.where(scale > 0, np.minimum(LARGEST_RIDGE, SHARE * scale), LARGEST_RIDGE)
-    if (swamped := np.flatnonzero((within > 0) & (within < reg_covar))).size:
-        warnings.warn(
-            f"reg_covar={reg_covar:g} exceeds the within-cluster variance of column {swamped[0]} "
-            f"({within[swamped[0]]:.3g}), so it may merge clusters. Lower it, rescale the data, or use "
-            'fastgmm\'s estimators with reg_covar="auto".',
-            stacklevel=2,
+        if (dead := dead_columns(partition, within)).any():
+            scale = np.where(dead, np.median(scale[~dead]), scale)
+        return np.where(scale > 0, np.minimum(LARGEST_RIDGE, FRACTION * scale), LARGEST_RIDGE)
+    swamped = (within > 0) & (within < reg_covar)
+    if swamped.any() and (columns := np.flatnonzero(swamped & ~dead_columns(partition, within))).size:
+        warn(
+            f"reg_covar={reg_covar:g} exceeds the within-cluster variance of column {columns[0]} "
+            f"({within[columns[0]]:.3g}), so it may merge clusters. Lower it, rescale the data, or use "
+            'fastgmm\'s estimators with reg_covar="auto".'
         )
     return np.full(len(within), float(reg_covar))
 
 
-def add_ridge(scatter: Array, counts: Array, ridge: Array) -> Array:
+def add_ridge(scatter: Array, form: Scatter, counts: Array, ridge: Array) -> Array:
     """Return ``scatter`` with ``counts * ridge`` on its diagonals, or enough more to outlast rounding."""
-    spreads = diagonal(scatter)
-    extra = np.maximum(per_matrix(counts, spreads) * ridge, (RELATIVE_FLOOR * len(ridge) if ridge[0] else 0) * spreads)
-    if scatter.ndim == 2:
-        return scatter + extra
-    out = np.array(scatter, order="C")
-    out.reshape(len(out), -1)[:, :: len(ridge) + 1] += extra
-    return out
+    least = RELATIVE_FLOOR * len(ridge) if ridge[0] else 0
+    return form.add_to_diagonal(scatter, np.maximum(counts[:, None] * ridge, least * form.diagonal(scatter)))

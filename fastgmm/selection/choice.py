@@ -12,18 +12,23 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from ..core.backend import check_size
+from ..core.memory import check_size
 from ..core.rows import Rows
+from ..core.scatter import FULL
 from ..core.stats import Array
 from ..data.arrays import check_shape, check_total_weight
-from ..data.dataset import Dataset, InMemory, Reading
+from ..data.dataset import Dataset, InMemory
 from ..data.sampling import everything, sample
 from ..data.sources import open_data
-from ..estimators.conventions import check_columns
+from ..estimators.attributes import attributes
 from ..estimators.gaussian import GaussianMixture
+from ..estimators.parameters import reading_of, settings_of
 from ..extras import require
+from ..fitting.em import Status
+from ..fitting.sample_size import check_frequencies
+from ..fitting.settings import Result
 from ..models import criteria
-from ..models.covariance import NAMES, covariance_model
+from ..models.covariance_models import NAMES, covariance_model
 from .sweep import Fit, Sweep
 
 CRITERIA = ("bic", "icl", "aic", "holdout")
@@ -95,6 +100,7 @@ def _read_params(params: dict[str, Any]) -> GaussianMixture:
 def _sample(data: Dataset, size: int, rng: np.random.RandomState) -> Rows:
     """Return an even sample of ``size`` rows, or all the rows, leaving out those of no weight."""
     rows = everything(data) if data.n_rows <= size else sample(data, size, rng.randint(2**31 - 1))
+    rows = replace(rows, n_jobs=data.n_jobs)
     check_total_weight(rows.weight)
     rows = rows if rows.weights is None else rows.take(np.flatnonzero(rows.weights))
     rows.check_finite()
@@ -118,7 +124,7 @@ def _hold_out(rows: Rows, rng: np.random.RandomState) -> tuple[Rows, Rows]:
 
 def _scores(fits: list[Fit], data: Dataset) -> dict[str, Array]:
     """Score all the fits, in one reading of the data."""
-    backend = fits[0].estimator._backend()
+    backend = fits[0].settings.backend
     mixtures = [fit.run.mixture.components() if fit.run else None for fit in fits]
 
     def job(rows: Rows) -> Array:
@@ -158,9 +164,9 @@ def _finish(sweep: Sweep, fits: list[Fit], data: Dataset, criterion: str, held: 
     finished: set[int] = set()
     while waiting := sorted(set(waiting) - finished):
         for i in waiting:
-            estimator, run = fits[i].estimator, fits[i].run
+            settings, run = fits[i].settings, fits[i].run
             assert run is not None
-            fits[i] = sweep.converge(estimator, run.mixture, data, estimator.tol)
+            fits[i] = sweep.converge(settings, run.mixture, data, settings.tol)
         for name, values in _scores([fits[i] for i in waiting], data).items():
             table[name][waiting] = values
         table[criterion][np.isnan(table["bic"])] = np.nan
@@ -232,10 +238,11 @@ def select(
     counts, types, rng = _read_counts(n_components), _read_types(covariance_types), check_random_state(random_state)
     template = _read_params(params | {"n_jobs": n_jobs, "random_state": random_state})
     bar = require("tqdm.auto", "progress").tqdm if progress else None
-    data = open_data(X, Reading(n_jobs, template._gaps), sample_weight)
+    data = open_data(X, reading_of(template), sample_weight).counted()
     if data.has_labels:
         raise ValueError("select does not take labels, but the source's blocks have them.")
     check_shape((data.n_rows, data.n_features), min_rows=2)
+    check_frequencies(data, "select")
     if data.n_features == 1 and types == list(NAMES):
         types = ["EII", "VII"]
 
@@ -244,25 +251,29 @@ def select(
         rows, held = _hold_out(rows, rng)
     if len(rows) < max(2, counts[0]):
         raise ValueError(f"Only {len(rows)} rows count in the search, too few for n_components={counts[0]}.")
-    check_size(most := min(counts[-1], len(rows)), data.n_features, "full")
-    sweep = Sweep(rows, template, most, rng)
+    check_size(most := min(counts[-1], len(rows)), data.n_features, FULL, n_jobs, len(rows))
+    settings = settings_of(template, data.n_features)
+    sweep = Sweep(rows, settings, most, rng)
     fits: list[Fit] = []
     with bar(counts, desc="select", unit="K") if bar else nullcontext(counts) as steps:
         for K in steps:
-            fits += sweep.level([copy(template).set_params(n_components=K, covariance_type=t) for t in types], fits)
+            fits += sweep.level([replace(settings, n_components=K, model=covariance_model(t)) for t in types], fits)
     scores = _finish(sweep, fits, data, criterion, held)
 
     index = _ranking(scores[criterion])[0]
-    best, run = fits[index].estimator, fits[index].run
+    run, kind = fits[index].run, types[index % len(types)]
     assert run is not None
-    check_columns(best, X, data, reset=True)
-    best._record(run, sweep.ridge, data.dtype)
+    best = copy(template).set_params(n_components=fits[index].settings.n_components, covariance_type=kind)
+    result = Result(
+        run.mixture, sweep.ridge, None, None, run.status is Status.CONVERGED, run.bound, run.bounds, run.weight
+    )
+    attributes(best).write(result, data.dtype, data.columns)
     _warn(best, counts)
     table = {
         "n_components": np.repeat(counts, len(types)),
         "covariance_type": np.tile(types, len(counts)),
         **scores,
-        "converged": np.array([bool(fit.run and fit.run.converged) for fit in fits]),
+        "converged": np.array([bool(fit.run and fit.run.status is Status.CONVERGED) for fit in fits]),
         "status": np.array([fit.status for fit in fits]),
     }
     return Selection(best, index, table, criterion)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from ..core.parameters import Mixture, as_matrices
-from ..core.stats import Array, ClusterStats, diagonal
-from ..models.covariance import CovarianceModel
+from ..core.mixture import Mixture
+from ..core.scatter import FULL
+from ..core.stats import Array, ClusterStats
+from ..models.covariance_models import CovarianceModel
 
 OK, COLLAPSED, TOO_FEW = "ok", "collapsed", "too few rows"
 
@@ -21,7 +22,7 @@ def fewest_rows(model: CovarianceModel, n_features: int) -> int:
 
 def has_room(model: CovarianceModel, n_components: int, n_features: int, weight: float) -> bool:
     """Whether data of this total ``weight`` could support the model at all."""
-    pooled = FEW * (n_components - 1) + (2 if model.scatter == "diag" else 2 * (n_features + 1))
+    pooled = FEW * (n_components - 1) + (2 * (n_features + 1) if model.scatter.matrices else 2)
     return weight >= max(pooled, n_components * fewest_rows(model, n_features))
 
 
@@ -38,7 +39,7 @@ class Screen:
 
     def __init__(self, X: Array, whole: ClusterStats, ridge: Array) -> None:
         covariance = whole.scatter / whole.counts[0]
-        variances = diagonal(covariance)[0]
+        variances = FULL.diagonal(covariance)[0]
         steps = np.array([_step(column) for column in X.T])
         # A variance is unreal below that of rounding to the column's step, or if it is little more than the ridge.
         # Neither counts where it is large: that is a column of categories, or a ridge that the caller wants.
@@ -50,7 +51,7 @@ class Screen:
     def _n_flat(self, covariances: Array, full: bool) -> int:
         """Return the most directions in which any one covariance is below the floor."""
         scaled = covariances / np.outer(self._units, self._units)
-        return int(((np.linalg.eigvalsh(scaled) if full else diagonal(scaled)) < 1).sum(1).max())
+        return int(((np.linalg.eigvalsh(scaled) if full else FULL.diagonal(scaled)) < 1).sum(1).max())
 
     def status(self, model: CovarianceModel, mixture: Mixture, stats: ClusterStats) -> str:
         """Judge a ``mixture`` by the full statistics of its E-step. Constant or collinear columns are no fault."""
@@ -60,6 +61,6 @@ class Screen:
         if model.own_shapes:  # with equal volumes, the fitted covariance would hide how flat the rows are
             covariances = stats.scatter / stats.counts[:, None, None] + self._ridge
         else:
-            covariances = as_matrices(mixture.covariances, K, d)
-        full = model.scatter != "diag"
+            covariances = mixture.covariance.as_matrices(mixture.covariance.values, K, d)
+        full = model.scatter.matrices
         return COLLAPSED if self._n_flat(covariances, full) > self._flat_already[full] else OK

@@ -7,9 +7,10 @@ import numpy as np
 
 from ..core.backend import Backend
 from ..core.rows import Rows
-from ..core.stats import Array, ClusterStats, diagonal
+from ..core.scatter import FULL
+from ..core.stats import Array, ClusterStats
 from ..fitting.kmeans import KMeans
-from ..fitting.passes import settle_empty
+from ..fitting.labelled import centre_empty_clusters
 
 AXES = 20
 """Principal axes that whitening keeps."""
@@ -37,7 +38,7 @@ def agglomerate(leaves: ClusterStats) -> dict[int, Array]:
     """
     counts, means, scatter = leaves.counts.copy(), leaves.means.copy(), leaves.scatter.copy()
     L, d = means.shape
-    sphere = np.eye(d) * (diagonal(scatter).sum() / L / d + 1e-6 * counts.mean())
+    sphere = np.eye(d) * (FULL.diagonal(scatter).sum() / L / d + 1e-6 * counts.mean())
 
     def cost(n: Array, W: Array) -> Array:
         return n * (np.linalg.slogdet(W + sphere)[1] - d * np.log(np.maximum(n, 1e-300)))
@@ -86,7 +87,7 @@ class Partitions:
         self._views = [KMeans(replace(rows, X=X), backend) for X in (rows.X, standard, standard @ axes / spreads**0.5)]
 
     def _stats(self, rows: Rows, labels: Array, n_clusters: int) -> ClusterStats:
-        return settle_empty(self._backend.labelled(replace(rows, labels=labels), range(n_clusters), "full"))
+        return centre_empty_clusters(self._backend.labelled(replace(rows, labels=labels), range(n_clusters), FULL))
 
     def draw(self, n_components: int, n_rounds: int) -> list[ClusterStats]:
         """Return the distinct partitions among the agglomerated one and ``n_rounds`` of k-means in each metric."""
@@ -107,14 +108,14 @@ def _split(stats: ClusterStats, k: int, scales: Array) -> ClusterStats:
     counts, means, scatters = stats.counts[order], stats.means[order], stats.scatter[order]
     counts[[k, -1]], scatters[[k, -1]] = count / 2, (scatter - count * np.outer(shift, shift)) / 2
     means[[k, -1]] += [shift, -shift]
-    return ClusterStats.centred(counts, means, scatters)
+    return ClusterStats.centred(counts, means, scatters, FULL)
 
 
 def splits(stats: ClusterStats, n_components: int, scales: Array, n_starts: int) -> Iterator[ClusterStats]:
     """Grow a smaller solution: cut each of its ``n_starts`` widest clusters, and then the widest until it is enough."""
 
     def widest(stats: ClusterStats) -> Array:
-        return np.argsort(-diagonal(stats.scatter) @ scales**-2, kind="stable")
+        return np.argsort(-stats.sums_of_squares @ scales**-2, kind="stable")
 
     for k in widest(stats)[:n_starts]:
         grown = _split(stats, k, scales)

@@ -6,19 +6,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..core.parameters import Mixture, SingularCovariance
+from ..core.covariance import SingularCovariance
+from ..core.mixture import Mixture
 from ..core.rows import Rows
-from ..core.stats import ClusterStats, convert
+from ..core.scatter import FULL
+from ..core.stats import ClusterStats
 from ..core.threads import ordered_sum
 from ..data.dataset import Dataset, InMemory
-from ..estimators.gaussian import GaussianMixture
 from ..fitting.acceleration import Accelerator
-from ..fitting.em import Run, climb
-from ..fitting.passes import Passes
-from ..models import criteria
-from ..models.covariance import MODELS
+from ..fitting.e_step import EStep, Request
+from ..fitting.em import Run, Status, climb
+from ..fitting.fit import fit as fit_model
+from ..fitting.settings import Settings
+from ..models import criteria, queries
+from ..models.covariance_models import MODELS
+from ..models.m_step import MaximumLikelihood
 from ..models.ridge import choose_ridge
-from ..models.update import MaximumLikelihood
 from .screening import COLLAPSED, OK, TOO_FEW, Screen, has_room
 from .starts import Partitions, splits
 
@@ -40,9 +43,9 @@ THREADED = 20_000
 
 @dataclass(frozen=True)
 class Fit:
-    """The outcome for one unfitted ``estimator``. A sound one has a ``run``, and the full ``stats`` of its E-step."""
+    """The outcome for one candidate. A sound one has a ``run``, and the full ``stats`` of its E-step."""
 
-    estimator: GaussianMixture
+    settings: Settings
     status: str
     run: Run | None = None
     stats: ClusterStats | None = None
@@ -54,68 +57,70 @@ class Fit:
 
     def n_parameters(self, n_features: int) -> int:
         """Return the number of free parameters."""
-        return criteria.count_parameters(self.estimator._model, self.estimator.n_components, n_features)
+        return criteria.count_parameters(self.settings.model, self.settings.n_components, n_features)
 
 
 class Sweep:
     """A search on ``rows`` in memory, with the parameters of ``template``. All its fits share one ridge."""
 
-    def __init__(self, rows: Rows, template: GaussianMixture, most_components: int, rng: np.random.RandomState) -> None:
-        self._template, self._backend = template, template._backend()
-        self._n_jobs = template.n_jobs if rows.X.size >= THREADED else 1
+    def __init__(self, rows: Rows, template: Settings, most_components: int, rng: np.random.RandomState) -> None:
+        self._template, self._backend = template, template.backend
+        self._n_jobs = rows.n_jobs if rows.X.size >= THREADED else 1
         self.data = InMemory(replace(rows, n_jobs=1))
         filled = rows
         if rows.missing:  # only the starts see these values
-            one = GaussianMixture(missing="marginalize", backend=template.backend, n_jobs=rows.n_jobs, random_state=0)
-            filled = replace(rows, X=one.fit(rows.X, sample_weight=rows.weights).impute(rows.X), missing=False)
+            one = Settings(1, MODELS["full"], self._backend, 1e-3, 100, "auto", "kmeans")
+            gaussian = fit_model(InMemory(rows), one, np.random.RandomState(0)).mixture.components()
+            filled = replace(rows, X=queries.impute(rows, gaussian, self._backend, self.data.dtype), missing=False)
         self._partitions = Partitions(filled, self._backend, most_components, rng)
         self.ridge = choose_ridge(template.reg_covar, self._partitions.draw(most_components, 1)[0], self.data.dtype)
         self._screen = Screen(rows.X, self._partitions.whole, self.ridge)
 
-    def _climb(self, estimator: GaussianMixture, run: Run, data: Dataset, tol: float, max_iter: int) -> Run:
-        passes = Passes(data, self._backend, estimator._model.scatter, estimator._hard)
-        deque(climb(run, passes, MaximumLikelihood(estimator._model, self.ridge), tol, max_iter), maxlen=0)
+    def _climb(self, settings: Settings, run: Run, data: Dataset, tol: float, max_iter: int) -> Run:
+        deque(climb([run], EStep(data, self._backend, settings.hard), tol, max_iter), maxlen=0)
         return run
 
-    def converge(self, estimator: GaussianMixture, mixture: Mixture, data: Dataset, tol: float) -> Fit:
+    def converge(self, settings: Settings, mixture: Mixture, data: Dataset, tol: float) -> Fit:
         """Run EM from ``mixture`` on ``data``, and judge the result."""
         tol = max(tol, FLOAT32_NOISE) if data.dtype == np.float32 else tol
-        try:
-            run = Run(mixture, accelerator=Accelerator() if estimator.accelerate else None)
-            self._climb(estimator, run, data, tol, estimator.max_iter)
-        except SingularCovariance:
-            return Fit(estimator, COLLAPSED)
+        run = Run(
+            mixture, MaximumLikelihood(settings.model, self.ridge), Accelerator() if settings.accelerate else None
+        )
+        if self._climb(settings, run, data, tol, settings.max_iter).status is Status.SINGULAR:
+            return Fit(settings, COLLAPSED)
         run.accelerator = None  # its history is large
-        passes = Passes(data, self._backend, "full", estimator._hard)
-        stats = passes.expectation(run.mixture.components(), self.ridge).stats
+        request = Request(run.mixture.components(), FULL, self.ridge)
+        stats = EStep(data, self._backend, settings.hard).run([request])[0].stats
         assert stats is not None
-        status = self._screen.status(estimator._model, run.mixture, stats)
-        return Fit(estimator, status, run, stats) if status == OK else Fit(estimator, status)
+        status = self._screen.status(settings.model, run.mixture, stats)
+        return Fit(settings, status, run, stats) if status == OK else Fit(settings, status)
 
-    def _trials(self, estimator: GaussianMixture, starts: Iterable[ClusterStats], tol: float) -> Iterator[Run]:
-        model = estimator._model
+    def _trials(self, settings: Settings, starts: Iterable[ClusterStats], tol: float) -> Iterator[Run]:
+        model = settings.model
         update = MaximumLikelihood(model, self.ridge)
         for start in starts:
-            stats = replace(start, squares=convert(start.squares, model.scatter))
+            stats = start.reduced(model.scatter)
             try:
                 # Finding shared axes from nothing takes many rounds. From the pooled ones, EM turns them as it goes.
                 turning = model.turns_axes
                 rough = replace(update, model=MODELS["VEE"]).maximise(stats, None) if turning else None
                 mixture = update.maximise(stats, rough)
-                yield self._climb(estimator, Run(mixture), self.data, tol, min(TRIAL_PASSES, estimator.max_iter))
             except SingularCovariance:
                 continue
+            run = self._climb(settings, Run(mixture, update), self.data, tol, min(TRIAL_PASSES, settings.max_iter))
+            if run.status is not Status.SINGULAR:
+                yield run
 
     def _improve(self, fit: Fit, starts: Iterable[ClusterStats]) -> Fit:
         """Return the better of ``fit`` and what the best of ``starts`` leads to."""
-        estimator, weight = fit.estimator, self.data.rows.weight
-        if not has_room(estimator._model, estimator.n_components, self.data.n_features, weight):
+        settings, weight = fit.settings, self.data.rows.weight
+        if not has_room(settings.model, settings.n_components, self.data.n_features, weight):
             return replace(fit, status=TOO_FEW)
-        tol = max(estimator.tol, min(1e-4, 0.01 / weight))
-        for run in sorted(self._trials(estimator, starts, tol), key=lambda run: -run.bound)[:ATTEMPTS]:
+        tol = max(settings.tol, min(1e-4, 0.01 / weight))
+        for run in sorted(self._trials(settings, starts, tol), key=lambda run: -run.bound)[:ATTEMPTS]:
             if run.bound <= fit.bound:
                 break
-            if (found := self.converge(estimator, run.mixture, self.data, tol)).run:
+            if (found := self.converge(settings, run.mixture, self.data, tol)).run:
                 return found
             fit = fit if fit.run else found
         return fit
@@ -123,22 +128,22 @@ class Sweep:
     def _each(self, task: Callable[[Fit], Fit], fits: list[Fit]) -> list[Fit]:
         return ordered_sum(lambda fit: [task(fit)], fits, self._n_jobs)
 
-    def level(self, estimators: list[GaussianMixture], smaller: list[Fit]) -> list[Fit]:
-        """Fit ``estimators``, which have one number of components. ``smaller`` are the fits so far."""
-        K = estimators[0].n_components
+    def level(self, candidates: list[Settings], smaller: list[Fit]) -> list[Fit]:
+        """Fit ``candidates``, which have one number of components. ``smaller`` are the fits so far."""
+        K = candidates[0].n_components
         if len(self.data.rows) < K:
-            return [Fit(estimator, TOO_FEW) for estimator in estimators]
-        n_rounds = self._template.n_init * max(1, 4 // len(estimators))  # few models have few others to learn from
+            return [Fit(settings, TOO_FEW) for settings in candidates]
+        n_rounds = self._template.n_init * max(1, 4 // len(candidates))  # few models have few others to learn from
         partitions = self._partitions.draw(K, n_rounds)
-        parents = {fit.estimator.covariance_type: fit.stats for fit in smaller if fit.stats}
+        parents = {fit.settings.model: fit.stats for fit in smaller if fit.stats}
 
         def alone(fit: Fit) -> Fit:
-            parent = parents.get(fit.estimator.covariance_type)
+            parent = parents.get(fit.settings.model)
             return self._improve(
                 fit, [*partitions, *(splits(parent, K, self._partitions.scales, SPLITS) if parent else ())]
             )
 
-        fits = self._each(alone, [Fit(estimator, COLLAPSED) for estimator in estimators])
+        fits = self._each(alone, [Fit(settings, COLLAPSED) for settings in candidates])
         # What one covariance model has found is often a better start for another than any partition.
         weight, d = self.data.rows.weight, self.data.n_features
         leaders = sorted(fits, key=lambda f: criteria.bic(weight * f.bound, f.n_parameters(d), weight))

@@ -1,1 +1,1 @@
-"""What is kept on disk: the container, model files and checkpoints."""
+"""What is kept on disk: the container, checkpoints, and the upgrades of what earlier releases stored."""

@@ -1,10 +1,11 @@
 """The container for saved models and checkpoints: a ZIP of ``header.json`` and ``.npy`` arrays, with no pickle."""
 
 import json
+import math
 import os
 import shutil
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,13 @@ from uuid import uuid4
 
 import numpy as np
 
-VERSION = 1
+from .. import __version__
+
+VERSIONS = {"model": 1, "checkpoint": 2}
+"""The newest format of each kind of file."""
+
+LARGEST_EXPANSION, SMALL = 100, 2**24
+"""A file may unpack to this many times its own size, or to this many bytes. What fastgmm writes is not compressed."""
 
 PathLike = str | os.PathLike[str]
 
@@ -42,28 +49,42 @@ def _encode(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     return {"array": f"{name}.npy"}
 
 
-def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
+def _read_array(archive: zipfile.ZipFile, name: str, unread: set[str]) -> np.ndarray:
+    """Read a member once, if it holds as much as its header declares."""
+    if name not in unread:
+        raise ValueError(f"the member {name} is missing, or is named more than once")
+    unread.remove(name)
+    with archive.open(name) as member:
+        npy = np.lib.format
+        read_header = npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
+        shape, _, dtype = read_header(member)
+        if math.prod(shape) * max(dtype.itemsize, 1) > archive.getinfo(name).file_size:
+            raise ValueError(f"the member {name} is too short for the shape {shape} that it declares")
+        member.seek(0)
+        return npy.read_array(member, allow_pickle=False)
+
+
+def _decode(value: Any, read_array: Callable[[str], np.ndarray]) -> Any:
     if isinstance(value, list):
-        return [_decode(item, archive) for item in value]
+        return [_decode(item, read_array) for item in value]
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()
     if kind == "array":
-        with archive.open(content) as member:
-            return np.lib.format.read_array(member, allow_pickle=False)
+        return read_array(content)
     if kind == "fields":
-        return {key: _decode(item, archive) for key, item in content.items()}
+        return {key: _decode(item, read_array) for key, item in content.items()}
     if kind == "random_state":
-        state = _decode(content, archive)
+        state = _decode(content, read_array)
         generators = {g.__name__: g for g in np.random.BitGenerator.__subclasses__()}
         rng = np.random.RandomState(generators[state["bit_generator"]]())
         rng.set_state(state)
         return rng
     if kind == "tuple":
-        return tuple(_decode(content, archive))
+        return tuple(_decode(content, read_array))
     if kind == "float":
         return float(content)
-    return np.array(_decode(content, archive), {"objects": object, "strings": str}[kind])
+    return np.array(_decode(content, read_array), {"objects": object, "strings": str}[kind])
 
 
 def destination(path: PathLike) -> Path:
@@ -81,7 +102,7 @@ def destination(path: PathLike) -> Path:
 def write(path: PathLike, kind: str, content: dict[str, Any]) -> None:
     """Write ``content`` to ``path``, which afterwards holds all of it or is as it was."""
     arrays: dict[str, np.ndarray] = {}
-    header = {"format": f"fastgmm-{kind}", "version": VERSION}
+    header = {"format": f"fastgmm-{kind}", "version": VERSIONS[kind], "fastgmm_version": __version__}
     header |= {key: _encode(value, key, arrays) for key, value in content.items()}
     target = destination(path)
     draft = target.with_name(f".fastgmm-{uuid4().hex}.tmp")
@@ -113,21 +134,29 @@ def blaming(path: PathLike, problem: str) -> Iterator[None]:
 
 
 def read(path: PathLike, kind: str) -> dict[str, Any]:
-    """Return what `write` stored."""
+    """Return what `write` stored, and the ``version`` of its format."""
     with open(path, "rb") as file:
         with blaming(path, f"is not a fastgmm {kind} file, or is truncated"):
             archive = zipfile.ZipFile(file)
+            unpacked = sum(member.file_size for member in archive.infolist())
+            if unpacked > max(SMALL, LARGEST_EXPANSION * os.fstat(file.fileno()).st_size):
+                raise ValueError(f"it would unpack to {unpacked:,} bytes, out of all proportion to its size")
             header = json.loads(archive.read("header.json"))
-            found, version = header.pop("format"), header.pop("version")
+            found, version = header.pop("format"), header["version"]
         if found != f"fastgmm-{kind}":
             raise ValueError(f"{path} is not a fastgmm {kind} file: its format is {found!r}.")
         if type(version) is not int or version < 1:
             raise ValueError(f"{path} is damaged: its format version is {version!r}.")
-        if version > VERSION:
+        if version > VERSIONS[kind]:
             raise ValueError(
-                f"{path} has format version {version}, newer than the {VERSION} that this fastgmm reads. Upgrade it."
+                f"{path} has format version {version}, newer than the {VERSIONS[kind]} that this fastgmm reads. "
+                "Upgrade it."
             )
         with blaming(path, "is damaged"):
+            if len(unread := set(archive.namelist())) < len(archive.namelist()):
+                raise zipfile.BadZipFile("two members have one name")
             if broken := archive.testzip():
                 raise zipfile.BadZipFile(f"bad checksum in {broken}")
-            return {key: _decode(value, archive) for key, value in header.items()}
+            return {
+                key: _decode(value, lambda name: _read_array(archive, name, unread)) for key, value in header.items()
+            }

@@ -1,40 +1,27 @@
 """Keep a fit's progress in a file, so that it can resume after being killed."""
 
 import hashlib
-from dataclasses import fields, is_dataclass
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
 import numpy as np
 
-from ..core.parameters import Mixture
+from ..core.mixture import Mixture
 from ..core.stats import ClusterStats
 from ..data.dataset import Dataset
 from ..data.fingerprint import fingerprint
-from ..fitting.acceleration import Accelerator
-from ..fitting.em import Run, Search
-from ..models.bayes import Posterior
+from ..fitting.progress import Progress, Store
+from ..models.covariance_models import covariance_model
+from ..models.m_step import MStep
 from . import archive
+from .progress_schema import from_progress, to_progress
+from .upgrades import upgrade_checkpoint
 
-RECORDS = {cls.__name__: cls for cls in (Search, Run, Accelerator, ClusterStats, Mixture, Posterior)}
+NO_EFFECT_ON_RESULT = ("n_jobs", "progress", "verbose", "verbose_interval")
 
-HARMLESS = ("n_jobs", "progress", "verbose", "verbose_interval")
-"""Settings that cannot change the result."""
-
-PATIENCE = 10
+WORK_PER_WRITE = 10
 """Fit for at least this many times as long as a write takes before writing again."""
-
-
-def _flatten(value: Any) -> Any:
-    if is_dataclass(value):
-        return {"record": type(value).__name__} | {f.name: _flatten(getattr(value, f.name)) for f in fields(value)}
-    return [_flatten(item) for item in value] if isinstance(value, list) else value
-
-
-def _rebuild(value: Any) -> Any:
-    if isinstance(value, dict):
-        return RECORDS[value.pop("record")](**{name: _rebuild(item) for name, item in value.items()})
-    return [_rebuild(item) for item in value] if isinstance(value, list) else value
 
 
 def _digest(*arrays: Any) -> str:
@@ -46,52 +33,60 @@ def _digest(*arrays: Any) -> str:
 
 def _describe(setting: Any) -> Any:
     if isinstance(setting, np.random.RandomState):
-        return "RandomState"  # its state is part of the search
+        return "RandomState"  # its state is part of the progress
     if isinstance(setting, set | frozenset | tuple | list) and all(isinstance(item, str) for item in setting):
         return sorted(setting)
     return setting if setting is None or np.isscalar(setting) else _digest(setting)
 
 
-class Checkpoint:
-    """An observer that writes the search to ``path``, along with what identifies the fit."""
+class Checkpoint(Store):
+    """Writes the progress to ``path``, with what identifies the fit: the estimator, its parameters and its data."""
 
-    def __init__(self, path: archive.PathLike, model: Any, data: Dataset, warm: Mixture | None) -> None:
-        settings = {
-            name: _describe(getattr(model, name)) for name in model._parameter_constraints if name not in HARMLESS
-        }
-        settings["estimator"] = model._stock.__name__
-        settings["starting model"] = warm and _digest(warm.weights, warm.means, warm.factors)
-        self._path, self._due, self._shape = archive.destination(path), 0.0, (model.n_components, data.n_features)
-        rows = f"{data.n_rows} x {data.n_features} {data.dtype} {fingerprint(data)}"
-        self._identity: dict[str, Any] = {"settings": settings, "data": rows}
+    def __init__(
+        self, path: archive.PathLike, estimator: str, parameters: dict[str, Any], warm: Mixture | None
+    ) -> None:
+        settings = {name: _describe(value) for name, value in parameters.items() if name not in NO_EFFECT_ON_RESULT}
+        settings["estimator"] = estimator
+        settings["starting model"] = warm and _digest(warm.weights, warm.means, warm.covariance.factors)
+        self._path, self._settings, self._data, self._due = archive.destination(path), settings, "", 0.0
 
-    def resume(self) -> Search | None:
-        """Return the stored search, if there is one."""
+    def _check_identity(self, settings: dict[str, Any], data: str) -> None:
+        differing = [name for name, value in self._settings.items() if settings.get(name) != value]
+        if "max_iter" in differing and self._settings["max_iter"] > settings["max_iter"]:
+            differing.remove("max_iter")  # the fit goes on
+        if differing:
+            given = ", ".join(f"{name}={settings.get(name)!r}" for name in differing)
+            problem, remedy = f"different settings ({', '.join(differing)})", f"To resume it, give {given}. Or delete"
+        elif data != self._data:
+            problem, remedy = "different data", "Delete"
+        else:
+            return
+        raise ValueError(
+            f"The checkpoint {self._path} is from a fit with {problem}. {remedy} it, or give another path."
+        )
+
+    def resume(self, data: Dataset, m_step: Callable[[ClusterStats | None], MStep]) -> Progress | None:
+        self._data = f"{data.n_rows} x {data.n_features} {data.dtype} {fingerprint(data)}"
         if not self._path.exists():
             return None
         stored = archive.read(self._path, "checkpoint")
         with archive.blaming(self._path, "is inconsistent"):
-            settings, data, search = dict(stored["settings"]), str(stored["data"]), _rebuild(stored["search"])
-            runs = [search.current, *filter(None, [search.best])]
-            shapes = {run.mixture.means.shape for run in runs}
-        if differing := [name for name, value in self._identity["settings"].items() if settings.get(name) != value]:
-            problem = f"different settings ({', '.join(differing)})"
-        elif data != self._identity["data"]:
-            problem = "different data"
-        elif shapes != {self._shape}:
-            raise ValueError(f"{self._path} is inconsistent: its means do not have the shape {self._shape}.")
-        else:
-            return search
-        raise ValueError(f"The checkpoint {self._path} is from a fit with {problem}. Delete it, or give another path.")
+            stored = upgrade_checkpoint(stored)
+            settings, described = stored["settings"], str(stored["data"])
+        self._check_identity(settings, described)
+        with archive.blaming(self._path, "is inconsistent"):
+            progress = to_progress(stored["progress"], covariance_model(settings["covariance_type"]).scatter, m_step)
+            shape = (settings["n_components"], data.n_features)
+            if {run.mixture.means.shape for run in progress.runs.values()} != {shape}:
+                raise ValueError(f"its means do not have the shape {shape}")
+        return progress
 
-    def began(self, search: Search) -> None:
-        pass
-
-    def stepped(self, search: Search, change: float) -> None:
+    def stepped(self, progress: Progress, index: int) -> None:
         if monotonic() >= self._due:
-            self.ended(search)
+            self.ended(progress, index)
 
-    def ended(self, search: Search) -> None:
+    def ended(self, progress: Progress, index: int) -> None:
         start = monotonic()
-        archive.write(self._path, "checkpoint", {**self._identity, "search": _flatten(search)})
-        self._due = start + (PATIENCE + 1) * (monotonic() - start)
+        content = {"settings": self._settings, "data": self._data, "progress": from_progress(progress)}
+        archive.write(self._path, "checkpoint", content)
+        self._due = start + (WORK_PER_WRITE + 1) * (monotonic() - start)

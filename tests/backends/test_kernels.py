@@ -15,13 +15,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastgmm.backends.numba import plans, runner
 from fastgmm.core.backend import get_backend
-from fastgmm.core.parameters import Components, precision_factors
+from fastgmm.core.covariance import FORMS, Diagonal
+from fastgmm.core.mixture import Components
 from fastgmm.core.rows import GRAIN, Rows
-from fastgmm.core.stats import diagonal
+from fastgmm.core.scatter import DIAG, FULL
 
 FAST, SLOW = get_backend("numba"), get_backend("numpy")
 TOLERANCE = {"float64": 1e-12, "float32": 2e-5}
-SCATTER = {"full": "full", "tied": "pooled", "diag": "diag", "spherical": "diag"}
+SCATTER = {name: form.scatter for name, form in FORMS.items()}
 
 WIDTHS = [1, 2, 3, 4, 5, 7, 8, 9, 12, 13, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 130]
 LENGTHS = sorted({1, 2, 3} | {n + step for n in (6, 8, 12, 16, 24, 32, 64, 128, 192, 384, 768) for step in (-1, 0, 1)})
@@ -45,8 +46,8 @@ def problem(n, d, K, form, dtype, seed=0, spread=1.0):
     X = (means[rng.integers(K, size=n)] + rng.normal(size=(n, d))).astype(dtype)
     roots = np.eye(d) + rng.normal(size=(K, d, d)) * 0.2 / np.sqrt(d)
     full = roots @ roots.swapaxes(1, 2)
-    covariances = {"full": full, "tied": full[:1], "diag": diagonal(full), "spherical": full[:, 0, :1]}[form]
-    components = Components(np.log(rng.dirichlet(np.full(K, 5))), means, precision_factors(covariances))
+    covariances = {"full": full, "tied": full[:1], "diag": FULL.diagonal(full), "spherical": full[:, 0, :1]}[form]
+    components = Components(np.log(rng.dirichlet(np.full(K, 5))), means, FORMS[form].factorised(covariances).implied)
     return Rows(X, rng.random(n) * 2 if n % 2 else None, n_jobs=2), components
 
 
@@ -54,7 +55,7 @@ def assert_same_stats(got, want, tolerance):
     assert_close(got.counts, want.counts, tolerance)
     origin = np.zeros_like(want.means)
     assert_close(got.about(origin).squares, want.about(origin).squares, tolerance)
-    scale = np.sqrt(diagonal(want.about(origin).squares).max() * want.counts.max())
+    scale = np.sqrt(want.form.diagonal(want.about(origin).squares).max() * want.counts.max())
     assert_allclose(got.sums, want.sums, rtol=0, atol=tolerance * scale, equal_nan=False)
     if want.counts.sum() > 10 * len(want.counts):
         assert_close(got.scatter, want.scatter, tolerance)
@@ -134,7 +135,7 @@ def test_gaps_in_common_and_rare_patterns(n, d, share, form):
     check_outputs(rows, components)
 
 
-@pytest.mark.parametrize("scatter", ["full", "diag"])
+@pytest.mark.parametrize("scatter", [FULL, DIAG], ids=["full", "diag"])
 @pytest.mark.parametrize(("d", "dtype"), [(d, "float64") for d in (1, 3, 4, 8, 9, 16, 17, 33)] + [(5, "float32")])
 def test_known_assignments(d, dtype, scatter):
     for n in (1, 63, 767, 768, 769, 3001):
@@ -204,7 +205,7 @@ def test_derived_statistics_have_the_bits_that_numpy_gives(form):
 @pytest.mark.parametrize("scale", [1e-150, 1e-19, 0.5, 1e19, 1e150])
 def test_determinants_beyond_the_range_of_float64(scale):
     scales = np.array([[scale] * 60, [scale, 1 / scale] * 30, [1 / scale] * 30 + [scale] * 30])
-    rows, components = Rows(np.zeros((1, 60))), Components(np.zeros(3), np.zeros((3, 60)), scales)
+    rows, components = Rows(np.zeros((1, 60))), Components(np.zeros(3), np.zeros((3, 60)), Diagonal(factors=scales))
     assert_close(*(backend.evaluate(rows, components, "joint", rows.X.dtype) for backend in (FAST, SLOW)), 1e-13)
 
 
@@ -266,7 +267,8 @@ def test_nothing_is_read_past_the_callers_arrays(d, form):
     for n in (1, 385, 769):
         rows, components = problem(n, d, 4, form, "float64")
         rows = Rows(*map(at_end_of_memory, (rows.X, rows.weights, np.arange(n) % 4)))
-        components = Components(*map(at_end_of_memory, (components.log_weights, components.means, components.factors)))
+        covariance = FORMS[form](factors=at_end_of_memory(components.covariance.factors))
+        components = Components(*map(at_end_of_memory, (components.log_weights, components.means)), covariance)
         check_pass(rows, components, form)
         for X in (rows.X, at_end_of_memory(rows.X.T).T):
             check_pass(replace(rows, X=X), components, form)
@@ -275,6 +277,6 @@ def test_nothing_is_read_past_the_callers_arrays(d, form):
             assert_same_stats(got.stats, SLOW.expectation(rows.take(index), components, SCATTER[form]).stats, 1e-12)
         check_outputs(rows, components)
         resp = at_end_of_memory(np.ones((n, 2)))
-        assert_same_stats(*(backend.weighted(rows, resp, "full") for backend in (FAST, SLOW)), 1e-12)
+        assert_same_stats(*(backend.weighted(rows, resp, FULL) for backend in (FAST, SLOW)), 1e-12)
         if d in (3, 17):
-            assert_same_stats(*(backend.labelled(rows, range(4), "full") for backend in (FAST, SLOW)), 1e-12)
+            assert_same_stats(*(backend.labelled(rows, range(4), FULL) for backend in (FAST, SLOW)), 1e-12)

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import fastgmm
 from fastgmm import BayesianGaussianMixture, GaussianMixture
-from fastgmm.models.covariance import NAMES
+from fastgmm.models.covariance_models import NAMES
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

@@ -435,8 +435,17 @@ def test_a_variance_beyond_the_type_is_an_error(cls, kind, start, dtype, scale):
 @each_type
 def test_a_variance_below_the_type_is_an_error(cls, kind):
     model = make(cls, kind)
-    for X in (groups()[0] * 1e-158, groups()[0] * 1e-200, (groups()[0] * 1e-25).astype("f4")):
+    for X in (groups()[0] * 1e-158, groups()[0] * 1e-200):
         assert_refused(model, fitters(model), ValueError, "too small", X)
+
+
+@each_class
+@each_type
+def test_a_variance_below_float32_is_kept_in_float64(cls, kind):
+    X = (groups()[0] * 1e-25).astype("f4")
+    found, expected = make(cls, kind).fit(X), make(cls, kind).fit(X.astype("f8"))
+    assert found.covariances_.dtype == found.means_.dtype == np.float64
+    np.testing.assert_allclose(found.score(X), expected.score(X), rtol=1e-6)
 
 
 @each_class

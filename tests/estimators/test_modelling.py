@@ -146,7 +146,7 @@ def test_gaps_that_are_refused():
         GaussianMixture(missing="marginalize").fit(np.c_[data, np.full(len(X), np.nan)])
     with pytest.raises(ValueError, match="infinity"):
         GaussianMixture(missing="marginalize").fit(np.r_[data, [[np.nan, np.inf, 0, 0]]])
-    with pytest.raises(ValueError, match="from_labels and cluster_stats cannot take them"):
+    with pytest.raises(ValueError, match="from_labels and cluster_stats cannot take missing"):
         GaussianMixture.from_labels(data, Y, missing="marginalize")
 
 

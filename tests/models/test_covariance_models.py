@@ -8,7 +8,8 @@ from scipy.stats import multivariate_normal
 from sklearn.datasets import load_iris
 
 from fastgmm import GaussianMixture
-from fastgmm.models.covariance import NAMES, SKLEARN_NAMES
+from fastgmm.estimators.attributes import attributes
+from fastgmm.models.covariance_models import NAMES, SKLEARN_NAMES
 
 X, SPECIES = load_iris(return_X_y=True)
 EXACT = {"reg_covar": 0, "tol": 1e-11, "max_iter": 2000}
@@ -80,7 +81,8 @@ def test_constraints_hold_with_the_default_ridge(name):
 
 @pytest.mark.parametrize(("name", "shape"), [("EII", (3, 1)), ("EEI", (3, 4)), ("VEI", (3, 4)), ("EVI", (3, 4))])
 def test_axis_aligned_models_score_on_the_diagonal_kernel(name, shape):
-    assert GaussianMixture.from_labels(X, SPECIES, covariance_type=name)._components().factors.shape == shape
+    model = GaussianMixture.from_labels(X, SPECIES, covariance_type=name)
+    assert attributes(model).components().covariance.factors.shape == shape
 
 
 @pytest.mark.parametrize("name", NAMES)

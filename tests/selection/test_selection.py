@@ -196,7 +196,7 @@ def test_splitting_keeps_the_overall_moments():
         ({"tolerance": 1}, TypeError, "tolerance"),
         ({"tol": -1}, ValueError, "'tol'"),
         ({"max_iter": 0}, ValueError, "max_iter"),
-        ({"sample_weight": np.full(300, 1 / 300)}, ValueError, "do not normalise"),
+        ({"sample_weight": np.full(300, 1 / 300)}, ValueError, "numbers of observations"),
         ({"sample_weight": np.zeros(300)}, ValueError, "zero for every row"),
         ({"X": [[0, 1], [np.nan, 2]]}, ValueError, "marginalize"),
         ({"X": [[0, 1]]}, ValueError, "minimum of 2"),

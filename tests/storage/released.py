@@ -1,14 +1,12 @@
 """What version 0.1.0 stored, and how. The files in ``fixtures/0.1.0`` were written once; never rewrite them.
 
-They came from running this file with that version on the path. ``answers.npz`` holds what it then computed.
+Models have 3 components and checkpoints 4, all with ``random_state=0``. ``answers.npz`` holds what 0.1.0 computed.
 """
 
-import pickle
 from pathlib import Path
 
 import numpy as np
 
-import fastgmm
 from fastgmm import BayesianGaussianMixture, GaussianMixture
 
 FOLDER = Path(__file__).parent / "fixtures" / "0.1.0"
@@ -47,42 +45,3 @@ CHECKPOINTS = {
         2,
     ),
 }
-
-
-def write():
-    from fastgmm.estimators import checkpoint
-
-    answers = {}
-    for name, (cls, params, arguments) in MODELS.items():
-        model = cls(n_components=3, random_state=0, **params).fit(**arguments)
-        model.save(FOLDER / f"{name}.gmm")
-        if name in PICKLED:
-            (FOLDER / f"{name}.pickle").write_bytes(pickle.dumps(model))
-        answers[f"{name} scores"], answers[f"{name} means"] = model.score_samples(X[:20]), model.means_
-    for scatter in ("full", "diag"):
-        stats = fastgmm.cluster_stats(X, np.array(["a", "b", "c"])[ROW % 3], WEIGHTS, scatter)
-        answers[f"{scatter} scatter"] = stats.scatter
-        (FOLDER / f"stats-{scatter}.pickle").write_bytes(pickle.dumps(stats))
-    (FOLDER / "selection.pickle").write_bytes(pickle.dumps(fastgmm.select(X, [1, 2, 3, 4], "EEI", random_state=0)))
-
-    for name, (cls, params, arguments, last) in CHECKPOINTS.items():
-
-        def stepped(self, search, change, last=last):
-            self.ended(search)
-            if len(search.current.bounds) == last:
-                raise KeyboardInterrupt
-
-        model = cls(n_components=4, random_state=0, **params).fit(**arguments)
-        assert model.n_iter_ > last
-        answers[f"{name} checkpoint means"], answers[f"{name} checkpoint bounds"] = model.means_, model.lower_bounds_
-        checkpoint.Checkpoint.stepped = stepped
-        try:
-            model.fit(**arguments, checkpoint=FOLDER / f"{name}.checkpoint")
-        except KeyboardInterrupt:
-            continue
-    np.savez(FOLDER / "answers.npz", **answers)
-
-
-if __name__ == "__main__":
-    assert fastgmm.__version__ == "0.1.0" and not any(FOLDER.iterdir())
-    write()

@@ -15,7 +15,7 @@ from large_cases import assert_close, assert_identical, blobs, both_estimators, 
 import fastgmm
 from fastgmm import BayesianGaussianMixture, GaussianMixture
 from fastgmm.data import stream
-from fastgmm.fitting.passes import Passes
+from fastgmm.fitting.e_step import EStep
 from fastgmm.storage import checkpoint
 
 HERE = Path(__file__).parent
@@ -25,7 +25,7 @@ X, WEIGHTS, CLUSTERS = blobs(600)
 @pytest.fixture
 def path(tmp_path, monkeypatch):
     """A checkpoint that is written after every pass."""
-    monkeypatch.setattr(checkpoint, "PATIENCE", -1)
+    monkeypatch.setattr(checkpoint, "WORK_PER_WRITE", -1)
     return tmp_path / "fit.checkpoint"
 
 
@@ -42,8 +42,8 @@ def passes(monkeypatch):
         Counter.made += 1
         return expectation(*args, **kwargs)
 
-    expectation = Passes.expectation
-    monkeypatch.setattr(Passes, "expectation", counted)
+    expectation = EStep.run
+    monkeypatch.setattr(EStep, "run", counted)
     return Counter
 
 
@@ -244,3 +244,16 @@ def test_verbose_on_a_source_is_the_text_of_scikit_learn(cls, capsys):
     expected = capsys.readouterr().out
     model.fit(ragged(X - 1e4))
     assert capsys.readouterr().out == expected != ""
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@both_estimators
+def test_a_higher_max_iter_goes_on_and_a_lower_one_is_refused(cls, path, passes):
+    settings = {"n_components": 5, "n_init": 3, "tol": 1e-9, "init_params": "kmeans", "random_state": 0}
+    cls(max_iter=3, **settings).fit(X, checkpoint=path)
+    before = passes.made
+    resumed = cls(max_iter=8, **settings).fit(X, checkpoint=path)
+    assert passes.made - before == 3 * 5
+    assert_identical(resumed, cls(max_iter=8, **settings).fit(X))
+    with pytest.raises(ValueError, match="give max_iter=8"):
+        cls(max_iter=5, **settings).fit(X, checkpoint=path)

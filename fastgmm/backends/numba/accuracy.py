@@ -3,8 +3,8 @@
 import numpy as np
 
 from ...core.backend import FLOOR
-from ...core.parameters import Components
-from ...core.stats import Array, ClusterStats, diagonal, per_matrix
+from ...core.mixture import Components
+from ...core.stats import Array, ClusterStats
 
 # By how much cancellation may magnify a rounding error, for each size of number.
 ALLOWANCE = {4: 1e3, 8: 1e4}
@@ -22,8 +22,10 @@ UNDERFLOWS = {4: -86.0, 8: -707.0}
 @np.errstate(all="ignore")
 def suits_float32(components: Components) -> bool:
     """Whether float32 can hold the means to a small part of a deviation, and whiten without cancellation."""
-    factors, scales = components.factors, diagonal(components.factors)
-    sensitivity = scales if factors.ndim == 2 else np.sqrt(np.einsum("kji,kji->kj", factors, factors))
+    factors, scales = components.covariance.factors, components.covariance.scales
+    sensitivity = (
+        np.sqrt(np.einsum("kji,kji->kj", factors, factors)) if components.covariance.scatter.matrices else scales
+    )
     return bool(
         scales.min() > 1e-12
         and sensitivity.max() < 1e12
@@ -35,7 +37,7 @@ def suits_float32(components: Components) -> bool:
 @np.errstate(all="ignore")
 def common_centre(components: Components, dtype: np.dtype) -> Array | None:
     """Return a point near enough to every mean of a tied model to stand in for them all, if there is one."""
-    factors, means = components.factors, components.means
+    factors, means = components.covariance.factors, components.means
     centre = means.mean(0).astype(dtype).astype(np.float64)
     spread = (np.abs(means - centre) @ np.abs(factors[0])).max()
     return centre if spread**2 < ALLOWANCE[dtype.itemsize] else None
@@ -46,12 +48,15 @@ def resolved(stats: ClusterStats, ridge: Array | float, dtype: np.dtype, n_rows:
     """Whether rounding in ``dtype`` has left every count, and every direction of every covariance, intact."""
     if dtype.itemsize == 4 and stats.counts.min() < 1e-16 * max(n_rows, stats.counts.sum()):
         return False  # what a starved component has may have been flushed
-    counts = per_matrix(stats.counts, stats.squares)
-    if stats.squares.ndim == 2:
+    counts = stats.form.per_matrix(stats.counts)
+    if not stats.form.matrices:
         smallest = stats.scatter + counts * ridge
     else:
         try:
-            smallest = diagonal(np.linalg.cholesky(stats.scatter + counts * ridge * np.eye(stats.means.shape[1]))) ** 2
+            smallest = (
+                stats.form.diagonal(np.linalg.cholesky(stats.scatter + counts * ridge * np.eye(stats.means.shape[1])))
+                ** 2
+            )
         except np.linalg.LinAlgError:
             return False
-    return bool((diagonal(stats.squares) <= ALLOWANCE[dtype.itemsize] * smallest).all())
+    return bool((stats.form.diagonal(stats.squares) <= ALLOWANCE[dtype.itemsize] * smallest).all())

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.rows import Rows, raise_overflow
+from ...core.scatter import Scatter
 from ...core.stats import Array, ClusterStats
 from .kernels import between
 from .runner import Runner
@@ -25,7 +26,7 @@ def anchor(runner: Runner, anchors: Array) -> None:
     runner.part("origins")[...] = rounded
 
 
-def read_moments(runner: Runner, totals: Array, ridge: Array | float = 0) -> Moments:
+def read_moments(runner: Runner, totals: Array, form: Scatter, ridge: Array | float = 0) -> Moments:
     """Unpack merged ``totals``. Variances need not be resolved far below ``ridge``.
 
     This uses the runner up: the statistics are views of its memory, which must have been zeros.
@@ -41,8 +42,9 @@ def read_moments(runner: Runner, totals: Array, ridge: Array | float = 0) -> Mom
         anchors=part("origins"),
         firsts=part("sums"),
         squares=squares,
+        form=form,
         means=part("averages"),
-        **({"scatter": part("variances")} if squares.ndim == 2 else {}),
+        **({"scatter": part("variances")} if not form.matrices else {}),
     )
     return Moments(stats, anchored)
 

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from ...core.covariance import Spherical
 from ...core.rows import GRAIN, Rows
 from ...core.stats import Array
 from . import plans
@@ -24,7 +25,7 @@ def _spheres(program: Program) -> Runner:
 
 @lru_cache(maxsize=256)
 def _for_seeding(dtype: np.dtype, d: int, K: int, group: int) -> Program:
-    steps = [*plans.densities(plans.Shape(dtype, K, d, (K, 1))), (tiles.weigh,), (kmeans.potentials,)]
+    steps = [*plans.densities(plans.Shape(dtype, K, d, Spherical)), (tiles.weigh,), (kmeans.potentials,)]
     tile = min(GRAIN, plans.tile_rows(dtype, d, K, matrices=False))
     return Program(dtype, d, K, tile, steps, Totals(), group=group)
 
@@ -50,7 +51,7 @@ def seeding(rows: Rows, n_centres: int, closest: Array, group: int) -> Callable[
 
 @lru_cache(maxsize=256)
 def _for_lloyd(dtype: np.dtype, d: int, K: int) -> Program:
-    distances = plans.densities(plans.Shape(dtype, K, d, (K, 1)))
+    distances = plans.densities(plans.Shape(dtype, K, d, Spherical))
     steps = [(kmeans.pick_unsure,), *distances, (posterior.rank,), (kmeans.move_rows,), (kmeans.write_margins,)]
     return Program(dtype, d, K, plans.tile_rows(dtype, d, K, matrices=False), steps, Totals(round_up(d, target.WIDE)))
 

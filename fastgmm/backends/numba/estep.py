@@ -10,9 +10,10 @@ from typing import cast
 
 import numpy as np
 
-from ...core.parameters import Components
+from ...core.mixture import Components
 from ...core.rows import DOUBLE, SINGLE, Rows, float_type, raise_overflow
-from ...core.stats import Array, Scatter, Summary, convert
+from ...core.scatter import FULL, POOLED, Scatter
+from ...core.stats import Array, Summary
 from . import accuracy, patterns, plans
 from .anchoring import Moments, anchor, read_moments, settle
 from .kernels import posterior, tiles
@@ -42,11 +43,11 @@ def _careful_pass(
         runner = plans.with_model(program, rows, components, centre)
         if anchors is not None:
             anchor(runner, anchors)
-        elif centre is not None and scatter == "pooled":
+        elif centre is not None and scatter is POOLED:
             anchor(runner, centre)
         cost = plans.pass_cost(rows, components, centre)
         totals = rows.fold(runner.run, cost, gather=False, result_size=program.totals_size)
-        return totals, read_moments(runner, totals, ridge) if scatter else None
+        return totals, read_moments(runner, totals, scatter, ridge) if scatter else None
 
     dtype, centre = plans.fast_ways(rows, components, float_type(rows.X.dtype), checked=bool(scatter))
     if dtype is SINGLE or centre is not None:
@@ -68,12 +69,13 @@ def expectation(
 
     def one(group: Rows) -> Summary:
         pattern = patterns.Pattern(group, components)
-        needed: Scatter | None = "full" if scatter == "diag" and components.factors.ndim == 3 else scatter
+        correlated = components.covariance.scatter.matrices
+        needed = FULL if scatter and not scatter.matrices and correlated else scatter
         summary = _careful_pass(pattern.rows, pattern.components, needed, hard, pattern.restrict(ridge))
         if summary.stats is None or scatter is None:
             return summary
         stats = pattern.complete(summary.stats)
-        return replace(summary, stats=replace(stats, squares=convert(stats.squares, scatter)))
+        return replace(summary, stats=stats.reduced(scatter))
 
     if rows.missing:
         return reduce(operator.add, map(one, rows.common_patterns))

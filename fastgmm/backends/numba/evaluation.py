@@ -8,7 +8,7 @@ from math import isfinite
 import numpy as np
 
 from ...core.backend import Output
-from ...core.parameters import Components
+from ...core.mixture import Components
 from ...core.rows import DOUBLE, Rows, raise_overflow
 from ...core.stats import Array
 from . import accuracy, patterns, plans

@@ -8,7 +8,8 @@ from functools import lru_cache, partial
 import numpy as np
 
 from ...core.rows import DOUBLE, GRAIN, Rows, float_type
-from ...core.stats import Array, ClusterStats, Scatter
+from ...core.scatter import Scatter
+from ...core.stats import Array, ClusterStats
 from . import plans
 from .anchoring import Moments, anchor, read_moments, settle
 from .kernels import moments, posterior, tiles
@@ -26,7 +27,7 @@ def _guess_means(rows: Rows, take: Callable[[Rows, slice, Array], Moments], n_co
 
 @lru_cache(maxsize=256)
 def _for_labels(dtype: np.dtype, d: int, classes: range, scatter: Scatter, weighted: bool) -> Program:
-    if d <= plans.DIRECT or scatter == "diag":
+    if d <= plans.DIRECT or not scatter.matrices:
         steps, totals = plans.direct_moments(d, len(classes), scatter, weighted)
     else:
         dtype = DOUBLE
@@ -39,12 +40,12 @@ def _for_labels(dtype: np.dtype, d: int, classes: range, scatter: Scatter, weigh
 def labelled(rows: Rows, classes: range, scatter: Scatter, near: Array | None = None) -> ClusterStats:
     """Statistics from hard labels."""
     program = _for_labels(float_type(rows.X.dtype), rows.n_features, classes, scatter, rows.weights is not None)
-    cost = plans.labelled_cost(rows.n_features, scatter != "diag")
+    cost = plans.labelled_cost(rows.n_features, scatter.matrices)
 
     def take(part: Rows, _: slice, anchors: Array) -> Moments:
         runner = Runner(program)
         runner.part("origins")[...] = runner.part("anchors")[...] = anchors  # not rounded: `direct` works in float64
-        return read_moments(runner, part.fold(runner.run, cost))
+        return read_moments(runner, part.fold(runner.run, cost), scatter)
 
     about = partial(take, rows, slice(None))
     return settle(rows, about, about(_guess_means(rows, take, len(classes)) if near is None else near))
@@ -54,7 +55,7 @@ def labelled(rows: Rows, classes: range, scatter: Scatter, near: Array | None = 
 def _for_responsibilities(d: int, K: int, scatter: Scatter) -> Program:
     steps, totals = plans.soft_moments(DOUBLE, d, K, scatter, one_anchor=False)
     reading = [plans.packing(DOUBLE, d), (tiles.weigh,), (posterior.read_responsibilities,)]
-    return Program(DOUBLE, d, K, plans.tile_rows(DOUBLE, d, K, scatter != "diag"), [*reading, *steps], totals)
+    return Program(DOUBLE, d, K, plans.tile_rows(DOUBLE, d, K, scatter.matrices), [*reading, *steps], totals)
 
 
 @np.errstate(all="ignore")
@@ -69,7 +70,7 @@ def weighted(rows: Rows, resp: Array, scatter: Scatter) -> ClusterStats:
         def task(block: Rows, span: slice) -> Array:
             return runner.run(block, span, plain(resp[which][span], DOUBLE))
 
-        return read_moments(runner, part.fold(task, plans.cost(d, K, scatter != "diag")))
+        return read_moments(runner, part.fold(task, plans.cost(d, K, scatter.matrices)), scatter)
 
     rows.check_finite()
     about = partial(take, rows, slice(None))

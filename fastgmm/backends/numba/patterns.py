@@ -6,9 +6,9 @@ from the observed moments by small matrix products, and no row is ever filled in
 
 import numpy as np
 
-from ...core.parameters import Components
+from ...core.mixture import Components
 from ...core.rows import Rows
-from ...core.stats import Array, ClusterStats, per_matrix
+from ...core.stats import Array, ClusterStats
 
 
 class Pattern:
@@ -34,12 +34,12 @@ class Pattern:
         anchors = self._means + (extend @ (stats.anchors - self._means[:, o])[:, :, None])[:, :, 0]
         anchors[:, o] = stats.anchors
         firsts = (extend @ stats.firsts[:, :, None])[:, :, 0]
-        if stats.squares.ndim == 2:
+        if not stats.form.matrices:
             squares = np.empty_like(anchors)
-            squares[:, o], squares[:, m] = stats.squares, stats.counts[:, None] * self._residual
+            squares[:, o], squares[:, m] = stats.squares, stats.counts[:, None] * self._residual.values
         else:
             squares = extend @ stats.squares @ extend.swapaxes(1, 2)
-            residual = self._residual if self._residual.ndim == 3 else self._residual[:, :, None] * np.eye(len(m))
-            squares[:, m[:, None], m] += per_matrix(stats.counts, squares) * residual[: len(squares)]
+            residual = self._residual.as_matrices(self._residual.values, len(anchors), len(m))
+            squares[:, m[:, None], m] += stats.form.per_matrix(stats.counts) * residual[: len(squares)]
             squares = (squares + squares.swapaxes(1, 2)) / 2
-        return ClusterStats(stats.classes, stats.counts, anchors, firsts, squares)
+        return ClusterStats(stats.classes, stats.counts, anchors, firsts, squares, stats.form)

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.parameters import Components, precisions_from
+from ...core.covariance import Covariance, Spherical, Tied
+from ...core.mixture import Components
 from ...core.rows import DOUBLE, GRAIN, SINGLE, Rows
-from ...core.stats import Array, Scatter, diagonal
+from ...core.scatter import POOLED, Scatter
+from ...core.stats import Array
 from . import accuracy
 from .kernels import between, density, missing, moments, target, tiles
 from .program import Program, Step, Totals, round_up
@@ -31,7 +33,7 @@ class Shape(NamedTuple):
     dtype: np.dtype
     K: int
     d: int
-    factors: tuple[int, ...]
+    form: type[Covariance]
     missing: bool = False
     whitened: bool = False
 
@@ -39,7 +41,7 @@ class Shape(NamedTuple):
     def of(cls, rows: Rows, components: Components, dtype: np.dtype, centre: Array | None) -> "Shape":
         """Return the shape of a pass over ``rows``."""
         K, d = components.means.shape
-        return cls(dtype, K, d, components.factors.shape, rows.missing, centre is not None)
+        return cls(dtype, K, d, type(components.covariance), rows.missing, centre is not None)
 
 
 def tile_rows(dtype: np.dtype, d: int, K: int, matrices: bool) -> int:
@@ -79,14 +81,14 @@ def packing(dtype: np.dtype, d: int) -> Step:
 
 def densities(shape: Shape) -> list[Step]:
     """Return the kernels that fill ``joint``."""
-    correlated, first = len(shape.factors) == 3, packing(shape.dtype, shape.d)
+    correlated, first = shape.form.scatter.matrices, packing(shape.dtype, shape.d)
     if shape.missing:
         return [(missing.correlated if correlated else missing.independent, 0), (missing.pad,)]
     if shape.whitened:
         return [first, (density.whiten,), (density.diagonal, 1)]
     if correlated:
         return [first, (density.triangular, shape.d if shape.d <= NARROW else 0)]
-    return [first, (density.diagonal, int(shape.factors[1] == 1))]
+    return [first, (density.diagonal, int(shape.form is Spherical or shape.d == 1))]
 
 
 def _column_vectors(d: int, lanes: int) -> int:
@@ -104,13 +106,13 @@ def _panel_height(d: int, line: int) -> int:
 def listed_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter) -> tuple[list[Step], Totals]:
     """Return the kernel that takes moments of listed rows, and the shape of its totals."""
     lanes = target.lanes(dtype.itemsize)
-    if scatter == "diag":
+    if not scatter.matrices:
         vectors = _column_vectors(d, lanes)
         return [(moments.column_sums, vectors)], Totals(round_up(d, vectors * lanes), 1, K)
     line = lanes * target.LINE
     height, lines = _panel_height(d, line), -(-d // line)
     width = line * (lines if lines < 8 else lines | 1)  # an odd number of lines spreads a column over the cache
-    return [(moments.outer_products, height, 1)], Totals(width, d + height - 1, K if scatter == "full" else 1, 1, True)
+    return [(moments.outer_products, height, 1)], Totals(width, d + height - 1, 1 if scatter.pooled else K, 1, True)
 
 
 def soft_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter, one_anchor: bool) -> tuple[list[Step], Totals]:
@@ -119,30 +121,30 @@ def soft_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter, one_anchor: 
     With ``one_anchor`` for all components, the pooled second moment needs no responsibilities at all.
     """
     if d <= NARROW:
-        return [(moments.narrow, d)], Totals(d, d, 1 if scatter == "pooled" else K, whole=scatter != "diag")
+        return [(moments.narrow, d)], Totals(d, d, 1 if scatter.pooled else K, whole=scatter.matrices)
     lanes = target.lanes(dtype.itemsize)
     steps, totals = listed_moments(dtype, d, K, scatter)
     if one_anchor:
         vectors = _column_vectors(d, lanes)
         steps = [(moments.list_live, 0), (moments.all_sums, vectors), (moments.list_all,), (*steps[0][:2], 0)]
         return steps, totals._replace(width=max(totals.width, round_up(d, vectors * lanes)))
-    if scatter != "diag" and sum(d - j + 3 for j in range(0, d, lanes)) <= target.REGISTERS:
+    if scatter.matrices and sum(d - j + 3 for j in range(0, d, lanes)) <= target.REGISTERS:
         steps = [(moments.triangle, d, -(-d // lanes))]
     return [(moments.list_live, 64 // lanes), *steps], totals
 
 
 def direct_moments(d: int, K: int, scatter: Scatter, weighted: bool) -> tuple[list[Step], Totals]:
     """Return the kernel that adds labelled rows straight to the totals, and the shape of those."""
-    width, height = round_up(d, moments.direct_lanes(d)), 1 if scatter == "diag" else d
+    width, height = round_up(d, moments.direct_lanes(d)), 1 if not scatter.matrices else d
     copies = 4 if d <= NARROW and K * width * (1 + height) <= 1024 else 1  # while they all stay in the nearest cache
-    totals = Totals(width, height, 1 if scatter == "pooled" else K * copies, copies, scatter != "diag")
-    return [(moments.direct, d if d <= DIRECT else 0, int(scatter != "diag"), int(weighted), copies)], totals
+    totals = Totals(width, height, 1 if scatter.pooled else K * copies, copies, scatter.matrices)
+    return [(moments.direct, d if d <= DIRECT else 0, int(scatter.matrices), int(weighted), copies)], totals
 
 
 def _ragged_moments(shape: Shape, scatter: Scatter | None) -> tuple[list[Step], Totals]:
     """Return the kernels that take expected moments of rows with any gaps, and the shape of their totals."""
-    correlated, whole = len(shape.factors) == 3, scatter in ("full", "pooled")
-    matrices = 0 if not scatter else 1 if scatter == "pooled" else shape.K
+    correlated, whole = shape.form.scatter.matrices, bool(scatter and scatter.matrices)
+    matrices = 0 if not scatter else 1 if scatter.pooled else shape.K
     totals = Totals(round_up(shape.d, target.WIDE), shape.d if correlated or whole else 1, matrices, whole=whole)
     kernel = (missing.correlated, 1) if correlated else (missing.independent, 1 + whole)
     return [(moments.list_live, 64 // target.WIDE), kernel] if scatter else [], totals
@@ -154,18 +156,20 @@ def model_program(shape: Shape, steps: Sequence[Step], scatter: Scatter | None =
     if shape.missing:
         (last, totals), tile = _ragged_moments(shape, scatter), GRAIN // 2
     else:
-        one_anchor = shape.whitened and scatter == "pooled"
+        one_anchor = shape.whitened and scatter is POOLED
         last, totals = soft_moments(dtype, d, K, scatter, one_anchor) if scatter else ([], Totals())
-        tile = tile_rows(dtype, d, K, len(shape.factors) == 3 or totals.height > 1)
+        tile = tile_rows(dtype, d, K, shape.form.scatter.matrices or totals.height > 1)
     return Program(dtype, d, K, tile, [*densities(shape), *steps, *last], totals, **settings)
 
 
 def with_model(program: Program, rows: Rows, components: Components, centre: Array | None) -> Runner:
     """Load ``components`` in the form that a `model_program` reads. Its moments are taken about their means."""
-    runner, dtype, d, means, factors = Runner(program), program.dtype, program.d, components.means, components.factors
+    runner, dtype, d, means = Runner(program), program.dtype, program.d, components.means
+    covariance = components.covariance
+    factors, correlated = covariance.factors, covariance.scatter.matrices
     frame, part = runner.frame, runner.part
     part("log_weights")[...], part("means")[...] = components.log_weights, means
-    part("diagonals")[...] = diagonal(factors)
+    part("diagonals")[...] = covariance.scales
     runner.once(between.prepare, program.real)
     if centre is not None:
         runner.lend("centre", plain(np.vstack([centre, factors[0].T]), dtype))
@@ -173,11 +177,11 @@ def with_model(program: Program, rows: Rows, components: Components, centre: Arr
     elif rows.missing:
         width = program.totals.width
         both = np.zeros((2, *factors.shape[:-1], width))
-        both[0, ..., :d], both[1, ..., :d] = factors, precisions_from(factors) if factors.ndim == 3 else np.log(factors)
+        both[0, ..., :d], both[1, ..., :d] = factors, covariance.precisions() if correlated else np.log(factors)
         runner.lend("factors", both[0])
         runner.lend("precisions", both[1])
         frame.factor_step = d * width * (len(factors) > 1)
-    elif factors.ndim == 3:
+    elif correlated:
         if d > 32 and len(rows) > 64:  # the kernel runs down columns; for a few rows the copy costs more than it saves
             factors = np.ascontiguousarray(factors.swapaxes(1, 2), dtype).swapaxes(1, 2)
         factors = factors if factors.dtype == dtype and factors.flags.aligned else factors.astype(dtype)
@@ -198,7 +202,7 @@ def fast_ways(
         return DOUBLE, None
     dtype = SINGLE if dtype == SINGLE and accuracy.suits_float32(components) else DOUBLE
     K, d = components.means.shape
-    if components.factors.shape != (1, d, d) or K < 3 or d <= NARROW:
+    if not isinstance(components.covariance, Tied) or K < 3 or d <= NARROW:
         return dtype, None
     repaid = not checked or len(rows) * (cost(d, K, True) - cost(d, K, False)) > CHECKING
     return dtype, accuracy.common_centre(components, dtype) if repaid else None
@@ -209,4 +213,4 @@ def pass_cost(rows: Rows, components: Components, centre: Array | None = None) -
     K, d = components.means.shape
     if centre is not None:
         return cost(d, K, False) + d * d / 25
-    return cost(d, K, components.factors.ndim == 3) * (20 if rows.missing else 1)
+    return cost(d, K, components.covariance.scatter.matrices) * (20 if rows.missing else 1)

@@ -170,3 +170,24 @@ def test_array_api_dispatch_falls_back_and_warns_once(caplog, monkeypatch):
     assert not runs
     assert [record.levelno for record in caplog.records] == [logging.WARNING, logging.INFO]
     assert "array API" in caplog.text
+
+
+def test_a_hand_built_model_that_we_refuse_is_scored_by_the_original(caplog):
+    model = GaussianMixture(**PARAMS).fit(X)
+    model.weights_ = model.weights_[None]
+    expected = model.score_samples(X)
+    fastgmm.patch()
+    assert_array_equal(model.score_samples(X), expected)
+    assert "weights_ has shape (1, 3)" in caplog.text
+
+
+@each("offset", [0, 1e-9])
+def test_coinciding_starting_means_separate_by_scale_as_in_scikit_learn(offset):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(2000, 4)) * rng.choice([0.1, 3], (2000, 1))
+    model = GaussianMixture(2, means_init=[[0, 0, 0, 0], [offset, 0, 0, 0]], random_state=0)
+    expected = np.sort(model.fit(rows).covariances_[:, 0, 0])
+    fastgmm.patch()
+    with kernel_runs() as runs:
+        assert_allclose(np.sort(model.fit(rows).covariances_[:, 0, 0]), expected, rtol=0.01)
+    assert runs

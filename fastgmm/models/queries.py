@@ -1,37 +1,26 @@
-"""Uses of a fitted model: drawing from it, conditioning it, filling gaps, and tail probabilities."""
+"""Uses of a fitted model: drawing from it, conditioning it, filling in missing values, and tail probabilities."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from ..core.backend import Backend
-from ..core.parameters import Components, Mixture, as_matrices, precision_factors
+from ..core.mixture import Components, Mixture
 from ..core.rows import DOUBLE, Rows
 from ..core.stats import Array
 
 
-def draw(
-    weights: Array, means: Array, covariances: Array, n_samples: int, rng: np.random.RandomState
-) -> tuple[Array, Array]:
+def draw(mixture: Mixture, n_samples: int, rng: np.random.RandomState) -> tuple[Array, Array]:
     """Return rows drawn from a mixture, grouped by component, and their components."""
-    counts, parts = rng.multinomial(n_samples, weights / weights.sum()), []
-    for k, (mean, count) in enumerate(zip(means, counts, strict=True)):
-        covariance = covariances[k % len(covariances)]
-        if covariance.ndim == 2:
-            # NumPy's SVD loses columns that are far narrower than the others. Elsewhere, keep scikit-learn's draws.
-            deviations = np.sqrt(covariance.diagonal())
-            units = deviations if deviations.max() > 1e6 * deviations.min() else np.ones_like(deviations)
-            scaled = covariance / np.outer(units, units)
-            parts.append(mean + units * rng.multivariate_normal(0 * mean, scaled, count, check_valid="ignore"))
-        else:
-            parts.append(mean + rng.standard_normal((count, len(mean))) * np.sqrt(covariance))
-    return np.vstack(parts), np.repeat(np.arange(len(means), dtype=np.int64), counts)
+    counts, (K, d) = rng.multinomial(n_samples, mixture.weights / mixture.weights.sum()), mixture.means.shape
+    parts = [mixture.means[k] + mixture.covariance.draw(k, (counts[k], d), rng) for k in range(K)]
+    return np.vstack(parts), np.repeat(np.arange(K, dtype=np.int64), counts)
 
 
 def marginal(components: Components, columns: Array) -> Mixture:
     """Return the mixture of ``columns`` alone."""
     kept = components.split(columns)[0]
-    return Mixture(np.exp(kept.log_weights), kept.means, kept.covariances, kept.factors)
+    return Mixture(np.exp(kept.log_weights), kept.means, kept.covariance)
 
 
 def conditional(components: Components, backend: Backend, columns: Array, values: Array) -> Mixture:
@@ -39,12 +28,11 @@ def conditional(components: Components, backend: Backend, columns: Array, values
     given, slopes, residual = components.split(columns)
     weights = backend.evaluate(Rows(values[None]), given, "proba", DOUBLE)[0]
     means = np.delete(components.means, columns, axis=1) + (slopes @ (values - given.means)[:, :, None])[:, :, 0]
-    residual = residual[:, : components.factors.shape[1]]
-    return Mixture(weights, means, residual, precision_factors(residual))
+    return Mixture(weights, means, residual)
 
 
 def impute(rows: Rows, components: Components, backend: Backend, dtype: np.dtype) -> Array:
-    """Return a copy of the rows with each gap at its conditional mean."""
+    """Return a copy of the rows with each missing value at its conditional mean."""
     rows.check_finite()
     out = rows.X.astype(dtype, order="C")
     for group in rows.patterns():
@@ -82,9 +70,9 @@ def tail_probability(components: Components, backend: Backend, n_draws: int, see
 
     def job(rows: Rows) -> Array:
         rng, weights = np.random.default_rng(seed), np.exp(components.log_weights)
-        roots = np.linalg.inv(as_matrices(components.factors, K, d))
         counts = rng.multinomial(n_draws, weights / weights.sum())
-        draws = np.vstack([components.means[k] + rng.standard_normal((counts[k], d)) @ roots[k] for k in range(K)])
+        means, colour = components.means, components.covariance.colour
+        draws = np.vstack([means[k] + colour(k, rng.standard_normal((counts[k], d))) for k in range(K)])
         out = np.ones(len(rows))
         for group in rows.patterns() if rows.missing else [rows]:
             if group.n_features:

@@ -1,14 +1,14 @@
-"""Passes over a whole data set: a backend's work on each chunk, merged."""
+"""The statistics of labelled rows, over a whole data set."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from ..core.backend import Backend, check_size
-from ..core.parameters import Components
+from ..core.backend import Backend
+from ..core.memory import check_size
 from ..core.rows import Rows
-from ..core.stats import Array, ClusterStats, Scatter, Summary
-from ..data.arrays import check_total_weight
+from ..core.scatter import Scatter
+from ..core.stats import Array, ClusterStats
 from ..data.dataset import Dataset
 from ..data.labels import encode
 
@@ -16,39 +16,12 @@ COMPACT = 2**20
 """Integer labels index the statistics directly if that takes at most this many numbers."""
 
 
-@dataclass(frozen=True)
-class Passes:
-    """The passes of one fit, which all take the same kind of ``scatter``."""
-
-    data: Dataset
-    backend: Backend
-    scatter: Scatter | None
-    hard: bool = False
-
-    def expectation(self, components: Components, ridge: Array | float = 0) -> Summary:
-        """Run one E-step."""
-        backend, scatter, hard = self.backend, self.scatter, self.hard  # a job must not carry the data set with it
-        summary = self.data.fold(lambda rows: backend.expectation(rows, components, scatter, hard, ridge))
-        check_total_weight(summary.weight)
-        return summary
-
-    def partition(self, centres: Array, units: Array | None = None) -> ClusterStats:
-        """Return the statistics when each row goes to its label or its nearest centre. Gaps take that centre."""
-        spheres = Components.unit(centres, units)
-        if self.data.missing:  # so narrow that a gap adds no variance
-            spheres = replace(spheres, factors=spheres.factors * 2.0**100)
-        stats = Passes(self.data, self.backend, self.scatter, hard=True).expectation(spheres).stats
-        assert stats is not None
-        if not stats.any_empty:
-            return stats
-        return replace(stats, anchors=np.where(stats.counts[:, None] > 0, stats.anchors, centres))
-
-
 def _integer_stats(rows: Rows, labels: Array, backend: Backend, scatter: Scatter) -> ClusterStats | None:
     """Take the statistics without sorting the labels, if they are integers in a short range."""
-    per_class = rows.n_features * (1 if scatter == "diag" else rows.n_features) + 8
+    per_class = rows.n_features * (rows.n_features if scatter.matrices else 1) + 8
     # The range of a sample saves a sweep over the labels. The counts tell whether it missed any.
-    for seen in [labels[:: len(labels) // 1024 | 1]] * (rows.weights is None) + [labels]:
+    sample = labels[:: len(labels) // 1024 | 1]
+    for seen in (sample, labels) if rows.weights is None else (labels,):
         low, high = int(seen.min()), int(seen.max())
         if (high - low + 1) * per_class > COMPACT or high >= 2**62 or low <= -(2**62):
             return None
@@ -69,7 +42,7 @@ def labelled_stats(data: Dataset, backend: Backend, scatter: Scatter) -> Cluster
         if rows.labels.dtype.kind in "iu" and (stats := _integer_stats(rows, rows.labels, backend, scatter)):
             return stats
         classes, codes = encode(rows.labels)
-        check_size(len(classes), rows.n_features, scatter)
+        check_size(len(classes), rows.n_features, scatter, rows.n_jobs)
         stats = backend.labelled(replace(rows, labels=codes), range(max(1, len(classes))), scatter)
         return replace(stats.select(np.arange(len(classes))), classes=classes)
 
@@ -79,7 +52,7 @@ def labelled_stats(data: Dataset, backend: Backend, scatter: Scatter) -> Cluster
     return stats
 
 
-def settle_empty(stats: ClusterStats) -> ClusterStats:
+def centre_empty_clusters(stats: ClusterStats) -> ClusterStats:
     """Give clusters with no weight the overall mean, which is as good a place as any and the same on every backend."""
     if not stats.any_empty:
         return stats

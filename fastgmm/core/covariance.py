@@ -1,0 +1,328 @@
+"""The forms of a mixture's covariances, one class for each. Whatever depends on the form is a method here.
+
+A precision factor ``U`` is upper triangular, with ``U U'`` the inverse of the covariance.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import cache
+from typing import ClassVar, Self
+
+import numpy as np
+
+from .lazy import lazy
+from .scatter import DIAG, FULL, POOLED, Array, Scatter
+
+
+class SingularCovariance(ValueError):
+    """A covariance is not positive definite."""
+
+    def __str__(self) -> str:
+        return (
+            "Fitting the mixture model failed because some components have ill-defined empirical covariance "
+            "(for instance caused by singleton or collapsed samples). Try to decrease the number of components, "
+            "increase reg_covar, or scale the input data."
+        )
+
+
+class Covariance(ABC):
+    """The covariances of all components, given as ``values``, as precision ``factors``, or as both.
+
+    The two arrays have one shape, and each is derived from the other when first wanted.
+    """
+
+    name: ClassVar[str]  # scikit-learn's
+    scatter: ClassVar[Scatter]  # the second moments that estimate this form; it also lays out the arrays
+
+    def __init__(self, values: Array | None = None, factors: Array | None = None) -> None:
+        if values is not None:
+            vars(self)["values"] = values
+        if factors is not None:
+            vars(self)["factors"] = factors
+
+    @classmethod
+    def factorised(cls, values: Array) -> Self:
+        """Return these covariances with their factors, or raise `SingularCovariance`."""
+        return cls(values, cls._factorise(values))
+
+    @lazy
+    def values(self) -> Array:
+        """The covariances."""
+        return self._invert(self.factors)
+
+    @lazy
+    def factors(self) -> Array:
+        """The precision factors."""
+        return self._factorise(self.values)
+
+    @lazy
+    def implied(self) -> Self:
+        """What the factors alone stand for. It keeps the thin directions that ``values`` lose in float32."""
+        return type(self)(factors=self.factors)
+
+    @property
+    def variances(self) -> Array:
+        """The diagonals of ``values``, which broadcast to (K, d)."""
+        return self.scatter.diagonal(self.values)
+
+    @property
+    def scales(self) -> Array:
+        """The diagonals of ``factors``, which broadcast to (K, d)."""
+        return self.scatter.diagonal(self.factors)
+
+    def log_determinants(self, n_features: int) -> Array:
+        """Return the log-determinant of each factor."""
+        logs = np.log(self.scales)
+        return logs.sum(1) * (n_features // logs.shape[1])
+
+    def take(self, which: Array) -> Self:
+        """Return the covariances of some components."""
+        return self if self.scatter.pooled else type(self)(self.values[which], self.factors[which])
+
+    @staticmethod
+    @abstractmethod
+    def _factorise(values: Array) -> Array: ...
+
+    @staticmethod
+    @abstractmethod
+    def _invert(factors: Array) -> Array: ...
+
+    @classmethod
+    @abstractmethod
+    def public_shape(cls, n_components: int, n_features: int) -> tuple[int, ...]:
+        """Return the shape in which scikit-learn keeps this form."""
+
+    @classmethod
+    @abstractmethod
+    def from_public(cls, array: Array) -> Array:
+        """Reshape an array of the `public_shape` as ``values`` and ``factors`` are."""
+
+    @classmethod
+    @abstractmethod
+    def from_precisions(cls, precisions: Array) -> Self:
+        """Return the inverses of positive-definite ``precisions``."""
+
+    @classmethod
+    @abstractmethod
+    def symmetrised(cls, values: Array) -> Array | None:
+        """Return a caller's ``values`` made exactly symmetric, or None if they are far from it."""
+
+    @classmethod
+    @abstractmethod
+    def triangular(cls, roots: Array) -> Array:
+        """Return the factors of the precisions of which ``roots`` are any square roots."""
+
+    @abstractmethod
+    def precisions(self) -> Array:
+        """Return ``U U'``, shaped as ``values``."""
+
+    @classmethod
+    @abstractmethod
+    def as_matrices(cls, array: Array, n_components: int, n_features: int) -> Array:
+        """Expand values, factors or precisions to (K, d, d), perhaps as a read-only view."""
+
+    @abstractmethod
+    def split(self, observed: Array, others: Array) -> tuple[Covariance, Array, Covariance]:
+        """Return the marginal covariances of the columns ``observed``, and the ``others``' regression on those.
+
+        That is the ``slopes`` (K or 1, m, o) and ``residual`` in ``x_m ~ N(mean_m + slopes (x_o - mean_o), residual)``.
+        """
+
+    @abstractmethod
+    def whiten(self, shifts: Array, changes: Array) -> tuple[Array, Array]:
+        """Express ``shifts`` of the means (..., K, d) and ``changes`` of the covariances in standard deviations."""
+
+    @abstractmethod
+    def colour(self, k: int, noise: Array) -> Array:
+        """Give rows of standard normal ``noise`` (n, d) the covariance of component ``k``."""
+
+    @abstractmethod
+    def draw(self, k: int, shape: tuple[int, int], rng: np.random.RandomState) -> Array:
+        """Draw deviations from the mean of component ``k``, using the random stream as scikit-learn does."""
+
+
+def invert_upper(upper: Array) -> Array:
+    """Invert a stack of upper-triangular matrices."""
+    if upper.shape[-1] <= 6:
+        return np.linalg.inv(upper)  # no row is ever swapped, so the result is exactly triangular
+    if upper.shape[-1] > 64:  # beyond this SciPy's BLAS starts threads of its own, which fight with NumPy's
+        half, inverse = upper.shape[-1] // 2, np.zeros(upper.shape)
+        inverse[:, :half, :half] = first = invert_upper(upper[:, :half, :half])
+        inverse[:, half:, half:] = last = invert_upper(upper[:, half:, half:])
+        inverse[:, :half, half:] = -(first @ upper[:, :half, half:]) @ last
+        return inverse
+    from scipy.linalg.lapack import dtrtri  # an eighth of the work, but one call per matrix
+
+    return np.array([dtrtri(matrix.T, lower=1)[0] for matrix in upper]).swapaxes(1, 2)
+
+
+def _check_positive(variances: Array) -> None:
+    if np.count_nonzero(variances > 0) < variances.size:
+        raise SingularCovariance
+
+
+class Full(Covariance):
+    """A matrix for each component, (K, d, d)."""
+
+    name, scatter = "full", FULL
+
+    @staticmethod
+    def _factorise(values: Array) -> Array:
+        _check_positive(FULL.diagonal(values))
+        if values.shape[1] == 1:
+            return 1 / np.sqrt(values)
+        try:
+            return invert_upper(np.linalg.cholesky(values).swapaxes(1, 2))
+        except np.linalg.LinAlgError:
+            raise SingularCovariance from None
+
+    @staticmethod
+    def _invert(factors: Array) -> Array:
+        root = invert_upper(factors)
+        return root.swapaxes(1, 2) @ root
+
+    @classmethod
+    def public_shape(cls, n_components: int, n_features: int) -> tuple[int, ...]:
+        return n_components, n_features, n_features
+
+    @classmethod
+    def from_public(cls, array: Array) -> Array:
+        return array.reshape(-1, *array.shape[-2:])
+
+    @classmethod
+    def from_precisions(cls, precisions: Array) -> Self:
+        reversed_root = np.linalg.cholesky(precisions[:, ::-1, ::-1])  # lower triangular, so upper once turned back
+        return cls(cls(precisions).precisions(), np.ascontiguousarray(reversed_root[:, ::-1, ::-1]))
+
+    @classmethod
+    def symmetrised(cls, values: Array) -> Array | None:
+        deviations, transposed = np.sqrt(np.abs(FULL.diagonal(values))), values.swapaxes(1, 2)
+        if (np.abs(values - transposed) > 1e-5 * FULL.outer(deviations, deviations)).any():
+            return None
+        return (values + transposed) / 2
+
+    @classmethod
+    def triangular(cls, roots: Array) -> Array:
+        if not roots.reshape(len(roots), -1).take(_below_diagonal(roots.shape[1]), 1).any():
+            return roots
+        upper = np.linalg.qr(roots[:, ::-1].swapaxes(1, 2)).R.swapaxes(1, 2)[:, ::-1, ::-1]
+        return upper * np.sign(FULL.diagonal(upper))[:, None, :]
+
+    def precisions(self) -> Array:
+        return self.factors @ self.factors.swapaxes(1, 2)
+
+    @classmethod
+    def as_matrices(cls, array: Array, n_components: int, n_features: int) -> Array:
+        return np.broadcast_to(array, (n_components, n_features, n_features))
+
+    def split(self, observed: Array, others: Array) -> tuple[Covariance, Array, Covariance]:
+        order, o = np.concatenate([observed, others]), len(observed)
+        root = np.linalg.cholesky(self.values[:, order[:, None], order])
+        factors, rest = invert_upper(root[:, :o, :o].swapaxes(1, 2)), root[:, o:, o:]
+        slopes = root[:, o:, :o] @ factors.swapaxes(1, 2)
+        return type(self)(factors=factors), slopes, type(self)(rest @ rest.swapaxes(1, 2))
+
+    def whiten(self, shifts: Array, changes: Array) -> tuple[Array, Array]:
+        U = self.factors
+        return (shifts[..., None, :] @ U)[..., 0, :], U.swapaxes(1, 2) @ changes @ U
+
+    def colour(self, k: int, noise: Array) -> Array:
+        return noise @ np.linalg.inv(self.factors[k % len(self.factors)])
+
+    def draw(self, k: int, shape: tuple[int, int], rng: np.random.RandomState) -> Array:
+        matrix = self.values[k % len(self.values)]
+        deviations = np.sqrt(matrix.diagonal())
+        # NumPy's SVD loses columns that are far narrower than the others. Elsewhere, keep scikit-learn's draws.
+        units = deviations if deviations.max() > 1e6 * deviations.min() else np.ones_like(deviations)
+        scaled = matrix / np.outer(units, units)
+        return units * rng.multivariate_normal(np.zeros(shape[1]), scaled, shape[0], check_valid="ignore")
+
+
+@cache
+def _below_diagonal(n_features: int) -> Array:
+    return np.flatnonzero(np.tri(n_features, k=-1))
+
+
+class Tied(Full):
+    """One matrix for all components, (1, d, d)."""
+
+    name, scatter = "tied", POOLED
+
+    @classmethod
+    def public_shape(cls, n_components: int, n_features: int) -> tuple[int, ...]:
+        return n_features, n_features
+
+
+class Diagonal(Covariance):
+    """A variance for each component and column, (K, d)."""
+
+    name, scatter = "diag", DIAG
+
+    @staticmethod
+    def _factorise(values: Array) -> Array:
+        _check_positive(values)
+        return 1 / np.sqrt(values)
+
+    @staticmethod
+    def _invert(factors: Array) -> Array:
+        return 1 / factors**2
+
+    @classmethod
+    def public_shape(cls, n_components: int, n_features: int) -> tuple[int, ...]:
+        return n_components, n_features
+
+    @classmethod
+    def from_public(cls, array: Array) -> Array:
+        return array.reshape(len(array), -1)
+
+    @classmethod
+    def from_precisions(cls, precisions: Array) -> Self:
+        return cls(cls(precisions).precisions(), np.sqrt(precisions))
+
+    @classmethod
+    def symmetrised(cls, values: Array) -> Array | None:
+        return values
+
+    @classmethod
+    def triangular(cls, roots: Array) -> Array:
+        return roots
+
+    def precisions(self) -> Array:
+        return self.factors**2
+
+    @classmethod
+    def as_matrices(cls, array: Array, n_components: int, n_features: int) -> Array:
+        return array[:, :, None] * np.eye(n_features, dtype=array.dtype)
+
+    def _columns(self, array: Array, columns: Array) -> Array:
+        return array[:, columns]
+
+    def split(self, observed: Array, others: Array) -> tuple[Covariance, Array, Covariance]:
+        marginal = type(self)(factors=self._columns(self.factors, observed))
+        return marginal, np.zeros((1, len(others), len(observed))), type(self)(self._columns(self.values, others))
+
+    def whiten(self, shifts: Array, changes: Array) -> tuple[Array, Array]:
+        return shifts * self.factors, changes * self.factors**2
+
+    def colour(self, k: int, noise: Array) -> Array:
+        return noise * (1 / self.factors[k])
+
+    def draw(self, k: int, shape: tuple[int, int], rng: np.random.RandomState) -> Array:
+        return rng.standard_normal(shape) * np.sqrt(self.values[k])
+
+
+class Spherical(Diagonal):
+    """One variance for each component, (K, 1)."""
+
+    name = "spherical"
+
+    @classmethod
+    def public_shape(cls, n_components: int, n_features: int) -> tuple[int, ...]:
+        return (n_components,)
+
+    def _columns(self, array: Array, columns: Array) -> Array:
+        return array
+
+
+FORMS: dict[str, type[Covariance]] = {form.name: form for form in (Full, Tied, Diagonal, Spherical)}

@@ -1,0 +1,52 @@
+"""Mixture parameters as plain records, in float64."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from .covariance import Covariance, Diagonal, Spherical
+from .scatter import Array
+
+LOG_2PI = math.log(2 * math.pi)
+
+
+@dataclass(eq=False)
+class Components:
+    """What a pass needs: ``log p(x, k) = log_weights[k] + log N(x; means[k], covariance[k])``."""
+
+    log_weights: Array  # (K,), not necessarily normalised
+    means: Array  # (K, d)
+    covariance: Covariance
+
+    @classmethod
+    def unit(cls, centres: Array, units: Array | None = None) -> Components:
+        """Return equal spheres, for which ``log p(x, k) = -|x - centres[k]|^2 / 2``; or spheres in ``units`` (d,).
+
+        Backends subtract this very constant before anything else, so that it cannot swamp tiny distances.
+        """
+        K, d = centres.shape
+        spheres = Spherical(factors=np.ones((K, 1))) if units is None else Diagonal(factors=np.tile(1 / units, (K, 1)))
+        return cls(np.full(K, d * LOG_2PI / 2), centres, spheres)
+
+    def split(self, observed: Array) -> tuple[Components, Array, Covariance]:
+        """Return the components of the columns ``observed``, and the rest of what `Covariance.split` does."""
+        others = np.delete(np.arange(self.means.shape[1]), observed)
+        marginal, slopes, residual = self.covariance.split(observed, others)
+        return Components(self.log_weights, self.means[:, observed], marginal), slopes, residual
+
+
+@dataclass(eq=False)
+class Mixture:
+    """A model between two passes of EM."""
+
+    weights: Array  # (K,)
+    means: Array  # (K, d)
+    covariance: Covariance
+
+    @np.errstate(divide="ignore")
+    def components(self) -> Components:
+        """Return what the next pass needs."""
+        return Components(np.log(self.weights), self.means, self.covariance.implied)

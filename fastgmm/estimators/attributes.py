@@ -1,0 +1,339 @@
+"""The fitted attributes, which are the only state of a model: reading them as records, and writing records to them."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import sklearn.mixture
+from sklearn.exceptions import NotFittedError
+
+from ..core.covariance import Covariance, Diagonal
+from ..core.mixture import Components, Mixture
+from ..core.rows import DOUBLE, SINGLE, float_type
+from ..core.scatter import FULL, Array
+from ..fitting.settings import Result
+from ..models.bayes import Posterior, Prior
+from ..models.covariance_models import covariance_model
+
+MATRICES = ("covariances_", "precisions_", "precisions_cholesky_")
+
+DIAGONALS = "__diagonals__"
+"""Where an axis-aligned model keeps the diagonals of its `MATRICES`, each (K, d) or (K, 1)."""
+
+PRIORS = ("weight_concentration", "mean_precision", "mean", "degrees_of_freedom", "covariance")
+
+
+class DenseOnRead:
+    """One of the `MATRICES`, made from its diagonals when first read. From then on it is an ordinary attribute."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, model: Any, owner: type | None = None) -> Any:
+        if model is None:
+            return self
+        if DIAGONALS not in vars(model):
+            raise AttributeError(f"{type(model).__name__!r} object has no attribute {self.name!r}")
+        diagonals = vars(model)[DIAGONALS]
+        dense = Diagonal.as_matrices(diagonals[self.name], *diagonals["shape"])
+        return vars(model).setdefault(self.name, dense)
+
+
+def _cast_weights(weights: Array, dtype: np.dtype) -> Array:
+    """Keep positive weights positive, and fit for ``multinomial``, which refuses partial sums above 1."""
+    cast = weights.astype(dtype)
+    if cast[:-1].sum(dtype=np.float64) > 1:
+        cast = np.where(cast > weights, np.nextafter(cast, 0), cast)
+    return np.where(weights > 0, np.maximum(cast, np.finfo(dtype).tiny), 0)
+
+
+def _keep_definite(covariances: Array) -> None:
+    """Raise diagonals in place by a few roundings, if the cast to float32 has cost a matrix its ridge."""
+    d = covariances.shape[-1]
+    try:
+        np.linalg.cholesky(covariances.astype(np.float64) * (1 - 1e-12 * np.eye(d)))
+    except np.linalg.LinAlgError:
+        covariances[..., np.arange(d), np.arange(d)] *= 1 + d * np.finfo(np.float32).eps
+
+
+@np.errstate(over="ignore")
+def _cast_matrices(covariance: Covariance, dtype: np.dtype) -> list[Array]:
+    """Return the `MATRICES` in ``dtype``, or in float64 if a column is in too small a unit for float32."""
+    exact = covariance.values, covariance.precisions(), covariance.factors
+    values, precisions, factors = (np.array(array, dtype, order="C") for array in exact)
+    if not np.isfinite(values).all():
+        advice = "Pass float64 data, or rescale" if dtype == SINGLE else "Rescale"
+        raise ValueError(f"A variance is too large for {dtype}. {advice} the columns.")
+    if not np.isfinite(precisions).all():
+        if dtype == SINGLE:
+            return _cast_matrices(covariance, DOUBLE)
+        raise ValueError("A variance is too small for float64. Rescale the columns.")
+    if dtype == SINGLE and covariance.scatter.matrices:
+        _keep_definite(values)
+    return [values, precisions, factors]
+
+
+class Attributes:
+    """A view of a `GaussianMixture`'s attributes. Users may have assigned them, so nothing is taken on trust."""
+
+    stock: ClassVar[Any] = sklearn.mixture.GaussianMixture
+    shared: ClassVar[tuple[str, ...]] = (  # with that class
+        *("weights_", "means_", *MATRICES),
+        *("converged_", "n_iter_", "lower_bound_", "lower_bounds_", "n_features_in_", "feature_names_in_"),
+    )
+    own: ClassVar[tuple[str, ...]] = ("reg_covar_", "classes_", "n_samples_seen_", "n_batches_")
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator, self.model = estimator, covariance_model(estimator.covariance_type)
+
+    # ------------------------------------------------------------ reading
+
+    def _is_compact(self, name: str) -> bool:
+        return DIAGONALS in vars(self.estimator) and name in MATRICES and name not in vars(self.estimator)
+
+    def has(self, name: str) -> bool:
+        """As ``hasattr``, which would make a dense matrix."""
+        return self._is_compact(name) or hasattr(self.estimator, name)
+
+    def array(self, name: str, shape: tuple[int, ...] | None = None) -> Array:
+        """Return an attribute in float64."""
+        if not hasattr(self.estimator, name):
+            raise NotFittedError(
+                f"This {type(self.estimator).__name__} instance is not fitted yet. Call 'fit' with appropriate "
+                f"arguments before using this estimator. It has no {name}."
+            )
+        array = np.asarray(getattr(self.estimator, name), np.float64)
+        if shape is not None and array.shape != shape:
+            kind = self.estimator.covariance_type
+            raise ValueError(f"{name} has shape {array.shape}, but covariance_type={kind!r} calls for {shape}.")
+        if not np.isfinite(array).all():
+            raise ValueError(f"{name} contains NaN or infinity.")
+        return array
+
+    def matrices(self, name: str, shape: tuple[int, ...]) -> tuple[type[Covariance], Array]:
+        """Return one of the `MATRICES` in its most compact form. ``shape`` is that of the means."""
+        if self._is_compact(name) and self.model.form is not self.model.public_form:
+            diagonals = vars(self.estimator)[DIAGONALS]
+            if diagonals["shape"] == shape and diagonals["form"] == self.model.form.name:
+                return self.model.form, diagonals[name].astype(np.float64)
+        return self.model.compact(self.array(name, self.model.public_form.public_shape(*shape)))
+
+    @property
+    def dtype(self) -> np.dtype:
+        """float32 or float64."""
+        return float_type(np.asarray(self.estimator.means_).dtype)
+
+    def means(self) -> Array:
+        """Return ``means_``."""
+        means = self.array("means_")
+        if means.ndim != 2 or not means.size:
+            raise ValueError(f"means_ must have shape (n_components, n_features), got {means.shape}.")
+        return means
+
+    def weights(self, n_components: int) -> Array:
+        """Return ``weights_``."""
+        weights = self.array("weights_", (n_components,))
+        if weights.min() < 0 or not weights.any():
+            raise ValueError("weights_ must not be negative, or all zero.")
+        return weights
+
+    def gaussians(self) -> tuple[Array, Covariance]:
+        """Return the means, and the covariances that ``precisions_cholesky_`` stands for."""
+        means = self.means()
+        form, roots = self.matrices("precisions_cholesky_", means.shape)
+        covariance = form(factors=form.triangular(roots))  # models built by hand often hold the lower factor
+        if not covariance.scales.min() > 0:
+            raise ValueError("precisions_cholesky_ must have a positive diagonal.")
+        return means, covariance
+
+    @np.errstate(divide="ignore")
+    def point_estimate(self) -> Components:
+        """Return the mixture that ``weights_``, ``means_`` and ``precisions_cholesky_`` describe."""
+        means, covariance = self.gaussians()
+        return Components(np.log(self.weights(len(means))), means, covariance)
+
+    def components(self) -> Components:
+        """Return what scoring and prediction use."""
+        return self.point_estimate()
+
+    def densities(self) -> Components:
+        """Return the `components` without their `log_weights`."""
+        means, covariance = self.gaussians()
+        return Components(np.zeros(len(means)), means, covariance)
+
+    @np.errstate(divide="ignore")
+    def log_weights(self) -> Array:
+        """Return the part of `components` that comes from the weights."""
+        return np.log(self.estimator.weights_)
+
+    def to_draw_from(self) -> Mixture:
+        """Return the model by ``covariances_``, with the thin directions that float32 loses from factors that agree."""
+        means = self.means()
+        form, values = self.matrices("covariances_", means.shape)
+        stated = np.asarray(self.estimator.covariances_) if form.scatter.matrices else values
+        if stated.dtype == SINGLE and np.shape(getattr(self.estimator, "precisions_cholesky_", ())) == stated.shape:
+            implied, deviations = self.gaussians()[1], np.sqrt(np.abs(FULL.diagonal(values)))
+            near = 1e-3 * FULL.outer(deviations, deviations)
+            if type(implied) is form and (np.abs(implied.values - values) <= near).all():
+                values = implied.values
+        return Mixture(self.weights(len(means)), means, form(values))
+
+    def mixture(self) -> Mixture:
+        """Return the model as EM continues from it."""
+        means, covariance = self.gaussians()
+        if self.has("covariances_"):
+            form, values = self.matrices("covariances_", means.shape)
+            if form.symmetrised(values) is None:  # K x d diagonals may pass for a tied matrix
+                kind = self.estimator.covariance_type
+                raise ValueError(f"covariances_ must be symmetric for covariance_type={kind!r}.")
+            if form is type(covariance):
+                covariance = form(values, covariance.factors)
+        return Mixture(self.weights(len(means)), means, covariance)
+
+    def prior(self) -> Prior | None:
+        """Return the prior in use, if there is one."""
+        return None
+
+    def result(self) -> Result:
+        """Return all that a fit needs to go on from this model."""
+        mixture, model = self.mixture(), self.estimator
+        d = mixture.means.shape[1]
+        return Result(
+            mixture,
+            self.array("reg_covar_", (d,)) if hasattr(model, "reg_covar_") else np.zeros(d),
+            self.prior(),
+            np.asarray(model.classes_) if hasattr(model, "classes_") else None,
+            bound=float(getattr(model, "lower_bound_", -np.inf)),
+            bounds=list(getattr(model, "lower_bounds_", ())),
+            weight=getattr(model, "n_samples_seen_", 0.0),
+            n_batches=getattr(model, "n_batches_", 1),
+        )
+
+    # ------------------------------------------------------------ writing
+
+    def _values(self, result: Result, dtype: np.dtype) -> dict[str, Any]:
+        mixture, public = result.mixture, self.model.public_form
+        (K, d), form, matrices = (
+            mixture.means.shape,
+            type(mixture.covariance),
+            _cast_matrices(mixture.covariance, dtype),
+        )
+        values: dict[str, Any] = {
+            "weights_": _cast_weights(mixture.weights, matrices[0].dtype),
+            "means_": mixture.means.astype(matrices[0].dtype),
+        }
+        if public.scatter.matrices and not form.scatter.matrices:
+            values[DIAGONALS] = {"form": form.name, "shape": (K, d), **dict(zip(MATRICES, matrices, strict=True))}
+        else:
+            shape = public.public_shape(K, d)
+            values |= {name: array.reshape(shape) for name, array in zip(MATRICES, matrices, strict=True)}
+        if result.classes is not None:
+            values["classes_"] = result.classes
+        return values | {
+            "reg_covar_": result.ridge,
+            "converged_": result.converged,
+            "n_iter_": len(result.bounds),
+            "lower_bound_": result.bound,
+            "lower_bounds_": result.bounds,
+            "n_features_in_": d,
+            "n_samples_seen_": float(result.weight),
+            "n_batches_": result.n_batches,
+        }
+
+    def write(self, result: Result, dtype: np.dtype, columns: Any = None) -> None:
+        """Replace all the attributes, or none if that fails. ``columns`` are the names of the features."""
+        values = self._values(result, dtype)
+        if columns is not None:
+            values["feature_names_in_"] = np.array(columns, dtype=object)
+        self.assign(values, (*self.shared, *self.own, DIAGONALS))
+
+    def assign(self, values: dict[str, Any], names: tuple[str, ...]) -> None:
+        """Set the attributes ``names`` to their ``values``, and remove those that have none."""
+        for name in names:
+            if name in values:
+                setattr(self.estimator, name, values[name])
+            else:
+                vars(self.estimator).pop(name, None)
+
+    def public(self, names: tuple[str, ...]) -> dict[str, Any]:
+        """Return those of the attributes ``names`` that the estimator has, as a user would read them."""
+        return {name: getattr(self.estimator, name) for name in names if hasattr(self.estimator, name)}
+
+
+class BayesianAttributes(Attributes):
+    """A view of a `BayesianGaussianMixture`'s attributes."""
+
+    stock = sklearn.mixture.BayesianGaussianMixture
+    shared = (
+        *Attributes.shared,
+        *("weight_concentration_", "mean_precision_", "degrees_of_freedom_"),
+        *(f"{name}_prior_" for name in PRIORS),
+    )
+    own = (*Attributes.own, "prior_reach_")
+
+    @property
+    def stick_breaking(self) -> bool:
+        """Whether the prior on the weights is a Dirichlet process."""
+        return bool(self.estimator.weight_concentration_prior_type == "dirichlet_process")
+
+    def _posterior(self, weights: Array, means: Array, covariance: Covariance) -> Posterior:
+        K = len(means)
+        concentration = self.array("weight_concentration_", (2, K) if self.stick_breaking else (K,))
+        dof = self.array("degrees_of_freedom_", () if self.model.scatter.pooled else (K,)).reshape(-1)
+        return Posterior(weights, means, covariance, concentration, self.array("mean_precision_", (K,)), dof)
+
+    def _for_scoring(self) -> Posterior:
+        """As `mixture`, but reading neither ``weights_`` nor ``covariances_``."""
+        return self._posterior(np.empty(0), *self.gaussians())
+
+    def mixture(self) -> Posterior:
+        plain = super().mixture()
+        return self._posterior(plain.weights, plain.means, plain.covariance)
+
+    def components(self) -> Components:
+        return self._for_scoring().components()
+
+    def densities(self) -> Components:
+        posterior = self._for_scoring()
+        return Components(posterior.uncertainty(), posterior.means, posterior.covariance)
+
+    def log_weights(self) -> Array:
+        return self._for_scoring().expected_log_weights()
+
+    def prior(self) -> Prior | None:
+        if not all(hasattr(self.estimator, f"{name}_prior_") for name in PRIORS):
+            return None
+        concentration, precision, mean, dof, covariance = (self.array(f"{name}_prior_") for name in PRIORS)
+        covariance, reach = np.atleast_1d(covariance)[None], getattr(self.estimator, "prior_reach_", np.inf)
+        return Prior(self.stick_breaking, float(concentration), float(precision), mean, float(dof), covariance, reach)
+
+    def prior_shape(self, n_features: int) -> tuple[int, ...]:
+        """Return the shape of ``covariance_prior``: that of one component's covariance."""
+        shape = self.model.form.public_shape(1, n_features)
+        return shape if self.model.scatter.pooled else shape[1:]
+
+    def _values(self, result: Result, dtype: np.dtype) -> dict[str, Any]:
+        values, posterior, prior = super()._values(result, dtype), result.mixture, result.prior
+        assert isinstance(posterior, Posterior) and prior is not None
+        dtype = values["means_"].dtype
+        concentration, dof = posterior.concentration.astype(dtype), posterior.degrees_of_freedom.astype(dtype)
+        return values | {
+            "weight_concentration_": tuple(concentration) if self.stick_breaking else concentration,
+            "mean_precision_": posterior.mean_precision.astype(dtype),
+            "degrees_of_freedom_": dof[0] if self.model.scatter.pooled else dof,
+            "weight_concentration_prior_": prior.concentration,
+            "mean_precision_prior_": prior.mean_precision,
+            "mean_prior_": prior.mean,
+            "degrees_of_freedom_prior_": prior.degrees_of_freedom,
+            "covariance_prior_": prior.covariance.reshape(self.prior_shape(len(prior.mean)))[()],
+            "prior_reach_": prior.reach,
+        }
+
+
+def view_of(cls: type) -> type[Attributes]:
+    """Return the kind of view that suits a class of estimator, ours or scikit-learn's."""
+    return BayesianAttributes if issubclass(cls, BayesianAttributes.stock) else Attributes
+
+
+def attributes(estimator: Any) -> Attributes:
+    """Return the view of an estimator's attributes."""
+    return view_of(type(estimator))(estimator)

@@ -1,0 +1,120 @@
+"""An estimator's constructor parameters, as the settings of a fit."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core.backend import Backend, get_backend
+from ..core.covariance import Covariance
+from ..core.stats import Array
+from ..data.arrays import as_parameter
+from ..data.dataset import Reading
+from ..fitting.settings import Settings
+from ..models.bayes import PriorSettings
+from ..models.covariance_models import CovarianceModel, positive_definite
+from .attributes import BayesianAttributes, attributes, view_of
+from .conventions import overridden
+
+FIXABLE = ("weights", "means", "covariances")
+
+
+def constructor_parameters(estimator: Any) -> dict[str, Any]:
+    """Return our own parameters, whatever a subclass's constructor takes."""
+    return {name: getattr(estimator, name) for name in estimator._parameter_constraints}
+
+
+def backend_of(estimator: Any) -> Backend:
+    """Return the estimator's backend, unless a subclass counts on steps that no backend takes."""
+    if hook := overridden(estimator):
+        raise TypeError(
+            f"{type(estimator).__name__} overrides {hook}, which fastgmm's fused pass never calls. "
+            f"Subclass sklearn.mixture.{view_of(type(estimator)).stock.__name__} instead."
+        )
+    return get_backend(estimator.backend)
+
+
+def reading_of(estimator: Any) -> Reading:
+    """Return how the estimator reads data."""
+    return Reading(estimator.n_jobs, getattr(estimator, "missing", None) == "marginalize")
+
+
+def read_fixed(fixed: Any) -> tuple[str, ...]:
+    """Validate the names of the parameters that keep their starting values."""
+    names = (fixed,) if isinstance(fixed, str) else tuple(fixed or ())
+    if not all(name in FIXABLE for name in names):
+        raise ValueError(f"fixed may hold only {FIXABLE}, got {fixed!r}.")
+    return names
+
+
+def read_weights(values: Any, n_components: int) -> Array:
+    """Validate a caller's mixing weights."""
+    weights = as_parameter(values, "weights", (n_components,))
+    if weights.min() < 0 or weights.max() > 1:
+        raise ValueError(
+            "The parameter 'weights' should be in the range [0, 1], "
+            f"but got max value {weights.min():.5f}, min value {weights.max():.5f}"
+        )
+    if abs(weights.sum() - 1) > 1e-6:
+        raise ValueError(f"The parameter 'weights' should be normalized, but got sum(weights) = {weights.sum():.5f}")
+    return weights
+
+
+def _read_precisions(estimator: Any, model: CovarianceModel, n_features: int) -> Covariance:
+    name = f"{estimator.covariance_type} precision"
+    precisions = model.read(estimator.precisions_init, estimator.n_components, n_features, name)
+    return type(precisions).from_precisions(precisions.values)
+
+
+def _likelihood_settings(estimator: Any, model: CovarianceModel, d: int, columns: list[str] | None) -> dict[str, Any]:
+    K, settings = estimator.n_components, {"hard": estimator.assignment == "hard", "fixed": read_fixed(estimator.fixed)}
+    if estimator.weights_init is not None:
+        settings["weights_init"] = read_weights(estimator.weights_init, K)
+    if estimator.means_init is not None:
+        settings["means_init"] = as_parameter(estimator.means_init, "means", (K, d), columns)
+    if estimator.precisions_init is not None:
+        settings["covariance_init"] = _read_precisions(estimator, model, d)
+    return settings
+
+
+def _prior_settings(view: BayesianAttributes, d: int, columns: list[str] | None) -> PriorSettings:
+    estimator, given = view.estimator, {}
+    if estimator.weight_concentration_prior is not None:
+        given["concentration"] = estimator.weight_concentration_prior
+    if estimator.mean_precision_prior is not None:
+        given["mean_precision"] = estimator.mean_precision_prior
+    if (dof := estimator.degrees_of_freedom_prior) is not None:
+        if dof <= d - 1:
+            raise ValueError(
+                f"The parameter 'degrees_of_freedom_prior' should be greater than {d - 1}, but got {dof:.3f}."
+            )
+        given["degrees_of_freedom"] = dof
+    if estimator.mean_prior is not None:
+        given["mean"] = as_parameter(estimator.mean_prior, "means", (d,), columns)
+    if estimator.covariance_prior is not None:
+        kind = estimator.covariance_type
+        values = as_parameter(estimator.covariance_prior, f"{kind} covariance_prior", view.prior_shape(d))
+        given["covariance"] = np.atleast_1d(values)[None]
+        positive_definite(view.model.form, given["covariance"], f"{kind} precision")
+    return PriorSettings(view.stick_breaking, given)
+
+
+def settings_of(estimator: Any, n_features: int, columns: list[str] | None = None) -> Settings:
+    """Return the settings of a fit to data with these features."""
+    view = attributes(estimator)
+    if isinstance(view, BayesianAttributes):
+        particular: dict[str, Any] = {"prior": _prior_settings(view, n_features, columns)}
+    else:
+        particular = _likelihood_settings(estimator, view.model, n_features, columns)
+    return Settings(
+        estimator.n_components,
+        view.model,
+        backend_of(estimator),
+        tol=estimator.tol,
+        max_iter=estimator.max_iter,
+        reg_covar=estimator.reg_covar,
+        init_params=estimator.init_params,
+        n_init=estimator.n_init,
+        init_size=estimator.init_size,
+        accelerate=estimator.accelerate,
+        **particular,
+    )

@@ -1,0 +1,73 @@
+"""Online EM (Cappé and Moulines, 2009): move the model's statistics a step towards those of one batch."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..core.stats import Array, ClusterStats, Summary
+from ..core.warn import warn
+from ..models.covariance_models import CovarianceModel
+from ..models.m_step import MStep
+
+LARGEST_STEP = 0.99
+
+FEWEST_JUDGED = 20
+"""A batch with fewer rows is not compared with the model."""
+
+
+def is_unlike(model: ClusterStats, batch: ClusterStats, n_rows: float) -> bool:
+    """Whether a batch's mean or proportions differ from the model's by much, and by far more than chance would make.
+
+    ``n_rows`` is the size of the smaller of the two samples.
+    """
+    expected, found = model.overall(), batch.overall()
+    variances = np.maximum(expected.sums_of_squares / expected.counts, found.sums_of_squares / found.counts)
+    shifted = (found.means - expected.means) ** 2 > variances * max(0.25, 64 / n_rows)
+    misplaced = np.abs(batch.counts / found.counts - model.counts / expected.counts).sum() / 2
+    return bool(shifted.any() or misplaced**2 > max(0.15, 4 * len(batch.counts) / n_rows))
+
+
+@dataclass(frozen=True)
+class Stepwise:
+    """The M-step ``inner``, applied to statistics that forget exponentially.
+
+    Their memory, in rows, grows with the model's size and the rows seen. So the path hardly depends on how the rows
+    are batched, and no batch can wipe out a component.
+    """
+
+    inner: MStep
+    weight_seen: float
+    n_batches: int
+    n_rows: int  # in this batch
+
+    @property
+    def model(self) -> CovarianceModel:
+        return self.inner.model
+
+    @property
+    def ridge(self) -> Array:
+        return self.inner.ridge
+
+    def maximise(self, stats: ClusterStats, previous: Any) -> Any:
+        weight = stats.counts.sum()
+        seen = self.weight_seen or weight  # a model that was only given counts as one batch
+        total, size = seen + weight, stats.firsts.size
+        memory = max(0.65 * size**0.4 * seen**0.6, 8 * size)
+        limit = self.n_batches * weight / total  # the first batch after a long fit counts only for its weight
+        step = min(-np.expm1(-weight / memory), limit, LARGEST_STEP)
+        past = self.inner.statistics(previous, (1 - step) * total)
+        n_judged = self.n_rows * min(1, self.weight_seen / weight)
+        if n_judged >= FEWEST_JUDGED and is_unlike(past, stats, n_judged):
+            warn(
+                "This batch is unlike the earlier ones, which partial_fit gradually forgets. That is right for "
+                "following a drift. If the data are merely sorted, shuffle them, or give fit a function that yields "
+                "the batches."
+            )
+        return self.inner.maximise(past + stats.scaled(step * total / weight), previous)
+
+    def lower_bound(self, summary: Summary, mixture: Any) -> float:
+        return self.inner.lower_bound(summary, mixture)
+
+    def statistics(self, mixture: Any, weight: float) -> ClusterStats:
+        return self.inner.statistics(mixture, weight)

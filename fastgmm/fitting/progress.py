@@ -1,0 +1,95 @@
+"""How far a fit has come, and who is told."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from time import perf_counter
+
+import numpy as np
+
+from ..core.stats import ClusterStats
+from ..data.dataset import Dataset
+from ..extras import require
+from ..models.m_step import MStep
+from .em import Run, Status
+
+
+@dataclass
+class Progress:
+    """Everything that a fit has done so far, and so everything that a checkpoint holds."""
+
+    rng: np.random.RandomState
+    partition: ClusterStats | None = None  # of the first start: it fixes the ridge and the priors
+    sample_seed: int | None = None  # of the rows that all starts are drawn from
+    n_started: int = 0
+    runs: dict[int, Run] = field(default_factory=dict)  # by the number of their start, if they may yet be the best
+
+    @property
+    def best(self) -> Run:
+        """The first run with the highest bound; or the last, if none has made a pass."""
+        runs = list(self.runs.values())
+        best = max(runs, key=lambda run: run.bound)
+        return best if best.bound > -np.inf else runs[-1]
+
+    def is_over(self, index: int, max_iter: int) -> bool:
+        """Whether there is nothing left to do for this start."""
+        run = self.runs.get(index)
+        return index < self.n_started and not (run and run.status is Status.RUNNING and len(run.bounds) < max_iter)
+
+    def drop_losers(self, keep_unfinished: bool) -> None:
+        """Forget the runs that are not the best. Given more passes, an unfinished one might yet be."""
+        best = self.best
+        self.runs = {
+            index: run
+            for index, run in self.runs.items()
+            if run is best or (keep_unfinished and run.status is Status.RUNNING)
+        }
+
+
+class Observer:
+    """Told of a fit's progress. ``index`` is the number of the start that is being worked on."""
+
+    def began(self, progress: Progress, index: int) -> None:
+        """A start is about to be drawn, or its run to be resumed."""
+
+    def stepped(self, progress: Progress, index: int) -> None:
+        """The run has made one more pass."""
+
+    def ended(self, progress: Progress, index: int) -> None:
+        """The run is over."""
+
+
+class Store(Observer, ABC):
+    """An observer that keeps the progress, so that a later fit can take it up."""
+
+    @abstractmethod
+    def resume(self, data: Dataset, m_step: Callable[[ClusterStats | None], MStep]) -> Progress | None:
+        """Return the progress that was kept, if any. ``m_step`` makes the fit's M-step from `Progress.partition`."""
+
+
+class ProgressBar(Observer):
+    """A tqdm bar with the lower bound, its last change, and the rows per second of the last pass."""
+
+    def __init__(self, max_iter: int, n_init: int, n_rows: int) -> None:
+        self._bar = require("tqdm.auto", "progress").tqdm(total=max_iter, unit="pass")
+        self._n_init, self._n_rows = n_init, n_rows
+
+    def began(self, progress: Progress, index: int) -> None:
+        self._bar.reset()
+        self._bar.set_description(f"EM {index + 1}/{self._n_init}" if self._n_init > 1 else "EM")
+        self._bar.set_postfix_str("", refresh=False)
+        self._bar.n = len(progress.runs[index].bounds) if index in progress.runs else 0
+        self._last = perf_counter()
+
+    def stepped(self, progress: Progress, index: int) -> None:
+        run, before, self._last = progress.runs[index], self._last, perf_counter()
+        rate = self._bar.format_sizeof(self._n_rows / (self._last - before))
+        self._bar.set_postfix_str(f"log-likelihood={run.bound:.6g}, change={run.change:.2g}, {rate} rows/s", False)
+        self._bar.update()
+
+    def ended(self, progress: Progress, index: int) -> None:
+        self._bar.refresh()
+
+    def close(self) -> None:
+        """Leave the last state on the screen."""
+        self._bar.close()

@@ -1,0 +1,103 @@
+"""The 14 covariance models: the form in which each is computed, how it is shown, and how many parameters it has."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..core.covariance import Covariance, Diagonal, Full, SingularCovariance, Spherical, Tied
+from ..core.scatter import FULL, Array, Scatter
+from ..data.arrays import as_parameter
+
+NAMES = ("EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV")
+SKLEARN_NAMES = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII"}
+
+
+@dataclass(frozen=True)
+class CovarianceModel:
+    """A volume, a shape and an orientation, each Equal across components, Variable, or the Identity.
+
+    Fits hold the covariances in ``form``. The estimators' attributes show them in ``public_form``.
+    """
+
+    name: str
+    form: type[Covariance]
+    public_form: type[Covariance]
+
+    @property
+    def varies(self) -> bool:
+        """Whether components have covariances of their own."""
+        return "V" in self.name
+
+    @property
+    def own_shapes(self) -> bool:
+        """Whether each component has its own shape, and so can flatten by itself."""
+        return self.name[1] == "V"
+
+    @property
+    def own_matrices(self) -> bool:
+        """Whether components have correlations, and differ by more than a volume."""
+        return self.name[2] != "I" and "V" in self.name[1:]
+
+    @property
+    def turns_axes(self) -> bool:
+        """Whether the M-step must search for axes that differently shaped components share."""
+        return self.name[1:] == "VE"
+
+    @property
+    def scatter(self) -> Scatter:
+        """The second moments that its M-step needs."""
+        return self.form.scatter
+
+    def n_parameters(self, n_components: int, n_features: int) -> int:
+        """Return the number of free parameters in the covariances."""
+        copies = {"I": 0, "E": 1, "V": n_components}
+        sizes = (1, n_features - 1, n_features * (n_features - 1) // 2)
+        return sum(copies[letter] * size for letter, size in zip(self.name, sizes, strict=True))
+
+    def compact(self, array: Array) -> tuple[type[Covariance], Array]:
+        """Return the most compact form that an array of the public shape allows, and the array in that form."""
+        values = self.public_form.from_public(array)
+        if self.form is self.public_form:
+            return self.form, values
+        diagonals = FULL.diagonal(values)
+        if np.count_nonzero(values) > np.count_nonzero(diagonals):
+            return Full, values
+        if self.form is Spherical and (diagonals == diagonals[:, :1]).all():
+            return Spherical, diagonals[:, :1]
+        return Diagonal, diagonals
+
+    def read(self, values: Any, n_components: int, n_features: int, name: str) -> Covariance:
+        """Validate a caller's covariances, or precisions."""
+        shape = self.public_form.public_shape(n_components, n_features)
+        array = as_parameter(values, name)
+        if n_features == 1 and array.ndim <= 1 and array.size == np.prod(shape):
+            array = array.reshape(shape)
+        return positive_definite(*self.compact(as_parameter(array, name, shape)), name)
+
+
+def positive_definite(form: type[Covariance], values: Array, name: str) -> Covariance:
+    """Return a caller's ``values``, made exactly symmetric and factorised, or say what they should be."""
+    symmetric = form.symmetrised(values)
+    if symmetric is not None:
+        with suppress(SingularCovariance):
+            return form.factorised(symmetric)
+    raise ValueError(f"'{name}' should be {'symmetric, positive-definite' if form.scatter.matrices else 'positive'}")
+
+
+def _model(name: str) -> CovarianceModel:
+    axis_aligned = Spherical if name[1] == "I" else Diagonal
+    form = Tied if name == "EEE" else axis_aligned if name[2] == "I" else Full
+    return CovarianceModel(name, form, form if name in SKLEARN_NAMES.values() else Full)
+
+
+MODELS = {name: _model(name) for name in NAMES}
+MODELS |= {alias: MODELS[name] for alias, name in SKLEARN_NAMES.items()}
+
+
+def covariance_model(name: str) -> CovarianceModel:
+    """Look up a model by its scikit-learn or three-letter name."""
+    if not isinstance(name, str) or name not in MODELS:
+        raise ValueError(f"covariance_type must be one of {', '.join(MODELS)}; got {name!r}.")
+    return MODELS[name]
