@@ -11,14 +11,12 @@ from .core.mixture import Components
 from .core.rows import Rows
 from .core.scatter import SCATTERS, Scatter
 from .core.stats import Array, ClusterStats
-from .data.arrays import as_numbers, as_parameter, check_non_negative
+from .data.arrays import as_parameter, check_non_negative
+from .data.conversion import as_numbers
 from .data.dataset import Dataset, Reading
-from .data.frames import column_names
 from .data.sources import open_data
 from .fitting.labelled import centre_empty_clusters, labelled_stats
 from .models.covariance_models import covariance_model
-
-LABELS_FIRST = ("labels", "sample_weight")
 
 
 def read_means(means: Any) -> Array:
@@ -35,7 +33,13 @@ def _weighted_stats(data: Dataset, backend: Backend, resp: Any, scatter: Scatter
         raise ValueError(f"resp must have shape ({data.n_rows}, K), one row for each row of X, got {resp.shape}.")
     check_non_negative(resp, "resp")
     check_size(resp.shape[1], data.n_features, scatter, data.n_jobs)
-    return data.fold(lambda rows: backend.weighted(rows, resp[rows.offset :][: len(rows)], scatter))
+
+    def job(rows: Rows) -> ClusterStats:
+        numbers = rows.numbers_of(slice(None))
+        own = resp[numbers.start : numbers.stop] if isinstance(numbers, range) else resp[numbers]
+        return backend.weighted(rows, own, scatter)
+
+    return data.counted().fold(job)
 
 
 def cluster_stats(
@@ -53,7 +57,7 @@ def cluster_stats(
     Parameters
     ----------
     X : array-like of shape (n, d) or (n,), or a source
-        The rows. A function's blocks may be tuples ``(X, labels)`` or ``(X, labels, sample_weight)``.
+        The rows. A function's blocks may be dicts, ``{"X": ..., "labels": ..., "sample_weight": ...}``.
     labels : array-like of shape (n,), optional
         Integers or strings. Rows labelled None or NaN are left out; -1 is an ordinary class.
     sample_weight : array-like of shape (n,), optional
@@ -75,12 +79,11 @@ def cluster_stats(
     if scatter not in ("full", "diag"):
         raise ValueError(f'scatter must be "full" or "diag", got {scatter!r}.')
     engine, form = get_backend(backend), SCATTERS[scatter]
-    data = open_data(X, Reading(n_jobs, scalars=True, beside=LABELS_FIRST), sample_weight, labels)
+    data = open_data(X, Reading(n_jobs, scalars=True), sample_weight, labels)
     if data.has_labels == (resp is not None):
         raise ValueError("Give either labels or resp, and not both.")
     stats = labelled_stats(data, engine, form) if resp is None else _weighted_stats(data, engine, resp, form)
-    names = data.columns or column_names(X)
-    return replace(centre_empty_clusters(stats), columns=tuple(names) if names else None)
+    return replace(centre_empty_clusters(stats), columns=tuple(data.columns) if data.columns else None)
 
 
 def log_density(

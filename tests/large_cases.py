@@ -22,15 +22,15 @@ def blobs(n=3000, seed=0):
     return CENTRES[labels] + rng.normal(size=(n, 3)), weights, labels
 
 
-def ragged(*arrays, seed=0):
+def ragged(X, sample_weight=None, labels=None, seed=0):
     """Return a function that yields uneven blocks, of which the first, the last and some others are empty."""
-    n = len(arrays[0])
+    n, given = len(X), {"X": X, "sample_weight": sample_weight, "labels": labels}
     edges = [0, 0, 1, *np.repeat(np.sort(np.random.default_rng(seed).integers(1, n, 8)), [1, 2] * 4), n, n]
 
     def blocks():
         for start, stop in pairwise(edges):
-            parts = tuple(array[start:stop] for array in arrays)
-            yield parts if len(parts) > 1 else parts[0]
+            parts = {name: values[start:stop] for name, values in given.items() if values is not None}
+            yield parts if len(parts) > 1 else parts["X"]
 
     return blocks
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import lru_cache
 from itertools import accumulate, pairwise, starmap
-from typing import Annotated, Any, Literal, NoReturn, get_type_hints
+from typing import Annotated, Any, Literal, NoReturn, cast, get_type_hints
 
 import numpy as np
 
@@ -34,11 +34,11 @@ def block_spans(n_rows: int, n_features: int, cost: float, result_size: int = 0)
     """
     work, overhead = n_rows * cost, 6e4 + 2 * result_size
     count = max(work / min(max(math.sqrt(work * overhead), SHORTEST), LONGEST), n_rows * n_features / LARGEST)
-    shares = [1.0] * (1 if count < 1.5 else 2 * round(count / 2))
-    whole = n_rows / len(shares)
-    while len(shares) > 1 and shares[-1] > 1 / 8 and shares[-1] / 2 * whole * cost > max(SHORTEST, 4 * overhead):
-        shares[-2:] = [shares[-1] / 2] * 4
-    ends = {min(n_rows, GRAIN * math.ceil(end * whole / GRAIN)) for end in accumulate(shares[:-1])}
+    sizes = [1.0] * (1 if count < 1.5 else 2 * round(count / 2))  # in whole blocks
+    whole = n_rows / len(sizes)
+    while len(sizes) > 1 and sizes[-1] > 1 / 8 and sizes[-1] / 2 * whole * cost > max(SHORTEST, 4 * overhead):
+        sizes[-2:] = [sizes[-1] / 2] * 4
+    ends = {min(n_rows, GRAIN * math.ceil(end * whole / GRAIN)) for end in accumulate(sizes[:-1])}
     edges = sorted({0, *ends, n_rows})
     return tuple(starmap(slice, pairwise(edges)))
 
@@ -112,7 +112,7 @@ class Rows:
     def _contiguous(self) -> bool:
         return self.X.flags.c_contiguous and self.X.flags.aligned
 
-    def row_columns(self) -> dict[str, Array]:
+    def row_columns(self) -> dict[str, Any]:
         """Return the columns that travel with these rows, by field name."""
         return {name: values for name in ROW_COLUMNS if (values := getattr(self, name)) is not None}
 
@@ -121,7 +121,7 @@ class Rows:
         numbers = range(len(self.X)) if self.row_numbers is None else self.row_numbers
         if isinstance(numbers, range) and not isinstance(which, slice):
             return numbers.start + numbers.step * np.asarray(which)
-        return numbers[which]
+        return cast(range | Array, numbers[which])
 
     def take(self, which: slice | Array) -> Rows:
         """Return some of the rows, given by a slice or by integers, as plain arrays for one thread."""

@@ -138,6 +138,9 @@ class ClusterStats:
         if (a.classes.dtype.kind in "US") != (b.classes.dtype.kind in "US"):
             raise ValueError("Cannot merge statistics whose labels are strings with ones whose labels are numbers.")
         if not np.array_equal(a.classes, b.classes):
+            if {a.classes.dtype.kind, b.classes.dtype.kind} == {"i", "u"}:  # NumPy may join these as floats
+                exact = np.uint64 if min(a.classes.min(), b.classes.min()) >= 0 else object
+                a, b = (replace(stats, classes=stats.classes.astype(exact)) for stats in (a, b))
             classes = np.union1d(a.classes, b.classes)
             a, b = a._spread_over(classes), b._spread_over(classes)
         counts = a.counts + b.counts

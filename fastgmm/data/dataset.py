@@ -8,11 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..core.rows import Rows, float_type
+from ..core.rows import ROW_COLUMNS, SINGLE, Rows, float_type
 from ..core.stats import Array
-from .arrays import as_matrix, as_weights
-from .frames import column_names
-from .labels import as_labels, join
+from .arrays import as_matrix, column_order
+from .frames import as_names, pandas_index, split_columns
+from .labels import join
+from .row_columns import read_row_column
 
 ANSWER_ROWS = 2**18
 """The most rows in a piece of a block-by-block answer."""
@@ -28,27 +29,65 @@ class Reading:
     n_jobs: int | None = None
     missing: bool = False  # NaN means missing
     scalars: bool = False  # shape (n,) is one column
-    beside: tuple[str, ...] = ("sample_weight", "labels")  # what follows X when a function yields tuples
 
-    def rows(self, X: Any, sample_weight: Any = None, labels: Any = None, min_rows: int = 0) -> Rows:
-        """Validate one chunk."""
-        names, X = column_names(X), as_matrix(X, self.scalars, min_rows)
-        weights, labels = as_weights(sample_weight, len(X)), as_labels(labels, len(X))
-        return Rows(X, weights, labels, missing=self.missing, n_jobs=self.n_jobs, feature_names=names)
+    def rows(self, X: Any, row_columns: dict[str, Any], min_rows: int = 0) -> Rows:
+        """Validate one block, and what travels with its rows. A string stands for the column of ``X`` that it names."""
+        X, row_columns = split_columns(X, row_columns)
+        matrix, titles = as_matrix(X, self.scalars, min_rows)
+        arrays: dict[str, Any] = {
+            name: read_row_column(name, values, len(matrix), matrix.shape[1], pandas_index(X))
+            for name, values in row_columns.items()
+        }
+        return Rows(matrix, **arrays, missing=self.missing, n_jobs=self.n_jobs, feature_names=titles)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What all the blocks of a data set share."""
+
+    titles: list[Any]  # of the features; their positions, if they have none
+    dtype: np.dtype  # of results
+    row_columns: frozenset[str]
+
+    @classmethod
+    def of(cls, rows: Rows) -> Self:
+        """Return the schema of a first block."""
+        titles = list(rows.feature_names or range(rows.n_features))
+        return cls(titles, float_type(rows.X.dtype), frozenset(rows.row_columns()))
+
+    def conform(self, rows: Rows) -> Rows:
+        """Return a later block with its columns in the order of the first, or refuse it."""
+        if rows.n_features != len(self.titles):
+            raise ValueError(
+                f"The source changed shape: its number of columns went from {len(self.titles)} to {rows.n_features}."
+            )
+        if differing := self.row_columns ^ rows.row_columns().keys():
+            argument = ROW_COLUMNS[min(differing)].argument
+            raise ValueError(f"The source changed shape: some of its blocks have {argument}, and others do not.")
+        if (titles := list(rows.feature_names or range(rows.n_features))) != self.titles:
+            order = column_order(titles, self.titles, "A block of the source")
+            rows = replace(rows, X=rows.X[:, order], feature_names=self.titles)
+        if self.dtype == SINGLE and float_type(rows.X.dtype) != SINGLE:
+            with np.errstate(over="ignore"):
+                single = rows.X.astype(SINGLE)
+            if not np.array_equal(single, rows.X, equal_nan=True):
+                raise ValueError(
+                    f"The source starts as float32, which would round its later values of {rows.X.dtype}. "
+                    "Give all its blocks one type, with astype."
+                )
+        return rows
 
 
 class Dataset(ABC):
     """Rows from anywhere. Results of a job on each chunk merge with ``+``, in the order of the rows."""
 
     n_rows: Any  # an integer, which some sources count when it is first asked for
-    n_features: int
-    dtype: np.dtype  # of results
-    has_weights: bool
-    has_labels: bool
-    missing: bool
-    n_jobs: int | None
-    columns: list[str] | None  # the names of the features
     _changes: tuple[Callable[[Rows], Rows], ...] = ()
+
+    def __init__(self, schema: Schema, missing: bool, n_jobs: int | None) -> None:
+        self.schema, self.missing, self.n_jobs = schema, missing, n_jobs
+        self.n_features, self.dtype, self.columns = len(schema.titles), schema.dtype, as_names(schema.titles)
+        self.has_weights, self.has_labels = "weights" in schema.row_columns, "labels" in schema.row_columns
 
     @abstractmethod
     def _chunks(self) -> Iterator[Rows]:
@@ -143,24 +182,21 @@ def concatenate(parts: list[Rows]) -> Rows:
     """Join chunks end to end."""
     if len(parts) == 1:
         return parts[0]
-    X, weights, labels = zip(*((part.X, part.weights, part.labels) for part in parts), strict=True)
-    return replace(
-        parts[0],
-        X=np.concatenate(X),
-        weights=None if weights[0] is None else np.concatenate(weights),
-        labels=None if labels[0] is None else join(labels),
-        row_numbers=np.concatenate([part.numbers_of(np.arange(len(part))) for part in parts]),
-    )
+    joined: dict[str, Any] = {"X": np.concatenate([part.X for part in parts])}
+    for name in parts[0].row_columns():
+        joiner = join if ROW_COLUMNS[name].holds == "labels" else np.concatenate
+        joined[name] = joiner([getattr(part, name) for part in parts])
+    if parts[0].row_numbers is not None:
+        joined["row_numbers"] = np.concatenate([part.numbers_of(np.arange(len(part))) for part in parts])
+    return replace(parts[0], **joined)
 
 
 class InMemory(Dataset):
     """One chunk."""
 
     def __init__(self, rows: Rows) -> None:
-        self.rows, self.n_rows, self.n_features = rows, len(rows), rows.n_features
-        self.dtype, self.has_labels = float_type(rows.X.dtype), rows.labels is not None
-        self.has_weights, self.missing, self.n_jobs = rows.weights is not None, rows.missing, rows.n_jobs
-        self.columns = list(rows.feature_names) if rows.feature_names else None
+        super().__init__(Schema.of(rows), rows.missing, rows.n_jobs)
+        self.rows, self.n_rows = rows, len(rows)
 
     def _chunks(self) -> Iterator[Rows]:
         yield self.rows

@@ -17,13 +17,13 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
 from ..core.lazy import lazy
-from ..core.rows import Rows, float_type
+from ..core.rows import Rows
 from ..core.stats import Array
-from .arrays import as_matrix, as_weights, check_length, check_shape
-from .beside import is_constant
-from .dataset import Dataset, Reading, apply_changes, check_some_remain
-from .frames import column_names, split_columns
-from .labels import as_labels
+from .arrays import check_shape
+from .dask_columns import aligned, blocks_of, join_series, with_known_chunks
+from .dataset import Dataset, Reading, Schema, apply_changes, check_some_remain
+from .frames import split_columns
+from .row_columns import is_constant
 
 FAN_IN = 8
 """Results that one task merges. The tree is fixed, so the sum does not depend on which worker ran what."""
@@ -34,16 +34,10 @@ def _merge(*parts: list[Any]) -> list[Any]:
     return [reduce(operator.add, results)] if results else []
 
 
-def _with_known_chunks(collection: Any) -> Any:
-    if not isinstance(collection, da.Array):
-        collection = collection.map_partitions(np.asarray)
-    return collection.copy().compute_chunk_sizes() if np.isnan(collection.shape).any() else collection
-
-
-def _blocks_of(collection: Any) -> list[Delayed]:
-    if isinstance(collection, da.Array):  # optimising would drop the references that keep persisted blocks alive
-        return list(collection.to_delayed(optimize_graph=False).flat)
-    return collection.to_delayed()
+def _first_rows(frame: Any, constant: dict[str, Any]) -> Any:
+    """Return a frame's empty metadata, or its first row if it may have a column of vectors, whose length is needed."""
+    features = split_columns(frame._meta, constant)[0]
+    return frame.head(1, npartitions=-1) if np.any(features.dtypes == np.dtype(object)) else frame._meta
 
 
 def _graph(name: str, tasks: list[Any], inputs: list[list[Delayed]]) -> HighLevelGraph:
@@ -56,25 +50,24 @@ class DaskDataset(Dataset):
 
     _kept_lengths: tuple[int, ...] | None = None  # of the blocks, if rows are left out
 
-    def __init__(self, X: Any, beside: dict[str, Any], reading: Reading) -> None:
+    def __init__(self, X: Any, row_columns: dict[str, Any], reading: Reading) -> None:
         if not hasattr(type(X), "to_delayed") or not hasattr(X, "ndim"):
             raise TypeError(f"X must be a Dask array or DataFrame, not a {type(X).__name__}.")
         self._reading = replace(reading, n_jobs=reading.n_jobs or 1)  # the scheduler runs the blocks in parallel
-        self.missing, self.n_jobs = reading.missing, reading.n_jobs
-        self.has_weights, self.has_labels = beside["sample_weight"] is not None, beside["labels"] is not None
-        self._constant = {name: values for name, values in beside.items() if is_constant(values)}
-        self._apart = {name: values for name, values in beside.items() if name not in self._constant}
+        X, row_columns = join_series(X, row_columns)
+        self._constant = {name: values for name, values in row_columns.items() if is_constant(values)}
+        self._separate = {name: values for name, values in row_columns.items() if name not in self._constant}
         if isinstance(X, da.Array):
-            X = X if X.ndim != 2 or not np.isnan(X.shape[1]) else _with_known_chunks(X)
+            if X.ndim == 2 and np.isnan(X.shape[1]):
+                X = with_known_chunks(X)
             check_shape((*X.shape, 1) if reading.scalars and X.ndim == 1 else X.shape)
             X = X if X.ndim == 1 or X.numblocks[1] == 1 else X.rechunk({1: -1})
-            empty, self._lengths = np.empty((0, *X.shape[1:]), X.dtype), X.chunks[0]
+            first, self._lengths = np.empty((0, *X.shape[1:]), X.dtype), X.chunks[0]
         else:
-            empty, self._lengths = X._meta, (np.nan,) * X.npartitions
-        empty = split_columns(empty, self._constant)[0]
-        matrix = as_matrix(empty, reading.scalars, min_rows=0)
-        self.n_features, self.dtype, self.columns = matrix.shape[1], float_type(matrix.dtype), column_names(empty)
-        self._blocks = _blocks_of(X)
+            first, self._lengths = _first_rows(X, self._constant), (np.nan,) * X.npartitions
+        self._collection, self._blocks = X, blocks_of(X)
+        schema = replace(Schema.of(reading.rows(first, self._constant)), row_columns=frozenset(row_columns))
+        super().__init__(schema, reading.missing, reading.n_jobs)
 
     @lazy
     def _known_lengths(self) -> tuple[int, ...]:
@@ -98,34 +91,32 @@ class DaskDataset(Dataset):
         return self if n_kept == self.n_rows else other
 
     @lazy
-    def _beside(self) -> list[list[Delayed]]:
-        """The weights and labels that are apart from the rows, cut as those are."""
-
-        def aligned(name: str, values: Any) -> Any:
-            if not dask.is_dask_collection(values):  # send them once, not on every pass
-                values = (as_labels if name == "labels" else as_weights)(values, sum(self._known_lengths))
-                return da.from_array(values, chunks=(self._known_lengths,), name=False).persist()
-            check_length(values := _with_known_chunks(values), sum(self._known_lengths), name)
-            return values.rechunk((self._known_lengths,))
-
-        return [_blocks_of(aligned(name, values)) for name, values in self._apart.items()]
+    def _separate_blocks(self) -> list[list[Delayed]]:
+        """The columns that are stored apart from the rows, cut as those are."""
+        return [
+            blocks_of(aligned(name, values, self._collection, self._known_lengths, self.n_features))
+            for name, values in self._separate.items()
+        ]
 
     def _tasks(self, job: Callable[[Rows], Any]) -> tuple[DataNode, list[Task]]:
         """Return the job as a node, which goes to each worker once, and tasks that list its result on each block."""
-        reading, changes, constant, apart = self._reading, self._changes, self._constant, list(self._apart)
+        reading, schema, changes = self._reading, self.schema, self._changes  # a task must not carry the data set
+        constant, separate = self._constant, list(self._separate)
 
-        def run(start: int, offset: int, X: Any, *beside: Array) -> list[Any]:
+        def run(start: int, offset: int, X: Any, *values: Array) -> list[Any]:
             if not len(X):
                 return []
-            X, values = split_columns(X, constant | dict(zip(apart, beside, strict=True)))
-            rows = replace(reading.rows(X, **values), offset=offset, row_numbers=range(start, start + len(X)))
+            rows = schema.conform(reading.rows(X, constant | dict(zip(separate, values, strict=True))))
+            rows = replace(rows, offset=offset, row_numbers=range(start, start + len(X)))
             return [job(rows)] if (rows := apply_changes(changes, rows)) else []
 
         name, starts = f"fastgmm-{uuid4().hex}", accumulate(self._known_lengths[:-1], initial=0)
         offsets = accumulate((self._kept_lengths or self._known_lengths)[:-1], initial=0)
         tasks = [
             Task((name, 0, i), operator.call, TaskRef(name), start, offset, *(TaskRef(block.key) for block in blocks))
-            for i, (start, offset, *blocks) in enumerate(zip(starts, offsets, self._blocks, *self._beside, strict=True))
+            for i, (start, offset, *blocks) in enumerate(
+                zip(starts, offsets, self._blocks, *self._separate_blocks, strict=True)
+            )
         ]
         return DataNode(name, run), tasks
 
@@ -136,7 +127,7 @@ class DaskDataset(Dataset):
 
     def _compute(self, tasks: list[Any], n_wanted: int) -> list[Any]:
         """Return the results of the last ``n_wanted`` tasks."""
-        graph = _graph(name := tasks[0].key, tasks, [self._blocks, *self._beside])
+        graph = _graph(name := tasks[0].key, tasks, [self._blocks, *self._separate_blocks])
         return list(dask.compute(*(Delayed(task.key, graph, layer=name) for task in tasks[-n_wanted:])))
 
     def fold(self, job: Callable[[Rows], Any]) -> Any:
@@ -153,11 +144,13 @@ class DaskDataset(Dataset):
     def map(self, job: Callable[[Rows], Array], shape: tuple[int, ...], dtype: Any) -> Any:
         job = cloudpickle.loads(cloudpickle.dumps(job))  # the model may be changed before the answer is computed
         reading, constant, empty = self._reading, self._constant, np.empty((0, *shape), dtype)
+        schema = replace(self.schema, row_columns=frozenset())
 
         def predict(X: Any) -> Array:
-            return job(reading.rows(split_columns(X, constant)[0])) if len(X) else empty
+            return job(schema.conform(reading.rows(split_columns(X, constant)[0], {}))) if len(X) else empty
 
         name = f"fastgmm-{uuid4().hex}"
-        tasks = [Task((name, i, *[0] * len(shape)), predict, TaskRef(b.key)) for i, b in enumerate(self._blocks)]
+        other_axes = (0,) * len(shape)
+        tasks = [Task((name, i, *other_axes), predict, TaskRef(block.key)) for i, block in enumerate(self._blocks)]
         chunks = (self._lengths, *((size,) for size in shape))
         return da.Array(_graph(name, tasks, [self._blocks]), name, chunks, meta=empty)

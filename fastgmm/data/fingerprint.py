@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..core.rows import Rows
+from ..core.rows import ROW_COLUMNS, Rows
 from ..core.stats import Array
 from .dataset import Dataset
 
@@ -15,12 +15,12 @@ def _scramble(words: Array) -> Array:
 
 
 def fingerprint(data: Dataset) -> str:
-    """Sum a 64-bit hash of each row's position, values, weight and numeric label. It guards against accidents."""
+    """Sum a 64-bit hash of each row's position, values and other numeric columns. It guards against accidents."""
 
     def job(rows: Rows) -> int:
         def task(block: Rows, span: slice) -> int:
             hashes = _scramble(np.arange(span.start, span.stop, dtype=np.uint64) + rows.offset)
-            for part, values in enumerate((block.X, block.weights, block.labels)):
+            for part, values in enumerate(getattr(block, name) for name in ("X", *ROW_COLUMNS)):
                 if values is not None:
                     words = values.reshape(len(block), -1).astype(np.float64).view(np.uint64)
                     words ^= words >> 32  # short floats leave the low bits empty

@@ -1,27 +1,100 @@
-"""Frames of pandas, Polars, PyArrow and Dask: their column names, and weights or labels given as one of those."""
+"""Frames of pandas, Polars and PyArrow: which of their columns are features, and whether two indexes line up."""
 
+import re
+import sys
+from dataclasses import dataclass
 from typing import Any
 
+from ..core.rows import ROW_COLUMNS
+from ..core.stats import Array
 
-def _titles(frame: Any) -> list[Any]:
+FRAMES = [("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch")]
+
+UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
+"""The title under which pandas stores an index that has no name."""
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """``isinstance`` for a class of an optional library, without importing it."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def is_frame(value: Any) -> bool:
+    """Whether ``value`` is a frame in memory."""
+    return hasattr(value, "columns") and any(is_instance(value, *kind) for kind in FRAMES)
+
+
+def column_titles(frame: Any) -> list[Any]:
+    """Return the titles of a frame's columns, which in pandas need not be strings. An array has none."""
     return list(frame.column_names if hasattr(type(frame), "column_names") else getattr(frame, "columns", ()))
+
+
+def as_names(titles: Any) -> list[str] | None:
+    """Return the titles as feature names, if there are any and they are all strings."""
+    return list(titles) if titles and all(isinstance(title, str) for title in titles) else None
 
 
 def column_names(frame: Any) -> list[str] | None:
     """Return the names of a frame's columns, if it has any and they are all strings."""
-    names = _titles(frame)
-    return names if names and all(isinstance(name, str) for name in names) else None
+    return as_names(column_titles(frame))
 
 
-def split_columns(frame: Any, beside: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Replace each string in ``beside`` by the column that it names. Return the other columns, and the new dict."""
-    if not (named := {name: column for name, column in beside.items() if isinstance(column, str)}):
-        return frame, beside
-    titles = _titles(frame)
-    for name, column in named.items():
-        if column not in titles:
+def stored_index(schema: Any) -> list[str]:
+    """Return the columns of an Arrow schema that hold a pandas index."""
+    described = (getattr(schema, "pandas_metadata", None) or {}).get("index_columns", [])
+    return [title for title in described if isinstance(title, str)]  # a range is described, and not stored
+
+
+def split_columns(frame: Any, row_columns: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Return the features, and ``row_columns`` with each string replaced by the column that it names.
+
+    The features are the other columns, apart from a stored pandas index.
+    """
+    titles = column_titles(frame)
+    named = {name: title for name, title in row_columns.items() if isinstance(title, str)}
+    for name, title in named.items():
+        if title not in titles:
             known = f"its columns are {titles}" if titles else "it has no column names"
-            raise ValueError(f"{name}={column!r} should name a column of X, but {known}.")
-    rest = [title for title in titles if title not in named.values()]
-    X = frame.select(rest) if hasattr(type(frame), "select") else frame[rest]
-    return X, beside | {name: frame[column] for name, column in named.items()}
+            raise ValueError(f"{ROW_COLUMNS[name].argument}={title!r} should name a column of X, but {known}.")
+    if not titles:
+        return frame, row_columns
+    excluded = {*named.values(), *(stored_index(frame.schema) if hasattr(type(frame), "schema") else ())}
+    kept = [t for t in titles if t not in excluded and not (isinstance(t, str) and UNNAMED_INDEX.fullmatch(t))]
+    if len(kept) == len(titles):
+        return frame, row_columns
+    features = frame.select(kept) if hasattr(type(frame), "column_names") else frame[kept]
+    return features, row_columns | {name: frame[title] for name, title in named.items()}
+
+
+def pandas_index(values: Any) -> Any:
+    """Return the index of a pandas frame or Series, and None for anything else."""
+    return values.index if hasattr(values, "iloc") else None
+
+
+def hash_index(index: Any) -> Array:
+    """Return a 64-bit hash of each entry of a pandas index."""
+    return sys.modules["pandas"].util.hash_pandas_object(index).to_numpy()
+
+
+@dataclass
+class IndexComparison:
+    """Finds out, a block at a time, whether a Series has the index of the rows in another order."""
+
+    argument: str
+    differs: bool = False
+    balance: int = 0  # of the hashes on the two sides, which cancel if both hold the same entries
+
+    def add(self, of_rows: Any, of_values: Any) -> None:
+        """Compare the next stretch of the two indexes, if there are two."""
+        if of_rows is not None and of_values is not None and not of_rows.equals(of_values):
+            self.differs = True
+            self.balance += int(hash_index(of_rows).sum()) - int(hash_index(of_values).sum())
+
+    def check(self) -> None:
+        """Refuse a Series that could be paired with the rows by index or by position, with different results."""
+        if self.differs and self.balance % 2**64 == 0:
+            name = self.argument
+            raise ValueError(
+                f"{name} has the index of X in another order. To pair them by index, pass {name}.loc[X.index] or make "
+                f"it a column of X and pass its name. To pair them by position, pass {name}.values."
+            )

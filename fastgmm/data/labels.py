@@ -7,34 +7,35 @@ from typing import Any
 import numpy as np
 
 from ..core.stats import Array
-from .arrays import check_length, is_instance, is_missing
+from .conversion import decoded, is_missing
 
 
-def as_labels(labels: Any, n_rows: int) -> Array | None:
-    """Return one label per row, or None. Masked entries become None."""
-    if labels is None:
-        return None
+def as_labels(labels: Any, name: str) -> Array:
+    """Return an array of exactly the same labels. Masked entries become None."""
+    labels = decoded(labels)
     if isinstance(labels, np.ma.MaskedArray) and np.ma.is_masked(labels):
         labels = np.where(labels.mask, np.array(None), labels.data.astype(object))
-    if is_instance(getattr(labels, "type", None), "pyarrow", "DictionaryType"):
-        labels = labels.cast(labels.type.value_type)
     array = np.asarray(labels)
     if array.dtype.kind == "f" and not isinstance(labels, np.ndarray) and (np.abs(array) >= 2**53).any():
-        exact = getattr(labels, "to_pylist", None) or getattr(labels, "to_list", lambda: labels)
-        array = np.array(exact(), dtype=object)  # a null among long integers has rounded them
+        # Long integers have been rounded, because of a null among them or because no integer type holds them all.
+        array = np.array(labels.to_pylist() if hasattr(labels, "to_pylist") else list(labels), dtype=object)
     if array.dtype.kind in "US" and isinstance(labels, list | tuple):  # NumPy would spell NaN and -1 as text
         array = np.array(labels, dtype=object)
-    check_length(array, n_rows, "labels")
     if array.dtype.kind not in "iubfUSOT":
-        raise ValueError(f"labels must be integers or strings, got dtype {array.dtype}.")
+        raise ValueError(f"{name} must be integers or strings, got dtype {array.dtype}.")
     return array
 
 
 def join(parts: Sequence[Array]) -> Array:
-    """Concatenate labels without turning numbers into text, or integers into floats."""
+    """Concatenate arrays without turning numbers into text, or integers into floats."""
     if len(parts) == 1:
         return parts[0]
-    return np.concatenate(parts if len({part.dtype.kind for part in parts}) == 1 else [p.astype(object) for p in parts])
+    one_kind = len({part.dtype.kind for part in parts}) == 1
+    return np.concatenate(parts if one_kind else [part.astype(object) for part in parts])
+
+
+def _is_whole(number: Any) -> bool:
+    return isinstance(number, int | np.integer) or (abs(number) < 2**53 and number % 1 == 0)
 
 
 def as_classes(values: list[Any]) -> Array:
@@ -42,9 +43,15 @@ def as_classes(values: list[Any]) -> Array:
     if not any(all(isinstance(v, kind) for v in values) for kind in (str, bytes, Real | np.bool_)):
         kinds = ", ".join(sorted({type(v).__name__ for v in values}))
         raise ValueError(f"labels must be all integers or all strings, but they are: {kinds}.")
-    classes = np.unique(np.array(values))
-    whole = classes.dtype.kind == "f" and bool((np.abs(classes) < 2**53).all() and (classes % 1 == 0).all())
-    return classes.astype(np.int64) if whole else classes
+    if not any(isinstance(v, str | bytes) for v in values) and all(map(_is_whole, values)):
+        if values and all(isinstance(v, bool | np.bool_) for v in values):
+            return np.unique(values)
+        integers = sorted(set(map(int, values)))
+        for dtype in (np.int64, np.uint64):  # left to itself, NumPy would choose float64 for some mixtures
+            if not integers or (np.iinfo(dtype).min <= integers[0] and integers[-1] <= np.iinfo(dtype).max):
+                return np.array(integers, dtype)
+        return np.array(integers, object)
+    return np.unique(np.array(values))
 
 
 def encode(labels: Array, minus_one_unknown: bool = False) -> tuple[Array, Array]:
@@ -59,7 +66,7 @@ def encode(labels: Array, minus_one_unknown: bool = False) -> tuple[Array, Array
     known = [i for i, v in enumerate(distinct) if not (is_missing(v) or (minus_one_unknown and v == -1))]
     classes = as_classes([distinct[i] for i in known])
     codes = np.full(len(distinct), -1)
-    codes[known] = np.searchsorted(classes, [distinct[i] for i in known])
+    codes[known] = np.searchsorted(classes, np.array([distinct[i] for i in known], classes.dtype))
     return classes, codes[inverse]
 
 
@@ -67,8 +74,8 @@ def encode_as(labels: Array, classes: Array) -> Array:
     """Return each row's position in the model's ``classes``, or -1 if its label is None, NaN or -1."""
     own, codes = encode(labels, minus_one_unknown=True)
     positions = {label: k for k, label in enumerate(classes.tolist())}
-    if strangers := [label for label in own.tolist() if label not in positions]:
+    if unexpected := [label for label in own.tolist() if label not in positions]:
         raise ValueError(
-            f"labels has classes that the model does not: {strangers}. Its classes_ are {list(positions)}."
+            f"labels has classes that the model does not: {unexpected}. Its classes_ are {list(positions)}."
         )
     return np.array([positions[label] for label in own.tolist()] + [-1])[codes]

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..core.threads import check_n_jobs
-from .arrays import is_instance
 from .dataset import Dataset, InMemory, Reading
 from .files import array_stream, arrow_stream
+from .frames import is_instance, pandas_index
+from .row_columns import FIELDS, Cursor, length
 from .stream import Stream
 
 SMALL_ROWS, SMALL_BYTES = 2**21, 2**30
@@ -18,12 +19,12 @@ SMALL_ROWS, SMALL_BYTES = 2**21, 2**30
 UNOPENED = [
     ("pyarrow.parquet", "ParquetFile"),
     ("pyarrow.parquet", "ParquetDataset"),
-    ("polars", "LazyFrame"),
     ("h5py", "Group"),
     ("zarr", "Group"),
+    ("netCDF4", "Dataset"),
     ("numpy.lib.npyio", "NpzFile"),
 ]
-"""What is one step short of a source."""
+"""Containers that hold a source, but are not one."""
 
 
 def is_stored_array(X: Any) -> bool:
@@ -33,16 +34,18 @@ def is_stored_array(X: Any) -> bool:
     return is_instance(X, "h5py", "Dataset") or is_instance(X, "zarr", "Array")
 
 
-def _as_source(X: Any, beside: dict[str, Any], reading: Reading) -> Dataset | None:
+def _as_source(X: Any, row_columns: dict[str, Any], reading: Reading) -> Dataset | None:
     """Return the data set that reads ``X``, unless that is rows in memory."""
     if is_stored_array(X):
-        return array_stream(X, beside, reading)
+        return array_stream(X, row_columns, reading)
     if hasattr(type(X), "__dask_graph__") and type(X).__module__.startswith("dask"):
         from .distributed import DaskDataset
 
-        return DaskDataset(X, beside, reading)
+        return DaskDataset(X, row_columns, reading)
     if is_instance(X, "pyarrow.dataset", "Dataset") or is_instance(X, "pyarrow.dataset", "Scanner"):
-        return arrow_stream(X, beside, reading)
+        return arrow_stream(X, row_columns, reading)
+    if is_instance(X, "polars", "LazyFrame"):
+        return Stream(X.collect_batches, row_columns, reading)
     if isinstance(X, Iterator) or is_instance(X, "pyarrow", "RecordBatchReader"):
         raise TypeError(
             "X is a one-shot iterator, but the data may be read more than once. "
@@ -51,17 +54,21 @@ def _as_source(X: Any, beside: dict[str, Any], reading: Reading) -> Dataset | No
     if isinstance(X, str | PathLike) or any(is_instance(X, *kind) for kind in UNOPENED):
         raise TypeError(
             f"X is a {type(X).__name__}, which is not rows or a source of them. Pass pyarrow.dataset.dataset(path) for "
-            'Parquet, numpy.load(path, mmap_mode="r") for .npy, file[name] for HDF5, Zarr or .npz, or frame.collect().'
+            'Parquet, numpy.load(path, mmap_mode="r") for .npy, or file[name] for HDF5, netCDF, Zarr or .npz.'
         )
-    return Stream(X, beside, reading) if callable(X) else None
+    return Stream(X, row_columns, reading) if callable(X) else None
 
 
-def open_data(X: Any, reading: Reading, sample_weight: Any = None, labels: Any = None) -> Dataset:
-    """Return ``X``, with its weights and labels, as a data set."""
+def open_data(X: Any, reading: Reading, sample_weight: Any = None, labels: Any = None, **others: Any) -> Dataset:
+    """Return ``X`` as a data set. The other arguments are the columns that travel with its rows."""
     check_n_jobs(reading.n_jobs)
-    beside = {"sample_weight": sample_weight, "labels": labels}
-    if type(X) is not np.ndarray and (source := _as_source(X, beside, reading)) is not None:
+    arguments = {"sample_weight": sample_weight, "labels": labels, **others}
+    row_columns = {FIELDS[argument]: values for argument, values in arguments.items() if values is not None}
+    if type(X) is not np.ndarray and (source := _as_source(X, row_columns, reading)) is not None:
         return source
-    if any(isinstance(values, str) or callable(values) for values in beside.values()):
-        return Stream(lambda: [{"X": X}], beside, reading)  # only a stream reads a named column, or a function's blocks
-    return InMemory(reading.rows(X, sample_weight, labels, min_rows=1))
+    for name, values in row_columns.items():
+        if callable(values) and (n_rows := length(X)):
+            cursor = Cursor(name, values, n_rows)
+            row_columns[name] = cursor.take(n_rows, pandas_index(X))
+            cursor.finish()
+    return InMemory(reading.rows(X, row_columns, min_rows=1))

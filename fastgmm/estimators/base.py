@@ -25,7 +25,6 @@ from ..fitting import fit as fitting
 from ..fitting.labelled import centre_empty_clusters, labelled_stats
 from ..fitting.progress import Observer, ProgressBar
 from ..fitting.settings import Result
-from ..functions import LABELS_FIRST
 from ..storage.archive import PathLike
 from ..storage.checkpoint import Checkpoint
 from ..storage.upgrades import upgrade_parameters
@@ -138,7 +137,7 @@ class Estimator(Scoring):
         ----------
         X : array-like of shape (n, d), or a source
             A source is a memmap, an HDF5 or Zarr array, a PyArrow dataset, a Dask collection, or a function that
-            returns a fresh iterator of blocks, each ``X``, ``(X, sample_weight)`` or ``(X, sample_weight, labels)``.
+            returns a fresh iterator of blocks, each ``X`` or ``{"X": ..., "sample_weight": ..., "labels": ...}``.
         y : ignored
         sample_weight : array-like of shape (n,), optional
             Frequencies: a weight of 2 is a repeated row. For a PyArrow dataset or Dask frame, may name a column.
@@ -240,7 +239,7 @@ class Estimator(Scoring):
         A fitted estimator, as from `from_stats`. Component ``k`` belongs to ``classes_[k]``.
         """
         template = blank(cls, params.get("n_components", 1), params)
-        data = open_data(X, Reading(template.n_jobs, scalars=True, beside=LABELS_FIRST), sample_weight, labels)
+        data = open_data(X, Reading(template.n_jobs, scalars=True), sample_weight, labels)
         if not data.has_labels:
             raise ValueError("from_labels needs labels.")
         stats = labelled_stats(

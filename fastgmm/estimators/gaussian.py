@@ -12,7 +12,8 @@ from sklearn.utils._param_validation import StrOptions
 from ..core.mixture import Mixture
 from ..core.rows import float_type
 from ..core.stats import Array
-from ..data.arrays import as_numbers, as_parameter
+from ..data.arrays import as_parameter
+from ..data.conversion import as_numbers
 from ..fitting.settings import Result
 from ..functions import read_means
 from ..models import criteria, queries

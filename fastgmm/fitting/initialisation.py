@@ -102,7 +102,7 @@ class Initialiser:
         check_total_weight(rows.weight)
         if not (at_hand or _is_complete(rows)):
             rows = _complete(rows, len(rows) < data.n_rows)
-        return KMeans(Rows(rows.X, rows.weights, n_jobs=data.n_jobs), self.e_step.backend)
+        return KMeans(replace(rows, missing=False, n_jobs=data.n_jobs), self.e_step.backend)
 
     def _partition(self, centres: Array, units: Array | None = None) -> ClusterStats:
         return self.e_step.partition(centres, self.settings.model.scatter, units)

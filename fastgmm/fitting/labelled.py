@@ -46,7 +46,7 @@ def labelled_stats(data: Dataset, backend: Backend, scatter: Scatter) -> Cluster
         stats = backend.labelled(replace(rows, labels=codes), range(max(1, len(classes))), scatter)
         return replace(stats.select(np.arange(len(classes))), classes=classes)
 
-    stats = data.fold(job)
+    stats = data.counted().fold(job)
     if not len(stats.classes):
         raise ValueError("No row has a label: they are all None or NaN.")
     return stats

@@ -5,9 +5,10 @@ from dataclasses import replace
 import dask.array as da
 import numpy as np
 import pytest
-from large_cases import blobs, ragged
+from large_cases import assert_close, assert_same_stats, blobs, estimator, ragged
 from numpy.testing import assert_array_equal
 
+from fastgmm import GaussianMixture, cluster_stats
 from fastgmm.data import stream
 from fastgmm.data.dataset import Reading
 from fastgmm.data.fingerprint import fingerprint
@@ -35,6 +36,16 @@ def test_harmful_rows_of_weight_zero_are_dropped(store, value):
     expected = open_data(X[kept], Reading(), WEIGHTS[kept], 2 * CLUSTERS[kept] + 1)
     assert (counted.n_rows, data.n_rows) == (kept.sum(), len(X))
     assert fingerprint(counted) == fingerprint(expected)
+
+
+@every_store
+def test_fits_scores_and_statistics_ignore_nan_in_a_row_of_weight_zero(store):
+    spoilt, resp = store(np.where(WEIGHTS[:, None] > 0, X, np.nan)), np.eye(3)[CLUSTERS]
+    model, expected = (estimator(GaussianMixture).fit(rows, sample_weight=WEIGHTS) for rows in (spoilt, X))
+    assert_close(model, expected)
+    assert model.score(spoilt, sample_weight=WEIGHTS) == pytest.approx(model.score(X, sample_weight=WEIGHTS), 1e-12)
+    for stats in (cluster_stats(spoilt, CLUSTERS, WEIGHTS), cluster_stats(spoilt, None, WEIGHTS, resp=resp)):
+        assert_same_stats(stats, cluster_stats(X, CLUSTERS, WEIGHTS))
 
 
 @every_store

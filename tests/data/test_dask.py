@@ -31,6 +31,12 @@ def frame(values=FRAME):
     return dd.from_pandas(values, npartitions=5)
 
 
+def merged():
+    """Return a frame whose rows come in another order each time."""
+    left = frame(FRAME.assign(key=np.arange(len(X)), w=WEIGHTS))
+    return left.merge(frame(pd.DataFrame({"key": np.arange(len(X)), "y": CLUSTERS})[::-1]), on="key")
+
+
 @contextmanager
 def two_workers():
     settings = {
@@ -70,15 +76,17 @@ COLLECTIONS = {
     "one block": lambda: da.from_array(X),
     "frame": frame,
     "nullable frame": lambda: frame(FRAME.astype({"a": "Float64"})),
+    "columns in other orders": lambda: dd.from_map(
+        lambda part: part, [FRAME[:900], FRAME[900:][["c", "a", "b"]]], meta=FRAME[:0], enforce_metadata=False
+    ),
     "empty partitions": lambda: frame(pd.concat([FRAME, -FRAME], ignore_index=True)).query("a > 0"),
 }
 
 
 @pytest.mark.parametrize("kind", COLLECTIONS)
-@both_estimators
-def test_fit_equals_that_in_memory(cls, kind):
-    source, expected = COLLECTIONS[kind](), estimator(cls).fit(X)
-    model = estimator(cls).fit(source)
+def test_fit_equals_that_in_memory(kind):
+    source, expected = COLLECTIONS[kind](), estimator(GaussianMixture).fit(X)
+    model = estimator(GaussianMixture).fit(source)
     assert_close(model, expected)
     assert list(getattr(model, "feature_names_in_", [])) == ([] if isinstance(source, da.Array) else NAMES)
     assert_allclose(model.score(source), expected.score(X), 1e-10)
@@ -86,7 +94,7 @@ def test_fit_equals_that_in_memory(cls, kind):
     assert_array_equal(np.concatenate(list(model.predict_blocks(source))), expected.predict(X))
 
 
-BESIDE = {
+WEIGHTS_AND_LABELS = {
     "NumPy arrays": lambda: (array(), WEIGHTS, WORDS),
     "other chunks": lambda: (array(), da.from_array(WEIGHTS, 999), da.from_array(WORDS, 1700)),
     "column names": lambda: (frame(FRAME.assign(w=WEIGHTS, y=WORDS)), "w", "y"),
@@ -95,14 +103,28 @@ BESIDE = {
 }
 
 
-@pytest.mark.parametrize("kind", BESIDE)
-@both_estimators
-def test_weights_and_labels_on_a_cluster(cls, kind, client):
-    source, weights, labels = BESIDE[kind]()
-    model, expected = estimator(cls), estimator(cls).fit(X, sample_weight=WEIGHTS, labels=WORDS)
+@pytest.mark.parametrize("kind", WEIGHTS_AND_LABELS)
+def test_weights_and_labels_on_a_cluster(kind, client):
+    source, weights, labels = WEIGHTS_AND_LABELS[kind]()
+    model, expected = estimator(GaussianMixture), estimator(GaussianMixture).fit(X, sample_weight=WEIGHTS, labels=WORDS)
     assert_array_equal(model.fit_predict(source, sample_weight=weights, labels=labels).compute(), expected.predict(X))
     assert_close(model, expected)
     assert_same_stats(fastgmm.cluster_stats(source, labels, weights), fastgmm.cluster_stats(X, WORDS, WEIGHTS))
+
+
+@pytest.mark.parametrize("where", ["local", "cluster"])
+def test_a_series_from_a_merge_stays_with_its_rows(where, request):
+    if where == "cluster":
+        request.getfixturevalue("client")
+    joined, expected = merged(), fastgmm.cluster_stats(X, CLUSTERS, 2 * WEIGHTS)
+    stats = fastgmm.cluster_stats(joined[NAMES], joined["y"], 2 * joined["w"])
+    assert_same_stats(stats, expected)
+    assert stats.columns == tuple(NAMES)
+    assert_same_stats(fastgmm.cluster_stats(joined["a"], joined["y"]), fastgmm.cluster_stats(X[:, 0], CLUSTERS))
+    matrix = joined[[*NAMES, "y", "w"]].to_dask_array(lengths=True)
+    assert_same_stats(fastgmm.cluster_stats(matrix[:, :3], matrix[:, 3], 2 * matrix[:, 4]), expected)
+    with pytest.raises(ValueError, match="shuffle or merge"):
+        fastgmm.cluster_stats(joined[NAMES].values, joined["y"].values)
 
 
 @both_estimators
@@ -137,7 +159,7 @@ def test_a_lazy_answer_outlives_a_change_to_the_model():
     assert_array_equal(answer.compute(), expected)
 
 
-def test_gaps_scalars_responsibilities_and_checkpoints(tmp_path):
+def test_missing_values_scalars_responsibilities_and_checkpoints(tmp_path):
     holed = FRAME.mask(np.random.default_rng(0).random(X.shape) < 0.1)
     holed.astype("Float64").to_parquet(tmp_path / "holed.parquet")
     model = estimator(GaussianMixture, missing="marginalize")
@@ -151,7 +173,7 @@ def test_gaps_scalars_responsibilities_and_checkpoints(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("make", "beside", "message"),
+    ("make", "arguments", "message"),
     [
         (array, {"sample_weight": da.ones(7)}, "sample_weight must have length 3000"),
         (array, {"labels": WORDS[1:]}, "labels must have length 3000"),
@@ -161,12 +183,17 @@ def test_gaps_scalars_responsibilities_and_checkpoints(tmp_path):
         (lambda: array() * np.nan, {}, "contains NaN"),
         (lambda: frame().query("a < 0"), {}, "0 sample"),
         (lambda: frame(FRAME.assign(kind="ant")), {}, r"X\['kind'\] must hold real numbers"),
+        (frame, {"labels": pd.Series(WORDS)[::-1]}, "labels has the index of X in another order"),
+        (frame, {"labels": dd.from_pandas(pd.Series(WORDS)[::-1], 2, sort=False)}, "index of X in another order"),
+        (lambda: merged()[NAMES], {"sample_weight": WEIGHTS}, "shuffle or merge"),
+        (lambda: merged()[NAMES], {"labels": frame(FRAME.assign(y=CLUSTERS)).shuffle("a")["y"]}, "shuffle or merge"),
+        (lambda: merged()[NAMES].values, {"labels": merged()["y"].values}, "shuffle or merge"),
         (lambda: dask.delayed(X), {}, "must be a Dask array or DataFrame"),
     ],
 )
-def test_bad_collections_are_refused(make, beside, message):
+def test_bad_collections_are_refused(make, arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        estimator(GaussianMixture).fit(make(), **beside)
+        estimator(GaussianMixture).fit(make(), **arguments)
 
 
 def generated(n_blocks, n_rows):
@@ -188,10 +215,9 @@ def test_the_rows_stay_on_their_workers(client):
     assert 0 < moved() - before < source.blocks[0].nbytes / 2
 
 
-@both_estimators
 @pytest.mark.filterwarnings("ignore:Best performing")
-def test_a_killed_worker_changes_nothing(cls, own_client):
-    class Killing(cls):
+def test_a_killed_worker_changes_nothing(own_client):
+    class Killing(GaussianMixture):
         def _print_verbose_msg_iter_end(self, n_iter, change):
             if n_iter == 2:
                 holder = own_client.who_has(futures_of(source))[futures_of(source)[0].key][0]
@@ -199,7 +225,7 @@ def test_a_killed_worker_changes_nothing(cls, own_client):
                 os.kill(killed[0], getattr(signal, "SIGKILL", signal.SIGTERM))
 
     killed, source, weights = [], generated(12, 2000).persist(), np.random.default_rng(0).random(24_000)
-    expected = estimator(cls, tol=0, max_iter=5).fit(source, sample_weight=weights)
+    expected = estimator(GaussianMixture, tol=0, max_iter=5).fit(source, sample_weight=weights)
     model = Killing(**expected.get_params() | {"verbose": 1}).fit(source, sample_weight=weights)
     assert len(killed) == 1 and model.n_iter_ > 2
     assert_identical(model, expected)

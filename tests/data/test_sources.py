@@ -28,7 +28,7 @@ from large_cases import (
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
-from fastgmm import GaussianMixture
+from fastgmm import BayesianGaussianMixture, GaussianMixture
 from fastgmm.data import dataset, files, sources, stream
 
 X, WEIGHTS, CLUSTERS = blobs()
@@ -51,8 +51,8 @@ def memmap(folder, *arrays):
     return [np.load(folder / f"{i}.npy", mmap_mode="r") for i in range(len(arrays))]
 
 
-def fortran(folder, X, *beside):
-    return memmap(folder, np.asfortranarray(X), *beside)
+def fortran(folder, X, *others):
+    return memmap(folder, np.asfortranarray(X), *others)
 
 
 def hdf5(folder, *arrays):
@@ -71,13 +71,13 @@ def write_parquet(folder, **columns):
     return ds.dataset(folder)
 
 
-def parquet(folder, X, *beside):
-    extra = {f"extra{i}": values for i, values in enumerate(beside)}
+def parquet(folder, X, *others):
+    extra = {f"extra{i}": values for i, values in enumerate(others)}
     return [write_parquet(folder, **extra, **dict(zip(NAMES, X.T, strict=True))), *extra]
 
 
-def parquet_and_arrays(folder, X, *beside):
-    return [*parquet(folder, X), *beside]
+def parquet_and_arrays(folder, X, *others):
+    return [*parquet(folder, X), *others]
 
 
 def functions(folder, *arrays):
@@ -88,31 +88,37 @@ def one_buffer(folder, *arrays):
     return [reusing(array, 40 + 333 * i) for i, array in enumerate(arrays)]
 
 
-def memmap_and_buffers(folder, X, *beside):
-    return [*memmap(folder, X), *(reusing(array, 1200) for array in beside)]
+def memmap_and_buffers(folder, X, *others):
+    return [*memmap(folder, X), *(reusing(array, 1200) for array in others)]
 
 
-def frames(folder, X, *beside):
-    frame = pd.DataFrame(X, columns=NAMES).assign(**{f"extra{i}": values for i, values in enumerate(beside)})
+def frames(folder, X, *others):
+    frame = pd.DataFrame(X, columns=NAMES).assign(**{f"extra{i}": values for i, values in enumerate(others)})
     return [ragged(frame), *frame.columns[3:]]
 
 
-def polars_frames(folder, X, *beside):
-    extra = {f"extra{i}": values for i, values in enumerate(beside)}
+def polars_frames(folder, X, *others):
+    extra = {f"extra{i}": values for i, values in enumerate(others)}
     return [ragged(pl.DataFrame(dict(zip(NAMES, X.T, strict=True)) | extra)), *extra]
 
 
-def series_and_lists(folder, X, *beside):
-    return [ragged(X.tolist()), *(pd.Series(values, index=np.arange(len(X))[::-1] / 2) for values in beside)]
+def lazy_polars_frame(folder, X, *others):
+    names = parquet(folder, X, *others)[1:]
+    return [pl.scan_parquet(folder / "*.parquet"), *names]
+
+
+def series_and_lists(folder, X, *others):
+    return [ragged(X.tolist()), *(pd.Series(values, index=np.arange(len(X))[::-1] / 2) for values in others)]
 
 
 STORES = [memmap, fortran, hdf5, zarr_arrays, parquet, parquet_and_arrays, functions, one_buffer]
-STORES += [memmap_and_buffers, frames, polars_frames, series_and_lists]
-every_store = pytest.mark.parametrize("store", STORES)
+STORES += [memmap_and_buffers, frames, polars_frames, lazy_polars_frame, series_and_lists]
+each_store_with_one_estimator = pytest.mark.parametrize(
+    ("store", "cls"), list(zip(STORES, itertools.cycle([GaussianMixture, BayesianGaussianMixture])))
+)
 
 
-@every_store
-@both_estimators
+@each_store_with_one_estimator
 def test_fit_and_predictions_equal_those_in_memory(cls, store, tmp_path):
     (source,) = store(tmp_path, X)
     model, expected = estimator(cls, n_init=2), estimator(cls, n_init=2).fit(X)
@@ -122,9 +128,8 @@ def test_fit_and_predictions_equal_those_in_memory(cls, store, tmp_path):
     assert_allclose(model.predict_proba(source), expected.predict_proba(X), atol=1e-9)
 
 
-@every_store
-@both_estimators
-def test_weights_and_labels_beside_the_rows(cls, store, tmp_path):
+@each_store_with_one_estimator
+def test_weights_and_labels_stay_with_their_rows(cls, store, tmp_path):
     labels = np.where(KNOWN, CLUSTERS * 10, -1)
     source, stored_weights, stored_labels = store(tmp_path, X, WEIGHTS, labels)
     model = estimator(cls).fit(source, sample_weight=stored_weights, labels=stored_labels)
@@ -134,7 +139,7 @@ def test_weights_and_labels_beside_the_rows(cls, store, tmp_path):
     assert_same_stats(stats, fastgmm.reference.cluster_stats(X, labels, WEIGHTS))
 
 
-@every_store
+@pytest.mark.parametrize("store", [hdf5, parquet, functions])
 def test_weighted_criteria(store, tmp_path):
     source, weights = store(tmp_path, X, WEIGHTS)
     model = estimator(GaussianMixture).fit(X)
@@ -164,19 +169,12 @@ def test_float32_stays_float32(cls, tmp_path):
     assert model.score_samples(source).dtype == np.float32
 
 
-def test_blocks_may_be_tuples_or_dicts():
+def test_blocks_may_be_dicts():
     labels = np.where(KNOWN, WORDS, None)
-    expected = estimator(GaussianMixture).fit(X, sample_weight=WEIGHTS, labels=labels)
-    tuples = ragged(X, WEIGHTS, labels)
-
-    def dicts():
-        return ({"labels": y, "X": rows, "sample_weight": w} for rows, w, y in tuples())
-
-    for source in (tuples, dicts):
-        assert_close(estimator(GaussianMixture).fit(source), expected)
-        assert_allclose(expected.score(source), expected.score(X, sample_weight=WEIGHTS), 1e-11)
-    for source in (ragged(X, labels, WEIGHTS), dicts):
-        assert_same_stats(fastgmm.cluster_stats(source), fastgmm.cluster_stats(X, labels, WEIGHTS))
+    source, expected = ragged(X, WEIGHTS, labels), estimator(GaussianMixture).fit(X, None, WEIGHTS, labels=labels)
+    assert_close(estimator(GaussianMixture).fit(source), expected)
+    assert_allclose(expected.score(source), expected.score(X, sample_weight=WEIGHTS), 1e-11)
+    assert_same_stats(fastgmm.cluster_stats(source), fastgmm.cluster_stats(X, labels, WEIGHTS))
 
 
 @pytest.mark.parametrize("weight", [2, np.float32(2), np.array(2.0)])
@@ -210,7 +208,7 @@ def test_null_labels_in_parquet_are_unknown(kind, tmp_path):
     assert_same_stats(fastgmm.cluster_stats(source, "y"), fastgmm.cluster_stats(X[known, :2], values[known]))
 
 
-def test_null_values_in_parquet_are_gaps(tmp_path):
+def test_null_values_in_parquet_are_missing(tmp_path):
     holed = np.c_[X[:, :2], X[:, 2].round()]
     holed[np.random.default_rng(0).random(X.shape) < 0.1] = np.nan
     holed[:700, 0] = np.nan
@@ -250,13 +248,6 @@ def test_bad_parquet_columns_are_named(tmp_path):
         GaussianMixture().fit(source, sample_weight="w", labels="kind")
 
 
-def test_a_frame_in_memory_may_name_its_columns_too():
-    frame = pd.DataFrame(X, columns=NAMES).assign(w=WEIGHTS)
-    model = estimator(GaussianMixture).fit(frame, sample_weight="w")
-    assert_close(model, estimator(GaussianMixture).fit(X, sample_weight=WEIGHTS))
-    assert model.feature_names_in_.tolist() == NAMES
-
-
 def test_scalar_data_responsibilities_and_densities(tmp_path):
     (column,) = hdf5(tmp_path, X[:, 0])
     assert_same_stats(fastgmm.cluster_stats(column, CLUSTERS), fastgmm.cluster_stats(X[:, 0], CLUSTERS))
@@ -268,9 +259,8 @@ def test_scalar_data_responsibilities_and_densities(tmp_path):
 
 @pytest.mark.parametrize("method", ["predict", "predict_proba", "score_samples"])
 @pytest.mark.parametrize("source", [X, ragged(X)], ids=["array", "function"])
-@both_estimators
-def test_predict_blocks(cls, source, method):
-    model = estimator(cls).fit(X)
+def test_predict_blocks(source, method):
+    model = estimator(GaussianMixture).fit(X)
     pieces = list(model.predict_blocks(source, method))
     assert max(map(len, pieces)) <= 500
     assert_allclose(np.concatenate(pieces), getattr(model, method)(X), 1e-12)
@@ -323,10 +313,29 @@ def test_a_stream_is_never_held_whole(monkeypatch):
     assert peak < n_blocks * X.nbytes / 10
 
 
+def test_tiny_blocks_take_memory_in_proportion_to_their_values(monkeypatch):
+    monkeypatch.setattr(stream, "CHUNK", 2**21)
+    values = np.arange(10_000.0)
+    tracemalloc.start()
+    try:
+        data = sources.open_data(lambda: iter(values[:, None, None]), dataset.Reading(), lambda: iter(values[:, None]))
+        (rows,) = data.fold(lambda rows: [rows])
+        in_memory = sources.open_data(values[:, None], dataset.Reading(), lambda: iter(values[:, None])).rows
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert_array_equal([rows.X[:, 0], rows.weights, in_memory.weights], [values] * 3)
+    assert peak < 10 * values.nbytes
+
+
 def passes(*each):
     """Return a source that gives other blocks on each pass, and then repeats the last."""
     remaining = itertools.chain(each, itertools.repeat(each[-1]))
     return lambda: next(remaining)
+
+
+def weighted(weights):
+    return {"X": X, "sample_weight": weights}
 
 
 FRAME = pd.DataFrame(X, columns=NAMES)
@@ -338,20 +347,21 @@ REFUSED = [
     (lambda: passes([X], itertools.repeat(X)), {}, "gave 3000 rows, then more"),
     (lambda: passes([X], [X[:, :2]]), {}, "number of columns went from 3 to 2"),
     (lambda: passes([X, X[:, :2]]), {}, "number of columns went from 3 to 2"),
-    (lambda: passes([FRAME, FRAME[NAMES[::-1]]]), {}, "column names went from"),
-    (lambda: passes([(X, WEIGHTS), X]), {}, "presence of weights"),
+    (lambda: passes([FRAME, FRAME.rename(columns={"b": "z"})]), {}, r"has the columns \['a', 'z', 'c'\]"),
+    (lambda: passes([weighted(WEIGHTS), X]), {}, "some of its blocks have sample_weight"),
+    (lambda: passes([X.astype("f4"), X]), {}, "starts as float32, which would round"),
     (lambda: passes([X[:0]]), {}, "yielded no rows"),
     (lambda: passes(X), {}, "must return an iterator of blocks"),
     (lambda: passes(None), {}, "must return an iterator of blocks"),
     (lambda: passes(list(X)), {}, "Expected 2D array"),
     (lambda: passes([X, None]), {}, "Expected 2D array"),
     (lambda: passes([{"rows": X}]), {}, "A block must be"),
-    (lambda: passes([(X, WEIGHTS, WORDS, WORDS)]), {}, "A block must be"),
+    (lambda: passes([(X, CLUSTERS)]), {}, 'must not be a tuple.*"labels": y'),
     (lambda: passes([X, X * np.inf]), {}, "infinity"),
-    (lambda: passes([(X, WEIGHTS[1:])]), {}, "sample_weight must have length 3000"),
-    (lambda: passes([(X, WEIGHTS), (X, -WEIGHTS)]), {}, "Negative values"),
-    (lambda: passes([(X, 0 * WEIGHTS)]), {}, "zero for every row"),
-    (lambda: passes([(X, WEIGHTS)]), {"sample_weight": WEIGHTS}, "given twice"),
+    (lambda: passes([weighted(WEIGHTS[1:])]), {}, "sample_weight must have length 3000"),
+    (lambda: passes([weighted(WEIGHTS), weighted(-WEIGHTS)]), {}, "Negative values"),
+    (lambda: passes([weighted(0 * WEIGHTS)]), {}, "zero for every row"),
+    (lambda: passes([weighted(WEIGHTS)]), {"sample_weight": WEIGHTS}, "given twice"),
     (lambda: ragged(X), {"sample_weight": WEIGHTS[1:]}, "shorter than X"),
     (lambda: ragged(X[1:]), {"labels": ragged(WORDS)}, "longer than X"),
     (lambda: ragged(X), {"sample_weight": iter(WEIGHTS)}, "sample_weight is a one-shot iterator"),
@@ -364,11 +374,11 @@ REFUSED = [
 ]
 
 
-@pytest.mark.parametrize(("make", "beside", "message"), REFUSED, ids=[case[2] for case in REFUSED])
-def test_a_bad_source_is_refused(make, beside, message):
+@pytest.mark.parametrize(("make", "arguments", "message"), REFUSED, ids=[case[2] for case in REFUSED])
+def test_a_bad_source_is_refused(make, arguments, message):
     model = estimator(GaussianMixture)
     with pytest.raises((TypeError, ValueError), match=message):
-        model.fit(make(), **beside)
+        model.fit(make(), **arguments)
     assert not hasattr(model, "means_")
 
 

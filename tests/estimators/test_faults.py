@@ -394,11 +394,8 @@ GAPS = {
     "masked": lambda X: np.ma.masked_equal(with_gap(X, -999), -999),
     "masked_integers": lambda X: np.ma.masked_equal(with_gap(X, -999).astype(int), -999),
     "masked_rows": lambda X: list(np.ma.masked_equal(with_gap(X, -999), -999)),
-    "datetime": lambda X: with_gap(X.astype(int).astype("M8[s]"), "NaT"),
-    "timedelta": lambda X: with_gap(X.astype(int).astype("m8[ms]"), "NaT"),
     "nat_object": lambda X: with_gap(X.astype(object), np.timedelta64("NaT")),
     "pandas_na": lambda X: pd.DataFrame(with_gap(X, np.nan)).astype("Int64"),
-    "pandas_nat": lambda X: pd.DataFrame(with_gap(X, np.nan)).astype({2: "m8[s]"}),
 }
 
 
@@ -467,6 +464,7 @@ BAD = {
     "no_rows": (lambda X: X[:0], ValueError, "0 sample"),
     "no_columns": (lambda X: X[:, :0], ValueError, "0 feature"),
     "complex": (lambda X: X + 0j, ValueError, "Complex"),
+    "times": (lambda X: X.astype(int).astype("M8[s]"), ValueError, "holds times"),
     "text": (lambda X: np.full(X.shape, "a"), ValueError, "real numbers"),
     "ragged": (lambda X: [[1.0, 2, 3], [1.0]], ValueError, "inhomogeneous"),
     "sparse": (scipy.sparse.csr_array, TypeError, "dense data is required"),

@@ -1,0 +1,158 @@
+"""Turn what other libraries hold into NumPy arrays that mean the same values. Nothing here copies a plain array."""
+
+import base64
+import datetime
+import sys
+from types import NoneType
+from typing import Any
+
+import numpy as np
+
+from ..core.stats import Array
+from .frames import column_titles, is_frame, is_instance
+
+TIMES = (np.datetime64, np.timedelta64, datetime.date, datetime.time, datetime.timedelta)
+
+
+def is_missing(value: Any) -> bool:
+    """Whether a Python object is None, NaN, NaT or pandas' NA."""
+    same = value == value
+    return value is None or not (isinstance(same, bool | np.bool_) and same)
+
+
+def read_slice(array: Any, span: Any) -> Any:
+    """Return ``array[span]``, masked wherever the attributes of an HDF5 or Zarr array declare a fill value."""
+    if hasattr(array, "iloc"):
+        return array.iloc[span]
+    values, attributes = array[span], getattr(array, "attrs", {})
+    for key, neutral in (("scale_factor", 1), ("add_offset", 0)):
+        if key in attributes and np.any(attributes[key] != neutral):  # CF and HDF4 apply the two in opposite orders
+            raise ValueError(
+                f"The stored array is packed: it has {key}={attributes[key]}. Open it with netCDF4 or xarray, which "
+                "unpack it, or pass a function that yields unpacked blocks."
+            )
+    for key in ("_FillValue", "missing_value"):
+        if key in attributes and (values := np.asanyarray(values)).dtype.kind in "fiu":
+            fill = attributes[key]
+            if isinstance(fill, str) and is_instance(array, "zarr", "Array"):  # as xarray writes a float
+                fill = np.frombuffer(base64.b64decode(fill), "<f8")
+            fill = np.asarray(fill, values.dtype if values.dtype.kind == "f" else None)
+            values = np.ma.masked_where(np.isin(values, fill), values, copy=False)
+    return values
+
+
+def decoded(values: Any) -> Any:
+    """Undo a way of storing values that ``numpy.asarray`` would misread."""
+    if is_instance(getattr(values, "dtype", None), "pandas", "ArrowDtype"):
+        values = sys.modules["pyarrow"].array(values)
+    arrow_type = getattr(values, "type", None) if not hasattr(values, "iloc") else None
+    if is_instance(arrow_type, "pyarrow", "DictionaryType"):
+        return values.cast(values.type.value_type)
+    if is_instance(arrow_type, "pyarrow", "FixedShapeTensorType"):
+        return values.cast(values.type.storage_type)
+    if is_instance(values, "netCDF4", "Variable") or (hasattr(values, "attrs") and not hasattr(values, "iloc")):
+        return read_slice(values, ...)
+    return values
+
+
+def _from_vectors(items: Any, lengths: Array, name: str) -> Array:
+    """Return one vector in each row, from all their ``items`` end to end. A null vector has a length of NaN."""
+    present, values = ~np.isnan(lengths), as_numbers(items, name)
+    widths = np.unique(lengths[present]).astype(int).tolist() or [1]
+    if len(widths) > 1:
+        raise ValueError(f"{name} must hold vectors of one length, but theirs run from {widths[0]} to {widths[-1]}.")
+    vectors = values.reshape(present.sum(), widths[0], *values.shape[1:])
+    if present.all():
+        return vectors
+    padded = np.full((len(lengths), *vectors.shape[1:]), np.nan, np.result_type(values, np.nan))
+    padded[present] = vectors
+    return padded
+
+
+def _from_arrow_lists(column: Any, name: str) -> Array:
+    from pyarrow import compute
+
+    items, lengths = compute.list_flatten(column), np.asarray(compute.list_value_length(column), np.float64)
+    if hasattr(column.type, "list_size") and np.isnan(lengths).all():
+        return np.full((len(column), column.type.list_size), np.nan, np.result_type(np.asarray(items), np.nan))
+    return _from_vectors(items, lengths, name)
+
+
+def _times_refused(name: str) -> ValueError:
+    return ValueError(
+        f"{name} holds times or durations, whose numeric value depends on the unit in which they happen to be stored. "
+        'Convert them to numbers first: (times - start) / numpy.timedelta64(1, "s") gives seconds, for example.'
+    )
+
+
+def _from_objects(array: Array, name: str) -> Array:
+    types = set(map(type, array.flat))
+    if array.ndim == 1 and types & {np.ndarray, list, tuple}:
+        vectors = [[value] if np.isscalar(value) and not is_missing(value) else value for value in array]
+        lengths = np.array([len(vector) if hasattr(vector, "__len__") else np.nan for vector in vectors])
+        return _from_vectors(
+            np.concatenate([vector for vector in vectors if hasattr(vector, "__len__")]), lengths, name
+        )
+    if not all(issubclass(kind, int | float | str | NoneType) for kind in types):
+        array = np.where(np.vectorize(is_missing, [bool])(array), np.nan, array)
+        if any(issubclass(kind, TIMES) for kind in set(map(type, array.flat))):
+            raise _times_refused(name)
+    try:
+        return array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name} must hold real numbers: {error}") from None
+
+
+def _is_one_matrix(frame: Any) -> bool:
+    """Whether all the columns of a pandas or Polars frame have one numeric type, so that it converts in one call."""
+    if len(dtypes := set(getattr(frame, "dtypes", ()))) != 1:
+        return False
+    (dtype,) = dtypes
+    if is_instance(frame, "polars", "DataFrame"):
+        return dtype.is_float() or dtype.is_integer()
+    return isinstance(dtype, np.dtype) and dtype.kind in "fiub"
+
+
+def from_frame(frame: Any, name: str) -> tuple[Array, list[Any]]:
+    """Return a frame as a matrix, and a title for each of its columns. A column of vectors gives several."""
+    titles = column_titles(frame)
+    if not titles or _is_one_matrix(frame):
+        return (as_numbers(np.asarray(frame), name) if titles else np.empty((len(frame), 0))), titles
+    if is_instance(frame, "pandas", "DataFrame"):
+        columns = [column for _, column in frame.items()]
+    else:
+        columns = frame.get_columns() if is_instance(frame, "polars", "DataFrame") else frame.columns
+    parts = [as_numbers(column, f"{name}[{title!r}]") for title, column in zip(titles, columns, strict=True)]
+    if len(parts) == 1 and parts[0].ndim == 2:  # as a plain matrix, whose columns have no names
+        return parts[0], list(range(parts[0].shape[1]))
+    expanded = []
+    for title, part in zip(titles, parts, strict=True):
+        if part.ndim > 2:
+            raise ValueError(f"{name}[{title!r}] holds arrays of shape {part.shape[1:]}. Flatten each into a vector.")
+        expanded += [title] if part.ndim == 1 else [f"{title}[{j}]" for j in range(part.shape[1])]
+    return np.vstack([part.T for part in parts]).T, expanded
+
+
+def as_numbers(values: Any, name: str) -> Array:
+    """Return a real array of any shape, in which masked and null entries are NaN."""
+    if type(values) is np.ndarray and values.dtype.kind in "fiub":
+        return values
+    if type(values).__module__.startswith("scipy.sparse"):
+        raise TypeError(f"Sparse data was passed for {name}, but dense data is required. Use '.toarray()'.")
+    if is_frame(values):
+        return from_frame(values, name)[0]
+    values = decoded(values)
+    if type(values).__module__.startswith("pyarrow") and hasattr(getattr(values, "type", None), "value_field"):
+        return _from_arrow_lists(values, name)
+    if isinstance(values, list | tuple) and np.ma.MaskedArray in set(map(type, values)):
+        values = np.ma.array(values)
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        return np.where(values.mask, np.nan, as_numbers(values.data, name))
+    array = np.asarray(values)
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} has dtype {array.dtype}.")
+    if array.dtype.kind in "mM":
+        raise _times_refused(name)
+    if array.dtype.names:
+        raise ValueError(f"{name} is a structured array. Use numpy.lib.recfunctions.structured_to_unstructured.")
+    return array if array.dtype.kind in "fiub" else _from_objects(array, name)

@@ -1,0 +1,105 @@
+"""Pair the rows of a Dask collection with weights, labels and the like that are given apart from it.
+
+A shuffle, as in a merge, orders the rows differently each time that it is computed. So values that come from one must
+be computed together with their rows, and nothing else can be paired with those rows by position.
+"""
+
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.delayed import Delayed
+
+from ..core.rows import ROW_COLUMNS
+from .arrays import check_length
+from .frames import IndexComparison, hash_index, pandas_index
+from .row_columns import is_constant, read_row_column
+
+SHUFFLE_TASKS = ("zpartd", "shuffle-transfer", "hash-join-transfer")
+"""In the names of the tasks that begin a shuffle of a frame, on disk or between workers."""
+
+
+def blocks_of(collection: Any) -> list[Delayed]:
+    """Return the blocks of an array or the partitions of a frame."""
+    if isinstance(collection, da.Array):  # optimising would drop the references that keep persisted blocks alive
+        return list(collection.to_delayed(optimize_graph=False).flat)
+    return collection.to_delayed()
+
+
+def with_known_chunks(collection: Any) -> Any:
+    """Return the collection as an array whose chunks have known sizes."""
+    if not isinstance(collection, da.Array):
+        collection = collection.map_partitions(np.asarray)
+    return collection.copy().compute_chunk_sizes() if np.isnan(collection.shape).any() else collection
+
+
+def _is_frame(values: Any) -> bool:
+    """Whether ``values`` is a Dask DataFrame or Series."""
+    return dask.is_dask_collection(values) and hasattr(values, "divisions")
+
+
+def _shuffles(values: Any) -> set[str]:
+    """Return a name for each shuffle that computing ``values`` would make."""
+    if not (_is_frame(values) or isinstance(values, da.Array)):
+        return set()
+    names = {str(key[0] if isinstance(key, tuple) else key) for key in blocks_of(values)[0].dask}
+    return {name for name in names if any(task in name for task in SHUFFLE_TASKS)}
+
+
+def _with_column(partition: Any, values: Any, title: str, argument: str) -> Any:
+    check_length(values.shape, [(len(partition),)], argument)
+    comparison = IndexComparison(argument)
+    comparison.add(partition.index, values.index)
+    comparison.check()
+    return partition.assign(**{title: values.array})
+
+
+def join_series(X: Any, row_columns: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Make each Series from the same shuffles as ``X`` a column of it, and refuse any other shuffled pair."""
+    joined = dict(row_columns)
+    for name, values in row_columns.items():
+        if is_constant(values) or (of_rows := _shuffles(X)) == (of_values := _shuffles(values)) == set():
+            continue
+        argument = ROW_COLUMNS[name].argument
+        if _is_frame(X) and _is_frame(values) and values.ndim == 1 and values.npartitions == X.npartitions:
+            X, joined[name] = X if X.ndim == 2 else X.to_frame(0), f"__{argument}__"
+            meta = _with_column(X._meta, values._meta, joined[name], argument)
+            X = X.map_partitions(_with_column, values, joined[name], argument, meta=meta, enforce_metadata=False)
+            same_order = len(_shuffles(X)) == len(of_rows) == len(of_values)  # joining them has added no shuffle
+        else:
+            same_order = isinstance(X, da.Array) and isinstance(values, da.Array) and of_rows == of_values
+        if not same_order:
+            raise ValueError(
+                f"{argument} cannot be paired with the rows of X: one of them comes from a Dask shuffle or merge, "
+                "which orders rows differently each time. Make it a column of the frame and pass the column's name, or "
+                "persist() the frame and take both from the result."
+            )
+    return X, joined
+
+
+def _index_hashes(values: Any, lengths: tuple[int, ...]) -> Any:
+    if not _is_frame(values):
+        return da.from_array(hash_index(values.index), chunks=(lengths,), name=False)
+    hashes = values.index.map_partitions(hash_index, meta=np.empty(0, np.uint64))
+    return with_known_chunks(hashes).rechunk((lengths,))
+
+
+def aligned(name: str, values: Any, X: Any, lengths: tuple[int, ...], n_features: int) -> Any:
+    """Return ``values`` as an array that is cut into the same ``lengths`` as the rows of ``X``."""
+    column = ROW_COLUMNS[name]
+    if dask.is_dask_collection(values):
+        exact = values
+        if _is_frame(values) and column.holds == "labels" and not isinstance(getattr(values, "dtype", None), np.dtype):
+            exact = values.astype(object)  # a null would turn integers into floats
+        array = with_known_chunks(exact)
+        check_length(array.shape, [(sum(lengths), *array.shape[1:])], column.argument)
+        array = array.rechunk((lengths, *array.shape[1:]))
+    else:  # send them once, not on every pass
+        array = read_row_column(name, values, sum(lengths), n_features)
+        array = da.from_array(array, chunks=(lengths, *array.shape[1:]), name=False).persist()
+    if _is_frame(X) and pandas_index(getattr(values, "_meta", values)) is not None:
+        of_rows, of_values = _index_hashes(X, lengths), _index_hashes(values, lengths)
+        differs, balance = dask.compute((of_rows != of_values).any(), (of_rows - of_values).sum())
+        IndexComparison(column.argument, bool(differs), int(balance)).check()
+    return array

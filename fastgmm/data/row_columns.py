@@ -1,0 +1,114 @@
+"""Read what travels with the rows, such as weights and labels. `core.rows.Rows` declares each such column."""
+
+from collections.abc import Callable, Iterator
+from numbers import Number
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from ..core.rows import ROW_COLUMNS
+from ..core.stats import Array
+from .arrays import check_length, check_non_negative
+from .conversion import as_numbers, read_slice
+from .frames import IndexComparison, pandas_index
+from .labels import as_labels, join
+
+T = TypeVar("T")
+
+FIELDS = {column.argument: name for name, column in ROW_COLUMNS.items()}
+"""The field of `Rows` for each argument."""
+
+
+def length(values: Any) -> int:
+    """As ``len``, which Zarr arrays lack, but 1 for a scalar, whose shape is then refused by whatever reads it."""
+    if hasattr(values, "shape"):
+        return values.shape[0] if values.shape else 1
+    return len(values) if hasattr(values, "__len__") else 1
+
+
+def is_constant(values: Any) -> bool:
+    """Whether a column is given in the same way for every block: as a number, or as the name of a frame's column."""
+    return isinstance(values, str | Number) or getattr(values, "shape", None) == ()
+
+
+def _converted(name: str, values: Any) -> Array:
+    column = ROW_COLUMNS[name]
+    return (as_labels if column.holds == "labels" else as_numbers)(values, column.argument)
+
+
+def read_row_column(name: str, values: Any, n_rows: int, n_features: int, index: Any = None) -> Array:
+    """Validate the ``values`` of a column for rows with this pandas ``index``. A single number serves every row."""
+    column, array = ROW_COLUMNS[name], _converted(name, values)
+    if array.ndim == 0 and column.holds != "labels":
+        array = np.broadcast_to(array, (n_rows, *[n_features] * min(column.feature_axes)))
+    check_length(array.shape, [(n_rows, *[n_features] * n_axes) for n_axes in column.feature_axes], column.argument)
+    if column.holds == "non-negative numbers":
+        check_non_negative(array, column.argument)
+    if index is not None:
+        comparison = IndexComparison(column.argument)
+        comparison.add(index, pandas_index(values))
+        comparison.check()
+    return array
+
+
+class Collector(Generic[T]):
+    """Pieces to be joined end to end. It joins them in batches, since a tiny piece takes far more than its values."""
+
+    BATCH = 256
+
+    def __init__(self, join: Callable[[list[T]], T]) -> None:
+        self._join = join
+        self._batches: list[T] = []
+        self._pieces: list[T] = []
+
+    def append(self, piece: T) -> None:
+        """Add the next piece."""
+        self._pieces.append(piece)
+        if len(self._pieces) == self.BATCH:
+            self._batches.append(self._join(self._pieces))
+            self._pieces = []
+
+    def joined(self) -> T:
+        """Return all the pieces as one."""
+        return self._join(self._batches + self._pieces)
+
+
+class Cursor:
+    """One pass over a column that is stored apart from the rows: an array, or a function's blocks of any lengths."""
+
+    def __init__(self, name: str, values: Any, n_rows: int | None) -> None:
+        self._name, self._argument, self._position = name, ROW_COLUMNS[name].argument, 0
+        if isinstance(values, Iterator):
+            raise TypeError(
+                f"{self._argument} is a one-shot iterator. Pass an array, or a function that returns fresh blocks."
+            )
+        if n_rows is not None and hasattr(values, "shape"):
+            check_length(values.shape, [(n_rows, *values.shape[1:])], self._argument)
+        self._blocks, self._block = (iter(values()), ()) if callable(values) else (iter(()), values)
+        self._indexes = IndexComparison(self._argument)
+
+    def _available(self) -> int:
+        while length(self._block) == self._position and (block := next(self._blocks, None)) is not None:
+            if is_constant(block):
+                raise ValueError(f"The function given as {self._argument} must yield arrays, but it yielded {block!r}.")
+            self._block, self._position = block, 0
+        return length(self._block) - self._position
+
+    def take(self, count: int, index: Any) -> Array:
+        """Return a copy of the values for the next ``count`` rows, whose pandas ``index`` may be None."""
+        pieces, taken = Collector[Array](join if ROW_COLUMNS[self._name].holds == "labels" else np.concatenate), 0
+        while taken < count:
+            if not (size := min(count - taken, self._available())):
+                raise ValueError(f"{self._argument} has the wrong length: it is shorter than X.")
+            piece = read_slice(self._block, slice(self._position, self._position + size))
+            if index is not None:
+                self._indexes.add(index[taken : taken + size], pandas_index(piece))
+            pieces.append(_converted(self._name, piece).copy())
+            self._position, taken = self._position + size, taken + size
+        return pieces.joined()
+
+    def finish(self) -> None:
+        """When the rows have ended, refuse values that are left over or that came in another order."""
+        if self._available():
+            raise ValueError(f"{self._argument} has the wrong length: it is longer than X.")
+        self._indexes.check()

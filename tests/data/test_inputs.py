@@ -1,0 +1,305 @@
+"""Values reach the row and the column that they belong to, however a library stores them."""
+
+import datetime
+
+import dask.dataframe as dd
+import h5py
+import netCDF4
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+import pytest
+import zarr
+from large_cases import NAMES, assert_close, assert_identical, assert_same_stats, blobs, estimator, ragged
+from numpy.testing import assert_array_equal
+
+import fastgmm
+from fastgmm import GaussianMixture
+from fastgmm.core.rows import ROW_COLUMNS, RowColumn, Rows
+from fastgmm.data.arrays import as_parameter
+from fastgmm.data.dataset import InMemory, Reading
+from fastgmm.data.sampling import everything
+from fastgmm.data.sources import open_data
+
+each = pytest.mark.parametrize
+
+X, WEIGHTS, CLUSTERS = blobs(600)
+FRAME = pd.DataFrame(X, columns=NAMES)
+
+
+def read(source, **row_columns):
+    return everything(open_data(source, Reading(missing=True), **row_columns))
+
+
+def stored(table, folder):
+    pq.write_table(table, folder / "table.parquet", row_group_size=250)
+    return folder / "table.parquet"
+
+
+ARROW_ROUTES = {
+    "table": lambda table, folder: table,
+    "batches": lambda table, folder: lambda: table.to_batches(100),
+    "dataset": lambda table, folder: ds.dataset(stored(table, folder)),
+    "scanner": lambda table, folder: ds.dataset(stored(table, folder)).scanner(),
+}
+ROUTES = ARROW_ROUTES | {
+    "pandas": lambda table, folder: table.to_pandas(integer_object_nulls=True),
+    "pandas on arrow": lambda table, folder: table.to_pandas(types_mapper=pd.ArrowDtype),
+    "polars": lambda table, folder: pl.read_parquet(stored(table, folder)),
+    "lazy polars": lambda table, folder: pl.scan_parquet(stored(table, folder)),
+    "dask": lambda table, folder: dd.read_parquet(
+        stored(table, folder), split_row_groups=True, arrow_to_pandas={"integer_object_nulls": True}
+    ),
+}
+every_route = each("route", ROUTES.values(), ids=ROUTES)
+
+
+# ------------------------------------------------------------ columns
+
+
+@every_route
+def test_a_stored_index_is_not_a_feature(route, tmp_path):
+    source = route(pa.Table.from_pandas(FRAME.set_axis(np.arange(len(X)) ** 2)), tmp_path)
+    assert open_data(source, Reading()).columns == NAMES
+    assert_array_equal(read(source).X, X)
+
+
+@each("route", ARROW_ROUTES.values(), ids=ARROW_ROUTES)
+def test_a_named_index_is_not_a_feature_but_may_be_the_labels(route, tmp_path):
+    source = route(pa.Table.from_pandas(FRAME.set_axis(pd.Index(CLUSTERS, name="kind"))), tmp_path)
+    assert_array_equal(read(source).X, X)
+    assert_array_equal(read(source, labels="kind").labels, CLUSTERS)
+
+
+def test_a_scanner_may_select_the_index(tmp_path):
+    dataset = ds.dataset(stored(pa.Table.from_pandas(FRAME.set_index("a")), tmp_path))
+    assert_array_equal(read(dataset.scanner(columns=["a", "c"])).X, X[:, [0, 2]])
+
+
+@each("titles", [NAMES, [0, 1, 2]])
+def test_blocks_are_matched_by_column_title(titles):
+    frame = pd.DataFrame(X, columns=titles)
+    assert_array_equal(read(lambda: [frame[:100], frame[100:][[titles[2], *titles[:2]]]]).X, X)
+
+
+def test_a_parameter_is_matched_by_column_name():
+    means, turned = FRAME[:2], FRAME[["c", "a", "b"]]
+    for frame in (turned[:2], pa.table(turned[:2]), pl.DataFrame(turned[:2])):
+        assert_array_equal(as_parameter(frame, "means", (2, 3), NAMES), means)
+    assert_array_equal(as_parameter(turned.mean(), "mean", (3,), NAMES), turned.mean()[NAMES])
+    assert_array_equal(as_parameter(turned.cov(), "covariance", (3, 3), NAMES), turned.cov().loc[NAMES, NAMES])
+    with pytest.raises(ValueError, match=r"'means' has the columns \['a', 'z', 'c'\].*\['a', 'b', 'c'\]"):
+        as_parameter(means.rename(columns={"b": "z"}), "means", (2, 3), NAMES)
+
+
+@each("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_naming_a_column_keeps_a_frame_in_memory(make):
+    frame = make(FRAME.assign(w=WEIGHTS))
+    assert isinstance(open_data(frame, Reading(), "w"), InMemory)
+    model = estimator(GaussianMixture).fit(frame, sample_weight="w")
+    assert_identical(model, estimator(GaussianMixture).fit(FRAME, sample_weight=WEIGHTS))
+
+
+# ------------------------------------------------------------ vectors
+
+
+@every_route
+@each("size", [-1, 3], ids=["list", "fixed size"])
+def test_a_column_of_vectors_is_a_matrix(route, size, tmp_path):
+    single, vectors = X.astype("f4"), list(X.astype("f4"))
+    single[7], single[8, 1], vectors[7], vectors[8] = np.nan, np.nan, None, [single[8, 0], None, single[8, 2]]
+    column = pa.array(vectors, pa.list_(pa.float32(), size))
+    data = open_data(route(pa.table({"v": column}), tmp_path), Reading(missing=True))
+    assert data.columns is None
+    assert_array_equal(everything(data).X, single, strict=True)
+    data = open_data(route(pa.table({"v": column, "z": WEIGHTS}), tmp_path), Reading(missing=True))
+    assert data.columns == ["v[0]", "v[1]", "v[2]", "z"]
+    assert_array_equal(everything(data).X, np.c_[single, WEIGHTS])
+
+
+def test_vectors_give_the_model_of_the_matrix(tmp_path):
+    source = ds.dataset(stored(pa.table({"v": list(X)}), tmp_path))
+    assert_close(estimator(GaussianMixture).fit(source), estimator(GaussianMixture).fit(X))
+    assert_array_equal(read(pa.table({"v": pa.FixedShapeTensorArray.from_numpy_ndarray(X)})).X, X)
+
+
+@every_route
+def test_vectors_of_different_lengths_are_refused(route, tmp_path):
+    with pytest.raises(ValueError, match=r"X\['v'\] must hold vectors of one length.* from 1 to 3"):
+        read(route(pa.table({"v": [[1.0, 2], [3.0], [4.0, 5, 6]]}), tmp_path))
+
+
+# ------------------------------------------------------------ nulls, fill values and packing
+
+
+@every_route
+def test_nulls_in_a_dictionary_column_are_missing(route, tmp_path):
+    table = pa.table({"c": pa.array([10.0, None, 30.0]).dictionary_encode(), "d": [1, 2, None]})
+    assert_array_equal(read(route(table, tmp_path)).X, [[10, 1], [np.nan, 2], [30, np.nan]])
+
+
+def hdf5(folder, values, **attributes):
+    array = h5py.File(folder / f"{values.ndim}.h5", "w").create_dataset("x", data=values)
+    array.attrs.update(attributes)
+    return array
+
+
+def zarr_array(folder, values, **attributes):
+    return zarr.create_array(folder / str(values.ndim), data=values, attributes=attributes)
+
+
+@each("store", [hdf5, zarr_array])
+@each("key", ["_FillValue", "missing_value"])
+def test_fill_values_are_missing(store, key, tmp_path):
+    values = store(tmp_path, np.array([[1, 2], [-99.9, 4]], "f4"), **{key: -99.9, "scale_factor": 1.0})
+    labels = store(tmp_path, np.array([255, 3], "u1"), **{key: 255})
+    for rows in (read(values, labels=labels), read(values[:] * [[1], [np.nan]], labels=labels)):
+        assert np.isnan(rows.X[1, 0]) and rows.X[0].tolist() == [1, 2]
+        assert rows.labels.tolist() == [None, 3]
+
+
+def test_a_fill_value_that_xarray_wrote_to_zarr(tmp_path):
+    values = zarr_array(tmp_path, np.array([[1.0, -999]]), _FillValue="AAAAAAA4j8A=")
+    assert_array_equal(read(values).X, [[1, np.nan]])
+
+
+@each("store", [hdf5, zarr_array])
+@each("key", ["scale_factor", "add_offset"])
+def test_packed_values_are_refused(store, key, tmp_path):
+    with pytest.raises(ValueError, match=f"{key}=0.5.*netCDF4 or xarray"):
+        read(store(tmp_path, X, **{key: 0.5}))
+    with pytest.raises(ValueError, match=key):
+        read(X, sample_weight=store(tmp_path, WEIGHTS, **{key: 0.5}))
+
+
+def test_a_netcdf_variable_is_masked_and_unpacked(tmp_path):
+    with netCDF4.Dataset(tmp_path / "x.nc", "w") as file:
+        file.createDimension("row", 2), file.createDimension("column", 2)
+        values = file.createVariable("x", "i2", ("row", "column"), fill_value=-9)
+        labels = file.createVariable("y", "i4", ("row",))
+        values.scale_factor = 0.5
+        values[:], labels[0] = np.ma.masked_equal([[1.5, 2], [0, 4]], 0), 7
+        for rows in (read(values, labels=labels), read(lambda: [values], labels=labels)):
+            assert_array_equal(rows.X, [[1.5, 2], [np.nan, 4]])
+            assert rows.labels.tolist() == [7, None]
+
+
+# ------------------------------------------------------------ types
+
+
+@every_route
+@each("kind", [pa.timestamp("ms"), pa.timestamp("us", "UTC"), pa.duration("s"), pa.date32(), pa.time32("ms")], ids=str)
+def test_a_column_of_times_is_refused_by_name(route, kind, tmp_path):
+    with pytest.raises(ValueError, match=r"X\['when'\] holds times.*Convert"):
+        read(route(pa.table({"x": [1.0, 2], "when": pa.array([1, None], kind)}), tmp_path))
+
+
+@each("time", [np.datetime64(5, "s"), np.timedelta64(5, "ms"), datetime.timedelta(5)], ids=repr)
+def test_an_array_of_times_is_refused(time):
+    for values in (np.array([[time]]), np.array([[1.0, time]], object), pd.DataFrame([[time]])):
+        with pytest.raises(ValueError, match="holds times"):
+            read(values)
+
+
+def test_float32_never_rounds_later_values(tmp_path):
+    single = X.astype("f4")
+    assert_array_equal(read(lambda: [X, single]).X, np.r_[X, single])
+    assert_array_equal(read(lambda: [single, X.astype(int)]).X, np.r_[single, X.astype(int)])
+    pq.write_table(pa.table({"a": single[:, 0]}), tmp_path / "0.parquet")
+    pq.write_table(pa.table({"a": X[:, 0]}), tmp_path / "1.parquet")
+    parts = [FRAME.astype("f4"), FRAME]
+    for source in (ds.dataset(tmp_path), dd.from_map(lambda part: part, parts, meta=parts[0], enforce_metadata=False)):
+        with pytest.raises(ValueError, match="float32"):
+            read(source)
+    widened = ds.dataset(tmp_path, schema=pa.schema({"a": pa.float64()}))
+    assert_array_equal(read(widened).X[:, 0], np.r_[single[:, 0], X[:, 0]])
+
+
+IDS = np.array([5, 2**63 + 1, 2**63 + 3], np.uint64)
+KNOWN = np.arange(len(X)) % 50 > 0
+
+
+def assert_exact_classes(stats):
+    assert stats.classes.tolist() == IDS.tolist()
+    assert_array_equal(stats.counts, np.bincount(CLUSTERS[KNOWN]))
+
+
+@every_route
+def test_long_integer_labels_in_a_column_stay_exact(route, tmp_path):
+    source = route(pa.table({"a": X[:, 0], "id": pa.array(IDS[CLUSTERS], mask=~KNOWN)}), tmp_path)
+    assert_exact_classes(fastgmm.cluster_stats(source, "id"))
+
+
+def test_long_integer_labels_of_their_own_stay_exact():
+    nullable = pd.Series(IDS[CLUSTERS], dtype="UInt64").where(KNOWN)
+    for labels in (nullable, nullable.astype("category"), np.ma.array(IDS[CLUSTERS], mask=~KNOWN)):
+        assert_exact_classes(fastgmm.cluster_stats(X, labels))
+    assert_exact_classes(fastgmm.cluster_stats(dd.from_pandas(FRAME, 5), dd.from_pandas(nullable, 2)))
+    small, large = (
+        fastgmm.cluster_stats(X[rows], IDS[CLUSTERS[rows]])
+        for rows in (KNOWN & (CLUSTERS == 0), KNOWN & (CLUSTERS > 0))
+    )
+    assert_exact_classes(small + large)
+    for labels in (IDS[CLUSTERS[KNOWN]], IDS[CLUSTERS[KNOWN]].tolist()):
+        assert_exact_classes(fastgmm.cluster_stats(ragged(X[KNOWN]), labels))
+        model = estimator(GaussianMixture).fit(X[KNOWN], labels=labels)
+        assert model.classes_.tolist() == IDS.tolist()
+
+
+# ------------------------------------------------------------ rows
+
+
+@each("argument", ["labels", "sample_weight"])
+def test_a_series_with_the_index_in_another_order_is_refused(argument):
+    frame, values = FRAME.sort_values("a"), pd.Series(CLUSTERS)
+    for source, arguments in [
+        (frame, {argument: values}),
+        (ragged(frame), {argument: values}),
+        (frame, {argument: ragged(values)}),
+        (lambda: [{"X": frame, argument: values}], {}),
+    ]:
+        with pytest.raises(ValueError, match=f"{argument} has the index of X in another order"):
+            read(source, **arguments)
+
+
+def test_a_series_with_the_same_or_an_unrelated_index_is_paired_by_position():
+    frame, expected = FRAME[::-1], fastgmm.cluster_stats(X, CLUSTERS)
+    for index in (frame.index, frame.index + 1, frame.index.astype(str)):
+        for source in (frame, ragged(frame), dd.from_pandas(frame, 3, sort=False)):
+            assert_same_stats(fastgmm.cluster_stats(source, pd.Series(CLUSTERS[::-1], index)), expected)
+
+
+@each("shape", [(3,), (3, 3)])
+def test_a_declared_column_with_feature_axes_comes_from_every_source(shape, monkeypatch):
+    monkeypatch.setitem(ROW_COLUMNS, "weights", RowColumn("sample_weight", "numbers", "must match", (1, 2)))
+    values, frame = np.random.default_rng(0).normal(size=(len(X), *shape)), dd.from_pandas(FRAME, 3)
+    for source, given in [(X, values), (ragged(X), ragged(values, seed=1)), (ragged(X, values), None), (frame, values)]:
+        assert_array_equal(read(source, sample_weight=given).weights, values)
+    column = pa.table({"v": list(X), "error": values.tolist()})
+    assert_array_equal(read(column, sample_weight="error").weights, values)
+    kept = np.array([2, 0])
+    subset = Rows(X, values, columns=kept).take(slice(5))
+    assert_array_equal(subset.weights, values[np.ix_(range(5), *[kept] * len(shape))])
+    with pytest.raises(ValueError, match=r"should be \(600, 3\) or \(600, 3, 3\)"):
+        read(X, sample_weight=WEIGHTS)
+
+
+# ------------------------------------------------------------ errors point the way
+
+
+@each("backend", ["numba", "numpy"])
+@each("store", [lambda frame: frame, ragged, lambda frame: dd.from_pandas(frame, 4)], ids=["memory", "stream", "dask"])
+def test_the_error_for_nan_names_its_row_and_column(store, backend):
+    frame, model = FRAME.copy(), estimator(GaussianMixture, backend=backend).fit(FRAME)
+    frame.loc[432, "b"] = np.nan
+    for call in (model.fit, model.score, lambda X: fastgmm.cluster_stats(X, CLUSTERS, backend=backend)):
+        with pytest.raises(ValueError, match=r"NaN .* in row 432 .* column 'b'"):
+            call(store(frame))
+
+
+def test_the_error_for_an_image_keeps_its_channels_apart():
+    with pytest.raises(ValueError, match=r"X.reshape\(-1, 3\)"):
+        read(np.zeros((4, 5, 3)))
