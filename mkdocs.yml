@@ -8,6 +8,7 @@ nav:
   - migrating.md
   - large-data.md
   - choosing-a-model.md
+  - using-a-model.md
   - missing-values-and-labels.md
   - examples.md
   - performance.md

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .core.stats import ClusterStats
     from .estimators.bayesian import BayesianGaussianMixture
     from .estimators.gaussian import GaussianMixture
+    from .estimators.reordering import match_components
     from .functions import cluster_stats, log_density
     from .loading import load
     from .patching import is_patched, patch, unpatch
@@ -26,6 +27,7 @@ __all__ = [
     "is_patched",
     "load",
     "log_density",
+    "match_components",
     "patch",
     "plot",
     "reference",
@@ -41,6 +43,7 @@ _HOMES = {
     "is_patched": "patching",
     "load": "loading",
     "log_density": "functions",
+    "match_components": "estimators.reordering",
     "patch": "patching",
     "select": "selection",
     "unpatch": "patching",

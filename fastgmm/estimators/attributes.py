@@ -85,6 +85,11 @@ class Attributes:
     def __init__(self, estimator: Any) -> None:
         self.estimator, self.model = estimator, covariance_model(estimator.covariance_type)
 
+    def by_component(self) -> tuple[str, ...]:
+        """Return the names of the attributes and parameters that have one entry for each component."""
+        matrices = () if self.model.scatter.pooled else (*MATRICES, "precisions_init")
+        return "weights_", "means_", "weights_init", "means_init", *matrices
+
     # ------------------------------------------------------------ reading
 
     def _is_compact(self, name: str) -> bool:
@@ -269,6 +274,13 @@ class BayesianAttributes(Attributes):
         *(f"{name}_prior_" for name in PRIORS),
     )
     own = (*Attributes.own, "prior_reach_")
+
+    def by_component(self) -> tuple[str, ...]:
+        return (
+            *super().by_component(),
+            "mean_precision_",
+            *(() if self.model.scatter.pooled else ["degrees_of_freedom_"]),
+        )
 
     @property
     def stick_breaking(self) -> bool:

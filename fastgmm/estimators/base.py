@@ -32,6 +32,7 @@ from . import conversion, model_file
 from .attributes import DIAGONALS, DenseOnRead, attributes, view_of
 from .conventions import Verbose, check_columns, check_parameters, is_original, random_stream, warn_unconverged
 from .parameters import backend_of, constructor_parameters, reading_of, settings_of
+from .reordering import reordered
 from .scoring import Scoring, evaluate
 
 CONSTRAINTS = {
@@ -247,6 +248,23 @@ class Estimator(Scoring):
         )
         stats = replace(centre_empty_clusters(stats), columns=tuple(data.columns) if data.columns else None)
         return _from_stats(cls, stats, data.dtype, params)
+
+    def reorder(self, order: Any) -> Self:
+        """Return a copy of the model with its components in another order. It gives every row the same score.
+
+        ``classes_`` and starting values such as ``means_init`` move with their components. A Dirichlet process
+        depends on the order, so its ``weight_concentration_`` is worked out anew, to keep the predictions.
+
+        Parameters
+        ----------
+        order : array-like of shape (K,)
+            Component ``order[k]`` becomes component ``k``. `fastgmm.match_components` gives another model's order.
+
+        Examples
+        --------
+        >>> largest_first = model.reorder(np.argsort(-model.weights_))
+        """
+        return reordered(self, order)
 
     def save(self, path: PathLike) -> None:
         """Write the model to one versioned, pickle-free file that `fastgmm.load` reads back to the bit.

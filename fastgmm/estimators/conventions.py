@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.mixture import BayesianGaussianMixture, GaussianMixture
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import validate_parameter_constraints
 
@@ -63,6 +64,13 @@ def overridden(model: Any, also: Iterable[str] | None = None) -> str | None:
     """Return the name of an EM hook that ``model`` replaces. ``also`` names more, and brings in the printers."""
     names = HOOKS if also is None else (*HOOKS, *PRINTERS, *also)
     return next((name for name in names if (hook := getattr(model, name, None)) and not is_original(hook)), None)
+
+
+def check_model(model: Any) -> Any:
+    """Return ``model``, if it is one of our mixtures or scikit-learn's."""
+    if not isinstance(model, GaussianMixture | BayesianGaussianMixture):
+        raise TypeError(f"Expected a fitted GaussianMixture or BayesianGaussianMixture, got {type(model).__name__}.")
+    return model
 
 
 def check_parameters(model: Any) -> None:

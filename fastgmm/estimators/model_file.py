@@ -65,7 +65,8 @@ def _check(view: Attributes) -> None:
             raise ValueError(f"{name} must be positive.")
     if view.has("reg_covar_") and view.array("reg_covar_", (d,)).min() < 0:
         raise ValueError("reg_covar_ must not be negative.")
-    if np.ndim(classes := getattr(model, "classes_", ())) != 1 or len(set(classes)) < len(classes):
+    classes = getattr(model, "classes_", ())
+    if np.ndim(classes) != 1 or len(set(classes) - {None}) < sum(label is not None for label in classes):
         raise ValueError("classes_ must be a list of distinct labels.")
     if isinstance(view, BayesianAttributes):
         for name, shape in (("mean_prior_", (d,)), ("covariance_prior_", view.prior_shape(d))):
