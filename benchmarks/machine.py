@@ -13,8 +13,8 @@ import numba
 import numpy as np
 from joblib import cpu_count
 
-from fastgmm.backends.numba.kernels import target
-from fastgmm.backends.numba.kernels.vector import load, total, zeros
+from fastgmm.backends.numba.simd import target
+from fastgmm.backends.numba.simd.vector import load, total, zeros
 
 from .suites.cases import scale
 from .timing import fastest

@@ -3,8 +3,9 @@
 Names are imported on first use, so that `cluster_stats` starts without scikit-learn.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from .core import imports
 
 if TYPE_CHECKING:
     from . import plot, reference
@@ -52,9 +53,9 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
-        return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+        return getattr(imports.load(f"{__name__}.{_HOMES[name]}"), name)
     if name in __all__:
-        return import_module(f".{name}", __name__)
+        return imports.load(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -1,13 +1,14 @@
 """Import optional dependencies."""
 
-from importlib import import_module
 from typing import Any
+
+from .core.imports import load
 
 
 def require(module: str, extra: str) -> Any:
     """Import ``module``, or say what to install."""
     try:
-        return import_module(module)
+        return load(module)
     except ImportError as error:
         package = module.partition(".")[0]
         raise ImportError(

@@ -14,7 +14,8 @@ PACKAGE = Path(fastgmm.__file__).parent
 MODULES = sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"})
 
 FLOORS = [
-    "core extras",
+    "core",
+    "extras",
     "backends data",
     "models",
     "fitting",

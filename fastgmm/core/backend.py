@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache
-from importlib import import_module
 from typing import Literal, Protocol, cast
 
 import numpy as np
 
+from .imports import load
 from .mixture import Components
 from .rows import Rows
 from .scatter import Scatter
@@ -61,4 +61,4 @@ def get_backend(name: str) -> Backend:
     """Import a backend on first use, so that Numba loads only if it is wanted."""
     if name not in BACKENDS:
         raise ValueError(f"backend must be one of {', '.join(BACKENDS)}; got {name!r}.")
-    return cast(Backend, import_module(BACKENDS[name]))
+    return cast(Backend, load(BACKENDS[name]))

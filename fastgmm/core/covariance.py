@@ -11,6 +11,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from .imports import load
 from .lazy import lazy
 from .scatter import DIAG, FULL, POOLED, Array, Scatter
 
@@ -152,8 +153,7 @@ def invert_upper(upper: Array) -> Array:
         inverse[:, half:, half:] = last = invert_upper(upper[:, half:, half:])
         inverse[:, :half, half:] = -(first @ upper[:, :half, half:]) @ last
         return inverse
-    from scipy.linalg.lapack import dtrtri  # an eighth of the work, but one call per matrix
-
+    dtrtri = load("scipy.linalg.lapack").dtrtri  # an eighth of the work, but one call per matrix
     return np.array([dtrtri(matrix.T, lower=1)[0] for matrix in upper]).swapaxes(1, 2)
 
 

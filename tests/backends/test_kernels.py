@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastgmm.backends.numba import plans, runner
+from fastgmm.backends.numba import routes, runner
 from fastgmm.core.backend import get_backend
 from fastgmm.core.covariance import FORMS, Diagonal
 from fastgmm.core.mixture import Components
@@ -36,7 +36,7 @@ def poisoned_scratch():
     """Start scratch memory as NaN, so that a kernel that relies on padding it did not write gives itself away."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(runner, "np", SimpleNamespace(**vars(np) | {"empty": lambda size: np.full(size, np.nan)}))
-        patch.setattr(plans, "CHECKING", 0)  # small tied models take the way of large ones
+        patch.setattr(routes, "CHECKING", 0)  # small tied models take the way of large ones
         yield
 
 

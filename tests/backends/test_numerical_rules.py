@@ -8,7 +8,7 @@ from cases import TYPES, assert_close, assert_same_model, groups, matrices
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastgmm import GaussianMixture, cluster_stats
-from fastgmm.backends.numba import plans
+from fastgmm.backends.numba import routes
 from fastgmm.core.rows import GRAIN, block_spans
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -18,7 +18,7 @@ each_width = pytest.mark.parametrize("d", [2, 9])  # these run different kernels
 
 @pytest.fixture(autouse=True)
 def small_tied_models_take_the_way_of_large_ones(monkeypatch):
-    monkeypatch.setattr(plans, "CHECKING", 0)
+    monkeypatch.setattr(routes, "CHECKING", 0)
 
 
 def unit_model(means, kind, weights=None, variance=1.0, **params):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from fastgmm.backends.numba.kernels import target
+from fastgmm.backends.numba.simd import target
 
 HOST = target.FEATURES.split(",")
 
@@ -25,7 +25,7 @@ def environment(name):
 def test_kernels_for(name):
     tests = str(Path(__file__).with_name("test_kernels.py"))
     script = (
-        "import pytest; from fastgmm.backends.numba.kernels import target; "
+        "import pytest; from fastgmm.backends.numba.simd import target; "
         f"assert target.NAME == {name!r}; raise SystemExit(pytest.main(['-qx', '-p', 'no:cacheprovider', {tests!r}]))"
     )
     inherited = {key: value for key, value in os.environ.items() if not key.startswith(("PYTEST_", "FASTGMM_"))}

@@ -3,9 +3,9 @@
 `fastgmm.core.backend.Backend` says what each function promises.
 """
 
-from .centres import lloyd, seeding
+from .assignments import labelled, weighted
 from .estep import expectation
 from .evaluation import evaluate
-from .known import labelled, weighted
+from .kmeans import lloyd, seeding
 
 __all__ = ["evaluate", "expectation", "labelled", "lloyd", "seeding", "weighted"]

@@ -1,4 +1,4 @@
-"""When the fast ways are accurate enough: float32 tiles, and one centre for a tied model."""
+"""When the fast route is accurate enough: float32 tiles, and one centre for a tied model."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from ...core.stats import Array, ClusterStats
 ALLOWANCE = {4: 1e3, 8: 1e4}
 
 NEGLIGIBLE = {4: 2.0**-23, 8: 2.0**-52}
-"""The part of a component's mean share below which a row is left out of its moments."""
+"""The fraction of a component's mean responsibility below which a row is left out of its moments."""
 
 FLOORS = {4: -60.0, 8: FLOOR}
 """Log-odds below which a fit flushes to zero."""
@@ -23,9 +23,8 @@ UNDERFLOWS = {4: -86.0, 8: -707.0}
 def suits_float32(components: Components) -> bool:
     """Whether float32 can hold the means to a small part of a deviation, and whiten without cancellation."""
     factors, scales = components.covariance.factors, components.covariance.scales
-    sensitivity = (
-        np.sqrt(np.einsum("kji,kji->kj", factors, factors)) if components.covariance.scatter.matrices else scales
-    )
+    matrices = components.covariance.scatter.matrices
+    sensitivity = np.sqrt(np.einsum("kji,kji->kj", factors, factors)) if matrices else scales
     return bool(
         scales.min() > 1e-12
         and sensitivity.max() < 1e12
@@ -47,16 +46,14 @@ def common_centre(components: Components, dtype: np.dtype) -> Array | None:
 def resolved(stats: ClusterStats, ridge: Array | float, dtype: np.dtype, n_rows: int) -> bool:
     """Whether rounding in ``dtype`` has left every count, and every direction of every covariance, intact."""
     if dtype.itemsize == 4 and stats.counts.min() < 1e-16 * max(n_rows, stats.counts.sum()):
-        return False  # what a starved component has may have been flushed
+        return False  # what a nearly empty component has may have been flushed
     counts = stats.form.per_matrix(stats.counts)
     if not stats.form.matrices:
         smallest = stats.scatter + counts * ridge
     else:
         try:
-            smallest = (
-                stats.form.diagonal(np.linalg.cholesky(stats.scatter + counts * ridge * np.eye(stats.means.shape[1])))
-                ** 2
-            )
+            root = np.linalg.cholesky(stats.scatter + counts * ridge * np.eye(stats.means.shape[1]))
         except np.linalg.LinAlgError:
             return False
+        smallest = stats.form.diagonal(root) ** 2
     return bool((stats.form.diagonal(stats.squares) <= ALLOWANCE[dtype.itemsize] * smallest).all())

@@ -8,7 +8,7 @@ import numpy as np
 from ...core.rows import Rows, raise_overflow
 from ...core.scatter import Scatter
 from ...core.stats import Array, ClusterStats
-from .kernels import between
+from .kernels.totals import unpack
 from .runner import Runner
 
 
@@ -19,37 +19,38 @@ class Moments(NamedTuple):
     anchored: bool
 
 
-def anchor(runner: Runner, anchors: Array) -> None:
-    """Have the runner take moments about ``anchors``, as its tiles' type rounds them."""
-    rounded = runner.part("anchors")
-    rounded[...] = anchors
-    runner.part("origins")[...] = rounded
+def set_anchors(runner: Runner, anchors: Array) -> None:
+    """Have the runner take moments about ``anchors``, rounded to the type of its tiles if its kernels work in that."""
+    if "tile_anchors" in runner.program.arrays:
+        rounded = runner.array("tile_anchors")
+        rounded[...] = anchors
+        anchors = rounded
+    runner.array("anchors")[...] = anchors
 
 
 def read_moments(runner: Runner, totals: Array, form: Scatter, ridge: Array | float = 0) -> Moments:
     """Unpack merged ``totals``. Variances need not be resolved far below ``ridge``.
 
-    This uses the runner up: the statistics are views of its memory, which must have been zeros.
+    Call this only once for a runner: the statistics are views of its memory.
     """
-    part = runner.part
-    part("ridge")[...] = ridge
-    anchored = runner.once(between.statistics, "float64", totals)
-    squares = part("products")
+    array = runner.array
+    array("ridge")[...] = ridge
+    runner.once(unpack, totals)
     # The kernel derives the means, and a diagonal scatter, to the bits that NumPy would.
     stats = ClusterStats.unchecked(
-        classes=np.arange(runner.program.K),
-        counts=part("sizes"),
-        anchors=part("origins"),
-        firsts=part("sums"),
-        squares=squares,
+        classes=np.arange(runner.program.sizes.K),
+        counts=array("out_counts"),
+        anchors=array("anchors"),
+        firsts=array("out_firsts"),
+        squares=array("out_squares"),
         form=form,
-        means=part("averages"),
-        **({"scatter": part("variances")} if not form.matrices else {}),
+        means=array("out_means"),
+        **({} if form.matrices else {"scatter": array("out_scatter")}),
     )
-    return Moments(stats, anchored)
+    return Moments(stats, runner.state.n_unanchored == 0)
 
 
-def settle(rows: Rows, take: Callable[[Array], Moments], moments: Moments) -> ClusterStats:
+def reanchor(rows: Rows, take: Callable[[Array], Moments], moments: Moments) -> ClusterStats:
     """Take moments again about the means until they are anchored. Each round gains about 16 digits."""
     for _ in range(32):
         if moments.anchored:

@@ -11,54 +11,68 @@ from typing import cast
 import numpy as np
 
 from ...core.mixture import Components
-from ...core.rows import DOUBLE, SINGLE, Rows, float_type, raise_overflow
+from ...core.rows import Rows, float_type, raise_overflow
 from ...core.scatter import FULL, POOLED, Scatter
 from ...core.stats import Array, Summary
 from . import accuracy, patterns, plans
-from .anchoring import Moments, anchor, read_moments, settle
+from .anchoring import Moments, read_moments, reanchor, set_anchors
+from .densities import Densities
 from .kernels import posterior, tiles
-from .program import Program, Step
+from .kernels.declaration import Step
+from .program import Program
+from .routes import Route, careful_route, fast_route
 
 
 @lru_cache(maxsize=256)
-def _program(shape: plans.Shape, scatter: Scatter | None, labelled: bool, hard: bool, every_share: bool) -> Program:
+def _program(
+    dtype: np.dtype,
+    densities: Densities,
+    d: int,
+    K: int,
+    scatter: Scatter | None,
+    labelled: bool,
+    hard: bool,
+    keep_all: bool,
+) -> Program:
     steps: list[Step] = []
-    for choose in [posterior.read_labels] * labelled + [posterior.rank] * hard:
-        steps += [(choose,), (posterior.restrict,)]
-    steps += [(tiles.weigh,), (posterior.softmax,)]
-    floor, share = accuracy.FLOORS[shape.dtype.itemsize], accuracy.NEGLIGIBLE[shape.dtype.itemsize]
-    return plans.model_program(shape, steps, scatter, floor=floor, floor_share=0 if every_share else share)
+    if labelled:
+        steps += [posterior.read_labels(), posterior.restrict()]
+    if hard:
+        steps += [posterior.rank(), posterior.restrict()]
+    steps += [tiles.weigh(), posterior.softmax()]
+    floor, negligible = accuracy.FLOORS[dtype.itemsize], 0 if keep_all else accuracy.NEGLIGIBLE[dtype.itemsize]
+    return plans.model_program(dtype, densities, d, K, steps, scatter, floor=floor, negligible=negligible)
 
 
 @np.errstate(all="ignore")
-def _careful_pass(
+def _checked_pass(
     rows: Rows, components: Components, scatter: Scatter | None, hard: bool, ridge: Array | float
 ) -> Summary:
-    """The fused pass, repeated more carefully whenever its own result shows that rounding mattered."""
+    """Take the fast route, and then the careful one if the result shows that rounding mattered."""
+    (K, d), labelled = components.means.shape, rows.labels is not None
 
-    def attempt(dtype: np.dtype, centre: Array | None, anchors: Array | None = None) -> tuple[Array, Moments | None]:
-        """Densities, Bayes' rule and moments. With ``anchors`` given, no share is too small to count."""
-        shape = plans.Shape.of(rows, components, dtype, centre)
-        program = _program(shape, scatter, rows.labels is not None, hard, anchors is not None)
-        runner = plans.with_model(program, rows, components, centre)
+    def attempt(route: Route, anchors: Array | None = None) -> tuple[Array, Moments | None]:
+        """Densities, Bayes' rule and moments. With ``anchors`` given, no responsibility is too small to count."""
+        program = _program(route.dtype, route.densities, d, K, scatter, labelled, hard, anchors is not None)
+        runner = route.runner(program, components, len(rows))
         if anchors is not None:
-            anchor(runner, anchors)
-        elif centre is not None and scatter is POOLED:
-            anchor(runner, centre)
-        cost = plans.pass_cost(rows, components, centre)
-        totals = rows.fold(runner.run, cost, gather=False, result_size=program.totals_size)
+            set_anchors(runner, anchors)
+        elif route.centre is not None and scatter is POOLED:
+            set_anchors(runner, route.centre)
+        totals = rows.fold(runner.run, route.densities.cost(d, K), gather=False, result_size=program.totals_size)
         return totals, read_moments(runner, totals, scatter, ridge) if scatter else None
 
-    dtype, centre = plans.fast_ways(rows, components, float_type(rows.X.dtype), checked=bool(scatter))
-    if dtype is SINGLE or centre is not None:
-        totals, found = attempt(dtype, centre)
-        if isfinite(totals[0]) and (found is None or accuracy.resolved(found.stats, ridge, dtype, len(rows))):
+    route = fast_route(rows, components, float_type(rows.X.dtype), checked=scatter is not None)
+    if not route.is_careful:
+        totals, found = attempt(route)
+        if isfinite(totals[0]) and (found is None or accuracy.resolved(found.stats, ridge, route.dtype, len(rows))):
             return Summary(rows.weight, float(totals[0]), float(totals[1]), found and found.stats)
-    totals, found = attempt(DOUBLE, None)
+        route = careful_route(rows, components)
+    totals, found = attempt(route)
     if not isfinite(totals[0]):
         rows.check_finite()
         raise_overflow()
-    stats = found and settle(rows, lambda anchors: cast(Moments, attempt(DOUBLE, None, anchors)[1]), found)
+    stats = found and reanchor(rows, lambda anchors: cast(Moments, attempt(route, anchors)[1]), found)
     return Summary(rows.weight, float(totals[0]), float(totals[1]), stats)
 
 
@@ -71,7 +85,7 @@ def expectation(
         pattern = patterns.Pattern(group, components)
         correlated = components.covariance.scatter.matrices
         needed = FULL if scatter and not scatter.matrices and correlated else scatter
-        summary = _careful_pass(pattern.rows, pattern.components, needed, hard, pattern.restrict(ridge))
+        summary = _checked_pass(pattern.rows, pattern.components, needed, hard, pattern.restrict(ridge))
         if summary.stats is None or scatter is None:
             return summary
         stats = pattern.complete(summary.stats)
@@ -79,4 +93,4 @@ def expectation(
 
     if rows.missing:
         return reduce(operator.add, map(one, rows.common_patterns))
-    return _careful_pass(rows, components, scatter, hard, ridge)
+    return _checked_pass(rows, components, scatter, hard, ridge)

@@ -9,57 +9,61 @@ import numpy as np
 
 from ...core.backend import Output
 from ...core.mixture import Components
-from ...core.rows import DOUBLE, Rows, raise_overflow
+from ...core.rows import Rows, raise_overflow
 from ...core.stats import Array
 from . import accuracy, patterns, plans
+from .densities import Densities
 from .kernels import posterior, tiles
-from .program import Program, Step
+from .kernels.declaration import Step
+from .program import Program
+from .routes import Route, careful_route, fast_route
 from .runner import Runner
 
-STEPS: dict[str, list[Step]] = {
-    "joint": [(posterior.write_matrix, 0)],
-    "proba": [(tiles.weigh,), (posterior.softmax,), (posterior.write_matrix, 1)],
-    "score": [(tiles.weigh,), (posterior.softmax,), (posterior.write_scores,)],
-    "label": [(posterior.rank,), (posterior.write_labels,)],
+STEPS: dict[Output, list[Step]] = {
+    "joint": [posterior.write_matrix(scaled=False)],
+    "proba": [tiles.weigh(), posterior.softmax(), posterior.write_matrix(scaled=True)],
+    "score": [tiles.weigh(), posterior.softmax(), posterior.write_scores()],
+    "label": [posterior.rank(), posterior.write_labels()],
 }
 
 
 @lru_cache(maxsize=256)
-def _program(shape: plans.Shape, output: Output) -> Program:
-    return plans.model_program(shape, STEPS[output], floor=accuracy.UNDERFLOWS[shape.dtype.itemsize])
-
-
-def _evaluator(rows: Rows, components: Components, output: Output, dtype: np.dtype, centre: Array | None) -> Runner:
-    return plans.with_model(_program(plans.Shape.of(rows, components, dtype, centre), output), rows, components, centre)
+def _program(dtype: np.dtype, densities: Densities, d: int, K: int, output: Output) -> Program:
+    return plans.model_program(dtype, densities, d, K, STEPS[output], None, floor=accuracy.UNDERFLOWS[dtype.itemsize])
 
 
 def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype) -> Array:
-    shape = (len(rows), len(components.means)) if output in ("joint", "proba") else (len(rows),)
+    K, d = components.means.shape
+    shape = (len(rows), K) if output in ("joint", "proba") else (len(rows),)
     out = np.empty(shape, np.int64 if output == "label" else dtype)
-    runner = _evaluator(rows, components, output, *plans.fast_ways(rows, components, dtype))
+
+    def runner_for(route: Route, n_rows: int) -> Runner:
+        return route.runner(_program(route.dtype, route.densities, d, K, output), components, n_rows)
+
+    fast, careful = runner_for(fast_route(rows, components, dtype), len(rows)), careful_route(rows, components)
 
     def fill(runner: Runner, block: Rows, span: slice) -> bool:
-        """Write one block's output; return whether all went well."""
-        target, real = out[span], runner.program.dtype
+        """Write one block's output; return whether it is finite."""
+        target, real = out[span], runner.program.sizes.dtype
         if output == "label":
             return isfinite(runner.run(Rows(block.X, labels=target), span)[0])
-        values = target if target.dtype == real else np.empty(target.shape, real)
-        finite = isfinite(runner.run(Rows(block.X), span, values)[0])
-        if values is not target:
+        written = target if target.dtype == real else np.empty(target.shape, real)
+        finite = isfinite(runner.run(Rows(block.X), span, output=written)[0])
+        if written is not target:
             with np.errstate(over="ignore"):
-                target[...] = values
+                target[...] = written
         return finite
 
     def task(block: Rows, span: slice) -> int:
-        if not fill(runner, block, span):
+        if not fill(fast, block, span):
             block.check_finite()
-            if not fill(_evaluator(block, components, output, DOUBLE, None), block, span):
+            if not fill(runner_for(careful, len(block)), block, span):
                 if output in ("proba", "label"):
                     raise_overflow()
                 out[span][np.isnan(out[span])] = -np.inf
         return 0
 
-    rows.fold(task, plans.pass_cost(rows, components))
+    rows.fold(task, careful.densities.cost(d, K))
     return out
 
 

@@ -1,4 +1,4 @@
-"""Rows with missing values. Each common pattern of gaps runs the ordinary kernels on its observed columns.
+"""Rows with missing values. Each common pattern of them runs the ordinary kernels on its observed columns.
 
 Given the observed columns, the missing ones are a linear function plus noise. So their expected moments follow
 from the observed moments by small matrix products, and no row is ever filled in.

@@ -1,98 +1,79 @@
-"""Assemble kernels into a program, and lay out its memory."""
+"""Assemble kernels into a program, and lay out the variables that they declare."""
 
 import ctypes
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ...core.rows import DOUBLE
-from .kernels import density, moments, tiles
-from .kernels.compiler import compiled
-from .kernels.frame import FIELDS, Struct
-
-Step = tuple[Any, ...]  # a kernel's factory and its constants
+from .compiler import address_of
+from .kernels import tiles
+from .kernels.declaration import REGIONS, VARIABLES, Kernel, Step
+from .kernels.state import HEADER
+from .kernels.variables import BLOCK, GROUP, OVERREAD, TOTALS, Sizes, round_up
 
 _ONE = np.ones(1)
 
 
-def round_up(number: int, multiple: int) -> int:
-    """Return the first multiple that is not below ``number``."""
-    return -(-number // multiple) * multiple
-
-
-class Totals(NamedTuple):
-    """The shape of a program's totals. Second moments are ``matrices`` arrays of ``height x width`` numbers.
-
-    Each component has ``copies`` consecutive sets of totals, which add up to its own. Only the diagonals of the second
-    moments are reported, unless ``whole``.
-    """
-
-    width: int = 0
-    height: int = 0
-    matrices: int = 0
-    copies: int = 1
-    whole: bool = False
-
-
 class Program:
-    """Kernels to run on each tile of ``d`` columns for ``K`` components, and the layout of their memory.
+    """The ``steps`` to run on each tile, and the layout of their memory. It never changes, so passes can share it.
 
-    ``settings`` are further fields of the frame. A program never changes, so one serves every pass of its shape.
+    The kernels in ``once`` are run by the caller, before or after a pass. ``numbers`` give variables their values,
+    where a kernel declares them.
     """
 
-    def __init__(
-        self, dtype: np.dtype, d: int, K: int, tile: int, steps: Sequence[Step], totals: Totals, **settings: float
-    ) -> None:
-        self.dtype, self.real, self.d, self.K, self.totals = dtype, dtype.name, d, K, totals
-        addresses = [compiled(factory, self.real, *constants)[0] for factory, *constants in steps]
-        self._kernels = (ctypes.c_int64 * (len(steps) + 1))(*addresses)
-        self.frame = Struct(
-            program=ctypes.addressof(self._kernels),
-            d=d,
-            K=K * totals.copies,
-            weights=_ONE.ctypes.data,
-            tile=tile,
-            pitch=tile + 64 + 64 // dtype.itemsize,  # room to overread, and an odd number of cache lines between rows
-            width=totals.width,
-            square_step=totals.height * totals.width * (totals.matrices > 1),
-            square_pitch=totals.width * (totals.height > 1),
-            copies=totals.copies,
-            side=d if totals.whole else 1,
-            **settings,
+    def __init__(self, sizes: Sizes, steps: Sequence[Step], once: Sequence[Step] = (), **numbers: float) -> None:
+        self.sizes, self.steps, self.real = sizes, tuple(steps), sizes.dtype.name
+        # The kernels that fetch a tile all declare the same variables. The runner picks one for each block.
+        kernels = [tiles.driver, tiles.fetch_contiguous, *(step.kernel for step in (*steps, *once))]
+        used = dict.fromkeys([*REGIONS, *BLOCK, *TOTALS, *(name for kernel in kernels for name in kernel.variables)])
+        self.arrays: dict[str, tuple[tuple[int, ...], np.dtype, int]] = {}  # shape, type and byte offset
+        self.model_size, self.scratch_size, self.totals_size = (
+            self._lay_out([name for name in used if VARIABLES[name].storage == region]) for region in REGIONS
         )
-        stacked, matrices = round_up(K, math.lcm(density.GROUP, moments.STACK)), min(K, totals.matrices)
-        pitch, batch = self.frame.pitch, moments.BATCH * (totals.width + tiles.OVERREAD) * (totals.height > 1)
-        self.scratch_size = self._lay_out(
-            **dict.fromkeys(["picked", "row_weights", "scale", "reach", "score", "best", "second"], pitch),
-            **{"copy": tile * d + tiles.OVERREAD, "strips": tile * d + 64 * 16, "joint": stacked * pitch},
-            **{"ends": K + 1, "live": K * tile + 8, "deviations": batch, "weighted": batch},
-            **{"columns": d + 16, "workspace": (2 + totals.height) * totals.width},
-        )
-        self.totals_size = self._lay_out(
-            tally=2,
-            counts=stacked * totals.copies,
-            firsts=stacked * totals.copies * totals.width,
-            squares=totals.matrices * totals.height * totals.width,
-        )
-        vectors = (K if totals.width else 0, d)
-        real = {"means": (K, d), "scales": (K, d), "biases": (K,), "anchors": vectors}
-        wide = {
-            **{"origins": vectors, "sums": vectors, "averages": vectors, "sizes": (K,), "ridge": (d,)},
-            **{"variances": (matrices, d), "products": (matrices, d, d) if totals.whole else (matrices, d)},
-            **{"log_weights": (K,), "diagonals": (K, d), "drifts": (K + 1,), "peaks": (K, 2)},
-        }
-        spare = density.GROUP * d + tiles.OVERREAD
-        self.model_size = self._lay_out(**{name: math.prod(shape) + spare for name, shape in (real | wide).items()})
-        self.parts = {name: (shape, dtype, getattr(self.frame, name)) for name, shape in real.items()}
-        self.parts |= {name: (shape, DOUBLE, getattr(self.frame, name)) for name, shape in wide.items()}
+        self._words = [name for name in used if name not in self.arrays]
 
-    def _lay_out(self, **sizes: int) -> int:
-        """Place arrays of these sizes one after another; return the float64 numbers that they take."""
-        used = 0
-        for name, size in sizes.items():
-            setattr(self.frame, name, used)
-            number = FIELDS[name].number
-            used += round_up(size * np.dtype(self.real if number == "real" else number).itemsize, 64)
-        return used // 8
+        self._tables: list[int] = []
+        self.driver = self._add_table(tiles.driver, address_of(tiles.driver(), self.real))
+        self.fetch = self._add_table(tiles.fetch_contiguous, 0)
+        for step in steps:
+            self._add_table(step.kernel, address_of(step, self.real))
+        self._tables.append(0)  # the driver stops here
+        self.once = {step.kernel: self._add_table(step.kernel, address_of(step, self.real)) for step in once}
+
+        assert numbers.keys() <= VARIABLES.keys()
+        initial = {name: numbers.get(name, VARIABLES[name].initial(sizes)) for name in self._words}
+        self.state = self._struct()(tables=tuple(self._tables), **initial)
+        self.state.weights = _ONE.ctypes.data  # until a block brings its own
+
+    def _lay_out(self, names: list[str]) -> int:
+        """Place arrays one after another, each on a cache line; return the float64 numbers that they take."""
+        offset = 0
+        for name in names:
+            storage, number, initial = VARIABLES[name]
+            shape, dtype = initial(self.sizes), np.dtype(self.real if number == "real" else number)
+            padding = GROUP * self.sizes.d + OVERREAD if storage == "model" else 0
+            self.arrays[name] = shape, dtype, offset
+            offset += round_up((math.prod(shape) + padding) * dtype.itemsize, 64)
+        return offset // 8
+
+    def _add_table(self, kernel: Kernel, address: int) -> int:
+        """Append the table that `kernels.state` describes, and return its position. The words precede the tables."""
+        position = len(self._tables)
+        self._tables += [address, HEADER + len(kernel.variables)]
+        for name in kernel.variables:
+            if name in self.arrays:
+                self._tables.append(self.arrays[name][2])
+            else:
+                self._tables.append(self._words.index(name) - len(self._words) - position)
+        return position
+
+    def _struct(self) -> Any:
+        """Return the C struct of the words and the tables. It refuses a name that no kernel declared."""
+        fields: list[tuple[str, Any]] = [
+            (name, ctypes.c_double if VARIABLES[name][:2] == ("number", "float64") else ctypes.c_int64)
+            for name in self._words
+        ]
+        fields.append(("tables", ctypes.c_int64 * len(self._tables)))
+        return type("State", (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})

@@ -1,7 +1,7 @@
 """Give a program a model and rows, and run it."""
 
 from collections.abc import Callable, Iterator
-from ctypes import CFUNCTYPE, POINTER, PYFUNCTYPE, addressof, c_char
+from ctypes import CFUNCTYPE, PYFUNCTYPE, addressof, c_char, c_void_p
 from functools import cache
 from typing import Any
 
@@ -9,116 +9,123 @@ import numpy as np
 
 from ...core.rows import Rows, block_spans
 from ...core.stats import Array
-from .kernels import target, tiles
-from .kernels.compiler import compiled
-from .kernels.frame import Struct
-from .program import Program, Step
+from .compiler import address_of
+from .kernels import tiles
+from .kernels.declaration import Kernel
+from .program import Program
+from .simd import target
 
 
 def _address(array: Array) -> int:
-    if array.flags.carray and array.size:  # the quick way needs it writable and contiguous
+    if array.flags.carray and array.size:  # faster than `array.ctypes`, but only for a writable, contiguous array
         return addressof(c_char.from_buffer(array))  # type: ignore[arg-type]
     return array.ctypes.data
 
 
-def plain(array: Array, dtype: Any) -> Array:
+def contiguous(array: Array, dtype: Any) -> Array:
     """Return the array, or a copy of it, contiguous and aligned in ``dtype``."""
     array = np.ascontiguousarray(array, dtype)
     return array if array.flags.aligned else array.copy()
 
 
 @cache
-def _function(factory: Callable[..., Any], real: str) -> Callable[[Struct], None]:
-    """Return a kernel as a Python function of its frame. Only the driver works long enough to release the GIL."""
-    prototype = CFUNCTYPE if factory is tiles.driver else PYFUNCTYPE
-    return prototype(None, POINTER(Struct))(compiled(factory, real)[0])
+def _function(address: int, release_gil: bool) -> Callable[[int], None]:
+    """Return a compiled kernel as a Python function of the address of its table."""
+    return (CFUNCTYPE if release_gil else PYFUNCTYPE)(None, c_void_p)(address)
 
 
-def _fetching(X: Array, indexed: bool) -> Step:
-    """Return the kernel that fetches tiles from this layout."""
-    if not indexed and X.flags.c_contiguous:
-        return (tiles.fetch_contiguous,)
-    if not indexed and X.strides[0] == X.itemsize:
-        return tiles.fetch_columns, target.lanes(X.itemsize)
-    return tiles.fetch_scattered, int(indexed)
+@cache
+def _fetcher(real: str, indexed: bool, c_order: bool, fortran_order: bool) -> int:
+    """Return the address of the kernel that fetches tiles from rows in this layout."""
+    if indexed or not (c_order or fortran_order):
+        return address_of(tiles.fetch_scattered(indexed=indexed), real)
+    lanes = target.lanes(np.dtype(real).itemsize)
+    return address_of(tiles.fetch_contiguous() if c_order else tiles.fetch_columns(lanes=lanes), real)
 
 
 class Runner:
-    """A program with the memory for one model. Threads may `run` it at once, but do nothing else."""
+    """A program with the memory for one model. Threads may `run` it at once, but do nothing else.
+
+    The attributes of ``state`` are the program's numbers and pointers.
+    """
 
     def __init__(self, program: Program) -> None:
-        self.program, self.frame = program, Struct.from_buffer_copy(program.frame)
+        self.program, self._copy = program, type(program.state).from_buffer_copy
+        self.state = self._copy(program.state)
         self._memory = np.zeros(program.model_size)
         self._lent: dict[str, Array] = {}
-        self.frame.model = _address(self._memory)
+        self.state.model = _address(self._memory)
 
-    def part(self, name: str) -> Array:
-        """Return a view of a field of the model or the report. It starts as zeros, and more of them follow it."""
-        shape, dtype, offset = self.program.parts[name]
+    def array(self, name: str) -> Array:
+        """Return a view of a variable whose storage is "model"."""
+        shape, dtype, offset = self.program.arrays[name]
         return np.ndarray(shape, dtype, self._memory, offset)
 
     def lend(self, name: str, array: Array) -> None:
-        """Point a field at an array, which must have the type and layout that the kernels expect."""
+        """Point a "borrowed" variable at an array, which must have the type and layout that the kernels expect."""
         self._lent[name] = array
-        setattr(self.frame, name, _address(array))
+        setattr(self.state, name, _address(array))
 
-    def _set_up(self, block: Rows, span: slice) -> tuple[Struct, Array, Any]:
-        """Return the frame for one block, its zeroed totals, and what must stay alive while it is in use."""
-        program, X = self.program, block.X
-        in_place = X.dtype == program.dtype and X.flags.aligned
+    def _set_up(self, block: Rows, span: slice) -> tuple[Any, Array, Any]:
+        """Return the state for one block, its zeroed totals, and what must stay alive while it is in use."""
+        program, sizes, X = self.program, self.program.sizes, block.X
+        in_place = X.dtype == sizes.dtype and X.flags.aligned
         if block.index is not None and (block.columns is not None or not in_place):
             return self._set_up(block.take(slice(None)), span)
-        if X.ndim != 2 or X.shape[1] != program.d:
-            raise ValueError(f"X has shape {X.shape}, but the model has {program.d} features.")
+        if X.ndim != 2 or X.shape[1] != sizes.d:
+            raise ValueError(f"X has shape {X.shape}, but the model has {sizes.d} features.")
         if not in_place:
             with np.errstate(over="ignore"):
-                X = X.astype(program.dtype)
-        frame, index, weights, labels = Struct.from_buffer_copy(self.frame), block.index, block.weights, block.labels
-        frame.source, frame.n, frame.first = _address(X), len(X), span.start
-        factory, *constants = _fetching(X, index is not None)
-        frame.fetch = compiled(factory, program.real, *constants)[0]
-        frame.row_step, frame.column_step = X.strides[0] // X.itemsize, X.strides[1] // X.itemsize
+                X = X.astype(sizes.dtype)
+        state, index, weights, labels = self._copy(self.state), block.index, block.weights, block.labels
+        row_step, column_step = X.strides[0] // X.itemsize, X.strides[1] // X.itemsize
+        state.source, state.row_step, state.column_step = _address(X), row_step, column_step
+        state.n, state.offset = len(X), span.start
+        state.tables[program.fetch] = _fetcher(program.real, index is not None, X.flags.c_contiguous, row_step == 1)
         if index is not None:
-            frame.index, frame.n = _address(index := plain(index, np.int64)), len(index)
+            state.index, state.n = _address(index := contiguous(index, np.int64)), len(index)
         if weights is not None:
-            weights = plain(weights if index is None else weights[index], np.float64)
-            frame.weights, frame.weight_step = _address(weights), 1
+            weights = contiguous(weights if index is None else weights[index], np.float64)
+            state.weights, state.weight_step = _address(weights), 1
         if labels is not None:
-            labels = plain(labels if index is None else labels[index], np.int64)
-            frame.labels = _address(labels)
+            labels = contiguous(labels if index is None else labels[index], np.int64)
+            state.labels = _address(labels)
         scratch, totals = np.empty(program.scratch_size + 8), np.zeros(program.totals_size + 8)
         start = _address(totals)
         skip = -start % 64 // 8  # both begin on a cache line
-        frame.scratch, frame.totals = (_address(scratch) + 63) & -64, start + 8 * skip
-        return frame, totals[skip : skip + program.totals_size], (X, index, weights, labels, scratch)
+        state.scratch, state.totals = (_address(scratch) + 63) & -64, start + 8 * skip
+        return state, totals[skip : skip + program.totals_size], (X, index, weights, labels, scratch)
 
-    def run(self, block: Rows, span: slice, values: Array | None = None) -> Array:
-        """Run on the block at ``span``, perhaps with ``values`` for its rows; return the totals as one flat array."""
-        frame, totals, _alive = self._set_up(block, span)
-        if values is not None:
-            frame.values = _address(values)
-        _function(tiles.driver, "float64")(frame)
+    def _call(self, state: Any, position: int) -> None:
+        """Run the kernel whose table is at ``position``. Only the driver works long enough to release the GIL."""
+        tables = state.tables
+        _function(tables[position], position == self.program.driver)(addressof(tables) + 8 * position)
+
+    def run(self, block: Rows, span: slice, **borrowed: Array) -> Array:
+        """Run on the block at ``span``, lending arrays for this block alone; return the totals as one flat array."""
+        state, totals, _alive = self._set_up(block, span)
+        for name in borrowed:
+            setattr(state, name, _address(borrowed[name]))
+        self._call(state, self.program.driver)
         return totals
 
     def passes(self, rows: Rows, cost: float) -> Iterator[Array]:
         """Yield the totals of one pass over ``rows`` after another. Each may overwrite the last.
 
-        A lone block is set up only once, so between passes change the contents of arrays, but no field of the frame.
+        A lone block is set up only once, so between passes change the contents of arrays, but nothing in ``state``.
         """
         spans = block_spans(len(rows), rows.n_features, cost)
         if len(spans) > 1:
             while True:
                 yield rows.fold(self.run, cost)
-        frame, totals, _alive = self._set_up(rows, spans[0])
+        state, totals, _alive = self._set_up(rows, spans[0])
         while True:
-            _function(tiles.driver, "float64")(frame)
+            self._call(state, self.program.driver)
             yield totals
             totals.fill(0)
 
-    def once(self, factory: Callable[..., Any], real: str, totals: Array | None = None) -> bool:
-        """Run a kernel of `between`, perhaps on the merged ``totals`` of a pass; return whether it had no doubts."""
-        frame = self.frame
+    def once(self, kernel: Kernel, totals: Array | None = None) -> None:
+        """Run one of the program's ``once`` kernels, perhaps on the merged ``totals`` of a pass."""
         if totals is not None:
-            frame.totals = _address(totals)
-        _function(factory, real)(frame)
-        return not frame.doubts
+            self.state.totals = _address(totals)
+        self._call(self.state, self.program.once[kernel])

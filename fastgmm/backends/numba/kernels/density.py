@@ -3,68 +3,106 @@
 The mean is subtracted before anything is multiplied, so large offsets cost no accuracy.
 """
 
-from .compiler import Kernel
-from .frame import Frame, advance
-from .target import STRIP
-from .vector import add_rows, add_scaled_square, add_square, from_row, load, prefetch, splat, store, zeros
+import math
+
+from ..simd.pointers import advance
+from ..simd.target import STRIP
+from ..simd.vector import add_rows, add_scaled_square, add_square, from_row, load, prefetch, splat, store, zeros
+from .declaration import Body, State, Variable, define, kernel
+from .variables import GROUP
 
 PANEL = 4
 """Whitened coordinates that `triangular` builds at once."""
 
-GROUP = 3
-"""Components that `diagonal` measures at once. Parameters and ``joint`` are padded to a multiple."""
+LOG_2PI = math.log(2 * math.pi)  # to the bit as in `Components.unit`, whose bias must be exactly 0
+
+define(
+    log_weights=Variable("model", "float64", lambda n: (n.K,)),
+    diagonals=Variable("model", "float64", lambda n: (n.K, n.d)),  # of the factors
+    scales=Variable("model", "real", lambda n: (n.K, n.d)),  # the same, rounded
+    # Entry (j, i) of factor k is factors[k * factor_step + j * term_step + i * output_step].
+    term_step=Variable("number", "int64"),
+    output_step=Variable("number", "int64"),
+    centre=Variable("borrowed", "real"),
+)
 
 
-def triangular(fixed_d: int) -> Kernel:
+@kernel(reads="d K width log_weights diagonals means", writes="biases scales anchors tile_anchors")
+def prepare() -> Body:
+    """``biases[k] = log_weights[k] - d log(2 pi) / 2 + sum_j log diagonals[k, j]``: the log-density at the mean.
+
+    Also round ``diagonals`` into ``scales``, and if there are totals, anchor them at the ``means``.
+    This runs once before a pass. In NumPy it would take longer than a whole pass over a few hundred rows.
+    """
+
+    def body(s: State) -> None:
+        d, diagonals = s.d, s.diagonals
+        for k in range(s.K):
+            bias, product = s.log_weights[k] - d * LOG_2PI / 2, 1.0
+            for i in range(k * d, k * d + d):
+                if not 1e-20 < product < 1e20:  # a logarithm for each term would be far slower
+                    bias, product = bias + math.log(product), 1.0
+                product *= diagonals[i]
+                s.scales[i] = diagonals[i]
+                if s.width:
+                    s.anchors[i] = s.tile_anchors[i] = s.means[i]
+            s.biases[k] = bias + math.log(product)
+
+    return body
+
+
+@kernel(reads="strips active ahead d K pitch means biases factors factor_step term_step output_step", writes="joint")
+def triangular(fixed_d: int) -> Body:
     """Upper-triangular factors: coordinate ``i`` of the whitened row needs only columns ``j <= i``."""
 
-    def kernel(f: Frame) -> None:
-        d, strips, pitch, active = fixed_d or f.d, f.strips, f.pitch, f.active
-        term_step, output_step = f.term_step, f.output_step
+    def body(s: State) -> None:
+        d, strips, pitch, active = fixed_d or s.d, s.strips, s.pitch, s.active
+        term_step, output_step = s.term_step, s.output_step
         singles = d if fixed_d else d % PANEL  # the shortest coordinates go one by one, so that panels are whole
-        ahead, stride = f.ahead, f.strip * d // f.K + 1
-        for k in range(f.K):
-            mean, factor = advance(f.means, k * d), advance(f.factors, k * f.factor_step)
-            joint, bias = advance(f.joint, k * pitch), f.biases[k]
-            for t in range(0, active, f.strip):
-                for j in range(0, stride, f.line):
+        ahead, stride = s.ahead, s.strip * d // s.K + 1
+        for k in range(s.K):
+            mean, factor = advance(s.means, k * d), advance(s.factors, k * s.factor_step)
+            joint, bias = advance(s.joint, k * pitch), s.biases[k]
+            for t in range(0, active, s.strip):
+                for j in range(0, stride, s.line):
                     prefetch(ahead, j)
                 x, ahead = advance(strips, t * d), advance(ahead, stride)
                 distance = zeros(x, 1, STRIP)
                 for i in range(singles):
                     y = zeros(x, 1, STRIP)
                     for j in range(i + 1):
-                        y += (load(x, j * f.strip, STRIP) - mean[j]) * factor[j * term_step + i * output_step]
+                        y += (load(x, j * s.strip, STRIP) - mean[j]) * factor[j * term_step + i * output_step]
                     distance += y * y
                 for i in range(singles, d, PANEL):
                     panel = zeros(x, PANEL, STRIP)
                     for j in range(i):
                         u = splat(factor, j * term_step + i * output_step, PANEL, output_step)
-                        panel += u * (load(x, j * f.strip, STRIP) - mean[j])
+                        panel += u * (load(x, j * s.strip, STRIP) - mean[j])
                     for row in range(PANEL):  # the corner of the triangle
                         j = i + row
                         u = splat(factor, j * term_step + i * output_step, PANEL, output_step)
-                        panel = from_row(row, panel + u * (load(x, j * f.strip, STRIP) - mean[j]), panel)
+                        panel = from_row(row, panel + u * (load(x, j * s.strip, STRIP) - mean[j]), panel)
                     distance = add_rows(distance, panel * panel)
                 store(joint, t, bias - 0.5 * distance)
 
-    return kernel
+    return body
 
 
-def diagonal(spherical: int) -> Kernel:
+@kernel(reads="strips active ahead d K pitch means biases scales", writes="joint")
+def diagonal(spherical: bool) -> Body:
     """Diagonal factors (K, d), of which only the first column is read if ``spherical``."""
 
-    def kernel(f: Frame) -> None:
-        d, K, pitch, means, factors, biases, joint = f.d, f.K, f.pitch, f.means, f.scales, f.biases, f.joint
-        ahead, stride = f.ahead, f.strip * GROUP // K + 1
-        for t in range(0, f.active, f.strip):
-            x = advance(f.strips, t * d)
+    def body(s: State) -> None:
+        d, K, pitch, means, factors, biases, joint = s.d, s.K, s.pitch, s.means, s.scales, s.biases, s.joint
+        ahead, stride = s.ahead, s.strip * GROUP // K + 1
+        for t in range(0, s.active, s.strip):
+            x = advance(s.strips, t * d)
             for k in range(0, K, GROUP):
                 distance = zeros(x, GROUP, STRIP)
                 for j in range(d):
                     prefetch(ahead, 0)
                     ahead = advance(ahead, stride)
-                    column, mean = load(x, j * f.strip, STRIP), splat(means, k * d + j, GROUP, d)
+                    column, mean = load(x, j * s.strip, STRIP), splat(means, k * d + j, GROUP, d)
                     if spherical:
                         distance = add_square(distance, column, mean)
                     else:
@@ -74,31 +112,32 @@ def diagonal(spherical: int) -> Kernel:
                     distance = distance * (u * u)
                 store(joint, k * pitch + t, splat(biases, k, GROUP, 1) - 0.5 * distance, pitch)
 
-    return kernel
+    return body
 
 
-def whiten() -> Kernel:
+@kernel(reads="active d centre", writes="strips")
+def whiten() -> Body:
     """Replace each row by ``(x - centre) U`` for the one factor that a tied model shares.
 
     ``U`` follows the centre in memory, transposed. Working from the last coordinate down allows this in place.
     """
 
-    def kernel(f: Frame) -> None:
-        d, centre = f.d, f.centre
+    def body(s: State) -> None:
+        d, centre = s.d, s.centre
         factor = advance(centre, d)
-        for t in range(0, f.active, f.strip):
-            x = advance(f.strips, t * d)
+        for t in range(0, s.active, s.strip):
+            x = advance(s.strips, t * d)
             for j in range(d):
-                store(x, j * f.strip, load(x, j * f.strip, STRIP) - centre[j])
+                store(x, j * s.strip, load(x, j * s.strip, STRIP) - centre[j])
             for i in range(d - PANEL, -1, -PANEL):
                 panel = zeros(x, PANEL, STRIP)
                 for j in range(i + PANEL):
-                    panel += splat(factor, i * d + j, PANEL, d) * load(x, j * f.strip, STRIP)
-                store(x, i * f.strip, panel, f.strip)
+                    panel += splat(factor, i * d + j, PANEL, d) * load(x, j * s.strip, STRIP)
+                store(x, i * s.strip, panel, s.strip)
             for i in range(d % PANEL - 1, -1, -1):
                 y = zeros(x, 1, STRIP)
                 for j in range(i + 1):
-                    y += load(x, j * f.strip, STRIP) * factor[i * d + j]
-                store(x, i * f.strip, y)
+                    y += load(x, j * s.strip, STRIP) * factor[i * d + j]
+                store(x, i * s.strip, y)
 
-    return kernel
+    return body

@@ -1,100 +1,163 @@
 """Kernels for k-means. They follow the spherical density kernel, run so that ``joint = -|x - centre|^2 / 2``."""
 
+import math
+
 from numpy import int64
 
-from .compiler import Kernel
-from .elementary import larger, sqrt
-from .frame import Frame, advance
-from .target import STRIP, WIDE
-from .vector import add_to, load, load_wide, maximum, store, total, where, zeros
+from ..simd.elementary import larger, smaller, sqrt, squared
+from ..simd.pointers import advance
+from ..simd.target import STRIP, WIDE
+from ..simd.vector import add_to, load, load_wide, maximum, store, total, where, zeros
+from .declaration import Body, State, Variable, define, kernel
+
+CANCELLATION = 1e-3
+"""Below this fraction of its peak, what is left of a sum may be mostly the rounding of what was subtracted."""
+
+define(
+    # k-means++
+    closest=Variable("borrowed", "real"),
+    potentials=Variable("borrowed", "float64"),
+    potential_step=Variable("number", "int64"),
+    group=Variable("number", "int64"),
+    # Lloyd's algorithm. Each cluster has a running count, and a running first moment about its centre.
+    margins=Variable("borrowed", "real"),
+    centres=Variable("model", "float64", lambda n: (n.K, n.d)),
+    cluster_counts=Variable("model", "float64", lambda n: (n.K,)),
+    cluster_firsts=Variable("model", "float64", lambda n: (n.K, n.d)),
+    drifts=Variable("model", "float64", lambda n: (n.K + 1,)),
+    peaks=Variable("model", "float64", lambda n: (n.K, 2)),  # the largest count and coordinate so far
+    shift=Variable("number", "float64"),
+    n_inexact=Variable("number", "int64"),
+)
 
 
-def potentials() -> Kernel:
+@kernel(reads="joint row_weights offset start size K pitch group potential_step", writes="closest score potentials")
+def potentials() -> Body:
     """One round of k-means++, where centre 0 is the last one chosen and the others are candidates.
 
-    ``values`` holds each row's squared distance to its closest centre; centre 0 is folded into it. For each ``group``
+    ``closest`` holds each row's squared distance to its closest centre; centre 0 is folded into it. For each ``group``
     of rows, ``potentials[k * potential_step]`` gains the weighted sum of those distances if centre ``k`` were added
     too. A group is whole tiles, or one row.
     """
 
-    def kernel(f: Frame) -> None:
-        size, closest, nearest, weights = f.size, advance(f.values, f.first + f.start), f.score, f.row_weights
+    def body(s: State) -> None:
+        size, closest, nearest, weights = s.size, advance(s.closest, s.offset + s.start), s.score, s.row_weights
         store(nearest, size, zeros(nearest, 1, STRIP))
-        first = f.joint
+        first = s.joint
         for t in range(size):
             nearest[t] = larger(closest[t] * -0.5, first[t])
         for t in range(size):
             closest[t] = nearest[t] * -2
-        for k in range(f.K):
-            joint, potential = advance(f.joint, k * f.pitch), zeros(nearest, 1, STRIP)
-            out = advance(f.potentials, k * f.potential_step + (f.first + f.start) // f.group)
-            for t in range(0, size, f.strip):
+        for k in range(s.K):
+            joint, potential = advance(s.joint, k * s.pitch), zeros(nearest, 1, STRIP)
+            out = advance(s.potentials, k * s.potential_step + (s.offset + s.start) // s.group)
+            for t in range(0, size, s.strip):
                 weight, best = load(weights, t, STRIP), maximum(load(joint, t, STRIP), load(nearest, t, STRIP))
                 terms = where(weight > 0.0, best * weight, 0.0)  # a row that weighs nothing may be infinitely far
                 potential += terms
-                if f.group == 1:
+                if s.group == 1:
                     add_to(out, t, terms * -2.0)
-            if f.group > 1:
+            if s.group > 1:
                 out[0] -= 2 * total(potential)
 
-    return kernel
+    return body
 
 
-def pick_unsure() -> Kernel:
+@kernel(reads="labels offset start size drifts", writes="margins picked active")
+def pick_unsure() -> Body:
     """Hamerly's test: pick only the rows whose nearest centre may have changed.
 
-    ``values`` holds a lower bound on how much farther a row's second centre is than its first. Moving the centres
+    ``margins`` holds a lower bound on how much farther a row's second centre is than its first. Moving the centres
     lowers it by at most ``drifts[label]``.
     """
 
-    def kernel(f: Frame) -> None:
-        margins, labels = advance(f.values, f.first + f.start), advance(f.labels, f.start)
-        drifts, picked, active = f.drifts, f.picked, 0
-        for t in range(f.size):
+    def body(s: State) -> None:
+        margins, labels = advance(s.margins, s.offset + s.start), advance(s.labels, s.start)
+        drifts, picked, active = s.drifts, s.picked, 0
+        for t in range(s.size):
             margin = margins[t] - drifts[labels[t]]
             margins[t] = margin
             picked[active] = t
             active += not margin > 0
-        f.active = active
+        s.active = active
 
-    return kernel
+    return body
 
 
-def move_rows() -> Kernel:
+@kernel(reads="rows best picked weights weight_step start active d K centres width", writes="labels counts firsts")
+def move_rows() -> Body:
     """Give each picked row its ``best`` label, and move its count and first moment if that is new. Lanes are columns.
 
     Label K means that the row was in no cluster.
     """
 
-    def kernel(f: Frame) -> None:
-        d, K, width, counts, firsts, anchors = f.d, f.K, f.width, f.counts, f.firsts, f.origins
-        best, picked, labels = f.best, f.picked, advance(f.labels, f.start)
-        for m in range(f.active):
+    def body(s: State) -> None:
+        d, K, width, counts, firsts, anchors = s.d, s.K, s.width, s.counts, s.firsts, s.centres
+        best, picked, labels = s.best, s.picked, advance(s.labels, s.start)
+        for m in range(s.active):
             t = picked[m]
             old, new = labels[t], int64(best[m])
             if old == new:
                 continue
-            labels[t], weight = new, f.weights[(f.start + t) * f.weight_step]
+            labels[t], weight = new, s.weights[(s.start + t) * s.weight_step]
             for leaving in range(1 + (old < K)):
                 k, change = old if leaving else new, -weight if leaving else weight
                 counts[k] += change
                 for j in range(0, d, WIDE):
-                    deviation = load_wide(f.rows, t * d + j, 1, WIDE) - load(anchors, k * d + j, 1)
+                    deviation = load_wide(s.rows, t * d + j, 1, WIDE) - load(anchors, k * d + j, 1)
                     add_to(firsts, k * width + j, deviation * change)
 
-    return kernel
+    return body
 
 
-def write_margins() -> Kernel:
+@kernel(reads="score picked offset start active d", writes="second margins")
+def write_margins() -> Body:
     """Renew the bound for the picked rows, less an allowance for rounding."""
 
-    def kernel(f: Frame) -> None:
-        margins, picked, second = advance(f.values, f.first + f.start), f.picked, f.second
-        shrink = 1 - (f.d + 512) * f.eps
-        for t in range(0, f.active, f.strip):
-            near, far = sqrt(-2.0 * load(f.score, t, STRIP)), sqrt(-2.0 * load(second, t, STRIP))
+    def body(s: State) -> None:
+        margins, picked, second = advance(s.margins, s.offset + s.start), s.picked, s.second
+        shrink = 1 - (s.d + 512) * s.eps
+        for t in range(0, s.active, s.strip):
+            near, far = sqrt(-2.0 * load(s.score, t, STRIP)), sqrt(-2.0 * load(second, t, STRIP))
             store(second, t, far * shrink - near)
-        for t in range(f.active):
+        for t in range(s.active):
             margins[picked[t]] = second[t]
 
-    return kernel
+    return body
+
+
+@kernel(
+    reads="counts firsts width d K", writes="centres means cluster_counts cluster_firsts drifts peaks shift n_inexact"
+)
+def move_centres() -> Body:
+    """After a pass, add the rows that moved to the running sums, and move each centre to the mean of its cluster.
+
+    ``shift`` is the sum of the squared moves. A row's margin falls by at most ``drifts[label]``: its own centre recedes
+    while another approaches. ``n_inexact`` counts the clusters whose sums have suffered `CANCELLATION`.
+    """
+
+    def body(s: State) -> None:
+        d, counts, running, peaks, drifts = s.d, s.cluster_counts, s.cluster_firsts, s.peaks, s.drifts
+        centres, rounded = s.centres, s.means
+        shift = longest = next_longest = 0.0
+        for k in range(s.K):
+            size, firsts = counts[k] + s.counts[k], advance(s.firsts, k * s.width - k * d)
+            move = extent = former = 0.0
+            for i in range(k * d, k * d + d):
+                first, before = running[i] + firsts[i], rounded[i]
+                mean = centres[i] + first / size if size > 0 else centres[i]
+                running[i] = first + size * (centres[i] - mean)
+                extent, former = larger(extent, abs(mean)), larger(former, abs(centres[i]))
+                shift += squared(mean - centres[i])
+                centres[i] = rounded[i] = mean
+                move += squared(rounded[i] - before)
+            s.n_inexact += size < CANCELLATION * peaks[2 * k] or extent < CANCELLATION * peaks[2 * k + 1]
+            peaks[2 * k] = larger(peaks[2 * k], size)
+            peaks[2 * k + 1] = larger(peaks[2 * k + 1], larger(extent, former))
+            counts[k], drifts[k] = size, math.sqrt(move)
+            longest, next_longest = larger(longest, drifts[k]), larger(next_longest, smaller(longest, drifts[k]))
+        for k in range(s.K):
+            drifts[k] += next_longest if drifts[k] == longest else longest
+        s.shift = shift
+
+    return body

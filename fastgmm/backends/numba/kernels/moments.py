@@ -1,15 +1,15 @@
-"""Kernels that add ``r``, ``r (x - a)`` and ``r (x - a)(x - a)'`` to the totals, for anchors ``a`` and shares ``r``.
+"""Kernels that add ``r``, ``r (x - a)`` and ``r (x - a)(x - a)'`` to the totals, for anchors ``a``.
 
+``r`` is a responsibility times the weight of its row.
 Only lower triangles are meaningful. Sums within a tile are in the tile's precision; the totals are float64.
 """
 
 from numpy import int64, uint64
 
-from .compiler import Kernel
-from .elementary import smaller
-from .frame import Frame, advance
-from .target import LINE, REGISTERS, STRIP, WIDE
-from .vector import (
+from ..simd.elementary import smaller
+from ..simd.pointers import advance
+from ..simd.target import LINE, STRIP, WIDE
+from ..simd.vector import (
     add_lower_sums_to,
     add_lower_to,
     add_rows,
@@ -26,212 +26,231 @@ from .vector import (
     transpose,
     zeros,
 )
+from .declaration import Body, State, Variable, define, kernel
+from .variables import OVERREAD, STACK
 
 BATCH = 128
 """Live rows that `outer_products` centres before it multiplies them."""
 
-STACK = 6 if REGISTERS == 32 else 3
-"""Components that `all_sums` takes at once. ``joint`` and ``firsts`` are padded to a multiple."""
-
 AHEAD = 256
-"""Numbers ahead that `direct` asks memory for."""
+"""Numbers ahead that `direct` prefetches."""
+
+_BATCH = Variable("scratch", "real", lambda n: (BATCH, n.totals.width + OVERREAD))
+
+define(
+    negligible=Variable("number", "float64"),  # the fraction of a component's mean responsibility that counts as zero
+    first_label=Variable("number", "int64"),  # the label of component 0
+    deviations=_BATCH,
+    weighted_deviations=_BATCH,
+)
 
 
-def narrow(d: int) -> Kernel:
+@kernel(reads="strips joint scale size K pitch tile_anchors width square_step", writes="counts firsts squares")
+def narrow(d: int) -> Body:
     """A few columns: lanes are rows, and all of a component's moments stay in registers for the whole tile."""
 
-    def kernel(f: Frame) -> None:
-        strips, scale, size = f.strips, f.scale, f.size
-        for k in range(f.K):
-            joint, anchor = advance(f.joint, k * f.pitch), splat(f.anchors, k * d, d, 1)
+    def body(s: State) -> None:
+        strips, scale, size = s.strips, s.scale, s.size
+        for k in range(s.K):
+            joint, anchor = advance(s.joint, k * s.pitch), splat(s.tile_anchors, k * d, d, 1)
             count, first, square = zeros(joint, 1, 1), zeros(joint, d, 1), zeros(joint, d, d)
-            for t in range(0, size, f.strip):
-                for v in range(0, f.strip, f.lanes):
+            for t in range(0, size, s.strip):
+                for v in range(0, s.strip, s.lanes):
                     r = load(joint, t + v, 1) * load(scale, t + v, 1)
-                    deviation = load(strips, t * d + v, 1, d, f.strip) - anchor
+                    deviation = load(strips, t * d + v, 1, d, s.strip) - anchor
                     weighted = r * deviation
                     count += r
                     first += weighted
                     square += weighted * transpose(deviation)
-            f.counts[k] += total(count)
-            add_lower_sums_to(f.firsts, k * f.width, first, 1)
-            add_lower_sums_to(f.squares, k * f.square_step, square, f.width)
+            s.counts[k] += total(count)
+            add_lower_sums_to(s.firsts, k * s.width, first, 1)
+            add_lower_sums_to(s.squares, k * s.square_step, square, s.width)
 
-    return kernel
+    return body
 
 
-def list_live(vectors: int) -> Kernel:
-    """Scale ``joint`` into shares, count each component, and list the rows that can change its moments.
+@kernel(reads="scale outlyingness start size K pitch negligible", writes="joint resp resp_step live ends counts")
+def list_live(lanes: int, listing: bool) -> Body:
+    """Scale ``joint`` into ``resp`` and count each component. If ``listing``, list the rows that matter to it.
 
-    A row is dropped when its share is below rounding of the component's *own* mean share so far, so a starved
-    component keeps what little it has. ``vectors`` hold 64 rows; with 0, nothing is listed.
+    A row is dropped when its responsibility is below rounding of the component's *own* mean so far, so a nearly empty
+    component keeps what little it has.
     """
-    width = max(1, vectors)
+    vectors = 64 // lanes  # one bit for each row fills a word
 
-    def kernel(f: Frame) -> None:
-        size, scale, reach, live = f.size, f.scale, f.reach, f.live
-        f.shares, f.share_step, end = f.joint, f.pitch, 0
-        for k in range(f.K):
-            shares = advance(f.joint, k * f.pitch)
-            count = zeros(shares, 1, STRIP)
-            for t in range(0, size, f.strip):
-                share = load(shares, t, STRIP) * load(scale, t, STRIP)
-                store(shares, t, share)
-                count += share
-            f.counts[k] += total(count)
-            negligible = f.floor_share * f.counts[k] / (f.start + size)
-            for t in range(0, size if vectors else 0, 64):
-                word = bits(load(shares, t, width) * load(reach, t, width) > negligible)
+    def body(s: State) -> None:
+        size, scale, outlyingness, live = s.size, s.scale, s.outlyingness, s.live
+        s.resp, s.resp_step, end = s.joint, s.pitch, 0
+        for k in range(s.K):
+            resp = advance(s.joint, k * s.pitch)
+            count = zeros(resp, 1, STRIP)
+            for t in range(0, size, s.strip):
+                r = load(resp, t, STRIP) * load(scale, t, STRIP)
+                store(resp, t, r)
+                count += r
+            s.counts[k] += total(count)
+            threshold = s.negligible * s.counts[k] / (s.start + size)
+            for t in range(0, size if listing else 0, 64):
+                word = bits(load(resp, t, vectors) * load(outlyingness, t, vectors) > threshold)
                 if size - t < 64:
                     word &= (1 << (size - t)) - 1
                 if word:
                     end = append_bits(live, end, word, t)
-            f.ends[k] = end
+            s.ends[k] = end
 
-    return kernel
+    return body
 
 
-def list_labelled() -> Kernel:
+@kernel(reads="rows labels first_label row_weights start size d K", writes="resp resp_step live ends counts")
+def list_labelled() -> Body:
     """Count each component and list its rows, by a counting sort. Labels out of range are left out."""
 
-    def kernel(f: Frame) -> None:
-        K, ends, low, labels = f.K, f.ends, f.low, advance(f.labels, f.start)
-        f.shares, f.share_step = f.row_weights, 0
+    def body(s: State) -> None:
+        K, ends, low, labels = s.K, s.ends, s.first_label, advance(s.labels, s.start)
+        s.resp, s.resp_step = s.row_weights, 0
         for k in range(K + 1):
             ends[k] = 0
-        for t in range(f.size):
-            for j in range(0, smaller(f.d, 64), f.line):  # the lists will visit the rows out of order
-                prefetch(f.rows, t * f.d + j)
+        for t in range(s.size):
+            for j in range(0, smaller(s.d, 64), s.line):  # the lists will visit the rows out of order
+                prefetch(s.rows, t * s.d + j)
             if low <= labels[t] < low + K:
                 ends[labels[t] - low + 1] += 1
         for k in range(K):
             ends[k + 1] += ends[k]
-        for t in range(f.size):
+        for t in range(s.size):
             if low <= labels[t] < low + K:
                 k = labels[t] - low
-                f.live[ends[k]] = t
-                f.counts[k] += f.row_weights[t]
+                s.live[ends[k]] = t
+                s.counts[k] += s.row_weights[t]
                 ends[k] += 1
 
-    return kernel
+    return body
 
 
-def list_all() -> Kernel:
+@kernel(reads="row_weights size K", writes="resp live ends")
+def list_all() -> Body:
     """List every row, with its weight, under the first component alone."""
 
-    def kernel(f: Frame) -> None:
-        live, f.shares = f.live, f.row_weights
-        for t in range(f.size):
+    def body(s: State) -> None:
+        live, s.resp = s.live, s.row_weights
+        for t in range(s.size):
             live[t] = t
-        for k in range(f.K):
-            f.ends[k] = f.size
+        for k in range(s.K):
+            s.ends[k] = s.size
 
-    return kernel
+    return body
 
 
-def all_sums(vectors: int) -> Kernel:
+@kernel(reads="rows size d K pitch tile_anchors width", writes="joint firsts")
+def all_firsts(vectors: int) -> Body:
     """First moments of every row about one anchor for all components, as a matrix product. Lanes are columns."""
 
-    def kernel(f: Frame) -> None:
-        d, rows, pitch, size = f.d, f.rows, f.pitch, f.size
-        for k in range(f.K, (f.K + STACK - 1) // STACK * STACK):
+    def body(s: State) -> None:
+        d, rows, pitch, size = s.d, s.rows, s.pitch, s.size
+        for k in range(s.K, (s.K + STACK - 1) // STACK * STACK):
             for t in range(size):
-                f.joint[k * pitch + t] = 0
-        for k in range(0, f.K, STACK):
-            shares = advance(f.joint, k * pitch)
-            for j in range(0, d, vectors * f.lanes):
-                anchor, first = load(f.anchors, j, vectors), zeros(rows, STACK, vectors)
+                s.joint[k * pitch + t] = 0
+        for k in range(0, s.K, STACK):
+            resp = advance(s.joint, k * pitch)
+            for j in range(0, d, vectors * s.lanes):
+                anchor, first = load(s.tile_anchors, j, vectors), zeros(rows, STACK, vectors)
                 for t in range(size):
-                    first += splat(shares, t, STACK, pitch) * (load(rows, t * d + j, vectors) - anchor)
-                add_to(f.firsts, k * f.width + j, first, f.width)
+                    first += splat(resp, t, STACK, pitch) * (load(rows, t * d + j, vectors) - anchor)
+                add_to(s.firsts, k * s.width + j, first, s.width)
 
-    return kernel
+    return body
 
 
-def column_sums(vectors: int) -> Kernel:
+@kernel(reads="rows live ends resp resp_step tile_anchors d K width square_step", writes="firsts squares")
+def column_sums(vectors: int) -> Body:
     """First and diagonal second moments of the listed rows. Lanes are columns."""
 
-    def kernel(f: Frame) -> None:
-        d, rows, live = f.d, f.rows, f.live
+    def body(s: State) -> None:
+        d, rows, live = s.d, s.rows, s.live
         begin = 0
-        for k in range(f.K):
-            end, shares = f.ends[k], advance(f.shares, k * f.share_step)
-            for j in range(0, d if end > begin else 0, vectors * f.lanes):
-                anchor = load(f.anchors, k * d + j, vectors)
+        for k in range(s.K):
+            end, resp = s.ends[k], advance(s.resp, k * s.resp_step)
+            for j in range(0, d if end > begin else 0, vectors * s.lanes):
+                anchor = load(s.tile_anchors, k * d + j, vectors)
                 first = square = zeros(rows, 1, vectors)
                 if (end - begin) % 2:
                     deviation = load(rows, live[begin] * d + j, vectors) - anchor
-                    first = deviation * shares[live[begin]]
+                    first = deviation * resp[live[begin]]
                     square = first * deviation
                 firsts = squares = zeros(rows, 2, vectors)  # two rows at once, to hide the latency of adding
                 for m in range(begin + (end - begin) % 2, end, 2):
                     t, gap = int64(live[m]), int64(live[m + 1] - live[m])
                     deviations = load(rows, t * d + j, vectors, 2, gap * d) - anchor
-                    weighted = deviations * splat(shares, t, 2, gap)
+                    weighted = deviations * splat(resp, t, 2, gap)
                     firsts += weighted
                     squares += weighted * deviations
-                add_to(f.firsts, k * f.width + j, add_rows(first, firsts))
-                add_to(f.squares, k * f.square_step + j, add_rows(square, squares))
+                add_to(s.firsts, k * s.width + j, add_rows(first, firsts))
+                add_to(s.squares, k * s.square_step + j, add_rows(square, squares))
             begin = end
 
-    return kernel
+    return body
 
 
-def triangle(d: int, vectors: int) -> Kernel:
+@kernel(reads="rows live ends resp resp_step tile_anchors K width square_step", writes="firsts squares")
+def triangle(d: int, vectors: int) -> Body:
     """All moments of the listed rows, where a whole lower triangle fits in registers. Lanes are columns."""
 
-    def kernel(f: Frame) -> None:
-        rows, live = f.rows, f.live
+    def body(s: State) -> None:
+        rows, live = s.rows, s.live
         begin = 0
-        for k in range(f.K):
-            end, shares, anchor = f.ends[k], advance(f.shares, k * f.share_step), load(f.anchors, k * d, vectors)
+        for k in range(s.K):
+            end, resp, anchor = s.ends[k], advance(s.resp, k * s.resp_step), load(s.tile_anchors, k * d, vectors)
             first, square = zeros(rows, 1, vectors), zeros(rows, d, vectors)
             for m in range(begin, end):
                 deviation = load(rows, live[m] * d, vectors) - anchor
-                weighted = deviation * shares[live[m]]
+                weighted = deviation * resp[live[m]]
                 first += weighted
                 square += spread(deviation, d) * weighted
             if end > begin:
-                add_to(f.firsts, k * f.width, first)
-                add_lower_to(f.squares, k * f.square_step, square, f.width)
+                add_to(s.firsts, k * s.width, first)
+                add_lower_to(s.squares, k * s.square_step, square, s.width)
             begin = end
 
-    return kernel
+    return body
 
 
-def outer_products(height: int, with_firsts: int) -> Kernel:
+@kernel(
+    reads="rows live ends resp resp_step tile_anchors d K width square_step",
+    writes="deviations weighted_deviations firsts squares",
+)
+def outer_products(height: int, with_firsts: bool) -> Body:
     """Full second moments of the listed rows, ``height`` rows of the matrix by one cache line at a time.
 
-    Lanes are columns. Each batch of rows is centred once, into ``deviations`` and ``weighted``.
+    Lanes are columns. Each batch of rows is centred once, into ``deviations`` and ``weighted_deviations``.
     """
 
-    def kernel(f: Frame) -> None:
-        d, width, rows, deviations, weighted = f.d, f.width, f.rows, f.deviations, f.weighted
+    def body(s: State) -> None:
+        d, width, rows, deviations, weighted = s.d, s.width, s.rows, s.deviations, s.weighted_deviations
         begin = 0
-        for k in range(f.K):
-            end, shares, squares = f.ends[k], advance(f.shares, k * f.share_step), advance(f.squares, k * f.square_step)
+        for k in range(s.K):
+            end, resp, squares = s.ends[k], advance(s.resp, k * s.resp_step), advance(s.squares, k * s.square_step)
             for batch in range(begin, end, BATCH):
-                count, live = smaller(BATCH, end - batch), advance(f.live, batch)
-                for j in range(0, d, f.line):
-                    anchor, first = load(f.anchors, k * d + j, LINE), zeros(rows, 1, LINE)
+                count, live = smaller(BATCH, end - batch), advance(s.live, batch)
+                for j in range(0, d, s.line):
+                    anchor, first = load(s.tile_anchors, k * d + j, LINE), zeros(rows, 1, LINE)
                     for m in range(count):
                         deviation = load(rows, live[m] * d + j, LINE) - anchor
-                        product = deviation * shares[live[m]]
-                        store(deviations, j * BATCH + m * f.line, deviation)
+                        product = deviation * resp[live[m]]
+                        store(deviations, j * BATCH + m * s.line, deviation)
                         store(weighted, m * width + j, product)
                         first += product
                     if with_firsts:
-                        add_to(f.firsts, k * width + j, first)
-                for j in range(0, d, f.line):
+                        add_to(s.firsts, k * width + j, first)
+                for j in range(0, d, s.line):
                     line = advance(deviations, j * BATCH)
                     for i in range(j, d, height):
                         square = zeros(rows, height, LINE)
                         for m in range(count):
-                            square += splat(weighted, m * width + i, height, 1) * load(line, m * f.line, LINE)
+                            square += splat(weighted, m * width + i, height, 1) * load(line, m * s.line, LINE)
                         add_to(squares, i * width + j, square, width)
             begin = end
 
-    return kernel
+    return body
 
 
 def direct_lanes(d: int) -> int:
@@ -239,23 +258,25 @@ def direct_lanes(d: int) -> int:
     return min(WIDE, 1 << (d - 1).bit_length())
 
 
-def direct(fixed_d: int, matrices: int, weighted_rows: int, copies: int) -> Kernel:
+@kernel(
+    reads="rows labels first_label weights start size d K anchors width square_step", writes="counts firsts squares"
+)
+def direct(fixed_d: int, matrices: bool, weighted_rows: bool, copies: int) -> Body:
     """Add each row straight to the totals of its label, in float64. Lanes are columns.
 
     Second moments are ``matrices``, which need a ``fixed_d``, or diagonals. Labels out of range are left out.
-    Rows take turns among ``copies`` of the totals, so that one need not wait for the last one's sums. ``K`` counts
-    every copy.
+    Rows take turns among ``copies`` of the totals, so that one need not wait for the last one's sums.
     """
     lanes = direct_lanes(fixed_d or WIDE)
     vectors, height = max(1, -(-fixed_d // lanes)), max(1, fixed_d)
 
-    def kernel(f: Frame) -> None:
-        d, K, low, size, rows, anchors = fixed_d or f.d, f.K // copies, f.low, f.size, f.rows, f.origins
-        counts, firsts, squares = f.counts, f.firsts, f.squares
-        width, square_step = vectors * lanes if fixed_d else f.width, f.square_step
-        labels, weights = advance(f.labels, f.start), advance(f.weights, f.start)
+    def body(s: State) -> None:
+        d, K, low, size, rows, anchors = fixed_d or s.d, s.K, s.first_label, s.size, s.rows, s.anchors
+        counts, firsts, squares = s.counts, s.firsts, s.squares
+        width, square_step = vectors * lanes if fixed_d else s.width, s.square_step
+        labels, weights = advance(s.labels, s.start), advance(s.weights, s.start)
         for first in range(0, size, copies):
-            for j in range(0, copies * d, f.line):
+            for j in range(0, copies * d, s.line):
                 prefetch(rows, first * d + j + AHEAD)
             prefetch(labels, first + AHEAD)
             for copy in range(copies):
@@ -277,4 +298,4 @@ def direct(fixed_d: int, matrices: int, weighted_rows: int, copies: int) -> Kern
                         add_to(squares, slot * square_step + j, weighted * (row - anchor))
                 counts[slot] += weight
 
-    return kernel
+    return body

@@ -4,25 +4,32 @@ import math
 
 from numpy import int64
 
-from .compiler import Kernel
-from .elementary import exp, larger, log, smaller
-from .frame import Frame, advance
-from .target import STRIP
-from .vector import gather, lane_offsets, load, maximum, minimum, store, total, where, zeros
+from ..simd.elementary import exp, larger, log, smaller
+from ..simd.pointers import advance
+from ..simd.target import STRIP
+from ..simd.vector import gather, lane_offsets, load, maximum, minimum, store, total, where, zeros
+from .declaration import Body, State, Variable, define, kernel
 
-NEVER = -math.inf
+MINUS_INF = -math.inf
+
+define(
+    floor=Variable("number", "float64"),  # log-odds below this count as minus infinity
+    given_resp=Variable("borrowed", "real"),
+    output=Variable("borrowed", "real"),
+)
 
 
-def rank() -> Kernel:
+@kernel(reads="joint active K pitch", writes="best score second tally")
+def rank() -> Body:
     """Find each row's ``best`` component (the first of equals), its ``score`` and the ``second`` highest score."""
 
-    def kernel(f: Frame) -> None:
-        K, pitch, joint = f.K, f.pitch, f.joint
+    def body(s: State) -> None:
+        K, pitch, joint = s.K, s.pitch, s.joint
         check = zeros(joint, 1, STRIP)
-        for t in range(0, f.active, f.strip):
+        for t in range(0, s.active, s.strip):
             top = load(joint, t, STRIP)
             best = zeros(joint, 1, STRIP)
-            second = best + NEVER
+            second = best + MINUS_INF
             index = zeros(joint, 1, 1)
             for k in range(1, K):
                 value = load(joint, k * pitch + t, STRIP)
@@ -30,55 +37,58 @@ def rank() -> Kernel:
                 best = maximum(where(value > top, index, 0.0), best)
                 second = maximum(minimum(value, top), second)
                 top = maximum(value, top)
-            store(f.best, t, best)
-            store(f.second, t, second)
-            store(f.score, t, top)
+            store(s.best, t, best)
+            store(s.second, t, second)
+            store(s.score, t, top)
             check += top * 0.0
-        f.tally[0] += total(check)  # NaN if any row is beyond every component
+        s.tally[0] += total(check)  # NaN if any row is beyond every component
 
-    return kernel
+    return body
 
 
-def read_labels() -> Kernel:
+@kernel(reads="labels start size", writes="best")
+def read_labels() -> Body:
     """Make each row's label its ``best`` component. Negative labels are unknown."""
 
-    def kernel(f: Frame) -> None:
-        best, labels = f.best, advance(f.labels, f.start)
-        for t in range(f.size + f.strip):
-            best[t] = labels[smaller(t, f.size - 1)]
+    def body(s: State) -> None:
+        best, labels = s.best, advance(s.labels, s.start)
+        for t in range(s.size + s.strip):
+            best[t] = labels[smaller(t, s.size - 1)]
 
-    return kernel
+    return body
 
 
-def restrict() -> Kernel:
+@kernel(reads="best active K pitch", writes="joint")
+def restrict() -> Body:
     """Rule out every component but ``best``, where that is not negative."""
 
-    def kernel(f: Frame) -> None:
-        K, pitch, joint = f.K, f.pitch, f.joint
-        for t in range(0, f.active, f.strip):
-            best = load(f.best, t, STRIP)
-            others = where(best > -1.0, NEVER, 0.0)
+    def body(s: State) -> None:
+        K, pitch, joint = s.K, s.pitch, s.joint
+        for t in range(0, s.active, s.strip):
+            best = load(s.best, t, STRIP)
+            others = where(best > -1.0, MINUS_INF, 0.0)
             for k in range(K):
                 value = load(joint, k * pitch + t, STRIP)
                 store(joint, k * pitch + t, where(best == k, value, value + others))
 
-    return kernel
+    return body
 
 
-def softmax() -> Kernel:
+@kernel(reads="row_weights active d K pitch biases floor", writes="joint scale outlyingness score tally")
+def softmax() -> Body:
     """Bayes' rule: leave ``joint[k, t] * scale[t]`` equal to the responsibility times the row's weight.
 
     Also write each row's log-likelihood to ``score``, and add the weighted log-likelihood and entropy to ``tally``.
-    ``reach`` is 1, or more for outlying rows, whose small responsibilities carry large squares.
+    ``outlyingness`` marks the rows whose small responsibilities carry large squares.
     """
 
-    def kernel(f: Frame) -> None:
-        K, pitch, joint, floor = f.K, f.pitch, f.joint, f.floor
-        ceiling = f.biases[0]
+    def body(s: State) -> None:
+        K, pitch, joint, floor = s.K, s.pitch, s.joint, s.floor
+        ceiling = s.biases[0]
         for k in range(K):
-            ceiling = larger(ceiling, f.biases[k])
+            ceiling = larger(ceiling, s.biases[k])
         likelihood = entropy = zeros(joint, 1, STRIP)
-        for t in range(0, f.active, f.strip):
+        for t in range(0, s.active, s.strip):
             top = load(joint, t, STRIP)
             for k in range(1, K):
                 top = maximum(load(joint, k * pitch + t, STRIP), top)
@@ -89,72 +99,76 @@ def softmax() -> Kernel:
                 store(joint, k * pitch + t, e)
                 mass += e
                 moment += e * z
-            weight, log_mass = load(f.row_weights, t, STRIP), log(mass)
+            weight, log_mass = load(s.row_weights, t, STRIP), log(mass)
             scale = weight / mass
-            store(f.scale, t, scale)
-            store(f.reach, t, 1.0 + maximum(ceiling - top, 0.0) * (1.0 / f.d))
-            store(f.score, t, top + log_mass)
+            store(s.scale, t, scale)
+            store(s.outlyingness, t, 1.0 + maximum(ceiling - top, 0.0) * (1.0 / s.d))
+            store(s.score, t, top + log_mass)
             likelihood += weight * (top + log_mass)
             entropy += weight * log_mass - scale * moment
-        f.tally[0] += total(likelihood)
-        f.tally[1] += total(entropy)
+        s.tally[0] += total(likelihood)
+        s.tally[1] += total(entropy)
 
-    return kernel
+    return body
 
 
-def read_responsibilities() -> Kernel:
-    """Fill ``joint`` from the caller's ``values`` (n, K), in place of densities and `softmax`."""
+@kernel(reads="given_resp row_weights picked start size K pitch", writes="joint scale outlyingness")
+def read_responsibilities() -> Body:
+    """Fill ``joint`` from the caller's ``given_resp`` (n, K), in place of densities and `softmax`."""
 
-    def kernel(f: Frame) -> None:
-        K, pitch, joint, size, given = f.K, f.pitch, f.joint, f.size, advance(f.values, f.start * f.K)
-        for t in range(0, (size + f.strip - 1) // f.strip * f.strip, f.lanes):
-            offsets = lane_offsets(given, f.picked, t, K)
+    def body(s: State) -> None:
+        K, pitch, joint, size, given = s.K, s.pitch, s.joint, s.size, advance(s.given_resp, s.start * s.K)
+        for t in range(0, (size + s.strip - 1) // s.strip * s.strip, s.lanes):
+            offsets = lane_offsets(given, s.picked, t, K)
             for k in range(K):
                 store(joint, k * pitch + t, gather(given, k, offsets))
-            store(f.scale, t, load(f.row_weights, t, 1))
-            store(f.reach, t, zeros(joint, 1, 1) + 1.0)
+            store(s.scale, t, load(s.row_weights, t, 1))
+            store(s.outlyingness, t, zeros(joint, 1, 1) + 1.0)
 
-    return kernel
+    return body
 
 
-def write_matrix(scaled: int) -> Kernel:
-    """Write ``joint``, times ``scale`` if ``scaled``, to ``values`` (n, K)."""
+@kernel(reads="joint scale start size K pitch", writes="output tally")
+def write_matrix(scaled: bool) -> Body:
+    """Write ``joint``, times ``scale`` if ``scaled``, to ``output`` (n, K)."""
 
-    def kernel(f: Frame) -> None:
-        K, pitch, joint, out = f.K, f.pitch, f.joint, advance(f.values, f.start * f.K)
+    def body(s: State) -> None:
+        K, pitch, joint, out = s.K, s.pitch, s.joint, advance(s.output, s.start * s.K)
         check = 0.0
-        for t in range(f.size):
-            scale = f.scale[t]
+        for t in range(s.size):
+            scale = s.scale[t]
             for k in range(K):
                 out[t * K + k] = joint[k * pitch + t] * scale if scaled else joint[k * pitch + t]
         if not scaled:
             for k in range(K):
                 lanes = zeros(joint, 1, STRIP)
-                for t in range(0, f.size, f.strip):
+                for t in range(0, s.size, s.strip):
                     lanes += load(joint, k * pitch + t, STRIP) * 0.0
                 check += total(lanes)
-        f.tally[0] += check  # NaN if a density overflowed
+        s.tally[0] += check  # NaN if a density overflowed
 
-    return kernel
+    return body
 
 
-def write_scores() -> Kernel:
-    """Write ``score`` to ``values`` (n,)."""
+@kernel(reads="score start size", writes="output")
+def write_scores() -> Body:
+    """Write ``score`` to ``output`` (n,)."""
 
-    def kernel(f: Frame) -> None:
-        score, out = f.score, advance(f.values, f.start)
-        for t in range(f.size):
+    def body(s: State) -> None:
+        score, out = s.score, advance(s.output, s.start)
+        for t in range(s.size):
             out[t] = score[t]
 
-    return kernel
+    return body
 
 
-def write_labels() -> Kernel:
+@kernel(reads="best start size", writes="labels")
+def write_labels() -> Body:
     """Write ``best`` to ``labels``."""
 
-    def kernel(f: Frame) -> None:
-        best, out = f.best, advance(f.labels, f.start)
-        for t in range(f.size):
+    def body(s: State) -> None:
+        best, out = s.best, advance(s.labels, s.start)
+        for t in range(s.size):
             out[t] = int64(best[t])
 
-    return kernel
+    return body

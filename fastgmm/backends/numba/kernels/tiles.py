@@ -1,58 +1,64 @@
 """Kernels that cut a block into tiles and lay each tile out for the arithmetic."""
 
-from .compiler import Kernel
-from .elementary import smaller
-from .frame import Frame, advance, call
-from .target import STRIP
-from .vector import gather_columns, lane_offsets, store, zeros
+from ..simd.elementary import smaller
+from ..simd.pointers import advance, call
+from ..simd.target import STRIP
+from ..simd.vector import gather_columns, lane_offsets, store, zeros
+from .declaration import Body, State, Variable, define, kernel
+from .state import table
+from .variables import OVERREAD
 
-OVERREAD = 64
-"""Kernels whose lanes are columns read up to this many numbers past a row's end, and discard those lanes."""
+define(
+    tile=Variable("number", "int64", lambda n: n.tile),
+    copy=Variable("scratch", "real", lambda n: (n.tile * n.d + OVERREAD,)),  # rows that cannot be read in place
+)
 
-
-def driver() -> Kernel:
-    """Run the program on each tile of the block in turn, once the kernel at ``fetch`` has pointed ``rows`` at it.
-
-    That kernel also points ``ahead`` at the rows that come next, for the density kernels to prefetch as they compute.
-    """
-
-    def kernel(f: Frame) -> None:
-        for t in range(f.tile):
-            f.picked[t] = t
-        for start in range(0, f.n, f.tile):
-            f.start = start
-            f.size = f.active = smaller(f.tile, f.n - start)
-            call(f.fetch, f)
-            step = 0
-            while f.program[step]:
-                call(f.program[step], f)
-                step += 1
-
-    return kernel
+fetch_kernel = kernel(reads="source index n d row_step column_step start size", writes="rows ahead copy columns")
+"""The kernels that point ``rows`` at a tile and ``ahead`` at the next. One declaration lets them replace each other."""
 
 
-def fetch_contiguous() -> Kernel:
+@kernel(reads="n tile", writes="start size active picked")
+def driver() -> Body:
+    """Run the program on each tile of the block in turn."""
+
+    def body(s: State) -> None:
+        for t in range(s.tile):
+            s.picked[t] = t
+        for start in range(0, s.n, s.tile):
+            s.start = start
+            s.size = s.active = smaller(s.tile, s.n - start)
+            step = advance(table(s), table(s)[1])  # a table begins with its kernel's address and its own length
+            while step[0]:
+                call(step[0], step)
+                step = advance(step, step[1])
+
+    return body
+
+
+@fetch_kernel
+def fetch_contiguous() -> Body:
     """C order: read the tile in place, unless it is too near the end to overread."""
 
-    def kernel(f: Frame) -> None:
-        source, length, copy = advance(f.source, f.start * f.d), f.size * f.d, f.copy
-        f.rows, f.ahead = source, advance(source, length)
-        if (f.n - f.start - f.size) * f.d < OVERREAD:
+    def body(s: State) -> None:
+        source, length, copy = advance(s.source, s.start * s.d), s.size * s.d, s.copy
+        s.rows, s.ahead = source, advance(source, length)
+        if (s.n - s.start - s.size) * s.d < OVERREAD:
             for j in range(length):
                 copy[j] = source[j]
             for j in range(OVERREAD):
                 copy[length + j] = 0
-            f.rows = copy
+            s.rows = copy
 
-    return kernel
+    return body
 
 
-def fetch_columns(lanes: int) -> Kernel:
+@fetch_kernel
+def fetch_columns(lanes: int) -> Body:
     """Fortran order: transpose the tile. The last columns go first, because they spill into the next row."""
 
-    def kernel(f: Frame) -> None:
-        d, size, column_step, copy, columns = f.d, f.size, f.column_step, f.copy, f.columns
-        source, whole = advance(f.source, f.start), size - size % lanes
+    def body(s: State) -> None:
+        d, size, column_step, copy, columns = s.d, s.size, s.column_step, s.copy, s.columns
+        source, whole = advance(s.source, s.start), size - size % lanes
         for j in range((d - 1) // lanes * lanes, -1, -lanes):
             for lane in range(lanes):
                 columns[lane] = smaller(j + lane, d - 1)
@@ -64,66 +70,69 @@ def fetch_columns(lanes: int) -> Kernel:
                 copy[t * d + j] = source[t + j * column_step]
         for j in range(OVERREAD):
             copy[size * d + j] = 0
-        f.rows, f.ahead = copy, advance(source, size)
+        s.rows, s.ahead = copy, advance(source, size)
 
-    return kernel
+    return body
 
 
-def fetch_scattered(indexed: int) -> Kernel:
+@fetch_kernel
+def fetch_scattered(indexed: bool) -> Body:
     """Any strides: copy the tile's rows, which if ``indexed`` are those that ``index`` names."""
 
-    def kernel(f: Frame) -> None:
-        d, size, row_step, column_step, copy = f.d, f.size, f.row_step, f.column_step, f.copy
+    def body(s: State) -> None:
+        d, size, row_step, column_step, copy = s.d, s.size, s.row_step, s.column_step, s.copy
         if indexed:
-            index = advance(f.index, f.start)
+            index = advance(s.index, s.start)
             for j in range(d):
-                column, out = advance(f.source, j * column_step), advance(copy, j)
+                column, out = advance(s.source, j * column_step), advance(copy, j)
                 for t in range(size):
                     out[t * d] = column[index[t] * row_step]
-            f.ahead = advance(f.source, index[size - 1] * row_step)
+            s.ahead = advance(s.source, index[size - 1] * row_step)
         else:
-            source = advance(f.source, f.start * row_step)
+            source = advance(s.source, s.start * row_step)
             for t in range(size):
                 for j in range(d):
                     copy[t * d + j] = source[t * row_step + j * column_step]
-            f.ahead = advance(source, size * row_step)
+            s.ahead = advance(source, size * row_step)
         for j in range(OVERREAD):
             copy[size * d + j] = 0
-        f.rows = copy
+        s.rows = copy
 
-    return kernel
+    return body
 
 
-def pack(fixed_d: int, columns: int) -> Kernel:
+@kernel(reads="rows d active", writes="picked strips")
+def pack(fixed_d: int, columns: int) -> Body:
     """Transpose the picked rows into ``strips``, so that lanes are rows. The last row pads the last strip.
 
     ``columns`` go at once, so up to that many more are written past each strip, before the next overwrites them.
     """
 
-    def kernel(f: Frame) -> None:
-        d, rows, picked, strips, active = fixed_d or f.d, f.rows, f.picked, f.strips, f.active
-        for t in range(active, (active + f.strip - 1) // f.strip * f.strip):
+    def body(s: State) -> None:
+        d, rows, picked, strips, active = fixed_d or s.d, s.rows, s.picked, s.strips, s.active
+        for t in range(active, (active + s.strip - 1) // s.strip * s.strip):
             picked[t] = picked[active - 1]
-        for t in range(0, active, f.strip):
-            for v in range(0, f.strip, f.lanes):
+        for t in range(0, active, s.strip):
+            for v in range(0, s.strip, s.lanes):
                 offsets = lane_offsets(rows, picked, t + v, d)
                 for j in range(0, d, columns):
-                    store(strips, t * d + j * f.strip + v, gather_columns(rows, j, offsets, columns), f.strip)
+                    store(strips, t * d + j * s.strip + v, gather_columns(rows, j, offsets, columns), s.strip)
 
-    return kernel
+    return body
 
 
-def weigh() -> Kernel:
+@kernel(reads="weights weight_step start size", writes="row_weights")
+def weigh() -> Body:
     """Copy the tile's weights to ``row_weights``. Padding rows weigh nothing."""
 
-    def kernel(f: Frame) -> None:
-        size, out, weights = f.size, f.row_weights, advance(f.weights, f.start * f.weight_step)
-        if f.weight_step:
+    def body(s: State) -> None:
+        size, out, weights = s.size, s.row_weights, advance(s.weights, s.start * s.weight_step)
+        if s.weight_step:
             for t in range(size):
                 out[t] = weights[t]
-        elif f.start == 0:
+        elif s.start == 0:
             for t in range(size):
                 out[t] = 1
         store(out, size, zeros(out, 1, STRIP))
 
-    return kernel
+    return body

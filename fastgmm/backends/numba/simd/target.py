@@ -1,6 +1,7 @@
 """The register file that the kernels are shaped for."""
 
 import os
+import platform
 
 from numba.core import config
 from numba.core.codegen import get_host_cpu_features
@@ -11,14 +12,16 @@ REGISTER_FILES = {"avx512": (512, 32), "avx2": (256, 16), "neon": (128, 32), "ss
 FEATURES: str = get_host_cpu_features() if (_chosen := getattr(config, "CPU_FEATURES", None)) is None else _chosen
 
 
-def _detect() -> str:
-    flags = FEATURES.split(",")
-    known = {"+avx512f": "avx512", "+avx": "avx2", "+neon": "neon"}
-    return next((name for flag, name in known.items() if flag in flags), "sse2")
+def detect(machine: str, features: str) -> str:
+    """Name the register file of a CPU. Every 64-bit ARM has NEON, though llvmlite lists no feature of Apple's."""
+    if machine.lower() in ("arm64", "aarch64"):
+        return "neon"
+    flags = features.split(",")
+    return "avx512" if "+avx512f" in flags else "avx2" if "+avx" in flags else "sse2"
 
 
 # The IR is target-neutral, so any shape runs on any CPU. The override lets one machine test them all.
-NAME = os.environ.get("FASTGMM_REGISTERS") or _detect()
+NAME = os.environ.get("FASTGMM_REGISTERS") or detect(platform.machine(), FEATURES)
 BITS, REGISTERS = REGISTER_FILES[NAME]
 
 STRIP = 4 if REGISTERS == 32 else 3

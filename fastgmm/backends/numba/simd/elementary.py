@@ -51,7 +51,7 @@ def _exp2_coefficients(degree: int) -> list[float]:
     return [1.0, *map(float, short.convert(kind=np.polynomial.Polynomial).coef)]
 
 
-@partial(lanewise, abreast=True)
+@partial(lanewise, interleaved=True)
 def exp(b: Any, x: Any, floor: Any) -> Any:
     """``exp(x) = 2 ** n * 2 ** r`` with whole ``n``, for ``x <= 0``; or 0 at and below ``floor``, before denormals."""
     f = _Format(b, x[0].type)
@@ -62,7 +62,7 @@ def exp(b: Any, x: Any, floor: Any) -> Any:
     return b.fmul(f.polynomial(_exp2_coefficients(10 if f.double else 5), r), power)
 
 
-@partial(lanewise, abreast=True)
+@partial(lanewise, interleaved=True)
 def log(b: Any, x: Any) -> Any:
     """``log(x) = n log 2 + 2 atanh((m - 1) / (m + 1))`` for ``x = m * 2 ** n >= 1``, with ``m`` near 1."""
     f = _Format(b, x[0].type)

@@ -198,8 +198,10 @@ def prefetch(p: Any, i: Any) -> Any:
     return types.void, emit
 
 
-def _each_cell(block: Block, act: Callable[[Any, Any, Any], None], step: int, lower: bool = False) -> Any:
+def _each_cell(p: Any, block: Block, act: Callable[[Any, Any, Any], None], step: int, lower: bool = False) -> Any:
     """Emit ``act(builder, address, register)`` over a block laid on memory, ``step`` numbers to a register."""
+    if not p.mutable:
+        raise TypeError("This pointer is read-only.")
 
     def emit(b: Any, p: Any, i: Any, value: Any, pitch: Any = None) -> None:
         for r, c in block.cells:
@@ -221,25 +223,25 @@ def _add_sum(b: Any, address: Any, vector: Any) -> None:
 @primitive
 def store(p: Any, i: Any, x: Block, pitch: Any = None) -> Any:
     """Write row ``r`` of ``x`` at ``p[i + r * pitch]``."""
-    return _each_cell(x, _write, x.lanes)
+    return _each_cell(p, x, _write, x.lanes)
 
 
 @primitive
 def add_to(p: Any, i: Any, x: Block, pitch: Any = None) -> Any:
     """Add row ``r`` of ``x`` to the float64 numbers at ``p[i + r * pitch]``."""
-    return _each_cell(x, _add_vector, x.lanes)
+    return _each_cell(p, x, _add_vector, x.lanes)
 
 
 @primitive
 def add_lower_to(p: Any, i: Any, x: Block, pitch: Any) -> Any:
     """As `add_to`, leaving out registers that lie wholly above the diagonal."""
-    return _each_cell(x, _add_vector, x.lanes, lower=True)
+    return _each_cell(p, x, _add_vector, x.lanes, lower=True)
 
 
 @primitive
 def add_lower_sums_to(p: Any, i: Any, x: Block, pitch: Any) -> Any:
     """Add the sum of the lanes of ``x[r, c]`` to the float64 ``p[i + r * pitch + c]``, for ``c <= r``."""
-    return _each_cell(x, _add_sum, 1, lower=True)
+    return _each_cell(p, x, _add_sum, 1, lower=True)
 
 
 # ---------------------------------------------------------------- reshaping and reducing
@@ -328,7 +330,7 @@ def append_bits(p: Any, end: Any, word: Any, first: Any) -> Any:
 # ---------------------------------------------------------------- arithmetic
 
 
-class _Abreast:
+class _Interleaved:
     """A builder whose instructions apply to lists of registers, so that their long chains come out interleaved."""
 
     def __init__(self, builder: Any, count: int) -> None:
@@ -341,10 +343,12 @@ class _Abreast:
         ]
 
 
-def elementwise(function: Any, arity: int, emit: Callable[..., Any], mask: bool = False, abreast: bool = False) -> None:
+def elementwise(
+    function: Any, arity: int, emit: Callable[..., Any], mask: bool = False, interleaved: bool = False
+) -> None:
     """Define ``function`` on blocks and scalars, with broadcasting, from ``emit(builder, *registers)``.
 
-    Each register is finished before the next begins, which needs the fewest temporaries, unless ``abreast``.
+    Each register is finished before the next begins, which needs the fewest temporaries, unless ``interleaved``.
     """
 
     def typer(*operands: Any) -> Block | None:
@@ -366,9 +370,9 @@ def elementwise(function: Any, arity: int, emit: Callable[..., Any], mask: bool 
                 for kind, value in zip(signature.args, values, strict=True)
             ]
 
-        if abreast:
+        if interleaved:
             columns = zip(*(operands(*cell) for cell in block.cells), strict=True)
-            return cgutils.pack_array(b, emit(_Abreast(b, len(block.cells)), *map(list, columns)))
+            return cgutils.pack_array(b, emit(_Interleaved(b, len(block.cells)), *map(list, columns)))
         return _build(b, block, lambda r, c: emit(b, *operands(r, c)))
 
     lower_builtin(function, Block, *[types.Any] * (arity - 1))(lower)
@@ -376,14 +380,14 @@ def elementwise(function: Any, arity: int, emit: Callable[..., Any], mask: bool 
         lower_builtin(function, types.Number, Block)(lower)
 
 
-def lanewise(emit: Callable[..., Any], abreast: bool = False) -> Any:
+def lanewise(emit: Callable[..., Any], interleaved: bool = False) -> Any:
     """Turn ``emit(builder, *registers)`` into a function on blocks, for use in kernels."""
 
     @wraps(emit)
     def function(*_: Any) -> None:
         raise TypeError(f"{emit.__name__} exists only inside kernels")
 
-    elementwise(function, emit.__code__.co_argcount - 1, emit, abreast=abreast)
+    elementwise(function, emit.__code__.co_argcount - 1, emit, interleaved=interleaved)
     return function
 
 

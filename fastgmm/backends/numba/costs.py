@@ -1,0 +1,21 @@
+"""The rough nanoseconds that one row takes. They set the size of the blocks, and choose between routes."""
+
+
+def em(d: int, K: int, matrices: bool) -> float:
+    """A row's densities and moments."""
+    return 2 + d / 3 + K * (1 + (d * d / 25 if matrices else d / 12))
+
+
+def labelled(d: int, matrices: bool) -> float:
+    """The moments of a row whose label is known."""
+    return 1 + d / 3 + matrices * d * d / 25
+
+
+def seeding(d: int, K: int) -> float:
+    """A row in k-means++."""
+    return 2 + d / 3 + K * d / 20
+
+
+def lloyd(d: int, K: int) -> float:
+    """A row in a typical round of k-means, which skips most."""
+    return 2 + d / 6 + K * (4 + d) / 96

@@ -1,0 +1,125 @@
+"""The cache of machine code loads when it is sound, and never when it is damaged or stale."""
+
+import ast
+import json
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import llvmlite
+import numba
+import pytest
+from processes import PACKAGE, run
+
+from fastgmm.backends.numba import cache
+
+BACKEND = PACKAGE / "backends" / "numba"
+
+STATISTICS = """
+import json, numba, numpy as np, fastgmm
+
+compiled, cfunc = [], numba.cfunc
+numba.cfunc = lambda *args, **kwargs: compiled.append(1) or cfunc(*args, **kwargs)
+stats = fastgmm.cluster_stats(np.arange(6.0), [0, 0, 0, 1, 1, 1])
+print(json.dumps([stats.means.ravel().tolist(), stats.scatter.ravel().tolist(), len(compiled)]))
+"""
+
+
+def compiles(folder):
+    """Check the statistics of a new process that caches in ``folder``, and return how many kernels it compiled."""
+    elsewhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "LOCALAPPDATA"], str(folder / "home"))
+    means, scatter, count = json.loads(run(STATISTICS, NUMBA_CACHE_DIR=str(folder), **elsewhere))
+    assert (means, scatter) == ([1, 4], [2, 2])
+    return count
+
+
+def test_later_processes_compile_only_what_was_damaged(tmp_path):
+    count, files = compiles(tmp_path), list(tmp_path.rglob("*.kernel"))
+    assert count == len(files) > 1
+    damaged = bytearray(files[0].read_bytes())
+    damaged[len(damaged) // 2] ^= 1
+    files[0].write_bytes(damaged)
+    assert compiles(tmp_path) == 1
+    assert compiles(tmp_path) == 0
+
+
+@pytest.fixture
+def folders(tmp_path, monkeypatch):
+    """The two places of the cache, empty."""
+    places = tmp_path / "first", tmp_path / "second"
+    monkeypatch.setattr(cache, "_paths", lambda name: [place / name for place in places])
+    return places
+
+
+@pytest.mark.parametrize("kept", [0, 10, 32, 40])
+def test_a_truncated_file_is_not_read(folders, kept):
+    cache.write("a", b"some machine code")
+    os.truncate(folders[0] / "a", kept)
+    assert cache.read("a") is None
+
+
+def test_a_file_under_another_name_is_not_read(folders):
+    cache.write("a", b"code")
+    (folders[0] / "a").rename(folders[0] / "b")
+    assert cache.read("b") is None
+
+
+def test_a_read_only_cache_is_read_and_new_kernels_go_elsewhere(folders, monkeypatch):
+    def write_bytes(path, content, write=Path.write_bytes):  # permissions would not stop the superuser
+        if path.parent == folders[0]:
+            raise PermissionError(path)
+        return write(path, content)
+
+    cache.write("a", b"old")
+    monkeypatch.setattr(Path, "write_bytes", write_bytes)
+    cache.write("b", b"new")
+    assert (cache.read("a"), cache.read("b")) == (b"old", b"new")
+    assert [os.listdir(folder) for folder in folders] == [["a"], ["b"]]
+
+
+def test_nowhere_to_write(folders):
+    for folder in folders:
+        folder.touch()  # a file where the folder should be
+    cache.write("a", b"code")
+    assert cache.read("a") is None
+
+
+def test_readers_see_a_whole_file_while_others_write_it(folders):
+    versions = [bytes([i]) * 10**5 * (i + 1) for i in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(lambda code: cache.write("a", code) or cache.read("a"), versions * 8)) <= set(versions)
+    assert os.listdir(folders[0]) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "value"),
+    [
+        (numba.config, "OPT", 0),
+        (numba.config, "LOOP_VECTORIZE", 0),
+        (numba, "__version__", "0"),
+        (llvmlite, "__version__", "0"),
+        (cache.target, "NAME", "another"),
+    ],
+)
+def test_the_digest_follows_the_compiler_and_its_settings(owner, name, value, monkeypatch):
+    before = cache.digest.__wrapped__()
+    monkeypatch.setattr(owner, name, value)
+    assert cache.digest.__wrapped__() != before
+
+
+def test_the_digest_follows_every_file_of_the_backend(tmp_path, monkeypatch):
+    copy = shutil.copytree(BACKEND, tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(cache, "files", lambda _: copy)
+    digests = [cache.digest.__wrapped__()]
+    assert digests == [cache.digest()]
+    for file in copy.rglob("*.py"):
+        file.write_bytes(file.read_bytes().swapcase())
+        digests.append(cache.digest.__wrapped__())
+    assert len(set(digests)) == len(digests) > 20
+
+
+def test_kernels_import_nothing_of_ours_that_the_digest_leaves_out():
+    for file in [*BACKEND.glob("kernels/*.py"), *BACKEND.glob("simd/*.py")]:
+        imports = [node for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.ImportFrom)]
+        assert all(node.level <= 2 and not (node.module or "").startswith("fastgmm") for node in imports), file
