@@ -15,6 +15,7 @@ nav:
   - regressions.md
   - file-format.md
   - architecture.md
+  - kernels.md
   - api.md
 plugins:
   - search

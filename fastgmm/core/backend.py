@@ -18,6 +18,9 @@ Output = Literal["joint", "proba", "score", "label"]
 FLOOR = -640.0
 """In a fit, log-odds below this count as minus infinity, so that products with them are never denormal."""
 
+MANY_CLASSES = 256
+"""Beyond this many classes, the threads of `Backend.labelled` hold the statistics of only a few at a time."""
+
 BACKENDS = {"numba": "fastgmm.backends.numba", "numpy": "fastgmm.backends.numpy"}
 
 

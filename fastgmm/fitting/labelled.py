@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..core.backend import Backend
+from ..core.backend import MANY_CLASSES, Backend
 from ..core.memory import check_size
 from ..core.rows import Rows
 from ..core.scatter import Scatter
@@ -42,7 +42,7 @@ def labelled_stats(data: Dataset, backend: Backend, scatter: Scatter) -> Cluster
         if rows.labels.dtype.kind in "iu" and (stats := _integer_stats(rows, rows.labels, backend, scatter)):
             return stats
         classes, codes = encode(rows.labels)
-        check_size(len(classes), rows.n_features, scatter, rows.n_jobs)
+        check_size(len(classes), rows.n_features, scatter, 1 if len(classes) > MANY_CLASSES else rows.n_jobs)
         stats = backend.labelled(replace(rows, labels=codes), range(max(1, len(classes))), scatter)
         return replace(stats.select(np.arange(len(classes))), classes=classes)
 

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import tracemalloc
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -13,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastgmm.backends.numba import routes, runner
+from fastgmm.backends.numba import assignments, routes, runner
 from fastgmm.core.backend import get_backend
 from fastgmm.core.covariance import FORMS, Diagonal
 from fastgmm.core.mixture import Components
@@ -145,6 +146,27 @@ def test_known_assignments(d, dtype, scatter):
         assert_same_stats(*(backend.labelled(labelled, range(-1, 4), scatter) for backend in (FAST, SLOW)), 1e-12)
         resp = rng.random((n, 3)) * (rng.random((n, 3)) < 0.9)
         assert_same_stats(*(backend.weighted(rows, resp, scatter) for backend in (FAST, SLOW)), 1e-12)
+
+
+@pytest.mark.parametrize("scatter", [FULL, DIAG], ids=["full", "diag"])
+def test_many_classes_are_taken_by_ranges(scatter, monkeypatch):
+    monkeypatch.setattr(assignments, "RANGE_NUMBERS", 0)
+    rows, _ = problem(3001, 3, 5, "diag", "float64")
+    labels = np.random.default_rng(0).integers(-80, 400, 3001)
+    rows = replace(rows, labels=np.where((labels > 50) & (labels < 200), 7, labels))  # one range is empty
+    for part in (rows, replace(rows, index=np.arange(0, 3001, 2))):
+        assert_same_stats(*(backend.labelled(part, range(-5, 300), scatter) for backend in (FAST, SLOW)), 1e-12)
+
+
+def test_many_classes_take_memory_in_proportion_to_their_statistics():
+    rows = Rows(np.random.default_rng(0).normal(size=(200_000, 9)), labels=np.arange(200_000) % 50_000, n_jobs=8)
+    FAST.labelled(rows.take(slice(10)), range(10), FULL)  # compile first
+    tracemalloc.start()
+    stats = FAST.labelled(rows, range(50_000), FULL)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * stats.squares.nbytes
+    assert_close(stats.means, rows.X.reshape(4, -1, 9).mean(0), 1e-12)
 
 
 @each_dtype

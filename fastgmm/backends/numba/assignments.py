@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, partial
+from math import prod
 
 import numpy as np
 
+from ...core.backend import MANY_CLASSES
 from ...core.rows import DOUBLE, GRAIN, Rows, float_type
 from ...core.scatter import Scatter
 from ...core.stats import Array, ClusterStats
@@ -18,6 +21,9 @@ from .kernels.totals import unpack
 from .kernels.variables import Sizes
 from .program import Program
 from .runner import Runner, contiguous
+
+RANGE_NUMBERS = 2**17
+"""Many classes are taken a range at a time, each with about this many numbers in its statistics."""
 
 
 def _guess_means(rows: Rows, take: Callable[[Rows, slice, Array], Moments], n_components: int) -> Array:
@@ -41,9 +47,28 @@ def _for_labels(dtype: np.dtype, d: int, classes: range, scatter: Scatter, weigh
     return Program(Sizes(dtype, d, K, 2 * GRAIN, totals, labelled=True), steps, [unpack()], first_label=classes.start)
 
 
+def _by_ranges(rows: Rows, classes: range, scatter: Scatter, near: Array | None, size: int) -> ClusterStats:
+    """Take the statistics of ``size`` classes at a time. Otherwise every block would hold totals for them all."""
+    assert rows.labels is not None
+    K, d, index = len(classes), rows.n_features, np.arange(len(rows)) if rows.index is None else rows.index
+    n_ranges = -(-K // size)
+    ranges = ((rows.labels[index].astype(np.int64, copy=False) - classes.start) // size).clip(-1, n_ranges) + 1
+    index = index[ranges.astype(np.min_scalar_type(n_ranges + 1)).argsort(kind="stable")]  # a radix sort
+    edges = np.bincount(ranges, minlength=n_ranges + 1).cumsum()
+    counts, anchors, firsts, squares = map(np.zeros, (K, (K, d), (K, d), scatter.shape(K, d)))
+    for i in np.flatnonzero(np.diff(edges[: n_ranges + 1])):
+        span, members = slice(i * size, (i + 1) * size), replace(rows, index=index[edges[i] : edges[i + 1]])
+        part = labelled(members, classes[span], scatter, None if near is None else near[span])
+        counts[span], anchors[span], firsts[span], squares[span] = part.counts, part.anchors, part.firsts, part.squares
+    return ClusterStats(np.arange(K), counts, anchors, firsts, squares, scatter)
+
+
 @np.errstate(all="ignore")
 def labelled(rows: Rows, classes: range, scatter: Scatter, near: Array | None = None) -> ClusterStats:
     """Statistics from hard labels."""
+    size = max(MANY_CLASSES // 4, RANGE_NUMBERS // (1 + rows.n_features + prod(scatter.shape(1, rows.n_features))))
+    if len(classes) > 4 * size and not scatter.pooled:
+        return _by_ranges(rows, classes, scatter, near, size)
     program = _for_labels(float_type(rows.X.dtype), rows.n_features, classes, scatter, rows.weights is not None)
     cost = costs.labelled(rows.n_features, scatter.matrices)
 
