@@ -10,10 +10,11 @@ import numpy as np
 from .. import __version__
 from .lazy import lazy
 from .scatter import DIAG, FULL, SCATTERS, Array, Scatter
+from .table import Report, Table, format_count, heaviest, moments_tables, plural
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ClusterStats:
+class ClusterStats(Report):
     """Counts, means and scatter of each cluster. ``a + b`` merges two of them, aligning on their classes.
 
     Moments are kept about an anchor near each cluster, so merging loses nothing to large offsets.
@@ -24,12 +25,21 @@ class ClusterStats:
         The distinct labels, sorted.
     counts : ndarray of shape (K,)
         Total weight of each cluster.
+    weights : ndarray of shape (K,)
+        Each cluster's fraction of the total weight.
     sums, means : ndarray of shape (K, d)
         Weighted sum and mean of each cluster's rows.
     scatter : ndarray of shape (K, d, d), or (K, d) for ``scatter="diag"``
         Weighted sum of outer products about the cluster's mean.
+    covariances : ndarray, shaped as ``scatter``
+        The maximum-likelihood estimates, ``scatter / counts``. They are zero for an empty cluster.
     columns : tuple of str, or None
         The names of the columns, if the data had any. Statistics with other names cannot be added.
+
+    Examples
+    --------
+    >>> stats = fastgmm.cluster_stats(X[:100], y[:100]) + fastgmm.cluster_stats(X[100:], y[100:])
+    >>> print(stats)  # a table of the counts, weights, means and standard deviations
     """
 
     classes: Array
@@ -76,6 +86,17 @@ class ClusterStats:
         """Sum of outer products about each cluster's mean."""
         root = self.firsts / np.sqrt(self._divisors)
         return self.squares - self.form.outer(root, root)
+
+    @property
+    def weights(self) -> Array:
+        """Each cluster's fraction of the total weight, (K,)."""
+        return self.counts / (self.counts.sum() or 1.0)
+
+    @property
+    def covariances(self) -> Array:
+        """The scatter over the counts."""
+        counts = self.form.per_matrix(self.counts)
+        return self.scatter / np.where(counts > 0, counts, 1.0)
 
     @property
     def sums_of_squares(self) -> Array:
@@ -164,8 +185,19 @@ class ClusterStats:
         unnamed = DIAG if self.squares.ndim == 2 else FULL  # pickles of 0.1.0 do not name their form
         vars(self)["form"] = SCATTERS[state["form"]] if "form" in state else unnamed
 
-    def __repr__(self) -> str:
-        return f"ClusterStats(classes={self.classes!r}, counts={self.counts!r}, scatter of shape {self.squares.shape})"
+    def tables(self) -> list[Table]:
+        """Return the counts and weights, and the means with their standard deviations."""
+        (K, d), covariances, shown = self.means.shape, self.covariances, heaviest(self.counts)
+        names = self.classes[shown].tolist()
+        sizes = Table(
+            list(zip(names, map(format_count, self.counts[shown]), self.weights[shown], strict=True)),
+            ["class", "count", "weight"],
+            f"ClusterStats of {plural(K, 'class', 'classes')} on {plural(d, 'column')}, "
+            f"with covariances of shape {covariances.shape}",
+            f"The {len(shown)} largest are shown." if len(shown) < K else "",
+        )
+        deviations = np.sqrt(np.broadcast_to(self.form.diagonal(covariances), (K, d)).clip(0))
+        return [sizes, *moments_tables("class", names, self.columns, self.means[shown], deviations[shown])]
 
 
 @dataclass

@@ -102,8 +102,11 @@ class Dataset(ABC):
     def fold(self, job: Callable[[Rows], Any]) -> Any:
         """Return the sum of ``job(chunk)``."""
 
-    def map(self, job: Callable[[Rows], Array], shape: tuple[int, ...], dtype: Any) -> Any:
-        """Return ``job(chunk)`` for all rows. Each row's result has this ``shape`` and ``dtype``."""
+    def map(self, job: Callable[[Rows], Array], shape: tuple[int, ...], dtype: Any, offsets: bool = False) -> Any:
+        """Return ``job(chunk)`` for all rows. Each row's result has this ``shape`` and ``dtype``.
+
+        A job that reads a chunk's ``offset`` must ask for ``offsets``: a lazy answer may have to count rows for them.
+        """
         parts = self.fold(lambda rows: [job(rows)])
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 

@@ -141,16 +141,21 @@ class DaskDataset(Dataset):
             tasks += level
         return _merge(*self._compute(tasks, len(level)))[0]
 
-    def map(self, job: Callable[[Rows], Array], shape: tuple[int, ...], dtype: Any) -> Any:
+    def map(self, job: Callable[[Rows], Array], shape: tuple[int, ...], dtype: Any, offsets: bool = False) -> Any:
         job = cloudpickle.loads(cloudpickle.dumps(job))  # the model may be changed before the answer is computed
         reading, constant, empty = self._reading, self._constant, np.empty((0, *shape), dtype)
         schema = replace(self.schema, row_columns=frozenset())
 
-        def predict(X: Any) -> Array:
-            return job(schema.conform(reading.rows(split_columns(X, constant)[0], {}))) if len(X) else empty
+        def predict(offset: int, X: Any) -> Array:
+            if not len(X):
+                return empty
+            return job(replace(schema.conform(reading.rows(split_columns(X, constant)[0], {})), offset=offset))
 
         name = f"fastgmm-{uuid4().hex}"
         other_axes = (0,) * len(shape)
-        tasks = [Task((name, i, *other_axes), predict, TaskRef(block.key)) for i, block in enumerate(self._blocks)]
+        starts = list(accumulate(self._known_lengths, initial=0)) if offsets else [0] * len(self._blocks)
+        tasks = [
+            Task((name, i, *other_axes), predict, starts[i], TaskRef(block.key)) for i, block in enumerate(self._blocks)
+        ]
         chunks = (self._lengths, *((size,) for size in shape))
         return da.Array(_graph(name, tasks, [self._blocks]), name, chunks, meta=empty)

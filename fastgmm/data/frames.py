@@ -5,6 +5,8 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..core.rows import ROW_COLUMNS
 from ..core.stats import Array
 
@@ -64,6 +66,26 @@ def split_columns(frame: Any, row_columns: dict[str, Any]) -> tuple[Any, dict[st
         return frame, row_columns
     features = frame.select(kept) if hasattr(type(frame), "column_names") else frame[kept]
     return features, row_columns | {name: frame[title] for name, title in named.items()}
+
+
+def is_named_series(values: Any) -> bool:
+    """Whether ``values`` is one column of a frame, and has that column's name."""
+    return hasattr(type(values), "to_frame") and isinstance(name := getattr(values, "name", None), str) and bool(name)
+
+
+def shaped_like(X: Any, values: Array, titles: list[Any]) -> Any:
+    """Return a matrix that was read from ``X`` as the same kind of thing: a frame, a Series, a vector or a matrix."""
+    if is_instance(X, "pandas", "DataFrame"):
+        columns = X.columns if titles == list(X.columns) else titles
+        return sys.modules["pandas"].DataFrame(values, X.index, columns, copy=False)
+    if is_frame(X):
+        columns = dict(zip(map(str, titles), values.T, strict=True))
+        return type(X).from_pydict(columns) if hasattr(X, "from_pydict") else type(X)(columns)
+    if values.shape[1] > 1 or np.ndim(X) > 1:
+        return values
+    if is_instance(X, "pandas", "Series"):
+        return sys.modules["pandas"].Series(values[:, 0], X.index, name=X.name)
+    return type(X)(X.name, values[:, 0]) if is_instance(X, "polars", "Series") else values[:, 0]
 
 
 def pandas_index(values: Any) -> Any:

@@ -25,7 +25,7 @@ from ..fitting import fit as fitting
 from ..fitting.labelled import centre_empty_clusters, labelled_stats
 from ..fitting.progress import Observer, ProgressBar
 from ..fitting.settings import Result
-from ..storage.archive import PathLike
+from ..storage.archive import PathLike, PathOrFile
 from ..storage.checkpoint import Checkpoint
 from ..storage.upgrades import upgrade_parameters
 from . import conversion, model_file
@@ -266,13 +266,13 @@ class Estimator(Scoring):
         """
         return reordered(self, order)
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathOrFile) -> None:
         """Write the model to one versioned, pickle-free file that `fastgmm.load` reads back to the bit.
 
         Parameters
         ----------
-        path : str or path-like
-            Replaced atomically: after a crash it holds the old file or the new one.
+        path : str, path-like, or a file open for writing bytes
+            A path is replaced atomically: after a crash it holds the old file or the new one.
         """
         model_file.write_model(self, path)
 

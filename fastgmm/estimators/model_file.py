@@ -74,7 +74,7 @@ def _check(view: Attributes) -> None:
                 view.array(name, shape)
 
 
-def write_model(model: Any, path: archive.PathLike) -> None:
+def write_model(model: Any, path: archive.PathOrFile) -> None:
     """Write a fitted ``model``."""
     view = attributes(copy(model))  # so that dense matrices made for the file do not stay with the model
     _check(view)
@@ -85,7 +85,7 @@ def write_model(model: Any, path: archive.PathLike) -> None:
     archive.write(path, "model", {"estimator": view.stock.__name__, "parameters": parameters, "attributes": fitted})
 
 
-def read_model(path: archive.PathLike, classes: Sequence[type]) -> Any:
+def read_model(path: archive.PathOrFile, classes: Sequence[type]) -> Any:
     """Read a model that is one of ``classes``."""
     content = archive.read(path, "model")
     with archive.blaming(path, "is inconsistent"):

@@ -12,13 +12,18 @@ from ..core.backend import Output
 from ..core.mixture import Components
 from ..core.rows import Rows
 from ..core.stats import Array, Summary
+from ..data.conversion import as_numbers
 from ..data.dataset import Dataset, InMemory
+from ..data.frames import is_frame, is_named_series, shaped_like
 from ..data.sources import open_data
 from ..fitting.e_step import EStep, Request
 from ..fitting.sample_size import check_frequencies
 from ..models import queries
+from ..models.imputation import Imputer
+from ..models.tails import TailProbability
+from ..models.univariate import Univariate
 from .attributes import attributes
-from .conventions import check_columns, check_width, is_original
+from .conventions import check_columns, check_width, column_positions, is_original
 from .parameters import backend_of, reading_of
 
 Job = Callable[[Rows], Array]
@@ -29,8 +34,10 @@ OUTPUTS: dict[str, Output] = {"predict": "label", "predict_proba": "proba", "sco
 
 def open_for(model: Any, X: Any, sample_weight: Any = None, missing: bool = False) -> Dataset:
     """Open data for a fitted model to judge. With ``missing``, NaN is allowed whatever the model's setting."""
-    reading = reading_of(model)
-    data = open_data(X, replace(reading, missing=True) if missing else reading, sample_weight)
+    reading, one_column = reading_of(model), np.shape(model.means_)[-1] == 1
+    if one_column and hasattr(model, "feature_names_in_") and is_named_series(X):
+        X = X.to_frame()
+    data = open_data(X, replace(reading, missing=missing or reading.missing, scalars=one_column), sample_weight)
     check_columns(model, data)
     return data.changed(lambda rows: replace(rows, labels=None)) if data.has_labels else data
 
@@ -73,23 +80,38 @@ def totals(model: Any, X: Any, sample_weight: Any, hard: bool = False, criterion
     return EStep(data.counted(), backend_of(model), hard).run([Request(components)])[0]
 
 
-def _imputer(model: Any, X: Any) -> tuple[Dataset, Job]:
-    components, backend = attributes(model).point_estimate(), backend_of(model)
-    dtype = (data := open_for(model, X, missing=True)).dtype
-    return data, lambda rows: queries.impute(rows, components, backend, dtype)
+def _imputer(model: Any, X: Any, draw: bool = False, random_state: Any = None) -> tuple[Dataset, Job]:
+    components, data = attributes(model).point_estimate(), open_for(model, X, missing=True)
+    seed = int(check_random_state(random_state).randint(2**63, dtype=np.uint64)) if draw else None
+    return data, Imputer(components, backend_of(model), data.dtype, seed)
 
 
 def _tails(model: Any, X: Any, n_draws: int = N_DRAWS, random_state: Any = 0) -> tuple[Dataset, Job]:
     if not isinstance(n_draws, Integral) or n_draws < 1:
         raise ValueError(f"n_draws must be a positive integer, got {n_draws!r}.")
     components, seed = attributes(model).point_estimate(), check_random_state(random_state).randint(2**31 - 1)
-    job = queries.tail_probability(components, backend_of(model), n_draws, seed)
+    job = TailProbability(components, backend_of(model), int(n_draws), seed)
     dtype = _result_type(model, data := open_for(model, X))
     return data, lambda rows: job(rows).astype(dtype)
 
 
+def column_distribution(model: Any, column: Any) -> tuple[int, Univariate]:
+    """Return the position of one column, and its distribution under the model."""
+    components = attributes(model).point_estimate()
+    if len(positions := column_positions(model, column)) != 1:
+        raise ValueError(f"column must be one column, got {column!r}.")
+    return positions[0], Univariate.of(components, positions[0])
+
+
+def _of_one_column(values: Any, name: str) -> Array:
+    array = as_numbers(values, name).astype(np.float64)
+    if is_frame(values) and array.shape[1] > 1:
+        raise ValueError(f"{name} must hold values for one column, but it is a frame of {array.shape[1]} columns.")
+    return array
+
+
 class Scoring:
-    """Prediction, scoring and sampling. ``X`` is always an array-like of shape (n, d), or a source."""
+    """Prediction, scoring and sampling. ``X`` is an array-like of shape (n, d), or (n,) if d is 1, or a source."""
 
     n_jobs: int | None
     random_state: Any
@@ -168,7 +190,7 @@ class Scoring:
         X : array-like of shape (n, d), or a source
         method : {"predict", "predict_proba", "score_samples", "impute", "tail_probability"}
         **options
-            Passed on to `tail_probability`.
+            Passed on to `impute` or `tail_probability`.
 
         Returns
         -------
@@ -201,12 +223,14 @@ class Scoring:
         summary = totals(self, X, sample_weight)
         return float(summary.log_likelihood / summary.weight)
 
-    def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
-        """Draw rows from the model, using ``random_state``.
+    def sample(self, n_samples: int = 1, *, random_state: Any = None) -> tuple[Array, Array]:
+        """Draw rows from the model.
 
         Parameters
         ----------
         n_samples : int
+        random_state : int or RandomState, optional
+            The default is the model's own, so a seeded model draws the same rows each time.
 
         Returns
         -------
@@ -214,26 +238,85 @@ class Scoring:
             Grouped by component.
         y : ndarray of shape (n_samples,)
             The component of each row.
+
+        Examples
+        --------
+        >>> X, y = model.sample(100, random_state=1)
         """
         mixture = attributes(self).to_draw_from()
         if n_samples < 1:
             raise ValueError(f"Invalid value for 'n_samples': {n_samples}. The sampling requires at least one sample.")
-        return queries.draw(mixture, n_samples, check_random_state(self.random_state))
+        rng = check_random_state(self.random_state if random_state is None else random_state)
+        return queries.draw(mixture, n_samples, rng)
 
-    def impute(self, X: Any) -> Any:
-        """Fill each NaN with its expected value given the rest of its row.
+    def impute(self, X: Any, *, draw: bool = False, random_state: Any = None) -> Any:
+        """Fill each NaN with its expected value given the rest of its row, or with a random draw.
 
         Parameters
         ----------
         X : array-like of shape (n, d), or a source
+        draw : bool, default=False
+            Draw each row's missing values from their joint distribution given the others, for multiple imputation.
+        random_state : int or RandomState, optional
+            Seeds the draws. Without it they differ at each call, whatever the model's own seed.
 
         Returns
         -------
-        ndarray of shape (n, d)
-            A copy, in which observed values are unchanged.
+        ndarray of shape (n, d), or a frame
+            A copy, in which observed values are unchanged. A pandas, Polars or PyArrow frame in memory gives one of
+            its kind, with its column names and index.
+
+        Examples
+        --------
+        >>> copies = [model.impute(X, draw=True, random_state=seed) for seed in range(20)]
         """
-        data, job = _imputer(self, X)
-        return data.map(job, (data.n_features,), data.dtype)
+        data, job = _imputer(self, X, draw, random_state)
+        filled = data.map(job, (data.n_features,), data.dtype, offsets=draw)
+        return shaped_like(X, filled, data.schema.titles) if isinstance(data, InMemory) else filled
+
+    def cdf(self, x: Any, column: int | str = 0) -> Any:
+        """Return the probability that a column is no greater than ``x``: its cumulative distribution function.
+
+        Parameters
+        ----------
+        x : float or array-like
+            NaN gives NaN.
+        column : int or str, default=0
+            A position or a name.
+
+        Returns
+        -------
+        float, or ndarray shaped as ``x``
+
+        Examples
+        --------
+        >>> above_six = 1 - model.cdf(6.0, column=2)
+        """
+        distribution, values = column_distribution(self, column)[1], _of_one_column(x, "x")
+        return distribution.cdf(values.ravel()).reshape(values.shape)[()]
+
+    def quantile(self, p: Any, column: int | str = 0) -> Any:
+        """Return the value below which a column falls with probability ``p``: the inverse of `cdf`.
+
+        Parameters
+        ----------
+        p : float or array-like
+            From 0 to 1, which give minus and plus infinity. NaN gives NaN.
+        column : int or str, default=0
+            A position or a name.
+
+        Returns
+        -------
+        float, or ndarray shaped as ``p``
+
+        Examples
+        --------
+        >>> low, median, high = model.quantile([0.025, 0.5, 0.975], column=2)
+        """
+        distribution, values = column_distribution(self, column)[1], _of_one_column(p, "p")
+        if (outside := values[(values < 0) | (values > 1)]).size:
+            raise ValueError(f"p must hold probabilities from 0 to 1, but it has {outside[0]}.")
+        return distribution.quantile(values.ravel()).reshape(values.shape)[()]
 
     def tail_probability(self, X: Any, *, n_draws: int = N_DRAWS, random_state: Any = 0) -> Any:
         """Return the chance that a draw from the model has a lower density than each row, on its observed columns.

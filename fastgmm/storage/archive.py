@@ -1,5 +1,6 @@
 """The container for saved models and checkpoints: a ZIP of ``header.json`` and ``.npy`` arrays, with no pickle."""
 
+import io
 import json
 import math
 import os
@@ -8,7 +9,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from uuid import uuid4
 
 import numpy as np
@@ -22,6 +23,7 @@ LARGEST_EXPANSION, SMALL = 100, 2**24
 """A file may unpack to this many times its own size, or to this many bytes. What fastgmm writes is not compressed."""
 
 PathLike = str | os.PathLike[str]
+PathOrFile = PathLike | IO[bytes]
 
 
 def _encode(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
@@ -99,22 +101,36 @@ def destination(path: PathLike) -> Path:
     return target
 
 
-def write(path: PathLike, kind: str, content: dict[str, Any]) -> None:
-    """Write ``content`` to ``path``, which afterwards holds all of it or is as it was."""
+def _binary(file: IO[bytes]) -> IO[bytes]:
+    if isinstance(file, io.TextIOBase):
+        raise TypeError('The file is open in text mode. Open it with "rb" to load, or "wb" to save.')
+    return file
+
+
+def _write_zip(file: IO[bytes], header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    with zipfile.ZipFile(file, "w") as archive:  # members carry no date, so equal models give equal files
+        archive.writestr(zipfile.ZipInfo("header.json"), json.dumps(header, indent=1, allow_nan=False))
+        for name, array in arrays.items():
+            with archive.open(name, "w", force_zip64=array.nbytes > 2**30) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def write(path: PathOrFile, kind: str, content: dict[str, Any]) -> None:
+    """Write ``content`` to an open file, or to a path, which afterwards holds all of it or is as it was."""
     arrays: dict[str, np.ndarray] = {}
     header = {"format": f"fastgmm-{kind}", "version": VERSIONS[kind], "fastgmm_version": __version__}
     header |= {key: _encode(value, key, arrays) for key, value in content.items()}
+    if not isinstance(path, str | os.PathLike):
+        _write_zip(buffer := io.BytesIO(), header, arrays)  # writing a ZIP seeks, which not every open file can
+        _binary(path).write(buffer.getvalue())
+        return
     target = destination(path)
     draft = target.with_name(f".fastgmm-{uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
-            with zipfile.ZipFile(file, "w") as archive:  # members carry no date, so equal models give equal files
-                archive.writestr(zipfile.ZipInfo("header.json"), json.dumps(header, indent=1, allow_nan=False))
-                for name, array in arrays.items():
-                    with archive.open(name, "w", force_zip64=array.nbytes > 2**30) as member:
-                        np.lib.format.write_array(member, array, allow_pickle=False)
+            _write_zip(file, header, arrays)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
@@ -123,7 +139,7 @@ def write(path: PathLike, kind: str, content: dict[str, Any]) -> None:
 
 
 @contextmanager
-def blaming(path: PathLike, problem: str) -> Iterator[None]:
+def blaming(path: PathOrFile, problem: str) -> Iterator[None]:
     """Turn whatever goes wrong with a file's content into one ValueError that names the file."""
     try:
         yield
@@ -133,14 +149,26 @@ def blaming(path: PathLike, problem: str) -> Iterator[None]:
         raise ValueError(f"{path} {problem} ({type(error).__name__}: {error}).") from error
 
 
-def read(path: PathLike, kind: str) -> dict[str, Any]:
-    """Return what `write` stored, and the ``version`` of its format."""
-    with open(path, "rb") as file:
+def _opened(path: PathOrFile) -> IO[bytes]:
+    if isinstance(path, str | os.PathLike):
+        return open(path, "rb")
+    if not hasattr(path, "read"):
+        raise TypeError(f"Expected a path or an open file, got {type(path).__name__}. Wrap bytes in io.BytesIO.")
+    if not (rest := _binary(path).read()):
+        raise ValueError(f"{path} has nothing left to read. If you have just written to it, call its seek(0) first.")
+    return io.BytesIO(rest)
+
+
+def read(path: PathOrFile, kind: str) -> dict[str, Any]:
+    """Return what `write` stored, and the ``version`` of its format. An open file is read to its end."""
+    with _opened(path) as file:
         with blaming(path, f"is not a fastgmm {kind} file, or is truncated"):
             archive = zipfile.ZipFile(file)
             unpacked = sum(member.file_size for member in archive.infolist())
-            if unpacked > max(SMALL, LARGEST_EXPANSION * os.fstat(file.fileno()).st_size):
+            if unpacked > max(SMALL, LARGEST_EXPANSION * file.seek(0, os.SEEK_END)):
                 raise ValueError(f"it would unpack to {unpacked:,} bytes, out of all proportion to its size")
+            if min(member.header_offset for member in archive.infolist()):  # a ZIP is read from its end
+                raise ValueError(f"other data come before the last {kind} in it")
             header = json.loads(archive.read("header.json"))
             found, version = header.pop("format"), header["version"]
         if found != f"fastgmm-{kind}":

@@ -159,7 +159,9 @@ def test_marginal_times_conditional_is_the_joint(kind):
     assert list(conditional.feature_names_in_) == ["b", "c"]
     row = frame.iloc[7:8]
     assert_allclose(marginal.score(row[["d", "a"]]) + conditional.score(row[["b", "c"]]), model.score(row))
-    assert_allclose(conditional.weights_ @ conditional.means_, model.impute(row.assign(b=np.nan, c=np.nan))[0, 1:3])
+    assert_allclose(
+        conditional.weights_ @ conditional.means_, model.impute(row.assign(b=np.nan, c=np.nan)).iloc[0, 1:3]
+    )
 
 
 @pytest.mark.parametrize(

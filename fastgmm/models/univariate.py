@@ -1,0 +1,66 @@
+"""The distribution of one column under a mixture."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from ..core.mixture import Components
+from ..core.stats import Array
+
+BLOCK = 2**16
+"""Pairs of a value and a component that are worked on at a time."""
+
+
+@dataclass(frozen=True)
+class Univariate:
+    """A mixture of scalar Gaussians. Each field is (K,), and each method takes and returns (n,)."""
+
+    weights: Array
+    means: Array
+    deviations: Array
+
+    @classmethod
+    def of(cls, components: Components, column: int) -> Self:
+        """Return the marginal distribution of a column."""
+        weights, variances = np.exp(components.log_weights), components.covariance.variances
+        deviations = np.sqrt(np.broadcast_to(variances, components.means.shape)[:, column])
+        return cls(weights / weights.sum(), components.means[:, column], deviations)
+
+    @np.errstate(over="ignore")
+    def _average(self, function: Callable[[Array], Array], x: Array, weights: Array) -> Array:
+        """Return the weighted sum of ``function(z)`` over the components, where ``z`` is ``x`` standardised."""
+        out, size = np.empty(len(x)), max(1, BLOCK // len(weights))
+        for start in range(0, len(x), size):
+            z = (x[start : start + size, None] - self.means) / self.deviations
+            out[start : start + size] = function(z) @ weights
+        return out
+
+    def pdf(self, x: Array) -> Array:
+        """Return the density."""
+        return self._average(lambda z: np.exp(-z * z / 2), x, self.weights / (self.deviations * np.sqrt(2 * np.pi)))
+
+    def cdf(self, x: Array) -> Array:
+        """Return the probability of a value no greater than ``x``."""
+        return np.where(x == np.inf, 1, np.minimum(self._average(ndtr, x, self.weights), 1))
+
+    def quantile(self, p: Array) -> Array:
+        """Return the inverse of `cdf`. The upper half is found in the mirror image, where its tail keeps its digits."""
+        out, upper = np.empty(len(p)), p > 0.5
+        out[~upper] = self._bisect(p[~upper])
+        out[upper] = -Univariate(self.weights, -self.means, self.deviations)._bisect(1 - p[upper])
+        return out
+
+    def _bisect(self, p: Array) -> Array:
+        z = ndtri(p)  # not positive. The answer lies among the components' own quantiles.
+        low, high = self.means.min() + z * self.deviations.max(), self.means.max() + z * self.deviations.min()
+        unsettled, resolution = np.flatnonzero(p > 0), 1e-16 * self.deviations.min()
+        while len(unsettled):
+            lower, higher = low[unsettled], high[unsettled]
+            middle = lower / 2 + higher / 2
+            below = self.cdf(middle) < p[unsettled]
+            low[unsettled], high[unsettled] = np.where(below, middle, lower), np.where(below, higher, middle)
+            unsettled = unsettled[(lower < middle) & (middle < higher) & (higher - lower > resolution)]
+        return high
