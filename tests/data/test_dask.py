@@ -146,7 +146,7 @@ def test_predictions_are_lazy(make):
     for method in ("predict", "predict_proba", "score_samples", "predict_classes", "impute"):
         with dask.config.set(scheduler=refuse):
             answer = getattr(model, method)(source)
-        expected = getattr(model, method)(rows)
+        expected = np.asarray(getattr(model, method)(rows))
         assert isinstance(answer, da.Array)
         assert (answer.dtype, answer.shape[1:]) == (expected.dtype, expected.shape[1:])
         assert_array_equal(answer.compute(), expected, strict=True)
