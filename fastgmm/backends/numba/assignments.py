@@ -55,7 +55,7 @@ def _by_ranges(rows: Rows, classes: range, scatter: Scatter, near: Array | None,
     ranges = ((rows.labels[index].astype(np.int64, copy=False) - classes.start) // size).clip(-1, n_ranges) + 1
     index = index[ranges.astype(np.min_scalar_type(n_ranges + 1)).argsort(kind="stable")]  # a radix sort
     edges = np.bincount(ranges, minlength=n_ranges + 1).cumsum()
-    counts, anchors, firsts, squares = map(np.zeros, (K, (K, d), (K, d), scatter.shape(K, d)))
+    counts, anchors, firsts, squares = np.zeros(K), np.zeros((K, d)), np.zeros((K, d)), np.zeros(scatter.shape(K, d))
     for i in np.flatnonzero(np.diff(edges[: n_ranges + 1])):
         span, members = slice(i * size, (i + 1) * size), replace(rows, index=index[edges[i] : edges[i + 1]])
         part = labelled(members, classes[span], scatter, None if near is None else near[span])
