@@ -9,6 +9,7 @@ nav:
   - large-data.md
   - choosing-a-model.md
   - using-a-model.md
+  - classification-and-outliers.md
   - missing-values-and-labels.md
   - examples.md
   - performance.md

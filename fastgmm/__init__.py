@@ -9,6 +9,8 @@ from .core import imports
 
 if TYPE_CHECKING:
     from . import plot, reference
+    from .applications.classifier import MixtureClassifier
+    from .applications.outliers import MixtureOutlierDetector
     from .core.stats import ClusterStats
     from .estimators.bayesian import BayesianGaussianMixture
     from .estimators.gaussian import GaussianMixture
@@ -24,6 +26,8 @@ __all__ = [
     "BayesianGaussianMixture",
     "ClusterStats",
     "GaussianMixture",
+    "MixtureClassifier",
+    "MixtureOutlierDetector",
     "cluster_stats",
     "is_patched",
     "load",
@@ -40,6 +44,8 @@ _HOMES = {
     "BayesianGaussianMixture": "estimators.bayesian",
     "ClusterStats": "core.stats",
     "GaussianMixture": "estimators.gaussian",
+    "MixtureClassifier": "applications.classifier",
+    "MixtureOutlierDetector": "applications.outliers",
     "cluster_stats": "functions",
     "is_patched": "patching",
     "load": "loading",

@@ -22,7 +22,7 @@ FLOORS = [
     "functions storage",
     "estimators reference",
     "patching loading selection",
-    "plot __main__",
+    "applications plot __main__",
 ]
 FLOOR = {name: height for height, names in enumerate(FLOORS) for name in names.split()}
 

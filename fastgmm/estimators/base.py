@@ -34,6 +34,7 @@ from .conventions import Verbose, check_columns, check_parameters, is_original, 
 from .parameters import backend_of, constructor_parameters, reading_of, settings_of
 from .reordering import reordered
 from .scoring import Scoring, evaluate
+from .summary import ModelSummary, summarise
 
 CONSTRAINTS = {
     "reg_covar": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
@@ -248,6 +249,25 @@ class Estimator(Scoring):
         )
         stats = replace(centre_empty_clusters(stats), columns=tuple(data.columns) if data.columns else None)
         return _from_stats(cls, stats, data.dtype, params)
+
+    def summary(self, X: Any = None, sample_weight: Any = None) -> ModelSummary:
+        """Describe the fit and each component, in tables that show in a terminal and in a notebook.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d), or a source, optional
+            Rows on which to measure the likelihood and the criteria. The default is the fit's own record of them.
+        sample_weight : array-like of shape (n,), optional
+
+        Returns
+        -------
+        ModelSummary
+
+        Examples
+        --------
+        >>> print(model.summary())
+        """
+        return summarise(self, X, sample_weight)
 
     def reorder(self, order: Any) -> Self:
         """Return a copy of the model with its components in another order. It gives every row the same score.

@@ -130,8 +130,8 @@ def _listed(title: str, names: set[str]) -> str:
     return "".join([f"{title}:\n", *lines[:5], "- ...\n" if len(lines) > 5 else ""]) if names else ""
 
 
-def check_columns(model: Any, data: Dataset) -> None:
-    """Refuse data with other columns than the fitted model's, in scikit-learn's words."""
+def check_columns(model: Any, data: Dataset, n_features: int | None = None) -> None:
+    """Refuse data with other columns than the fitted model's, in scikit-learn's words. A mixture knows its width."""
     fitted, kind = list(getattr(model, "feature_names_in_", ())), type(model).__name__
     if fitted and data.columns and fitted != data.columns:
         differences = _listed("Feature names unseen at fit time", {*data.columns} - {*fitted})
@@ -142,12 +142,12 @@ def check_columns(model: Any, data: Dataset) -> None:
         warn(f"X does not have valid feature names, but {kind} was fitted with feature names", module=VALIDATION)
     if isinstance(data, InMemory) and data.columns and not fitted:
         warn(f"X has feature names, but {kind} was fitted without feature names", module=VALIDATION)
-    check_width(model, data)
+    check_width(model, data, n_features)
 
 
-def check_width(model: Any, data: Dataset) -> None:
+def check_width(model: Any, data: Dataset, n_features: int | None = None) -> None:
     """Refuse data with another number of columns than the model's."""
-    if data.n_features != (expected := np.shape(model.means_)[-1]):
+    if data.n_features != (expected := n_features or np.shape(model.means_)[-1]):
         raise ValueError(
             f"X has {data.n_features} features, but {type(model).__name__} is expecting {expected} features as input."
         )

@@ -1,0 +1,124 @@
+"""What the classifier and the outlier detector share: reading data, and fitting a mixture that suits some rows."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from ..core.rows import Rows
+from ..core.stats import Array
+from ..data.arrays import check_shape
+from ..data.dataset import InMemory, Reading, concatenate
+from ..data.sources import open_data
+from ..estimators.conventions import check_columns
+from ..estimators.gaussian import GaussianMixture
+from ..fitting.sample_size import check_frequencies
+from ..models.covariance_models import MODELS, NAMES, covariance_model
+from ..selection import select
+
+MOST_COMPONENTS = 9
+"""The most that ``n_components="auto"`` tries."""
+
+PASSED_ON = ("reg_covar", "missing", "random_state", "n_jobs")
+
+FEWEST_ROWS = 5
+"""The rows from which a variance is believed. A covariance matrix needs ``2 (d + 1)``."""
+
+Spread = tuple[Array, Array]
+"""A mean and a variance for each column."""
+
+
+def _column_means(X: Array, weights: Array | None) -> Array:
+    """Return NaN for a column that has no value."""
+    means = np.ma.average(np.ma.masked_invalid(X.astype(np.float64)), 0, weights)
+    return np.ma.filled(means, np.nan)
+
+
+def pooled_spread(parts: list[Rows]) -> Spread:
+    """Return the mean of all the rows, and their variance within ``parts``, or in all if there is none within."""
+    whole = concatenate(parts)
+    mean, deviations = _column_means(whole.X, whole.weights), [p.X - _column_means(p.X, p.weights) for p in parts]
+    within, overall = (_column_means(each**2, whole.weights) for each in (np.vstack(deviations), whole.X - mean))
+    return mean, np.where(within > 1e-20 * overall, within, overall)
+
+
+def _with_pseudo_rows(rows: Rows, spread: Spread, weight: float) -> tuple[Array, Array]:
+    """Add rows of this total ``weight`` that have the mean of the others, and the variances of ``spread``."""
+    d, mean = rows.n_features, _column_means(rows.X, rows.weights)
+    steps = np.diag(np.sqrt(d * spread[1]))
+    X = np.vstack([rows.X, np.where(np.isnan(mean), spread[0], mean) + np.vstack([steps, -steps])])
+    return X, np.r_[np.ones(len(rows)) if rows.weights is None else rows.weights, np.full(2 * d, weight / (2 * d))]
+
+
+class MadeOfMixtures(BaseEstimator):
+    """An estimator that fits mixtures to rows in memory."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "n_components": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"}), "array-like"],
+        "covariance_type": [StrOptions({*MODELS, "all"}), "array-like"],
+        **{name: GaussianMixture._parameter_constraints[name] for name in PASSED_ON},
+    }
+    n_components: int | str | Iterable[int]
+    covariance_type: str | Iterable[str]
+    missing: str
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "marginalize"
+        return tags
+
+    def _passed_on(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in PASSED_ON}
+
+    def _read(self, X: Any, sample_weight: Any = None, labels: Any = None) -> InMemory:
+        data = open_data(X, Reading(missing=self.missing == "marginalize"), sample_weight, labels)
+        if not isinstance(data, InMemory):
+            raise TypeError(f"{type(self).__name__} needs an array or a frame in memory, got a {type(X).__name__}.")
+        return data
+
+    def _read_to_fit(self, X: Any, sample_weight: Any, labels: Any = None) -> tuple[Rows, list[str] | None]:
+        """Return the rows that count, and the names of their columns."""
+        self._validate_params()
+        data = self._read(X, sample_weight, labels).counted()
+        check_shape((data.n_rows, data.n_features), min_rows=2)
+        check_frequencies(data, type(self).__name__)
+        (rows := data.rows).check_finite()
+        return rows if rows.weights is None else rows.take(np.flatnonzero(rows.weights)), data.columns
+
+    def _keep_columns(self, n_features: int, names: list[str] | None) -> None:
+        self.n_features_in_ = n_features
+        if names:
+            self.feature_names_in_ = np.array(names, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+
+    def _read_to_predict(self, X: Any) -> Array:
+        check_is_fitted(self)
+        check_columns(self, data := self._read(X), self.n_features_in_)
+        return data.rows.X
+
+    def _fit_mixture(self, rows: Rows, spread: Callable[[], Spread]) -> GaussianMixture:
+        """Fit the mixture asked for, or choose one by BIC. Too few ``rows`` borrow from the ``spread`` of more."""
+        counts = self.n_components
+        types = [self.covariance_type] if isinstance(self.covariance_type, str) else list(self.covariance_type)
+        types = list(NAMES) if types == ["all"] else types
+        if not types:
+            raise ValueError("covariance_type is empty.")
+        simplest = min(types, key=lambda name: covariance_model(name).n_parameters(1, rows.n_features))
+        needed = max(FEWEST_ROWS, 2 * (rows.n_features + 1) * covariance_model(simplest).scatter.matrices)
+        if rows.weight < needed:
+            X, weights = _with_pseudo_rows(rows, spread(), needed - rows.weight)
+            return GaussianMixture(covariance_type=simplest, **self._passed_on()).fit(X, sample_weight=weights)
+        if isinstance(counts, Integral) and len(types) == 1:
+            model = GaussianMixture(int(counts), covariance_type=simplest, **self._passed_on())
+            return model.fit(rows.X, sample_weight=rows.weights)
+        with warnings.catch_warnings():
+            if isinstance(counts, str):  # the range is ours, and a density that fills it still serves
+                warnings.filterwarnings("ignore", "The best number of components")
+                counts = range(1, 1 + int(min(rows.weight // needed, len(rows), MOST_COMPONENTS)))
+            return select(rows.X, counts, types, sample_weight=rows.weights, **self._passed_on()).best_estimator_

@@ -1,0 +1,131 @@
+"""Classification by one mixture for each class."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import log_softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from ..core.rows import Rows, raise_overflow
+from ..core.stats import Array
+from ..data.labels import encode
+from .base import MadeOfMixtures, pooled_spread
+
+
+def _split_by_class(rows: Rows) -> tuple[Array, list[Rows]]:
+    assert rows.labels is not None
+    if rows.labels.dtype.kind == "f" and np.isinf(rows.labels).any():
+        raise ValueError("Input y contains infinity.")
+    classes, codes = encode(rows.labels)
+    if (codes < 0).any():
+        raise ValueError(
+            "Input y contains NaN or None. To learn from rows of unknown class too, use "
+            "fastgmm.GaussianMixture(n_classes).fit(X, labels=y)."
+        )
+    if classes.dtype.kind == "f":
+        check_classification_targets(rows.labels)
+    return classes, [rows.take(np.flatnonzero(codes == c)) for c in range(len(classes))]
+
+
+class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
+    """Mixture discriminant analysis: one Gaussian mixture for each class, and Bayes' rule between them.
+
+    A class with too few rows for its covariance, ``2 (d + 1)`` for a matrix and otherwise 5, gets one Gaussian. The
+    variances within all the classes stand in for the rows that it lacks.
+
+    Parameters
+    ----------
+    n_components : "auto", int or sequence of int, default="auto"
+        The components of each class. BIC chooses among several, for each class by itself; "auto" is 1 to 9.
+    covariance_type : str or sequence of str, default="full"
+        As for `GaussianMixture`. BIC chooses among several, or among "all".
+    reg_covar, missing, random_state, n_jobs
+        As for `GaussianMixture`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    class_prior_ : ndarray of shape (n_classes,)
+        Each class's fraction of the training rows. Assign to it to predict for other proportions.
+    mixtures_ : list of GaussianMixture
+        One for each class.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        If the data had column names.
+
+    Examples
+    --------
+    >>> classifier = fastgmm.MixtureClassifier(random_state=0).fit(X_train, y_train)
+    >>> classifier.score(X_test, y_test)
+    """
+
+    def __init__(
+        self,
+        n_components: int | str | Iterable[int] = "auto",
+        *,
+        covariance_type: str | Iterable[str] = "full",
+        reg_covar: float | str = "auto",
+        missing: str = "error",
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.reg_covar = reg_covar
+        self.missing = missing
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit a mixture to the rows of each class.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+        y : array-like of shape (n,)
+            Integers or strings.
+        sample_weight : array-like of shape (n,), optional
+            Frequencies: a weight of 2 is a repeated row.
+
+        Returns
+        -------
+        self
+        """
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        rows, names = self._read_to_fit(X, sample_weight, column_or_1d(y, warn=True) if np.asarray(y).ndim > 1 else y)
+        classes, parts = _split_by_class(rows)
+        mixtures, spread = [], cache(lambda: pooled_spread(parts))
+        for label, part in zip(classes.tolist(), parts, strict=True):
+            try:
+                mixtures.append(self._fit_mixture(part, spread))
+            except ValueError as error:
+                raise ValueError(f"Cannot fit the {len(part)} rows of class {label!r}. {error}") from error
+        self.classes_, self.mixtures_ = classes, mixtures
+        self.class_prior_ = np.array([part.weight for part in parts]) / rows.weight
+        self._keep_columns(rows.n_features, names)
+        return self
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """Return the logarithm of `predict_proba`, (n, n_classes)."""
+        X = self._read_to_predict(X)
+        with np.errstate(divide="ignore"):
+            joint = np.column_stack([mixture.score_samples(X) for mixture in self.mixtures_]) + np.log(
+                self.class_prior_
+            )
+        if not np.isfinite(joint.max(1)).all():
+            raise_overflow()
+        return log_softmax(joint, axis=1)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return the probability of each of ``classes_`` for the rows ``X`` (n, d), as (n, n_classes)."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> Array:
+        """Return the likeliest of ``classes_`` for the rows ``X`` (n, d), as (n,)."""
+        likeliest = self.predict_log_proba(X).argmax(1)
+        return self.classes_[likeliest]

@@ -1,0 +1,166 @@
+"""A fitted model as tables that can go into a report."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..core.stats import Array
+from ..core.table import Report, Table, format_count, heaviest, moments_tables, plural
+from ..models import criteria
+from ..models.separation import confusion
+from .attributes import BayesianAttributes, attributes
+from .parameters import backend_of
+from .scoring import totals
+
+LABELS = {
+    "n_samples": "rows",
+    "n_parameters": "free parameters",
+    "log_likelihood": "log-likelihood",
+    "classification_log_likelihood": "classification log-likelihood",
+    "lower_bound": "variational lower bound",
+    "bic": "BIC",
+    "aic": "AIC",
+    "icl": "ICL",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ModelSummary(Report):
+    """What a model's ``summary`` method returns. It shows as text in a terminal, and as HTML in a notebook.
+
+    Attributes
+    ----------
+    fit : dict
+        Those that apply of ``n_samples``, ``n_parameters``, ``log_likelihood`` (a sum over rows), ``bic``, ``aic``,
+        ``icl``, ``classification_log_likelihood`` and ``lower_bound``.
+    components : ndarray of shape (m,)
+        The components described: all, or the 40 heaviest.
+    weights : ndarray of shape (m,)
+    means, deviations : ndarray of shape (m, d)
+        Each column's mean and standard deviation.
+    confusion : ndarray of shape (m, K)
+        The chance that a row from each of ``components`` is assigned to each component, by simulation.
+
+    Examples
+    --------
+    >>> summary = model.summary(X)
+    >>> print(summary)
+    >>> summary.fit["bic"]
+    """
+
+    title: str
+    convergence: str
+    fit: dict[str, float]
+    note: str
+    components: Array
+    classes: list[Any] | None
+    columns: list[str] | None
+    weights: Array
+    means: Array
+    deviations: Array
+    confusion: Array
+
+    def _fit_table(self) -> Table:
+        rows = [
+            (label, format_count(self.fit[name]) if name.startswith("n_") else f"{self.fit[name]:.2f}")
+            for name, label in LABELS.items()
+            if name in self.fit
+        ]
+        return Table([("converged", self.convergence), *rows], title=self.title, note=self.note)
+
+    def _component_table(self) -> Table:
+        (m, K), columns = self.confusion.shape, dict[str, Any](component=self.components)
+        if self.classes:
+            columns["class"] = self.classes
+        columns["weight"] = [f"{weight:.4f}" if weight >= 1e-3 else f"{weight:.1e}" for weight in self.weights]
+        if "n_samples" in self.fit:
+            columns["rows"] = [f"{rows:.1f}" for rows in self.weights * self.fit["n_samples"]]
+        notes = [f"The {m} heaviest of {K} are shown."] if m < K else []
+        if K > 1:
+            own = self.components[:, None] == np.arange(K)
+            columns["separation"] = [f"{chance:.1%}" for chance in self.confusion[own]]
+            columns["overlaps most with"] = [
+                f"{others.argmax()} ({others.max():.1%})" if others.max() >= 5e-4 else "-"
+                for others in np.where(own, 0, self.confusion)
+            ]
+            notes.append("Separation is the chance that a row from the component is assigned to it.")
+        rows = list(zip(*columns.values(), strict=True))
+        return Table(rows, list(columns), "Components", " ".join(notes), n_labels=2 if self.classes else 1)
+
+    def tables(self) -> list[Table]:
+        """Return the fit, the components, and their means and standard deviations."""
+        moments = moments_tables("component", self.components.tolist(), self.columns, self.means, self.deviations)
+        return [self._fit_table(), self._component_table(), *moments]
+
+
+def _convergence(model: Any) -> str:
+    if (n_batches := getattr(model, "n_batches_", 1)) > 1:
+        return f"online EM, {n_batches} batches"
+    if not getattr(model, "n_iter_", 0):
+        return "not fitted by EM"
+    return f"{'yes' if model.converged_ else 'no'}, after {plural(model.n_iter_, 'pass', 'passes')}"
+
+
+def _measured(model: Any, X: Any, sample_weight: Any, bayesian: bool) -> dict[str, float]:
+    """Return the likelihood of the rows given."""
+    soft = totals(model, X, sample_weight, criterion="summary")
+    fit = {"n_samples": soft.weight, "log_likelihood": soft.log_likelihood}
+    if not bayesian:
+        hard = totals(model, X, sample_weight, hard=True)
+        fit["icl"] = criteria.bic(hard.log_likelihood, model._n_parameters(), hard.weight)
+    return fit
+
+
+def _remembered(model: Any, bayesian: bool) -> dict[str, float]:
+    """Return what the fit recorded of its own rows."""
+    weight, bound = getattr(model, "n_samples_seen_", 0), getattr(model, "lower_bound_", -np.inf)
+    if weight <= 1 + 1e-6:  # no rows, or weights that are not numbers of them
+        return {}
+    if not np.isfinite(bound) or getattr(model, "n_batches_", 1) > 1:
+        return {"n_samples": weight}
+    if bayesian:
+        return {"n_samples": weight, "lower_bound": bound}
+    name = "classification_log_likelihood" if model.assignment == "hard" else "log_likelihood"
+    return {"n_samples": weight, name: bound * weight}
+
+
+def _fit(model: Any, X: Any, sample_weight: Any, bayesian: bool) -> tuple[dict[str, float], str]:
+    """Return the figures of the fit, and a note on them."""
+    fit = _remembered(model, bayesian) if X is None else _measured(model, X, sample_weight, bayesian)
+    fit, notes = {name: float(value) for name, value in fit.items()}, []
+    if not bayesian:
+        fit["n_parameters"] = p = model._n_parameters()
+        if "log_likelihood" in fit:
+            fit["bic"] = float(criteria.bic(fit["log_likelihood"], p, fit["n_samples"]))
+            fit["aic"] = float(criteria.aic(fit["log_likelihood"], p))
+            notes.append("Lower criteria are better.")
+    if X is None and "log_likelihood" in fit:
+        labelled = ", with labelled rows in their classes" if hasattr(model, "classes_") else ""
+        notes.append(f"The likelihood is from the fit's last pass{labelled}.")
+    elif X is None:
+        notes.append("summary(X) adds the log-likelihood of X.")
+    return fit, " ".join(notes)
+
+
+def summarise(model: Any, X: Any, sample_weight: Any) -> ModelSummary:
+    """Describe a fitted model."""
+    view = attributes(model)
+    components, bayesian = view.point_estimate(), isinstance(view, BayesianAttributes)
+    if X is None and sample_weight is not None:
+        raise ValueError("sample_weight needs the rows X that it belongs to.")
+    (K, d), weights = components.means.shape, np.exp(components.log_weights)
+    shown, classes = heaviest(weights), np.asarray(getattr(model, "classes_", ())).tolist()
+    kind, covariances = "Bayesian Gaussian" if bayesian else "Gaussian", f"{model.covariance_type} covariances"
+    return ModelSummary(
+        f"{kind} mixture of {plural(K, 'component')} on {plural(d, 'column')}, with {covariances}",
+        _convergence(model),
+        *_fit(model, X, sample_weight, bayesian),
+        components=shown,
+        classes=[classes[k] if k < len(classes) else None for k in shown] if classes else None,
+        columns=list(model.feature_names_in_) if hasattr(model, "feature_names_in_") else None,
+        weights=weights[shown],
+        means=components.means[shown],
+        deviations=np.sqrt(np.broadcast_to(components.covariance.variances, (K, d))[shown]),
+        confusion=confusion(components, backend_of(model), shown, model.n_jobs),
+    )
