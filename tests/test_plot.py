@@ -2,6 +2,7 @@
 
 import io
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -102,6 +103,57 @@ def test_unused_components_are_not_drawn(ax):
     assert len(plot.ellipses(model, ax=ax).lines) == 2
 
 
+def test_labels_colour_a_sample_of_the_rows_and_the_ellipses(model, ax):
+    labels = np.array(["$a^$", "b", None])[SPECIES]
+    plot.ellipses(model, np.repeat(X, 3, axis=0), labels=np.repeat(labels, 3), max_rows=150, ax=ax)
+    ax.figure.savefig(io.BytesIO())
+    key = [handle.get_color()[:3] for handle in ax.get_legend().legend_handles] + [(0.75, 0.75, 0.75)]
+    np.testing.assert_array_equal(ax.collections[0].get_facecolors()[:, :3], np.array(key)[SPECIES])
+    np.testing.assert_array_equal(ax.lines[model.predict(X[:1])[0]].get_color()[:3], key[0])
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_responsibilities_blend_the_colours(model, ax, own):
+    resp = model.predict_proba(X) if own else np.random.default_rng(0).dirichlet([1, 1, 1], 150)
+    plot.ellipses(model, lambda: [np.repeat(X, 2, axis=0)], resp=own or np.repeat(resp, 2, axis=0), max_rows=150, ax=ax)
+    outlines = np.array([line.get_color()[:3] for line in ax.lines])
+    np.testing.assert_allclose(ax.collections[0].get_facecolors()[:, :3], resp @ outlines, atol=1e-12)
+
+
+def test_uncertain_rows_are_larger_and_on_top(model, ax):
+    points, values = plot.uncertainty(model, X, (2, 3), ax=ax).collections[0], 1 - model.predict_proba(X).max(1)
+    np.testing.assert_allclose(points.get_array(), np.sort(values))
+    assert points.get_offsets()[-1].tolist() == X[values.argmax(), 2:].tolist()
+    assert points.get_sizes()[-1] > 3 * points.get_sizes()[0]
+
+
+def test_pairs_puts_each_column_on_one_scale(model):
+    columns, gappy = [3, 0, 2], np.where(np.arange(4) == 0, np.nan, X)
+    grid = plot.pairs(model, gappy, columns, axes=Figure().subplots(3, 3))
+    np.testing.assert_array_equal(grid[2, 0].collections[0].get_offsets(), X[:, [3, 2]])
+    assert grid[1, 0].get_ylim() == grid[1, 1].get_xlim() == grid[2, 1].get_xlim()
+    assert [ax.get_xlabel() for ax in grid[2]] == ["column 3", "column 0", "column 2"] and not grid[0, 1].get_visible()
+    x, y = grid[2, 2].lines[0].get_data()
+    np.testing.assert_allclose(y, np.exp(model.marginal([2]).score_samples(x)))
+
+
+def test_a_model_of_one_column_draws_a_vector(model, ax):
+    petals = model.marginal([2])
+    assert plot.density(petals, X[:, 2], bins=7, ax=ax).patches[0].get_data().edges[[0, -1]].tolist() == [1, 6.9]
+    assert len(plot.pairs(petals, X[:, 2], axes=Figure().subplots(squeeze=False))[0, 0].lines) == 4
+
+
+def test_the_density_of_many_components_takes_little_memory_and_misses_no_peak(ax):
+    rng, K = np.random.default_rng(0), 150
+    model = GaussianMixture.from_parameters(np.ones(K) / K, rng.normal(size=K), 10 ** rng.uniform(-12, 0, K))
+    tracemalloc.start()
+    x, y = plot.density(model, ax=ax).lines[0].get_data()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * K * len(x) / 2
+    np.testing.assert_allclose(np.interp(model.means_[:, 0], x, y), np.exp(model.score_samples(model.means_)), 0.01)
+
+
 def test_convergence(model, ax):
     passes, bounds = plot.convergence(model, label="plain", ax=ax).lines[0].get_data()
     assert list(bounds) == model.lower_bounds_
@@ -129,6 +181,12 @@ def test_criterion_draws_the_table_and_rings_the_best(ax, name):
         (lambda m: plot.ellipses(m, X[:, :2]), ValueError, "expecting 4 features"),
         (lambda m: plot.ellipses(m, coverage=95), ValueError, "coverage"),
         (lambda m: plot.ellipses(m, X, max_rows=0), ValueError, "max_rows"),
+        (lambda m: plot.ellipses(m, labels=SPECIES), ValueError, "need X"),
+        (lambda m: plot.ellipses(m, X, labels=SPECIES[1:]), ValueError, "length 150"),
+        (lambda m: plot.ellipses(m, X, labels=SPECIES, resp=True), ValueError, "not both"),
+        (lambda m: plot.ellipses(m, X, resp=X), ValueError, r"shape \(150, 3\)"),
+        (lambda m: plot.pairs(m, axes=[[None]]), ValueError, r"shape \(4, 4\)"),
+        (lambda m: plot.pairs(GaussianMixture().fit(np.tile(X, 4))), ValueError, "16 columns, too many"),
         (lambda m: plot.ellipses(X, m), TypeError, "got ndarray"),
         (lambda m: plot.density(m, column="petal"), ValueError, "no column 'petal'"),
         (lambda m: plot.density(m, X * np.nan), ValueError, "no observed value"),

@@ -32,14 +32,21 @@ N_DRAWS = 100_000
 OUTPUTS: dict[str, Output] = {"predict": "label", "predict_proba": "proba", "score_samples": "score"}
 
 
-def open_for(model: Any, X: Any, sample_weight: Any = None, missing: bool = False) -> Dataset:
-    """Open data for a fitted model to judge. With ``missing``, NaN is allowed whatever the model's setting."""
+def open_for(model: Any, X: Any, sample_weight: Any = None, missing: bool = False, **columns: Any) -> Dataset:
+    """Open data for a fitted model to judge, and any other ``columns`` that travel with the rows.
+
+    With ``missing``, NaN is allowed whatever the model's setting. Labels that a source brings unasked are ignored.
+    """
     reading, one_column = reading_of(model), np.shape(model.means_)[-1] == 1
     if one_column and hasattr(model, "feature_names_in_") and is_named_series(X):
         X = X.to_frame()
-    data = open_data(X, replace(reading, missing=missing or reading.missing, scalars=one_column), sample_weight)
+    data = open_data(
+        X, replace(reading, missing=missing or reading.missing, scalars=one_column), sample_weight, **columns
+    )
     check_columns(model, data)
-    return data.changed(lambda rows: replace(rows, labels=None)) if data.has_labels else data
+    if data.has_labels and columns.get("labels") is None:
+        return data.changed(lambda rows: replace(rows, labels=None))
+    return data
 
 
 def _open_unnamed(model: Any, X: Any) -> Dataset:
