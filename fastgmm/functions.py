@@ -127,4 +127,4 @@ def log_density(
     def job(rows: Rows) -> Array:
         return engine.evaluate(rows, components, "joint", dtype)
 
-    return data.map(job, (K,), dtype)
+    return data.merging(engine, K, components.covariance.scatter, n_passes=0.5).map(job, (K,), dtype)

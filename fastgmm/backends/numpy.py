@@ -15,8 +15,13 @@ from ..core.scatter import DIAG, FULL, Scatter
 from ..core.stats import Array, ClusterStats, Summary
 
 
+def row_cost(d: int, K: int, matrices: bool) -> float:
+    """Nanoseconds for a row. Temporary arrays take most of them, whatever the form of the covariances."""
+    return 20.0 * K * d
+
+
 def _cost(rows: Rows, n_components: int) -> float:
-    return 20.0 * n_components * rows.n_features
+    return row_cost(rows.n_features, n_components, matrices=True)
 
 
 def _values(block: Rows) -> Array:
@@ -178,6 +183,13 @@ def evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype
 def _squared_distances(block: Rows, centres: Array) -> Array:
     X = _values(block)
     return np.column_stack([((X - centre) ** 2).sum(1) for centre in centres])
+
+
+def distinct(rows: Rows) -> tuple[Array, Array, Array]:
+    """Equal rows, found by sorting."""
+    _, first, inverse = np.unique(rows.bits(), axis=0, return_index=True, return_inverse=True)
+    first, inverse = np.unique(first[inverse.ravel()], return_inverse=True)
+    return first, inverse, np.bincount(inverse, _weights(rows))
 
 
 def seeding(rows: Rows, n_centres: int, closest: Array, group: int) -> Callable[[Array], Array]:

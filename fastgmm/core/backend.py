@@ -45,6 +45,15 @@ class Backend(Protocol):
     def evaluate(self, rows: Rows, components: Components, output: Output, dtype: np.dtype) -> Array:
         """One `Output` for each row, in ``dtype`` unless it is a label."""
 
+    def row_cost(self, d: int, K: int, matrices: bool) -> float:
+        """The rough nanoseconds that `expectation` takes for one row, with or without a matrix for each component."""
+
+    def distinct(self, rows: Rows) -> tuple[Array, Array, Array]:
+        """Find the sets of rows whose `Rows.bits` are equal, and number them in order of first appearance.
+
+        Return the first row of each set (m,), the set of each row (n,), and the total weight of each set (m,).
+        """
+
     def seeding(self, rows: Rows, n_centres: int, closest: Array, group: int) -> Callable[[Array], Array]:
         """Prepare rounds of k-means++. Each takes centres, and lowers the squared distances ``closest`` by the first.
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import lru_cache
-from itertools import accumulate, pairwise, starmap
+from itertools import accumulate, chain, pairwise, starmap
 from typing import Annotated, Any, Literal, NoReturn, cast, get_type_hints
 
 import numpy as np
@@ -135,6 +135,21 @@ class Rows:
                 for axis in range(1, values.ndim):  # every axis but the first runs over the features
                     taken[name] = taken[name].take(self.columns, axis)
         return Rows(X, **taken, missing=self.missing, feature_names=names, row_numbers=self.numbers_of(which))
+
+    def bits(self) -> Array:
+        """Return what must be equal for rows to merge, as (n, w) 64-bit words: ``X``, and columns that must match."""
+        matched = [values for name, values in self.row_columns().items() if ROW_COLUMNS[name].equal_rows != "add"]
+        parts = [np.ascontiguousarray(values).reshape(len(self), -1).view(np.uint8) for values in (self.X, *matched)]
+        n_bytes = sum(part.shape[1] for part in parts)
+        if len(parts) == 1 and n_bytes % 8 == 0:
+            return parts[0].view(np.uint64)
+        padded = np.zeros((len(self), 8 * math.ceil(n_bytes / 8)), np.uint8)
+        if n_bytes < 8:  # NumPy copies long columns far faster than short rows
+            for j, column in enumerate(chain.from_iterable(part.T for part in parts)):
+                padded[:, j] = column
+        else:
+            np.concatenate(parts, axis=1, out=padded[:, :n_bytes])
+        return padded.view(np.uint64)
 
     def fold(self, task: Callable[[Rows, slice], Any], cost: float, gather: bool = True, result_size: int = 0) -> Any:
         """Add up ``task(block, span)`` over the blocks in order. ``cost`` is the rough nanoseconds for one row.

@@ -8,11 +8,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..core.backend import Backend
+from ..core.lazy import lazy
 from ..core.rows import ROW_COLUMNS, SINGLE, Rows, float_type
+from ..core.scatter import Scatter
 from ..core.stats import Array
 from .arrays import as_matrix, column_order
 from .frames import as_names, pandas_index, split_columns
 from .labels import join
+from .merging import Merged, Repeats
 from .row_columns import read_row_column
 
 ANSWER_ROWS = 2**18
@@ -82,6 +86,7 @@ class Dataset(ABC):
     """Rows from anywhere. Results of a job on each chunk merge with ``+``, in the order of the rows."""
 
     n_rows: Any  # an integer, which some sources count when it is first asked for
+    merged: Merged | None = None  # set by `merging`
     _changes: tuple[Callable[[Rows], Rows], ...] = ()
 
     def __init__(self, schema: Schema, missing: bool, n_jobs: int | None) -> None:
@@ -101,6 +106,17 @@ class Dataset(ABC):
     @abstractmethod
     def fold(self, job: Callable[[Rows], Any]) -> Any:
         """Return the sum of ``job(chunk)``."""
+
+    def total(self, job: Callable[[Rows], Any]) -> Any:
+        """As `fold`, for a job that cannot tell equal rows from one row with their total weight."""
+        return job(self.merged.rows) if self.merged else self.fold(job)
+
+    def merging(self, backend: Backend, n_components: int, scatter: Scatter, n_passes: float) -> Self:
+        """Return the data set with equal rows merged, if they are in memory and that pays for this many passes of EM.
+
+        Only `total` and `map` use the merged rows. The data set's size, weights, samples and chunks stay as they were.
+        """
+        return self
 
     def map(self, job: Callable[[Rows], Array], shape: tuple[int, ...], dtype: Any, offsets: bool = False) -> Any:
         """Return ``job(chunk)`` for all rows. Each row's result has this ``shape`` and ``dtype``.
@@ -206,6 +222,23 @@ class InMemory(Dataset):
 
     def fold(self, job: Callable[[Rows], Any]) -> Any:
         return job(self.rows)
+
+    @lazy
+    def _repeats(self) -> Repeats:
+        return Repeats(self.rows)
+
+    def merging(self, backend: Backend, n_components: int, scatter: Scatter, n_passes: float) -> Self:
+        row_cost = backend.row_cost(self.n_features, n_components, scatter.matrices and not scatter.pooled)
+        if not self._repeats.merging_pays(n_passes * row_cost):
+            return self
+        other = copy(self)
+        other.merged = self._repeats.merge(backend)
+        return other
+
+    def map(self, job: Callable[[Rows], Array], shape: tuple[int, ...], dtype: Any, offsets: bool = False) -> Any:
+        if offsets or not (merged := self._repeats.merged):  # once the rows have been merged, using them always pays
+            return job(self.rows)
+        return job(merged.rows).take(merged.inverse, axis=0)
 
     def changed(self, change: Callable[[Rows], Rows]) -> Self:
         return type(self)(change(self.rows))

@@ -3,15 +3,8 @@
 import numpy as np
 
 from ..core.rows import ROW_COLUMNS, Rows
-from ..core.stats import Array
 from .dataset import Dataset
-
-
-def _scramble(words: Array) -> Array:
-    """SplitMix64's finaliser: every bit of a word affects every bit of its result."""
-    words = (words ^ words >> 30) * 0xBF58476D1CE4E5B9
-    words = (words ^ words >> 27) * 0x94D049BB133111EB
-    return words ^ words >> 31
+from .hashing import hash_rows, scramble
 
 
 def fingerprint(data: Dataset) -> str:
@@ -19,13 +12,11 @@ def fingerprint(data: Dataset) -> str:
 
     def job(rows: Rows) -> int:
         def task(block: Rows, span: slice) -> int:
-            hashes = _scramble(np.arange(span.start, span.stop, dtype=np.uint64) + rows.offset)
+            hashes = scramble(np.arange(span.start, span.stop, dtype=np.uint64) + rows.offset)
             for part, values in enumerate(getattr(block, name) for name in ("X", *ROW_COLUMNS)):
                 if values is not None:
                     words = values.reshape(len(block), -1).astype(np.float64).view(np.uint64)
-                    words ^= words >> 32  # short floats leave the low bits empty
-                    multipliers = _scramble(np.arange(words.shape[1], dtype=np.uint64) * 3 + part + 1) | 1
-                    hashes = _scramble(hashes + words @ multipliers)
+                    hashes = scramble(hashes + hash_rows(words, part))
             return int(hashes.sum())
 
         return rows.fold(task, 5 * rows.n_features)

@@ -64,11 +64,16 @@ def _job(model: Any, data: Dataset, components: Components, output: Output) -> J
     return lambda rows: backend.evaluate(rows, components, output, dtype)
 
 
+def _merging(model: Any, data: Dataset, components: Components) -> Dataset:
+    """Merge equal rows if that pays. Densities without their moments are about half of a pass of EM."""
+    return data.merging(backend_of(model), len(components.means), components.covariance.scatter, n_passes=0.5)
+
+
 def evaluate(model: Any, data: Dataset, components: Components, output: Output) -> Any:
     """Return one `Output` for each row."""
     shape = (len(components.means),) if output in ("joint", "proba") else ()
     dtype = np.int64 if output == "label" else _result_type(model, data)
-    return data.map(_job(model, data, components, output), shape, dtype)
+    return _merging(model, data, components).map(_job(model, data, components, output), shape, dtype)
 
 
 def _predict(model: Any, X: Any, output: Output) -> Any:
@@ -84,7 +89,7 @@ def totals(model: Any, X: Any, sample_weight: Any, hard: bool = False, criterion
     if not hard and not is_original(model.score_samples) and isinstance(data, InMemory):  # honour the override
         weight, scores = data.rows.weight, model.score_samples(X)
         return Summary(weight, weight * float(np.average(scores, weights=data.rows.weights)), 0, None)
-    return EStep(data.counted(), backend_of(model), hard).run([Request(components)])[0]
+    return EStep(_merging(model, data.counted(), components), backend_of(model), hard).run([Request(components)])[0]
 
 
 def _imputer(model: Any, X: Any, draw: bool = False, random_state: Any = None) -> tuple[Dataset, Job]:
@@ -187,7 +192,7 @@ class Scoring:
             np.array([*np.asarray(self.classes_).tolist(), *[None] * spare]) if spare else np.asarray(self.classes_)
         )
         job = _job(self, data := open_for(self, X), components, "label")
-        return data.map(lambda rows: classes[job(rows)], (), classes.dtype)
+        return _merging(self, data, components).map(lambda rows: classes[job(rows)], (), classes.dtype)
 
     def predict_blocks(self, X: Any, method: str = "predict", **options: Any) -> Iterator[Array]:
         """Answer for a source one stretch of rows at a time, so that the answers need not fit in memory either.

@@ -50,7 +50,7 @@ class EStep:
         def job(rows: Rows) -> _Summaries:
             return _Summaries([backend.expectation(rows, r.components, r.scatter, hard, r.ridge) for r in requests])
 
-        summaries = self.data.fold(job).each
+        summaries = self.data.total(job).each
         check_total_weight(summaries[0].weight)
         return summaries
 

@@ -37,6 +37,15 @@ def _check_request(data: Dataset, settings: Settings) -> None:
             )
 
 
+def _merging(data: Dataset, settings: Settings, previous: Result | None) -> Dataset:
+    """Merge equal rows if that pays, going by the passes that such a fit and its start typically take."""
+    typical = 2 if settings.n_components == 1 else 100 if settings.prior else 30
+    n_passes = min(settings.max_iter, typical)
+    if not previous:
+        n_passes = settings.n_init * (n_passes + min(typical, 5 if settings.means_init is None else 1))
+    return data.merging(settings.backend, settings.n_components, settings.model.scatter, n_passes)
+
+
 def _result(run: Run, m_step: MStep, classes: Array | None) -> Result:
     if run.status is Status.SINGULAR:
         raise SingularCovariance
@@ -74,7 +83,7 @@ def fit(
     _check_request(data, settings)
     previous = previous and replace(previous, prior=None)  # as in scikit-learn, new data give new default priors
     labelled, classes = with_components(data, settings.n_components, previous, online=False)
-    e_step = EStep(labelled.counted(), settings.backend, settings.hard)
+    e_step = EStep(_merging(labelled.counted(), settings, previous), settings.backend, settings.hard)
     if settings.prior:
         check_frequencies(e_step.data, "A Bayesian fit")
 

@@ -102,7 +102,8 @@ class Initialiser:
         check_total_weight(rows.weight)
         if not (at_hand or _is_complete(rows)):
             rows = _complete(rows, len(rows) < data.n_rows)
-        return KMeans(replace(rows, missing=False, n_jobs=data.n_jobs), self.e_step.backend)
+        merged = data.merged if at_hand and (size is None or size >= data.n_rows) else None
+        return KMeans(replace(rows, missing=False, n_jobs=data.n_jobs), self.e_step.backend, merged)
 
     def _partition(self, centres: Array, units: Array | None = None) -> ClusterStats:
         return self.e_step.partition(centres, self.settings.model.scatter, units)

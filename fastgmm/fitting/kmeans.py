@@ -1,6 +1,7 @@
 """k-means++ and Lloyd's algorithm. They draw from the random stream exactly as scikit-learn's do."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from ..core.backend import Backend
 from ..core.rows import DOUBLE, GRAIN, Rows, float_type
 from ..core.scatter import DIAG
 from ..core.stats import Array
+from ..data.merging import Merged
 
 MAX_ROUNDS, TOLERANCE = 300, 1e-4
 
@@ -17,15 +19,21 @@ FEW_ROWS = 4096
 
 
 class KMeans:
-    """k-means on complete rows in memory."""
+    """k-means on complete rows in memory.
 
-    def __init__(self, rows: Rows, backend: Backend) -> None:
+    Given the same rows ``merged``, it measures distances on those. It still draws from the original rows, so that a
+    seed gives the same centres.
+    """
+
+    def __init__(self, rows: Rows, backend: Backend, merged: Merged | None = None) -> None:
         self.rows, self.backend = rows if rows.labels is None else replace(rows, labels=None), backend
+        self._merged = merged
+        self._measured = rows = replace(merged.rows, labels=None, missing=False) if merged else self.rows
         heaviest = rows.X[0 if rows.weights is None else rows.weights.argmax()]
         stats = backend.labelled(replace(rows, labels=np.zeros(len(rows), np.int8)), range(1), DIAG, heaviest[None])
         self.mean, self.variances = stats.means[0], stats.scatter[0] / (stats.counts[0] or 1)
         self.variance = self.variances.sum() / len(self.variances)
-        self.group = 1 if len(rows) <= FEW_ROWS else GRAIN
+        self.group = 1 if merged or len(rows) <= FEW_ROWS else GRAIN
         # float32 serves where it can neither overflow nor underflow.
         self.dtype = float_type(rows.X.dtype) if 1e-16 < self.variance < 1e16 and rows.modest_weights else DOUBLE
 
@@ -40,17 +48,41 @@ class KMeans:
         return int(np.searchsorted(cumulative / cumulative[-1], rng.random_sample(), side="right"))
 
     def _draw(self, fractions: Array, potentials: Array, closest: Array, newest: Array) -> Array:
-        """Find the rows at these ``fractions`` of the total potential: first the group of each, then the row in it.
+        """Find the rows at these ``fractions`` of the total potential.
 
         ``potentials`` count the ``newest`` centre already, but ``closest`` does not yet.
         """
+        if self._merged:
+            return self._draw_original(fractions, potentials, self._merged)
+        if self.group == 1:
+            cumulative = potentials.cumsum()
+            return cumulative.searchsorted(fractions * cumulative[-1])
+
+        @np.errstate(over="ignore")
+        def distances(members: Array) -> Array:
+            return np.minimum(closest[members], ((self.rows.X[members] - newest) ** 2).sum(-1))
+
+        return self._draw_by_group(fractions, potentials, distances)
+
+    def _draw_original(self, fractions: Array, potentials: Array, merged: Merged) -> Array:
+        """Draw from the original rows, given the potential of each merged one."""
+        weights = np.asarray(merged.rows.weights)
+        distances = potentials / np.where(weights > 0, weights, 1)
+
+        def group_potentials(block: Rows, span: slice) -> list[Array]:
+            terms = distances.take(merged.inverse[span])
+            terms = terms if block.weights is None else terms * block.weights
+            return [np.add.reduceat(terms, np.arange(0, len(terms), GRAIN))]
+
+        by_group = np.concatenate(self.rows.fold(group_potentials, cost=2))
+        return self._draw_by_group(fractions, by_group, lambda members: distances[merged.inverse[members]])
+
+    def _draw_by_group(self, fractions: Array, potentials: Array, distances: Callable[[Array], Array]) -> Array:
+        """Find the group at each of the ``fractions``, and then the row in it, from its rows' squared ``distances``."""
         cumulative = potentials.cumsum()
         groups = cumulative.searchsorted(targets := fractions * cumulative[-1])
-        if self.group == 1:
-            return groups
-        members = np.minimum(groups[:, None] * GRAIN + np.arange(GRAIN), len(closest) - 1)
-        with np.errstate(over="ignore"):
-            terms = np.minimum(closest[members], ((self.rows.X[members] - newest) ** 2).sum(-1))
+        members = np.minimum(groups[:, None] * GRAIN + np.arange(GRAIN), len(self.rows) - 1)
+        terms = distances(members)
         if self.rows.weights is not None:
             terms = np.where((weights := self.rows.weights[members]) > 0, terms, 0) * weights
         running = terms.cumsum(-1)
@@ -64,8 +96,8 @@ class KMeans:
         centres[:n_given] = X[self._draw_first(rng)] if given is None else given
         if n_given == n_clusters:
             return centres
-        closest = np.full(len(X), np.inf, self.dtype)
-        one_round = self.backend.seeding(self.rows, len(trial), closest, self.group)
+        closest = np.full(len(self._measured), np.inf, self.dtype)
+        one_round = self.backend.seeding(self._measured, len(trial), closest, self.group)
         for k in range(n_given):
             trial[:] = centres[k]
             potentials = one_round(trial)[0]
@@ -80,6 +112,8 @@ class KMeans:
     def _refill(self, rows: Rows, centres: Array, counts: Array, means: Array) -> None:
         """Move each empty cluster, in place, to one of the rows farthest from their centres."""
         assert rows.labels is not None
+        labels = rows.labels[self._merged.inverse] if self._merged else rows.labels
+        rows = replace(self.rows, labels=labels)  # a cluster takes one original row, and not all that equal it
         empty = np.flatnonzero(counts == 0)
 
         def distances(block: Rows, _: slice) -> list[Array]:
@@ -88,7 +122,7 @@ class KMeans:
 
         far = np.concatenate(rows.fold(distances, 5 * rows.n_features))
         for k, row in zip(empty, np.argpartition(far, -len(empty))[::-1], strict=False):
-            donor, weight = rows.labels[row], 1 if rows.weights is None else float(rows.weights[row])
+            donor, weight = labels[row], 1 if rows.weights is None else float(rows.weights[row])
             if far[row] > 0:
                 means[k], counts[donor] = rows.X[row], counts[donor] - weight
                 means[donor] += (means[donor] - means[k]) * (weight / counts[donor] if counts[donor] > 0 else 0)
@@ -97,7 +131,7 @@ class KMeans:
         """Refine ``centres`` until they barely move."""
         if len(centres) == 1:
             return self.mean[None]
-        rows = replace(self.rows, labels=np.empty(len(self.rows), np.int64))
+        rows = replace(self._measured, labels=np.empty(len(self._measured), np.int64))
         rounds = self.backend.lloyd(rows, centres, self.dtype)
         for _ in range(MAX_ROUNDS):
             counts, means, shift = next(rounds)

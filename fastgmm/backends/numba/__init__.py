@@ -4,8 +4,10 @@
 """
 
 from .assignments import labelled, weighted
+from .costs import em as row_cost
+from .equal_rows import distinct
 from .estep import expectation
 from .evaluation import evaluate
 from .kmeans import lloyd, seeding
 
-__all__ = ["evaluate", "expectation", "labelled", "lloyd", "seeding", "weighted"]
+__all__ = ["distinct", "evaluate", "expectation", "labelled", "lloyd", "row_cost", "seeding", "weighted"]

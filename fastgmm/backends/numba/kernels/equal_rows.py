@@ -1,0 +1,75 @@
+"""The kernel that finds equal rows, with a hash table."""
+
+from numpy import int64, uint64
+
+from ..simd.elementary import smaller
+from ..simd.pointers import advance
+from ..simd.vector import prefetch
+from .declaration import Body, State, Variable, define, kernel
+
+MULTIPLIER = uint64(0x9E3779B97F4A7C15)
+"""2^64 over the golden ratio: the highest bits of a product with it depend on all the bits of the other factor."""
+
+define(
+    words=Variable("borrowed", "int64"),  # (n, d): the bits of each row
+    key_of_row=Variable("borrowed", "int32"),
+    # The hash table has 2^slot_bits slots, of which at least one is free. Each holds 0, or 1 + the index of a key.
+    slots=Variable("borrowed", "int32"),
+    slot_bits=Variable("number", "int64"),
+    # The distinct rows so far: their bits, where each first appeared, and their total weights.
+    n_keys=Variable("number", "int64"),
+    keys=Variable("borrowed", "int64"),
+    key_rows=Variable("borrowed", "int64"),
+    key_weights=Variable("borrowed", "float64"),
+)
+
+BATCH = 64
+"""Rows whose slots are fetched from memory at once."""
+
+
+@kernel(
+    reads="words n d offset weights weight_step slot_bits", writes="key_of_row slots n_keys keys key_rows key_weights"
+)
+def find_keys(fixed_d: int) -> Body:
+    """Give each row the index of the key that equals it, which is added if it is new, and add its weight to that key.
+
+    ``fixed_d`` is 0, or the value of ``d``, which lets the loops over a short row unroll.
+    """
+
+    def body(s: State) -> None:
+        d, slots, keys, key_of_row, n_keys = fixed_d if fixed_d else s.d, s.slots, s.keys, s.key_of_row, s.n_keys
+        for start in range(0, s.n, BATCH):
+            stop = smaller(start + BATCH, s.n)
+            for t in range(start, stop):
+                mixed = uint64(0)
+                for j in range(d):
+                    mixed ^= uint64(s.words[t * d + j])
+                    mixed = (mixed ^ mixed >> uint64(32)) * MULTIPLIER  # short floats leave the low bits empty
+                mixed = (mixed ^ mixed >> uint64(32)) * MULTIPLIER
+                key_of_row[t] = slot = int64(mixed >> uint64(64 - s.slot_bits))
+                prefetch(slots, slot)
+            for t in range(start, stop):
+                key = slots[key_of_row[t]] - 1
+                prefetch(keys, key * d)
+                prefetch(s.key_weights, key)
+            for t in range(start, stop):
+                row, slot = advance(s.words, t * d), int64(key_of_row[t])
+                while True:
+                    key = slots[slot] - 1
+                    if key < 0:
+                        key, n_keys = n_keys, n_keys + 1
+                        slots[slot], s.key_rows[key], s.key_weights[key] = n_keys, s.offset + t, 0
+                        for j in range(d):
+                            keys[key * d + j] = row[j]
+                        break
+                    differences = 0
+                    for j in range(d):
+                        differences |= keys[key * d + j] ^ row[j]
+                    if not differences:
+                        break
+                    slot = (slot + 1) & ((1 << s.slot_bits) - 1)
+                key_of_row[t] = key
+                s.key_weights[key] += s.weights[t * s.weight_step]
+        s.n_keys = n_keys
+
+    return body

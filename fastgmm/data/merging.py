@@ -1,0 +1,90 @@
+"""Merge equal rows into one row with their total weight. No statistic changes, and a pass has fewer rows to visit.
+
+Costs are rough nanoseconds on one thread. They never depend on ``n_jobs``, so neither does the choice to merge.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..core.backend import Backend
+from ..core.lazy import lazy
+from ..core.rows import Rows, float_type
+from ..core.stats import Array
+from .hashing import hash_rows
+
+LOOK_SHARE = 0.02
+"""The most that looking for equal rows may add to the work, in data that have none."""
+
+MARGIN = 3
+"""Merging must save this many times its cost. The saving is an estimate, and passes use more threads than merging."""
+
+MOST_DISTINCT = 0.7
+"""A larger share of distinct rows is not worth a copy of them."""
+
+MOST_ROWS = 2**30
+"""The rows that a hash table of 32-bit integers can number."""
+
+
+@dataclass(frozen=True)
+class Merged:
+    """The distinct ``rows`` among some original rows, in order of first appearance, with their total weights."""
+
+    rows: Rows
+    inverse: Array  # (n,): the position in ``rows`` of each original row
+
+    @classmethod
+    def of(cls, original: Rows, backend: Backend) -> Merged:
+        """Merge the rows whose `Rows.bits` are equal."""
+        first, inverse, weights = backend.distinct(original)
+        rows = original.take(first)
+        if 8 * rows.X.size <= original.X.nbytes:  # convert them once, and not in every pass, if that takes little room
+            rows = replace(rows, X=rows.X.astype(float_type(rows.X.dtype), copy=False))
+        return cls(replace(rows, weights=weights, n_jobs=original.n_jobs), inverse)
+
+
+class Repeats:
+    """What is known about the equal rows among ``rows``. Later work on the same rows need not find it out again."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+        self.merged: Merged | None = None
+
+    @property
+    def _sample_size(self) -> int:
+        """Enough rows to meet 32 equal pairs if every row occurs twice."""
+        return min(len(self._rows), 8 * math.isqrt(len(self._rows)))
+
+    @lazy
+    def shares(self) -> tuple[float, float]:
+        """Estimates of how many rows are distinct, and of how many are rare, as shares of them all.
+
+        The first is Chao and Lin's (2012), from the rows that occur once and twice in a sample. It errs on the low
+        side. The second is the share of the sample that occurs once.
+        """
+        n_rows, size = len(self._rows), self._sample_size
+        sample = self._rows.take(np.random.default_rng(0).choice(n_rows, size, replace=False, shuffle=False))
+        counts = np.unique(hash_rows(sample.bits()), return_counts=True)[1]
+        once, twice = int(np.count_nonzero(counts == 1)), int(np.count_nonzero(counts == 2))
+        unseen = once**2 / (2 * twice + once * size / (n_rows - size)) if once and size < n_rows else 0
+        return (len(counts) + unseen) / n_rows, once / size
+
+    def merging_pays(self, row_cost: float) -> bool:
+        """Whether to merge before work that takes ``row_cost`` for each row."""
+        rows, n_words = self._rows, self._rows.n_features * self._rows.X.itemsize / 8
+        looking, hashing = 1e5 + self._sample_size * (50 + 2 * n_words), 5 + 2.5 * n_words
+        if looking > LOOK_SHARE * len(rows) * row_cost or row_cost < MARGIN * hashing or len(rows) > MOST_ROWS:
+            return False
+        if any(values.dtype.hasobject for values in rows.row_columns().values()):  # their bits are only addresses
+            return False
+        distinct, rare = self.shares
+        merging = hashing + 20 * rare + distinct * (40 + 10 * n_words)  # rare rows miss the cache; new ones are copied
+        return distinct < MOST_DISTINCT and (1 - distinct) * row_cost > MARGIN * merging
+
+    def merge(self, backend: Backend) -> Merged:
+        """Return the merged rows."""
+        self.merged = self.merged or Merged.of(self._rows, backend)
+        return self.merged
