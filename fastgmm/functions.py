@@ -11,9 +11,9 @@ from .core.mixture import Components
 from .core.rows import Rows
 from .core.scatter import SCATTERS, Scatter
 from .core.stats import Array, ClusterStats
-from .data.arrays import as_parameter, check_non_negative
-from .data.conversion import as_numbers
+from .data.arrays import as_parameter
 from .data.dataset import Dataset, Reading
+from .data.frames import column_names
 from .data.sources import open_data
 from .fitting.labelled import centre_empty_clusters, labelled_stats
 from .models.covariance_models import covariance_model
@@ -27,17 +27,11 @@ def read_means(means: Any) -> Array:
     return array.reshape(len(array), -1)
 
 
-def _weighted_stats(data: Dataset, backend: Backend, resp: Any, scatter: Scatter) -> ClusterStats:
-    resp = as_numbers(resp, "resp")
-    if resp.ndim != 2 or len(resp) != data.n_rows or not resp.size:
-        raise ValueError(f"resp must have shape ({data.n_rows}, K), one row for each row of X, got {resp.shape}.")
-    check_non_negative(resp, "resp")
-    check_size(resp.shape[1], data.n_features, scatter, data.n_jobs)
-
+def _weighted_stats(data: Dataset, backend: Backend, scatter: Scatter) -> ClusterStats:
     def job(rows: Rows) -> ClusterStats:
-        numbers = rows.numbers_of(slice(None))
-        own = resp[numbers.start : numbers.stop] if isinstance(numbers, range) else resp[numbers]
-        return backend.weighted(rows, own, scatter)
+        assert rows.resp is not None
+        check_size(rows.resp.shape[1], rows.n_features, scatter, rows.n_jobs)
+        return backend.weighted(replace(rows, resp=None), rows.resp, scatter)
 
     return data.counted().fold(job)
 
@@ -65,7 +59,8 @@ def cluster_stats(
     scatter : {"full", "diag"}
         Whether to take whole scatter matrices or only their diagonals.
     resp : array-like of shape (n, K), optional
-        Non-negative responsibilities, in place of ``labels``. The classes are then 0 to K - 1.
+        Non-negative responsibilities, in place of ``labels``. The classes are then 0 to K - 1. Like labels and
+        weights, they may come with a function's blocks, or be the name of a column of vectors.
     n_jobs : int, optional
         Threads. The result does not depend on it.
     backend : {"numba", "numpy"}
@@ -79,10 +74,10 @@ def cluster_stats(
     if scatter not in ("full", "diag"):
         raise ValueError(f'scatter must be "full" or "diag", got {scatter!r}.')
     engine, form = get_backend(backend), SCATTERS[scatter]
-    data = open_data(X, Reading(n_jobs, scalars=True), sample_weight, labels)
-    if data.has_labels == (resp is not None):
+    data = open_data(X, Reading(n_jobs, scalars=True), sample_weight, labels, resp=resp)
+    if data.has_labels == ("resp" in data.schema.row_columns):
         raise ValueError("Give either labels or resp, and not both.")
-    stats = labelled_stats(data, engine, form) if resp is None else _weighted_stats(data, engine, resp, form)
+    stats = labelled_stats(data, engine, form) if data.has_labels else _weighted_stats(data, engine, form)
     return replace(centre_empty_clusters(stats), columns=tuple(data.columns) if data.columns else None)
 
 
@@ -116,12 +111,14 @@ def log_density(
     ndarray of shape (n, K)
         float32 if ``X`` is, else float64. For a Dask collection, a lazy Dask array.
     """
-    engine, means = get_backend(backend), read_means(means)
+    engine, names, means = get_backend(backend), column_names(means), read_means(means)
     K, d = means.shape
     covariance = covariance_model(covariance_type).read(covariances, K, d, "covariances")
     data = open_data(X, Reading(n_jobs, scalars=d == 1))
     if data.n_features != d:
         raise ValueError(f"X has {data.n_features} features, but the means have {d} features.")
+    if names and data.columns and names != data.columns:  # the covariances might follow either order
+        raise ValueError(f"means has the columns {names}, but those of X are {data.columns}. Put them in one order.")
     components, dtype = Components(np.zeros(K), means, covariance.implied), data.dtype
 
     def job(rows: Rows) -> Array:

@@ -180,7 +180,7 @@ def spoiled(value):
         ({"labels": [1, "a"] * 300}, "all integers or all strings"),
         ({"labels": None}, "either labels or resp"),
         ({"resp": np.ones((600, 2))}, "either labels or resp"),
-        ({"labels": None, "resp": np.ones((599, 2))}, "resp must have shape"),
+        ({"labels": None, "resp": np.ones((599, 2))}, "resp must have length 600"),
         ({"labels": None, "resp": -np.ones((600, 2))}, "Negative values in resp"),
         ({"sample_weight": np.ones(601)}, "sample_weight must have length 600"),
         ({"sample_weight": -np.ones(600)}, "Negative values in sample_weight"),

@@ -63,7 +63,13 @@ class RowColumn:
     argument: str  # its name in public calls, and in the dicts that a source yields
     holds: Literal["labels", "numbers", "non-negative numbers"]
     equal_rows: Literal["add", "must match"]  # how rows with the same features can merge into one
-    feature_axes: tuple[int, ...] = (0,)  # the shapes allowed for an entry: 0 is (), 1 is (d,) and 2 is (d, d)
+    # The shapes that an entry may have, with a letter for each axis: "" is a scalar, and "dd" is (d, d). An axis "d"
+    # runs over the features, and is cut down with them. An axis "K" may have any length.
+    shapes: tuple[str, ...] = ("",)
+
+    def axes(self, values: Array) -> str | None:
+        """Return the letters for the axes of ``values`` after the first, or None if no shape has that many."""
+        return next((shape for shape in self.shapes if len(shape) == values.ndim - 1), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +84,7 @@ class Rows:
     # The table of what travels with a row. A new entry is read from every source, validated, cut, joined and sampled.
     weights: Annotated[Array | None, RowColumn("sample_weight", "non-negative numbers", equal_rows="add")] = None
     labels: Annotated[Array | None, RowColumn("labels", "labels", equal_rows="must match")] = None
+    resp: Annotated[Array | None, RowColumn("resp", "non-negative numbers", "must match", shapes=("K",))] = None
 
     _: KW_ONLY
     missing: bool = False  # NaN means missing
@@ -132,8 +139,9 @@ class Rows:
         if self.columns is not None:
             X, names = X[:, self.columns], [names[j] if names else j for j in self.columns.tolist()]
             for name, values in taken.items():
-                for axis in range(1, values.ndim):  # every axis but the first runs over the features
-                    taken[name] = taken[name].take(self.columns, axis)
+                for axis, letter in enumerate(ROW_COLUMNS[name].axes(values) or "", 1):
+                    if letter == "d":
+                        taken[name] = taken[name].take(self.columns, axis)
         return Rows(X, **taken, missing=self.missing, feature_names=names, row_numbers=self.numbers_of(which))
 
     def bits(self) -> Array:

@@ -38,12 +38,13 @@ def as_matrix(X: Any, scalars: bool = False, min_rows: int = 1) -> tuple[Array, 
     return array, titles or None
 
 
-def check_length(shape: tuple[int, ...], allowed: list[tuple[int, ...]], name: str) -> None:
+def check_length(shape: tuple[int, ...], allowed: list[tuple[int | str, ...]], name: str) -> None:
     """Refuse a shape that is none of those ``allowed`` for values that go with the rows."""
     if shape not in allowed:
+        shapes = " or ".join(map(str, allowed)).replace("'", "")
         raise ValueError(
             f"{name} must have length {allowed[0][0]}, one entry for each row of X: "
-            f"its shape should be {' or '.join(map(str, allowed))}, but is {shape}."
+            f"its shape should be {shapes}, but is {shape}."
         )
 
 

@@ -20,25 +20,36 @@ def is_missing(value: Any) -> bool:
     return value is None or not (isinstance(same, bool | np.bool_) and same)
 
 
-def read_slice(array: Any, span: Any) -> Any:
-    """Return ``array[span]``, masked wherever the attributes of an HDF5 or Zarr array declare a fill value."""
-    if hasattr(array, "iloc"):
-        return array.iloc[span]
-    values, attributes = array[span], getattr(array, "attrs", {})
+def fill_values_of(array: Any) -> list[Any]:
+    """Return the values that mean "missing" by the attributes of an HDF5 or Zarr array. Refuse a packed array."""
+    attributes = getattr(array, "attrs", {})
     for key, neutral in (("scale_factor", 1), ("add_offset", 0)):
         if key in attributes and np.any(attributes[key] != neutral):  # CF and HDF4 apply the two in opposite orders
             raise ValueError(
                 f"The stored array is packed: it has {key}={attributes[key]}. Open it with netCDF4 or xarray, which "
                 "unpack it, or pass a function that yields unpacked blocks."
             )
-    for key in ("_FillValue", "missing_value"):
-        if key in attributes and (values := np.asanyarray(values)).dtype.kind in "fiu":
-            fill = attributes[key]
-            if isinstance(fill, str) and is_instance(array, "zarr", "Array"):  # as xarray writes a float
-                fill = np.frombuffer(base64.b64decode(fill), "<f8")
-            fill = np.asarray(fill, values.dtype if values.dtype.kind == "f" else None)
-            values = np.ma.masked_where(np.isin(values, fill), values, copy=False)
-    return values
+    fill_values = []
+    for fill in (attributes[key] for key in ("_FillValue", "missing_value") if key in attributes):
+        if isinstance(fill, str) and is_instance(array, "zarr", "Array") and array.dtype.kind == "f":
+            fill = np.frombuffer(base64.b64decode(fill), "<f8")  # as xarray writes a float
+        fill_values += np.ravel(fill).tolist()
+    return fill_values
+
+
+def mask_fill_values(values: Any, fill_values: list[Any]) -> Any:
+    """Return numbers with each of the ``fill_values`` masked."""
+    if not fill_values or (values := np.asanyarray(values)).dtype.kind not in "fiu":
+        return values
+    rounded = np.asarray(fill_values, values.dtype if values.dtype.kind == "f" else None)
+    return np.ma.masked_where(np.isin(values, rounded), values, copy=False)
+
+
+def read_slice(array: Any, span: Any) -> Any:
+    """Return ``array[span]``, with any fill values masked."""
+    if hasattr(array, "iloc"):
+        return array.iloc[span]
+    return mask_fill_values(array[span], fill_values_of(array))
 
 
 def decoded(values: Any) -> Any:
@@ -50,6 +61,8 @@ def decoded(values: Any) -> Any:
         return values.cast(values.type.value_type)
     if is_instance(arrow_type, "pyarrow", "FixedShapeTensorType"):
         return values.cast(values.type.storage_type)
+    if is_instance(values, "dask.array", "Array"):
+        return values.compute()  # which keeps a mask
     if is_instance(values, "netCDF4", "Variable") or (hasattr(values, "attrs") and not hasattr(values, "iloc")):
         return read_slice(values, ...)
     return values
@@ -95,7 +108,8 @@ def _from_objects(array: Array, name: str) -> Array:
         )
     if not all(issubclass(kind, int | float | str | NoneType) for kind in types):
         array = np.where(np.vectorize(is_missing, [bool])(array), np.nan, array)
-        if any(issubclass(kind, TIMES) for kind in set(map(type, array.flat))):
+        times = (*TIMES, getattr(sys.modules.get("pandas"), "Period", ()))
+        if any(issubclass(kind, times) for kind in set(map(type, array.flat))):
             raise _times_refused(name)
     try:
         return array.astype(np.float64)

@@ -4,7 +4,8 @@ A shuffle, as in a merge, orders the rows differently each time that it is compu
 be computed together with their rows, and nothing else can be paired with those rows by position.
 """
 
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import dask
 import dask.array as da
@@ -13,6 +14,7 @@ from dask.delayed import Delayed
 
 from ..core.rows import ROW_COLUMNS
 from .arrays import check_length
+from .conversion import fill_values_of, mask_fill_values
 from .frames import IndexComparison, hash_index, pandas_index
 from .row_columns import is_constant, read_row_column
 
@@ -47,6 +49,29 @@ def _shuffles(values: Any) -> set[str]:
     return {name for name in names if any(task in name for task in SHUFFLE_TASKS)}
 
 
+def _refuse_shuffled(argument: str) -> NoReturn:
+    raise ValueError(
+        f"{argument} cannot be paired with the rows of X: one of them comes from a Dask shuffle or merge, "
+        "which orders rows differently each time. Make it a column of the frame and pass the column's name, or "
+        "persist() the frame and take both from the result."
+    )
+
+
+def for_local_rows(values: Any, argument: str) -> Any:
+    """Return a collection in a form that can be read in slices, beside rows that are not a Dask collection."""
+    if _shuffles(values):
+        _refuse_shuffled(argument)
+    return values.compute() if _is_frame(values) else with_known_chunks(with_fill_values(values))
+
+
+def with_fill_values(array: Any) -> Any:
+    """Apply the attributes of the HDF5 or Zarr array that a Dask array wraps, since Dask reads its values raw."""
+    stored = array.dask.get(f"original-{array.name}") if isinstance(array, da.Array) else None
+    if not (fill_values := fill_values_of(stored)):
+        return array
+    return array.map_blocks(partial(mask_fill_values, fill_values=fill_values), dtype=array.dtype)
+
+
 def _with_column(partition: Any, values: Any, title: str, argument: str) -> Any:
     check_length(values.shape, [(len(partition),)], argument)
     comparison = IndexComparison(argument)
@@ -70,11 +95,7 @@ def join_series(X: Any, row_columns: dict[str, Any]) -> tuple[Any, dict[str, Any
         else:
             same_order = isinstance(X, da.Array) and isinstance(values, da.Array) and of_rows == of_values
         if not same_order:
-            raise ValueError(
-                f"{argument} cannot be paired with the rows of X: one of them comes from a Dask shuffle or merge, "
-                "which orders rows differently each time. Make it a column of the frame and pass the column's name, or "
-                "persist() the frame and take both from the result."
-            )
+            _refuse_shuffled(argument)
     return X, joined
 
 
@@ -89,7 +110,7 @@ def aligned(name: str, values: Any, X: Any, lengths: tuple[int, ...], n_features
     """Return ``values`` as an array that is cut into the same ``lengths`` as the rows of ``X``."""
     column = ROW_COLUMNS[name]
     if dask.is_dask_collection(values):
-        exact = values
+        exact = with_fill_values(values)
         if _is_frame(values) and column.holds == "labels" and not isinstance(getattr(values, "dtype", None), np.dtype):
             exact = values.astype(object)  # a null would turn integers into floats
         array = with_known_chunks(exact)

@@ -20,7 +20,7 @@ from ..core.lazy import lazy
 from ..core.rows import Rows
 from ..core.stats import Array
 from .arrays import check_shape
-from .dask_columns import aligned, blocks_of, join_series, with_known_chunks
+from .dask_columns import aligned, blocks_of, join_series, with_fill_values, with_known_chunks
 from .dataset import Dataset, Reading, Schema, apply_changes, check_some_remain
 from .frames import split_columns
 from .row_columns import is_constant
@@ -54,7 +54,7 @@ class DaskDataset(Dataset):
         if not hasattr(type(X), "to_delayed") or not hasattr(X, "ndim"):
             raise TypeError(f"X must be a Dask array or DataFrame, not a {type(X).__name__}.")
         self._reading = replace(reading, n_jobs=reading.n_jobs or 1)  # the scheduler runs the blocks in parallel
-        X, row_columns = join_series(X, row_columns)
+        X, row_columns = join_series(with_fill_values(X), row_columns)
         self._constant = {name: values for name, values in row_columns.items() if is_constant(values)}
         self._separate = {name: values for name, values in row_columns.items() if name not in self._constant}
         if isinstance(X, da.Array):

@@ -1,20 +1,26 @@
-"""Streams over files: memmaps, HDF5 and Zarr arrays, and PyArrow datasets."""
+"""Streams over files: memmaps, HDF5 and Zarr arrays, PyArrow datasets and Polars queries."""
 
 import math
 import mmap
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from ..core.rows import ROW_COLUMNS
 from .arrays import check_shape
 from .conversion import read_slice
 from .dataset import Reading
 from .frames import stored_index
+from .row_columns import is_constant
 from .stream import CHUNK, Stream
 
 VECTOR_BATCH = 2**13
 """Rows in an Arrow batch that has a column of vectors. The default would take gigabytes for long ones."""
+
+UNORDERED_STEP = re.compile(r"\bJOIN:|\b(AGGREGATE|UNIQUE)\[maintain_order: false")
+"""How the plan of a Polars query shows a step that may give its rows in any order."""
 
 
 def array_stream(array: Any, row_columns: dict[str, Any], reading: Reading) -> Stream:
@@ -36,19 +42,29 @@ def array_stream(array: Any, row_columns: dict[str, Any], reading: Reading) -> S
     return Stream(blocks, row_columns, reading, n_rows, stable=True)
 
 
-def _check_precision(dataset: Any, titles: list[str]) -> None:
-    """Refuse files of float64 after one of float32: PyArrow gives them all the first file's type, and rounds."""
-    single = [title for title in titles if dataset.schema.field(title).type == "float"]
-    if not single or not hasattr(dataset, "files"):
-        return
-    schemas = [fragment.physical_schema for fragment in dataset.get_fragments()]
-    for title in single:
-        types = [schema.field(title).type for schema in schemas if title in schema.names]
-        if "double" in types and types[0] == "float":
+def _number_types(schema: Any) -> dict[str, str]:
+    """Return the type of each column's values, or of the numbers in its vectors."""
+    types = {}
+    for title, kind in zip(schema.names, schema.types, strict=True):
+        while hasattr(kind, "value_type"):
+            kind = kind.value_type
+        types[title] = str(kind)
+    return types
+
+
+def _unrounded_batches(scanner: Any) -> Iterator[Any]:
+    """Yield the batches, but refuse a file of float64 after one of float32: PyArrow rounds it to the first's type."""
+    single = {title for title, kind in _number_types(scanner.projected_schema).items() if kind == "float"}
+    stored_single: set[str] = set()
+    for batch, fragment in scanner.scan_batches():
+        stored = _number_types(fragment.physical_schema) if single else {}
+        stored_single |= {title for title in single if stored.get(title) == "float"}
+        if rounded := sorted(title for title in stored_single if stored.get(title) == "double"):
             raise ValueError(
-                f"The column {title!r} is float32 in the first file and float64 in another, which would be rounded. "
+                f"The column {rounded[0]!r} is float32 in one file and float64 in a later one, which would be rounded. "
                 "Open the dataset with a schema in which it is float64."
             )
+        yield batch
 
 
 def arrow_stream(source: Any, row_columns: dict[str, Any], reading: Reading) -> Stream:
@@ -57,14 +73,24 @@ def arrow_stream(source: Any, row_columns: dict[str, Any], reading: Reading) -> 
     if hasattr(source, "scanner"):
         unused = set(stored_index(source.schema)) - set(named)
         titles = [title for title in source.schema.names if title not in unused]
-        _check_precision(source, titles)
         options = {"batch_size": VECTOR_BATCH} if any(kind.num_fields for kind in source.schema.types) else {}
         source = source.scanner(columns=titles, batch_readahead=2, fragment_readahead=1, **options)
     check_shape((n_rows := source.count_rows(), len(source.projected_schema)))
     selected = source.projected_schema.names != source.dataset_schema.names
 
     def blocks() -> Iterator[Any]:
-        for batch in source.to_batches():
+        for batch in _unrounded_batches(source):
             yield batch.replace_schema_metadata(None) if selected else batch
 
     return Stream(blocks, row_columns, reading, n_rows)
+
+
+def polars_stream(frame: Any, row_columns: dict[str, Any], reading: Reading) -> Stream:
+    """Stream a Polars ``LazyFrame``. Values given apart from it can be paired only with rows that keep their order."""
+    apart = [ROW_COLUMNS[name].argument for name, values in row_columns.items() if not is_constant(values)]
+    if apart and UNORDERED_STEP.search(frame.explain(optimized=False)):
+        raise ValueError(
+            f"{apart[0]} cannot be paired with the rows of X, which come from a Polars join, group_by or unique, and "
+            "so in no fixed order. Make it a column of the frame and pass the column's name, or collect() the frame."
+        )
+    return Stream(frame.collect_batches, row_columns, reading)

@@ -39,9 +39,11 @@ def _converted(name: str, values: Any) -> Array:
 def read_row_column(name: str, values: Any, n_rows: int, n_features: int, index: Any = None) -> Array:
     """Validate the ``values`` of a column for rows with this pandas ``index``. A single number serves every row."""
     column, array = ROW_COLUMNS[name], _converted(name, values)
-    if array.ndim == 0 and column.holds != "labels":
-        array = np.broadcast_to(array, (n_rows, *[n_features] * min(column.feature_axes)))
-    check_length(array.shape, [(n_rows, *[n_features] * n_axes) for n_axes in column.feature_axes], column.argument)
+    if array.ndim == 0 and column.holds != "labels" and "K" not in column.shapes[0]:
+        array = np.broadcast_to(array, (n_rows, *[n_features] * len(column.shapes[0])))
+    found = dict(zip(column.axes(array) or "", array.shape[1:], strict=False))
+    sizes: dict[str, int | str] = {"d": n_features, "K": found.get("K") or "K"}
+    check_length(array.shape, [(n_rows, *(sizes[axis] for axis in shape)) for shape in column.shapes], column.argument)
     if column.holds == "non-negative numbers":
         check_non_negative(array, column.argument)
     if index is not None:

@@ -1,6 +1,6 @@
 """Recognise what kind of data a caller has passed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from os import PathLike
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.threads import check_n_jobs
 from .dataset import Dataset, InMemory, Reading
-from .files import array_stream, arrow_stream
+from .files import array_stream, arrow_stream, polars_stream
 from .frames import is_instance, pandas_index
 from .row_columns import FIELDS, Cursor, length
 from .stream import Stream
@@ -34,18 +34,22 @@ def is_stored_array(X: Any) -> bool:
     return is_instance(X, "h5py", "Dataset") or is_instance(X, "zarr", "Array")
 
 
+def _is_dask(values: Any) -> bool:
+    return hasattr(type(values), "__dask_graph__") and type(values).__module__.startswith("dask")
+
+
 def _as_source(X: Any, row_columns: dict[str, Any], reading: Reading) -> Dataset | None:
     """Return the data set that reads ``X``, unless that is rows in memory."""
     if is_stored_array(X):
         return array_stream(X, row_columns, reading)
-    if hasattr(type(X), "__dask_graph__") and type(X).__module__.startswith("dask"):
+    if _is_dask(X):
         from .distributed import DaskDataset
 
         return DaskDataset(X, row_columns, reading)
     if is_instance(X, "pyarrow.dataset", "Dataset") or is_instance(X, "pyarrow.dataset", "Scanner"):
         return arrow_stream(X, row_columns, reading)
     if is_instance(X, "polars", "LazyFrame"):
-        return Stream(X.collect_batches, row_columns, reading)
+        return polars_stream(X, row_columns, reading)
     if isinstance(X, Iterator) or is_instance(X, "pyarrow", "RecordBatchReader"):
         raise TypeError(
             "X is a one-shot iterator, but the data may be read more than once. "
@@ -56,15 +60,38 @@ def _as_source(X: Any, row_columns: dict[str, Any], reading: Reading) -> Dataset
             f"X is a {type(X).__name__}, which is not rows or a source of them. Pass pyarrow.dataset.dataset(path) for "
             'Parquet, numpy.load(path, mmap_mode="r") for .npy, or file[name] for HDF5, netCDF, Zarr or .npz.'
         )
+    if isinstance(X, Mapping):
+        raise TypeError("X is a dict. Make a frame of it; or if it is one block, pass a function: lambda: [block].")
     return Stream(X, row_columns, reading) if callable(X) else None
 
 
+def _to_go_with(X: Any, values: Any, argument: str) -> Any:
+    """Return lazy ``values`` in a form that can be read together with the rows of ``X``."""
+    if is_instance(values, "polars", "LazyFrame"):
+        raise TypeError(f"{argument} is a LazyFrame. Make it a column of X, and pass the column's name.")
+    if _is_dask(values) and not _is_dask(X):
+        from .dask_columns import for_local_rows
+
+        return for_local_rows(values, argument)
+    return values
+
+
 def open_data(X: Any, reading: Reading, sample_weight: Any = None, labels: Any = None, **others: Any) -> Dataset:
-    """Return ``X`` as a data set. The other arguments are the columns that travel with its rows."""
+    """Return ``X`` as a data set. The other arguments are the columns that travel with its rows.
+
+    A source's blocks may bring weights and labels, and any of the ``others``, even if that is given as None.
+    """
     check_n_jobs(reading.n_jobs)
     arguments = {"sample_weight": sample_weight, "labels": labels, **others}
-    row_columns = {FIELDS[argument]: values for argument, values in arguments.items() if values is not None}
+    row_columns = {
+        FIELDS[argument]: _to_go_with(X, values, argument)
+        for argument, values in arguments.items()
+        if values is not None
+    }
     if type(X) is not np.ndarray and (source := _as_source(X, row_columns, reading)) is not None:
+        for argument, name in FIELDS.items():
+            if name in source.schema.row_columns and argument not in arguments:
+                raise ValueError(f"The source's blocks have {argument!r}, for which this call has no use.")
         return source
     for name, values in row_columns.items():
         if callable(values) and (n_rows := length(X)):

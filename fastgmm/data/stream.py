@@ -20,9 +20,10 @@ FRESH = "It must return a fresh iterator over the same rows each time it is call
 
 def _unpack(block: Any) -> tuple[Any, dict[str, Any]]:
     """Return a block's rows, and the columns that came with them."""
-    if isinstance(block, tuple):
+    is_listed_parts = isinstance(block, list) and block and len(getattr(block[0], "shape", ())) > 1  # [X, y]
+    if isinstance(block, tuple) or is_listed_parts:
         raise ValueError(
-            "A block must not be a tuple, whose second item could be weights or labels. Name its parts: yield "
+            "A block must not be a tuple or list of parts, which could be weights or labels. Name its parts: yield "
             '{"X": X, "sample_weight": w} or {"X": X, "labels": y}, or a dict with all three.'
         )
     if not isinstance(block, Mapping):

@@ -2,6 +2,7 @@
 
 import datetime
 
+import dask.array as da
 import dask.dataframe as dd
 import h5py
 import netCDF4
@@ -151,12 +152,16 @@ def zarr_array(folder, values, **attributes):
     return zarr.create_array(folder / str(values.ndim), data=values, attributes=attributes)
 
 
-@each("store", [hdf5, zarr_array])
+def dask_on_hdf5(folder, values, **attributes):
+    return da.from_array(hdf5(folder, values, **attributes), chunks=1 + len(values) // 3)
+
+
+@each("store", [hdf5, zarr_array, dask_on_hdf5])
 @each("key", ["_FillValue", "missing_value"])
 def test_fill_values_are_missing(store, key, tmp_path):
     values = store(tmp_path, np.array([[1, 2], [-99.9, 4]], "f4"), **{key: -99.9, "scale_factor": 1.0})
     labels = store(tmp_path, np.array([255, 3], "u1"), **{key: 255})
-    for rows in (read(values, labels=labels), read(values[:] * [[1], [np.nan]], labels=labels)):
+    for rows in (read(values, labels=labels), read(np.asarray(values) * [[1], [np.nan]], labels=labels)):
         assert np.isnan(rows.X[1, 0]) and rows.X[0].tolist() == [1, 2]
         assert rows.labels.tolist() == [None, 3]
 
@@ -166,7 +171,7 @@ def test_a_fill_value_that_xarray_wrote_to_zarr(tmp_path):
     assert_array_equal(read(values).X, [[1, np.nan]])
 
 
-@each("store", [hdf5, zarr_array])
+@each("store", [hdf5, zarr_array, dask_on_hdf5])
 @each("key", ["scale_factor", "add_offset"])
 def test_packed_values_are_refused(store, key, tmp_path):
     with pytest.raises(ValueError, match=f"{key}=0.5.*netCDF4 or xarray"):
@@ -197,7 +202,7 @@ def test_a_column_of_times_is_refused_by_name(route, kind, tmp_path):
         read(route(pa.table({"x": [1.0, 2], "when": pa.array([1, None], kind)}), tmp_path))
 
 
-@each("time", [np.datetime64(5, "s"), np.timedelta64(5, "ms"), datetime.timedelta(5)], ids=repr)
+@each("time", [np.datetime64(5, "s"), np.timedelta64(5, "ms"), datetime.timedelta(5), pd.Period(2020)], ids=repr)
 def test_an_array_of_times_is_refused(time):
     for values in (np.array([[time]]), np.array([[1.0, time]], object), pd.DataFrame([[time]])):
         with pytest.raises(ValueError, match="holds times"):
@@ -211,11 +216,21 @@ def test_float32_never_rounds_later_values(tmp_path):
     pq.write_table(pa.table({"a": single[:, 0]}), tmp_path / "0.parquet")
     pq.write_table(pa.table({"a": X[:, 0]}), tmp_path / "1.parquet")
     parts = [FRAME.astype("f4"), FRAME]
-    for source in (ds.dataset(tmp_path), dd.from_map(lambda part: part, parts, meta=parts[0], enforce_metadata=False)):
+    lazy = dd.from_map(lambda part: part, parts, meta=parts[0], enforce_metadata=False)
+    for source in (ds.dataset(tmp_path), ds.dataset(tmp_path).scanner(), lazy):
         with pytest.raises(ValueError, match="float32"):
             read(source)
     widened = ds.dataset(tmp_path, schema=pa.schema({"a": pa.float64()}))
     assert_array_equal(read(widened).X[:, 0], np.r_[single[:, 0], X[:, 0]])
+
+
+def test_float32_vectors_never_round_those_of_a_later_file(tmp_path):
+    for i, dtype in enumerate(["f4", "f8"]):
+        pq.write_table(pa.table({"v": list(X.astype(dtype))}), tmp_path / f"{i}.parquet")
+    with pytest.raises(ValueError, match="'v' is float32 in one file"):
+        read(ds.dataset(tmp_path))
+    asked_for = ds.dataset(tmp_path / "1.parquet", schema=pa.schema({"v": pa.list_(pa.float32())}))
+    assert_array_equal(read(asked_for).X, X.astype("f4"))
 
 
 IDS = np.array([5, 2**63 + 1, 2**63 + 3], np.uint64)
@@ -272,9 +287,50 @@ def test_a_series_with_the_same_or_an_unrelated_index_is_paired_by_position():
             assert_same_stats(fastgmm.cluster_stats(source, pd.Series(CLUSTERS[::-1], index)), expected)
 
 
+def test_responsibilities_are_paired_with_their_rows_as_labels_are(tmp_path):
+    resp, expected = pd.get_dummies(pd.Series(CLUSTERS)), fastgmm.cluster_stats(X, CLUSTERS)
+    in_file = ds.dataset(stored(pa.table({"v": list(X), "r": list(resp.to_numpy(float))}), tmp_path))
+    for source, given in [(FRAME, resp), (in_file, "r"), (lambda: [{"X": X, "resp": resp}], None)]:
+        assert_same_stats(fastgmm.cluster_stats(source, resp=given), expected)
+    with pytest.raises(ValueError, match="resp has the index of X in another order"):
+        fastgmm.cluster_stats(FRAME[::-1], resp=resp)
+    with pytest.raises(ValueError, match=r"resp cannot be paired.*Dask shuffle"):
+        fastgmm.cluster_stats(dd.from_pandas(FRAME, 3).shuffle("a"), resp=resp.to_numpy())
+    with pytest.raises(ValueError, match=r"should be \(600, K\), but is \(600,\)"):
+        fastgmm.cluster_stats(X, resp=WEIGHTS)
+    with pytest.raises(ValueError, match="blocks have 'resp'"):
+        GaussianMixture().fit(lambda: [{"X": X, "resp": resp}])
+    assert Rows(X, resp=resp.to_numpy(), columns=np.array([1])).take(slice(5)).resp.shape == (5, 3)
+
+
+@each("source", [FRAME, ragged(FRAME)], ids=["memory", "stream"])
+def test_dask_labels_go_with_other_rows_unless_they_were_shuffled(source):
+    lazy = dd.from_pandas(FRAME.assign(kind=CLUSTERS), 3)
+    for labels in (lazy["kind"], lazy["kind"].values):
+        assert_array_equal(read(source, labels=labels).labels, CLUSTERS)
+    with pytest.raises(ValueError, match=r"labels cannot be paired.*Dask shuffle"):
+        read(source, labels=lazy.shuffle("a")["kind"])
+
+
+def test_a_polars_query_in_no_fixed_order_takes_labels_only_as_a_column():
+    lazy = pl.LazyFrame(FRAME.assign(kind=CLUSTERS))
+    assert_array_equal(read(lazy.drop("kind").filter(pl.col("a") > 0), labels=CLUSTERS).labels, CLUSTERS)
+    for query in (lazy.join(lazy.select("a"), on="a"), lazy.group_by("a").first(), lazy.unique()):
+        assert_same_stats(fastgmm.cluster_stats(query, "kind"), fastgmm.cluster_stats(X, CLUSTERS))
+        with pytest.raises(ValueError, match=r"labels cannot be paired.*Polars"):
+            read(query.drop("kind"), labels=CLUSTERS)
+    with pytest.raises(TypeError, match="labels is a LazyFrame"):
+        read(lazy, labels=lazy.select("kind"))
+
+
+def test_log_density_refuses_means_whose_columns_are_in_another_order():
+    with pytest.raises(ValueError, match=r"means has the columns \['c', 'b', 'a'\]"):
+        fastgmm.log_density(FRAME, FRAME[:2][NAMES[::-1]], np.ones((2, 3)), "diag")
+
+
 @each("shape", [(3,), (3, 3)])
 def test_a_declared_column_with_feature_axes_comes_from_every_source(shape, monkeypatch):
-    monkeypatch.setitem(ROW_COLUMNS, "weights", RowColumn("sample_weight", "numbers", "must match", (1, 2)))
+    monkeypatch.setitem(ROW_COLUMNS, "weights", RowColumn("sample_weight", "numbers", "must match", ("d", "dd")))
     values, frame = np.random.default_rng(0).normal(size=(len(X), *shape)), dd.from_pandas(FRAME, 3)
     for source, given in [(X, values), (ragged(X), ragged(values, seed=1)), (ragged(X, values), None), (frame, values)]:
         assert_array_equal(read(source, sample_weight=given).weights, values)
@@ -298,6 +354,12 @@ def test_the_error_for_nan_names_its_row_and_column(store, backend):
     for call in (model.fit, model.score, lambda X: fastgmm.cluster_stats(X, CLUSTERS, backend=backend)):
         with pytest.raises(ValueError, match=r"NaN .* in row 432 .* column 'b'"):
             call(store(frame))
+
+
+@each("block", [(X, CLUSTERS), [X, CLUSTERS]], ids=["tuple", "list"])
+def test_the_error_for_unnamed_parts_shows_their_names(block):
+    with pytest.raises(ValueError, match=r'"sample_weight": w.*"labels": y'):
+        read(lambda: [block])
 
 
 def test_the_error_for_an_image_keeps_its_channels_apart():
