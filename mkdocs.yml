@@ -7,6 +7,7 @@ nav:
   - model.md
   - migrating.md
   - large-data.md
+  - default-fit.md
   - choosing-a-model.md
   - using-a-model.md
   - classification-and-outliers.md

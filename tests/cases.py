@@ -6,6 +6,9 @@ from fastgmm.estimators.attributes import attributes
 
 TYPES = ["full", "tied", "diag", "spherical"]
 
+SKLEARN_FIT = {"tol": 1e-3, "init_params": "kmeans"}
+"""scikit-learn's start and stopping rule, in place of the search and the climb to the maximum."""
+
 
 def groups(n, d, k, separation=2.0, seed=0):
     """Return rows from ``k`` correlated Gaussians of different sizes, and their labels."""

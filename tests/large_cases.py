@@ -50,8 +50,9 @@ def reusing(array, size):
 
 
 def estimator(cls, **params):
-    """Return an estimator with a fixed seed, and a tolerance that a few passes reach."""
-    return cls(**{"n_components": 3, "random_state": 0, "tol": 1e-3 if cls is GaussianMixture else 1.0} | params)
+    """Return an estimator with a seeded k-means start, and a tolerance that a few passes reach."""
+    tol = 1e-3 if cls is GaussianMixture else 1.0
+    return cls(**{"n_components": 3, "random_state": 0, "tol": tol, "init_params": "kmeans"} | params)
 
 
 def assert_close(model, expected, rtol=1e-9):

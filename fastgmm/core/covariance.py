@@ -5,6 +5,7 @@ A precision factor ``U`` is upper triangular, with ``U U'`` the inverse of the c
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from functools import cache
 from typing import ClassVar, Self
@@ -14,6 +15,8 @@ import numpy as np
 from .imports import load
 from .lazy import lazy
 from .scatter import DIAG, FULL, POOLED, Array, Scatter
+
+ROOT_HALF = math.sqrt(0.5)
 
 
 class SingularCovariance(ValueError):
@@ -75,7 +78,7 @@ class Covariance(ABC):
     def log_determinants(self, n_features: int) -> Array:
         """Return the log-determinant of each factor."""
         logs = np.log(self.scales)
-        return logs.sum(1) * (n_features // logs.shape[1])
+        return logs.sum(-1) * (n_features // logs.shape[-1])
 
     def take(self, which: Array) -> Self:
         """Return the covariances of some components."""
@@ -130,9 +133,26 @@ class Covariance(ABC):
         That is the ``slopes`` (K or 1, m, o) and ``residual`` in ``x_m ~ N(mean_m + slopes (x_o - mean_o), residual)``.
         """
 
+    @property
     @abstractmethod
-    def whiten(self, shifts: Array, changes: Array) -> tuple[Array, Array]:
-        """Express ``shifts`` of the means (..., K, d) and ``changes`` of the covariances in standard deviations."""
+    def precision_diagonals(self) -> Array:
+        """The diagonals of the `precisions`, which broadcast to (K, d)."""
+
+    @abstractmethod
+    def whiten(self, shifts: Array, earlier: Self) -> tuple[Array, Array]:
+        """Express ``shifts`` of the means, and the change since the ``earlier`` covariances, in standard deviations.
+
+        Each has a flat row for each mean or covariance. Half a row's sum of squares is, for small changes, the
+        Kullback-Leibler divergence that it makes.
+        """
+
+    @abstractmethod
+    def displace(self, shifts: Array, changes: Array) -> tuple[Array, Self]:
+        """Take whitened ``shifts`` and ``changes``; return the shifts in the data's units, and changed covariances."""
+
+    @abstractmethod
+    def standardise(self, k: int, deviations: Array) -> Array:
+        """Undo `colour`: express ``deviations`` (n, d) in the standard deviations of component ``k``."""
 
     @abstractmethod
     def colour(self, k: int, noise: Array) -> Array:
@@ -147,6 +167,8 @@ def invert_upper(upper: Array) -> Array:
     """Invert a stack of upper-triangular matrices."""
     if upper.shape[-1] <= 6:
         return np.linalg.inv(upper)  # no row is ever swapped, so the result is exactly triangular
+    if upper.ndim > 3:
+        return invert_upper(upper.reshape(-1, *upper.shape[-2:])).reshape(upper.shape)
     if upper.shape[-1] > 64:  # beyond this SciPy's BLAS starts threads of its own, which fight with NumPy's
         half, inverse = upper.shape[-1] // 2, np.zeros(upper.shape)
         inverse[:, :half, :half] = first = invert_upper(upper[:, :half, :half])
@@ -170,17 +192,17 @@ class Full(Covariance):
     @staticmethod
     def _factorise(values: Array) -> Array:
         _check_positive(FULL.diagonal(values))
-        if values.shape[1] == 1:
+        if values.shape[-1] == 1:
             return 1 / np.sqrt(values)
         try:
-            return invert_upper(np.linalg.cholesky(values).swapaxes(1, 2))
+            return invert_upper(np.linalg.cholesky(values).mT)
         except np.linalg.LinAlgError:
             raise SingularCovariance from None
 
     @staticmethod
     def _invert(factors: Array) -> Array:
         root = invert_upper(factors)
-        return root.swapaxes(1, 2) @ root
+        return root.mT @ root
 
     @classmethod
     def public_shape(cls, n_components: int, n_features: int) -> tuple[int, ...]:
@@ -210,7 +232,7 @@ class Full(Covariance):
         return upper * np.sign(FULL.diagonal(upper))[:, None, :]
 
     def precisions(self) -> Array:
-        return self.factors @ self.factors.swapaxes(1, 2)
+        return self.factors @ self.factors.mT
 
     @classmethod
     def as_matrices(cls, array: Array, n_components: int, n_features: int) -> Array:
@@ -223,9 +245,22 @@ class Full(Covariance):
         slopes = root[:, o:, :o] @ factors.swapaxes(1, 2)
         return type(self)(factors=factors), slopes, type(self)(rest @ rest.swapaxes(1, 2))
 
-    def whiten(self, shifts: Array, changes: Array) -> tuple[Array, Array]:
+    @property
+    def precision_diagonals(self) -> Array:
+        return np.square(self.factors).sum(-1)
+
+    def whiten(self, shifts: Array, earlier: Self) -> tuple[Array, Array]:
         U = self.factors
-        return (shifts[..., None, :] @ U)[..., 0, :], U.swapaxes(1, 2) @ changes @ U
+        changes = U.mT @ (self.values - earlier.values) @ U
+        return (shifts[..., None, :] @ U)[..., 0, :], changes.reshape(*U.shape[:-2], -1) * ROOT_HALF
+
+    def displace(self, shifts: Array, changes: Array) -> tuple[Array, Self]:
+        root = self.values @ self.factors
+        moved = root + root @ changes.reshape(root.shape) * ROOT_HALF  # a square is never indefinite
+        return (root @ shifts[..., None])[..., 0], type(self)(moved @ moved.mT)
+
+    def standardise(self, k: int, deviations: Array) -> Array:
+        return deviations @ self.factors[k % len(self.factors)]
 
     def colour(self, k: int, noise: Array) -> Array:
         return noise @ np.linalg.inv(self.factors[k % len(self.factors)])
@@ -302,8 +337,20 @@ class Diagonal(Covariance):
         marginal = type(self)(factors=self._columns(self.factors, observed))
         return marginal, np.zeros((1, len(others), len(observed))), type(self)(self._columns(self.values, others))
 
-    def whiten(self, shifts: Array, changes: Array) -> tuple[Array, Array]:
-        return shifts * self.factors, changes * self.factors**2
+    @property
+    def precision_diagonals(self) -> Array:
+        return self.precisions()
+
+    def whiten(self, shifts: Array, earlier: Self) -> tuple[Array, Array]:
+        repeats = shifts.shape[-1] // self.values.shape[-1]  # a spherical variance stands for every column
+        return shifts * self.factors, np.log(self.values / earlier.values) * math.sqrt(repeats / 2)
+
+    def displace(self, shifts: Array, changes: Array) -> tuple[Array, Self]:
+        repeats = shifts.shape[-1] // self.values.shape[-1]
+        return shifts / self.factors, type(self)(self.values * np.exp(changes / math.sqrt(repeats / 2)))
+
+    def standardise(self, k: int, deviations: Array) -> Array:
+        return deviations * self.factors[k]
 
     def colour(self, k: int, noise: Array) -> Array:
         return noise * (1 / self.factors[k])

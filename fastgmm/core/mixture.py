@@ -46,6 +46,10 @@ class Mixture:
     means: Array  # (K, d)
     covariance: Covariance
 
+    def take(self, which: Array) -> Mixture:
+        """Return the mixture of some components, or of all in another order."""
+        return Mixture(self.weights[which], self.means[which], self.covariance.take(which))
+
     @np.errstate(divide="ignore")
     def components(self) -> Components:
         """Return what the next pass needs."""

@@ -1,4 +1,7 @@
-"""The forms in which a pass gathers second moments: a matrix for each cluster, its diagonal, or one matrix for all."""
+"""The forms in which a pass gathers second moments: a matrix for each cluster, its diagonal, or one matrix for all.
+
+Shapes are given for one mixture. A batch of mixtures has one more axis in front, here and in covariances and M-steps.
+"""
 
 from abc import ABC, abstractmethod
 
@@ -13,6 +16,11 @@ class Scatter(ABC):
     name: str
     matrices: bool  # whether products of different columns are kept
     pooled = False  # whether the clusters are added together
+    axis: int  # of the clusters, counted from the end
+
+    def pool(self, numbers: Array) -> Array:
+        """Return one number for each cluster, (K,), or their sum, (1,), if that is pooled."""
+        return numbers.sum(-1, keepdims=True) if self.pooled else numbers
 
     @abstractmethod
     def shape(self, n_clusters: int, n_features: int) -> tuple[int, ...]:
@@ -43,23 +51,23 @@ class Scatter(ABC):
 
 
 class _Full(Scatter):
-    name, matrices = "full", True
+    name, matrices, axis = "full", True, -3
 
     def shape(self, n_clusters: int, n_features: int) -> tuple[int, ...]:
         return n_clusters, n_features, n_features
 
     def outer(self, a: Array, b: Array) -> Array:
-        return a[:, :, None] * b[:, None, :]
+        return a[..., None] * b[..., None, :]
 
     def diagonal(self, values: Array) -> Array:
-        return values.diagonal(axis1=1, axis2=2)
+        return values.diagonal(axis1=-2, axis2=-1)
 
     def per_matrix(self, numbers: Array) -> Array:
-        return numbers[:, None, None]
+        return self.pool(numbers)[..., None, None]
 
     def add_to_diagonal(self, values: Array, extra: Array) -> Array:
         out = np.array(values, order="C")
-        out.reshape(len(out), -1)[:, :: out.shape[1] + 1] += extra
+        out.reshape(*out.shape[:-2], -1)[..., :: out.shape[-1] + 1] += extra
         return out
 
     def from_full(self, matrices: Array) -> Array:
@@ -73,17 +81,14 @@ class _Pooled(_Full):
         return 1, n_features, n_features
 
     def outer(self, a: Array, b: Array) -> Array:
-        return (a.T @ b)[None]
-
-    def per_matrix(self, numbers: Array) -> Array:
-        return numbers.sum(keepdims=True)[:, None, None]
+        return (a.mT @ b)[..., None, :, :]
 
     def from_full(self, matrices: Array) -> Array:
-        return matrices.sum(0, keepdims=True)
+        return matrices.sum(-3, keepdims=True)
 
 
 class _Diag(Scatter):
-    name, matrices = "diag", False
+    name, matrices, axis = "diag", False, -2
 
     def shape(self, n_clusters: int, n_features: int) -> tuple[int, ...]:
         return n_clusters, n_features
@@ -95,7 +100,7 @@ class _Diag(Scatter):
         return values
 
     def per_matrix(self, numbers: Array) -> Array:
-        return numbers[:, None]
+        return numbers[..., None]
 
     def add_to_diagonal(self, values: Array, extra: Array) -> Array:
         return values + extra

@@ -53,7 +53,7 @@ class ClusterStats(Report):
     @classmethod
     def centred(cls, counts: Array, means: Array, scatter: Array, form: Scatter) -> ClusterStats:
         """Build the statistics of classes 0 to K - 1 from their means and the scatter about those."""
-        return cls(np.arange(len(counts)), counts, means, np.zeros_like(means), scatter, form)
+        return cls(np.arange(counts.shape[-1]), counts, means, np.zeros_like(means), scatter, form)
 
     @classmethod
     def unchecked(cls, **attributes: Any) -> ClusterStats:
@@ -64,12 +64,12 @@ class ClusterStats(Report):
 
     @lazy
     def _divisors(self) -> Array:
-        return np.where(self.counts > 0, self.counts, 1.0)[:, None]
+        return np.where(self.counts > 0, self.counts, 1.0)[..., None]
 
     @property
     def any_empty(self) -> bool:
         """Whether some cluster has no weight."""
-        return 0 in self.counts.tolist()  # sooner than NumPy, for a few numbers
+        return 0 in self.counts.ravel().tolist()  # sooner than NumPy, for a few numbers
 
     @lazy
     def means(self) -> Array:
@@ -204,9 +204,9 @@ class ClusterStats(Report):
 class Summary:
     """What one pass learns. The totals are weighted sums over rows; ``stats`` is absent if none were asked for."""
 
-    weight: float
-    log_likelihood: float
-    entropy: float
+    weight: Any  # each a float, or for a batch an array
+    log_likelihood: Any
+    entropy: Any
     stats: ClusterStats | None
 
     def __add__(self, other: Summary) -> Summary:

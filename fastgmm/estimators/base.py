@@ -76,6 +76,7 @@ def _fit(model: Estimator, X: Any, checkpoint: PathLike | None, **columns: Any) 
     settings, store = settings_of(model, data.n_features, names), None
     if checkpoint is not None:
         kind, parameters = view_of(type(model)).stock.__name__, constructor_parameters(model)
+        parameters |= {"max_iter": settings.max_iter, "accelerate": settings.accelerate}  # what "auto" stands for
         store = Checkpoint(checkpoint, kind, parameters, previous.mixture if previous else None)
     with ExitStack() as stack:
         observers: list[Observer] = [Verbose(model)] if model.verbose else []

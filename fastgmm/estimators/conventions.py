@@ -14,8 +14,8 @@ from sklearn.utils._param_validation import validate_parameter_constraints
 
 from ..core.warn import warn
 from ..data.dataset import Dataset, InMemory
-from ..fitting.em import Status
 from ..fitting.progress import Observer, Progress
+from ..fitting.run import Status
 
 HOOKS = (
     "_check_parameters",

@@ -42,6 +42,8 @@ def to_sklearn(model: Any) -> Any:
     parameters["covariance_type"] = view.model.public_form.name
     if isinstance(model.reg_covar, str):
         parameters["reg_covar"] = float(np.min(getattr(model, "reg_covar_", LARGEST_RIDGE)) or LARGEST_RIDGE)
-    stock = view.stock(**parameters)
+    stock = view.stock()
+    automatic = [name for name, value in parameters.items() if isinstance(value, str) and value == "auto"]
+    stock.set_params(**{name: value for name, value in parameters.items() if name not in automatic})
     share_attributes(copy(model), stock)
     return deepcopy(stock)

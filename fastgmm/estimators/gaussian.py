@@ -24,6 +24,8 @@ from .conventions import by_name, column_positions
 from .parameters import FIXABLE, backend_of, read_fixed, read_weights
 from .scoring import totals
 
+STOCK = sklearn.mixture.GaussianMixture._parameter_constraints
+
 
 def _of_columns(source: GaussianMixture, mixture: Mixture, columns: Array, random_state: Any) -> GaussianMixture:
     """Return a model of some columns of ``source``. Covariance models that do not survive this become "full"."""
@@ -48,20 +50,27 @@ def _seed_for(random_state: Any, columns: Array, values: Array) -> Any:
 class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
     """A Gaussian mixture fitted by maximum likelihood: scikit-learn's estimator, on fused kernels, and more.
 
+    By default it searches for the best maximum. With ``tol=1e-3, init_params="kmeans", reg_covar=1e-6`` it gives
+    scikit-learn's model from the same seed.
+
     Parameters
     ----------
     n_components : int, default=1
     covariance_type : str, default="full"
         "full", "tied", "diag", "spherical", or one of the 14 three-letter models such as "VEV".
-    tol : float, default=1e-3
-        EM stops when the mean log-likelihood changes by less than this.
+    tol : "auto" or float, default="auto"
+        "auto" stops at the maximum: when all that is left to gain is small against sampling error. A number stops, as
+        scikit-learn does, when the mean log-likelihood changes by less than that.
     reg_covar : "auto" or float, default="auto"
         Added to each variance. "auto" is 1e-6, or a thousandth of a column's within-cluster variance if that is less.
-    max_iter : int, default=100
-        The most passes from each start.
+        If a component collapses onto rounded values, it rises to the variance of the rounding.
+    max_iter : "auto" or int, default="auto"
+        The most passes over all the rows from each start. "auto" is 1000, or 100 if ``tol`` is a number.
     n_init : int, default=1
-        Starts to try; the best is kept.
-    init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
+        Searches or starts to try; the best is kept.
+    init_params : {"auto", "kmeans", "k-means++", "random", "random_from_data"}, default="auto"
+        "auto" searches a sample for the best maximum, and sorts the components by their means in the first column.
+        The others are scikit-learn's starts.
     weights_init, means_init, precisions_init : array-like, optional
         Starting values. With ``means_init``, the rest come from giving each row to its nearest mean.
     random_state : int, RandomState or None
@@ -74,10 +83,10 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
     backend : {"numba", "numpy"}, default="numba"
         "numpy" is the slow reference.
     init_size : int, optional
-        Choose starting centres from this many rows, drawn evenly. None means all rows of an array in memory, and up
-        to 100,000 of a source.
-    accelerate : bool, default=False
-        Extrapolate EM, which saves passes at a tight ``tol``. The likelihood still never falls.
+        Search, or choose starting centres, on this many rows, drawn evenly. None sizes a search's sample to the
+        model; the other starts then use all rows of an array in memory, and up to 100,000 of a source.
+    accelerate : "auto" or bool, default="auto"
+        Extrapolate EM, which saves passes. The likelihood still never falls. "auto" does so unless ``tol`` is a number.
     progress : bool, default=False
         Show a progress bar. Needs tqdm.
     assignment : {"soft", "hard"}, default="soft"
@@ -95,7 +104,7 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
         (d, d) if tied, (K, d) if diag, (K,) if spherical, and otherwise (K, d, d).
     converged_ : bool
     n_iter_ : int
-        Passes made from the best start.
+        Passes over all the rows, from the best start.
     lower_bound_ : float
         Mean log-likelihood before the last M-step.
     lower_bounds_ : list of float
@@ -114,8 +123,10 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **sklearn.mixture.GaussianMixture._parameter_constraints,
+        **STOCK,
         **CONSTRAINTS,
+        **{name: [*(STOCK | CONSTRAINTS)[name], StrOptions({"auto"})] for name in ("tol", "max_iter", "accelerate")},
+        "init_params": [StrOptions({"auto", *STOCK["init_params"][0].options})],
         "covariance_type": [StrOptions(set(MODELS))],
         "assignment": [StrOptions({"soft", "hard"})],
         "missing": [StrOptions({"error", "marginalize"})],
@@ -127,11 +138,11 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
         n_components: int = 1,
         *,
         covariance_type: str = "full",
-        tol: float = 1e-3,
+        tol: float | str = "auto",
         reg_covar: float | str = "auto",
-        max_iter: int = 100,
+        max_iter: int | str = "auto",
         n_init: int = 1,
-        init_params: str = "kmeans",
+        init_params: str = "auto",
         weights_init: Any = None,
         means_init: Any = None,
         precisions_init: Any = None,
@@ -142,7 +153,7 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
         n_jobs: int | None = None,
         backend: str = "numba",
         init_size: int | None = None,
-        accelerate: bool = False,
+        accelerate: bool | str = "auto",
         progress: bool = False,
         assignment: str = "soft",
         missing: str = "error",

@@ -23,6 +23,17 @@ def constructor_parameters(estimator: Any) -> dict[str, Any]:
     return {name: getattr(estimator, name) for name in estimator._parameter_constraints}
 
 
+def stopping_of(estimator: Any) -> dict[str, Any]:
+    """Return ``tol``, ``max_iter`` and ``accelerate``. Where the last two are "auto", they follow from the first."""
+    tol, max_iter, accelerate = estimator.tol, estimator.max_iter, estimator.accelerate
+    to_maximum = isinstance(tol, str)
+    return {
+        "tol": None if to_maximum else tol,
+        "max_iter": (1000 if to_maximum else 100) if isinstance(max_iter, str) else max_iter,
+        "accelerate": to_maximum if isinstance(accelerate, str) else bool(accelerate),
+    }
+
+
 def backend_of(estimator: Any) -> Backend:
     """Return the estimator's backend, unless a subclass counts on steps that no backend takes."""
     if hook := overridden(estimator):
@@ -109,12 +120,10 @@ def settings_of(estimator: Any, n_features: int, columns: list[str] | None = Non
         estimator.n_components,
         view.model,
         backend_of(estimator),
-        tol=estimator.tol,
-        max_iter=estimator.max_iter,
         reg_covar=estimator.reg_covar,
         init_params=estimator.init_params,
         n_init=estimator.n_init,
         init_size=estimator.init_size,
-        accelerate=estimator.accelerate,
+        **stopping_of(estimator),
         **particular,
     )

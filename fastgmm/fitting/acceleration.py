@@ -1,126 +1,133 @@
-"""Safeguarded quasi-Newton extrapolation of EM.
+"""Safeguarded quasi-Newton extrapolation of EM, and an estimate of the likelihood that is left to gain.
 
-In the Fisher metric, the step that EM takes is the gradient of the likelihood. So L-BFGS (Nocedal, 1980) can learn
-the curvature from the last few steps, at no cost in passes. Anderson mixing uses the same history but seeks any
-fixed point, saddles included, and SQUAREM keeps only two steps; both measured worse.
+Measured in each component's own standard deviations, the step that EM takes is the gradient of the likelihood. So
+L-BFGS (Nocedal, 1980) can learn the curvature from the last few steps, at no cost in passes. Anderson mixing uses the
+same history but seeks any fixed point, saddles included, and SQUAREM keeps only two steps; both measured worse.
 
-A proposal goes through the M-step, so it obeys the covariance model, the priors and ``fixed``.
+Arrays may have an axis in front, for a batch of runs.
 """
 
-from dataclasses import dataclass, field
+from __future__ import annotations
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.covariance import Diagonal, SingularCovariance
 from ..core.mixture import Mixture
-from ..core.stats import Array, ClusterStats
+from ..core.stats import Array
 from ..models.m_step import MStep
 
 MEMORY = 8
 """Steps from which the curvature is learnt."""
 
-STRETCH = 3.0
+STRETCH = 2.0
 """The length, in EM steps, of a move in directions about which nothing has been learnt."""
 
+RADIUS = 0.3
+"""How far a proposal may move a component beyond the plain step, in standard deviations."""
 
-class _Chart:
-    """Flat coordinates around ``mixture``: the roots of the counts, the means, and the scatter per unit count."""
-
-    def __init__(self, m_step: MStep, mixture: Mixture, weight: float) -> None:
-        self._m_step, self._mixture, self._weight = m_step, mixture, weight
-        self._stats = m_step.statistics(mixture, weight)
-        self.origin = self._flatten(self._stats)
-
-    @staticmethod
-    def _flatten(stats: ClusterStats) -> Array:
-        spread = stats.scatter / np.maximum(stats.form.per_matrix(stats.counts), 1e-300)
-        return np.concatenate([np.sqrt(stats.counts), stats.means.ravel(), spread.ravel()])
-
-    def _split(self, points: Array) -> tuple[Array, Array, Array]:
-        K, d = self._stats.means.shape
-        roots, means, spreads = np.split(points, [K, K + K * d], axis=1)
-        return roots, means.reshape(-1, K, d), spreads.reshape(-1, *self._stats.scatter.shape)
-
-    def point(self, mixture: Mixture) -> Array:
-        return self._flatten(self._m_step.statistics(mixture, self._weight))
-
-    def mixture(self, point: Array) -> Mixture:
-        (roots,), (means,), (spreads,) = self._split(point[None])
-        form = self._stats.form
-        stats = ClusterStats.centred(roots**2, means, spreads * form.per_matrix(roots**2), form)
-        return self._m_step.maximise(stats.scaled(self._weight / (roots @ roots)), self._mixture)
-
-    def inner_products(self, moves: Array) -> Array:
-        """The Gram matrix of ``moves`` in the Fisher metric of the complete data."""
-        (roots, means, spreads), counts, form = self._split(moves), self._stats.counts, self._stats.form
-        covariance = self._mixture.covariance
-        if covariance.scatter.matrices and not form.matrices:  # correlated starting values, of an axis-aligned model
-            covariance = Diagonal(factors=covariance.scales)
-        means, spreads = covariance.whiten(means, spreads)
-        parts = 2 * roots, means * np.sqrt(counts)[:, None], spreads * np.sqrt(form.per_matrix(counts) / 2)
-        white = np.concatenate([part.reshape(len(moves), -1) for part in parts], axis=1)
-        return np.einsum("ap,bp->ab", white, white)
+TINY = 1e-300
 
 
-def _direction(gram: Array) -> Array:
-    """L-BFGS, as coefficients on m moves, the m falls in the gradient along them, and the latest gradient."""
-    m = len(gram) // 2
-    curvatures = gram.diagonal(m)[:m]
-    concave = [i for i in range(m) if curvatures[i] > 1e-8 * gram[i, i]]
-    q, alphas = np.eye(2 * m + 1)[-1], np.zeros(m)
-    if m - 1 not in concave:  # leaving a saddle: carry on the same way, as far as is allowed
-        q[m - 1] = 1e6 * np.sign(gram[m - 1, -1]) * np.sqrt(gram[-1, -1] / gram[m - 1, m - 1])
-        return q
-    for i in reversed(concave):
-        alphas[i] = gram[i] @ q / curvatures[i]
-        q[m + i] -= alphas[i]
-    q *= STRETCH
-    for i in concave:
-        q[i] += alphas[i] - gram[m + i] @ q / curvatures[i]
-    return q
+def _dot(a: Array, b: Array) -> Array:
+    return np.einsum("...p,...p->...", a, b)  # not BLAS, whose threads would go on spinning beside the kernels'
 
 
-@dataclass
+def _dots(rows: Array, vector: Array) -> Array:
+    return np.einsum("...mp,...p->...m", rows, vector)
+
+
+def _combine(amounts: Array, rows: Array) -> Array:
+    return np.einsum("...m,...mp->...p", amounts, rows)
+
+
+def _roots(mixture: Mixture) -> tuple[Array, Array]:
+    """What a whitened change counts for: the root of the weight behind each mean, and behind each covariance."""
+    weights = np.maximum(mixture.weights, TINY)
+    return np.sqrt(weights)[..., None], np.sqrt(mixture.covariance.scatter.pool(weights))[..., None]
+
+
+def _flat(parts: list[Array]) -> Array:
+    return np.concatenate([part.reshape(*part.shape[:-2], -1) for part in parts], axis=-1)
+
+
+def em_step(before: Mixture, after: Mixture) -> Array:
+    """Return the step from one mixture to the next as a flat vector. Half its square is about the gain for each row."""
+    roots, pooled_roots = _roots(after)
+    shifts, changes = after.covariance.whiten(after.means - before.means, before.covariance)
+    growth = (after.weights - before.weights) / np.maximum(np.maximum(after.weights, before.weights), TINY)
+    return _flat([roots * growth[..., None], roots * shifts, pooled_roots * changes])
+
+
+def _limited(moves: Array, radius: float) -> Array:
+    """Shorten each row to at most ``radius``."""
+    return moves * (radius / np.maximum(np.sqrt(_dot(moves, moves)), radius))[..., None]
+
+
+@dataclass(eq=False)
 class Accelerator:
-    """The recent ``points`` at which a pass was made, and the EM ``steps`` from them."""
+    """What a run has learnt from its recent passes. Every length is in the coordinates of `em_step`."""
 
-    points: list[Array] = field(default_factory=list)
-    steps: list[Array] = field(default_factory=list)
-    reach: float = 2.0  # how many EM steps' length a proposal may lie beyond the plain step
-    resting: bool = False  # the next step is a plain one
-    length: float = 0.0  # how many EM steps beyond the plain one the pending proposal lies
+    step: Array  # (P,): the last EM step
+    extra: Array  # (P,): how far beyond that step the next pass is made
+    moves: Array  # (MEMORY, P): between one pass and the next; zeros where nothing was learnt
+    falls: Array  # (MEMORY, P): in the EM step, over each move
+    curvatures: Array  # (MEMORY, MEMORY): each move times its own and all later falls
+    reach: Array  # how many EM steps' length ``extra`` may have
+    remaining: Array  # the estimated gain in the mean log-likelihood, from the last pass to the maximum
+    n_passes: int = 0
+
+    @classmethod
+    def begin(cls, step: Array) -> Accelerator:
+        """Return the state after a first EM ``step``."""
+        batch, history = step.shape[:-1], (*step.shape[:-1], MEMORY, step.shape[-1])
+        curvatures = np.zeros((*batch, MEMORY, MEMORY)) + np.eye(MEMORY)
+        reach, remaining = np.full(batch, 2.0), np.full(batch, np.inf)
+        return cls(step, np.zeros_like(step), np.zeros(history), np.zeros(history), curvatures, reach, remaining)
+
+    def _remember(self, move: Array, fall: Array, useful: Array) -> None:
+        slot, self.n_passes = self.n_passes % MEMORY, self.n_passes + 1
+        self.moves[..., slot, :] = move * useful[..., None]
+        self.falls[..., slot, :] = fall = fall * useful[..., None]
+        self.curvatures[..., slot, :] = 0
+        self.curvatures[..., slot] = _dots(self.moves, fall)
+        self.curvatures[..., slot, slot] += ~useful
+
+    def _newton_step(self) -> Array:
+        """The two loops of L-BFGS, each as one triangular solve (Byrd, Nocedal and Schnabel, 1994)."""
+        inverse = np.linalg.inv(self.curvatures)
+        first = _dots(inverse, _dots(self.moves, self.step))
+        rest = STRETCH * (self.step - _combine(first, self.falls))
+        second = _combine(self.curvatures.diagonal(axis1=-2, axis2=-1) * first - _dots(self.falls, rest), inverse)
+        return rest + _combine(second, self.moves)
 
     @np.errstate(all="ignore")
-    def propose(self, m_step: MStep, mixture: Mixture, weight: float) -> Mixture | None:
-        """Return a valid mixture beyond ``mixture``, the result of the last plain step, or None to go on from that."""
-        self.length = 0.0
-        if self.resting or len(self.points) < 2:
-            return None
-        chart = _Chart(m_step, mixture, weight)
-        basis = np.concatenate([np.diff(self.points, axis=0), -np.diff(self.steps, axis=0), self.steps[-1:]])
-        gram = chart.inner_products(basis)
-        beyond = _direction(gram)
-        beyond[-1] -= 1
-        length = np.sqrt(beyond @ gram @ beyond / gram[-1, -1])
-        if not 0 < length < np.inf:
-            return None
-        move = np.einsum("a,ap->p", beyond / length, basis)
-        for allowed in min(length, self.reach) / 2.0 ** np.arange(4):
-            try:
-                proposal = chart.mixture(chart.origin + allowed * move)
-            except SingularCovariance:
-                continue
-            self.length = float(allowed)
-            return proposal
-        return None
+    def learn(self, step: Array, accepted: Array) -> None:
+        """Take in the EM ``step`` after a pass, and plan the next. If it was not ``accepted``, that is a plain one."""
+        move, step = self.step + self.extra, np.where(accepted[..., None], step, self.step)
+        fall, moved = self.step - step, _dot(move, move)
+        concave = _dot(move, fall) > 1e-8 * moved
+        stride = np.sqrt(_dot(self.extra, self.extra) / (_dot(self.step, self.step) + TINY))
+        self.reach = np.where(accepted, np.maximum(self.reach, 2 * stride), np.maximum(1.0, stride / 4))
+        self.step = step
+        self._remember(move, fall, concave)
 
-    def reject(self) -> None:
-        """Learn that the proposal lowered the bound."""
-        self.reach, self.resting = max(1.0, self.length / 4), True
+        newton, longest = self._newton_step(), self.reach * np.sqrt(_dot(step, step))
+        self.remaining = np.where(concave, _dot(step, newton) / 2, np.inf)
+        # Leaving a saddle, carry on the same way as far as is allowed.
+        onward = move * (np.sign(_dot(move, step)) * longest / np.sqrt(moved + TINY))[..., None]
+        extra = np.where(concave[..., None], newton - step, onward)
+        self.extra = extra * (accepted * np.minimum(1, longest / np.sqrt(_dot(extra, extra) + TINY)))[..., None]
 
-    def accept(self, m_step: MStep, evaluated: Mixture, following: Mixture, weight: float) -> None:
-        """Learn from a pass at ``evaluated``, from which EM stepped to ``following``."""
-        self.reach = max(self.reach, 2 * self.length)
-        chart = _Chart(m_step, following, weight)
-        self.points = [*self.points[-MEMORY:], chart.point(evaluated)]
-        self.steps = [*self.steps[-MEMORY:], chart.origin - self.points[-1]]
+    def propose(self, m_step: MStep, mixture: Mixture) -> Mixture:
+        """Return the mixture that lies ``extra`` beyond ``mixture``, within the model and the trusted radius."""
+        (K, d), batch, (roots, pooled_roots) = mixture.means.shape[-2:], self.extra.shape[:-1], _roots(mixture)
+        growth = _limited(self.extra[..., :K, None] / roots, RADIUS)
+        shifts = _limited(self.extra[..., K : K + K * d].reshape(*batch, K, d) / roots, RADIUS * d**0.25)
+        changes = self.extra[..., K + K * d :].reshape(*pooled_roots.shape[:-1], -1) / pooled_roots
+        changes = _limited(changes, RADIUS * d**0.25)
+        self.extra = _flat([roots * growth, roots * shifts, pooled_roots * changes])
+        weights = mixture.weights * np.exp(growth[..., 0])
+        weights *= mixture.weights.sum(-1, keepdims=True) / weights.sum(-1, keepdims=True)
+        shifts, covariance = mixture.covariance.displace(shifts, changes)
+        return m_step.project(mixture, weights, mixture.means + shifts, covariance)

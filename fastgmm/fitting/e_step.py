@@ -9,12 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.backend import Backend
+from ..core.batches import part, stack
 from ..core.mixture import Components
 from ..core.rows import Rows
 from ..core.scatter import Scatter
 from ..core.stats import Array, ClusterStats, Summary
 from ..data.arrays import check_total_weight
-from ..data.dataset import Dataset
+from ..data.dataset import Dataset, InMemory
+
+SMALL = 2**14
+"""With at most this many numbers in the data, a pass costs less than the Python around it."""
 
 
 class Request(NamedTuple):
@@ -54,13 +58,40 @@ class EStep:
         check_total_weight(summaries[0].weight)
         return summaries
 
+    def one(self, request: Request) -> Summary:
+        """Answer one request."""
+        return self.run([request])[0]
+
+    @property
+    def is_small(self) -> bool:
+        """Whether runs on these data gain by sharing a batch."""
+        return isinstance(self.data, InMemory) and self.data.n_rows * self.data.n_features <= SMALL
+
+    @property
+    def kind(self) -> tuple[Backend, bool]:
+        """What the E-steps of a batch must have in common."""
+        return self.backend, self.hard
+
     def partition(self, centres: Array, scatter: Scatter, units: Array | None = None) -> ClusterStats:
         """Return the statistics when each row goes to its label or nearest centre, which fills its missing values."""
         spheres = Components.unit(centres, units)
         if self.data.missing:  # so narrow that a missing value adds no variance
             spheres.covariance = type(spheres.covariance)(factors=spheres.covariance.factors * 2.0**100)
-        stats = EStep(self.data, self.backend, hard=True).run([Request(spheres, scatter)])[0].stats
+        stats = EStep(self.data, self.backend, hard=True).one(Request(spheres, scatter)).stats
         assert stats is not None
         if not stats.any_empty:
             return stats
         return replace(stats, anchors=np.where(stats.counts[:, None] > 0, stats.anchors, centres))
+
+
+@dataclass
+class SmallBatch:
+    """The E-steps of a batch of runs, each on small data of its own."""
+
+    e_steps: list[EStep]
+
+    def one(self, request: Request) -> Summary:
+        """Answer a batch of requests with a batch of summaries."""
+        ridges = np.asarray(request.ridge)
+        requests = [Request(part(request.components, i), request.scatter, ridge) for i, ridge in enumerate(ridges)]
+        return stack([e_step.one(request) for e_step, request in zip(self.e_steps, requests, strict=True)])

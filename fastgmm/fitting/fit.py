@@ -1,25 +1,33 @@
 """A fit, as a function of the data and the settings."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from ..core.covariance import SingularCovariance
+from ..core.lazy import lazy
 from ..core.memory import check_size
+from ..core.mixture import Mixture
 from ..core.stats import Array, ClusterStats
 from ..data.arrays import check_shape, check_total_weight
 from ..data.dataset import Dataset, InMemory
-from ..models.bayes import Variational
-from ..models.m_step import MStep
-from .acceleration import Accelerator
+from ..data.sampling import everything, sample
+from ..models.m_step import MaximumLikelihood, MStep
+from ..models.rounding import MOST_ROWS, Rounding
 from .classes import with_components
 from .e_step import EStep
-from .em import Run, Status, climb
-from .initialisation import Initialiser, first_mixture
+from .em import climb
+from .initialisation import SAMPLE_NUMBERS, SAMPLE_ROWS, Initialiser, class_statistics, first_mixture, with_given
 from .online import Stepwise
-from .progress import Observer, Progress, Store
-from .sample_size import check_frequencies
+from .plans import Plan, carry_out
+from .progress import Observer, Progress, SearchState, Store
+from .run import Goal, Run, Status
+from .sample_size import WeightTotals, check_frequencies
+from .search import ordering
+from .search.sample import Sample, rows_wanted
+from .search.search import Search
 from .settings import Result, Settings
 
 
@@ -39,35 +47,190 @@ def _check_request(data: Dataset, settings: Settings) -> None:
 
 def _merging(data: Dataset, settings: Settings, previous: Result | None) -> Dataset:
     """Merge equal rows if that pays, going by the passes that such a fit and its start typically take."""
-    typical = 2 if settings.n_components == 1 else 100 if settings.prior else 30
+    typical = 2 if settings.n_components == 1 else 100 if settings.prior or settings.tol is None else 30
     n_passes = min(settings.max_iter, typical)
     if not previous:
         n_passes = settings.n_init * (n_passes + min(typical, 5 if settings.means_init is None else 1))
     return data.merging(settings.backend, settings.n_components, settings.model.scatter, n_passes)
 
 
-def _result(run: Run, m_step: MStep, classes: Array | None) -> Result:
-    if run.status is Status.SINGULAR:
-        raise SingularCovariance
-    prior = m_step.prior if isinstance(m_step, Variational) else None
-    converged = run.status is Status.CONVERGED
-    return Result(run.mixture, m_step.ridge, prior, classes, converged, run.bound, run.bounds, run.weight)
-
-
-def _continuation(e_step: EStep, settings: Settings, progress: Progress, previous: Result) -> Run:
+def _continuation(e_step: EStep, settings: Settings, goal: Goal, progress: Progress, previous: Result) -> Run:
     """Return the run that goes on from a fitted model."""
     needs_ridge = isinstance(settings.reg_covar, str) and not previous.ridge.all()
     if needs_ridge or (settings.prior and not previous.prior):
         progress.partition = e_step.partition(previous.mixture.means, settings.model.scatter)
-    return Run(previous.mixture, settings.m_step(progress.partition, e_step.data.dtype, previous), bound=previous.bound)
+    m_step = settings.m_step(progress.partition, e_step.data.dtype, previous)
+    return Run(previous.mixture, m_step, e_step, goal, bound=previous.bound)
 
 
-def _fresh_run(initialiser: Initialiser, first: Run | None) -> Run:
-    """Return a run from the next start. All share the M-step of the ``first``, so their bounds can be compared."""
-    settings, progress, start = initialiser.settings, initialiser.progress, initialiser.draw()
-    progress.partition = progress.partition or start.partition
-    m_step = first.m_step if first else settings.m_step(progress.partition, initialiser.e_step.data.dtype)
-    return Run(first_mixture(start, m_step, settings), m_step, weight=start.partition.counts.sum())
+@dataclass(eq=False)
+class Fit:
+    """The stages of one fit: for each of ``n_init`` tries, a start or a search, and then a climb on all the rows."""
+
+    e_step: EStep
+    settings: Settings
+    progress: Progress
+    n_classes: int = 0
+    previous: Result | None = None
+    observers: Sequence[Observer] = ()
+    sample: Sample | None = None  # of the data, once one has been drawn
+
+    @lazy
+    def _sample_size(self) -> float:
+        return WeightTotals.of(self.e_step.data).sample_size
+
+    @lazy
+    def goal(self) -> Goal:
+        """When the climbs on all the rows stop."""
+        data = self.e_step.data
+        return self.settings.goal(data.n_features, data.dtype, lambda: self._sample_size)
+
+    @lazy
+    def _initialiser(self) -> Initialiser:
+        return Initialiser(self.e_step, self.settings, self.progress, self.n_classes)
+
+    def _draw_sample(self) -> Sample:
+        data, settings, progress = self.e_step.data, self.settings, self.progress
+        size = settings.init_size or rows_wanted(data, settings.n_components, settings.n_parameters(data.n_features))
+        progress.sample_seed = progress.sample_seed or int(progress.rng.randint(1, 2**31 - 1))
+        self.sample = self.sample or Sample.draw(data, settings.backend, size, progress.sample_seed, self._sample_size)
+        return self.sample
+
+    @lazy
+    def _rounding(self) -> Rounding:
+        if self.sample or (self.settings.searches and not self.previous):
+            return (self.sample or self._draw_sample()).rounding
+        data = self.e_step.data
+        rows = everything(data) if data.n_rows <= MOST_ROWS else sample(data, MOST_ROWS, seed=1)
+        return Rounding.of(rows.X if rows.weights is None or rows.weights.all() else rows.X[rows.weights > 0])
+
+    def _m_step(self) -> MStep:
+        """All runs share the M-step of the first, so that their bounds can be compared."""
+        first = next(iter(self.progress.runs.values()), None)
+        return first.m_step if first else self.settings.m_step(self.progress.partition, self.e_step.data.dtype)
+
+    def _above_rounding(self, m_step: MStep, mixture: Mixture, times: float = 1) -> MStep:
+        """Return the M-step with its automatic ridge raised to the rounding, if ``mixture`` is narrower than that."""
+        settings = self.settings
+        automatic = isinstance(m_step, MaximumLikelihood) and isinstance(settings.reg_covar, str)
+        if not automatic or "covariances" in settings.fixed or settings.n_components == 1:
+            return m_step
+        assert isinstance(m_step, MaximumLikelihood)
+        ridge = np.maximum(m_step.ridge, self._rounding.variances)
+        if (ridge > m_step.ridge).any() and self._rounding.is_undercut(mixture, times):
+            return replace(m_step, ridge=ridge)
+        return m_step
+
+    def _drawn_run(self) -> Run:
+        start = self._initialiser.draw()
+        self.progress.partition = self.progress.partition or start.partition
+        mixture = first_mixture(start, m_step := self._m_step(), self.settings)
+        return Run(mixture, m_step, self.e_step, self.goal, weight=start.partition.counts.sum())
+
+    def _searched_run(self, index: int) -> Plan[Run]:
+        progress, settings, rows = self.progress, self.settings, self._draw_sample()
+
+        def report() -> None:
+            for observer in self.observers:
+                observer.searched(progress, index)
+
+        progress.search = progress.search or SearchState(int(progress.rng.randint(2**31 - 1)))
+        classes = class_statistics(self.e_step, rows.whole, self.n_classes) if self.n_classes else None
+        search = Search(rows, settings.model, settings.n_components, progress.search, classes)
+        if progress.search.mixture is None:
+            yield from search.begin(settings.reg_covar)
+            report()
+        yield from search.improve(report)
+        mixture, progress.search = search.best.mixture, None
+
+        if progress.partition is None:
+            progress.partition = rows.statistics(rows.assign(mixture), settings.n_components, settings.model.scatter)
+        m_step = self._above_rounding(self._m_step(), mixture, times=2)  # the search has added the rounding once
+        if settings.gives_values:
+            mixture = with_given(mixture.take(ordering.matching_given(mixture, settings, self.n_classes)), settings)
+        return Run(mixture, m_step, self.e_step, self.goal, weight=self.e_step.data.n_rows)
+
+    def _finish(self, index: int) -> Plan[None]:
+        """Climb on all the rows. If a component collapses onto rounded values, climb again with a higher ridge."""
+        progress = self.progress
+
+        def report() -> None:
+            for observer in self.observers:
+                observer.stepped(progress, index)
+
+        while True:
+            run = progress.runs[index]
+            run.after_pass = report if self.observers else None
+            yield [run]
+            if run.status is Status.SINGULAR:
+                raise SingularCovariance
+            if not run.bounds or (m_step := self._above_rounding(run.m_step, run.mixture)) is run.m_step:
+                return
+            progress.runs[index] = Run(run.origin or run.mixture, m_step, self.e_step, self.goal)
+
+    def plan(self, keep_unfinished: bool) -> Plan[Run]:
+        """Make every try that `progress` has not, and return the best run."""
+        progress, settings, previous = self.progress, self.settings, self.previous
+        for index in range(1 if previous else settings.n_init):
+            if progress.is_over(index):
+                continue
+            for observer in self.observers:
+                observer.began(progress, index)
+            if index == progress.n_started:
+                if previous:
+                    run = _continuation(self.e_step, settings, self.goal, progress, previous)
+                else:
+                    run = (yield from self._searched_run(index)) if settings.searches else self._drawn_run()
+                run.origin = run.mixture
+                progress.runs[index], progress.n_started = run, index + 1
+            yield from self._finish(index)
+            for observer in self.observers:
+                observer.ended(progress, index)
+            progress.drop_losers(keep_unfinished)
+        return progress.best
+
+
+def _at_hand(data: Dataset) -> Dataset:
+    """Bring a small source into memory, where its many passes are cheap and end in the very same model."""
+    small = data.n_rows <= min(SAMPLE_ROWS, SAMPLE_NUMBERS // data.n_features)
+    if isinstance(data, InMemory) or not small:
+        return data
+    return InMemory(replace(everything(data), n_jobs=data.n_jobs))
+
+
+def plan_fit(
+    data: Dataset,
+    settings: Settings,
+    rng: np.random.RandomState,
+    previous: Result | None = None,
+    observers: Sequence[Observer] = (),
+    store: Store | None = None,
+) -> Plan[Result]:
+    """Return the plan of `fit`, which can advance together with others."""
+    _check_size(data, settings)
+    _check_request(data, settings)
+    previous = previous and replace(previous, prior=None)  # as in scikit-learn, new data give new default priors
+    labelled, classes = with_components(data, settings.n_components, previous, online=False)
+    searches, counted = settings.searches and not previous, labelled.counted()
+    e_step = EStep(
+        _merging(_at_hand(counted) if searches else counted, settings, previous), settings.backend, settings.hard
+    )
+    if settings.prior:
+        check_frequencies(e_step.data, "A Bayesian fit")
+
+    work = Fit(e_step, settings, Progress(rng), 0 if classes is None else len(classes), previous, observers)
+    if store:
+
+        def make_run(mixture: Mixture, partition: ClusterStats | None, ridge: Array | None) -> Run:
+            m_step = settings.m_step(partition, data.dtype, previous)
+            return Run(mixture, m_step if ridge is None else replace(m_step, ridge=ridge), e_step, work.goal)  # type: ignore[type-var]
+
+        work.progress, work.observers = store.resume(labelled, make_run) or work.progress, [store, *observers]
+    best = yield from work.plan(keep_unfinished=bool(store))
+    result = Result.of(best, classes)
+    if searches and not settings.gives_values:
+        result.mixture = result.mixture.take(ordering.by_first_column(result.mixture, work.n_classes))
+    return result
 
 
 def fit(
@@ -78,43 +241,8 @@ def fit(
     observers: Sequence[Observer] = (),
     store: Store | None = None,
 ) -> Result:
-    """Run EM from each start, or from the ``previous`` model, and return the best run."""
-    _check_size(data, settings)
-    _check_request(data, settings)
-    previous = previous and replace(previous, prior=None)  # as in scikit-learn, new data give new default priors
-    labelled, classes = with_components(data, settings.n_components, previous, online=False)
-    e_step = EStep(_merging(labelled.counted(), settings, previous), settings.backend, settings.hard)
-    if settings.prior:
-        check_frequencies(e_step.data, "A Bayesian fit")
-
-    progress = Progress(rng)
-    if store:
-        progress = store.resume(labelled, lambda stats: settings.m_step(stats, data.dtype, previous)) or progress
-        observers = [store, *observers]
-    initialiser = Initialiser(e_step, settings, progress, 0 if classes is None else len(classes))
-
-    for index in range(1 if previous else settings.n_init):
-        if progress.is_over(index, settings.max_iter):
-            continue
-        for observer in observers:
-            observer.began(progress, index)
-        if index == progress.n_started:
-            if previous:
-                run = _continuation(e_step, settings, progress, previous)
-            else:
-                run = _fresh_run(initialiser, next(iter(progress.runs.values()), None))
-            run.accelerator = Accelerator() if settings.accelerate else None
-            progress.runs[index], progress.n_started = run, index + 1
-        run = progress.runs[index]
-        for _ in climb([run], e_step, settings.tol, settings.max_iter):
-            if run.status is Status.SINGULAR:
-                raise SingularCovariance
-            for observer in observers:
-                observer.stepped(progress, index)
-        for observer in observers:
-            observer.ended(progress, index)
-        progress.drop_losers(keep_unfinished=bool(store))
-    return _result(progress.best, progress.best.m_step, classes)
+    """Run EM from a search, from each start, or from the ``previous`` model, and return the best run."""
+    return carry_out(plan_fit(data, settings, rng, previous, observers, store))
 
 
 def fit_batch(data: Dataset, settings: Settings, rng: np.random.RandomState, previous: Result | None) -> Result:
@@ -124,10 +252,10 @@ def fit_batch(data: Dataset, settings: Settings, rng: np.random.RandomState, pre
     _check_size(data, settings)
     labelled, classes = with_components(data, settings.n_components, previous, online=True)
     e_step = EStep(labelled.counted(), settings.backend, settings.hard)
-    run = _continuation(e_step, settings, Progress(rng), previous)
-    m_step, run.m_step = run.m_step, Stepwise(run.m_step, previous.weight, previous.n_batches, data.n_rows)
-    next(climb([run], e_step, tol=0, max_iter=1))
-    return replace(_result(run, m_step, classes), weight=run.weight + previous.weight, n_batches=previous.n_batches + 1)
+    run = _continuation(e_step, settings, Goal(tol=0, max_iter=1), Progress(rng), previous)
+    stepwise: Any = Stepwise(run.m_step, previous.weight, previous.n_batches, data.n_rows)
+    climb([run := replace(run, m_step=stepwise)])
+    return replace(Result.of(run, classes), weight=run.weight + previous.weight, n_batches=previous.n_batches + 1)
 
 
 def fit_statistics(stats: ClusterStats, settings: Settings, dtype: np.dtype) -> Result:
@@ -135,4 +263,4 @@ def fit_statistics(stats: ClusterStats, settings: Settings, dtype: np.dtype) -> 
     check_total_weight(weight := stats.counts.sum())
     m_step = settings.m_step(stats, dtype)
     mixture = m_step.maximise(stats.reduced(settings.model.scatter), None)
-    return _result(Run(mixture, m_step, weight=weight), m_step, stats.classes.copy())
+    return Result(mixture, m_step.ridge, getattr(m_step, "prior", None), stats.classes.copy(), weight=weight)

@@ -27,12 +27,16 @@ def _is_complete(rows: Rows) -> bool:
     return not rows.missing or rows.common_patterns[0].index is None
 
 
-def _complete(rows: Rows, sampled: bool) -> Rows:
-    """Return the complete rows if they are the majority, or else all with the column means filled in."""
-    missing = np.isnan(rows.X)
+def check_observed(missing: Array, sampled: bool) -> None:
+    """Refuse rows in which a column is always ``missing``."""
     if (never := np.flatnonzero(missing.all(0))).size:
         advice = " That is among the rows sampled for the start: raise init_size." if sampled else ""
         raise ValueError(f"Column {never[0]} has no observed value: it is all NaN.{advice}")
+
+
+def _complete(rows: Rows, sampled: bool) -> Rows:
+    """Return the complete rows if they are the majority, or else all with the column means filled in."""
+    check_observed(missing := np.isnan(rows.X), sampled)
     complete = ~missing.any(1)
     if 2 * (subset := rows.take(np.flatnonzero(complete))).weight > rows.weight and 2 * len(subset) > len(rows):
         return subset
@@ -47,10 +51,28 @@ class Start:
     partition: ClusterStats
 
 
-def first_mixture(start: Start, m_step: MStep, settings: Settings) -> Mixture:
-    """Return the mixture that an M-step makes of a ``start``, with the caller's starting values put in."""
+def with_given(mixture: Mixture, settings: Settings) -> Mixture:
+    """Return the mixture with the caller's starting values put in."""
     values = {"weights": settings.weights_init, "means": settings.means_init, "covariance": settings.covariance_init}
     given: dict[str, Any] = {name: value for name, value in values.items() if value is not None}
+    return replace(mixture, **given) if given else mixture
+
+
+def class_statistics(e_step: EStep, whole: ClusterStats, n_classes: int) -> ClusterStats:
+    """Return the statistics of each class's labelled rows, over all the data. ``whole`` fills in missing values."""
+    backend, variances = e_step.backend, whole.sums_of_squares[0] / (whole.counts[0] or 1)
+    anywhere = Components.unit(np.tile(whole.means, (n_classes, 1)), np.sqrt(np.where(variances > 0, variances, 1)))
+
+    def job(rows: Rows) -> ClusterStats | None:
+        assert rows.labels is not None
+        weights = (rows.labels >= 0) * (1.0 if rows.weights is None else rows.weights)
+        return backend.expectation(replace(rows, weights=weights), anywhere, whole.form).stats
+
+    return e_step.data.fold(job)
+
+
+def first_mixture(start: Start, m_step: MStep, settings: Settings) -> Mixture:
+    """Return the mixture that an M-step makes of a ``start``, with the caller's starting values put in."""
     try:
         mixture = m_step.maximise(start.stats, None)
     except SingularCovariance:
@@ -59,7 +81,7 @@ def first_mixture(start: Start, m_step: MStep, settings: Settings) -> Mixture:
             mixture = Mixture(weights, start.stats.means, settings.covariance_init)
         else:
             mixture = m_step.maximise(start.partition, None)  # single rows have no covariance without a ridge
-    return replace(mixture, **given) if given else mixture
+    return with_given(mixture, settings)
 
 
 def _has_coinciding_centres(centres: Array, partition: ClusterStats) -> bool:
@@ -110,15 +132,10 @@ class Initialiser:
 
     def _classes(self) -> tuple[Array, Array]:
         """The mean of each class's labelled rows over all the data, and each column's deviation within classes."""
-        backend, variances = self.e_step.backend, np.where(self._kmeans.variances > 0, self._kmeans.variances, 1)
-        anywhere = Components.unit(np.tile(self._kmeans.mean, (self.n_classes, 1)), np.sqrt(variances))
-
-        def job(rows: Rows) -> ClusterStats | None:
-            assert rows.labels is not None
-            weights = (rows.labels >= 0) * (1.0 if rows.weights is None else rows.weights)
-            return backend.expectation(replace(rows, weights=weights), anywhere, DIAG).stats
-
-        stats = self.e_step.data.fold(job)
+        kmeans = self._kmeans
+        whole = ClusterStats.centred(np.ones(1), kmeans.mean[None], kmeans.variances[None], DIAG)
+        stats = class_statistics(self.e_step, whole, self.n_classes)
+        variances = np.where(kmeans.variances > 0, kmeans.variances, 1)
         # A few labels say little about a spread, so a part of the column's own is added.
         return stats.means, np.sqrt(stats.scatter.sum(0) / (stats.counts.sum() or 1) + variances / 20)
 

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.stats import Array, ClusterStats, Summary
+from ..core.stats import ClusterStats
 from ..core.warn import warn
-from ..models.covariance_models import CovarianceModel
 from ..models.m_step import MStep
 
 LARGEST_STEP = 0.99
@@ -41,13 +40,8 @@ class Stepwise:
     n_batches: int
     n_rows: int  # in this batch
 
-    @property
-    def model(self) -> CovarianceModel:
-        return self.inner.model
-
-    @property
-    def ridge(self) -> Array:
-        return self.inner.ridge
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.inner, name)  # the rest of the M-step's interface
 
     def maximise(self, stats: ClusterStats, previous: Any) -> Any:
         weight = stats.counts.sum()
@@ -65,9 +59,3 @@ class Stepwise:
                 "the batches."
             )
         return self.inner.maximise(past + stats.scaled(step * total / weight), previous)
-
-    def lower_bound(self, summary: Summary, mixture: Any) -> float:
-        return self.inner.lower_bound(summary, mixture)
-
-    def statistics(self, mixture: Any, weight: float) -> ClusterStats:
-        return self.inner.statistics(mixture, weight)

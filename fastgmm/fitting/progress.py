@@ -7,11 +7,27 @@ from time import perf_counter
 
 import numpy as np
 
-from ..core.stats import ClusterStats
+from ..core.mixture import Mixture
+from ..core.stats import Array, ClusterStats
 from ..data.dataset import Dataset
 from ..extras import require
-from ..models.m_step import MStep
-from .em import Run, Status
+from .run import Run, Status
+
+RunMaker = Callable[[Mixture, ClusterStats | None, Array | None], Run]
+"""Makes a run of the fit from its mixture, `Progress.partition`, and its ridge if that was kept."""
+
+
+@dataclass
+class SearchState:
+    """Where a search stands between two rounds."""
+
+    seed: int
+    ridge: Array | None = None  # the blur
+    mixture: Mixture | None = None  # the best so far
+    bound: float = -np.inf
+    n_rounds: int = 0
+    n_failures: int = 0  # rounds running
+    n_passes: float = 0.0  # over the sample
 
 
 @dataclass
@@ -23,6 +39,7 @@ class Progress:
     sample_seed: int | None = None  # of the rows that all starts are drawn from
     n_started: int = 0
     runs: dict[int, Run] = field(default_factory=dict)  # by the number of their start, if they may yet be the best
+    search: SearchState | None = None  # for the next start
 
     @property
     def best(self) -> Run:
@@ -31,10 +48,10 @@ class Progress:
         best = max(runs, key=lambda run: run.bound)
         return best if best.bound > -np.inf else runs[-1]
 
-    def is_over(self, index: int, max_iter: int) -> bool:
+    def is_over(self, index: int) -> bool:
         """Whether there is nothing left to do for this start."""
         run = self.runs.get(index)
-        return index < self.n_started and not (run and run.status is Status.RUNNING and len(run.bounds) < max_iter)
+        return index < self.n_started and (run is None or run.is_over)
 
     def drop_losers(self, keep_unfinished: bool) -> None:
         """Forget the runs that are not the best. Given more passes, an unfinished one might yet be."""
@@ -52,6 +69,9 @@ class Observer:
     def began(self, progress: Progress, index: int) -> None:
         """A start is about to be drawn, or its run to be resumed."""
 
+    def searched(self, progress: Progress, index: int) -> None:
+        """The search for the start has made one more round."""
+
     def stepped(self, progress: Progress, index: int) -> None:
         """The run has made one more pass."""
 
@@ -63,8 +83,8 @@ class Store(Observer, ABC):
     """An observer that keeps the progress, so that a later fit can take it up."""
 
     @abstractmethod
-    def resume(self, data: Dataset, m_step: Callable[[ClusterStats | None], MStep]) -> Progress | None:
-        """Return the progress that was kept, if any. ``m_step`` makes the fit's M-step from `Progress.partition`."""
+    def resume(self, data: Dataset, make_run: RunMaker) -> Progress | None:
+        """Return the progress that was kept, if any."""
 
 
 class ProgressBar(Observer):
@@ -81,11 +101,16 @@ class ProgressBar(Observer):
         self._bar.n = len(progress.runs[index].bounds) if index in progress.runs else 0
         self._last = perf_counter()
 
+    def searched(self, progress: Progress, index: int) -> None:
+        assert progress.search is not None
+        self._bar.set_postfix_str(f"searching: round {progress.search.n_rounds}, best={progress.search.bound:.6g}")
+        self._last = perf_counter()
+
     def stepped(self, progress: Progress, index: int) -> None:
         run, before, self._last = progress.runs[index], self._last, perf_counter()
         rate = self._bar.format_sizeof(self._n_rows / (self._last - before))
         self._bar.set_postfix_str(f"log-likelihood={run.bound:.6g}, change={run.change:.2g}, {rate} rows/s", False)
-        self._bar.update()
+        self._bar.update(len(run.bounds) - self._bar.n)
 
     def ended(self, progress: Progress, index: int) -> None:
         self._bar.refresh()

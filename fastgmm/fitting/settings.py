@@ -2,18 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..core.backend import Backend
-from ..core.covariance import Covariance
+from ..core.covariance import Covariance, SingularCovariance
 from ..core.mixture import Mixture
 from ..core.stats import Array, ClusterStats
+from ..models import criteria
 from ..models.bayes import Prior, PriorSettings, Variational
 from ..models.covariance_models import CovarianceModel
 from ..models.m_step import MaximumLikelihood, MStep
 from ..models.ridge import choose_ridge
+from .run import Goal, Run, Status, noise_floor
+
+CAREFUL = 1e-3
+"""A climb that must end where plain EM would extrapolates only once a step gains less than this for each row."""
+
+
+def nats_left(n_parameters: int) -> float:
+    """Return how much log-likelihood a converged fit may have left to gain, in total.
+
+    Sampling error alone puts the truth half a nat below the maximum for each parameter. A small model may leave a
+    500th of that, and a large one, where what is left is spread over many directions, a 50th.
+    """
+    return n_parameters * min(max(1e-3, 1e-4 * n_parameters**0.5), 1e-2)
 
 
 @dataclass(frozen=True)
@@ -23,7 +38,7 @@ class Settings:
     n_components: int
     model: CovarianceModel
     backend: Backend
-    tol: float
+    tol: float | None  # None stops at the maximum
     max_iter: int
     reg_covar: float | str
     init_params: str
@@ -37,6 +52,29 @@ class Settings:
     covariance_init: Covariance | None = None
     prior: PriorSettings | None = None  # makes the fit Bayesian
 
+    @property
+    def searches(self) -> bool:
+        """Whether a fresh fit begins with a search. Given means are never searched away from."""
+        return self.init_params == "auto" and self.means_init is None
+
+    @property
+    def gives_values(self) -> bool:
+        """Whether the caller has given starting weights or covariances, which fix the order of the components."""
+        return self.weights_init is not None or self.covariance_init is not None
+
+    def n_parameters(self, n_features: int) -> int:
+        """Return the number of parameters, fixed ones included."""
+        return criteria.count_parameters(self.model, self.n_components, n_features)
+
+    def goal(self, n_features: int, dtype: np.dtype, sample_size: Callable[[], float]) -> Goal:
+        """Return when a climb on all the rows stops."""
+        accelerate = self.accelerate and not self.hard  # hard assignments move in jumps
+        careful = 0.0 if self.searches else CAREFUL
+        if self.tol is not None:
+            return Goal(self.tol, self.max_iter, accelerate, careful=careful)
+        tol = max(nats_left(self.n_parameters(n_features)) / sample_size(), noise_floor(dtype))
+        return Goal(tol, self.max_iter, accelerate, confirmations=3, careful=careful)
+
     def m_step(self, partition: ClusterStats | None, dtype: np.dtype, previous: Result | None = None) -> MStep:
         """Return the M-step. Its ridge and prior are those of the model being continued, or come from ``partition``."""
         if previous and not isinstance(self.reg_covar, str):
@@ -47,7 +85,7 @@ class Settings:
             assert partition is not None
             ridge = choose_ridge(self.reg_covar, partition, dtype)
         if self.prior is None:
-            return MaximumLikelihood(self.model, ridge, self.fixed)
+            return MaximumLikelihood(self.model, ridge, self.fixed, partial=self.tol is None)
         if previous and previous.prior:
             return Variational(self.model, ridge, previous.prior)
         assert partition is not None
@@ -67,3 +105,11 @@ class Result:
     bounds: list[float] = field(default_factory=list)  # the lower bound after each pass
     weight: float = 0.0  # of all the rows that the model rests on
     n_batches: int = 1
+
+    @classmethod
+    def of(cls, run: Run, classes: Array | None = None) -> Result:
+        """Return the model at which a ``run`` stands, or raise `SingularCovariance`."""
+        if run.status is Status.SINGULAR:
+            raise SingularCovariance
+        prior, converged = getattr(run.m_step, "prior", None), run.status is Status.CONVERGED
+        return cls(run.mixture, run.m_step.ridge, prior, classes, converged, run.bound, run.bounds, run.weight)

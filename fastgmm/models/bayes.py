@@ -4,13 +4,13 @@ The conventions are scikit-learn's: ``covariances`` are the posterior scale matr
 and the lower bound leaves out its constant terms.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.special import betaln, digamma, gammaln
 
-from ..core.covariance import Spherical
+from ..core.covariance import Covariance, Spherical
 from ..core.mixture import Components, Mixture
 from ..core.stats import Array, ClusterStats, Summary
 from .covariance_models import CovarianceModel
@@ -125,6 +125,9 @@ class Variational:
         """A tied model averages the components' evidence rather than adding it."""
         return len(counts) if self.model.scatter.pooled else 1
 
+    def components(self, mixture: Posterior) -> Components:
+        return mixture.components()
+
     def maximise(self, stats: ClusterStats, previous: Mixture | None) -> Posterior:
         prior, counts = self.prior, stats.counts + EMPTY
         centres = np.where(stats.counts[:, None] > 0, stats.means, prior.mean)
@@ -157,6 +160,15 @@ class Variational:
             dirichlet = gammaln(concentration).sum() - gammaln(concentration.sum())
         gauss = d / 2 * np.log(mixture.mean_precision).sum()
         return float(summary.entropy + wishart.sum() * self._n_averaged(mixture.weights) + dirichlet - gauss)
+
+    def project(self, mixture: Posterior, weights: Array, means: Array, covariance: Covariance) -> Posterior:
+        weight = (mixture.mean_precision - self.prior.mean_precision).sum()
+        stats = self.statistics(replace(mixture, means=means, covariance=covariance), weight)
+        counts, form = stats.counts * weights / np.maximum(mixture.weights, 1e-300), stats.form
+        scatter = stats.scatter * form.per_matrix(counts) / np.maximum(form.per_matrix(stats.counts), 1e-300)
+        return self.maximise(
+            ClusterStats.centred(counts, stats.means, scatter, form).scaled(weight / counts.sum()), None
+        )
 
     def statistics(self, mixture: Posterior, weight: float) -> ClusterStats:
         prior, form, d = self.prior, self.model.scatter, len(self.ridge)

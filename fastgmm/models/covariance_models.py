@@ -26,9 +26,24 @@ class CovarianceModel:
     public_form: type[Covariance]
 
     @property
+    def is_unconstrained(self) -> bool:
+        """Whether it allows any covariances of its ``form``, as scikit-learn's four do."""
+        return self.name in SKLEARN_NAMES.values()
+
+    @property
     def varies(self) -> bool:
         """Whether components have covariances of their own."""
         return "V" in self.name
+
+    @property
+    def is_spherical(self) -> bool:
+        """Whether its components are spheres."""
+        return self.name[1] == "I"
+
+    @property
+    def own_volumes(self) -> bool:
+        """Whether each component has its own volume."""
+        return self.name[0] == "V"
 
     @property
     def own_shapes(self) -> bool:
@@ -41,9 +56,9 @@ class CovarianceModel:
         return self.name[2] != "I" and "V" in self.name[1:]
 
     @property
-    def turns_axes(self) -> bool:
-        """Whether the M-step must search for axes that differently shaped components share."""
-        return self.name[1:] == "VE"
+    def iterates(self) -> bool:
+        """Whether the M-step has no closed form: it shares a shape among volumes, or axes among shapes."""
+        return self.name[:2] == "VE" or self.name[1:] == "VE"
 
     @property
     def scatter(self) -> Scatter:

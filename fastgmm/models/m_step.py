@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..core.covariance import Covariance, SingularCovariance
-from ..core.mixture import Mixture
+from ..core.covariance import Covariance, SingularCovariance, Spherical
+from ..core.mixture import Components, Mixture
 from ..core.scatter import Scatter
 from ..core.stats import Array, ClusterStats, Summary
 from . import constraints
@@ -29,11 +29,17 @@ class MStep(Protocol):
     def ridge(self) -> Array:
         """What is added to each column's variance, (d,)."""
 
+    def components(self, mixture: Any) -> Components:
+        """Return what the E-step evaluates."""
+
     def maximise(self, stats: ClusterStats, previous: Any) -> Any:
         """Return the next mixture, or raise `SingularCovariance`. ``previous`` is None at the start."""
 
-    def lower_bound(self, summary: Summary, mixture: Any) -> float:
+    def lower_bound(self, summary: Summary, mixture: Any) -> Any:
         """Return the lower bound, from a pass and the mixture that `maximise` made of it."""
+
+    def project(self, mixture: Any, weights: Array, means: Array, covariance: Covariance) -> Any:
+        """Return a mixture that `maximise` could make, near one that it made but with these parameters."""
 
     def statistics(self, mixture: Any, weight: float) -> ClusterStats:
         """Return statistics, of this total weight, that `maximise` would turn into ``mixture``."""
@@ -45,17 +51,50 @@ def as_scatter(covariance: Covariance, counts: Array, form: Scatter, n_features:
     return form.per_matrix(counts) * values
 
 
+def as_statistics(mixture: Mixture, weight: float, form: Scatter) -> ClusterStats:
+    """Return the statistics of rows, of this total ``weight``, that have just the moments of a ``mixture``."""
+    counts = mixture.weights * weight
+    scatter = as_scatter(mixture.covariance, counts, form, mixture.means.shape[1])
+    return ClusterStats.centred(counts, mixture.means, scatter, form)
+
+
+def one_gaussian(mixture: Mixture) -> Covariance:
+    """Return the covariance of a whole ``mixture``, in the form of its components'."""
+    form = type(mixture.covariance)
+    values = as_statistics(mixture, 1.0, form.scatter).overall().scatter
+    values = values.mean(1, keepdims=True) if form is Spherical else values
+    return form(form.scatter.add_to_diagonal(values, 1e-12 * form.scatter.diagonal(values)))
+
+
+def blur_penalty(covariance: Covariance, ridge: Array) -> Array:
+    """Return the mean fall in each component's log-density when noise of the variances ``ridge`` is added."""
+    return (covariance.precision_diagonals * ridge[..., None, :]).sum(-1) / 2
+
+
 @dataclass(frozen=True)
 class MaximumLikelihood:
-    """Weights ``N_k / N``, sample means, and the covariances that ``model`` allows. ``fixed`` ones never change."""
+    """Weights ``N_k / N``, sample means, and the covariances that ``model`` allows. ``fixed`` ones never change.
+
+    With ``blurred``, each row stands for a small cloud whose variances are the ridge, as a rounded value stands for its
+    interval. The bound is then what EM with a ridge truly raises, and a spike on tied values gains nothing.
+    """
 
     model: CovarianceModel
     ridge: Array
     fixed: Collection[str] = ()
+    blurred: bool = False
+    partial: bool = False  # whether an M-step with no closed form only improves the fit, as in generalised EM
+
+    def components(self, mixture: Mixture) -> Components:
+        components = mixture.components()
+        if self.blurred:
+            components.log_weights -= blur_penalty(mixture.covariance, self.ridge)
+        return components
 
     def maximise(self, stats: ClusterStats, previous: Mixture | None) -> Mixture:
         counts, means, scatter = stats.counts, stats.means, stats.scatter
-        total, some_empty = sum(counts.tolist()), stats.any_empty
+        total = sum(counts.tolist()) if counts.ndim == 1 else counts.cumsum(-1)[:, -1:]  # the same bits either way
+        some_empty = stats.any_empty  # never in a batch
         weights = np.where(counts > 0, counts / total, EMPTY / max(total, 1)) if some_empty else counts / total
         if previous:
             weights = previous.weights if "weights" in self.fixed else weights
@@ -84,15 +123,29 @@ class MaximumLikelihood:
         return form.factorised(values)
 
     def _estimate(self, scatter: Array, counts: Array, before: Covariance | None) -> Array:
-        form, floor = self.model.scatter, RELATIVE_FLOOR if self.ridge[0] else 0.0
-        counts = form.per_matrix(counts).ravel()
+        counts = self.model.scatter.pool(counts)
+        return self._constrain(add_ridge(scatter, self.model.scatter, counts, self.ridge), counts, before)
+
+    def _constrain(self, scatter: Array, counts: Array, before: Covariance | None) -> Array:
+        floor = RELATIVE_FLOOR * bool(self.ridge.item(0))
+        rounds = constraints.PARTIAL_ROUNDS if self.partial and before else constraints.MAX_ROUNDS
         try:
-            return constraints.estimate(self.model, add_ridge(scatter, form, counts, self.ridge), counts, before, floor)
+            return constraints.estimate(self.model, scatter, counts, before, floor, rounds)
         except np.linalg.LinAlgError:
             raise SingularCovariance from None
 
-    def lower_bound(self, summary: Summary, mixture: Mixture) -> float:
+    def lower_bound(self, summary: Summary, mixture: Mixture) -> Any:
         return summary.log_likelihood / summary.weight
+
+    def project(self, mixture: Mixture, weights: Array, means: Array, covariance: Covariance) -> Mixture:
+        weights = mixture.weights if "weights" in self.fixed else weights
+        if "covariances" in self.fixed:
+            return replace(mixture, weights=weights, means=means)
+        values, form = covariance.values, self.model.scatter
+        if not self.model.is_unconstrained:
+            scatter = form.per_matrix(weights) * (values if form.matrices else np.broadcast_to(values, means.shape))
+            values = self._constrain(scatter, weights, mixture.covariance)
+        return replace(mixture, weights=weights, means=means, covariance=self.model.form.factorised(values))
 
     def statistics(self, mixture: Mixture, weight: float) -> ClusterStats:
         counts, form, covariance = mixture.weights * weight, self.model.scatter, mixture.covariance.implied

@@ -73,5 +73,6 @@ def choose_ridge(reg_covar: float | str, partition: ClusterStats, dtype: np.dtyp
 
 def add_ridge(scatter: Array, form: Scatter, counts: Array, ridge: Array) -> Array:
     """Return ``scatter`` with ``counts * ridge`` on its diagonals, or enough more to outlast rounding."""
-    least = RELATIVE_FLOOR * len(ridge) if ridge[0] else 0
-    return form.add_to_diagonal(scatter, np.maximum(counts[:, None] * ridge, least * form.diagonal(scatter)))
+    least = RELATIVE_FLOOR * ridge.shape[-1] if ridge.item(0) else 0
+    extra = counts[..., None] * ridge[..., None, :]
+    return form.add_to_diagonal(scatter, np.maximum(extra, least * form.diagonal(scatter)))

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable
 from contextlib import nullcontext
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -14,34 +14,35 @@ from sklearn.utils import check_random_state
 
 from ..core.memory import check_size
 from ..core.rows import Rows
-from ..core.scatter import FULL
 from ..core.stats import Array
-from ..data.arrays import check_shape, check_total_weight
+from ..core.table import Report, Table
+from ..data.arrays import check_shape
 from ..data.dataset import Dataset, InMemory
-from ..data.sampling import everything, sample
 from ..data.sources import open_data
 from ..estimators.attributes import attributes
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import reading_of, settings_of
 from ..extras import require
-from ..fitting.em import Status
-from ..fitting.sample_size import check_frequencies
-from ..fitting.settings import Result
+from ..fitting.plans import carry_out, together
+from ..fitting.sample_size import WeightTotals, check_frequencies
+from ..fitting.search.sample import Sample
 from ..models import criteria
 from ..models.covariance_models import NAMES, covariance_model
-from .sweep import Fit, Sweep
+from .sweep import Entry, Sweep
 
 CRITERIA = ("bic", "icl", "aic", "holdout")
-DEFAULTS: dict[str, Any] = {"tol": 1e-8, "max_iter": 1000, "accelerate": True}
 REFUSED = ("init_params", "weights_init", "means_init", "precisions_init", "fixed", "warm_start", "verbose")
 
 SEARCH_ROWS = 20_000
 HELD_OUT = 0.25
 FINALISTS = 3
 
+TIE = 0.5
+"""A finalist is its default fit, which a refit finds again, unless the sweep has beaten that by this many nats."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Selection:
+class Selection(Report):
     """What `fastgmm.select` found.
 
     Attributes
@@ -64,11 +65,23 @@ class Selection:
     results_: dict[str, Array]
     criterion: str
 
-    def __repr__(self) -> str:
-        table, values = self.results_, self.results_[self.criterion]
-        order = sorted(np.flatnonzero(~np.isnan(values)), key=lambda i: (i != self.best_index_, values[i]))
-        lines = [f"  {table['covariance_type'][i]}, K={table['n_components'][i]}: {values[i]:.8g}" for i in order[:3]]
-        return "\n".join([f"Best of {len(values)} candidates by {self.criterion} (lower is better):", *lines])
+    def tables(self) -> list[Table]:
+        results, values, name = self.results_, self.results_[self.criterion], self.criterion
+        order = sorted(np.flatnonzero(~np.isnan(values)), key=lambda i: (i != self.best_index_, values[i]))[:5]
+        digits = 4 if name == "holdout" else 2
+        rows = [
+            [
+                *(results[column][i] for column in ("covariance_type", "n_components", "n_parameters")),
+                f"{results['log_likelihood'][i]:.2f}",
+                f"{values[i]:.{digits}f}",
+                f"{values[i] - values[self.best_index_]:.{digits}f}",
+            ]
+            for i in order
+        ]
+        header = ["model", "components", "parameters", "log-likelihood", name, "difference"]
+        n_barred = np.count_nonzero(np.isnan(values))
+        note = f"{n_barred} had a component that collapsed or had too few rows." if n_barred else ""
+        return [Table(rows, header, f"Best of {len(values)} candidates by {name} (lower is better)", note)]
 
 
 def _read_counts(n_components: Any) -> list[int]:
@@ -90,23 +103,11 @@ def _read_params(params: dict[str, Any]) -> GaussianMixture:
         raise TypeError("select takes covariance_types, in the plural, not covariance_type.")
     if refused := [name for name in (*REFUSED, "labels", "checkpoint") if name in params]:
         raise TypeError(f"select does not take {refused[0]}: it starts and runs many fits in its own way.")
-    template = GaussianMixture(**DEFAULTS | params)
+    template = GaussianMixture(**params)
     template._validate_params()
-    if not template.max_iter:
+    if template.max_iter == 0:
         raise ValueError("select needs max_iter of at least 1.")
     return template
-
-
-def _sample(data: Dataset, size: int, rng: np.random.RandomState) -> Rows:
-    """Return an even sample of ``size`` rows, or all the rows, leaving out those of no weight."""
-    rows = everything(data) if data.n_rows <= size else sample(data, size, rng.randint(2**31 - 1))
-    rows = replace(rows, n_jobs=data.n_jobs)
-    check_total_weight(rows.weight)
-    rows = rows if rows.weights is None else rows.take(np.flatnonzero(rows.weights))
-    rows.check_finite()
-    if rows.weights is not None and data.n_rows > size:  # a sampled row is one piece of evidence, whatever its weight
-        return replace(rows, weights=rows.weights * (len(rows) / rows.weight))
-    return rows
 
 
 def _hold_out(rows: Rows, rng: np.random.RandomState) -> tuple[Rows, Rows]:
@@ -122,10 +123,10 @@ def _hold_out(rows: Rows, rng: np.random.RandomState) -> tuple[Rows, Rows]:
     return kept, scored
 
 
-def _scores(fits: list[Fit], data: Dataset) -> dict[str, Array]:
+def _scores(fits: list[Entry], data: Dataset) -> dict[str, Array]:
     """Score all the fits, in one reading of the data."""
     backend = fits[0].settings.backend
-    mixtures = [fit.run.mixture.components() if fit.run else None for fit in fits]
+    mixtures = [fit.components() for fit in fits]
 
     def job(rows: Rows) -> Array:
         totals = np.full((3, len(mixtures)), np.nan)
@@ -136,7 +137,7 @@ def _scores(fits: list[Fit], data: Dataset) -> dict[str, Array]:
         return totals
 
     (weight, soft, hard), d = data.fold(job), data.n_features
-    p = np.array([fit.n_parameters(d) for fit in fits])
+    p = np.array([fit.settings.n_parameters(d) for fit in fits])
     scores = {"bic": criteria.bic(soft, p, weight), "icl": criteria.bic(hard, p, weight), "aic": criteria.aic(soft, p)}
     return {"n_parameters": p, "log_likelihood": soft, **scores}
 
@@ -152,23 +153,27 @@ def _ranking(values: Array) -> list[int]:
     return [int(i) for i in np.argsort(excess, kind="stable") if not np.isnan(values[i])]
 
 
-def _finish(sweep: Sweep, fits: list[Fit], data: Dataset, criterion: str, held: Rows | None) -> dict[str, Array]:
-    """Converge the leading ``fits`` on all the data, in place, until one of those leads. Return all the scores."""
-    table = _scores(fits, data)
+def _finish(
+    sweep: Sweep, data: Dataset, criterion: str, held: Rows | None, rng: np.random.RandomState
+) -> dict[str, Array]:
+    """Converge the sweep's leading entries on all the data, until one of those leads. Return all the scores."""
+    entries, sampled = sweep.entries, sweep.sample.e_step.data
+    table = _scores(entries, data)
     if held:
-        table["holdout"] = -_scores(fits, InMemory(held))["log_likelihood"] / held.weight
+        table["holdout"] = -_scores(entries, InMemory(held))["log_likelihood"] / held.weight
         waiting = _ranking(table["holdout"])[:1]
     else:  # Fits to a sample overfit it, the larger ones most, so each of the two rankings can hide the best.
-        on_sample = _scores(fits, sweep.data) if data.n_rows > sweep.data.n_rows else table
+        on_sample = _scores(entries, sampled) if data.n_rows > sampled.n_rows else table
         waiting = _ranking(table[criterion])[:FINALISTS] + _ranking(on_sample[criterion])[:FINALISTS]
     finished: set[int] = set()
     while waiting := sorted(set(waiting) - finished):
-        for i in waiting:
-            settings, run = fits[i].settings, fits[i].run
-            assert run is not None
-            fits[i] = sweep.converge(settings, run.mixture, data, settings.tol)
-        for name, values in _scores([fits[i] for i in waiting], data).items():
-            table[name][waiting] = values
+        pairs = carry_out(together(sweep.finish(entries[i], data, deepcopy(rng)) for i in waiting))
+        scores = _scores([entry for pair in pairs for entry in pair], data)
+        default, own = np.nan_to_num(scores["log_likelihood"], nan=-np.inf).reshape(-1, 2).T
+        for place, (i, is_own) in enumerate(zip(waiting, (own > default + TIE).tolist(), strict=True)):
+            entries[i] = pairs[place][is_own]
+            for name, values in scores.items():
+                table[name][i] = values[2 * place + is_own]
         table[criterion][np.isnan(table["bic"])] = np.nan
         finished, waiting = finished | set(waiting), _ranking(table[criterion])[:1]
     return table
@@ -200,8 +205,8 @@ def select(
 ) -> Selection:
     """Fit every combination of a number of components and a covariance model, and choose the best.
 
-    Each is fitted from several kinds of start. A fit cannot win if a component has collapsed onto tied or flat
-    rows, or has too few rows for its covariance.
+    Each is found by the search of the default fit. It cannot win if a component has collapsed onto tied values, or
+    has too few rows for its covariance and they are not gross outliers.
 
     Parameters
     ----------
@@ -220,9 +225,8 @@ def select(
     progress : bool
         Show a progress bar. Needs tqdm.
     **params
-        For `GaussianMixture`, such as ``missing="marginalize"``. Here the defaults are ``tol=1e-8``,
-        ``max_iter=1000`` and ``accelerate=True``; ``n_init`` multiplies the k-means starts; and the search uses an
-        even sample of ``init_size`` rows (20,000), after which the best few are finished on all the rows.
+        For `GaussianMixture`, such as ``missing="marginalize"``. ``n_init`` multiplies the k-means starts. The sweep
+        uses an even sample of ``init_size`` rows (20,000), after which the best few are finished on all the rows.
 
     Returns
     -------
@@ -246,34 +250,35 @@ def select(
     if data.n_features == 1 and types == list(NAMES):
         types = ["EII", "VII"]
 
-    rows, held = _sample(data, template.init_size or max(SEARCH_ROWS, 100 * counts[-1]), rng), None
+    settings, refit_rng, seed = settings_of(template, data.n_features), deepcopy(rng), int(rng.randint(2**31 - 1))
+    size, held = template.init_size or max(SEARCH_ROWS, 100 * counts[-1]), None
+    sample = Sample.draw(data, settings.backend, size, seed, WeightTotals.of(data).sample_size)
+    sample.rows.check_finite()
     if criterion == "holdout":
-        rows, held = _hold_out(rows, rng)
-    if len(rows) < max(2, counts[0]):
-        raise ValueError(f"Only {len(rows)} rows count in the search, too few for n_components={counts[0]}.")
-    check_size(most := min(counts[-1], len(rows)), data.n_features, FULL, n_jobs, len(rows))
-    settings = settings_of(template, data.n_features)
-    sweep = Sweep(rows, settings, most, rng)
-    fits: list[Fit] = []
+        kept, held = _hold_out(sample.rows, rng)
+        sample = replace(sample, rows=replace(kept, n_jobs=n_jobs))
+    if (n_rows := len(sample.rows)) < max(2, counts[0]):
+        raise ValueError(f"Only {n_rows} rows count in the search, too few for n_components={counts[0]}.")
+    models, most = [covariance_model(name) for name in types], min(counts[-1], n_rows)
+    for model in models:
+        check_size(most, data.n_features, model.scatter, n_jobs, n_rows)
+    sweep = Sweep(sample, settings, most, seed)
     with bar(counts, desc="select", unit="K") if bar else nullcontext(counts) as steps:
         for K in steps:
-            fits += sweep.level([replace(settings, n_components=K, model=covariance_model(t)) for t in types], fits)
-    scores = _finish(sweep, fits, data, criterion, held)
+            carry_out(sweep.level([replace(settings, n_components=K, model=model) for model in models]))
+    scores, fits = _finish(sweep, data, criterion, held, refit_rng), sweep.entries
 
     index = _ranking(scores[criterion])[0]
-    run, kind = fits[index].run, types[index % len(types)]
-    assert run is not None
+    result, kind = fits[index].result, types[index % len(types)]
+    assert result is not None
     best = copy(template).set_params(n_components=fits[index].settings.n_components, covariance_type=kind)
-    result = Result(
-        run.mixture, sweep.ridge, None, None, run.status is Status.CONVERGED, run.bound, run.bounds, run.weight
-    )
     attributes(best).write(result, data.dtype, data.columns)
     _warn(best, counts)
     table = {
         "n_components": np.repeat(counts, len(types)),
         "covariance_type": np.tile(types, len(counts)),
         **scores,
-        "converged": np.array([bool(fit.run and fit.run.status is Status.CONVERGED) for fit in fits]),
+        "converged": np.array([bool(fit.result and fit.result.converged) for fit in fits]),
         "status": np.array([fit.status for fit in fits]),
     }
     return Selection(best, index, table, criterion)

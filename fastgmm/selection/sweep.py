@@ -1,152 +1,192 @@
-"""Find a good maximum of the likelihood for every covariance model and number of components."""
+"""Find a good maximum for every covariance model and number of components, by the search of the default fit.
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+A sweep saves work, since its candidates share their partitions and learn from each other.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ..core.covariance import SingularCovariance
-from ..core.mixture import Mixture
-from ..core.rows import Rows
+from ..core.lazy import lazy
+from ..core.mixture import Components
 from ..core.scatter import FULL
-from ..core.stats import ClusterStats
-from ..core.threads import ordered_sum
-from ..data.dataset import Dataset, InMemory
-from ..fitting.acceleration import Accelerator
-from ..fitting.e_step import EStep, Request
-from ..fitting.em import Run, Status, climb
-from ..fitting.fit import fit as fit_model
-from ..fitting.settings import Settings
-from ..models import criteria, queries
-from ..models.covariance_models import MODELS
-from ..models.m_step import MaximumLikelihood
+from ..core.stats import Array, ClusterStats
+from ..data.dataset import Dataset
+from ..fitting.e_step import EStep
+from ..fitting.fit import Fit, plan_fit
+from ..fitting.plans import Plan, together
+from ..fitting.progress import Progress, SearchState
+from ..fitting.search import starts
+from ..fitting.search.candidates import FEW, Candidate, fewest_rows
+from ..fitting.search.ordering import by_first_column
+from ..fitting.search.sample import Sample
+from ..fitting.search.search import Search, search_ridge, stream
+from ..fitting.search.splits import Cuts
+from ..fitting.settings import Result, Settings
+from ..models import criteria
+from ..models.m_step import MaximumLikelihood, blur_penalty
 from ..models.ridge import choose_ridge
-from .screening import COLLAPSED, OK, TOO_FEW, Screen, has_room
-from .starts import Partitions, splits
 
-TRIAL_PASSES = 8
-"""Every start gets this many passes, and then the most promising one is carried on."""
+OK, COLLAPSED, TOO_FEW = "ok", "collapsed", "too few rows"
 
-ATTEMPTS = 3
-"""Starts that are carried on, if each in turn ends in a fault."""
-
-SPLITS = 4
+SPLITS = 3
 """Starts made by splitting a component of the next smaller fit."""
 
-FLOAT32_NOISE = 1e-6
-"""The mean log-likelihood of float32 rows may jitter by this much for ever."""
+LEADERS = 3
+"""Covariance models whose fits are tried as starts for the others."""
 
-THREADED = 20_000
-"""Numbers in the data, below which fits are mostly Python and threads would only queue for the interpreter."""
+NEGLIGIBLE_NATS = 0.02
+"""If the search's blur costs a fit less likelihood than this, only a finalist is refitted without it."""
 
 
-@dataclass(frozen=True)
-class Fit:
-    """The outcome for one candidate. A sound one has a ``run``, and the full ``stats`` of its E-step."""
+@dataclass(eq=False)
+class Entry:
+    """One candidate of the sweep. A sound one has a ``result``."""
 
     settings: Settings
-    status: str
-    run: Run | None = None
-    stats: ClusterStats | None = None
+    status: str = TOO_FEW
+    search: Search | None = None
+    result: Result | None = None
+    blurred: bool = False  # whether its ridge had to rise to the rounding
 
-    @property
-    def bound(self) -> float:
-        """The mean log-likelihood, or minus infinity."""
-        return self.run.bound if self.run else -np.inf
-
-    def n_parameters(self, n_features: int) -> int:
-        """Return the number of free parameters."""
-        return criteria.count_parameters(self.settings.model, self.settings.n_components, n_features)
+    def components(self) -> Components | None:
+        """Return what is scored. Components as narrow as the rounding gain nothing by that, once rows are blurred."""
+        if self.result is None:
+            return None
+        m_step = MaximumLikelihood(self.settings.model, self.result.ridge, blurred=self.blurred)
+        return m_step.components(self.result.mixture)
 
 
+def _has_room(settings: Settings, n_features: int, weight: float) -> bool:
+    """Whether data of this total ``weight`` could support the model at all."""
+    model, K = settings.model, settings.n_components
+    pooled = FEW * (K - 1) + (2 * (n_features + 1) if model.scatter.matrices else 2)
+    return weight >= max(pooled, K * fewest_rows(model, n_features))
+
+
+def _status(candidate: Candidate) -> str:
+    """A component of too few rows is allowed only if they are gross outliers, which then distort no other."""
+    counts = candidate.mixture.weights * candidate.sample.rows.weight
+    small = counts < fewest_rows(candidate.model, candidate.sample.rows.n_features) - 0.5
+    if (small & ~candidate.outlying).any():
+        return TOO_FEW
+    return COLLAPSED if (candidate.faulty & ~candidate.outlying).any() else OK
+
+
+@dataclass(eq=False)
 class Sweep:
-    """A search on ``rows`` in memory, with the parameters of ``template``. All its fits share one ridge."""
+    """A sweep over one ``sample``, with the settings of ``template``. All its fits begin with one ridge."""
 
-    def __init__(self, rows: Rows, template: Settings, most_components: int, rng: np.random.RandomState) -> None:
-        self._template, self._backend = template, template.backend
-        self._n_jobs = rows.n_jobs if rows.X.size >= THREADED else 1
-        self.data = InMemory(replace(rows, n_jobs=1))
-        filled = rows
-        if rows.missing:  # only the starts see these values
-            one = Settings(1, MODELS["full"], self._backend, 1e-3, 100, "auto", "kmeans")
-            gaussian = fit_model(InMemory(rows), one, np.random.RandomState(0)).mixture.components()
-            filled = replace(rows, X=queries.impute(rows, gaussian, self._backend, self.data.dtype), missing=False)
-        self._partitions = Partitions(filled, self._backend, most_components, rng)
-        self.ridge = choose_ridge(template.reg_covar, self._partitions.draw(most_components, 1)[0], self.data.dtype)
-        self._screen = Screen(rows.X, self._partitions.whole, self.ridge)
+    sample: Sample
+    template: Settings
+    most_components: int
+    seed: int
+    entries: list[Entry] = field(default_factory=list)
 
-    def _climb(self, settings: Settings, run: Run, data: Dataset, tol: float, max_iter: int) -> Run:
-        deque(climb([run], EStep(data, self._backend, settings.hard), tol, max_iter), maxlen=0)
-        return run
+    @lazy
+    def _views(self) -> list[starts.View]:
+        return starts.views(self.sample, correlated=True, spherical=False, few=False, classes=None)
 
-    def converge(self, settings: Settings, mixture: Mixture, data: Dataset, tol: float) -> Fit:
-        """Run EM from ``mixture`` on ``data``, and judge the result."""
-        tol = max(tol, FLOAT32_NOISE) if data.dtype == np.float32 else tol
-        run = Run(
-            mixture, MaximumLikelihood(settings.model, self.ridge), Accelerator() if settings.accelerate else None
-        )
-        if self._climb(settings, run, data, tol, settings.max_iter).status is Status.SINGULAR:
-            return Fit(settings, COLLAPSED)
-        run.accelerator = None  # its history is large
-        request = Request(run.mixture.components(), FULL, self.ridge)
-        stats = EStep(data, self._backend, settings.hard).run([request])[0].stats
-        assert stats is not None
-        status = self._screen.status(settings.model, run.mixture, stats)
-        return Fit(settings, status, run, stats) if status == OK else Fit(settings, status)
+    @lazy
+    def _finest(self) -> ClusterStats:
+        labels = self._views[0].partition(self.most_components, stream(self.seed), None).labels
+        return starts.statistics(self.sample, labels, self.most_components, self.sample.whole.form)
 
-    def _trials(self, settings: Settings, starts: Iterable[ClusterStats], tol: float) -> Iterator[Run]:
-        model = settings.model
-        update = MaximumLikelihood(model, self.ridge)
-        for start in starts:
-            stats = start.reduced(model.scatter)
-            try:
-                # Finding shared axes from nothing takes many rounds. From the pooled ones, EM turns them as it goes.
-                turning = model.turns_axes
-                rough = replace(update, model=MODELS["VEE"]).maximise(stats, None) if turning else None
-                mixture = update.maximise(stats, rough)
-            except SingularCovariance:
-                continue
-            run = self._climb(settings, Run(mixture, update), self.data, tol, min(TRIAL_PASSES, settings.max_iter))
-            if run.status is not Status.SINGULAR:
-                yield run
+    @lazy
+    def _ridge(self) -> Array:
+        return choose_ridge(self.template.reg_covar, self._finest, self.sample.e_step.data.dtype)
 
-    def _improve(self, fit: Fit, starts: Iterable[ClusterStats]) -> Fit:
-        """Return the better of ``fit`` and what the best of ``starts`` leads to."""
-        settings, weight = fit.settings, self.data.rows.weight
-        if not has_room(settings.model, settings.n_components, self.data.n_features, weight):
-            return replace(fit, status=TOO_FEW)
-        tol = max(settings.tol, min(1e-4, 0.01 / weight))
-        for run in sorted(self._trials(settings, starts, tol), key=lambda run: -run.bound)[:ATTEMPTS]:
-            if run.bound <= fit.bound:
-                break
-            if (found := self.converge(settings, run.mixture, self.data, tol)).run:
-                return found
-            fit = fit if fit.run else found
-        return fit
+    @lazy
+    def _blur(self) -> Array:
+        return search_ridge(self.sample, self._finest, self.template.reg_covar)
 
-    def _each(self, task: Callable[[Fit], Fit], fits: list[Fit]) -> list[Fit]:
-        return ordered_sum(lambda fit: [task(fit)], fits, self._n_jobs)
+    def _splits(self, settings: Settings, rng: np.random.RandomState) -> list[ClusterStats]:
+        """Return starts that are grown from the model's next smaller fit."""
+        smaller = [e.search for e in self.entries if e.search and e.settings.model is settings.model]
+        if not smaller:
+            return []
+        parent, n_splits = smaller[-1].best, settings.n_components - smaller[-1].n_components
+        cuts = Cuts.of(parent.mixture, settings.model, self.sample, parent.fewest, rng)
+        firsts = range(len(cuts.ranking) - n_splits + 1)[:SPLITS]
+        return [cuts.split(cuts.ranking[first : first + n_splits]) for first in firsts]
 
-    def level(self, candidates: list[Settings], smaller: list[Fit]) -> list[Fit]:
-        """Fit ``candidates``, which have one number of components. ``smaller`` are the fits so far."""
-        K = candidates[0].n_components
-        if len(self.data.rows) < K:
-            return [Fit(settings, TOO_FEW) for settings in candidates]
-        n_rounds = self._template.n_init * max(1, 4 // len(candidates))  # few models have few others to learn from
-        partitions = self._partitions.draw(K, n_rounds)
-        parents = {fit.settings.model: fit.stats for fit in smaller if fit.stats}
+    def level(self, candidates: list[Settings]) -> Plan[None]:
+        """Add the ``candidates``, which have one number of components, above all that were added before."""
+        sample, K, d = self.sample, candidates[0].n_components, self.sample.rows.n_features
+        entries, rng = [Entry(settings) for settings in candidates], stream(self.seed, K)
+        searches = {
+            entry: Search(sample, entry.settings.model, K, SearchState(self.seed, self._blur))
+            for entry in entries
+            if len(sample.rows) >= K and _has_room(entry.settings, d, sample.rows.weight)
+        }
+        form = FULL if any(settings.model.scatter.matrices for settings in candidates) else candidates[0].model.scatter
+        if searches:
+            views = self._views * self.template.n_init * max(1, 4 // len(candidates))  # few have few to learn from
+            partitions = starts.distinct([view.partition(K, rng, None) for view in views])
+            shared = [starts.statistics(sample, partition.labels, K, form) for partition in partitions]
+            yield from together(s.take_best(shared + self._splits(e.settings, rng)) for e, s in searches.items())
 
-        def alone(fit: Fit) -> Fit:
-            parent = parents.get(fit.settings.model)
-            return self._improve(
-                fit, [*partitions, *(splits(parent, K, self._partitions.scales, SPLITS) if parent else ())]
-            )
+        def bic(entry: Entry) -> float:
+            return criteria.bic(searches[entry].best.merit, entry.settings.n_parameters(d), sample.rows.weight)
 
-        fits = self._each(alone, [Fit(settings, COLLAPSED) for settings in candidates])
         # What one covariance model has found is often a better start for another than any partition.
-        weight, d = self.data.rows.weight, self.data.n_features
-        leaders = sorted(fits, key=lambda f: criteria.bic(weight * f.bound, f.n_parameters(d), weight))
-        return self._each(
-            lambda fit: self._improve(fit, [f.stats for f in leaders[:3] if f.stats and f is not fit]), fits
-        )
+        ranked = sorted((entry for entry, search in searches.items() if search.state.mixture), key=bic)
+        if K > 1 and len(searches) > 1:
+            labels = [starts.Partition(sample.assign(searches[e].best.mixture), False) for e in ranked[:LEADERS]]
+            leading = [starts.statistics(sample, partition.labels, K, form) for partition in starts.distinct(labels)]
+            yield from together(search.take_best(leading) for search in searches.values())
+        for entry, search in searches.items():
+            entry.status, entry.search = (_status(search.best), search) if search.state.mixture else (COLLAPSED, None)
+        yield from together(self._unblur(entry) for entry in entries if entry.status == OK)
+        self.entries += entries
+
+    def _unblur(self, entry: Entry) -> Plan[None]:
+        assert entry.search is not None
+        best, weight = entry.search.best, self.sample.rows.weight
+        widening = 2 * blur_penalty(best.mixture.covariance, self._blur - self._ridge)
+        if weight * (best.mixture.weights * widening**2).sum() / 4 < NEGLIGIBLE_NATS and not entry.settings.hard:
+            entry.result = Result(best.mixture, self._ridge, converged=best.converged)
+        else:
+            settings = replace(entry.settings, tol=entry.search.tol)
+            yield from self._converge(entry, settings, best, self.sample.e_step.data)
+
+    def _converge(self, entry: Entry, settings: Settings, start: Candidate, data: Dataset) -> Plan[None]:
+        """Give the ``entry`` the maximum on ``data`` that lies above a ``start``, unless that has a fault."""
+        e_step, previous = EStep(data, settings.backend, settings.hard), Result(start.mixture, self._ridge)
+        work = Fit(e_step, settings, Progress(stream(self.seed)), previous=previous, sample=self.sample)
+        try:
+            run = yield from work.plan(keep_unfinished=False)
+        except SingularCovariance:
+            entry.status, entry.result = COLLAPSED, None
+            return
+        self._judge(entry, Result.of(run))
+
+    def _judge(self, entry: Entry, result: Result) -> None:
+        mixture, rounding = result.mixture, self.sample.rounding
+        entry.status = _status(Candidate(mixture, result.bound, entry.settings.model, result.ridge, self.sample))
+        entry.blurred = rounding.is_undercut(mixture, times=2) and bool((result.ridge >= rounding.variances).all())
+        if rounding.is_undercut(mixture):  # which only a caller's own small ridge allows
+            entry.status = COLLAPSED
+        entry.result = result if entry.status == OK else None
+
+    def finish(self, entry: Entry, data: Dataset, rng: np.random.RandomState) -> Plan[list[Entry]]:
+        """Return two versions of a finalist on all the ``data``: the default fit from ``rng``, and the sweep's own."""
+        default, own, settings = replace(entry), replace(entry), entry.settings
+
+        def refit() -> Plan[None]:
+            try:
+                self._judge(default, (yield from plan_fit(data, settings, rng)))
+            except SingularCovariance:
+                default.status, default.result = COLLAPSED, None
+
+        def carry_on() -> Plan[None]:
+            assert entry.search is not None
+            yield from self._converge(own, settings, entry.search.best, data)
+            if own.result:
+                own.result.mixture = own.result.mixture.take(by_first_column(own.result.mixture, 0))
+
+        yield from together([refit(), carry_on()])
+        return [default, own]

@@ -1,19 +1,16 @@
 """Keep a fit's progress in a file, so that it can resume after being killed."""
 
 import hashlib
-from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
 import numpy as np
 
 from ..core.mixture import Mixture
-from ..core.stats import ClusterStats
 from ..data.dataset import Dataset
 from ..data.fingerprint import fingerprint
-from ..fitting.progress import Progress, Store
+from ..fitting.progress import Progress, RunMaker, Store
 from ..models.covariance_models import covariance_model
-from ..models.m_step import MStep
 from . import archive
 from .progress_schema import from_progress, to_progress
 from .upgrades import upgrade_checkpoint
@@ -65,7 +62,7 @@ class Checkpoint(Store):
             f"The checkpoint {self._path} is from a fit with {problem}. {remedy} it, or give another path."
         )
 
-    def resume(self, data: Dataset, m_step: Callable[[ClusterStats | None], MStep]) -> Progress | None:
+    def resume(self, data: Dataset, make_run: RunMaker) -> Progress | None:
         self._data = f"{data.n_rows} x {data.n_features} {data.dtype} {fingerprint(data)}"
         if not self._path.exists():
             return None
@@ -75,11 +72,18 @@ class Checkpoint(Store):
             settings, described = stored["settings"], str(stored["data"])
         self._check_identity(settings, described)
         with archive.blaming(self._path, "is inconsistent"):
-            progress = to_progress(stored["progress"], covariance_model(settings["covariance_type"]).scatter, m_step)
-            shape = (settings["n_components"], data.n_features)
-            if {run.mixture.means.shape for run in progress.runs.values()} != {shape}:
+            form = covariance_model(settings["covariance_type"]).scatter
+            progress, shape = (
+                to_progress(stored["progress"], form, make_run),
+                (settings["n_components"], data.n_features),
+            )
+            holders: list[Any] = [*progress.runs.values(), *filter(None, [progress.search])]
+            if {holder.mixture and holder.mixture.means.shape for holder in holders} != {shape}:
                 raise ValueError(f"its means do not have the shape {shape}")
         return progress
+
+    def searched(self, progress: Progress, index: int) -> None:
+        self.stepped(progress, index)
 
     def stepped(self, progress: Progress, index: int) -> None:
         if monotonic() >= self._due:

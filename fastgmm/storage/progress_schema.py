@@ -1,6 +1,5 @@
 """A fit's progress as the plain values that a checkpoint holds. The keys here are the file format: never rename one."""
 
-from collections.abc import Callable
 from typing import Any
 
 from ..core.covariance import FORMS
@@ -8,10 +7,9 @@ from ..core.mixture import Mixture
 from ..core.scatter import Scatter
 from ..core.stats import ClusterStats
 from ..fitting.acceleration import Accelerator
-from ..fitting.em import Run, Status
-from ..fitting.progress import Progress
+from ..fitting.progress import Progress, RunMaker, SearchState
+from ..fitting.run import Run, Status
 from ..models.bayes import Posterior
-from ..models.m_step import MStep
 
 Values = dict[str, Any]
 
@@ -38,37 +36,42 @@ def _to_mixture(values: Values) -> Mixture:
     return Posterior(*shared, values["concentration"], values["mean_precision"], values["degrees_of_freedom"])
 
 
+ACCELERATOR = ("step", "extra", "moves", "falls", "curvatures", "reach", "remaining", "n_passes")
+SEARCH = ("seed", "ridge", "bound", "n_rounds", "n_failures", "n_passes")
+
+
 def _from_run(start: int, run: Run) -> Values:
-    values = {
+    return {
         "start": start,
         "mixture": _from_mixture(run.mixture),
+        "origin": run.origin and _from_mixture(run.origin),
+        "ridge": run.m_step.ridge,
         "weight": run.weight,
         "bound": run.bound,
         "bounds": run.bounds,
         "converged": run.status is Status.CONVERGED,
-        "accelerator": None,
+        "n_confirmed": run.n_confirmed,
+        "accelerator": run.accelerator and {name: getattr(run.accelerator, name) for name in ACCELERATOR},
     }
-    if past := run.accelerator:
-        values["accelerator"] = {
-            "points": past.points,
-            "steps": past.steps,
-            "reach": past.reach,
-            "resting": past.resting,
-        }
-    return values
 
 
-def _to_run(values: Values, m_step: MStep) -> Run:
-    past = values["accelerator"]
-    return Run(
-        _to_mixture(values["mixture"]),
-        m_step,
-        past and Accelerator(past["points"], past["steps"], past["reach"], past["resting"]),
-        weight=values["weight"],
-        bound=values["bound"],
-        bounds=values["bounds"],
-        status=Status.CONVERGED if values["converged"] else Status.RUNNING,
-    )
+def _to_run(values: Values, partition: ClusterStats | None, make_run: RunMaker) -> Run:
+    run = make_run(_to_mixture(values["mixture"]), partition, values["ridge"])
+    run.origin = values["origin"] and _to_mixture(values["origin"])
+    run.weight, run.bound, run.bounds = values["weight"], values["bound"], values["bounds"]
+    run.status, run.n_confirmed = Status.CONVERGED if values["converged"] else Status.RUNNING, values["n_confirmed"]
+    if past := values["accelerator"]:
+        run.accelerator = Accelerator(*(past[name] for name in ACCELERATOR))
+    return run
+
+
+def _from_search(search: SearchState) -> Values:
+    mixture = search.mixture and _from_mixture(search.mixture)
+    return {name: getattr(search, name) for name in SEARCH} | {"mixture": mixture}
+
+
+def _to_search(values: Values) -> SearchState:
+    return SearchState(mixture=_to_mixture(values["mixture"]), **{name: values[name] for name in SEARCH})
 
 
 def _from_stats(stats: ClusterStats) -> Values:
@@ -95,12 +98,13 @@ def from_progress(progress: Progress) -> Values:
         "sample_seed": progress.sample_seed,
         "n_started": progress.n_started,
         "runs": [_from_run(start, run) for start, run in progress.runs.items()],
+        "search": progress.search and _from_search(progress.search),
     }
 
 
-def to_progress(values: Values, form: Scatter, make_m_step: Callable[[ClusterStats | None], MStep]) -> Progress:
+def to_progress(values: Values, form: Scatter, make_run: RunMaker) -> Progress:
     """Undo `from_progress`, for a fit whose statistics have this ``form``."""
     partition = values["partition"] and _to_stats(values["partition"], form)
-    m_step = make_m_step(partition)
-    runs = {run["start"]: _to_run(run, m_step) for run in values["runs"]}
-    return Progress(values["random_state"], partition, values["sample_seed"], values["n_started"], runs)
+    runs = {run["start"]: _to_run(run, partition, make_run) for run in values["runs"]}
+    search = values["search"] and _to_search(values["search"])
+    return Progress(values["random_state"], partition, values["sample_seed"], values["n_started"], runs, search)

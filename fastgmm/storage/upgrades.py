@@ -26,7 +26,9 @@ def upgrade_checkpoint(stored: dict[str, Any]) -> dict[str, Any]:
     search = stored["search"]
     # The best finished run came before the current one. Nothing else about its number matters.
     numbered = [(search["n_finished"] - 1, search["best"]), (search["n_finished"], search["current"])]
-    runs = [run | {"start": start} for start, run in numbered if run]
+    # Its accelerator kept another kind of history, which a run can learn afresh.
+    added = {"origin": None, "ridge": None, "n_confirmed": 0, "accelerator": None}
+    runs = [run | added | {"start": start} for start, run in numbered if run]
     for run in runs:
         run["mixture"]["form"] = _form_of_version_1(settings, run["mixture"]["factors"])
     progress = {
@@ -35,5 +37,6 @@ def upgrade_checkpoint(stored: dict[str, Any]) -> dict[str, Any]:
         "sample_seed": search["sample_seed"],
         "n_started": search["n_finished"] + 1,
         "runs": runs,
+        "search": None,
     }
     return {"settings": settings, "data": stored["data"], "progress": progress}

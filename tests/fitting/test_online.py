@@ -18,7 +18,7 @@ X, WEIGHTS, CLUSTERS = (values[np.random.default_rng(0).permutation(3000)] for v
 def test_three_epochs_on_a_photo_come_close_to_batch_em(cls, batch_size):
     pixels = np.random.default_rng(0).permutation(load_sample_image("china.jpg").reshape(-1, 3))
     batches = np.array_split(pixels, len(pixels) // batch_size)
-    online = cls(n_components=8, random_state=0).partial_fit(batches[0])
+    online = cls(n_components=8, init_params="kmeans", random_state=0).partial_fit(batches[0])
     start = online.score(pixels)
     tol = 1e-3 if cls is GaussianMixture else 1e-3 * len(pixels)  # the Bayesian bound is a sum over rows
     goal = deepcopy(online).set_params(warm_start=True, tol=tol).fit(pixels).score(pixels)

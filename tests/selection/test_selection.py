@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
+from sklearn.base import clone
 from sklearn.datasets import load_iris, load_wine
 from sklearn.exceptions import ConvergenceWarning
 
-import fastgmm
 from fastgmm import GaussianMixture, select
-from fastgmm.selection.starts import agglomerate, splits
 
 any_edge = pytest.mark.filterwarnings("ignore:The best number of components")
 
@@ -42,7 +41,7 @@ def test_iris_gives_the_published_model():
     assert best.bic(X) == pytest.approx(561.7285, abs=1e-3)  # from the reference page of R's mclust
     assert {values.shape for values in table.values()} == {(9 * 14,)}
     np.testing.assert_array_equal(np.isnan(table["bic"]), table["status"] != "ok")
-    assert repr(result).splitlines()[1].startswith("  VEV, K=2: 561.72")
+    assert repr(result).splitlines()[3].split() == ["VEV", "2", "26", "-215.73", "561.73", "0.00"]
 
 
 def test_the_starts_do_as_well_as_the_true_classes():
@@ -108,15 +107,23 @@ def test_a_float32_frame_with_gaps():
     assert pandas.DataFrame(result.results_)["bic"].min() == pytest.approx(best.bic(frame), rel=1e-6)
 
 
-@any_edge
 @pytest.mark.parametrize("reg_covar", ["auto", 0])
-def test_a_component_on_tied_values_does_not_win(reg_covar):
-    X = np.r_[np.random.default_rng(0).normal(size=(200, 1)), np.full((30, 1), 4.0)]
-    spike = GaussianMixture(2, random_state=0, means_init=[[0], [4]], tol=1e-8).fit(X)
-    result = select(X, [1, 2], random_state=0, reg_covar=reg_covar)
-    assert spike.bic(X) < np.nanmin(result.results_["bic"])
-    assert result.results_["covariance_type"].tolist() == ["EII", "VII"] * 2
-    assert result.results_["status"].tolist() == ["ok", "ok", "ok", "collapsed"]
+@pytest.mark.parametrize("sd", [0.7, 2.0])
+def test_one_rounded_gaussian_has_one_component(sd, reg_covar):
+    X = np.random.default_rng(0).normal(20, sd, (600, 1)).round() / 4
+    assert choice(select(X, range(1, 7), random_state=0, reg_covar=reg_covar))[1] == 1
+
+
+def test_exact_zeros_among_continuous_values_are_a_group():
+    X = np.r_[np.random.default_rng(0).normal(5, 1, (300, 1)), np.zeros((100, 1))]
+    best = select(X, range(1, 5), random_state=0).best_estimator_
+    np.testing.assert_allclose(best.means_[:, 0], [0, 5], atol=0.1)
+
+
+def test_the_chosen_model_survives_a_refit():
+    X = load_wine().data[:, :4]
+    best = quick(X).best_estimator_
+    np.testing.assert_allclose(clone(best).fit(X).means_, best.means_, rtol=1e-6)
 
 
 @pytest.mark.parametrize(("n_rows", "n_features"), [(5, 2), (30, 2), (60, 3), (20, 50)])
@@ -125,10 +132,14 @@ def test_a_small_sample_of_one_gaussian_has_one_component(n_rows, n_features):
     assert choice(quick(X, types=[*FEW_TYPES, "EVV"]))[1] == 1
 
 
-def test_an_outlier_may_have_a_component_only_if_covariances_are_shared():
-    result = quick(np.r_[blobs(), [[1e3, 1e3]]])
-    assert choice(result) == ("EII", 4)
-    assert result.results_["status"][-1] == "too few rows"
+def test_a_gross_outlier_gets_a_component_and_bars_no_model():
+    X = blobs() * np.repeat([[1, 0.1], [0.1, 1], [1, 1]], 100, axis=0) + np.repeat(
+        [[0, 0], [0, 9], [9, 9]], 100, axis=0
+    )
+    assert choice(quick(X)) == ("VVI", 3)
+    result = quick(np.r_[X, [[1e3, 1e3]]])
+    assert choice(result) == ("VVI", 4)
+    assert set(result.results_["status"][result.results_["n_components"] == 4]) == {"ok"}
 
 
 @pytest.mark.parametrize(
@@ -162,23 +173,6 @@ def test_progress(capsys):
     assert "3/3" in capsys.readouterr().err
 
 
-def test_agglomeration_follows_shape_rather_than_distance():
-    rng = np.random.default_rng(0)
-    lines = np.c_[np.tile(np.linspace(0, 30, 200), 2), np.repeat([0, 3], 200) + 0.05 * rng.normal(size=400)]
-    levels = agglomerate(fastgmm.cluster_stats(lines, np.arange(400) // 20))
-    assert levels[2].tolist() == [0] * 10 + [1] * 10
-
-
-def test_splitting_keeps_the_overall_moments():
-    X = blobs()
-    stats = fastgmm.cluster_stats(X, np.arange(300) // 150)
-    grown = list(splits(stats, 5, X.std(0), n_starts=2))
-    assert [len(start.counts) for start in grown] == [5, 5]
-    for start in grown:
-        np.testing.assert_allclose(start.overall().means[0], X.mean(0))
-        np.testing.assert_allclose(start.overall().scatter[0], 300 * np.cov(X.T, bias=True))
-
-
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
@@ -200,7 +194,7 @@ def test_splitting_keeps_the_overall_moments():
         ({"sample_weight": np.zeros(300)}, ValueError, "zero for every row"),
         ({"X": [[0, 1], [np.nan, 2]]}, ValueError, "marginalize"),
         ({"X": [[0, 1]]}, ValueError, "minimum of 2"),
-        ({"X": lambda: iter([(blobs(), None, np.zeros(300))])}, ValueError, "does not take labels"),
+        ({"X": lambda: iter([{"X": blobs(), "labels": np.zeros(300)}])}, ValueError, "does not take labels"),
     ],
 )
 def test_bad_input(options, error, message):

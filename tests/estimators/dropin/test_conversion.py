@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import sklearn.mixture
+from cases import SKLEARN_FIT
 from kernel_watch import on_kernels
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn.base import clone
@@ -16,7 +17,7 @@ each = pytest.mark.parametrize
 each_class = each("cls", [GaussianMixture, BayesianGaussianMixture])
 each_type = each("kind", ["full", "tied", "diag", "spherical"])
 X = load_iris().data
-PARAMS = {"n_components": 3, "random_state": 0}
+PARAMS = {"n_components": 3, "random_state": 0, **SKLEARN_FIT}
 
 
 def stock(cls):
@@ -50,7 +51,10 @@ def test_from_sklearn_loses_nothing(cls, kind):
 @each_class
 def test_unfitted_models_convert(cls):
     assert cls(**PARAMS).to_sklearn().get_params() == stock(cls)(**PARAMS).get_params()
-    assert cls.from_sklearn(stock(cls)(**PARAMS)).get_params() == cls(reg_covar=1e-6, **PARAMS).get_params()
+    assert cls().to_sklearn().get_params() == stock(cls)().get_params()
+    assert (
+        cls.from_sklearn(stock(cls)(**PARAMS)).get_params() == cls(reg_covar=1e-6, max_iter=100, **PARAMS).get_params()
+    )
 
 
 @each(("name", "kind"), [("VEV", "full"), ("EII", "full"), ("EEE", "tied"), ("VVI", "diag")])

@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pytest
 import sklearn.mixture
+from cases import SKLEARN_FIT
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn import datasets
 from sklearn.exceptions import ConvergenceWarning
@@ -30,7 +31,7 @@ IRIS = DATA["iris"]
 def pair(prior, **params):
     """Our estimator and scikit-learn's, unfitted."""
     name = "BayesianGaussianMixture" if prior else "GaussianMixture"
-    params = {"n_components": 3, "random_state": 1} | params
+    params = {"n_components": 3, "random_state": 1} | SKLEARN_FIT | params
     params |= {"weight_concentration_prior_type": prior} if prior else {}
     return getattr(fastgmm, name)(**params), getattr(sklearn.mixture, name)(**params)
 
@@ -161,7 +162,9 @@ def test_convergence_warning_and_the_filters_that_catch_it(prior):
 @each_model
 def test_parameters_and_their_defaults(prior):
     ours, theirs = (type(model)().get_params() for model in pair(prior))
-    assert {name for name, value in theirs.items() if ours[name] != value} == {"reg_covar"}
+    assert {name for name, value in theirs.items() if ours[name] != value} == (
+        {"reg_covar"} if prior else {"reg_covar", "tol", "max_iter", "init_params"}
+    )
 
 
 @each_model
@@ -185,5 +188,5 @@ def test_a_seeded_fit_inside_another_leaves_its_stream_alone():
         fastgmm.GaussianMixture(2, random_state=5).fit(IRIS)
         yield IRIS
 
-    ours, theirs = pair(None, n_components=6, init_params="random_from_data", n_init=3)
+    ours, theirs = pair(None, n_components=6, init_params="random_from_data", n_init=3, reg_covar=1e-6)
     assert_close(ours.fit(blocks).means_, theirs.fit(IRIS).means_)

@@ -1,0 +1,103 @@
+"""One climb of EM: where it stands, and when it stops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum
+from math import inf, isnan
+
+import numpy as np
+
+from ..core.mixture import Mixture
+from ..models.m_step import MStep
+from .acceleration import Accelerator
+from .e_step import EStep
+
+STANDSTILL = 1e-6
+"""A step that gains less than this part of the tolerance ends a run at once: no rate of convergence is that slow."""
+
+
+def noise_floor(dtype: np.dtype) -> float:
+    """Return how much the mean log-likelihood of rows of this ``dtype`` may jitter for ever."""
+    return 1e-6 if dtype == np.float32 else 1e-11
+
+
+class Status(Enum):
+    """Where a run stands. One that has used up its passes is still running, and can go on."""
+
+    RUNNING = "running"
+    CONVERGED = "converged"
+    SINGULAR = "singular"
+
+
+@dataclass(frozen=True)
+class Goal:
+    """When a run stops, and whether it may extrapolate on the way.
+
+    With ``confirmations`` of 0 it stops by scikit-learn's rule: a plain step changes the bound by less than ``tol``.
+    Otherwise ``tol`` limits the estimate of all that is left to gain, in that many passes running.
+    """
+
+    tol: float
+    max_iter: int
+    accelerate: bool = False
+    confirmations: int = 0
+    careful: float = 0.0  # if positive, extrapolate only once an EM step gains less than this
+
+    @property
+    def needs_history(self) -> bool:
+        """Whether the run must learn the curvature."""
+        return self.accelerate or self.confirmations > 0
+
+    @property
+    def kind(self) -> tuple[bool, bool, float]:
+        """What the runs of a batch must have in common."""
+        return self.accelerate, self.needs_history, self.careful
+
+
+@dataclass(eq=False)
+class Run:
+    """A climb from one start."""
+
+    mixture: Mixture
+    m_step: MStep
+    e_step: EStep
+    goal: Goal
+    weight: float = 0.0  # of the data
+    bound: float = -inf  # the latest lower bound
+    bounds: list[float] = field(default_factory=list)  # the bound after each pass
+    change: float = inf  # of the bound in the last pass
+    status: Status = Status.RUNNING
+    n_confirmed: int = 0  # passes running in which little seemed left to gain
+    accelerator: Accelerator | None = None
+    origin: Mixture | None = None  # where it began, if it may have to begin again
+    after_pass: Callable[[], None] | None = None
+
+    @property
+    def is_over(self) -> bool:
+        """Whether it makes no more passes."""
+        return self.status is not Status.RUNNING or len(self.bounds) >= self.goal.max_iter
+
+    @property
+    def needs_plain_step(self) -> bool:
+        """Whether it may have converged by scikit-learn's rule, which only a plain step can show."""
+        return not self.goal.confirmations and self.change < self.goal.tol
+
+    def record(self, bound: float, weight: float, proposed: bool, gain: float, remaining: float) -> None:
+        """Take in the outcome of a pass: its bound, the ``gain`` of its EM step, and the ``remaining`` gain."""
+        if isnan(bound):
+            self.status = Status.SINGULAR
+            return
+        self.bound, self.change, self.weight, goal = bound, bound - self.bound, weight, self.goal
+        self.bounds.append(bound)
+        if goal.confirmations:
+            if max(gain, remaining, self.change) < goal.tol:
+                self.n_confirmed += 1
+            elif self.change or not proposed:  # a dropped proposal shows nothing either way
+                self.n_confirmed = 0
+            converged = self.n_confirmed >= goal.confirmations or gain < STANDSTILL * goal.tol
+        else:
+            converged = not proposed and abs(self.change) < goal.tol
+        if converged:
+            self.status = Status.CONVERGED

@@ -1,0 +1,129 @@
+"""Merge the pairs of components that cost the least likelihood.
+
+The cost of a merge is the classification likelihood lost (Runnalls, 2007), plus the entropy with which rows were
+divided between the two. For a pair that overlaps nothing else, that is exactly the fall in the likelihood.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...core.mixture import Mixture
+from ...core.rows import Rows
+from ...core.stats import Array, ClusterStats
+from ...models.covariance_models import CovarianceModel
+from ...models.m_step import as_statistics
+from .sample import Sample
+from .splits import split_entropy
+
+NEGLIGIBLE = 0.005
+"""Smaller responsibilities are left out of the entropy."""
+
+NEIGHBOURS = 3
+"""Partners that are priced for each component."""
+
+BLOCK_NUMBERS = 2**19
+"""Responsibilities that are held at once."""
+
+
+def _pair_entropies(mixture: Mixture, sample: Sample) -> Array:
+    """Return the entropy of the rows' division between each pair of components, (K, K)."""
+    K, components, dtype = len(mixture.means), mixture.components(), sample.e_step.data.dtype
+
+    def task(block: Rows, span: slice) -> Array:
+        pairs, entropies = [np.zeros(0, np.intp)], [np.zeros(0)]
+        for start in range(0, len(block), step := max(1, BLOCK_NUMBERS // K)):
+            resp = sample.backend.evaluate(block.take(slice(start, start + step)), components, "proba", dtype).ravel()
+            rows, owners = np.divmod(kept := np.flatnonzero(resp > NEGLIGIBLE), K)
+            masses = resp[kept] * sample.weights[span][start + rows]
+            own, first, lag = masses * np.log(masses), np.arange(len(kept) - 1), 1
+            while len(first := first[rows[first + lag] == rows[first]]):  # each pair of entries in one row
+                joint = masses[first] + masses[first + lag]
+                pairs.append(owners[first] * K + owners[first + lag])
+                entropies.append(joint * np.log(joint) - own[first] - own[first + lag])
+                lag += 1
+                first = first[first + lag < len(kept)]
+        return np.bincount(np.concatenate(pairs), np.concatenate(entropies), K * K).reshape(K, K)
+
+    upper = sample.rows.fold(task, mixture.means.size + 10 * K, result_size=K * K)
+    return upper + upper.T
+
+
+def _likely_pairs(mixture: Mixture, entropies: Array) -> tuple[Array, Array]:
+    """Return pairs ``a < b``: each component with those that overlap it most, and with the nearest."""
+    K = len(entropies)
+    if K <= 2 * NEIGHBOURS + 2:
+        return np.divmod(np.flatnonzero(np.tri(K, k=-1).T), K)
+    centred = mixture.means - mixture.weights @ mixture.means
+    Z = mixture.covariance.standardise(int(mixture.weights.argmax()), centred)
+    distances = np.square(Z).sum(1) - 2 * Z @ Z.T + np.diag(np.full(K, np.inf))
+    overlaps = entropies / (mixture.weights + mixture.weights[:, None])
+    partners = np.column_stack([np.argpartition(-overlaps, NEIGHBOURS)[:, :NEIGHBOURS], distances.argmin(1)])
+    own = np.arange(K)[:, None]
+    return np.divmod(np.unique((np.minimum(own, partners) * K + np.maximum(own, partners))[own != partners]), K)
+
+
+def _joined(stats: ClusterStats, a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """Return the count and mean of each pair, and the vector whose outer product its union adds to the scatter."""
+    counts, gaps = stats.counts[a] + stats.counts[b], stats.means[b] - stats.means[a]
+    fractions = stats.counts[b] / counts
+    return counts, stats.means[a] + fractions[:, None] * gaps, gaps * np.sqrt(stats.counts[a] * fractions)[:, None]
+
+
+@np.errstate(all="ignore")
+def _classification_losses(mixture: Mixture, model: CovarianceModel, stats: ClusterStats, a: Array, b: Array) -> Array:
+    form, (counts, _, between), total = stats.form, _joined(stats, a, b), stats.counts.sum()
+    if form.pooled:
+        losses = total / 2 * np.log1p(np.square(mixture.covariance.standardise(0, between)).sum(1) / total)
+    else:
+        merged = (stats.scatter[a] + stats.scatter[b] + form.outer(between, between)) / form.per_matrix(counts)
+        if model.is_spherical:
+            merged = np.broadcast_to(merged.mean(1, keepdims=True), merged.shape)
+        log_volumes = np.linalg.slogdet(merged)[1] if form.matrices else np.log(merged).sum(1)
+        own = stats.counts * mixture.covariance.log_determinants(mixture.means.shape[1])
+        losses = counts * log_volumes / 2 + own[a] + own[b]
+    return losses - counts * split_entropy(stats.counts[b] / counts)
+
+
+@dataclass
+class Merges:
+    """Pairs of components ``a < b`` of the ``stats``, and what merging each would cost."""
+
+    stats: ClusterStats
+    a: Array
+    b: Array
+    costs: Array
+
+    @classmethod
+    def of(cls, mixture: Mixture, model: CovarianceModel, sample: Sample, penalties: Array, n_classes: int) -> Merges:
+        """Price the likely pairs. Merging a faulty component saves its penalty. Two classes never merge."""
+        stats, entropies = as_statistics(mixture, sample.rows.weight, model.scatter), _pair_entropies(mixture, sample)
+        a, b = _likely_pairs(mixture, entropies)
+        a, b = a[b >= n_classes], b[b >= n_classes]
+        costs = _classification_losses(mixture, model, stats, a, b) + entropies[a, b] - penalties[a] - penalties[b]
+        return cls(stats, a, b, np.nan_to_num(costs, nan=np.inf))
+
+    def cheapest(self, n_merges: int, barred: int | None = None) -> list[int]:
+        """Return up to ``n_merges`` pairs with no component in common, other than the pair ``barred``."""
+        chosen: list[int] = []
+        used: set[int] = set()
+        for pair in self.costs.argsort(kind="stable").tolist():
+            members = {int(self.a[pair]), int(self.b[pair])}
+            if pair != barred and len(chosen) < n_merges and not members & used:
+                chosen.append(pair)
+                used |= members
+        return chosen
+
+    def merge(self, pairs: list[int]) -> ClusterStats:
+        """Return the statistics with these ``pairs`` merged, each in the place of its first member."""
+        stats, form, a, b = self.stats, self.stats.form, self.a[pairs], self.b[pairs]
+        counts, means, scatter = stats.counts.copy(), stats.means.copy(), stats.scatter.copy()
+        counts[a], means[a], between = _joined(stats, a, b)
+        if form.pooled:
+            scatter += form.outer(between, between)
+        else:
+            scatter[a] += scatter[b] + form.outer(between, between)
+        kept = np.delete(np.arange(len(counts)), b)
+        return ClusterStats.centred(counts[kept], means[kept], scatter if form.pooled else scatter[kept], form)

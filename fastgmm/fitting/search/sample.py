@@ -1,0 +1,112 @@
+"""The rows on which a search is made."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...core.backend import Backend
+from ...core.lazy import lazy
+from ...core.mixture import Mixture
+from ...core.rows import Rows
+from ...core.scatter import DIAG, FULL, Array, Scatter
+from ...core.stats import ClusterStats
+from ...data.dataset import Dataset, InMemory
+from ...data.sampling import everything, sample
+from ...models import queries
+from ...models.covariance_models import MODELS
+from ...models.m_step import MaximumLikelihood
+from ...models.ridge import choose_ridge
+from ...models.rounding import Rounding
+from ..e_step import EStep
+from ..em import climb
+from ..initialisation import SAMPLE_NUMBERS, SAMPLE_ROWS, check_observed
+from ..labelled import centre_empty_clusters
+from ..run import Goal, Run
+
+FEWEST_ROWS, ROWS_PER_PARAMETER = 10_000, 5
+
+WIDE = 64
+"""With more columns than this, starts and filled-in values take no account of correlations."""
+
+
+def rows_wanted(data: Dataset, n_components: int, n_parameters: int) -> int:
+    """Return the size of a sample that shows rare groups and that a model cannot overfit, within a bound on memory."""
+    wanted = max(FEWEST_ROWS, ROWS_PER_PARAMETER * n_parameters, min(data.n_rows // 32, SAMPLE_ROWS))
+    return max(min(wanted, SAMPLE_NUMBERS // data.n_features), 20 * n_components)
+
+
+@dataclass(eq=False)
+class Sample:
+    """Rows in memory that stand for ``n_all`` rows. Their weights add up to the number of observations they hold."""
+
+    rows: Rows
+    backend: Backend
+    n_all: int
+
+    @classmethod
+    def draw(cls, data: Dataset, backend: Backend, size: int, seed: int, sample_size: float) -> Sample:
+        """Take about ``size`` rows from data that hold ``sample_size`` observations."""
+        rows = everything(data) if data.n_rows <= size else sample(data, size, seed)
+        if rows.weights is not None:
+            rows = rows if rows.weights.all() else rows.take(np.flatnonzero(rows.weights))
+            weights, total = np.asarray(rows.weights, np.float64), sample_size
+            if data.n_rows > size:
+                total = min(sample_size, len(rows))
+            even = weights.min() == weights.max() and abs(total / len(rows) - 1) < 1e-9
+            rows = replace(rows, weights=None if even else weights / rows.weight * total)
+        if rows.missing:
+            check_observed(np.isnan(rows.X), data.n_rows > size)
+        return cls(replace(rows, n_jobs=data.n_jobs), backend, data.n_rows)
+
+    @lazy
+    def e_step(self) -> EStep:
+        """The passes over these rows."""
+        return EStep(InMemory(self.rows), self.backend)
+
+    @lazy
+    def rounding(self) -> Rounding:
+        """How coarsely the columns were recorded."""
+        return Rounding.of(self.rows.X)
+
+    @lazy
+    def weights(self) -> Array:
+        """The weight of each row."""
+        return np.ones(len(self.rows)) if self.rows.weights is None else self.rows.weights
+
+    @lazy
+    def filled(self) -> Rows:
+        """The rows, with each missing value at its expectation under one Gaussian."""
+        if not self.rows.missing:
+            return self.rows
+        self.rows.check_finite()
+        model = MODELS["full" if self.rows.n_features <= WIDE else "diag"]
+        e_step = EStep(InMemory(replace(self.rows, labels=None)), self.backend)
+        stats = e_step.partition(np.nanmean(self.rows.X, 0, dtype=np.float64, keepdims=True), model.scatter)
+        m_step = MaximumLikelihood(model, choose_ridge("auto", stats, e_step.data.dtype))
+        climb([run := Run(m_step.maximise(stats, None), m_step, e_step, Goal(1e-3, 10))])
+        return self.filled_by(run.mixture)
+
+    def filled_by(self, mixture: Mixture) -> Rows:
+        """Return the rows, with each missing value at its expectation under a ``mixture``."""
+        if not self.rows.missing:
+            return self.rows
+        X = queries.impute(self.rows, mixture.components(), self.backend, self.e_step.data.dtype)
+        return replace(self.rows, X=X, missing=False)
+
+    @lazy
+    def whole(self) -> ClusterStats:
+        """The statistics of the `filled` rows as one cluster; diagonal ones if they are `WIDE`."""
+        return self.statistics(np.zeros(len(self.rows), np.int64), 1, FULL if self.rows.n_features <= WIDE else DIAG)
+
+    def statistics(self, labels: Array, n_clusters: int, form: Scatter, rows: Rows | None = None) -> ClusterStats:
+        """Return the statistics of a partition of the `filled` rows, or of ``rows`` filled in another way."""
+        rows = replace(self.filled if rows is None else rows, labels=labels)
+        return centre_empty_clusters(self.backend.labelled(rows, range(n_clusters), form))
+
+    def assign(self, mixture: Mixture) -> Array:
+        """Return each row's label, or else its likeliest component."""
+        rows = self.rows
+        likeliest = self.backend.evaluate(rows, mixture.components(), "label", self.e_step.data.dtype)
+        return likeliest if rows.labels is None else np.where(rows.labels >= 0, rows.labels, likeliest)

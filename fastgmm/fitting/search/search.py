@@ -1,0 +1,182 @@
+"""The search itself. Each round splits some components, climbs, merges as many, climbs, and keeps a clear gain."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...core.covariance import SingularCovariance
+from ...core.mixture import Mixture
+from ...core.stats import Array, ClusterStats
+from ...models import criteria
+from ...models.covariance_models import CovarianceModel
+from ...models.m_step import MaximumLikelihood
+from ...models.ridge import add_ridge, choose_ridge
+from ..plans import Plan, together
+from ..progress import SearchState
+from ..run import Goal, Run, Status, noise_floor
+from . import starts
+from .candidates import Candidate
+from .merges import Merges
+from .sample import Sample
+from .splits import Cuts
+
+LEAST_BUDGET, MOST_BUDGET = 90, 900
+"""Passes over the sample that a search may make."""
+
+WHOLE_PASSES, FREE_WORK = 30, 1e9
+"""Between those limits it may cost this many passes over all the rows, or this many rows times parameters."""
+
+SPLIT_PASSES = 8
+"""Passes with the extra components."""
+
+NATS_PER_PARAMETER = 0.02
+"""What a candidate may have left to gain when it is compared."""
+
+
+def stream(*seeds: int) -> np.random.RandomState:
+    """Return the random stream of one stage, so that a resumed search draws what it would have."""
+    return np.random.RandomState(np.random.PCG64(seeds))
+
+
+def search_ridge(sample: Sample, partition: ClusterStats, reg_covar: float | str) -> Array:
+    """Return the blur: the rounding, or the ridge of the fit if that is more. It is never zero."""
+    automatic = choose_ridge("auto", partition, sample.e_step.data.dtype)
+    return np.maximum(sample.rounding.variances, automatic if isinstance(reg_covar, str) else reg_covar or automatic)
+
+
+def _rough(m_step: MaximumLikelihood, stats: ClusterStats) -> Mixture | None:
+    """Return equal covariances from which a partial M-step can begin, for a model whose M-step iterates."""
+    if not m_step.model.iterates:
+        return None
+    pooled, form = stats.scatter.sum(0, keepdims=True) / stats.counts.sum(), m_step.model.form
+    values = add_ridge(pooled, stats.form, np.ones(1), m_step.ridge)
+    return Mixture(stats.counts / stats.counts.sum(), stats.means, form(values.repeat(len(stats.counts), 0)))
+
+
+@dataclass(eq=False)
+class Search:
+    """A search for one model on a ``sample``. ``classes`` are the statistics of the labelled rows of all the data."""
+
+    sample: Sample
+    model: CovarianceModel
+    n_components: int
+    state: SearchState
+    classes: ClusterStats | None = None
+
+    def __post_init__(self) -> None:
+        sample, rows = self.sample, self.sample.rows
+        n_parameters = criteria.count_parameters(self.model, self.n_components, rows.n_features)
+        affordable = max(WHOLE_PASSES * sample.n_all / len(rows), FREE_WORK / (len(rows) * n_parameters))
+        self.budget = min(max(LEAST_BUDGET, affordable), MOST_BUDGET)
+        self.is_cheap = sample.e_step.is_small and self.budget == MOST_BUDGET
+        self.tol = max(NATS_PER_PARAMETER * n_parameters / rows.weight, noise_floor(sample.e_step.data.dtype))
+        self.n_passes = 100 if self.is_cheap else int(min(max(self.budget / 10, 12), 30))
+        self._best: Candidate | None = None
+
+    @property
+    def best(self) -> Candidate:
+        """The best mixture so far."""
+        state = self.state
+        assert state.mixture is not None and state.ridge is not None
+        return self._best or Candidate(state.mixture, state.bound, self.model, state.ridge, self.sample)
+
+    def _keep(self, candidate: Candidate) -> None:
+        self._best, self.state.mixture, self.state.bound = candidate, candidate.mixture, candidate.bound
+
+    def climb(self, origins: Iterable[ClusterStats], n_passes: int) -> Plan[list[Candidate | None]]:
+        """Run EM from each of some statistics. None stands for a run that failed."""
+        assert self.state.ridge is not None
+        m_step = MaximumLikelihood(self.model, self.state.ridge, blurred=True, partial=True)
+        goal, runs = Goal(self.tol, n_passes, accelerate=True, confirmations=1), {}
+        for i, stats in enumerate(origins := list(origins)):
+            with suppress(SingularCovariance):
+                stats = stats.reduced(self.model.scatter)
+                mixture = m_step.maximise(stats, _rough(m_step, stats))
+                runs[i] = Run(mixture, m_step, self.sample.e_step, goal)
+        yield list(runs.values())
+        costs = [len(run.bounds) * len(run.mixture.means) / self.n_components for run in runs.values()]
+        self.state.n_passes += sum(costs)
+        found: list[Candidate | None] = [None] * len(origins)
+        for i, run in runs.items():
+            if run.status is not Status.SINGULAR:
+                converged = run.status is Status.CONVERGED
+                found[i] = Candidate(run.mixture, run.bound, self.model, m_step.ridge, self.sample, converged)
+        return found
+
+    def take_best(self, origins: Iterable[ClusterStats]) -> Plan[None]:
+        """Climb from each of some statistics, and keep whatever has the most merit."""
+        for candidate in (yield from self.climb(origins, self.n_passes)):
+            if candidate and (self.state.mixture is None or candidate.merit > self.best.merit):
+                self._keep(candidate)
+
+    def partitions(self, rng: np.random.RandomState) -> list[starts.Partition]:
+        """Return as many different partitions as the budget allows."""
+        model, K, classes = self.model, self.n_components, self.classes
+        if K == 1:
+            return [starts.Partition(np.zeros(len(self.sample.rows), np.int64), False)]
+        views = starts.views(self.sample, model.scatter.matrices, model.is_spherical, self.budget < 300, classes)
+        repeats = min(K - 1, 3) if self.is_cheap else 1
+        means = None if classes is None else classes.means
+        return starts.distinct([view.partition(K, rng, means) for view in views * repeats])
+
+    def begin(self, reg_covar: float | str) -> Plan[None]:
+        """Climb from each partition, and keep the best."""
+        sample, partitions = self.sample, self.partitions(stream(self.state.seed))
+        origins = [starts.statistics(sample, p.labels, self.n_components, self.model.scatter) for p in partitions]
+        self.state.ridge = search_ridge(sample, origins[0], reg_covar)
+        found = yield from self.climb(origins, self.n_passes)
+        ranked = sorted(
+            ((p.bold, -candidate.merit, i, candidate) for i, p in enumerate(partitions) if (candidate := found[i]))
+        )
+        if not ranked:
+            raise SingularCovariance
+        best = ranked[0][-1]
+        self._keep(next((rival for bold, *_, rival in ranked if bold and rival.clearly_beats(best)), best))
+
+    def _move(self, cuts: Cuts, chosen: Array) -> Plan[Candidate | None]:
+        """Split the ``chosen`` components, and merge back to their former number by another way."""
+        K, n_classes = self.n_components, 0 if self.classes is None else len(self.classes.counts)
+        (larger,) = yield from self.climb([cuts.split(chosen)], SPLIT_PASSES)
+        while larger and (excess := len(larger.mixture.means) - K):
+            merges = Merges.of(larger.mixture, self.model, self.sample, larger.penalties, n_classes)
+            pairs = merges.cheapest(excess)
+            undoing = [p for p in pairs if merges.b[p] >= K and chosen[merges.b[p] - K] == merges.a[p]]
+            if len(undoing) == len(chosen):  # That would lead back, so the split that gains most is made to stay.
+                pairs = merges.cheapest(excess, barred=undoing[-1])
+            if not pairs:
+                return None
+            (larger,) = yield from self.climb([merges.merge(pairs)], self.n_passes if len(pairs) == excess else 2)
+        return larger
+
+    def _can_move(self) -> bool:
+        state, labels, K = self.state, self.sample.rows.labels, self.n_components
+        if self.classes is not None:  # Classes keep their components only if the sample holds rows of each.
+            assert labels is not None
+            if len(self.classes.counts) == K or len(np.unique(labels[labels >= 0])) < len(self.classes.counts):
+                return False
+        patience = min(K - 1, 2 + K // 8, 5)
+        return state.n_failures < patience and state.n_passes + SPLIT_PASSES + self.n_passes / 2 < self.budget
+
+    def improve(self, after_round: Callable[[], None] = lambda: None) -> Plan[None]:
+        """Split and merge until the budget is spent, or several rounds running have failed."""
+        state, K, best = self.state, self.n_components, self.best
+        while self._can_move():
+            state.n_rounds += 1
+            cuts = Cuts.of(
+                best.mixture, self.model, self.sample, max(best.fewest, 1), stream(state.seed, state.n_rounds)
+            )
+            size = max(1, round(K / 3 * 0.6**state.n_failures))
+            # A cheap search tries several moves at once: the worst components, and then the next worst.
+            firsts = range(0, len(cuts.ranking), size)[: 3 if self.is_cheap else 1]
+            found = yield from together(self._move(cuts, cuts.ranking[i : i + size]) for i in firsts)
+            rivals = sorted(filter(None, found), key=lambda rival: -rival.merit)
+            significant = self.tol * self.sample.rows.weight
+            winner = next((r for r in rivals if r.merit > best.merit + significant and r.clearly_beats(best)), None)
+            state.n_passes += 3  # for the cuts, the merges and the comparison
+            state.n_failures = 0 if winner else state.n_failures + 1
+            self._keep(best := winner or best)
+            after_round()

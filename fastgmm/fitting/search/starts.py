@@ -1,0 +1,117 @@
+"""Varied starts: k-means partitions of the sample, with distance measured in several ways."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core.scatter import DIAG, Array, Scatter
+from ...core.stats import ClusterStats
+from ...models.ridge import choose_ridge
+from ..kmeans import KMeans
+from .sample import Sample
+
+LLOYD_ROUNDS = 10
+"""EM carries on from a partition, so k-means need not converge."""
+
+
+class Partition(NamedTuple):
+    """The component of each row. A ``bold`` one ignores the data's main axes, so it has to win by a clear margin."""
+
+    labels: Array
+    bold: bool
+
+
+@dataclass
+class View:
+    """k-means on the rows, times a ``transform`` that is (d,) or (d, d) if there is one."""
+
+    sample: Sample
+    transform: Array | None = None
+    bold: bool = False
+
+    def __post_init__(self) -> None:
+        rows = self.sample.filled
+        self._kmeans = KMeans(replace(rows, X=self._apply(rows.X), labels=None), self.sample.backend)
+
+    def _apply(self, points: Array) -> Array:
+        if self.transform is None:
+            return points
+        scaled = (
+            points * self.transform if self.transform.ndim == 1 else (points - self.sample.whole.means) @ self.transform
+        )
+        return scaled.astype(self.sample.e_step.data.dtype, copy=False)
+
+    def partition(self, n_clusters: int, rng: np.random.RandomState, class_means: Array | None) -> Partition:
+        """Return a partition. With ``class_means``, those are the first centres, and no centre moves."""
+        kmeans, known = self._kmeans, self.sample.rows.labels
+        centres = kmeans.seeds(n_clusters, rng, None if class_means is None else self._apply(class_means))
+        labels = np.zeros(len(kmeans.rows), np.int64)
+        rounds = kmeans.backend.lloyd(replace(kmeans.rows, labels=labels), centres, kmeans.dtype)
+        for _ in range(LLOYD_ROUNDS if class_means is None else 1):
+            if next(rounds)[2] <= 1e-3 * kmeans.variance:
+                break
+        return Partition(labels if known is None else np.where(known >= 0, known, labels), self.bold)
+
+
+def _whitening(covariance: Array, deviations: Array, power: float) -> Array:
+    """Return the matrix that standardises the columns, and divides each principal axis by a power of its variance."""
+    spreads, axes = np.linalg.eigh(covariance / np.outer(deviations, deviations))
+    return axes / deviations[:, None] * np.where(spreads > 1e-8, np.maximum(spreads, 1e-8) ** -power, 0)
+
+
+def views(sample: Sample, correlated: bool, spherical: bool, few: bool, classes: ClusterStats | None) -> list[View]:
+    """Return the ways of measuring distance that suit a model. With ``few``, only the best for each kind of start.
+
+    ``classes`` are the statistics of the labelled rows.
+    """
+    whole = sample.whole
+    variances = whole.sums_of_squares[0] / whole.counts[0]
+    deviations = np.sqrt(variances + choose_ridge("auto", whole, sample.e_step.data.dtype))
+    # A few gross outliers must not set a column's unit.
+    some = np.sort(sample.filled.X[:: len(sample.rows) // 512 + 1], 0)
+    ranges = some[-1 - len(some) // 10].astype(np.float64) - some[len(some) // 10]
+    units = np.where(ranges > deviations / 1e30, np.minimum(deviations, ranges), deviations)
+    found = []
+    if units.max() > 1.5 * units.min() and not (few and spherical):
+        found.append(View(sample, 1 / units))
+    if not (few and found):
+        found.append(View(sample))
+    if classes is not None:
+        # A few labels say little about a spread, so a part of each column's own is added.
+        within = classes.scatter.sum(0) / classes.counts.sum()
+        found.append(View(sample, (classes.form.diagonal(within[None])[0] + deviations**2 / 20) ** -0.5))
+        if classes.form.matrices and classes.counts.sum() > len(classes.counts) + len(deviations):
+            found.append(View(sample, _whitening(within + np.diag(deviations**2) * 1e-6, deviations, 0.5)))
+    elif correlated and not few and whole.form is not DIAG and len(deviations) > 1:
+        covariance = whole.scatter[0] / whole.counts[0]
+        found += [View(sample, _whitening(covariance, deviations, power), bold=True) for power in (0.25, 0.5)]
+    return found
+
+
+def distinct(partitions: list[Partition]) -> list[Partition]:
+    """Drop the partitions that repeat an earlier one under other names."""
+
+    def repeats(a: Array, b: Array) -> bool:
+        renaming = np.zeros(a.max() + 1, np.int64)
+        renaming[a] = b
+        return bool((renaming[a] == b).all())
+
+    kept: list[Partition] = []
+    for partition in partitions:
+        if not any(repeats(partition.labels, other.labels) for other in kept):
+            kept.append(partition)
+    return kept
+
+
+def statistics(sample: Sample, labels: Array, n_clusters: int, form: Scatter) -> ClusterStats:
+    """Return the statistics of a partition. Filled-in values vary too little, so each adds its cluster's spread."""
+    stats = sample.statistics(labels, n_clusters, form)
+    if not sample.rows.missing:
+        return stats
+    unseen = sample.statistics(labels, n_clusters, DIAG, replace(sample.filled, X=np.isnan(sample.rows.X))).sums
+    extra = unseen * stats.sums_of_squares.sum(0) / stats.counts.sum()
+    scatter = form.add_to_diagonal(stats.scatter, extra.sum(0) if form.pooled else extra)
+    return ClusterStats.centred(stats.counts, stats.means, scatter, form)

@@ -1,0 +1,96 @@
+"""How coarsely each column was recorded, and so how narrow a component can honestly be.
+
+A value rounded to a step ``q`` stands for an interval whose variance is ``q^2 / 12`` (Sheppard, 1898).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.covariance import Covariance
+from ..core.mixture import Mixture
+from ..core.stats import Array
+from .m_step import one_gaussian
+
+MOST_ROWS = 4096
+"""Rows that are looked at."""
+
+SPIKE = 10
+"""A value this many times as frequent as its neighbours is a group of its own, as exact zeros may be."""
+
+
+def _step(values: Array, counts: Array, gaps: Array, only_column: bool) -> float:
+    """Return the step of a column with these distinct ``values``, or 0. ``gaps`` are to the nearest other value."""
+    tied = counts > 1
+    if len(values) < 5 and (values == np.rint(values)).all():  # too few to show a step other than 1
+        return 1.0
+    if len(values) == 2:
+        return 0.0 if only_column else float(gaps[0])
+    if np.count_nonzero(tied) < 3:
+        return 0.0
+    say = np.minimum(counts[tied], np.sort(counts)[-3])  # one or two spikes must not outvote the rest
+    order = gaps[tied].argsort()
+    votes = say[order].cumsum()
+    return float(gaps[tied][order[votes.searchsorted(votes[-1] / 2)]])
+
+
+def _n_below(covariance: Covariance, floors: Array) -> int:
+    """Return the most directions in which any one covariance is narrower than the variances ``floors``."""
+    if covariance.values.shape[-1] < len(floors):  # a sphere
+        floors = floors.mean(keepdims=True)
+    ratios = covariance.precision_diagonals * floors
+    if covariance.scatter.matrices and (suspect := ratios.sum(1) > 1).any():
+        scaled = covariance.factors[suspect] * np.sqrt(floors)[:, None]
+        ratios = np.linalg.eigvalsh(scaled.mT @ scaled)
+    return int((ratios > 1.001).sum(1).max())
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """The ``variances`` (d,) that rounding adds, zero for continuous columns; and where steps are wider than usual.
+
+    ``wide_steps`` gives, for a column such as the logarithm of a count, its tied values and the step at each.
+    """
+
+    variances: Array
+    wide_steps: dict[int, tuple[Array, Array]]
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, X: Array) -> Rounding:
+        """Find the rounding from the tied values of some rows."""
+        columns = np.sort(X[:: -(-len(X) // MOST_ROWS)].T.astype(np.float64, order="C"))
+        variances, wide_steps, rises = np.zeros(len(columns)), {}, columns[:, 1:] > columns[:, :-1]
+        n_rises = rises.sum(1)
+        for j in np.flatnonzero((columns[:, 1:] == columns[:, :-1]).any(1) & (n_rises > 0)).tolist():
+            column = columns[j][~np.isnan(columns[j])]
+            edges = np.flatnonzero(np.concatenate([[True], rises[j, : len(column) - 1], [True]]))
+            values, counts = column[edges[:-1]], edges[1:] - edges[:-1]
+            spaces = np.concatenate([[np.inf], values[1:] - values[:-1], [np.inf]])
+            gaps = np.minimum(spaces[:-1], spaces[1:])
+            step = _step(values, counts, gaps, only_column=n_rises.max() == 1)
+            # EM adds a ridge to missing values again in every pass, so a rarely observed column is given less.
+            variances[j] = min(step**2 / 12, column.var()) * min(1, 2 * len(column) / columns.shape[1])
+            padded = np.concatenate([[0], counts, [0]])
+            neighbours = np.where(spaces[:-1] < spaces[1:], padded[:-2], padded[2:])
+            wide = (counts > 1) & (neighbours > 1) & (counts < SPIKE * neighbours) & (gaps > 2 * step)
+            if step and len(values) >= 5 and wide.any():
+                wide_steps[j] = values[wide], gaps[wide]
+        return cls(np.nan_to_num(variances, posinf=0), wide_steps)
+
+    def is_undercut(self, mixture: Mixture, times: float = 1) -> bool:
+        """Whether a component is narrower than ``times`` the rounding, where the data as a whole are not."""
+        floors = times * self.variances
+        n_below = _n_below(mixture.covariance, floors) if floors.any() else 0
+        return n_below > 0 and n_below > _n_below(one_gaussian(mixture), floors)
+
+    def on_one_value(self, mixture: Mixture) -> Array:
+        """Mark the components that have collapsed onto one of the values with `wide_steps`."""
+        variances = np.broadcast_to(mixture.covariance.variances, mixture.means.shape)
+        collapsed = np.zeros(len(variances), bool)
+        for j, (values, steps) in self.wide_steps.items():
+            near = np.abs(mixture.means[:, j, None] - values) < steps / 4
+            collapsed |= (near & (variances[:, j, None] < steps**2 / 16)).any(1)
+        return collapsed
