@@ -6,6 +6,7 @@ nav:
   - index.md
   - model.md
   - migrating.md
+  - inputs.md
   - large-data.md
   - default-fit.md
   - choosing-a-model.md

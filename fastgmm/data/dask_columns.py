@@ -58,7 +58,7 @@ def _refuse_shuffled(argument: str) -> NoReturn:
 
 
 def for_local_rows(values: Any, argument: str) -> Any:
-    """Return a collection in a form that can be read in slices, beside rows that are not a Dask collection."""
+    """Return a collection in a form that can be read in slices, along with rows that are not a Dask collection."""
     if _shuffles(values):
         _refuse_shuffled(argument)
     return values.compute() if _is_frame(values) else with_known_chunks(with_fill_values(values))

@@ -16,14 +16,14 @@ from ..core.rows import Rows, float_type
 from ..core.stats import Array
 from .hashing import hash_rows
 
-LOOK_SHARE = 0.02
-"""The most that looking for equal rows may add to the work, in data that have none."""
+SAMPLING_BUDGET = 0.02
+"""The largest fraction of the work that sampling for equal rows may add, in data that have none."""
 
 MARGIN = 3
 """Merging must save this many times its cost. The saving is an estimate, and passes use more threads than merging."""
 
 MOST_DISTINCT = 0.7
-"""A larger share of distinct rows is not worth a copy of them."""
+"""A larger fraction of distinct rows is not worth a copy of them."""
 
 MOST_ROWS = 2**30
 """The rows that a hash table of 32-bit integers can number."""
@@ -59,11 +59,11 @@ class Repeats:
         return min(len(self._rows), 8 * math.isqrt(len(self._rows)))
 
     @lazy
-    def shares(self) -> tuple[float, float]:
-        """Estimates of how many rows are distinct, and of how many are rare, as shares of them all.
+    def fractions(self) -> tuple[float, float]:
+        """Estimates of how many rows are distinct, and of how many are rare, as fractions of them all.
 
         The first is Chao and Lin's (2012), from the rows that occur once and twice in a sample. It errs on the low
-        side. The second is the share of the sample that occurs once.
+        side. The second is the fraction of the sample that occurs once.
         """
         n_rows, size = len(self._rows), self._sample_size
         sample = self._rows.take(np.random.default_rng(0).choice(n_rows, size, replace=False, shuffle=False))
@@ -75,12 +75,12 @@ class Repeats:
     def merging_pays(self, row_cost: float) -> bool:
         """Whether to merge before work that takes ``row_cost`` for each row."""
         rows, n_words = self._rows, self._rows.n_features * self._rows.X.itemsize / 8
-        looking, hashing = 1e5 + self._sample_size * (50 + 2 * n_words), 5 + 2.5 * n_words
-        if looking > LOOK_SHARE * len(rows) * row_cost or row_cost < MARGIN * hashing or len(rows) > MOST_ROWS:
+        sampling, hashing = 1e5 + self._sample_size * (50 + 2 * n_words), 5 + 2.5 * n_words
+        if sampling > SAMPLING_BUDGET * len(rows) * row_cost or row_cost < MARGIN * hashing or len(rows) > MOST_ROWS:
             return False
         if any(values.dtype.hasobject for values in rows.row_columns().values()):  # their bits are only addresses
             return False
-        distinct, rare = self.shares
+        distinct, rare = self.fractions
         merging = hashing + 20 * rare + distinct * (40 + 10 * n_words)  # rare rows miss the cache; new ones are copied
         return distinct < MOST_DISTINCT and (1 - distinct) * row_cost > MARGIN * merging
 

@@ -343,6 +343,20 @@ def test_a_declared_column_with_feature_axes_comes_from_every_source(shape, monk
         read(X, sample_weight=WEIGHTS)
 
 
+@each("store", [ragged, lambda values: da.from_array(values, 250)], ids=["stream", "dask"])
+def test_labels_and_weights_are_judged_over_the_whole_source(store):
+    source, normalised = store(X), store(np.full(len(X), 1 / len(X)))  # each block holds one or two classes
+    with pytest.raises(ValueError, match="-1 is ambiguous"):
+        estimator(GaussianMixture).fit(source, labels=store(CLUSTERS - 1))
+    with pytest.raises(ValueError, match="n_components=4"):
+        GaussianMixture(4).fit(source, labels=store(CLUSTERS))
+    model = estimator(GaussianMixture).fit(source, labels=store(np.where(np.arange(len(X)) % 9, -1, CLUSTERS)))
+    assert model.classes_.tolist() == [0, 1, 2]
+    for call in (model.bic, model.icl, fastgmm.BayesianGaussianMixture().fit):
+        with pytest.raises(ValueError, match="600 rows have a total weight of only 1"):
+            call(source, sample_weight=normalised)
+
+
 # ------------------------------------------------------------ errors point the way
 
 
