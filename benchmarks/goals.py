@@ -18,7 +18,7 @@ import fastgmm
 from . import machine, report, timing
 from .report import against, figure, ms, table
 from .suites import startup
-from .suites.cases import COVARIANCE_TYPES, SMALL, TYPICAL, WORKLOADS, Array, Case
+from .suites.cases import COVARIANCE_TYPES, REPEATED, SKLEARN_SETTINGS, SMALL, TYPICAL, WORKLOADS, Array, Case
 from .suites.models import stepper
 from .timing import fastest, fitter, per_iteration, turns
 
@@ -172,6 +172,24 @@ def bayesian() -> Lines:
         models = [module.BayesianGaussianMixture(**params) for module in BOTH]
         theirs, ours = fastest(*(partial(model.fit, case.data()) for model in models), budget=10)
         yield [case, " and ".join(str(model.n_iter_) for model in models), *versus(theirs, ours, 15)]
+
+
+@section("Data with equal rows", "Call", "Measured", "Goal")
+def repeats() -> Lines:
+    case = REPEATED["rounded"]
+    model = sklearn.mixture.BayesianGaussianMixture(weight_concentration_prior=1e-3, random_state=0, **case.model)
+    (theirs,) = fastest(partial(model.fit, case.data()), rounds=1)
+    fastgmm.patch()
+    try:
+        (ours,) = fastest(partial(model.fit, case.data()))
+    finally:
+        fastgmm.unpatch()
+    yield [case, f"Bayesian `fit` under the patch, {ms(ours)}", against(theirs / ours, 500), "500x scikit-learn"]
+    case = REPEATED["photo"]
+    for name, settings in (("scikit-learn's settings", SKLEARN_SETTINGS), ("defaults", {})):
+        model = fastgmm.GaussianMixture(random_state=0, **case.model, **settings)
+        (seconds,) = fastest(partial(model.fit_predict, case.data()), budget=3, rounds=1)
+        yield [case, f"`fit_predict`, {name}", against(seconds, 1, " s", at_most=True), "1 s"]
 
 
 @section("One iteration, 3% of rows with gaps in 4 patterns", "Complete rows alone", "All rows", "Cost (goal 2x)")

@@ -1,5 +1,6 @@
 """The table of cases that every benchmark draws on: scikit-learn's bundled photos and seeded overlapping clusters."""
 
+import math
 import os
 import warnings
 from dataclasses import dataclass, replace
@@ -44,6 +45,15 @@ def windows(n: int, side: int, grey: bool) -> Array:
     return squares[np.unravel_index(np.linspace(0, np.prod(grid) - 1, n).astype(int), grid)].reshape(n, -1)
 
 
+def photo(n: int) -> Array:
+    """Return ``n`` pixels of a photo that is enlarged to that size, with a camera's noise so that colours vary."""
+    image = load_sample_images().images[0]
+    side = math.isqrt(n) + 1
+    rows, columns = (np.arange(side) * size // side for size in image.shape[:2])
+    pixels = image[rows][:, columns].reshape(-1, 3)[:n]
+    return (pixels + 2 * np.random.default_rng(0).standard_normal((n, 3), np.float32)).round().clip(0, 255)
+
+
 @dataclass(frozen=True)
 class Case:
     """``n`` rows of ``d`` columns, and the model to fit to them."""
@@ -54,7 +64,7 @@ class Case:
     covariance_type: str = "full"
     dtype: str = "float64"
     order: Literal["C", "F"] = "C"
-    source: Literal["clusters", "pixels", "patches"] = "clusters"
+    source: Literal["clusters", "rounded", "pixels", "photo", "patches"] = "clusters"
 
     def __str__(self) -> str:
         layout = ", Fortran order" * (self.order == "F")
@@ -91,6 +101,10 @@ class Case:
 def _data(case: Case, n: int) -> Array:
     if case.source == "clusters":
         X = clusters(n, case.d, case.K)
+    elif case.source == "rounded":
+        X = clusters(n, case.d, case.K).round()
+    elif case.source == "photo":
+        X = photo(n)
     else:
         X = windows(n, 1, grey=False) if case.source == "pixels" else windows(n, round(case.d**0.5), grey=True)
     return np.asarray(X, case.dtype, order=case.order)
@@ -124,6 +138,16 @@ WORKLOADS = {
     "patches": Case(64_000, 64, 32, source="patches"),
 }
 """Named for the jobs whose shapes they have. Only pixels and patches are real data."""
+
+REPEATED = {
+    "rounded": Case(327_000, 1, 10, source="rounded"),
+    "photo": Case(12_000_000, 3, 16, dtype="uint8", source="photo"),
+    "no-repeats": Case(327_000, 1, 10),
+}
+"""Data whose equal rows can be merged, and data on which looking for them must cost next to nothing."""
+
+SKLEARN_SETTINGS = {"tol": 1e-3, "init_params": "kmeans", "reg_covar": 1e-6}
+"""With these, fastgmm fits scikit-learn's model."""
 
 TYPICAL = Case(100_000, 8, 16)
 """The case whose sizes and types the sweeps vary."""

@@ -33,6 +33,18 @@ class Allocation:
         return allocated(self.call)
 
 
+class OneRowBlocks:
+    unit = "bytes"
+
+    def setup(self) -> None:
+        self.X = TYPICAL.but(n=30_000, d=1).data()
+        self.model = api("GaussianMixture")(n_jobs=1).fit(self.X)
+        self.model.score(self.X)
+
+    def track_peak(self) -> int:
+        return allocated(lambda: self.model.score(lambda: (row[None] for row in self.X)))
+
+
 class Process:
     def setup_cache(self) -> None:
         """Compile in another process, so that the compiler's memory is not counted."""

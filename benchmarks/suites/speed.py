@@ -4,7 +4,7 @@ from copy import copy
 
 import numpy as np
 
-from .cases import COVARIANCE_TYPES, DTYPES, SMALL, TYPICAL, WORKLOADS, Case
+from .cases import COVARIANCE_TYPES, DTYPES, REPEATED, SKLEARN_SETTINGS, SMALL, TYPICAL, WORKLOADS, Case
 from .models import api, stepper
 
 
@@ -135,6 +135,17 @@ class Bayesian(_Fit):
 
     def time_fit(self, *_: object) -> None:
         self.model.fit(self.X)
+
+
+class RepeatedRows(_Fit):
+    params, param_names = (list(REPEATED),), ("data",)
+
+    def setup(self, name: str) -> None:
+        self.prepare(REPEATED[name], max_iter=10, **SKLEARN_SETTINGS)
+        self.model.fit_predict(self.X[:500_000])  # enough rows to load the kernels that merge them
+
+    def time_fit_predict(self, *_: object) -> None:
+        self.model.fit_predict(self.X)
 
 
 class Prediction:
