@@ -30,6 +30,7 @@ from ..storage.checkpoint import Checkpoint
 from ..storage.upgrades import upgrade_parameters
 from . import conversion, model_file
 from .attributes import DIAGONALS, DenseOnRead, attributes, view_of
+from .combinations import check_combinations
 from .conventions import Verbose, check_columns, check_parameters, is_original, random_stream, warn_unconverged
 from .parameters import backend_of, constructor_parameters, reading_of, settings_of
 from .reordering import reordered
@@ -124,6 +125,7 @@ class Estimator(Scoring):
 
     def _validate_params(self) -> None:
         check_parameters(self)
+        check_combinations(self)
 
     def fit(
         self,
