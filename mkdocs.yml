@@ -12,6 +12,7 @@ nav:
   - choosing-a-model.md
   - using-a-model.md
   - classification-and-outliers.md
+  - adaptation.md
   - missing-values-and-labels.md
   - examples.md
   - performance.md

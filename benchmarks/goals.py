@@ -165,6 +165,19 @@ def bandwidth() -> Lines:
         yield [case, f"{figure(rate / 1e9)} GB/s", f"{figure(limit / 1e9)} GB/s", against(100 * rate / limit, 50, "%")]
 
 
+@section("`statistics` of 3,000 recordings", "All rows as one", "With `groups=`", "Cost (goal 2x)")
+def recordings() -> Lines:
+    for case in (
+        speaker := WORKLOADS["speaker-model"],
+        speaker.but(d=13),
+        speaker.but(d=13, K=64),
+        WORKLOADS["speech"],
+    ):
+        take, groups = partial(stepper(case).statistics, case.data()), np.arange(case.rows) * 3000 // case.rows
+        whole, each = fastest(take, partial(take, groups=groups), budget=3)
+        yield [case, ms(whole), ms(each), against(each / whole, 2, at_most=True)]
+
+
 @section("Bayesian fit", "Iterations of each", "scikit-learn", "fastgmm", "Times faster (goal 15x)")
 def bayesian() -> Lines:
     for case in (Case(10_000, 1, 10), Case(100_000, 1, 10)):

@@ -1,6 +1,7 @@
 """Times of warm calls, on one thread unless threads are the subject. Each `setup` loads the kernels."""
 
 from copy import copy
+from functools import partial
 
 import numpy as np
 
@@ -158,6 +159,23 @@ class Prediction:
 
     def time_all_rows(self, *_: object) -> None:
         self.call(self.X)
+
+
+class Queries:
+    params, param_names = (["statistics", "predict_top", "impute"],), ("method",)
+
+    def setup(self, method: str) -> None:
+        case = TYPICAL.but(n=5000, d=100, K=8) if method == "impute" else WORKLOADS["speaker-model"]
+        if not hasattr(model := stepper(case), "predict_top"):
+            raise NotImplementedError("This commit has no predict_top, and takes minutes to impute.")
+        X, options = case.data(), {"groups": np.arange(case.rows) // 42} if method == "statistics" else {}
+        if method == "impute":
+            X = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
+        self.call = partial(getattr(model, method), X, **options)
+        self.call()
+
+    def time_all_rows(self, *_: object) -> None:
+        self.call()
 
 
 class OneRow:

@@ -164,17 +164,26 @@ def expectation(
     return rows.fold(task, _cost(rows, len(components.means)))
 
 
-def evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype) -> Array:
+def grouped(rows: Rows, sizes: Array, components: Components, scatter: Scatter) -> list[ClusterStats]:
+    """Statistics of each group."""
+    groups = (rows.take(slice(end - size, end)) for size, end in zip(sizes, sizes.cumsum(), strict=True))
+    return [stats for group in groups if (stats := expectation(group, components, scatter).stats)]
+
+
+def evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype, n_top: int = 0) -> Array:
     """Densities, responsibilities, scores or labels."""
 
     @np.errstate(over="ignore")
     def task(block: Rows, _: slice) -> list[Array]:
         joint = _log_joint(_values(block), components)
         resp, score = _posterior(joint)
-        if output in ("proba", "label") and not np.isfinite(score).all():
+        if output in ("proba", "label", "top") and not np.isfinite(score).all():
             raise_overflow()
         if output == "label":
             return [joint.argmax(1)]
+        if output == "top":
+            order = np.argsort(-joint, axis=1, kind="stable")[:, :n_top]
+            return [np.stack([order, np.take_along_axis(resp, order, 1)], 1).astype(dtype)]
         return [{"joint": joint, "proba": resp, "score": score}[output].astype(dtype)]
 
     return np.concatenate(rows.fold(task, _cost(rows, len(components.means))))

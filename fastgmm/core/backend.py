@@ -12,8 +12,9 @@ from .rows import Rows
 from .scatter import Scatter
 from .stats import Array, ClusterStats, Summary
 
-Output = Literal["joint", "proba", "score", "label"]
-"""``log p(x, k)`` (n, K); responsibilities (n, K); ``log p(x)`` (n,); the likeliest component (n,)."""
+Output = Literal["joint", "proba", "score", "label", "top"]
+"""``log p(x, k)`` (n, K); responsibilities (n, K); ``log p(x)`` (n,); the likeliest component (n,); and the
+likeliest few, in order, stacked on their responsibilities (n, 2, n_top)."""
 
 FLOOR = -640.0
 """In a fit, log-odds below this count as minus infinity, so that products with them are never denormal."""
@@ -42,7 +43,10 @@ class Backend(Protocol):
         likeliest. Variances need not be resolved far below ``ridge``.
         """
 
-    def evaluate(self, rows: Rows, components: Components, output: Output, dtype: np.dtype) -> Array:
+    def grouped(self, rows: Rows, sizes: Array, components: Components, scatter: Scatter) -> list[ClusterStats]:
+        """The statistics of `expectation` for each of consecutive groups of rows, which have these ``sizes``."""
+
+    def evaluate(self, rows: Rows, components: Components, output: Output, dtype: np.dtype, n_top: int = 0) -> Array:
         """One `Output` for each row, in ``dtype`` unless it is a label."""
 
     def row_cost(self, d: int, K: int, matrices: bool) -> float:

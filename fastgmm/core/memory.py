@@ -57,3 +57,13 @@ def check_size(
         f"fitting them with n_jobs={n_threads} about {needed / 1e9:,.1f} GB, which this machine or container cannot "
         f"provide. {remedy}"
     )
+
+
+def check_groups_size(n_groups: int, n_components: int, n_features: int, scatter: Scatter) -> None:
+    """Raise MemoryError if the statistics of so many groups would not fit."""
+    size = 8 * n_groups * int(n_components) * int(n_features) * (1 + (int(n_features) if scatter.matrices else 1))
+    if size > 2**28 and not _is_available(size):
+        raise MemoryError(
+            f"The statistics of {n_groups:,} groups take {size / 1e9:,.1f} GB, which this machine or container cannot "
+            "provide. Take fewer groups at a time" + (', or give scatter="diag".' if scatter.matrices else ".")
+        )

@@ -85,6 +85,7 @@ class Rows:
     weights: Annotated[Array | None, RowColumn("sample_weight", "non-negative numbers", equal_rows="add")] = None
     labels: Annotated[Array | None, RowColumn("labels", "labels", equal_rows="must match")] = None
     resp: Annotated[Array | None, RowColumn("resp", "non-negative numbers", "must match", shapes=("K",))] = None
+    groups: Annotated[Array | None, RowColumn("groups", "labels", equal_rows="must match")] = None
 
     _: KW_ONLY
     missing: bool = False  # NaN means missing

@@ -29,9 +29,11 @@ from ..storage.archive import PathLike, PathOrFile
 from ..storage.checkpoint import Checkpoint
 from ..storage.upgrades import upgrade_parameters
 from . import conversion, model_file
+from .adaptation import Statistics
 from .attributes import DIAGONALS, DenseOnRead, attributes, view_of
 from .combinations import check_combinations
 from .conventions import Verbose, check_columns, check_parameters, is_original, random_stream, warn_unconverged
+from .distribution import Distribution
 from .parameters import backend_of, constructor_parameters, reading_of, settings_of
 from .reordering import reordered
 from .scoring import Scoring, evaluate
@@ -109,7 +111,7 @@ def _from_stats(cls: type[Model], stats: ClusterStats, dtype: np.dtype, params: 
     return model
 
 
-class Estimator(Scoring):
+class Estimator(Scoring, Distribution, Statistics):
     """What the two estimators share. A failed call changes nothing."""
 
     _parameter_constraints: ClassVar[dict[str, Any]]

@@ -18,6 +18,7 @@ from ..fitting.settings import Result
 from ..functions import read_means
 from ..models import criteria, queries
 from ..models.covariance_models import MODELS, SKLEARN_NAMES
+from .adaptation import Adaptation
 from .attributes import attributes
 from .base import CONSTRAINTS, Estimator, blank
 from .conventions import by_name, column_positions
@@ -47,7 +48,7 @@ def _seed_for(random_state: Any, columns: Array, values: Array) -> Any:
     return int(np.random.SeedSequence(entropy).generate_state(1)[0])
 
 
-class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
+class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
     """A Gaussian mixture fitted by maximum likelihood: scikit-learn's estimator, on fused kernels, and more.
 
     By default it searches for the best maximum. With ``tol=1e-3, init_params="kmeans", reg_covar=1e-6`` it gives

@@ -12,18 +12,15 @@ from ..core.backend import Output
 from ..core.mixture import Components
 from ..core.rows import Rows
 from ..core.stats import Array, Summary
-from ..data.conversion import as_numbers
 from ..data.dataset import Dataset, InMemory
-from ..data.frames import is_frame, is_named_series, shaped_like
+from ..data.frames import is_named_series, shaped_like
 from ..data.sources import open_data
 from ..fitting.e_step import EStep, Request
 from ..fitting.sample_size import check_frequencies
-from ..models import queries
 from ..models.imputation import Imputer
 from ..models.tails import TailProbability
-from ..models.univariate import Univariate
 from .attributes import attributes
-from .conventions import check_columns, check_width, column_positions, is_original
+from .conventions import check_columns, check_width, is_original
 from .parameters import backend_of, reading_of
 
 Job = Callable[[Rows], Array]
@@ -107,23 +104,21 @@ def _tails(model: Any, X: Any, n_draws: int = N_DRAWS, random_state: Any = 0) ->
     return data, lambda rows: job(rows).astype(dtype)
 
 
-def column_distribution(model: Any, column: Any) -> tuple[int, Univariate]:
-    """Return the position of one column, and its distribution under the model."""
-    components = attributes(model).point_estimate()
-    if len(positions := column_positions(model, column)) != 1:
-        raise ValueError(f"column must be one column, got {column!r}.")
-    return positions[0], Univariate.of(components, positions[0])
+def _ranker(model: Any, X: Any, k: int = 5) -> tuple[Dataset, Job]:
+    components, backend = attributes(model).components(), backend_of(model)
+    if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= k <= len(components.means):
+        raise ValueError(f"k must be an integer from 1 to the {len(components.means)} components, got {k!r}.")
+    data = open_for(model, X)
+    dtype = _result_type(model, data)
+    return data, lambda rows: backend.evaluate(rows, components, "top", dtype, int(k))
 
 
-def _of_one_column(values: Any, name: str) -> Array:
-    array = as_numbers(values, name).astype(np.float64)
-    if is_frame(values) and array.shape[1] > 1:
-        raise ValueError(f"{name} must hold values for one column, but it is a frame of {array.shape[1]} columns.")
-    return array
+def _unzip(ranked: Any) -> tuple[Any, Any]:
+    return ranked[:, 0].astype(np.int64), ranked[:, 1].copy()
 
 
 class Scoring:
-    """Prediction, scoring and sampling. ``X`` is an array-like of shape (n, d), or (n,) if d is 1, or a source."""
+    """Prediction and scoring. ``X`` is an array-like of shape (n, d), or (n,) if d is 1, or a source."""
 
     n_jobs: int | None
     random_state: Any
@@ -158,6 +153,29 @@ class Scoring:
         ndarray of shape (n, K)
         """
         return _predict(self, X, "proba")
+
+    def predict_top(self, X: Any, k: int = 5) -> tuple[Any, Any]:
+        """Return each row's ``k`` likeliest components and their responsibilities, with no array of shape (n, K).
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d), or a source
+        k : int, default=5
+            From 1 to the number of components.
+
+        Returns
+        -------
+        components : ndarray of shape (n, k)
+            The likeliest first.
+        probabilities : ndarray of shape (n, k)
+            Those entries of `predict_proba`, so they add up to 1 or less.
+
+        Examples
+        --------
+        >>> components, probabilities = model.predict_top(X, 5)
+        """
+        data, job = _ranker(self, X, k)
+        return _unzip(data.map(job, (2, k), _result_type(self, data)))
 
     def score_samples(self, X: Any) -> Any:
         """Return the log-likelihood of each row.
@@ -194,23 +212,26 @@ class Scoring:
         job = _job(self, data := open_for(self, X), components, "label")
         return _merging(self, data, components).map(lambda rows: classes[job(rows)], (), classes.dtype)
 
-    def predict_blocks(self, X: Any, method: str = "predict", **options: Any) -> Iterator[Array]:
+    def predict_blocks(self, X: Any, method: str = "predict", **options: Any) -> Iterator[Any]:
         """Answer for a source one stretch of rows at a time, so that the answers need not fit in memory either.
 
         Parameters
         ----------
         X : array-like of shape (n, d), or a source
-        method : {"predict", "predict_proba", "score_samples", "impute", "tail_probability"}
+        method : {"predict", "predict_proba", "predict_top", "score_samples", "impute", "tail_probability"}
         **options
-            Passed on to `impute` or `tail_probability`.
+            Passed on to `predict_top`, `impute` or `tail_probability`.
 
         Returns
         -------
         iterator of ndarray
             Consecutive pieces of what ``method`` would return. Their lengths need not match the source's blocks.
         """
-        if method not in (methods := (*OUTPUTS, "impute", "tail_probability")):
+        if method not in (methods := (*OUTPUTS, "predict_top", "impute", "tail_probability")):
             raise ValueError(f"method must be one of {', '.join(methods)}; got {method!r}.")
+        if method == "predict_top":
+            data, job = _ranker(self, X, **options)
+            return map(_unzip, map(job, data.chunks()))
         if method in OUTPUTS:
             components = attributes(self).components()
             job = _job(self, data := open_for(self, X), components, OUTPUTS[method], **options)
@@ -234,32 +255,6 @@ class Scoring:
         """
         summary = totals(self, X, sample_weight)
         return float(summary.log_likelihood / summary.weight)
-
-    def sample(self, n_samples: int = 1, *, random_state: Any = None) -> tuple[Array, Array]:
-        """Draw rows from the model.
-
-        Parameters
-        ----------
-        n_samples : int
-        random_state : int or RandomState, optional
-            The default is the model's own, so a seeded model draws the same rows each time.
-
-        Returns
-        -------
-        X : ndarray of shape (n_samples, d)
-            Grouped by component.
-        y : ndarray of shape (n_samples,)
-            The component of each row.
-
-        Examples
-        --------
-        >>> X, y = model.sample(100, random_state=1)
-        """
-        mixture = attributes(self).to_draw_from()
-        if n_samples < 1:
-            raise ValueError(f"Invalid value for 'n_samples': {n_samples}. The sampling requires at least one sample.")
-        rng = check_random_state(self.random_state if random_state is None else random_state)
-        return queries.draw(mixture, n_samples, rng)
 
     def impute(self, X: Any, *, draw: bool = False, random_state: Any = None) -> Any:
         """Fill each NaN with its expected value given the rest of its row, or with a random draw.
@@ -285,50 +280,6 @@ class Scoring:
         data, job = _imputer(self, X, draw, random_state)
         filled = data.map(job, (data.n_features,), data.dtype, offsets=draw)
         return shaped_like(X, filled, data.schema.titles) if isinstance(data, InMemory) else filled
-
-    def cdf(self, x: Any, column: int | str = 0) -> Any:
-        """Return the probability that a column is no greater than ``x``: its cumulative distribution function.
-
-        Parameters
-        ----------
-        x : float or array-like
-            NaN gives NaN.
-        column : int or str, default=0
-            A position or a name.
-
-        Returns
-        -------
-        float, or ndarray shaped as ``x``
-
-        Examples
-        --------
-        >>> above_six = 1 - model.cdf(6.0, column=2)
-        """
-        distribution, values = column_distribution(self, column)[1], _of_one_column(x, "x")
-        return distribution.cdf(values.ravel()).reshape(values.shape)[()]
-
-    def quantile(self, p: Any, column: int | str = 0) -> Any:
-        """Return the value below which a column falls with probability ``p``: the inverse of `cdf`.
-
-        Parameters
-        ----------
-        p : float or array-like
-            From 0 to 1, which give minus and plus infinity. NaN gives NaN.
-        column : int or str, default=0
-            A position or a name.
-
-        Returns
-        -------
-        float, or ndarray shaped as ``p``
-
-        Examples
-        --------
-        >>> low, median, high = model.quantile([0.025, 0.5, 0.975], column=2)
-        """
-        distribution, values = column_distribution(self, column)[1], _of_one_column(p, "p")
-        if (outside := values[(values < 0) | (values > 1)]).size:
-            raise ValueError(f"p must hold probabilities from 0 to 1, but it has {outside[0]}.")
-        return distribution.quantile(values.ravel()).reshape(values.shape)[()]
 
     def tail_probability(self, X: Any, *, n_draws: int = N_DRAWS, random_state: Any = 0) -> Any:
         """Return the chance that a draw from the model has a lower density than each row, on its observed columns.

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.rows import Rows
 from ..core.stats import Array
-from ..estimators.scoring import column_distribution
+from ..estimators.distribution import column_distribution
 from ..models.univariate import Univariate
 from .inputs import Scene, read_model, read_rows, read_scene
 from .style import axes, column_name, legend

@@ -8,6 +8,7 @@ from .costs import em as row_cost
 from .equal_rows import distinct
 from .estep import expectation
 from .evaluation import evaluate
+from .groups import grouped
 from .kmeans import lloyd, seeding
 
-__all__ = ["distinct", "evaluate", "expectation", "labelled", "lloyd", "row_cost", "seeding", "weighted"]
+__all__ = ["distinct", "evaluate", "expectation", "grouped", "labelled", "lloyd", "row_cost", "seeding", "weighted"]

@@ -24,6 +24,7 @@ STEPS: dict[Output, list[Step]] = {
     "proba": [tiles.weigh(), posterior.softmax(), posterior.write_matrix(scaled=True)],
     "score": [tiles.weigh(), posterior.softmax(), posterior.write_scores()],
     "label": [posterior.rank(), posterior.write_labels()],
+    "top": [posterior.write_top(), tiles.weigh(), posterior.softmax(), posterior.write_top_responsibilities()],
 }
 
 
@@ -32,13 +33,16 @@ def _program(dtype: np.dtype, densities: Densities, d: int, K: int, output: Outp
     return plans.model_program(dtype, densities, d, K, STEPS[output], None, floor=accuracy.UNDERFLOWS[dtype.itemsize])
 
 
-def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype) -> Array:
+def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype, n_top: int) -> Array:
     K, d = components.means.shape
-    shape = (len(rows), K) if output in ("joint", "proba") else (len(rows),)
-    out = np.empty(shape, np.int64 if output == "label" else dtype)
+    shape = {"joint": (K,), "proba": (K,), "top": (2, n_top)}.get(output, ())
+    out = np.empty((len(rows), *shape), np.int64 if output == "label" else dtype)
 
     def runner_for(route: Route, n_rows: int) -> Runner:
-        return route.runner(_program(route.dtype, route.densities, d, K, output), components, n_rows)
+        runner = route.runner(_program(route.dtype, route.densities, d, K, output), components, n_rows)
+        if output == "top":
+            runner.state.n_top = n_top
+        return runner
 
     fast, careful = runner_for(fast_route(rows, components, dtype), len(rows)), careful_route(rows, components)
 
@@ -58,7 +62,7 @@ def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtyp
         if not fill(fast, block, span):
             block.check_finite()
             if not fill(runner_for(careful, len(block)), block, span):
-                if output in ("proba", "label"):
+                if output in ("proba", "label", "top"):
                     raise_overflow()
                 out[span][np.isnan(out[span])] = -np.inf
         return 0
@@ -67,14 +71,14 @@ def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtyp
     return out
 
 
-def evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype) -> Array:
+def evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype, n_top: int = 0) -> Array:
     """Densities, responsibilities, scores or labels."""
     if not rows.missing:
-        return _evaluate(rows, components, output, dtype)
+        return _evaluate(rows, components, output, dtype, n_top)
     out = None
     for group in rows.common_patterns:
         pattern = patterns.Pattern(group, components)
-        part = _evaluate(pattern.rows, pattern.components, output, dtype)
+        part = _evaluate(pattern.rows, pattern.components, output, dtype, n_top)
         if pattern.rows.index is None:
             return part
         out = np.empty((len(rows), *part.shape[1:]), part.dtype) if out is None else out

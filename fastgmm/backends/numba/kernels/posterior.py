@@ -2,7 +2,7 @@
 
 import math
 
-from numpy import int64
+from numpy import finfo, int64
 
 from ..simd.elementary import exp, larger, log, smaller
 from ..simd.pointers import advance
@@ -11,11 +11,13 @@ from ..simd.vector import gather, lane_offsets, load, maximum, minimum, store, t
 from .declaration import Body, State, Variable, define, kernel
 
 MINUS_INF = -math.inf
+LOWEST_SINGLE, LOWEST_DOUBLE = float(finfo("float32").min), float(finfo("float64").min)
 
 define(
     floor=Variable("number", "float64"),  # log-odds below this count as minus infinity
     given_resp=Variable("borrowed", "real"),
     output=Variable("borrowed", "real"),
+    n_top=Variable("number", "int64"),
 )
 
 
@@ -170,5 +172,48 @@ def write_labels() -> Body:
         best, out = s.best, advance(s.labels, s.start)
         for t in range(s.size):
             out[t] = int64(best[t])
+
+    return body
+
+
+@kernel(reads="joint start size K pitch n_top", writes="best output")
+def write_top() -> Body:
+    """Write each row's ``n_top`` likeliest components to ``output[:, 0]`` (n, 2, n_top), with equals in their order.
+
+    Each round finds the best of those that rank below the last round's, so ``joint`` stays as it is.
+    """
+
+    def body(s: State) -> None:
+        K, pitch, joint, n_top = s.K, s.pitch, s.joint, s.n_top
+        out, lowest = advance(s.output, s.start * 2 * n_top), LOWEST_SINGLE if s.eps > 1e-10 else LOWEST_DOUBLE
+        for t in range(0, s.size, s.lanes):
+            last, last_index = zeros(joint, 1, 1) + math.inf, zeros(joint, 1, 1)
+            for place in range(n_top):
+                top, best, index = zeros(joint, 1, 1) + MINUS_INF, zeros(joint, 1, 1), zeros(joint, 1, 1)
+                for k in range(K):
+                    value = maximum(load(joint, k * pitch + t, 1), lowest)  # minus infinity marks those already ranked
+                    tied = where(value == last, where(index > last_index, value, MINUS_INF), MINUS_INF)
+                    value = where(last > value, value, tied)
+                    best = maximum(where(value > top, index, 0.0), best)
+                    top = maximum(value, top)
+                    index += 1.0
+                last, last_index = top, best
+                store(s.best, t, best)
+                for row in range(t, smaller(t + s.lanes, s.size)):
+                    out[row * 2 * n_top + place] = s.best[row]
+
+    return body
+
+
+@kernel(reads="joint scale start size pitch n_top", writes="output")
+def write_top_responsibilities() -> Body:
+    """Write to ``output[:, 1]`` the responsibilities of the components that `write_top` has put in ``output[:, 0]``."""
+
+    def body(s: State) -> None:
+        n_top, pitch, joint = s.n_top, s.pitch, s.joint
+        for t in range(s.size):
+            out = advance(s.output, (s.start + t) * 2 * n_top)
+            for place in range(n_top):
+                out[n_top + place] = joint[int64(out[place]) * pitch + t] * s.scale[t]
 
     return body

@@ -1,0 +1,32 @@
+"""Maximum a posteriori adaptation (Reynolds, Quatieri and Dunn, 2000).
+
+Each component of the model counts as ``relevance`` rows, and the M-step takes those together with the new rows.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from ..core.mixture import Mixture
+from ..core.stats import ClusterStats
+from .covariance_models import CovarianceModel
+from .m_step import MaximumLikelihood, as_scatter
+
+
+def adapt(
+    mixture: Mixture, model: CovarianceModel, stats: ClusterStats, relevance: float, update: Collection[str]
+) -> Mixture:
+    """Return the mixture with those of its "weights", "means" and "covariances" adapted that ``update`` names."""
+    (K, d), adapted, trust = mixture.means.shape, mixture, stats.counts / (stats.counts + relevance)
+    if "weights" in update:
+        weights = trust * stats.weights + (1 - trust) * mixture.weights
+        adapted = replace(adapted, weights=weights / weights.sum())
+    if "means" in update:
+        adapted = replace(adapted, means=mixture.means + trust[:, None] * (stats.means - mixture.means))
+    if "covariances" in update:
+        counts, form = np.full(K, float(relevance)), model.scatter
+        prior = ClusterStats.centred(counts, mixture.means, as_scatter(mixture.covariance, counts, form, d), form)
+        m_step = MaximumLikelihood(model, np.zeros(d), ("weights", "means"))
+        adapted = m_step.maximise(prior + stats.reduced(form), adapted)
+    return adapted
