@@ -60,7 +60,7 @@ def _as_source(X: Any, row_columns: dict[str, Any], reading: Reading) -> Dataset
             f"X is a {type(X).__name__}, which is not rows or a source of them. Pass pyarrow.dataset.dataset(path) for "
             'Parquet, numpy.load(path, mmap_mode="r") for .npy, or file[name] for HDF5, netCDF, Zarr or .npz.'
         )
-    if isinstance(X, Mapping):
+    if isinstance(X, Mapping) and not hasattr(X, "shape"):  # a sparse DOK array is a dict too
         raise TypeError("X is a dict. Make a frame of it; or if it is one block, pass a function: lambda: [block].")
     return Stream(X, row_columns, reading) if callable(X) else None
 
