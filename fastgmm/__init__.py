@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from .estimators.reordering import match_components
     from .functions import cluster_stats, log_density
     from .loading import load
+    from .many.bootstrap import bootstrap
+    from .many.groups import fit_groups
+    from .many.likelihood_ratio import likelihood_ratio_test
     from .patching import is_patched, patch, unpatch
     from .selection import select
 
@@ -28,8 +31,11 @@ __all__ = [
     "GaussianMixture",
     "MixtureClassifier",
     "MixtureOutlierDetector",
+    "bootstrap",
     "cluster_stats",
+    "fit_groups",
     "is_patched",
+    "likelihood_ratio_test",
     "load",
     "log_density",
     "match_components",
@@ -46,8 +52,11 @@ _HOMES = {
     "GaussianMixture": "estimators.gaussian",
     "MixtureClassifier": "applications.classifier",
     "MixtureOutlierDetector": "applications.outliers",
+    "bootstrap": "many.bootstrap",
     "cluster_stats": "functions",
+    "fit_groups": "many.groups",
     "is_patched": "patching",
+    "likelihood_ratio_test": "many.likelihood_ratio",
     "load": "loading",
     "log_density": "functions",
     "match_components": "estimators.reordering",

@@ -21,7 +21,7 @@ FLOORS = [
     "fitting",
     "functions storage",
     "estimators reference",
-    "patching loading selection",
+    "patching loading selection many",
     "applications plot __main__",
 ]
 FLOOR = {name: height for height, names in enumerate(FLOORS) for name in names.split()}

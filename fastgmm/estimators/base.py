@@ -51,7 +51,7 @@ CONSTRAINTS = {
 Model = TypeVar("Model", bound="Estimator")
 
 
-def _to_continue(model: Estimator) -> Result:
+def to_continue(model: Estimator) -> Result:
     """Return the fitted model, if the parameters still describe it."""
     try:
         previous = attributes(model).result()
@@ -74,7 +74,7 @@ def _training_data(model: Estimator, warm: bool, X: Any, **columns: Any) -> tupl
 def _fit(model: Estimator, X: Any, checkpoint: PathLike | None, **columns: Any) -> tuple[Result, Dataset, Any]:
     """Return the result of a fit, its data, and the names of the features. The model is not changed."""
     model._validate_params()
-    previous = _to_continue(model) if model.warm_start and hasattr(model, "converged_") else None
+    previous = to_continue(model) if model.warm_start and hasattr(model, "converged_") else None
     data, names = _training_data(model, bool(previous), X, **columns)
     settings, store = settings_of(model, data.n_features, names), None
     if checkpoint is not None:
@@ -205,7 +205,7 @@ class Estimator(Scoring, Distribution, Statistics):
         self
         """
         self._validate_params()
-        view, previous = attributes(self), _to_continue(self) if hasattr(self, "means_") else None
+        view, previous = attributes(self), to_continue(self) if hasattr(self, "means_") else None
         data, names = _training_data(self, bool(previous), X, sample_weight=sample_weight, labels=labels)
         with random_stream(self.random_state) as rng:
             result = fitting.fit_batch(data, settings_of(self, data.n_features, names), rng, previous)

@@ -1,6 +1,5 @@
 """What scikit-learn expects of an estimator, apart from the mathematics."""
 
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -51,7 +50,7 @@ LIBRARIES = ("sklearn.mixture._", "sklearn.base", "fastgmm.")
 VALIDATION = "sklearn.utils.validation"
 """The module by which programs filter the warnings about feature names."""
 
-_idle = threading.local()
+_idle: list[np.random.RandomState] = []
 
 
 def is_original(method: Any) -> bool:
@@ -91,10 +90,13 @@ def random_stream(seed: Any) -> Iterator[np.random.RandomState]:
     if not isinstance(seed, Integral):
         yield check_random_state(seed)
         return
-    rng = vars(_idle).pop("stream", None) or np.random.RandomState()
+    try:
+        rng = _idle.pop()
+    except IndexError:
+        rng = np.random.RandomState()
     rng.seed(int(seed))
     yield rng
-    _idle.stream = rng
+    _idle.append(rng)
 
 
 class Verbose(Observer):

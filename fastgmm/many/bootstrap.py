@@ -1,0 +1,242 @@
+"""`bootstrap`: standard errors and intervals of a mixture's parameters (Efron, 1979; O'Hagan and others, 2019)."""
+
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass, fields, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ..core.mixture import Mixture
+from ..core.rows import DOUBLE, Rows
+from ..core.scatter import Array
+from ..core.table import MOST_ROWS, Report, Table, plural
+from ..data.dataset import InMemory
+from ..data.sampling import everything
+from ..data.sources import open_data
+from ..estimators.attributes import attributes
+from ..estimators.base import to_continue
+from ..estimators.conventions import check_columns
+from ..estimators.gaussian import GaussianMixture
+from ..estimators.parameters import reading_of, settings_of
+from ..fitting.classes import with_components
+from ..fitting.e_step import EStep
+from ..fitting.fit import Fit
+from ..fitting.plans import Plan, carry_out
+from ..fitting.progress import Progress
+from ..fitting.run import Run
+from ..fitting.sample_size import WeightTotals
+from ..fitting.settings import Result
+from ..models import matching
+from ..models.m_step import blur_penalty
+from .resampling import describe_failures, draw_seeds, successes
+from .schedule import carry_out_all
+
+MOST_PASSES = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Parameters:
+    """Values for a model's ``weights_``, ``means_`` and ``covariances_``, in their shapes after any leading axis."""
+
+    weights: Array
+    means: Array
+    covariances: Array
+
+    @classmethod
+    def of(cls, model: Any) -> "Parameters":
+        """Return copies of a fitted model's own."""
+        return cls(*(np.array(getattr(model, f"{field.name}_"), np.float64) for field in fields(cls)))
+
+    def map(self, function: Callable[[Array], Array]) -> "Parameters":
+        """Apply a ``function`` to each of the arrays."""
+        return Parameters(*(function(values) for values in vars(self).values()))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bootstrap(Report):
+    """What `fastgmm.bootstrap` found. The first three attributes each have ``weights``, ``means`` and ``covariances``.
+
+    Attributes
+    ----------
+    estimates : Parameters
+        The model's own.
+    standard_errors : Parameters
+        Shaped as the model's attributes.
+    resamples : Parameters
+        The refits that succeeded, along a first axis, with their components in the model's order.
+    failures : dict
+        For each reason, how many resamples failed and were left out.
+    n_resamples, n_failed : int
+    columns : list of str, or None
+    """
+
+    estimates: Parameters
+    standard_errors: Parameters
+    resamples: Parameters
+    failures: dict[str, int]
+    columns: list[str] | None
+    covariance_type: str  # of the shape of the covariances
+
+    @property
+    def n_failed(self) -> int:
+        """The resamples that were left out."""
+        return sum(self.failures.values())
+
+    @property
+    def n_resamples(self) -> int:
+        """The resamples that were drawn."""
+        return len(self.resamples.weights) + self.n_failed
+
+    def interval(self, level: float = 0.95) -> Parameters:
+        """Return percentile intervals at this confidence ``level``. A first axis holds the lower and upper ends.
+
+        Examples
+        --------
+        >>> low, high = result.interval(0.9).means  # each (K, d)
+        """
+        if not (isinstance(level, Real) and 0 < level < 1):
+            raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
+        return self.resamples.map(lambda values: np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0))
+
+    def _owners(self, name: str, index: tuple[int, ...]) -> tuple[Any, str]:
+        """Return the component and the columns that an entry of an array belongs to."""
+        shared = name == "covariances" and self.covariance_type == "tied"
+        component, columns = ("all", index) if shared else (index[0], index[1:])
+        return component, ", ".join(self.columns[j] if self.columns else str(j) for j in columns)
+
+    def tables(self) -> list[Table]:
+        """Return the estimate, standard error and 95% interval of the first weights, means and covariances."""
+        n_kept, interval = len(self.resamples.weights), self.interval()
+        tables = [Table(title=f"Bootstrap of {plural(n_kept, 'resample')}", note=describe_failures(self.failures))]
+        for name, values in vars(self.estimates).items():
+            errors, (low, high) = getattr(self.standard_errors, name), getattr(interval, name)
+            shown = np.ones(values.shape, bool)
+            if name == "covariances" and self.covariance_type in ("full", "tied"):
+                shown = np.triu((values != 0) | (errors != 0))
+            rows = [
+                [*self._owners(name, index), values[index], errors[index], low[index], high[index]]
+                for index in map(tuple, np.argwhere(shown)[:MOST_ROWS])
+            ]
+            header = ["component", "columns" if values.ndim > 1 else "", "estimate", "standard error", "2.5%", "97.5%"]
+            note = f"The first {MOST_ROWS} of {shown.sum()} are shown." if shown.sum() > MOST_ROWS else ""
+            tables.append(Table(rows, header, name.capitalize(), note, n_labels=2))
+        return tables
+
+
+def _resampled_weights(rows: Rows, totals: WeightTotals, rng: np.random.Generator) -> Array:
+    """Draw observations with replacement. Whole weights count observations, and any others stay with their rows."""
+    if rows.weights is not None and totals.whole:
+        return rng.multinomial(int(totals.total), rows.weights.astype(np.float64) / totals.total).astype(np.float64)
+    counts = np.bincount(rng.integers(len(rows), size=len(rows)), minlength=len(rows)).astype(np.float64)
+    return counts if rows.weights is None else counts * rows.weights
+
+
+def _check_sound(refit: Result, original: Run, least_weight: float) -> None:
+    """Refuse a refit that is no estimate of the ``original``'s components, which are in the same order."""
+    mixture, ridge = refit.mixture, original.m_step.ridge
+    if not refit.converged:
+        raise ValueError(f"EM did not converge in {MOST_PASSES} passes.")
+    if ((mixture.weights < least_weight) & (original.mixture.weights >= least_weight)).any():
+        raise ValueError("a component was left with no rows.")
+    # Each direction in which only the ridge is left adds a half to this penalty.
+    if (blur_penalty(mixture.covariance, ridge) > blur_penalty(original.mixture.covariance, ridge) + 0.4).any():
+        raise ValueError("a component collapsed onto a few rows.")
+
+
+def _lined_up(mixture: Mixture, reference: Mixture, n_classes: int) -> Mixture:
+    """Return the components in the order of the ``reference``. Those of classes are in their places already."""
+    if len(mixture.means) - n_classes < 2:
+        return mixture
+    free = np.arange(n_classes, len(mixture.means))
+    order = (
+        matching.match(reference.take(free), mixture.take(free)) if n_classes else matching.match(reference, mixture)
+    )
+    return mixture.take(np.concatenate([np.arange(n_classes), n_classes + order]))
+
+
+def bootstrap(
+    model: Any,
+    X: Any,
+    n_resamples: int = 999,
+    random_state: Any = None,
+    *,
+    sample_weight: Any = None,
+    labels: Any = None,
+    n_jobs: int | None = None,
+    progress: bool = False,
+) -> Bootstrap:
+    """Estimate the sampling error of a fitted model's weights, means and covariances, by resampling its rows.
+
+    Each resample is refitted from the model to its maximum, and its components are matched with the model's.
+
+    Parameters
+    ----------
+    model : GaussianMixture
+        Fitted to ``X``. Its parameters, such as ``missing`` and ``fixed``, apply to the refits.
+    X : array-like of shape (n, d), or a source
+        A source is read into memory.
+    n_resamples : int
+    random_state : int, RandomState or None
+    sample_weight : array-like of shape (n,), optional
+        Whole numbers count observations, which are resampled one by one. Other weights stay with their rows.
+    labels : array-like of shape (n,), optional
+        Needed if the model was fitted with them.
+    n_jobs : int, optional
+        Threads; by default, the model's. The result does not depend on it.
+    progress : bool
+        Show a progress bar. Needs tqdm.
+
+    Returns
+    -------
+    Bootstrap
+
+    Examples
+    --------
+    >>> result = fastgmm.bootstrap(model, X, random_state=0)
+    >>> result.standard_errors.means, result.interval(0.95).weights
+    """
+    if not isinstance(model, GaussianMixture):
+        raise TypeError(
+            f"bootstrap needs a fitted fastgmm.GaussianMixture, got {type(model).__name__}. Convert scikit-learn's "
+            "with from_sklearn. A Bayesian model has a posterior instead."
+        )
+    seeds, estimates, previous = draw_seeds(n_resamples, random_state), attributes(model).mixture(), to_continue(model)
+    n_jobs = model.n_jobs if n_jobs is None else n_jobs
+    data = open_data(X, replace(reading_of(model), n_jobs=n_jobs), sample_weight, labels)
+    check_columns(model, data)
+    if previous.classes is not None and not data.has_labels:
+        raise ValueError("The model was fitted with labels, so bootstrap needs them too: pass labels=.")
+    labelled, classes = with_components(data, model.n_components, previous, online=False)
+    rows = everything(labelled.counted())
+    totals = WeightTotals.of(InMemory(rows))
+    rows = rows if rows.weights is None else rows.take(np.flatnonzero(rows.weights))
+    if totals.sample_size < 2:
+        raise ValueError(f"bootstrap needs at least 2 observations, but X has {totals.sample_size:.3g}.")
+
+    # A refit that stopped early would stay near the model, and so understate the error.
+    settings = replace(
+        settings_of(model, data.n_features, data.columns), tol=None, max_iter=MOST_PASSES, accelerate=True
+    )
+    e_step = EStep(InMemory(replace(rows, n_jobs=n_jobs)), settings.backend, settings.hard)
+    start = replace(previous, bound=-np.inf)
+    original = carry_out(Fit(e_step, settings, Progress(np.random.RandomState(0)), previous=start).plan(False))
+    n_classes = 0 if rows.labels is None or classes is None else len(classes)
+
+    def plan_of(job: int, n_jobs: int | None) -> Plan[Parameters]:
+        weights = _resampled_weights(rows, totals, np.random.default_rng(seeds[job]))
+        resample = replace(e_step, data=InMemory(replace(rows, weights=weights, n_jobs=n_jobs)))
+        yield [run := Run(original.mixture, original.m_step, resample, original.goal)]
+        result = Result.of(run)
+        result.mixture = _lined_up(result.mixture, estimates, n_classes)
+        _check_sound(result, original, 0.1 / totals.sample_size)
+        attributes(refit := copy(model)).write(result, DOUBLE)
+        return Parameters.of(refit)
+
+    sizes = [len(rows) * data.n_features] * len(seeds)
+    refits, failures = successes(carry_out_all(plan_of, sizes, n_jobs, "resample" if progress else None))
+    resamples = Parameters(*(np.array([getattr(each, field.name) for each in refits]) for field in fields(Parameters)))
+    errors = resamples.map(lambda values: (values - values[0]).std(0, ddof=1))  # exactly zero for a fixed parameter
+    shape = attributes(model).model.public_form.name
+    return Bootstrap(Parameters.of(model), errors, resamples, failures, data.columns, shape)

@@ -1,0 +1,168 @@
+"""`fit_groups`: one model for each group of rows."""
+
+from collections.abc import Iterator, Mapping
+from copy import copy, deepcopy
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from ..core.table import MOST_ROWS, Report, Table, format_count, plural
+from ..core.warn import warn
+from ..data.dataset import InMemory
+from ..data.labels import encode
+from ..data.sampling import everything
+from ..data.sources import open_data
+from ..estimators.attributes import attributes
+from ..estimators.base import Estimator, to_continue
+from ..estimators.conventions import check_columns, is_original, random_stream
+from ..estimators.parameters import reading_of, settings_of
+from ..fitting.fit import plan_fit
+from ..fitting.plans import Plan
+from .schedule import carry_out_all
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupModels(Report, Mapping[Any, Any]):
+    """What `fastgmm.fit_groups` returns: a mapping from each group, in sorted order, to its fitted estimator.
+
+    Attributes
+    ----------
+    models : dict
+        The same mapping, as a plain dict.
+    skipped : dict
+        For each group that has no model, the reason as text.
+    n_ungrouped : int
+        Rows that were left out because their group is None or NaN.
+    """
+
+    models: dict[Any, Any]
+    skipped: dict[Any, str]
+    n_ungrouped: int = 0
+
+    def __getitem__(self, group: Any) -> Any:
+        if group in self.skipped:
+            raise KeyError(f"The group {group!r} was skipped: {self.skipped[group]}")
+        return self.models[group]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.models)
+
+    def __len__(self) -> int:
+        return len(self.models)
+
+    def tables(self) -> list[Table]:
+        """Return a line for each of the first groups, and the reasons for those that were skipped."""
+        rows = [
+            [group, format_count(model.n_samples_seen_), model.lower_bound_, model.n_iter_, model.converged_]
+            for group, model in list(self.models.items())[:MOST_ROWS]
+        ]
+        notes = [f"The first {MOST_ROWS} are shown."] if len(self) > MOST_ROWS else []
+        if self.n_ungrouped:
+            notes.append(f"{plural(self.n_ungrouped, 'row')} had no group.")
+        header = ["group", "rows", "lower bound", "passes", "converged"] if rows else []
+        tables = [Table(rows, header, f"Models of {plural(len(self), 'group')}", " ".join(notes))]
+        if self.skipped:
+            note = f"The first {MOST_ROWS} are shown." if len(self.skipped) > MOST_ROWS else ""
+            title, reasons = f"Skipped {plural(len(self.skipped), 'group')}", list(self.skipped.items())[:MOST_ROWS]
+            tables.append(Table(reasons, ["group", "reason"], title, note, n_labels=2))
+        return tables
+
+
+def _template(estimator: Any, **overrides: Any) -> Any:
+    """Return a checked copy of the estimator, with those of the ``overrides`` that are not None."""
+    if not isinstance(estimator, Estimator):
+        raise TypeError(
+            "estimator must be a fastgmm.GaussianMixture or BayesianGaussianMixture, such as GaussianMixture(2); "
+            f"got {estimator!r}. Convert one of scikit-learn's with from_sklearn."
+        )
+    if not (is_original(estimator.fit) and is_original(estimator.fit_predict)):
+        raise TypeError(f"{type(estimator).__name__} has a fit of its own, which fit_groups cannot call. Use a loop.")
+    template = deepcopy(estimator)
+    vars(template).update({name: value for name, value in overrides.items() if value is not None})
+    template._validate_params()
+    return template
+
+
+def fit_groups(
+    estimator: Any,
+    X: Any,
+    groups: Any,
+    sample_weight: Any = None,
+    *,
+    labels: Any = None,
+    random_state: Any = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> GroupModels:
+    """Fit one model to each group of rows. Each is what a fit of that group alone gives, but all come much sooner.
+
+    Parameters
+    ----------
+    estimator : GaussianMixture or BayesianGaussianMixture
+        It is copied, and not changed. If it is fitted and has ``warm_start=True``, each group starts from it.
+    X : array-like of shape (n, d), or a source
+        A source is read into memory.
+    groups : array-like of shape (n,), or the name of a column of X
+        Integers or strings. Rows whose group is None or NaN are left out.
+    sample_weight, labels : array-like of shape (n,) or the name of a column, optional
+        As for `GaussianMixture.fit`.
+    random_state, n_jobs, progress : optional
+        Replace the estimator's own. Every group gets the same seed, and the bar counts groups.
+
+    Returns
+    -------
+    GroupModels
+        A mapping from group to fitted estimator. A group that cannot be fitted is in its ``skipped``.
+
+    Examples
+    --------
+    >>> models = fastgmm.fit_groups(GaussianMixture(2, random_state=0), frame, "station")
+    >>> models["Oslo"].means_, models.skipped
+    """
+    template = _template(estimator, random_state=random_state, n_jobs=n_jobs, progress=progress)
+    data = open_data(X, reading_of(template), sample_weight, labels, groups=groups)
+    rows, names = everything(data), data.columns
+    if rows.groups is None:
+        raise ValueError("fit_groups needs groups: an array with one entry for each row, or the name of a column.")
+    previous = to_continue(template) if template.warm_start and hasattr(template, "converged_") else None
+    if previous:
+        check_columns(template, data)
+        names = list(getattr(template, "feature_names_in_", ())) or None
+    settings = settings_of(template, data.n_features, names)
+
+    keys, codes = encode(rows.groups)
+    order = codes.argsort(kind="stable")
+    edges = codes[order].searchsorted(np.arange(len(keys) + 1)).tolist()
+    rows, members = replace(rows, groups=None), [order[start:stop] for start, stop in pairwise(edges)]
+    seeds = np.random.randint(2**31 - 1, size=len(keys)).tolist() if template.random_state is None else None
+    mutable = [name for name, value in template.get_params(deep=False).items() if deepcopy(value) is not value]
+
+    def plan_of(job: int, n_jobs: int | None) -> Plan[Any]:
+        model, group = copy(template), InMemory(replace(rows.take(members[job]), n_jobs=n_jobs))
+        vars(model).update({name: deepcopy(getattr(template, name)) for name in mutable})
+        with random_stream(seeds[job] if seeds else model.random_state) as rng:
+            result = yield from plan_fit(group, settings, rng, previous and deepcopy(previous))
+        attributes(model).write(result, data.dtype, names)
+        return model
+
+    sizes = [len(each) * data.n_features for each in members]
+    outcomes = carry_out_all(plan_of, sizes, template.n_jobs, "group" if template.progress else None)
+    models, skipped = dict[Any, Any](), dict[Any, str]()
+    for key, outcome in zip(keys.tolist(), outcomes, strict=True):
+        if isinstance(outcome, ValueError):
+            skipped[key] = str(outcome)
+        else:
+            models[key] = outcome
+    if not models:
+        raise ValueError(
+            "No group could be fitted. The first, {!r}: {}".format(*next(iter(skipped.items())))
+            if skipped
+            else "No row has a group: they are all None or NaN."
+        )
+    if settings.max_iter and (slow := [key for key, model in models.items() if not model.converged_]):
+        message = f"{plural(len(slow), 'group')} did not converge, such as {slow[0]!r}. Increase max_iter or tol."
+        warn(message, ConvergenceWarning)
+    return GroupModels(models, skipped, edges[0])

@@ -1,0 +1,176 @@
+"""`likelihood_ratio_test`: K against K + 1 components, by the parametric bootstrap (McLachlan, 1987)."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..core.mixture import Mixture
+from ..core.rows import Rows
+from ..core.scatter import Array
+from ..core.table import Report, Table, plural
+from ..data.dataset import InMemory
+from ..data.sampling import everything
+from ..data.sources import open_data
+from ..estimators.gaussian import GaussianMixture
+from ..estimators.parameters import reading_of, settings_of
+from ..fitting.fit import plan_fit
+from ..fitting.plans import Plan, carry_out, together
+from ..fitting.sample_size import WeightTotals, check_frequencies
+from ..fitting.search.search import stream
+from ..fitting.settings import Result, Settings
+from ..models import queries
+from .resampling import describe_failures, draw_seeds, successes
+from .schedule import carry_out_all
+
+REFUSED = ("weights_init", "means_init", "precisions_init", "fixed", "warm_start", "verbose", "labels", "checkpoint")
+
+MOST_NUMBERS = 2**27
+"""The largest resample that counts may call for."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LikelihoodRatioTest(Report):
+    """What `fastgmm.likelihood_ratio_test` found.
+
+    Attributes
+    ----------
+    n_components : int
+        Under the null hypothesis. The alternative has one more.
+    covariance_type : str
+    statistic : float
+        Twice the gain in the total log-likelihood from that one more component.
+    pvalue : float
+        The fraction of the resamples, with the data counted as one, whose statistic is at least as large.
+    null_statistics : ndarray
+        The statistic of each resample that succeeded.
+    failures : dict
+        For each reason, how many resamples failed and were left out.
+    """
+
+    n_components: int
+    covariance_type: str
+    statistic: float
+    pvalue: float
+    null_statistics: Array
+    failures: dict[str, int]
+
+    def tables(self) -> list[Table]:
+        """Return the statistic, the value that would just be significant at 5%, and the p-value."""
+        K, null = self.n_components, self.null_statistics
+        row = [f"{K} against {K + 1}", self.statistic, np.quantile(null, 0.95), self.pvalue]
+        header = ["components", "statistic", "95th percentile of the null", "p-value"]
+        title = f"Likelihood-ratio test of {self.covariance_type} models, from {plural(len(null), 'resample')}"
+        return [Table([row], header, title, describe_failures(self.failures))]
+
+
+def _grid(column: Array) -> tuple[float, float] | None:
+    """Return a value and the step of the grid on which a column was recorded, if ties show that there is one."""
+    values, counts = np.unique(column[~np.isnan(column)].astype(np.float64), return_counts=True)
+    if len(values) < 3 or np.count_nonzero(counts > 1) < 3:
+        return None
+    positions = np.rint((values - values[0]) / np.diff(values).min())
+    step = (values[-1] - values[0]) / positions[-1]
+    return (values[0], step) if np.abs(values[0] + positions * step - values).max() < step / 100 else None
+
+
+class _Simulator:
+    """Draws data sets as the ``rows`` were recorded: as many, as coarsely, and with the same values missing."""
+
+    def __init__(self, rows: Rows) -> None:
+        totals = WeightTotals.of(InMemory(rows))
+        if rows.weights is not None and totals.whole:
+            if totals.total * rows.n_features > MOST_NUMBERS:
+                raise ValueError(
+                    f"sample_weight counts {totals.total:.3g} observations, and the test would have to simulate them "
+                    "all, many times. At that size any small misfit is significant: compare the models by BIC."
+                )
+            rows = replace(rows.take(np.arange(len(rows)).repeat(rows.weights.astype(np.intp))), weights=None)
+        self.rows, self._missing = rows, np.isnan(rows.X)
+        self._grids = {j: grid for j, column in enumerate(rows.X.T) if (grid := _grid(column))}
+
+    def draw(self, mixture: Mixture, rng: np.random.RandomState) -> Rows:
+        """Return a data set from this ``mixture``."""
+        X = queries.draw(mixture, len(self.rows), rng)[0][rng.permutation(len(self.rows))]
+        for j, (origin, step) in self._grids.items():
+            X[:, j] = origin + step * np.rint((X[:, j] - origin) / step)
+        X[self._missing] = np.nan
+        return replace(self.rows, X=X.astype(np.float32) if self.rows.X.dtype == np.float32 else X)
+
+
+def _compare(rows: Rows, settings: Settings, seed: int) -> Plan[tuple[float, Result]]:
+    """Fit both models. Return the statistic, and the smaller model."""
+    data, sizes = InMemory(rows), (settings.n_components, settings.n_components + 1)
+    null, larger = yield from together(
+        plan_fit(data, replace(settings, n_components=K), stream(seed, K)) for K in sizes
+    )
+    return max(0.0, 2 * (larger.bound - null.bound) * null.weight), null  # the larger model contains the smaller
+
+
+def likelihood_ratio_test(
+    X: Any,
+    n_components: int,
+    covariance_type: str = "full",
+    n_resamples: int = 199,
+    random_state: Any = None,
+    *,
+    sample_weight: Any = None,
+    n_jobs: int | None = None,
+    progress: bool = False,
+    **params: Any,
+) -> LikelihoodRatioTest:
+    """Test ``n_components`` against one more. A small p-value is evidence for the larger model.
+
+    The statistic has no chi-squared distribution for mixtures. So data sets are drawn from the smaller model, and
+    both models are fitted to each, by the very search that the data get.
+
+    Parameters
+    ----------
+    X : array-like of shape (n, d), or a source
+        A source is read into memory.
+    n_components : int
+    covariance_type : str
+    n_resamples : int
+        The p-value is at least ``1 / (n_resamples + 1)``.
+    random_state : int, RandomState or None
+    sample_weight : array-like of shape (n,), optional
+        Whole numbers count observations. Other weights stay with their rows in each resample.
+    n_jobs : int, optional
+        Threads. The result does not depend on it.
+    progress : bool
+        Show a progress bar. Needs tqdm.
+    **params
+        For `GaussianMixture`, such as ``missing="marginalize"``.
+
+    Returns
+    -------
+    LikelihoodRatioTest
+
+    Examples
+    --------
+    >>> test = fastgmm.likelihood_ratio_test(X, 2, random_state=0)  # 2 against 3
+    >>> test.statistic, test.pvalue
+    """
+    if refused := [name for name in REFUSED if name in params]:
+        raise TypeError(f"likelihood_ratio_test does not take {refused[0]}: it fits two models to many data sets.")
+    template = GaussianMixture(n_components, covariance_type=covariance_type, n_jobs=n_jobs, **params)
+    template._validate_params()
+    if template.max_iter == 0:
+        raise ValueError("likelihood_ratio_test needs max_iter of at least 1.")
+    seeds, data = draw_seeds(n_resamples, random_state), open_data(X, reading_of(template), sample_weight).counted()
+    if data.has_labels:
+        raise ValueError("likelihood_ratio_test does not take labels, but the source's blocks have them.")
+    check_frequencies(data, "likelihood_ratio_test")
+    settings, rows = settings_of(template, data.n_features), replace(everything(data), n_jobs=n_jobs)
+    rows.check_finite()
+    simulator = _Simulator(rows)
+    statistic, null = carry_out(_compare(replace(simulator.rows, n_jobs=n_jobs), settings, seeds[0] + 2**31))
+
+    def plan_of(job: int, n_jobs: int | None) -> Plan[float]:
+        resample = replace(simulator.draw(null.mixture, stream(seeds[job])), n_jobs=n_jobs)
+        return (yield from _compare(resample, settings, seeds[job]))[0]
+
+    sizes = [simulator.rows.X.size] * len(seeds)
+    kept, failures = successes(carry_out_all(plan_of, sizes, n_jobs, "resample" if progress else None))
+    pvalue = (1 + sum(each >= statistic for each in kept)) / (1 + len(kept))
+    return LikelihoodRatioTest(n_components, covariance_type, float(statistic), float(pvalue), np.array(kept), failures)

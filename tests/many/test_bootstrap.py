@@ -1,0 +1,101 @@
+"""`bootstrap` agrees with the textbook's standard errors, where there are any."""
+
+import numpy as np
+import pytest
+from cases import groups, with_gaps
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import NotFittedError
+
+from fastgmm import BayesianGaussianMixture, GaussianMixture, bootstrap
+from fastgmm.core.covariance import Spherical
+from fastgmm.core.mixture import Mixture
+from fastgmm.many.bootstrap import _lined_up
+
+X, LABELS = groups(240, 2, 2, separation=12)
+
+
+def fitted(data=X, sample_weight=None, **params):
+    return GaussianMixture(2, random_state=0, **params).fit(data, sample_weight=sample_weight)
+
+
+@pytest.mark.parametrize(
+    ("weights", "n"), [(None, 240), (np.full(240, 4), 960), (np.full(240, 0.01), 240)], ids=["none", "counts", "scaled"]
+)
+def test_separate_groups_have_the_textbook_errors(weights, n):
+    model = fitted(sample_weight=weights)
+    result = bootstrap(model, X, 400, random_state=0, sample_weight=weights)
+    errors, variances = result.standard_errors, model.covariances_.diagonal(axis1=1, axis2=2)
+    assert (result.n_resamples, result.n_failed) == (400, 0)
+    assert_allclose(errors.weights, np.sqrt(0.25 / n), rtol=0.12)
+    assert_allclose(errors.means, np.sqrt(variances / (n / 2)), rtol=0.12)
+    fourth = np.array([((X[k == LABELS] - model.means_[k]) ** 4).mean(0) for k in range(2)])
+    assert_allclose(
+        errors.covariances.diagonal(axis1=1, axis2=2), np.sqrt((fourth - variances**2) / (n / 2)), rtol=0.15
+    )
+    low, high = result.interval(0.9).means
+    assert_allclose([model.means_ - low, high - model.means_], [1.645 * errors.means] * 2, rtol=0.25)
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical", "EEI", "VEV"])
+def test_results_have_the_shapes_of_the_model(kind):
+    model = fitted(covariance_type=kind)
+    result = bootstrap(model, X, 5, random_state=0)
+    for name in ("weights", "means", "covariances"):
+        shape = getattr(model, f"{name}_").shape
+        assert getattr(result.standard_errors, name).shape == shape
+        assert getattr(result.interval(), name).shape == (2, *shape)
+    assert f"{model.means_[1, 1]:#.4g}" in repr(result)
+
+
+def test_a_loose_tolerance_does_not_shrink_the_errors():
+    data = groups(200, 1, 2, separation=2.5)[0]
+    model = fitted(data)
+    tight = bootstrap(model, data, 30, random_state=0)
+    loose = bootstrap(model.set_params(tol=0.1, max_iter=1), data, 30, random_state=0)
+    assert_array_equal(loose.resamples.means, tight.resamples.means)
+
+
+@pytest.mark.parametrize(("n_classes", "order"), [(0, [0, 1, 2]), (1, [1, 0, 2])])
+def test_swapped_components_are_put_back_unless_they_are_classes(n_classes, order):
+    reference = Mixture(np.full(3, 1 / 3), np.array([[0.0], [5], [9]]), Spherical(np.ones((3, 1))))
+    assert_array_equal(_lined_up(reference.take([1, 2, 0]), reference, n_classes).means, reference.means[order])
+
+
+def test_missing_values_labels_and_fixed_parameters():
+    data, labels = with_gaps(X, 0.1), np.where(np.arange(240) < 20, 1 - LABELS, -1)
+    model = GaussianMixture(2, missing="marginalize", weights_init=[0.5, 0.5], fixed="weights").fit(data, labels=labels)
+    result = bootstrap(model, data, 20, random_state=0, labels=labels)
+    assert not result.standard_errors.weights.any()
+    assert_allclose(result.resamples.means.mean(0), model.means_, atol=0.1)
+    with pytest.raises(ValueError, match="fitted with labels"):
+        bootstrap(model, data)
+
+
+def test_failed_resamples_are_reported():
+    data = np.r_[X[LABELS == 0], X[LABELS == 1][:4]]
+    with pytest.warns(UserWarning, match="rests on only"):
+        result = bootstrap(fitted(data), data, 40, random_state=0)
+    assert result.failures["a component collapsed onto a few rows."] > 10
+    assert len(result.resamples.means) == 40 - result.n_failed and "resamples failed" in repr(result)
+
+
+def test_a_seed_fixes_the_result_for_any_threads(capsys):
+    pytest.importorskip("tqdm")
+    data = groups(9000, 2, 2, separation=5)[0]
+    one, two = (bootstrap(fitted(data), data, 6, 0, n_jobs=n_jobs, progress=True) for n_jobs in (1, 2))
+    assert_array_equal(one.resamples.covariances, two.resamples.covariances)
+    assert "6/6" in capsys.readouterr().err
+
+
+def test_bad_input():
+    for model, options, error, message in [
+        (GaussianMixture(2), {}, NotFittedError, "not fitted"),
+        (BayesianGaussianMixture(), {}, TypeError, "posterior"),
+        (fitted(), {"n_resamples": 1}, ValueError, "n_resamples"),
+        (fitted(), {"X": X[:, :1]}, ValueError, "expecting 2 features"),
+        (fitted(), {"X": with_gaps(X, 0.1)}, ValueError, "marginalize"),
+    ]:
+        with pytest.raises(error, match=message):
+            bootstrap(model, **{"X": X} | options)
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        bootstrap(fitted(), X, 3).interval(95)

@@ -1,0 +1,99 @@
+"""`fit_groups` gives each group the model that a fit of it alone gives."""
+
+import pickle
+
+import numpy as np
+import pytest
+import sklearn.mixture
+from cases import SKLEARN_FIT, assert_same_model, groups, with_gaps
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+from fastgmm import BayesianGaussianMixture, GaussianMixture, fit_groups
+
+X = groups(500, 2, 2)[0]
+GROUPS = np.random.default_rng(0).choice(4, len(X), p=[0.1, 0.2, 0.3, 0.4])
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        GaussianMixture(2, random_state=0),
+        GaussianMixture(3, covariance_type="VEV", random_state=1),
+        GaussianMixture(2, covariance_type="diag", n_init=2, random_state=np.random.RandomState(0), **SKLEARN_FIT),
+        GaussianMixture(2, missing="marginalize", random_state=0),
+        BayesianGaussianMixture(n_components=2, random_state=0),
+    ],
+    ids=["default", "VEV", "k-means", "missing", "Bayesian"],
+)
+@pytest.mark.parametrize("weights", [None, np.arange(len(X)) % 3], ids=["plain", "weighted"])
+def test_each_model_is_the_fit_of_its_group_alone(estimator, weights):
+    data = with_gaps(X, 0.05) if getattr(estimator, "missing", "") == "marginalize" else X
+    models = fit_groups(estimator, data, GROUPS, weights)
+    assert list(models) == [0, 1, 2, 3] and not models.skipped and not hasattr(estimator, "means_")
+    for group, model in models.items():
+        mine = group == GROUPS
+        alone = clone(estimator).fit(data[mine], sample_weight=None if weights is None else weights[mine])
+        assert_same_model(model, alone, 1e-9)
+        assert model.n_iter_ == alone.n_iter_
+
+
+def test_groups_of_very_unequal_size_do_not_depend_on_the_threads():
+    sizes = [30, 40, 9000, 9100, 9200, 9300, 9400, 60_000]
+    data, which = groups(sum(sizes), 2, 2)[0], np.repeat(np.arange(len(sizes)), sizes)
+    estimator = GaussianMixture(2, random_state=0, **SKLEARN_FIT)
+    one, two = (fit_groups(estimator, data, which, n_jobs=n_jobs) for n_jobs in (1, 2))
+    for group in range(len(sizes)):
+        assert_same_model(two[group], one[group], 0)
+        assert_same_model(two[group], clone(estimator).fit(data[which == group]), 1e-9)
+
+
+@pytest.mark.parametrize("params", [{}, {"means_init": [[0, 0], [2, 2]]}])
+def test_a_group_that_cannot_be_fitted_is_reported_and_stops_no_other(params):
+    data, which = X.copy(), GROUPS.astype(float)
+    which[0], which[1:3] = 9, np.nan
+    data[row := np.flatnonzero(which == 2)[5], 1] = np.inf
+    models = fit_groups(GaussianMixture(2, **params), data, which)
+    assert list(models) == [0, 1, 3] and list(models.skipped) == [2, 9] and 9 not in models
+    assert f"row {row}" in models.skipped[2] and "minimum of 2" in models.skipped[9]
+    assert "Skipped 2 groups" in repr(models) and "2 rows had no group" in repr(models)
+    with pytest.raises(KeyError, match="was skipped"):
+        models[9]
+
+
+def test_columns_by_name_and_text_groups(capsys):
+    pandas = pytest.importorskip("pandas")
+    pytest.importorskip("tqdm")
+    frame = pandas.DataFrame({"a": X[:, 0], "site": np.array(["<b>", "x", "y", "z"])[GROUPS], "b": X[:, 1], "n": 2})
+    models = pickle.loads(pickle.dumps(fit_groups(GaussianMixture(2), frame, "site", "n", progress=True)))
+    assert list(models["x"].feature_names_in_) == ["a", "b"] and models["x"].n_samples_seen_ == 2 * sum(GROUPS == 1)
+    assert "&lt;b&gt;" in models._repr_html_() and "4/4" in capsys.readouterr().err
+
+
+def test_groups_can_start_from_one_model():
+    shared = GaussianMixture(2, random_state=0, warm_start=True).fit(X).reorder([1, 0])
+    model = fit_groups(shared, X, GROUPS)[3]
+    assert_same_model(model, shared.fit(X[GROUPS == 3]), 1e-9)
+
+
+def test_one_warning_for_all_that_did_not_converge():
+    with pytest.warns(ConvergenceWarning, match="4 groups") as caught:
+        fit_groups(GaussianMixture(2, max_iter=1, **SKLEARN_FIT), X, GROUPS)
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("estimator", "which", "error", "message"),
+    [
+        (sklearn.mixture.GaussianMixture(), GROUPS, TypeError, "from_sklearn"),
+        (GaussianMixture(0), GROUPS, ValueError, "n_components"),
+        (GaussianMixture(400), GROUPS, ValueError, "No group could be fitted"),
+        (GaussianMixture(), GROUPS[1:], ValueError, "groups must have length 500"),
+        (GaussianMixture(), "site", ValueError, "should name a column"),
+        (GaussianMixture(), None, ValueError, "needs groups"),
+        (GaussianMixture(), np.full(500, np.nan), ValueError, "No row has a group"),
+    ],
+)
+def test_bad_input(estimator, which, error, message):
+    with pytest.raises(error, match=message):
+        fit_groups(estimator, X, which)

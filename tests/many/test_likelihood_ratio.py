@@ -1,0 +1,63 @@
+"""`likelihood_ratio_test` finds a component that is there, and none that is not."""
+
+import numpy as np
+import pytest
+from cases import groups, with_gaps
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fastgmm import GaussianMixture, likelihood_ratio_test
+from fastgmm.core.covariance import Spherical
+from fastgmm.core.mixture import Mixture
+from fastgmm.core.rows import Rows
+from fastgmm.many.likelihood_ratio import _Simulator
+
+X = groups(120, 2, 2, separation=5)[0]
+
+
+def test_two_groups_need_two_components_and_no_more():
+    one, two = (likelihood_ratio_test(X, K, "diag" if K == 1 else "full", 19, random_state=0) for K in (1, 2))
+    scores = [GaussianMixture(K, covariance_type="diag", random_state=0).fit(X).score(X) for K in (1, 2)]
+    assert one.statistic == pytest.approx(2 * len(X) * (scores[1] - scores[0]), rel=1e-6)
+    assert one.pvalue == 0.05 and two.pvalue > 0.1
+    assert two.pvalue == (1 + np.count_nonzero(two.null_statistics >= two.statistic)) / 20
+    assert repr(one).splitlines()[3].split()[:3] == ["1", "against", "2"]
+
+
+def test_p_values_are_spread_evenly_under_the_null():
+    rng = np.random.default_rng(0)
+    pvalues = [likelihood_ratio_test(rng.normal(size=(40, 1)), 1, "VII", 9, seed).pvalue for seed in range(30)]
+    assert np.mean(pvalues) == pytest.approx(0.55, abs=0.15)  # three standard errors
+
+
+def test_counts_are_repeated_rows_and_a_seed_fixes_the_result():
+    counts, data, options = np.arange(120) % 3, with_gaps(X, 0.05), {"missing": "marginalize", "random_state": 0}
+    weighted = likelihood_ratio_test(data, 1, n_resamples=3, sample_weight=counts, n_jobs=1, **options)
+    repeated = likelihood_ratio_test(data.repeat(counts, 0), 1, n_resamples=3, n_jobs=2, **options)
+    assert weighted.statistic == repeated.statistic
+    assert_array_equal(weighted.null_statistics, repeated.null_statistics)
+
+
+def test_resamples_are_recorded_as_the_data_were():
+    data = with_gaps(np.c_[X[:, 0].round(1), X[:, 1]], 0.1)
+    mixture = Mixture(np.array([0.5, 0.5]), np.array([[0.0, 0], [50, 50]]), Spherical(np.ones((2, 1))))
+    drawn = _Simulator(Rows(data, missing=True)).draw(mixture, np.random.RandomState(0)).X
+    assert_array_equal(np.isnan(drawn), np.isnan(data))
+    assert_allclose(drawn[:, 0], drawn[:, 0].round(1), atol=1e-9)
+    assert len(np.unique(drawn[:, 1])) > 100 and 15 < np.count_nonzero(drawn[:60, 0] > 25) < 45
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"n_components": 0}, ValueError, "n_components"),
+        ({"n_components": 120}, ValueError, "n_components = 121"),
+        ({"n_resamples": 0.5}, ValueError, "n_resamples"),
+        ({"means_init": [[0, 0]]}, TypeError, "does not take means_init"),
+        ({"sample_weight": np.full(120, 1 / 120)}, ValueError, "numbers of observations"),
+        ({"sample_weight": np.full(120, 10**9)}, ValueError, "simulate"),
+        ({"X": with_gaps(X, 0.1)}, ValueError, "marginalize"),
+    ],
+)
+def test_bad_input(options, error, message):
+    with pytest.raises(error, match=message):
+        likelihood_ratio_test(**{"X": X, "n_components": 1} | options)
