@@ -15,7 +15,8 @@ from ..fitting.e_step import EStep, Request
 from ..fitting.grouped import grouped_stats
 from ..models import adaptation
 from .attributes import attributes
-from .parameters import FIXABLE, backend_of
+from .fixed import FIXABLE
+from .parameters import backend_of
 from .scoring import open_for
 
 

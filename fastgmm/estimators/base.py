@@ -245,7 +245,8 @@ class Estimator(Scoring, Distribution, Statistics):
         -------
         A fitted estimator, as from `from_stats`. Component ``k`` belongs to ``classes_[k]``.
         """
-        template = blank(cls, params.get("n_components", 1), params)
+        unnumbered = {name: value for name, value in params.items() if name != "fixed"}  # the classes are not yet known
+        template = blank(cls, params.get("n_components", 1), unnumbered)
         data = open_data(X, Reading(template.n_jobs, scalars=True), sample_weight, labels)
         if not data.has_labels:
             raise ValueError("from_labels needs labels.")

@@ -3,13 +3,25 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from .fixed import read_fixed
+
 LOW_RANK = 'covariance_type="lowrank"'
 MARGINALIZE = 'missing="marginalize"'
+HELD_COVARIANCES = 'fixed={"covariances": [...]}'
+SHARED = "a covariance_type whose components share a part"
+
+
+def _holds_some_covariances(model: Any) -> bool:
+    fixed = getattr(model, "fixed", None)
+    return isinstance(fixed, dict) and bool(read_fixed(fixed, model.n_components)[1].covariances)
+
 
 SWITCHES: dict[str, Callable[[Any], bool]] = {
     LOW_RANK: lambda model: model.covariance_type == "lowrank",
     MARGINALIZE: lambda model: getattr(model, "missing", None) == "marginalize",
     "precisions_init": lambda model: getattr(model, "precisions_init", None) is not None,
+    HELD_COVARIANCES: _holds_some_covariances,
+    SHARED: lambda model: model.covariance_type not in ("full", "diag", "spherical", "VVV", "VVI", "VII"),
 }
 """The features that a constructor parameter turns on. Any other is a method or an argument, which its caller names."""
 
@@ -25,6 +37,7 @@ class Refusal(NamedTuple):
 REFUSALS = [
     Refusal(LOW_RANK, MARGINALIZE, "Each pattern of missing values would need K dense matrices. Impute first."),
     Refusal(LOW_RANK, "precisions_init", "Dense matrices do not say what is shared. Use means_init or warm_start."),
+    Refusal(HELD_COVARIANCES, SHARED, 'Use "full", "diag" or "spherical", or fix the covariances of all components.'),
 ]
 
 

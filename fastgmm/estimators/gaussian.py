@@ -22,7 +22,8 @@ from .adaptation import Adaptation
 from .attributes import attributes
 from .base import CONSTRAINTS, Estimator, blank
 from .conventions import by_name, column_positions
-from .parameters import FIXABLE, backend_of, read_fixed, read_weights
+from .fixed import FIXABLE, read_fixed
+from .parameters import backend_of, read_weights
 from .scoring import totals
 
 STOCK = sklearn.mixture.GaussianMixture._parameter_constraints
@@ -94,8 +95,8 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         "hard" is classification EM: each row counts only in its likeliest component.
     missing : {"error", "marginalize"}, default="error"
         "marginalize" treats NaN as missing at random.
-    fixed : collection of {"weights", "means", "covariances"}, default=()
-        Parameters that keep their starting values.
+    fixed : collection of {"weights", "means", "covariances"}, or dict, default=()
+        Parameters that keep their starting values. A dict such as ``{"means": [0]}`` holds only the components listed.
 
     Attributes
     ----------
@@ -131,7 +132,7 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         "covariance_type": [StrOptions(set(MODELS))],
         "assignment": [StrOptions({"soft", "hard"})],
         "missing": [StrOptions({"error", "marginalize"})],
-        "fixed": [StrOptions(set(FIXABLE)), tuple, list, set, frozenset, None],
+        "fixed": [StrOptions(set(FIXABLE)), tuple, list, set, frozenset, dict, None],
     }
 
     def __init__(
@@ -251,7 +252,7 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
 
     def _n_parameters(self) -> int:
         K, d = np.shape(self.means_)
-        return criteria.count_parameters(attributes(self).model, K, d, read_fixed(self.fixed))
+        return criteria.count_parameters(attributes(self).model, K, d, *read_fixed(self.fixed, K))
 
     def bic(self, X: Any, sample_weight: Any = None) -> float:
         """Return the Bayesian information criterion, ``-2 log L + p log n``. Lower is better.

@@ -14,13 +14,15 @@ from ..models.bayes import PriorSettings
 from ..models.covariance_models import CovarianceModel, positive_definite
 from .attributes import BayesianAttributes, attributes, view_of
 from .conventions import overridden
-
-FIXABLE = ("weights", "means", "covariances")
+from .fixed import fixed_components, read_fixed
 
 
 def constructor_parameters(estimator: Any) -> dict[str, Any]:
     """Return our own parameters, whatever a subclass's constructor takes."""
-    return {name: getattr(estimator, name) for name in estimator._parameter_constraints}
+    parameters = {name: getattr(estimator, name) for name in estimator._parameter_constraints}
+    if isinstance(parameters.get("fixed"), dict):  # as plain lists, which a file can hold
+        parameters["fixed"] = fixed_components(estimator.fixed, estimator.n_components)
+    return parameters
 
 
 def stopping_of(estimator: Any) -> dict[str, Any]:
@@ -49,14 +51,6 @@ def reading_of(estimator: Any) -> Reading:
     return Reading(estimator.n_jobs, getattr(estimator, "missing", None) == "marginalize")
 
 
-def read_fixed(fixed: Any) -> tuple[str, ...]:
-    """Validate the names of the parameters that keep their starting values."""
-    names = (fixed,) if isinstance(fixed, str) else tuple(fixed or ())
-    if not all(name in FIXABLE for name in names):
-        raise ValueError(f"fixed may hold only {FIXABLE}, got {fixed!r}.")
-    return names
-
-
 def read_weights(values: Any, n_components: int) -> Array:
     """Validate a caller's mixing weights."""
     weights = as_parameter(values, "weights", (n_components,))
@@ -77,7 +71,8 @@ def _read_precisions(estimator: Any, model: CovarianceModel, n_features: int) ->
 
 
 def _likelihood_settings(estimator: Any, model: CovarianceModel, d: int, columns: list[str] | None) -> dict[str, Any]:
-    K, settings = estimator.n_components, {"hard": estimator.assignment == "hard", "fixed": read_fixed(estimator.fixed)}
+    K, settings = estimator.n_components, dict[str, Any](hard=estimator.assignment == "hard")
+    settings["fixed"], settings["held"] = read_fixed(estimator.fixed, K)
     if estimator.weights_init is not None:
         settings["weights_init"] = read_weights(estimator.weights_init, K)
     if estimator.means_init is not None:

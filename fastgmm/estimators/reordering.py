@@ -11,6 +11,7 @@ from ..models import matching
 from ..models.stick_breaking import sticks_with
 from .attributes import DIAGONALS, MATRICES, Attributes, BayesianAttributes, attributes
 from .conventions import check_model
+from .fixed import fixed_components
 
 
 def match_components(model: Any, other: Any) -> Array:
@@ -81,8 +82,8 @@ def _permute(view: Attributes, order: Array) -> None:
     if hasattr(model, "classes_"):
         model.classes_ = _classes(np.asarray(model.classes_), order)
     if isinstance(state.get("fixed"), Mapping):
-        places = np.argsort(order)
-        model.fixed = {name: sorted(places[list(held)].tolist()) for name, held in model.fixed.items()}
+        places, listed = np.argsort(order), fixed_components(model.fixed, len(order))
+        model.fixed = {name: sorted(places[held].tolist()) for name, held in listed.items()}
 
 
 def reordered(model: Any, order: Any) -> Any:

@@ -45,6 +45,20 @@ def _check_request(data: Dataset, settings: Settings) -> None:
             )
 
 
+def _check_held(settings: Settings) -> None:
+    """Without starting values, nothing says which component a number stands for, or at what it is to be held."""
+    for name, argument, start in (
+        ("weights", "weights_init", settings.weights_init),
+        ("means", "means_init", settings.means_init),
+        ("covariances", "precisions_init", settings.covariance_init),
+    ):
+        if (components := getattr(settings.held, name)) and start is None:
+            raise ValueError(
+                f"fixed holds the {name} of the components {components}, but they have no starting values. "
+                f"Give {argument}, or continue from a fitted model with warm_start=True."
+            )
+
+
 def _merging(data: Dataset, settings: Settings, previous: Result | None) -> Dataset:
     """Merge equal rows if that pays, going by the passes that such a fit and its start typically take."""
     typical = 2 if settings.n_components == 1 else 100 if settings.prior or settings.tol is None else 30
@@ -117,6 +131,8 @@ class Fit:
             return m_step
         assert isinstance(m_step, MaximumLikelihood)
         ridge = np.maximum(m_step.ridge, self._rounding.variances)
+        if settings.held.covariances:  # no ridge would widen those
+            mixture = mixture.take(np.delete(np.arange(settings.n_components), settings.held.covariances))
         if (ridge > m_step.ridge).any() and self._rounding.is_undercut(mixture, times):
             return replace(m_step, ridge=ridge)
         return m_step
@@ -209,6 +225,8 @@ def plan_fit(
     """Return the plan of `fit`, which can advance together with others."""
     _check_size(data, settings)
     _check_request(data, settings)
+    if not previous:
+        _check_held(settings)
     previous = previous and replace(previous, prior=None)  # as in scikit-learn, new data give new default priors
     labelled, classes = with_components(data, settings.n_components, previous, online=False)
     searches, counted = settings.searches and not previous, labelled.counted()

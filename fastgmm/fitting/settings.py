@@ -14,6 +14,7 @@ from ..core.stats import Array, ClusterStats
 from ..models import criteria
 from ..models.bayes import Prior, PriorSettings, Variational
 from ..models.covariance_models import CovarianceModel
+from ..models.held import Held
 from ..models.m_step import MaximumLikelihood, MStep
 from ..models.ridge import choose_ridge
 from .run import Goal, Run, Status, noise_floor
@@ -47,6 +48,7 @@ class Settings:
     accelerate: bool = False
     hard: bool = False
     fixed: tuple[str, ...] = ()
+    held: Held = field(default_factory=Held)
     weights_init: Array | None = None
     means_init: Array | None = None
     covariance_init: Covariance | None = None
@@ -85,7 +87,7 @@ class Settings:
             assert partition is not None
             ridge = choose_ridge(self.reg_covar, partition, dtype)
         if self.prior is None:
-            return MaximumLikelihood(self.model, ridge, self.fixed, partial=self.tol is None)
+            return MaximumLikelihood(self.model, ridge, self.fixed, partial=self.tol is None, held=self.held)
         if previous and previous.prior:
             return Variational(self.model, ridge, previous.prior)
         assert partition is not None

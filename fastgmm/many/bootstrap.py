@@ -229,7 +229,8 @@ def bootstrap(
         resample = replace(e_step, data=InMemory(replace(rows, weights=weights, n_jobs=n_jobs)))
         yield [run := Run(original.mixture, original.m_step, resample, original.goal)]
         result = Result.of(run)
-        result.mixture = _lined_up(result.mixture, estimates, n_classes)
+        if not settings.held:  # or else the numbers of the components say what is held
+            result.mixture = _lined_up(result.mixture, estimates, n_classes)
         _check_sound(result, original, 0.1 / totals.sample_size)
         attributes(refit := copy(model)).write(result, DOUBLE)
         return Parameters.of(refit)

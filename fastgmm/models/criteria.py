@@ -6,12 +6,19 @@ from typing import Any
 import numpy as np
 
 from .covariance_models import CovarianceModel
+from .held import Held
 
 
-def count_parameters(model: CovarianceModel, n_components: int, n_features: int, fixed: Collection[str] = ()) -> int:
+def count_parameters(
+    model: CovarianceModel, n_components: int, n_features: int, fixed: Collection[str] = (), held: Held | None = None
+) -> int:
     """Return the number of free parameters in a mixture."""
-    K, d = n_components, n_features
-    counts = {"weights": K - 1, "means": K * d, "covariances": model.n_parameters(K, d)}
+    K, d, held = n_components, n_features, held or Held()
+    counts = {
+        "weights": K - len(held.weights) - 1,
+        "means": (K - len(held.means)) * d,
+        "covariances": model.n_parameters(K - len(held.covariances), d),
+    }
     return sum(count for name, count in counts.items() if name not in fixed)
 
 

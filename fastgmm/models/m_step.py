@@ -1,7 +1,7 @@
 """The M-step: its interface, and the maximum-likelihood one."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..core.scatter import Scatter
 from ..core.stats import Array, ClusterStats, Summary
 from . import constraints
 from .covariance_models import CovarianceModel
+from .held import Held
 from .ridge import RELATIVE_FLOOR, add_ridge
 
 EMPTY = 10 * float(np.finfo(np.float64).eps)
@@ -84,6 +85,7 @@ class MaximumLikelihood:
     fixed: Collection[str] = ()
     blurred: bool = False
     partial: bool = False  # whether an M-step with no closed form only improves the fit, as in generalised EM
+    held: Held = field(default_factory=Held)  # what never changes in single components
 
     def components(self, mixture: Mixture) -> Components:
         components = mixture.components()
@@ -92,6 +94,11 @@ class MaximumLikelihood:
         return components
 
     def maximise(self, stats: ClusterStats, previous: Mixture | None) -> Mixture:
+        if previous and self.held:
+            return self.held.restore(self._maximise(self.held.statistics(stats, previous), previous), previous)
+        return self._maximise(stats, previous)
+
+    def _maximise(self, stats: ClusterStats, previous: Mixture | None) -> Mixture:
         counts, means, scatter = stats.counts, stats.means, stats.scatter
         total = sum(counts.tolist()) if counts.ndim == 1 else counts.cumsum(-1)[:, -1:]  # the same bits either way
         some_empty = stats.any_empty  # never in a batch
@@ -138,6 +145,10 @@ class MaximumLikelihood:
         return summary.log_likelihood / summary.weight
 
     def project(self, mixture: Mixture, weights: Array, means: Array, covariance: Covariance) -> Mixture:
+        projected = self._project(mixture, weights, means, covariance)
+        return self.held.restore(projected, mixture) if self.held else projected
+
+    def _project(self, mixture: Mixture, weights: Array, means: Array, covariance: Covariance) -> Mixture:
         weights = mixture.weights if "weights" in self.fixed else weights
         if "covariances" in self.fixed:
             return replace(mixture, weights=weights, means=means)
