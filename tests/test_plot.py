@@ -184,7 +184,7 @@ def test_criterion_draws_the_table_and_rings_the_best(ax, name):
         (lambda m: plot.ellipses(m, labels=SPECIES), ValueError, "need X"),
         (lambda m: plot.ellipses(m, X, labels=SPECIES[1:]), ValueError, "length 150"),
         (lambda m: plot.ellipses(m, X, labels=SPECIES, resp=True), ValueError, "not both"),
-        (lambda m: plot.ellipses(m, X, resp=X), ValueError, r"shape \(150, 3\)"),
+        (lambda m: plot.ellipses(m, X, resp=X), ValueError, "resp has 4 columns"),
         (lambda m: plot.pairs(m, axes=[[None]]), ValueError, r"shape \(4, 4\)"),
         (lambda m: plot.pairs(GaussianMixture().fit(np.tile(X, 4))), ValueError, "16 columns, too many"),
         (lambda m: plot.ellipses(X, m), TypeError, "got ndarray"),

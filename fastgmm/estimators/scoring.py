@@ -138,6 +138,10 @@ class Scoring:
         -------
         ndarray of shape (n,)
             For a Dask collection, a lazy Dask array, as from every method that answers row by row.
+
+        Examples
+        --------
+        >>> labels = model.predict(X)
         """
         return _predict(self, X, "label")
 
@@ -151,6 +155,10 @@ class Scoring:
         Returns
         -------
         ndarray of shape (n, K)
+
+        Examples
+        --------
+        >>> uncertainty = 1 - model.predict_proba(X).max(axis=1)
         """
         return _predict(self, X, "proba")
 
@@ -187,6 +195,10 @@ class Scoring:
         Returns
         -------
         ndarray of shape (n,)
+
+        Examples
+        --------
+        >>> densities = np.exp(model.score_samples(X))
         """
         return _predict(self, X, "score")
 
@@ -201,6 +213,10 @@ class Scoring:
         -------
         ndarray of shape (n,)
             Entries of ``classes_``, or None for a component beyond them.
+
+        Examples
+        --------
+        >>> GaussianMixture.from_labels(X, species).predict_classes(X_new)
         """
         components = attributes(self).components()
         if not hasattr(self, "classes_"):
@@ -226,6 +242,10 @@ class Scoring:
         -------
         iterator of ndarray
             Consecutive pieces of what ``method`` would return. Their lengths need not match the source's blocks.
+
+        Examples
+        --------
+        >>> n_unusual = sum((scores < -20).sum() for scores in model.predict_blocks(source, "score_samples"))
         """
         if method not in (methods := (*OUTPUTS, "predict_top", "impute", "tail_probability")):
             raise ValueError(f"method must be one of {', '.join(methods)}; got {method!r}.")
@@ -252,6 +272,10 @@ class Scoring:
         Returns
         -------
         float
+
+        Examples
+        --------
+        >>> held_out = model.score(X_test)
         """
         summary = totals(self, X, sample_weight)
         return float(summary.log_likelihood / summary.weight)
@@ -298,6 +322,10 @@ class Scoring:
         Returns
         -------
         ndarray of shape (n,)
+
+        Examples
+        --------
+        >>> unusual = model.tail_probability(X) < 0.01
         """
         data, job = _tails(self, X, n_draws, random_state)
         return data.map(job, (), _result_type(self, data))

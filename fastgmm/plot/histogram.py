@@ -96,7 +96,7 @@ def density(
     >>> fastgmm.plot.density(model, X, column=2)
     """
     position, bars = column_distribution(model := read_model(model), column)[0], None
-    if X is not None and not (bars := histogram(read_rows(model, X, max_rows, sample_weight)[0], position, bins)):
+    if X is not None and not (bars := histogram(read_rows(model, X, max_rows, sample_weight), position, bins)):
         raise ValueError(f"Column {column!r} has no observed value to draw.")
     scene, ax = read_scene(model, None, max_rows), axes(ax)
     draw_density(ax, scene, position, bars)

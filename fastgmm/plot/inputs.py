@@ -9,8 +9,6 @@ import numpy as np
 from ..core.backend import Output
 from ..core.rows import Rows
 from ..core.stats import Array
-from ..data.arrays import check_non_negative
-from ..data.conversion import as_numbers
 from ..data.dataset import InMemory
 from ..data.labels import encode
 from ..data.sampling import everything, sample
@@ -33,14 +31,14 @@ def read_model(model: Any) -> Any:
     return model if isinstance(model, kind) else kind.from_sklearn(model)
 
 
-def read_rows(model: Any, X: Any, size: int, sample_weight: Any = None, labels: Any = None) -> tuple[Rows, int]:
-    """Return at most ``size`` rows, the same ones each time, and the number of all the rows."""
+def read_rows(model: Any, X: Any, size: int, sample_weight: Any = None, **columns: Any) -> Rows:
+    """Return at most ``size`` rows, the same ones each time, with the ``columns`` that travel with them."""
     if not isinstance(size, Integral) or size < 1:
         raise ValueError(f"max_rows must be a positive integer, got {size!r}.")
-    data = open_for(model, X, sample_weight, missing=True, labels=labels)
+    data = open_for(model, X, sample_weight, missing=True, **columns)
     rows = everything(data) if data.n_rows <= size else sample(data, int(size), seed=0)
     rows.check_finite()
-    return rows, data.n_rows
+    return rows
 
 
 def predicted(model: Any, rows: Rows, output: Output) -> Array:
@@ -59,14 +57,6 @@ class Scene:
     colours: Array  # (K, 4)
     key: dict[Any, Array]
     title: str | None
-
-
-def _given_resp(resp: Any, rows: Rows, n_rows: int, n_components: int) -> Array:
-    resp = as_numbers(resp, "resp")
-    if resp.shape != (n_rows, n_components):
-        raise ValueError(f"resp must be True, or have shape {(n_rows, n_components)}; got shape {resp.shape}.")
-    check_non_negative(resp, "resp")
-    return resp[rows.numbers_of(np.arange(len(rows)))]
 
 
 def _blend(resp: Array, colours: Array) -> Array:
@@ -96,14 +86,16 @@ def read_scene(model: Any, X: Any, max_rows: int, labels: Any = None, resp: Any 
     if X is None and not (labels is None and resp is None):
         raise ValueError("labels and resp colour the rows, so they need X.")
     if X is not None:
-        rows, n_rows = read_rows(model, X, max_rows, labels=labels)
+        rows = read_rows(model, X, max_rows, labels=labels, resp=None if resp is True else resp)
         drawn = np.union1d(drawn, assigned := predicted(model, rows, "label"))
         if labels is not None:
             return _by_label(model, rows, drawn, assigned)
         if resp is None:
             row_colours = colours[assigned]
         else:
-            resp = predicted(model, rows, "proba") if resp is True else _given_resp(resp, rows, n_rows, len(weights))
+            resp = predicted(model, rows, "proba") if resp is True else np.asarray(rows.resp)
+            if resp.shape[1] != len(weights):
+                raise ValueError(f"resp has {resp.shape[1]} columns, but the model has {len(weights)} components.")
             row_colours = _blend(resp, colours)
     names, title = component_names(model, drawn)
     return Scene(model, rows, row_colours, drawn, colours, dict(zip(names, colours[drawn], strict=True)), title)
