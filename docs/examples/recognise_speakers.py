@@ -34,13 +34,12 @@ def accuracy(models):
     return np.mean(np.argmax(scores, axis=0) == np.arange(20)[:, None])
 
 
+# For comparison, each speaker is also fitted from scratch. So few frames need a wide floor on the variances.
+separate = GaussianMixture(32, covariance_type="diag", reg_covar=0.3, init_params="kmeans", tol=1e-2, random_state=0)
 seconds, adapted, alone = [1, 2, 4, 8, 16], [], []
 print(f"Accuracy on {held_out[:, :, 0, 0].size} held-out recordings of 20 speakers\nseconds  adapted  fitted alone")
 for n in seconds:
     adapted.append(accuracy(background.adapt(sum(stats[f"{s}/{take}"] for take in range(n))) for s in range(20)))
-    separate = GaussianMixture(
-        32, covariance_type="diag", reg_covar=0.3, init_params="kmeans", tol=1e-2, random_state=0
-    )
     alone.append(accuracy(separate.fit(frames[:n].reshape(-1, 13)) for frames in enrolment))
     print(f"{n:7d} {adapted[-1]:8.1%} {alone[-1]:13.1%}")
 

@@ -48,6 +48,8 @@ try:
         raise ValueError(f"the mask has shape {mask.shape}, but the image has {image.shape[:2]}")
     image = np.atleast_3d(image)
     mask = np.isfinite(image).all(axis=2) & (True if mask is None else mask)
+    if mask.sum() <= K:
+        raise ValueError(f"the mask has {mask.sum()} pixels, too few for {K} components")
 
     pixels = image[mask]  # (n, channels), in the file's own type: there is no need to convert or rescale
     model = fastgmm.GaussianMixture(K, random_state=0).fit(pixels)
