@@ -115,8 +115,7 @@ class Fit:
         if self.sample or (self.settings.searches and not self.previous):
             return (self.sample or self._draw_sample()).rounding
         data = self.e_step.data
-        rows = everything(data) if data.n_rows <= MOST_ROWS else sample(data, MOST_ROWS, seed=1)
-        return Rounding.of(rows.X if rows.weights is None or rows.weights.all() else rows.X[rows.weights > 0])
+        return Rounding.of(everything(data) if data.n_rows <= MOST_ROWS else sample(data, MOST_ROWS, seed=1))
 
     def _m_step(self) -> MStep:
         """All runs share the M-step of the first, so that their bounds can be compared."""

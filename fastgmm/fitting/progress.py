@@ -28,6 +28,7 @@ class SearchState:
     n_rounds: int = 0
     n_failures: int = 0  # rounds running
     n_passes: float = 0.0  # over the sample
+    gain: float = 0.0  # of the last round, in nats
 
 
 @dataclass

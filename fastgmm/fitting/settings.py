@@ -23,13 +23,13 @@ CAREFUL = 1e-3
 """A climb that must end where plain EM would extrapolates only once a step gains less than this for each row."""
 
 
-def nats_left(n_parameters: int) -> float:
+def nats_left(n_parameters: int, sample_size: float) -> float:
     """Return how much log-likelihood a converged fit may have left to gain, in total.
 
-    Sampling error alone puts the truth half a nat below the maximum for each parameter. A small model may leave a
-    500th of that, and a large one, where what is left is spread over many directions, a 50th.
+    Sampling error alone puts the truth half a nat below the maximum for each parameter. A large fit may leave a 50th of
+    that. A small one leaves far less, since its passes are cheap and its likelihood has plateaus that look like maxima.
     """
-    return n_parameters * min(max(1e-3, 1e-4 * n_parameters**0.5), 1e-2)
+    return n_parameters * min(max(2e-5, 5e-7 * (n_parameters * sample_size) ** 0.5), 1e-2)
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,8 @@ class Settings:
         careful = 0.0 if self.searches else CAREFUL
         if self.tol is not None:
             return Goal(self.tol, self.max_iter, accelerate, careful=careful)
-        tol = max(nats_left(self.n_parameters(n_features)) / sample_size(), noise_floor(dtype))
+        size = sample_size()
+        tol = max(nats_left(self.n_parameters(n_features), size) / size, noise_floor(dtype))
         return Goal(tol, self.max_iter, accelerate, confirmations=3, careful=careful)
 
     def m_step(self, partition: ClusterStats | None, dtype: np.dtype, previous: Result | None = None) -> MStep:

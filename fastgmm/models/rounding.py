@@ -11,6 +11,7 @@ import numpy as np
 
 from ..core.covariance import Covariance
 from ..core.mixture import Mixture
+from ..core.rows import Rows
 from ..core.stats import Array
 from .m_step import one_gaussian
 
@@ -28,8 +29,9 @@ def _step(values: Array, counts: Array, gaps: Array, only_column: bool) -> float
         return 1.0
     if len(values) == 2:
         return 0.0 if only_column else float(gaps[0])
-    if np.count_nonzero(tied) < 3:
-        return 0.0
+    if np.count_nonzero(tied) < 3:  # Only even spacing can then show a grid.
+        usual = np.sort(gaps)[len(gaps) // 2]
+        return float(usual) if len(gaps) > 7 and np.mean(np.abs(gaps - usual) < 1e-3 * usual) > 0.5 else 0.0
     say = np.minimum(counts[tied], np.sort(counts)[-3])  # one or two spikes must not outvote the rest
     order = gaps[tied].argsort()
     votes = say[order].cumsum()
@@ -59,15 +61,20 @@ class Rounding:
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, X: Array) -> Rounding:
-        """Find the rounding from the tied values of some rows."""
-        columns = np.sort(X[:: -(-len(X) // MOST_ROWS)].T.astype(np.float64, order="C"))
+    def of(cls, rows: Rows) -> Rounding:
+        """Find the rounding from the tied values of some rows. Weighted rows may be the bins of a histogram."""
+        X, weights = rows.X[:: (stride := -(-len(rows) // MOST_ROWS))], rows.weights
+        if weights is not None:
+            X, weights = X[weights[::stride] > 0], weights[::stride][weights[::stride] > 0]
+        columns = np.sort(X.T.astype(np.float64, order="C"))
         variances, wide_steps, rises = np.zeros(len(columns)), {}, columns[:, 1:] > columns[:, :-1]
-        n_rises = rises.sum(1)
-        for j in np.flatnonzero((columns[:, 1:] == columns[:, :-1]).any(1) & (n_rises > 0)).tolist():
+        n_rises, has_ties = rises.sum(1), (columns[:, 1:] == columns[:, :-1]).any(1)
+        for j in np.flatnonzero((has_ties | (weights is not None)) & (n_rises > 0)).tolist():
             column = columns[j][~np.isnan(columns[j])]
             edges = np.flatnonzero(np.concatenate([[True], rises[j, : len(column) - 1], [True]]))
             values, counts = column[edges[:-1]], edges[1:] - edges[:-1]
+            if weights is not None and not (weights % 1).any():  # they count repeats
+                counts = np.add.reduceat(weights[X[:, j].argsort()[: len(column)]], edges[:-1], dtype=np.float64)
             spaces = np.concatenate([[np.inf], values[1:] - values[:-1], [np.inf]])
             gaps = np.minimum(spaces[:-1], spaces[1:])
             step = _step(values, counts, gaps, only_column=n_rises.max() == 1)

@@ -37,7 +37,7 @@ def _to_mixture(values: Values) -> Mixture:
 
 
 ACCELERATOR = ("step", "extra", "moves", "falls", "curvatures", "reach", "remaining", "n_passes")
-SEARCH = ("seed", "ridge", "bound", "n_rounds", "n_failures", "n_passes")
+SEARCH = ("seed", "ridge", "bound", "n_rounds", "n_failures", "n_passes", "gain")
 
 
 def _from_run(start: int, run: Run) -> Values:

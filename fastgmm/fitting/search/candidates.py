@@ -19,9 +19,6 @@ from .sample import Sample
 FEW = 5
 """The fewest rows from which a variance is believed."""
 
-FLAT = 4
-"""A component that only the ridge keeps from being flat needs this many times the rows, since rows may be repeats."""
-
 
 def fewest_rows(model: CovarianceModel, n_features: int) -> int:
     """Return the rows that a component needs: the more of its covariance is its own, the more it can overfit."""
@@ -51,7 +48,8 @@ class Candidate:
     def faulty(self) -> Array:
         """Which components have too few rows, or sit on one tied value."""
         mixture, blurs = self.mixture, blur_penalty(self.mixture.covariance, self.ridge)
-        needed = self.fewest * np.where(blurs > blurs.min() + 0.4, FLAT, 1)  # each flat direction adds a half
+        flat = blurs > blurs.min() + 0.4  # each direction that only the ridge keeps open adds a half
+        needed = np.where(flat, 2 * (self.fewest + FEW), self.fewest)  # a flat component's rows may be repeats
         too_few = mixture.weights * self.sample.rows.weight < np.maximum(needed - 0.5, 0.5)
         return too_few | self.sample.rounding.on_one_value(mixture)
 

@@ -24,20 +24,16 @@ NEGLIGIBLE = 0.005
 NEIGHBOURS = 3
 """Partners that are priced for each component."""
 
-BLOCK_NUMBERS = 2**19
-"""Responsibilities that are held at once."""
-
 
 def _pair_entropies(mixture: Mixture, sample: Sample) -> Array:
     """Return the entropy of the rows' division between each pair of components, (K, K)."""
-    K, components, dtype = len(mixture.means), mixture.components(), sample.e_step.data.dtype
+    K = len(mixture.means)
 
     def task(block: Rows, span: slice) -> Array:
         pairs, entropies = [np.zeros(0, np.intp)], [np.zeros(0)]
-        for start in range(0, len(block), step := max(1, BLOCK_NUMBERS // K)):
-            resp = sample.backend.evaluate(block.take(slice(start, start + step)), components, "proba", dtype).ravel()
+        for start, resp in sample.responsibilities(mixture, block):
             rows, owners = np.divmod(kept := np.flatnonzero(resp > NEGLIGIBLE), K)
-            masses = resp[kept] * sample.weights[span][start + rows]
+            masses = resp.take(kept) * sample.weights[span][start + rows]
             own, first, lag = masses * np.log(masses), np.arange(len(kept) - 1), 1
             while len(first := first[rows[first + lag] == rows[first]]):  # each pair of entries in one row
                 joint = masses[first] + masses[first + lag]
@@ -106,12 +102,18 @@ class Merges:
         return cls(stats, a, b, np.nan_to_num(costs, nan=np.inf))
 
     def cheapest(self, n_merges: int, barred: int | None = None) -> list[int]:
-        """Return up to ``n_merges`` pairs with no component in common, other than the pair ``barred``."""
+        """Return up to ``n_merges`` pairs with no component in common, other than the pair ``barred``.
+
+        Where a cheap pair has to wait for a member, its place is not given to a far dearer one.
+        """
+        order = [pair for pair in self.costs.argsort(kind="stable").tolist() if pair != barred]
+        limit = 4 * max([1.0, *self.costs[order[:n_merges]]])
         chosen: list[int] = []
         used: set[int] = set()
-        for pair in self.costs.argsort(kind="stable").tolist():
-            members = {int(self.a[pair]), int(self.b[pair])}
-            if pair != barred and len(chosen) < n_merges and not members & used:
+        for pair in order:
+            if len(chosen) == n_merges or self.costs[pair] > limit:
+                break
+            if not (members := {int(self.a[pair]), int(self.b[pair])}) & used:
                 chosen.append(pair)
                 used |= members
         return chosen

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,6 +28,9 @@ from ..run import Goal, Run
 
 FEWEST_ROWS, ROWS_PER_PARAMETER = 10_000, 5
 
+BLOCK_NUMBERS = 2**19
+"""Responsibilities that are held at once."""
+
 WIDE = 64
 """With more columns than this, starts and filled-in values take no account of correlations."""
 
@@ -48,6 +52,8 @@ class Sample:
     @classmethod
     def draw(cls, data: Dataset, backend: Backend, size: int, seed: int, sample_size: float) -> Sample:
         """Take about ``size`` rows from data that hold ``sample_size`` observations."""
+        if data.merged and len(data.merged.rows) <= size:  # the search can then see every row
+            data = InMemory(data.merged.rows)
         rows = everything(data) if data.n_rows <= size else sample(data, size, seed)
         if rows.weights is not None:
             rows = rows if rows.weights.all() else rows.take(np.flatnonzero(rows.weights))
@@ -68,7 +74,7 @@ class Sample:
     @lazy
     def rounding(self) -> Rounding:
         """How coarsely the columns were recorded."""
-        return Rounding.of(self.rows.X)
+        return Rounding.of(self.rows)
 
     @lazy
     def weights(self) -> Array:
@@ -83,7 +89,7 @@ class Sample:
         self.rows.check_finite()
         model = MODELS["full" if self.rows.n_features <= WIDE else "diag"]
         e_step = EStep(InMemory(replace(self.rows, labels=None)), self.backend)
-        stats = e_step.partition(np.nanmean(self.rows.X, 0, dtype=np.float64, keepdims=True), model.scatter)
+        stats = e_step.partition(np.array([np.nanmean(self.rows.X, 0, dtype=np.float64)]), model.scatter)
         m_step = MaximumLikelihood(model, choose_ridge("auto", stats, e_step.data.dtype))
         climb([run := Run(m_step.maximise(stats, None), m_step, e_step, Goal(1e-3, 10))])
         return self.filled_by(run.mixture)
@@ -104,6 +110,13 @@ class Sample:
         """Return the statistics of a partition of the `filled` rows, or of ``rows`` filled in another way."""
         rows = replace(self.filled if rows is None else rows, labels=labels)
         return centre_empty_clusters(self.backend.labelled(rows, range(n_clusters), form))
+
+    def responsibilities(self, mixture: Mixture, rows: Rows) -> Iterator[tuple[int, Array]]:
+        """Yield the responsibilities of some of the ``rows`` at a time, each with the position of its first row."""
+        components, step = mixture.components(), max(1, BLOCK_NUMBERS // len(mixture.means))
+        for start in range(0, len(rows), step):
+            block = rows.take(slice(start, start + step))
+            yield start, self.backend.evaluate(block, components, "proba", self.e_step.data.dtype)
 
     def assign(self, mixture: Mixture) -> Array:
         """Return each row's label, or else its likeliest component."""

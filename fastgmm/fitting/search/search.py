@@ -24,11 +24,11 @@ from .merges import Merges
 from .sample import Sample
 from .splits import Cuts
 
-LEAST_BUDGET, MOST_BUDGET = 90, 900
-"""Passes over the sample that a search may make."""
+LEAST_BUDGET, MOST_BUDGET = 30, 900
+"""Passes over the sample that a search may make. While its rounds gain much, it may make three times as many."""
 
-WHOLE_PASSES, FREE_WORK = 30, 1e9
-"""Between those limits it may cost this many passes over all the rows, or this many rows times parameters."""
+WHOLE_PASSES, FREE_WORK = 20, 4e9
+"""Between those limits it may cost this many passes over all the rows, or this many multiplications."""
 
 SPLIT_PASSES = 8
 """Passes with the extra components."""
@@ -69,8 +69,10 @@ class Search:
 
     def __post_init__(self) -> None:
         sample, rows = self.sample, self.sample.rows
-        n_parameters = criteria.count_parameters(self.model, self.n_components, rows.n_features)
-        affordable = max(WHOLE_PASSES * sample.n_all / len(rows), FREE_WORK / (len(rows) * n_parameters))
+        self.n_parameters = n_parameters = criteria.count_parameters(self.model, self.n_components, rows.n_features)
+        form, d = self.model.scatter, rows.n_features
+        row_cost = self.n_components * (d + 6) + form.shape(self.n_components, d)[0] * d * d / 2 * form.matrices
+        affordable = max(WHOLE_PASSES * sample.n_all / len(rows), FREE_WORK / (len(rows) * row_cost))
         self.budget = min(max(LEAST_BUDGET, affordable), MOST_BUDGET)
         self.is_cheap = sample.e_step.is_small and self.budget == MOST_BUDGET
         self.tol = max(NATS_PER_PARAMETER * n_parameters / rows.weight, noise_floor(sample.e_step.data.dtype))
@@ -128,7 +130,7 @@ class Search:
         sample, partitions = self.sample, self.partitions(stream(self.state.seed))
         origins = [starts.statistics(sample, p.labels, self.n_components, self.model.scatter) for p in partitions]
         self.state.ridge = search_ridge(sample, origins[0], reg_covar)
-        found = yield from self.climb(origins, self.n_passes)
+        found = yield from self.climb(origins, self.n_passes if self.is_cheap else 12)
         ranked = sorted(
             ((p.bold, -candidate.merit, i, candidate) for i, p in enumerate(partitions) if (candidate := found[i]))
         )
@@ -141,12 +143,14 @@ class Search:
         """Split the ``chosen`` components, and merge back to their former number by another way."""
         K, n_classes = self.n_components, 0 if self.classes is None else len(self.classes.counts)
         (larger,) = yield from self.climb([cuts.split(chosen)], SPLIT_PASSES)
+        parents, moved = np.concatenate([np.arange(K), chosen]), False
         while larger and (excess := len(larger.mixture.means) - K):
             merges = Merges.of(larger.mixture, self.model, self.sample, larger.penalties, n_classes)
             pairs = merges.cheapest(excess)
-            undoing = [p for p in pairs if merges.b[p] >= K and chosen[merges.b[p] - K] == merges.a[p]]
-            if len(undoing) == len(chosen):  # That would lead back, so the split that gains most is made to stay.
-                pairs = merges.cheapest(excess, barred=undoing[-1])
+            moved = moved or bool((parents[merges.a[pairs]] != parents[merges.b[pairs]]).any())
+            if len(pairs) == excess and not moved:  # That would lead back, so the split that gains most has to stay.
+                pairs, moved = merges.cheapest(excess, barred=pairs[-1]), True
+            parents = np.delete(parents, merges.b[pairs])
             if not pairs:
                 return None
             (larger,) = yield from self.climb([merges.merge(pairs)], self.n_passes if len(pairs) == excess else 2)
@@ -159,7 +163,8 @@ class Search:
             if len(self.classes.counts) == K or len(np.unique(labels[labels >= 0])) < len(self.classes.counts):
                 return False
         patience = min(K - 1, 2 + K // 8, 5)
-        return state.n_failures < patience and state.n_passes + SPLIT_PASSES + self.n_passes / 2 < self.budget
+        budget = self.budget * (3 if state.gain > self.n_parameters / 4 else 1)
+        return state.n_failures < patience and state.n_passes + SPLIT_PASSES + self.n_passes / 2 < budget
 
     def improve(self, after_round: Callable[[], None] = lambda: None) -> Plan[None]:
         """Split and merge until the budget is spent, or several rounds running have failed."""
@@ -169,7 +174,7 @@ class Search:
             cuts = Cuts.of(
                 best.mixture, self.model, self.sample, max(best.fewest, 1), stream(state.seed, state.n_rounds)
             )
-            size = max(1, round(K / 3 * 0.6**state.n_failures))
+            size = max(1, round(K / 3 * 0.7**state.n_failures))
             # A cheap search tries several moves at once: the worst components, and then the next worst.
             firsts = range(0, len(cuts.ranking), size)[: 3 if self.is_cheap else 1]
             found = yield from together(self._move(cuts, cuts.ranking[i : i + size]) for i in firsts)
@@ -178,5 +183,6 @@ class Search:
             winner = next((r for r in rivals if r.merit > best.merit + significant and r.clearly_beats(best)), None)
             state.n_passes += 3  # for the cuts, the merges and the comparison
             state.n_failures = 0 if winner else state.n_failures + 1
+            state.gain = winner.merit - best.merit if winner else 0.0
             self._keep(best := winner or best)
             after_round()

@@ -24,7 +24,7 @@ BINS, BINS_PER_DEVIATION = 48, 6
 RADIAL_GAIN = -0.36
 """The gain for each row when a true Gaussian is cut into its core and its tails. It hardly depends on the dimension."""
 
-JITTER = 0.03
+JITTER = 0.02
 """Noise on each gain, so that later rounds try other cuts."""
 
 
