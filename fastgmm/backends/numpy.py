@@ -164,6 +164,11 @@ def expectation(
     return rows.fold(task, _cost(rows, len(components.means)))
 
 
+def shortlist(rows: Rows, components: Components, scatter: Scatter, ridge: Array | float) -> tuple[Summary, None]:
+    """The E-step. The reference skips nothing."""
+    return expectation(rows, components, scatter), None
+
+
 def grouped(rows: Rows, sizes: Array, components: Components, scatter: Scatter) -> list[ClusterStats]:
     """Statistics of each group."""
     groups = (rows.take(slice(end - size, end)) for size, end in zip(sizes, sizes.cumsum(), strict=True))

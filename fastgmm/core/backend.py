@@ -16,6 +16,9 @@ Output = Literal["joint", "proba", "score", "label", "top"]
 """``log p(x, k)`` (n, K); responsibilities (n, K); ``log p(x)`` (n,); the likeliest component (n,); and the
 likeliest few, in order, stacked on their responsibilities (n, 2, n_top)."""
 
+ShortPass = Callable[[Components], Summary]
+"""An E-step in which each row considers only a shortlist of components."""
+
 FLOOR = -640.0
 """In a fit, log-odds below this count as minus infinity, so that products with them are never denormal."""
 
@@ -41,6 +44,14 @@ class Backend(Protocol):
 
         A row with a label of 0 or more belongs to that component, and with ``hard`` any other belongs to its
         likeliest. Variances need not be resolved far below ``ridge``.
+        """
+
+    def shortlist(
+        self, rows: Rows, components: Components, scatter: Scatter, ridge: Array | float
+    ) -> tuple[Summary, ShortPass | None]:
+        """The `expectation`, and if it would save time, a pass that skips what is unlikely under these components.
+
+        That pass is for models near this one. Its log-likelihood is a lower bound, and its entropy is NaN.
         """
 
     def grouped(self, rows: Rows, sizes: Array, components: Components, scatter: Scatter) -> list[ClusterStats]:

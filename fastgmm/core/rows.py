@@ -25,7 +25,9 @@ LARGEST = 2**20  # numbers in a block, which bounds the memory that converting o
 
 
 @lru_cache(maxsize=64)
-def block_spans(n_rows: int, n_features: int, cost: float, result_size: int = 0) -> tuple[slice, ...]:
+def block_spans(
+    n_rows: int, n_features: int, cost: float, result_size: int = 0, grain: int = GRAIN
+) -> tuple[slice, ...]:
     """Return the rows of each block, from the data's shape and the rough nanoseconds that one row costs.
 
     Blocks grow as the square root of the work, which balances their overhead against sharing among many threads. That
@@ -38,7 +40,7 @@ def block_spans(n_rows: int, n_features: int, cost: float, result_size: int = 0)
     whole = n_rows / len(sizes)
     while len(sizes) > 1 and sizes[-1] > 1 / 8 and sizes[-1] / 2 * whole * cost > max(SHORTEST, 4 * overhead):
         sizes[-2:] = [sizes[-1] / 2] * 4
-    ends = {min(n_rows, GRAIN * math.ceil(end * whole / GRAIN)) for end in accumulate(sizes[:-1])}
+    ends = {min(n_rows, grain * math.ceil(end * whole / grain)) for end in accumulate(sizes[:-1])}
     edges = sorted({0, *ends, n_rows})
     return tuple(starmap(slice, pairwise(edges)))
 
@@ -160,12 +162,20 @@ class Rows:
             np.concatenate(parts, axis=1, out=padded[:, :n_bytes])
         return padded.view(np.uint64)
 
-    def fold(self, task: Callable[[Rows, slice], Any], cost: float, gather: bool = True, result_size: int = 0) -> Any:
+    def fold(
+        self,
+        task: Callable[[Rows, slice], Any],
+        cost: float,
+        gather: bool = True,
+        result_size: int = 0,
+        grain: int = GRAIN,
+    ) -> Any:
         """Add up ``task(block, span)`` over the blocks in order. ``cost`` is the rough nanoseconds for one row.
 
-        Blocks are plain arrays, unless ``gather`` is false: then they keep their part of the ``index``.
+        Blocks are plain arrays, unless ``gather`` is false: then they keep their part of the ``index``. Their edges
+        are multiples of ``grain``.
         """
-        spans = block_spans(len(self), self.n_features, cost, result_size)
+        spans = block_spans(len(self), self.n_features, cost, result_size, grain)
         if len(spans) == 1 and self.index is None and self.columns is None:
             return task(self, spans[0])
 

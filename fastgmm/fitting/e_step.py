@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.backend import Backend
+from ..core.backend import Backend, ShortPass
 from ..core.batches import part, stack
 from ..core.mixture import Components
 from ..core.rows import Rows
@@ -61,6 +61,17 @@ class EStep:
     def one(self, request: Request) -> Summary:
         """Answer one request."""
         return self.run([request])[0]
+
+    def shortlist(self, request: Request) -> tuple[Summary, ShortPass | None]:
+        """Answer one request, and if it pays, return a pass that skips the components that are unlikely under it.
+
+        Only rows in memory get shortlists, so that a stream's memory stays flat.
+        """
+        if self.hard or request.scatter is None or not isinstance(self.data, InMemory):
+            return self.one(request), None
+        summary, short_pass = self.data.total(lambda rows: self.backend.shortlist(rows, *request))
+        check_total_weight(summary.weight)
+        return summary, short_pass
 
     @property
     def is_small(self) -> bool:

@@ -53,6 +53,13 @@ class Batch:
                 self.accelerator.extra[...] = 0
         return self.mixture, [False] * len(self.runs)
 
+    def _expect(self, evaluated: Mixture) -> tuple[Summary, bool]:
+        """Make the pass, and say whether it was exact."""
+        run, m_step = self.runs[0], self.m_step
+        if run.goal.skip and not run.e_step.is_small:
+            return run.skipping.one(run.e_step, m_step, evaluated, len(run.bounds), run.needs_exact_pass)
+        return self.e_step.one(Request(m_step.components(evaluated), m_step.model.scatter, m_step.ridge)), True
+
     def _maximise(self, summary: Summary, evaluated: Mixture) -> tuple[Mixture, list[float]]:
         """Take the M-step. Return the new mixtures, and the lower bounds: NaN where a covariance is singular."""
         assert summary.stats is not None
@@ -96,9 +103,10 @@ class Batch:
 
     def step(self) -> None:
         """Make one pass and one M-step. A proposal that lowers the bound is dropped."""
+        if self.accelerator and self.runs[0].skipping.made_at and self.runs[0].needs_exact_pass:
+            self.accelerator.extra[...] = 0  # a dropped proposal would leave the run with an inexact bound
         evaluated, proposed = self._propose()
-        request = Request(self.m_step.components(evaluated), self.m_step.model.scatter, self.m_step.ridge)
-        summary = self.e_step.one(request)
+        summary, exact = self._expect(evaluated)
         following, bounds = self._maximise(summary, evaluated)
 
         accepted = [not p or bound >= run.bound for run, p, bound in zip(self.runs, proposed, bounds, strict=True)]
@@ -112,7 +120,8 @@ class Batch:
 
         weights = summary.weight.tolist() if self.stacked else [summary.weight]
         for i, run in enumerate(self.runs):
-            run.record(bounds[i] if accepted[i] else run.bound, weights[i], proposed[i], gains[i], remaining[i])
+            bound, is_exact = (bounds[i], exact) if accepted[i] else (run.bound, not run.skipping.made_at)
+            run.record(bound, weights[i], proposed[i], gains[i], remaining[i], is_exact)
         if not self.stacked:
             self.runs[0].mixture, self.runs[0].accelerator = self.mixture, self.accelerator
         if self.accelerator and any(resting := [run.needs_plain_step for run in self.runs]):
@@ -123,6 +132,7 @@ class Batch:
         going = [i for i, run in enumerate(self.runs) if not run.is_over]
         if len(going) == len(self.runs):
             return self
+        self.runs[0].skipping.short_pass = None  # only a lone run has shortlists, and it is over
         if self.stacked:
             for i, run in enumerate(self.runs):
                 if run.is_over or len(going) == 1:

@@ -13,6 +13,7 @@ from ..core.mixture import Mixture
 from ..models.m_step import MStep
 from .acceleration import Accelerator
 from .e_step import EStep
+from .skipping import Skipping
 
 STANDSTILL = 1e-6
 """A step that gains less than this part of the tolerance ends a run at once: no rate of convergence is that slow."""
@@ -44,6 +45,8 @@ class Goal:
     accelerate: bool = False
     confirmations: int = 0
     careful: float = 0.0  # if positive, extrapolate only once an EM step gains less than this
+    skip: bool = False  # whether passes may skip unlikely components
+    exact_end: bool = True  # whether the last pass must not
 
     @property
     def needs_history(self) -> bool:
@@ -72,6 +75,7 @@ class Run:
     n_confirmed: int = 0  # passes running in which little seemed left to gain
     accelerator: Accelerator | None = None
     origin: Mixture | None = None  # where it began, if it may have to begin again
+    skipping: Skipping = field(default_factory=Skipping)
     after_pass: Callable[[], None] | None = None
 
     @property
@@ -84,7 +88,13 @@ class Run:
         """Whether it may have converged by scikit-learn's rule, which only a plain step can show."""
         return not self.goal.confirmations and self.change < self.goal.tol
 
-    def record(self, bound: float, weight: float, proposed: bool, gain: float, remaining: float) -> None:
+    @property
+    def needs_exact_pass(self) -> bool:
+        """Whether its next pass may be its last, and so must skip nothing."""
+        goal = self.goal
+        return goal.exact_end and (self.n_confirmed + 1 >= goal.confirmations or len(self.bounds) + 1 >= goal.max_iter)
+
+    def record(self, bound: float, weight: float, proposed: bool, gain: float, remaining: float, exact: bool) -> None:
         """Take in the outcome of a pass: its bound, the ``gain`` of its EM step, and the ``remaining`` gain."""
         if isnan(bound):
             self.status = Status.SINGULAR
@@ -99,5 +109,5 @@ class Run:
             converged = self.n_confirmed >= goal.confirmations or gain < STANDSTILL * goal.tol
         else:
             converged = not proposed and abs(self.change) < goal.tol
-        if converged:
+        if converged and (exact or not goal.exact_end):
             self.status = Status.CONVERGED

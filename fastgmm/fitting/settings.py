@@ -76,7 +76,7 @@ class Settings:
             return Goal(self.tol, self.max_iter, accelerate, careful=careful)
         size = sample_size()
         tol = max(nats_left(self.n_parameters(n_features), size) / size, noise_floor(dtype))
-        return Goal(tol, self.max_iter, accelerate, confirmations=3, careful=careful)
+        return Goal(tol, self.max_iter, accelerate, confirmations=3, careful=careful, skip=self.prior is None)
 
     def m_step(self, partition: ClusterStats | None, dtype: np.dtype, previous: Result | None = None) -> MStep:
         """Return the M-step. Its ridge and prior are those of the model being continued, or come from ``partition``."""

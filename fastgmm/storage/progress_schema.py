@@ -9,6 +9,7 @@ from ..core.stats import ClusterStats
 from ..fitting.acceleration import Accelerator
 from ..fitting.progress import Progress, RunMaker, SearchState
 from ..fitting.run import Run, Status
+from ..fitting.skipping import Skipping
 from ..models.bayes import Posterior
 
 Values = dict[str, Any]
@@ -51,6 +52,11 @@ def _from_run(start: int, run: Run) -> Values:
         "bounds": run.bounds,
         "converged": run.status is Status.CONVERGED,
         "n_confirmed": run.n_confirmed,
+        "shortlists": {
+            "made_at": run.skipping.made_at and _from_mixture(run.skipping.made_at),
+            "made_in": run.skipping.made_in,
+            "n_endings": run.skipping.n_endings,
+        },
         "accelerator": run.accelerator and {name: getattr(run.accelerator, name) for name in ACCELERATOR},
     }
 
@@ -60,6 +66,9 @@ def _to_run(values: Values, partition: ClusterStats | None, make_run: RunMaker) 
     run.origin = values["origin"] and _to_mixture(values["origin"])
     run.weight, run.bound, run.bounds = values["weight"], values["bound"], values["bounds"]
     run.status, run.n_confirmed = Status.CONVERGED if values["converged"] else Status.RUNNING, values["n_confirmed"]
+    if lists := values.get("shortlists"):
+        made_at = lists["made_at"] and _to_mixture(lists["made_at"])
+        run.skipping = Skipping(made_at, lists["made_in"], lists["n_endings"])
     if past := values["accelerator"]:
         run.accelerator = Accelerator(*(past[name] for name in ACCELERATOR))
     return run

@@ -5,7 +5,6 @@ import mmap
 import os
 import tracemalloc
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,73 +12,31 @@ from cases import assert_close, with_gaps
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from problems import (
+    FAST,
+    SCATTER,
+    SLOW,
+    TOLERANCE,
+    assert_same_stats,
+    check_outputs,
+    check_pass,
+    each_dtype,
+    each_form,
+    problem,
+    taking,
+)
 
-from fastgmm.backends.numba import assignments, routes, runner
-from fastgmm.core.backend import get_backend
+from fastgmm.backends.numba import assignments
+from fastgmm.backends.numba.densities import DENSITIES
 from fastgmm.core.covariance import FORMS, Diagonal
 from fastgmm.core.mixture import Components
 from fastgmm.core.rows import GRAIN, Rows
 from fastgmm.core.scatter import DIAG, FULL
 
-FAST, SLOW = get_backend("numba"), get_backend("numpy")
-TOLERANCE = {"float64": 1e-12, "float32": 2e-5}
-SCATTER = {name: form.scatter for name, form in FORMS.items()}
+pytestmark = pytest.mark.usefixtures("poisoned_scratch")
 
 WIDTHS = [1, 2, 3, 4, 5, 7, 8, 9, 12, 13, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 130]
 LENGTHS = sorted({1, 2, 3} | {n + step for n in (6, 8, 12, 16, 24, 32, 64, 128, 192, 384, 768) for step in (-1, 0, 1)})
-
-each_dtype = pytest.mark.parametrize("dtype", TOLERANCE)
-each_form = pytest.mark.parametrize("form", SCATTER)
-
-
-@pytest.fixture(autouse=True, scope="module")
-def poisoned_scratch():
-    """Start scratch memory as NaN, so that a kernel that relies on padding it did not write gives itself away."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(runner, "np", SimpleNamespace(**vars(np) | {"empty": lambda size: np.full(size, np.nan)}))
-        patch.setattr(routes, "CHECKING", 0)  # small tied models take the way of large ones
-        yield
-
-
-def problem(n, d, K, form, dtype, seed=0, spread=1.0):
-    rng = np.random.default_rng([n, d, K, seed])
-    means = rng.normal(size=(K, d)) * spread / np.sqrt(d)
-    X = (means[rng.integers(K, size=n)] + rng.normal(size=(n, d))).astype(dtype)
-    roots = np.eye(d) + rng.normal(size=(K, d, d)) * 0.2 / np.sqrt(d)
-    full = roots @ roots.swapaxes(1, 2)
-    covariances = {"full": full, "tied": full[:1], "diag": FULL.diagonal(full), "spherical": full[:, 0, :1]}[form]
-    components = Components(np.log(rng.dirichlet(np.full(K, 5))), means, FORMS[form].factorised(covariances).implied)
-    return Rows(X, rng.random(n) * 2 if n % 2 else None, n_jobs=2), components
-
-
-def assert_same_stats(got, want, tolerance):
-    assert_close(got.counts, want.counts, tolerance)
-    origin = np.zeros_like(want.means)
-    assert_close(got.about(origin).squares, want.about(origin).squares, tolerance)
-    scale = np.sqrt(want.form.diagonal(want.about(origin).squares).max() * want.counts.max())
-    assert_allclose(got.sums, want.sums, rtol=0, atol=tolerance * scale, equal_nan=False)
-    if want.counts.sum() > 10 * len(want.counts):
-        assert_close(got.scatter, want.scatter, tolerance)
-
-
-def check_pass(rows, components, form, hard=False):
-    tolerance = TOLERANCE[rows.X.dtype.name]
-    got, want = (backend.expectation(rows, components, SCATTER[form], hard, 1e-3) for backend in (FAST, SLOW))
-    assert_allclose([got.weight, got.log_likelihood], [want.weight, want.log_likelihood], rtol=tolerance)
-    assert got.entropy == pytest.approx(want.entropy, abs=tolerance * abs(want.log_likelihood))
-    assert_same_stats(got.stats, want.stats, tolerance)
-
-
-def check_outputs(rows, components):
-    dtype = rows.X.dtype
-    joint = SLOW.evaluate(rows, components, "joint", np.dtype(float))
-    slack = TOLERANCE[dtype.name] * np.abs(joint).max()
-    for output in ("joint", "proba", "score"):
-        got, want = (backend.evaluate(rows, components, output, dtype) for backend in (FAST, SLOW))
-        assert got.dtype == dtype
-        assert_allclose(got, want, rtol=0, atol=slack, equal_nan=False)
-    labels = FAST.evaluate(rows, components, "label", dtype)
-    assert_allclose(joint[np.arange(len(joint)), labels], joint.max(1), rtol=0, atol=slack)
 
 
 @each_dtype
@@ -116,6 +73,18 @@ def test_many_blocks_of_well_separated_clusters(d, form):
     rows, components = problem(40_001, d, 7, form, "float64", spread=20)
     check_pass(rows, components, form)
     check_outputs(rows, components)
+
+
+@pytest.mark.parametrize("form", ["diag", "spherical"])
+def test_float32_tiles_make_up_for_means_that_they_cannot_hold(form):
+    rows, components = problem(9001, 39, 7, form, "float64")
+    rows = replace(rows, X=(rows.X + 1e5).astype(np.float32))
+    components = replace(components, means=components.means + 1e5)
+    with taking(rows, components, DENSITIES[FORMS[form]].shifted):
+        got, want = (backend.expectation(rows, components, DIAG) for backend in (FAST, SLOW))
+        assert_close(*(backend.evaluate(rows, components, "joint", rows.X.dtype) for backend in (FAST, SLOW)), 1e-6)
+    assert_close(got.stats.scatter, want.stats.scatter, 2e-5)
+    assert_allclose(got.stats.means, want.stats.means, rtol=0, atol=2e-5)
 
 
 @each_form

@@ -10,5 +10,17 @@ from .estep import expectation
 from .evaluation import evaluate
 from .groups import grouped
 from .kmeans import lloyd, seeding
+from .skipping import shortlist
 
-__all__ = ["distinct", "evaluate", "expectation", "grouped", "labelled", "lloyd", "row_cost", "seeding", "weighted"]
+__all__ = [
+    "distinct",
+    "evaluate",
+    "expectation",
+    "grouped",
+    "labelled",
+    "lloyd",
+    "row_cost",
+    "seeding",
+    "shortlist",
+    "weighted",
+]

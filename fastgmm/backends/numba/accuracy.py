@@ -20,15 +20,18 @@ UNDERFLOWS = {4: -86.0, 8: -707.0}
 
 
 @np.errstate(all="ignore")
-def suits_float32(components: Components) -> bool:
-    """Whether float32 can hold the means to a small part of a deviation, and whiten without cancellation."""
+def suits_float32(components: Components, shifted: bool = False) -> bool:
+    """Whether float32 can hold the means to a small part of a deviation, and whiten without cancellation.
+
+    If the kernels are ``shifted``, they make up for the rounding of the means, which may then reach a deviation.
+    """
     factors, scales = components.covariance.factors, components.covariance.scales
     matrices = components.covariance.scatter.matrices
     sensitivity = np.sqrt(np.einsum("kji,kji->kj", factors, factors)) if matrices else scales
     return bool(
         scales.min() > 1e-12
         and sensitivity.max() < 1e12
-        and (np.abs(components.means) * sensitivity).max() < 256
+        and (np.abs(components.means) * sensitivity).max() < (2**24 if shifted else 256)
         and (sensitivity / scales).max() ** 2 < ALLOWANCE[4] / 2
     )
 

@@ -44,7 +44,7 @@ def _for_labels(dtype: np.dtype, d: int, classes: range, scatter: Scatter, weigh
         dtype = DOUBLE
         step, totals = plans.listed_moments(dtype, d, K, scatter)
         steps = [tiles.weigh(), moments.list_labelled(), step]
-    return Program(Sizes(dtype, d, K, 2 * GRAIN, totals, labelled=True), steps, [unpack()], first_label=classes.start)
+    return Program(Sizes(dtype, d, K, 2 * GRAIN, totals, per_row=1), steps, [unpack()], first_label=classes.start)
 
 
 def _by_ranges(rows: Rows, classes: range, scatter: Scatter, near: Array | None, size: int) -> ClusterStats:

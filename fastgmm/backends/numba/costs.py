@@ -6,6 +6,11 @@ def em(d: int, K: int, matrices: bool) -> float:
     return 2 + d / 3 + K * (1 + (d * d / 25 if matrices else d / 12))
 
 
+def shortlisted(d: int, pairs: float, matrices: bool) -> float:
+    """The same for a row with a shortlist of ``pairs`` components."""
+    return 8 + d / 3 + pairs * (4 + (d * d / 20 + d / 3 if matrices else d / 6))
+
+
 def labelled(d: int, matrices: bool) -> float:
     """The moments of a row whose label is known."""
     return 1 + d / 3 + matrices * d * d / 25

@@ -9,7 +9,7 @@ from ...core.covariance import Covariance, Diagonal, Full, Spherical, Tied
 from ...core.mixture import Components
 from ...core.stats import Array
 from . import costs
-from .kernels import density, missing, moments, tiles
+from .kernels import density, missing, moments, shortlists, tiles
 from .kernels.declaration import Step
 from .kernels.variables import Totals, round_up
 from .runner import Runner, contiguous
@@ -55,7 +55,28 @@ class AxisAligned(Densities):
         self.spherical = spherical
 
     def steps(self, dtype: np.dtype, d: int) -> list[Step]:
-        return [packing(dtype, d), density.diagonal(spherical=self.spherical or d == 1)]
+        return [packing(dtype, d), density.diagonal(spherical=self.spherical or d == 1, shifted=False)]
+
+
+def _shifts(components: Components, dtype: np.dtype) -> Array:
+    """Return what makes up for rounding the means to ``dtype``, in deviations."""
+    return (components.means.astype(dtype) - components.means) * components.covariance.scales
+
+
+class Shifted(Densities):
+    """As `AxisAligned`, for float32 tiles and components that are very narrow for their distance from the origin."""
+
+    matrices = False
+
+    def steps(self, dtype: np.dtype, d: int) -> list[Step]:
+        return [packing(dtype, d), density.diagonal(spherical=False, shifted=True)]
+
+    def load(self, runner: Runner, components: Components, n_rows: int, centre: Array | None) -> None:
+        super().load(runner, components, n_rows, centre)
+        sizes = runner.program.sizes
+        shifts = np.zeros((sizes.padded_K, sizes.d), sizes.dtype)
+        shifts[: sizes.K] = _shifts(components, sizes.dtype)
+        runner.lend("shifts", shifts)
 
 
 class Triangular(Densities):
@@ -84,7 +105,7 @@ class Whitened(Densities):
     matrices = True
 
     def steps(self, dtype: np.dtype, d: int) -> list[Step]:
-        return [packing(dtype, d), density.whiten(), density.diagonal(spherical=True)]
+        return [packing(dtype, d), density.whiten(), density.diagonal(spherical=True, shifted=False)]
 
     def load(self, runner: Runner, components: Components, n_rows: int, centre: Array | None) -> None:
         assert centre is not None
@@ -138,18 +159,48 @@ class Incomplete(Densities):
         return 20 * super().cost(d, K)
 
 
+class ShortlistedAxisAligned(Densities):
+    """As `Shifted`, for shortlisted pairs of a row and a component."""
+
+    matrices = False
+
+    def steps(self, dtype: np.dtype, d: int) -> list[Step]:
+        return [shortlists.diagonal()]
+
+    def load(self, runner: Runner, components: Components, n_rows: int, centre: Array | None) -> None:
+        super().load(runner, components, n_rows, centre)
+        sizes = runner.program.sizes
+        padded = runner.array("padded_model")[:, :, : sizes.d]
+        padded[:, 0], padded[:, 1] = components.means, components.covariance.scales
+        padded[:, 2] = _shifts(components, sizes.dtype)
+
+
+class ShortlistedTriangular(Triangular):
+    """As `Triangular`, for shortlisted pairs of a row and a component."""
+
+    def steps(self, dtype: np.dtype, d: int) -> list[Step]:
+        return [shortlists.triangular(lanes=target.lanes(dtype.itemsize))]
+
+
 class Choices(NamedTuple):
     """The densities of one form, for ``complete`` and ``incomplete`` rows."""
 
     complete: Densities
     incomplete: Densities
     whitened: Densities | None = None  # faster for complete rows, if the means are near a common centre
+    shifted: Densities | None = None  # keeps float32 tiles where those cannot hold the means
+    shortlisted: Densities | None = None  # lets a fit skip unlikely components
 
+
+_TRIANGULAR = Choices(Triangular(), Incomplete(matrices=True), shortlisted=ShortlistedTriangular())
+_AXIS_ALIGNED = Choices(
+    AxisAligned(spherical=False), Incomplete(matrices=False), shifted=Shifted(), shortlisted=ShortlistedAxisAligned()
+)
 
 DENSITIES: dict[type[Covariance], Choices] = {
-    Full: Choices(Triangular(), Incomplete(matrices=True)),
-    Tied: Choices(Triangular(), Incomplete(matrices=True), Whitened()),
-    Diagonal: Choices(AxisAligned(spherical=False), Incomplete(matrices=False)),
-    Spherical: Choices(AxisAligned(spherical=True), Incomplete(matrices=False)),
+    Full: _TRIANGULAR,
+    Tied: _TRIANGULAR._replace(whitened=Whitened()),
+    Diagonal: _AXIS_ALIGNED,
+    Spherical: _AXIS_ALIGNED._replace(complete=AxisAligned(spherical=True)),
 }
 """The one place that maps forms of covariance to kernels."""

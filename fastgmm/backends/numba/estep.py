@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from math import isfinite
 from typing import cast
@@ -21,6 +21,7 @@ from .kernels import posterior, tiles
 from .kernels.declaration import Step
 from .program import Program
 from .routes import Route, careful_route, fast_route
+from .runner import Runner
 
 
 @lru_cache(maxsize=256)
@@ -33,47 +34,74 @@ def _program(
     labelled: bool,
     hard: bool,
     keep_all: bool,
+    extra: tuple[Step, ...],
 ) -> Program:
     steps: list[Step] = []
     if labelled:
         steps += [posterior.read_labels(), posterior.restrict()]
     if hard:
         steps += [posterior.rank(), posterior.restrict()]
-    steps += [tiles.weigh(), posterior.softmax()]
+    steps += [tiles.weigh(), posterior.softmax(), *extra]
     floor, negligible = accuracy.FLOORS[dtype.itemsize], 0 if keep_all else accuracy.NEGLIGIBLE[dtype.itemsize]
     return plans.model_program(dtype, densities, d, K, steps, scatter, floor=floor, negligible=negligible)
 
 
-@np.errstate(all="ignore")
-def _checked_pass(
-    rows: Rows, components: Components, scatter: Scatter | None, hard: bool, ridge: Array | float
-) -> Summary:
-    """Take the fast route, and then the careful one if the result shows that rounding mattered."""
-    (K, d), labelled = components.means.shape, rows.labels is not None
+@dataclass(eq=False)
+class Pass:
+    """Densities, Bayes' rule and moments, for rows that observe the same columns or only rare patterns of them."""
 
-    def attempt(route: Route, anchors: Array | None = None) -> tuple[Array, Moments | None]:
-        """Densities, Bayes' rule and moments. With ``anchors`` given, no responsibility is too small to count."""
-        program = _program(route.dtype, route.densities, d, K, scatter, labelled, hard, anchors is not None)
-        runner = route.runner(program, components, len(rows))
+    rows: Rows
+    components: Components
+    scatter: Scatter | None
+    hard: bool
+    ridge: Array | float
+
+    def extra_steps(self, dtype: np.dtype) -> tuple[Step, ...]:
+        """Return kernels to run after the softmax."""
+        return ()
+
+    def route(self, careful: bool) -> Route:
+        """Return the careful route, or else the fastest that suits the model."""
+        if careful:
+            return careful_route(self.rows, self.components)
+        return fast_route(self.rows, self.components, float_type(self.rows.X.dtype), checked=self.scatter is not None)
+
+    def runner(self, route: Route, keep_all: bool) -> Runner:
+        """Return the loaded program. With ``keep_all``, no responsibility is too small to count."""
+        (K, d), labelled = self.components.means.shape, self.rows.labels is not None
+        extra = self.extra_steps(route.dtype)
+        program = _program(route.dtype, route.densities, d, K, self.scatter, labelled, self.hard, keep_all, extra)
+        return route.runner(program, self.components, len(self.rows))
+
+    def totals(self, runner: Runner, cost: float) -> Array:
+        """Run on all the rows, each of which takes about ``cost`` nanoseconds."""
+        return self.rows.fold(runner.run, cost, gather=False, result_size=runner.program.totals_size)
+
+    def _attempt(self, route: Route, anchors: Array | None = None) -> tuple[Array, Moments | None]:
+        runner, (K, d) = self.runner(route, keep_all=anchors is not None), self.components.means.shape
         if anchors is not None:
             set_anchors(runner, anchors)
-        elif route.centre is not None and scatter is POOLED:
+        elif route.centre is not None and self.scatter is POOLED:
             set_anchors(runner, route.centre)
-        totals = rows.fold(runner.run, route.densities.cost(d, K), gather=False, result_size=program.totals_size)
-        return totals, read_moments(runner, totals, scatter, ridge) if scatter else None
+        totals = self.totals(runner, route.densities.cost(d, K))
+        return totals, read_moments(runner, totals, self.scatter, self.ridge) if self.scatter else None
 
-    route = fast_route(rows, components, float_type(rows.X.dtype), checked=scatter is not None)
-    if not route.is_careful:
-        totals, found = attempt(route)
-        if isfinite(totals[0]) and (found is None or accuracy.resolved(found.stats, ridge, route.dtype, len(rows))):
-            return Summary(rows.weight, float(totals[0]), float(totals[1]), found and found.stats)
-        route = careful_route(rows, components)
-    totals, found = attempt(route)
-    if not isfinite(totals[0]):
-        rows.check_finite()
-        raise_overflow()
-    stats = found and reanchor(rows, lambda anchors: cast(Moments, attempt(route, anchors)[1]), found)
-    return Summary(rows.weight, float(totals[0]), float(totals[1]), stats)
+    @np.errstate(all="ignore")
+    def summary(self) -> Summary:
+        """Take the fast route, and then the careful one if the result shows that rounding mattered."""
+        rows, route = self.rows, self.route(careful=False)
+        if not route.is_careful:
+            totals, found = self._attempt(route)
+            resolved = found is None or accuracy.resolved(found.stats, self.ridge, route.dtype, len(rows))
+            if isfinite(totals[0]) and resolved:
+                return Summary(rows.weight, float(totals[0]), float(totals[1]), found and found.stats)
+            route = self.route(careful=True)
+        totals, found = self._attempt(route)
+        if not isfinite(totals[0]):
+            rows.check_finite()
+            raise_overflow()
+        stats = found and reanchor(rows, lambda anchors: cast(Moments, self._attempt(route, anchors)[1]), found)
+        return Summary(rows.weight, float(totals[0]), float(totals[1]), stats)
 
 
 def expectation(
@@ -85,7 +113,7 @@ def expectation(
         pattern = patterns.Pattern(group, components)
         correlated = components.covariance.scatter.matrices
         needed = FULL if scatter and not scatter.matrices and correlated else scatter
-        summary = _checked_pass(pattern.rows, pattern.components, needed, hard, pattern.restrict(ridge))
+        summary = Pass(pattern.rows, pattern.components, needed, hard, pattern.restrict(ridge)).summary()
         if summary.stats is None or scatter is None:
             return summary
         stats = pattern.complete(summary.stats)
@@ -93,4 +121,4 @@ def expectation(
 
     if rows.missing:
         return reduce(operator.add, map(one, rows.common_patterns))
-    return _checked_pass(rows, components, scatter, hard, ridge)
+    return Pass(rows, components, scatter, hard, ridge).summary()

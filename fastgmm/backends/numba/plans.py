@@ -42,28 +42,29 @@ def _panel_height(d: int, line: int) -> int:
     return min(heights, key=lambda h: sum(round_up(d - j, h) * (1 + 1 / h) for j in range(0, d, line)))
 
 
-def listed_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter, with_firsts: bool = True) -> tuple[Step, Totals]:
+def listed_moments(
+    dtype: np.dtype, d: int, K: int, scatter: Scatter, with_firsts: bool = True, by_pair: bool = False
+) -> tuple[Step, Totals]:
     """Return the kernel that takes moments of listed rows, and the shape of its totals."""
     lanes = target.lanes(dtype.itemsize)
     if not scatter.matrices:
         vectors = _column_vectors(d, lanes)
-        return moments.column_sums(vectors=vectors), Totals(round_up(d, vectors * lanes), 1, K)
+        return moments.column_sums(vectors=vectors, by_pair=by_pair), Totals(round_up(d, vectors * lanes), 1, K)
     line = lanes * target.LINE
     height, lines = _panel_height(d, line), -(-d // line)
     width = line * (lines if lines < 8 else lines | 1)  # an odd number of lines spreads a column over the cache
     totals = Totals(width, d + height - 1, 1 if scatter.pooled else K, whole=True)
-    return moments.outer_products(height=height, with_firsts=with_firsts), totals
+    if with_firsts and sum(d - j + 3 for j in range(0, d, lanes)) <= target.REGISTERS:
+        return moments.triangle(d=d, vectors=-(-d // lanes), by_pair=by_pair), totals
+    return moments.outer_products(height=height, with_firsts=with_firsts, by_pair=by_pair), totals
 
 
 def soft_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter) -> tuple[list[Step], Totals]:
     """Return the kernels that take moments under responsibilities, and the shape of their totals."""
     if d <= NARROW:
         return [moments.narrow(d=d)], Totals(d, d, 1 if scatter.pooled else K, whole=scatter.matrices)
-    lanes = target.lanes(dtype.itemsize)
     step, totals = listed_moments(dtype, d, K, scatter)
-    if scatter.matrices and sum(d - j + 3 for j in range(0, d, lanes)) <= target.REGISTERS:
-        step = moments.triangle(d=d, vectors=-(-d // lanes))
-    return [moments.list_live(lanes=lanes, listing=True), step], totals
+    return [moments.list_live(lanes=target.lanes(dtype.itemsize), listing=True), step], totals
 
 
 def _pooled_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter) -> tuple[list[Step], Totals]:

@@ -48,8 +48,11 @@ def fast_route(rows: Rows, components: Components, dtype: np.dtype, checked: boo
     """
     if rows.missing or not rows.modest_weights:
         return careful_route(rows, components)
-    dtype = SINGLE if dtype == SINGLE and accuracy.suits_float32(components) else DOUBLE
     (K, d), choices = components.means.shape, DENSITIES[type(components.covariance)]
+    wanted, dtype = dtype, SINGLE if dtype == SINGLE and accuracy.suits_float32(components) else DOUBLE
+    worth_checking = len(rows) * costs.em(d, K, matrices=False) > 4 * CHECKING
+    if choices.shifted and dtype != wanted and worth_checking and accuracy.suits_float32(components, shifted=True):
+        return Route(SINGLE, choices.shifted)
     if choices.whitened and K >= 3 and d > NARROW:
         saving = len(rows) * (costs.em(d, K, matrices=True) - costs.em(d, K, matrices=False))
         if (saving > CHECKING or not checked) and (centre := accuracy.common_centre(components, dtype)) is not None:

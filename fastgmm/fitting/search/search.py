@@ -93,7 +93,7 @@ class Search:
         """Run EM from each of some statistics. None stands for a run that failed."""
         assert self.state.ridge is not None
         m_step = MaximumLikelihood(self.model, self.state.ridge, blurred=True, partial=True)
-        goal, runs = Goal(self.tol, n_passes, accelerate=True, confirmations=1), {}
+        goal, runs = Goal(self.tol, n_passes, accelerate=True, confirmations=1, skip=True, exact_end=False), {}
         for i, stats in enumerate(origins := list(origins)):
             with suppress(SingularCovariance):
                 stats = stats.reduced(self.model.scatter)

@@ -7,10 +7,15 @@ from dataclasses import dataclass
 from inspect import signature
 from typing import Any, Literal, NamedTuple
 
+import numba
+
 State = Any
 """The argument of a kernel. Its attributes are the declared variables, and the constants of `state.StateType`."""
 
 Body = Callable[[State], None]
+
+inlined = numba.njit(inline="always")
+"""Marks a function that kernels share. Its code is pasted into each, so constant arguments stay constants."""
 
 Storage = Literal["number", "cursor", "borrowed", "model", "scratch", "totals"]
 """Where a variable lives.
@@ -34,7 +39,7 @@ class Variable(NamedTuple):
     """
 
     storage: Storage
-    dtype: Literal["real", "float64", "int64", "int32"]
+    dtype: Literal["real", "float64", "int64", "int32", "uint16"]
     initial: Callable[[Any], Any] = lambda _: 0
 
 

@@ -4,11 +4,23 @@ The mean is subtracted before anything is multiplied, so large offsets cost no a
 """
 
 import math
+from typing import Any
 
 from ..simd.pointers import advance
 from ..simd.target import STRIP
-from ..simd.vector import add_rows, add_scaled_square, add_square, from_row, load, prefetch, splat, store, zeros
-from .declaration import Body, State, Variable, define, kernel
+from ..simd.vector import (
+    add_rows,
+    add_scaled_square,
+    add_shifted_square,
+    add_square,
+    from_row,
+    load,
+    prefetch,
+    splat,
+    store,
+    zeros,
+)
+from .declaration import Body, State, Variable, define, inlined, kernel
 from .variables import GROUP
 
 PANEL = 4
@@ -20,6 +32,7 @@ define(
     log_weights=Variable("model", "float64", lambda n: (n.K,)),
     diagonals=Variable("model", "float64", lambda n: (n.K, n.d)),  # of the factors
     scales=Variable("model", "real", lambda n: (n.K, n.d)),  # the same, rounded
+    shifts=Variable("borrowed", "real"),  # (rounded mean - mean) * scale, (padded_K, d)
     # Entry (j, i) of factor k is factors[k * factor_step + j * term_step + i * output_step].
     term_step=Variable("number", "int64"),
     output_step=Variable("number", "int64"),
@@ -51,14 +64,39 @@ def prepare() -> Body:
     return body
 
 
+@inlined
+def whitened_norms(x: Any, mean: Any, factor: Any, d: int, singles: int, steps: tuple[int, int], strip: int) -> Any:
+    """Return ``|(x - mean) factor|^2`` for a strip. Coordinate ``i`` needs only columns ``j <= i``.
+
+    The first ``singles`` coordinates are the shortest. They go one by one, and the others in whole panels.
+    """
+    term_step, output_step = steps
+    distance = zeros(x, 1, STRIP)
+    for i in range(singles):
+        y = zeros(x, 1, STRIP)
+        for j in range(i + 1):
+            y += (load(x, j * strip, STRIP) - mean[j]) * factor[j * term_step + i * output_step]
+        distance += y * y
+    for i in range(singles, d, PANEL):
+        panel = zeros(x, PANEL, STRIP)
+        for j in range(i):
+            u = splat(factor, j * term_step + i * output_step, PANEL, output_step)
+            panel += u * (load(x, j * strip, STRIP) - mean[j])
+        for row in range(PANEL):  # the corner of the triangle
+            j = i + row
+            u = splat(factor, j * term_step + i * output_step, PANEL, output_step)
+            panel = from_row(row, panel + u * (load(x, j * strip, STRIP) - mean[j]), panel)
+        distance = add_rows(distance, panel * panel)
+    return distance
+
+
 @kernel(reads="strips active ahead d K pitch means biases factors factor_step term_step output_step", writes="joint")
 def triangular(fixed_d: int) -> Body:
-    """Upper-triangular factors: coordinate ``i`` of the whitened row needs only columns ``j <= i``."""
+    """Upper-triangular factors."""
 
     def body(s: State) -> None:
         d, strips, pitch, active = fixed_d or s.d, s.strips, s.pitch, s.active
-        term_step, output_step = s.term_step, s.output_step
-        singles = d if fixed_d else d % PANEL  # the shortest coordinates go one by one, so that panels are whole
+        singles, steps = d if fixed_d else d % PANEL, (s.term_step, s.output_step)
         ahead, stride = s.ahead, s.strip * d // s.K + 1
         for k in range(s.K):
             mean, factor = advance(s.means, k * d), advance(s.factors, k * s.factor_step)
@@ -67,30 +105,17 @@ def triangular(fixed_d: int) -> Body:
                 for j in range(0, stride, s.line):
                     prefetch(ahead, j)
                 x, ahead = advance(strips, t * d), advance(ahead, stride)
-                distance = zeros(x, 1, STRIP)
-                for i in range(singles):
-                    y = zeros(x, 1, STRIP)
-                    for j in range(i + 1):
-                        y += (load(x, j * s.strip, STRIP) - mean[j]) * factor[j * term_step + i * output_step]
-                    distance += y * y
-                for i in range(singles, d, PANEL):
-                    panel = zeros(x, PANEL, STRIP)
-                    for j in range(i):
-                        u = splat(factor, j * term_step + i * output_step, PANEL, output_step)
-                        panel += u * (load(x, j * s.strip, STRIP) - mean[j])
-                    for row in range(PANEL):  # the corner of the triangle
-                        j = i + row
-                        u = splat(factor, j * term_step + i * output_step, PANEL, output_step)
-                        panel = from_row(row, panel + u * (load(x, j * s.strip, STRIP) - mean[j]), panel)
-                    distance = add_rows(distance, panel * panel)
-                store(joint, t, bias - 0.5 * distance)
+                store(joint, t, bias - 0.5 * whitened_norms(x, mean, factor, d, singles, steps, s.strip))
 
     return body
 
 
-@kernel(reads="strips active ahead d K pitch means biases scales", writes="joint")
-def diagonal(spherical: bool) -> Body:
-    """Diagonal factors (K, d), of which only the first column is read if ``spherical``."""
+@kernel(reads="strips active ahead d K pitch means biases scales shifts", writes="joint")
+def diagonal(spherical: bool, shifted: bool) -> Body:
+    """Diagonal factors (K, d), of which only the first column is read if ``spherical``.
+
+    If ``shifted``, the ``shifts`` make up for the rounding of the means.
+    """
 
     def body(s: State) -> None:
         d, K, pitch, means, factors, biases, joint = s.d, s.K, s.pitch, s.means, s.scales, s.biases, s.joint
@@ -105,6 +130,9 @@ def diagonal(spherical: bool) -> Body:
                     column, mean = load(x, j * s.strip, STRIP), splat(means, k * d + j, GROUP, d)
                     if spherical:
                         distance = add_square(distance, column, mean)
+                    elif shifted:
+                        u, shift = splat(factors, k * d + j, GROUP, d), splat(s.shifts, k * d + j, GROUP, d)
+                        distance = add_shifted_square(distance, column, mean, u, shift)
                     else:
                         distance = add_scaled_square(distance, column, mean, splat(factors, k * d + j, GROUP, d))
                 if spherical:

@@ -1,6 +1,7 @@
 """Kernels that add ``r``, ``r (x - a)`` and ``r (x - a)(x - a)'`` to the totals, for anchors ``a``.
 
 ``r`` is a responsibility times the weight of its row.
+Kernels on lists find it by the row's number, or if ``by_pair`` by its place in ``live``.
 Only lower triangles are meaningful. Sums within a tile are in the tile's precision; the totals are float64.
 """
 
@@ -162,7 +163,7 @@ def all_firsts(vectors: int) -> Body:
 
 
 @kernel(reads="rows live ends resp resp_step tile_anchors d K width square_step", writes="firsts squares")
-def column_sums(vectors: int) -> Body:
+def column_sums(vectors: int, by_pair: bool) -> Body:
     """First and diagonal second moments of the listed rows. Lanes are columns."""
 
     def body(s: State) -> None:
@@ -175,13 +176,13 @@ def column_sums(vectors: int) -> Body:
                 first = square = zeros(rows, 1, vectors)
                 if (end - begin) % 2:
                     deviation = load(rows, live[begin] * d + j, vectors) - anchor
-                    first = deviation * resp[live[begin]]
+                    first = deviation * resp[begin if by_pair else live[begin]]
                     square = first * deviation
                 firsts = squares = zeros(rows, 2, vectors)  # two rows at once, to hide the latency of adding
                 for m in range(begin + (end - begin) % 2, end, 2):
                     t, gap = int64(live[m]), int64(live[m + 1] - live[m])
                     deviations = load(rows, t * d + j, vectors, 2, gap * d) - anchor
-                    weighted = deviations * splat(resp, t, 2, gap)
+                    weighted = deviations * splat(resp, m if by_pair else t, 2, 1 if by_pair else gap)
                     firsts += weighted
                     squares += weighted * deviations
                 add_to(s.firsts, k * s.width + j, add_rows(first, firsts))
@@ -192,7 +193,7 @@ def column_sums(vectors: int) -> Body:
 
 
 @kernel(reads="rows live ends resp resp_step tile_anchors K width square_step", writes="firsts squares")
-def triangle(d: int, vectors: int) -> Body:
+def triangle(d: int, vectors: int, by_pair: bool) -> Body:
     """All moments of the listed rows, where a whole lower triangle fits in registers. Lanes are columns."""
 
     def body(s: State) -> None:
@@ -203,7 +204,7 @@ def triangle(d: int, vectors: int) -> Body:
             first, square = zeros(rows, 1, vectors), zeros(rows, d, vectors)
             for m in range(begin, end):
                 deviation = load(rows, live[m] * d, vectors) - anchor
-                weighted = deviation * resp[live[m]]
+                weighted = deviation * resp[m if by_pair else live[m]]
                 first += weighted
                 square += spread(deviation, d) * weighted
             if end > begin:
@@ -218,7 +219,7 @@ def triangle(d: int, vectors: int) -> Body:
     reads="rows live ends resp resp_step tile_anchors d K width square_step",
     writes="deviations weighted_deviations firsts squares",
 )
-def outer_products(height: int, with_firsts: bool) -> Body:
+def outer_products(height: int, with_firsts: bool, by_pair: bool) -> Body:
     """Full second moments of the listed rows, ``height`` rows of the matrix by one cache line at a time.
 
     Lanes are columns. Each batch of rows is centred once, into ``deviations`` and ``weighted_deviations``.
@@ -235,7 +236,7 @@ def outer_products(height: int, with_firsts: bool) -> Body:
                     anchor, first = load(s.tile_anchors, k * d + j, LINE), zeros(rows, 1, LINE)
                     for m in range(count):
                         deviation = load(rows, live[m] * d + j, LINE) - anchor
-                        product = deviation * resp[live[m]]
+                        product = deviation * resp[batch + m if by_pair else live[m]]
                         store(deviations, j * BATCH + m * s.line, deviation)
                         store(weighted, m * width + j, product)
                         first += product

@@ -1,10 +1,12 @@
 """Kernels that cut a block into tiles and lay each tile out for the arithmetic."""
 
+from typing import Any
+
 from ..simd.elementary import smaller
 from ..simd.pointers import advance, call
 from ..simd.target import STRIP
 from ..simd.vector import gather_columns, lane_offsets, store, zeros
-from .declaration import Body, State, Variable, define, kernel
+from .declaration import Body, State, Variable, define, inlined, kernel
 from .state import table
 from .variables import OVERREAD
 
@@ -101,6 +103,15 @@ def fetch_scattered(indexed: bool) -> Body:
     return body
 
 
+@inlined
+def pack_strip(strip: Any, rows: Any, which: Any, d: int, columns: int, lanes: int) -> None:
+    """Transpose the rows that ``which`` lists into one ``strip``, ``columns`` at a time."""
+    for v in range(0, STRIP * lanes, lanes):
+        offsets = lane_offsets(rows, which, v, d)
+        for j in range(0, d, columns):
+            store(strip, j * STRIP * lanes + v, gather_columns(rows, j, offsets, columns), STRIP * lanes)
+
+
 @kernel(reads="rows d active", writes="picked strips")
 def pack(fixed_d: int, columns: int) -> Body:
     """Transpose the picked rows into ``strips``, so that lanes are rows. The last row pads the last strip.
@@ -113,10 +124,7 @@ def pack(fixed_d: int, columns: int) -> Body:
         for t in range(active, (active + s.strip - 1) // s.strip * s.strip):
             picked[t] = picked[active - 1]
         for t in range(0, active, s.strip):
-            for v in range(0, s.strip, s.lanes):
-                offsets = lane_offsets(rows, picked, t + v, d)
-                for j in range(0, d, columns):
-                    store(strips, t * d + j * s.strip + v, gather_columns(rows, j, offsets, columns), s.strip)
+            pack_strip(advance(strips, t * d), rows, advance(picked, t), d, columns, s.lanes)
 
     return body
 

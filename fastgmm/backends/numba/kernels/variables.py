@@ -45,7 +45,7 @@ class Sizes(NamedTuple):
     K: int
     tile: int
     totals: Totals = Totals()
-    labelled: bool = False  # each row belongs to one component at most
+    per_row: int = 0  # the most components that the rows of a tile have on average, if that is not all of them
 
     @property
     def pitch(self) -> int:
@@ -121,9 +121,9 @@ define(
     score=PER_ROW,  # the highest log p(x, k), or log p(x) after `posterior.softmax`
     second=PER_ROW,  # the second highest log p(x, k)
     # Each component's rows that matter, as consecutive lists that end at ends[k].
-    live=Variable("scratch", "int32", lambda n: (n.tile * (1 if n.labelled else n.K) + 8,)),
+    live=Variable("scratch", "int32", lambda n: (n.tile * (n.per_row or n.K) + OVERREAD,)),
     ends=Variable("scratch", "int64", lambda n: (n.K + 1,)),
-    resp=Variable("cursor", "real"),  # row t's weighted responsibility is resp[k * resp_step + t]
+    resp=Variable("cursor", "real"),  # row t's weighted responsibility is resp[k * resp_step + t], or one by pair
     resp_step=Variable("number", "int64"),
     columns=Variable("scratch", "int64", lambda n: (n.d + 16,)),  # a list of columns
 )

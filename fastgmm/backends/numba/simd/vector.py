@@ -138,6 +138,15 @@ def load_wide(p: Any, i: Any, cols: Any, lanes: Any) -> Any:
 
 
 @primitive
+def load_rows(p: Any, i: Any, offsets: Any) -> Any:
+    """A column whose entry ``r`` is the vector at ``p[i + offsets[r]]``, for a tuple of ``offsets``."""
+    block = Block(p.dtype, offsets.count, 1)
+    return block, lambda b, p, i, offsets: _build(
+        b, block, lambda r, c: _read(b, b.gep(p, [b.add(i, b.extract_value(offsets, r))]), block.register)
+    )
+
+
+@primitive
 def splat(p: Any, i: Any, rows: Any, pitch: Any) -> Any:
     """A column whose entry ``r`` holds ``p[i + r * pitch]`` in every lane."""
     block = Block(p.dtype, rows.literal_value, 1)
@@ -182,7 +191,7 @@ def lane_offsets(like: Any, rows: Any, i: Any, pitch: Any) -> Any:
     """``rows[i + l] * pitch`` for each lane ``l`` of a vector of what ``like`` points to."""
     count = Block(like.dtype, 1, 1).lanes
     return types.UniTuple(types.int64, count), lambda b, _, rows, i, pitch: cgutils.pack_array(
-        b, [b.mul(b.load(_address(b, rows, i, I64(0), 0, lane)), pitch) for lane in range(count)]
+        b, [b.mul(b.zext(b.load(_address(b, rows, i, I64(0), 0, lane)), I64), pitch) for lane in range(count)]
     )
 
 
@@ -242,6 +251,32 @@ def add_lower_to(p: Any, i: Any, x: Block, pitch: Any) -> Any:
 def add_lower_sums_to(p: Any, i: Any, x: Block, pitch: Any) -> Any:
     """Add the sum of the lanes of ``x[r, c]`` to the float64 ``p[i + r * pitch + c]``, for ``c <= r``."""
     return _each_cell(p, x, _add_sum, 1, lower=True)
+
+
+@primitive
+def store_sums(p: Any, i: Any, x: Block) -> Any:
+    """Write the sum of the lanes of ``x[r, 0]`` at ``p[i + r]``. There are 4, 8 or 16 rows."""
+
+    def emit(b: Any, p: Any, i: Any, value: Any) -> None:
+        def add_neighbours(first: Any, second: Any, count: int) -> Any:
+            picks = (ir.VectorType(I32, count)(list(range(odd, 2 * count, 2))) for odd in (0, 1))
+            return b.fadd(*(b.shuffle_vector(first, second, pick) for pick in picks))
+
+        def narrowed(vector: Any) -> Any:  # to 128 bits, within which shuffles are cheap
+            while (half := vector.type.count // 2) * x.dtype.bitwidth >= 128:
+                picks = (ir.VectorType(I32, half)(list(range(first, first + half))) for first in (0, half))
+                vector = b.fadd(*(b.shuffle_vector(vector, vector, pick) for pick in picks))
+            return vector
+
+        parts = [narrowed(vector) for vector in cgutils.unpack_tuple(b, value, x.rows)]
+        count = parts[0].type.count
+        while len(parts) * count > x.rows:
+            parts = [add_neighbours(parts[r], parts[r + 1], count) for r in range(0, len(parts), 2)]
+        for r, part in enumerate(parts):
+            _write(b, _address(b, p, i, I64(count), r, 0), part)
+
+    assert p.mutable and x.rows >= 4
+    return types.void, emit
 
 
 # ---------------------------------------------------------------- reshaping and reducing
@@ -402,6 +437,13 @@ def add_square(b: Any, total: Any, x: Any, centre: Any) -> Any:
 def add_scaled_square(b: Any, total: Any, x: Any, centre: Any, scale: Any) -> Any:
     """``total + ((x - centre) * scale) ** 2``, likewise."""
     y = b.fmul(b.fsub(x, centre), scale)
+    return b.fadd(total, b.fmul(y, y, flags=FLAGS), flags=FLAGS)
+
+
+@lanewise
+def add_shifted_square(b: Any, total: Any, x: Any, centre: Any, scale: Any, shift: Any) -> Any:
+    """``total + ((x - centre) * scale + shift) ** 2``, likewise."""
+    y = b.fadd(b.fmul(b.fsub(x, centre), scale, flags=FLAGS), shift, flags=FLAGS)
     return b.fadd(total, b.fmul(y, y, flags=FLAGS), flags=FLAGS)
 
 

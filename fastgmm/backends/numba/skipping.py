@@ -1,0 +1,173 @@
+"""Skip unlikely components: one exact pass lists those that matter to each row, and later passes try only those."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core.backend import ShortPass
+from ...core.mixture import Components
+from ...core.rows import DOUBLE, GRAIN, SINGLE, Rows, float_type
+from ...core.scatter import Scatter
+from ...core.stats import Array, Summary
+from . import accuracy, costs, plans
+from .densities import DENSITIES, Densities
+from .estep import Pass, expectation
+from .evaluation import evaluate
+from .kernels import density, shortlists, tiles
+from .kernels.declaration import Step
+from .kernels.shortlists import KEY_ROWS
+from .kernels.totals import unpack
+from .kernels.variables import Sizes
+from .program import Program
+from .routes import Route
+from .runner import Runner
+from .simd import target
+
+MARGINS = (12, 14, 16, 20, 25, 30, 40)
+"""How many nats below a row's best component its shortlist may reach. The model moves while the list is in use."""
+
+NEGLIGIBLE = 1e-4
+"""Odds against a row's best component below which a pair adds nothing to the moments."""
+
+MOST_PAIRS = 48
+"""The longest that shortlists may be on average. Each entry takes two bytes."""
+
+PROBE = 256
+"""Rows from which the length of the shortlists is estimated."""
+
+LEAST_SAVING = 3e5
+"""The nanoseconds that shortlists must save in each pass, to repay making them."""
+
+
+class Pairs(NamedTuple):
+    """Shortlists, in the order of `kernels.shortlists`. The rows of a tile have ``per_row`` pairs at most."""
+
+    stretch: int
+    rows: Array
+    edges: Array
+    per_row: int
+
+
+def _cutoffs(components: Components, odds: float) -> Array:
+    """Return ``odds`` for each component, and less for a light one, so that a starved component keeps its rows."""
+    weights = np.exp(components.log_weights - components.log_weights.max())
+    return odds * np.minimum(weights / weights.mean(), 1)
+
+
+def _stretch(d: int, K: int, dtype: np.dtype) -> int:
+    """Return the rows in a tile: enough to give each component a long list, and few enough to stay in cache."""
+    stretch = 8 * GRAIN
+    while stretch > 2 * GRAIN and stretch * d * dtype.itemsize > 2**18 and stretch >= 4 * K:
+        stretch //= 2
+    return stretch
+
+
+@dataclass(eq=False)
+class _Recording(Pass):
+    """An exact pass that also leaves ``pairs``, unless they turn out too many."""
+
+    margin: float
+    pairs: Pairs | None = None
+
+    def extra_steps(self, dtype: np.dtype) -> tuple[Step, ...]:
+        return (shortlists.record(lanes=target.lanes(dtype.itemsize)),)
+
+    def totals(self, runner: Runner, cost: float) -> Array:
+        (K, d), found = self.components.means.shape, {}
+        runner.array("cutoffs")[...] = _cutoffs(self.components, np.exp(-self.margin))
+        runner.state.stretch = stretch = _stretch(d, K, float_type(self.rows.X.dtype))
+
+        def task(block: Rows, span: slice) -> Array:
+            room = 2 * MOST_PAIRS * len(block)
+            keys, n_pairs = np.empty(room + stretch, np.int32), np.array([0, room])
+            totals = runner.run(block, span, pair_keys=keys, n_pairs=n_pairs)
+            (keys := keys[: n_pairs[0]]).sort()
+            counts = np.diff(keys.searchsorted(np.arange(-(-len(block) // stretch) * K + 1, dtype=np.int32) * KEY_ROWS))
+            found[span.start] = (keys.astype(np.uint16) & (KEY_ROWS - 1), counts) if len(keys) < room else None
+            return totals
+
+        totals = self.rows.fold(task, cost, gather=False, result_size=runner.program.totals_size, grain=stretch)
+        self.pairs = None
+        if all(found.values()):
+            rows, counts = map(np.concatenate, zip(*(found[start] for start in sorted(found)), strict=True))
+            fullest = -(-int(counts.reshape(-1, K).sum(1).max()) // stretch)
+            self.pairs = Pairs(stretch, rows, np.append(0, counts.cumsum()), 1 << fullest.bit_length())
+        return totals
+
+
+@lru_cache(maxsize=64)
+def _program(
+    dtype: np.dtype, densities: Densities, d: int, K: int, scatter: Scatter, tile: int, per_row: int
+) -> Program:
+    moments, totals = plans.listed_moments(dtype, d, K, scatter, by_pair=True)
+    steps = [shortlists.read(), *densities.steps(dtype, d), tiles.weigh(), shortlists.softmax()]
+    steps += [shortlists.keep_live(lanes=target.lanes(dtype.itemsize)), moments]
+    sizes = Sizes(dtype, d, K, tile, totals, per_row)
+    return Program(sizes, steps, [density.prepare(), unpack()], floor=accuracy.FLOORS[dtype.itemsize])
+
+
+@dataclass(eq=False)
+class _Shortlisted(Pass):
+    """A pass over the ``pairs`` alone."""
+
+    pairs: Pairs
+
+    def route(self, careful: bool) -> Route:
+        densities, rows = DENSITIES[type(self.components.covariance)].shortlisted, self.rows
+        assert densities is not None
+        single = not careful and float_type(rows.X.dtype) is SINGLE and rows.modest_weights
+        single = single and accuracy.suits_float32(self.components, shifted=not densities.matrices)
+        return Route(SINGLE if single else DOUBLE, densities)
+
+    def runner(self, route: Route, keep_all: bool) -> Runner:
+        (K, d), pairs = self.components.means.shape, self.pairs
+        program = _program(route.dtype, route.densities, d, K, self.scatter, pairs.stretch, pairs.per_row)
+        runner = route.runner(program, self.components, len(self.rows))
+        runner.array("cutoffs")[...] = _cutoffs(self.components, 0 if keep_all else NEGLIGIBLE)
+        runner.lend("pair_rows", pairs.rows)
+        runner.lend("pair_edges", pairs.edges)
+        return runner
+
+    def totals(self, runner: Runner, cost: float) -> Array:
+        rows, program, matrices = self.rows, runner.program, self.components.covariance.scatter.matrices
+        cost = costs.shortlisted(rows.n_features, len(self.pairs.rows) / len(rows), matrices)
+        return rows.fold(runner.run, cost, gather=False, result_size=program.totals_size, grain=self.pairs.stretch)
+
+
+def _margin(rows: Rows, components: Components) -> float | None:
+    """Return the widest margin that costs little more than the narrowest, or None if skipping would not pay."""
+    (K, d), choices = components.means.shape, DENSITIES[type(components.covariance)]
+    if rows.missing or not choices.shortlisted:
+        return None
+    exact, matrices = (choices.whitened or choices.complete).cost(d, K), choices.complete.matrices
+    affordable = min(0.6 * exact, exact - LEAST_SAVING / len(rows))
+    if costs.shortlisted(d, 1, matrices) > affordable:
+        return None
+    joint = evaluate(
+        rows.take(slice(None, None, len(rows) // PROBE | 1)), components, "joint", float_type(rows.X.dtype)
+    )
+    with np.errstate(all="ignore"):
+        gaps = joint.max(1, keepdims=True) - joint + np.log(_cutoffs(components, 1)).astype(joint.dtype)
+    lengths = {margin: np.count_nonzero(gaps < margin) / len(gaps) for margin in MARGINS}
+    affordable = min(affordable, costs.shortlisted(d, lengths[MARGINS[0]], matrices) * 1.25 + exact / 100)
+    suitable = (m for m, n in lengths.items() if n <= MOST_PAIRS and costs.shortlisted(d, n, matrices) <= affordable)
+    return max(suitable, default=None)
+
+
+def shortlist(
+    rows: Rows, components: Components, scatter: Scatter, ridge: Array | float
+) -> tuple[Summary, ShortPass | None]:
+    """The E-step, and a pass that skips what is unlikely under these components."""
+    if rows.missing and rows.common_patterns[0].index is None:  # no value is missing after all
+        rows = rows.common_patterns[0]
+    if (margin := _margin(rows, components)) is None:
+        return expectation(rows, components, scatter, ridge=ridge), None
+    recording = _Recording(rows, components, scatter, False, ridge, margin)
+    summary = recording.summary()
+    if (pairs := recording.pairs) is None:
+        return summary, None
+    return summary, lambda moved: _Shortlisted(rows, moved, scatter, False, ridge, pairs).summary()

@@ -1,0 +1,51 @@
+"""When a run skips unlikely components, and when it makes an exact pass instead.
+
+An exact pass shortlists the components that matter to each row. EM on the shortlists alone climbs a lower bound on the
+likelihood (truncated EM: Forster and Lücke, 2018), until the next exact pass renews them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..core.backend import ShortPass
+from ..core.mixture import Mixture
+from ..core.stats import Summary
+from ..models.m_step import MStep
+from .e_step import EStep, Request
+
+FIRST_LIFE, LONGEST_LIFE = 12, 50
+"""Shortlists are renewed after as many passes as the run had made by then, within these limits."""
+
+MOST_ENDINGS = 4
+"""From this attempt to end on, all passes are exact. Shortlists may be too coarse for a very tight tolerance."""
+
+
+def _request(m_step: MStep, mixture: Mixture) -> Request:
+    return Request(m_step.components(mixture), m_step.model.scatter, m_step.ridge)
+
+
+@dataclass(eq=False)
+class Skipping:
+    """The shortlists of one run. They follow from the mixture that they were made at, so a checkpoint holds that."""
+
+    made_at: Mixture | None = None  # None while there are none
+    made_in: int = -FIRST_LIFE  # the pass that last tried to make them
+    n_endings: int = 0  # exact passes that were made because the run might end
+    short_pass: ShortPass | None = None
+
+    def one(self, e_step: EStep, m_step: MStep, mixture: Mixture, number: int, ending: bool) -> tuple[Summary, bool]:
+        """Make pass ``number`` at ``mixture``, and say whether it was exact. It is if the run may be ``ending``."""
+        request, age = _request(m_step, mixture), number - self.made_in
+        is_due = age >= min(max(self.made_in, FIRST_LIFE), LONGEST_LIFE)
+        if ending:
+            is_due = self.made_at is not None
+            self.made_at, self.short_pass, self.n_endings = None, None, self.n_endings + is_due
+        if is_due and self.n_endings < MOST_ENDINGS:
+            self.short_pass = None  # free the old lists first
+            summary, self.short_pass = e_step.shortlist(request)
+            self.made_at, self.made_in = mixture if self.short_pass else None, number
+            return summary, True
+        if self.made_at and not self.short_pass:  # the run was resumed
+            self.short_pass = e_step.shortlist(_request(m_step, self.made_at))[1]
+        return (self.short_pass(request.components), False) if self.short_pass else (e_step.one(request), True)

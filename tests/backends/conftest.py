@@ -1,0 +1,15 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from fastgmm.backends.numba import routes, runner
+
+
+@pytest.fixture(scope="module")
+def poisoned_scratch():
+    """Start scratch memory as NaN, so that a kernel that relies on padding it did not write gives itself away."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runner, "np", SimpleNamespace(**vars(np) | {"empty": lambda size: np.full(size, np.nan)}))
+        patch.setattr(routes, "CHECKING", 0)  # small tied models take the way of large ones
+        yield

@@ -1,0 +1,119 @@
+"""Fits that skip unlikely components end where exact ones do, also on data built to defeat them."""
+
+import numpy as np
+import pytest
+from cases import assert_same_model
+
+from fastgmm import GaussianMixture
+from fastgmm.backends.numba import skipping
+from fastgmm.core.backend import get_backend
+from fastgmm.fitting import settings
+from fastgmm.storage import checkpoint
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+K, D = 60, 12
+
+
+def clusters(spread, sizes=200):
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(K, D)) * spread
+    X = np.repeat(centres, sizes, axis=0)
+    return rng.permutation(X + rng.normal(size=X.shape)), centres
+
+
+def starting_at(means, kind="diag", **params):
+    unit = {"diag": np.ones((K, D)), "full": np.tile(np.eye(D), (K, 1, 1))}[kind]
+    start = {"weights_init": np.full(K, 1 / K), "means_init": means, "precisions_init": unit}
+    return GaussianMixture(K, covariance_type=kind, **start, **params)
+
+
+@pytest.fixture
+def short_passes(monkeypatch):
+    """A list that grows with each pass over shortlists."""
+    made, summary = [], skipping._Shortlisted.summary
+    monkeypatch.setattr(skipping._Shortlisted, "summary", lambda self: made.append(1) or summary(self))
+    return made
+
+
+def ordinary():
+    X, centres = clusters(1.7)
+    return X, centres + np.random.default_rng(1).normal(size=centres.shape)
+
+
+def rare_groups():
+    X, centres = clusters(3, np.where(np.arange(K) < 10, 25, 300))
+    return X, centres + 0.5
+
+
+def moving_far():
+    """A component starts at one end of a long cluster, whose other end is on no shortlist of its."""
+    X, centres = clusters(4)
+    line = np.random.default_rng(1).normal(size=(3000, D))
+    line[:, 0] = np.linspace(40, 140, len(line))
+    centres[:3] = 0
+    centres[:3, 0] = 40, 41, 42
+    return np.r_[X, line], centres
+
+
+@pytest.mark.parametrize(
+    ("case", "kind"), [(ordinary, "diag"), (ordinary, "full"), (rare_groups, "diag"), (moving_far, "diag")]
+)
+def test_the_end_is_a_maximum_of_the_exact_likelihood(case, kind, short_passes, monkeypatch):
+    monkeypatch.setattr(settings, "nats_left", lambda _: 1e-3)  # far less than skipping leaves out
+    X, means = case()
+    model = starting_at(means, kind).fit(X)
+    assert model.converged_
+    assert len(short_passes) >= model.n_iter_ / 3
+    assert 0 <= (model.score(X) - model.lower_bound_) * len(X) < 1e-3  # one M-step follows the last bound
+
+    monkeypatch.setattr(skipping, "LEAST_SAVING", np.inf)
+    exact = starting_at(means, kind).fit(X)
+    score = model.score(X)
+    assert (model.set_params(warm_start=True).fit(X).score(X) - score) * len(X) < 0.01  # exact passes find no more
+    assert (exact.score(X) - score) * len(X) < 1  # another path may end at a neighbouring maximum
+
+
+def test_the_last_bound_is_exact_when_the_passes_run_out(short_passes, monkeypatch):
+    X, means = ordinary()
+    backend, evaluated = get_backend("numba"), []
+    shortlist = backend.shortlist
+    monkeypatch.setattr(backend, "shortlist", lambda *args: evaluated.append(args) or shortlist(*args))
+    model = starting_at(means, max_iter=8).fit(X)
+    assert len(short_passes) == 6
+    exact = get_backend("numpy").expectation(*evaluated[-1][:3])
+    assert model.lower_bound_ == pytest.approx(exact.log_likelihood / len(X), rel=1e-12)
+
+
+def test_nothing_is_skipped_under_heavy_overlap_or_for_scikit_learns_model(short_passes):
+    X, centres = clusters(0.3)
+    starting_at(centres, max_iter=5).fit(X)
+    X, means = ordinary()
+    starting_at(means, tol=1e-3).fit(X)
+    assert not short_passes
+
+
+def test_the_search_skips_too(short_passes):
+    model = GaussianMixture(K, covariance_type="diag", random_state=0).fit(clusters(1.7)[0])
+    assert len(short_passes) > model.n_iter_ + 10
+
+
+@pytest.mark.parametrize("stop", [1, 5, 12])
+def test_a_checkpoint_resumes_exactly(stop, short_passes, tmp_path, monkeypatch):
+    X, means = ordinary()
+    whole, summary = starting_at(means).fit(X), skipping._Shortlisted.summary
+    short_passes.clear()
+
+    def interrupted(self):
+        if len(short_passes) == stop:
+            raise KeyboardInterrupt
+        return summary(self)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(checkpoint, "WORK_PER_WRITE", 0)
+        patch.setattr(skipping._Shortlisted, "summary", interrupted)
+        starting_at(means).fit(X, checkpoint=tmp_path / "fit")
+    resumed = starting_at(means).fit(X, checkpoint=tmp_path / "fit")
+    assert len(short_passes) < whole.n_iter_
+    assert resumed.lower_bounds_ == whole.lower_bounds_
+    assert_same_model(resumed, whole, 0)
