@@ -67,9 +67,10 @@ class EStep:
 
         Only rows in memory get shortlists, so that a stream's memory stays flat.
         """
-        if self.hard or request.scatter is None or not isinstance(self.data, InMemory):
+        components, scatter, ridge = request
+        if self.hard or scatter is None or not isinstance(self.data, InMemory):
             return self.one(request), None
-        summary, short_pass = self.data.total(lambda rows: self.backend.shortlist(rows, *request))
+        summary, short_pass = self.data.total(lambda rows: self.backend.shortlist(rows, components, scatter, ridge))
         check_total_weight(summary.weight)
         return summary, short_pass
 

@@ -26,7 +26,7 @@ from problems import (
     taking,
 )
 
-from fastgmm.backends.numba import assignments
+from fastgmm.backends.numba import assignments, kmeans
 from fastgmm.backends.numba.densities import DENSITIES
 from fastgmm.core.covariance import FORMS, Diagonal
 from fastgmm.core.mixture import Components
@@ -152,10 +152,11 @@ def test_seeding_rounds(d, group, dtype):
 
 
 @each_dtype
-@pytest.mark.parametrize("d", [3, 17])
-def test_lloyd_rounds(d, dtype):
+@pytest.mark.parametrize(("d", "K", "clump_size"), [(3, 5, None), (17, 5, None), (3, 20, 6), (17, 9, 3)])
+def test_lloyd_rounds(d, K, clump_size, dtype, monkeypatch):
+    monkeypatch.setattr(kmeans, "_clump_size", lambda *_: clump_size)
     for n in (7, 385, 3001):
-        rows, components = problem(n, d, 5, "diag", dtype, spread=2)
+        rows, components = problem(n, d, K, "diag", dtype, spread=2)
         both = [replace(rows, labels=np.zeros(n, np.int64)) for _ in range(2)]
         fast, slow = (b.lloyd(r, components.means, rows.X.dtype) for b, r in zip((FAST, SLOW), both, strict=True))
         for _ in range(12):  # late rounds skip most rows
@@ -164,6 +165,21 @@ def test_lloyd_rounds(d, dtype):
             assert_close(got[0], want[0], 1e-12)
             assert_close(got[1], want[1], 1e-12)
             assert got[2] == pytest.approx(want[2], rel=1e-10, abs=1e-24)
+
+
+def test_clumps_of_centres_change_no_label():
+    """Whole numbers give exact ties, some centres are equal, and one starts far away and comes back."""
+    X = np.random.default_rng(0).integers(0, 12, (60_001, 4)).astype(float)
+    X[::1000] += 100
+    centres = np.r_[X[1:98], X[1:3], X[:1] * 1.5]
+    assert kmeans._clump_size(*X.shape, len(centres))
+    clumped, plain = (Rows(X, labels=np.zeros(len(X), np.int64), n_jobs=2) for _ in range(2))
+    rounds = FAST.lloyd(clumped, centres, X.dtype)
+    for _ in range(15):
+        following = next(rounds)[1]
+        plain.labels[:] = FAST.evaluate(plain, Components.unit(centres), "label", X.dtype)
+        assert_array_equal(clumped.labels, plain.labels)
+        centres = following
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def moving_far():
     ("case", "kind"), [(ordinary, "diag"), (ordinary, "full"), (rare_groups, "diag"), (moving_far, "diag")]
 )
 def test_the_end_is_a_maximum_of_the_exact_likelihood(case, kind, short_passes, monkeypatch):
-    monkeypatch.setattr(settings, "nats_left", lambda _: 1e-3)  # far less than skipping leaves out
+    monkeypatch.setattr(settings, "nats_left", lambda *_: 1e-3)  # far less than skipping leaves out
     X, means = case()
     model = starting_at(means, kind).fit(X)
     assert model.converged_

@@ -24,3 +24,8 @@ def seeding(d: int, K: int) -> float:
 def lloyd(d: int, K: int) -> float:
     """A row in a typical round of k-means, which skips most."""
     return 2 + d / 6 + K * (4 + d) / 96
+
+
+def yinyang(d: int, K: int, n_clumps: int) -> float:
+    """The same, with a bound for each clump of centres."""
+    return 4 + d / 6 + n_clumps / 2 + K * (4 + d) / 300

@@ -12,13 +12,16 @@ from ...core.rows import GRAIN, Rows
 from ...core.stats import Array
 from . import costs, plans
 from .densities import DENSITIES
-from .kernels import kmeans, posterior, tiles
-from .kernels.variables import OVERREAD, Sizes, Totals, round_up
+from .kernels import kmeans, posterior, tiles, yinyang
+from .kernels.variables import GROUP, OVERREAD, Sizes, Totals, round_up
 from .program import Program
 from .runner import Runner, contiguous
 from .simd import target
 
 SPHERES = DENSITIES[Spherical].complete
+
+LEAST_WORK = 5e5
+"""The rough nanoseconds in a round of k-means from which it pays to divide the centres into clumps."""
 
 
 def _spheres(program: Program) -> Runner:
@@ -54,8 +57,12 @@ def seeding(rows: Rows, n_centres: int, closest: Array, group: int) -> Callable[
     return one_round
 
 
+def _sizes(dtype: np.dtype, d: int, K: int, tile: int) -> Sizes:
+    return Sizes(dtype, d, K, tile, Totals(round_up(d, target.WIDE)))
+
+
 @lru_cache(maxsize=256)
-def _for_lloyd(dtype: np.dtype, d: int, K: int) -> Program:
+def _for_hamerly(dtype: np.dtype, d: int, K: int) -> Program:
     steps = [
         kmeans.pick_unsure(),
         *SPHERES.steps(dtype, d),
@@ -63,8 +70,70 @@ def _for_lloyd(dtype: np.dtype, d: int, K: int) -> Program:
         kmeans.move_rows(),
         kmeans.write_margins(),
     ]
-    sizes = Sizes(dtype, d, K, plans.tile_rows(dtype, d, K, matrices=False), Totals(round_up(d, target.WIDE)))
-    return Program(sizes, steps, [kmeans.move_centres()])
+    return Program(_sizes(dtype, d, K, plans.tile_rows(dtype, d, K, matrices=False)), steps, [kmeans.move_centres()])
+
+
+def _hamerly(rows: Rows, centres: Array, dtype: np.dtype) -> tuple[Runner, Iterator[Array]]:
+    """Return a runner and its passes, with one bound for each row."""
+    K, d = centres.shape
+    runner = _spheres(_for_hamerly(dtype, d, K))
+    runner.lend("margins", np.zeros(len(rows), dtype))
+    return runner, runner.passes(rows, costs.lloyd(d, K))
+
+
+@lru_cache(maxsize=256)
+def _for_yinyang(dtype: np.dtype, d: int, K: int) -> Program:
+    steps = [yinyang.pick_rows(), yinyang.search_clumps(lanes=target.lanes(dtype.itemsize)), kmeans.move_rows()]
+    return Program(_sizes(dtype, d, K, 4 * GRAIN), steps, [kmeans.move_centres()])
+
+
+def _clumps(centres: Array, which: Array, size: int) -> list[Array]:
+    """Cut the centres ``which`` across their longest direction, again and again, into clumps of at most ``size``."""
+    if len(which) <= size:
+        return [np.sort(which)]
+    centred = centres[which] - centres[which].mean(0)
+    centred /= np.abs(centred).max() or 1
+    along = centred[:, centred.var(0).argmax()]
+    for _ in range(4):  # power iteration
+        along = np.einsum("kj,j->k", centred, np.einsum("k,kj->j", along, centred))
+    which, half = which[along.argsort(kind="stable")], -(-len(which) // size) // 2 * size
+    return _clumps(centres, which[:half], size) + _clumps(centres, which[half:], size)
+
+
+def _yinyang(rows: Rows, centres: Array, dtype: np.dtype, size: int) -> tuple[Runner, Iterator[Array]]:
+    """Return a runner and its passes, with a bound for each row and each clump of ``size`` centres."""
+    (K, d), order = centres.shape, np.concatenate(_clumps(centres, np.arange(len(centres)), size))
+    runner, n_clumps = Runner(_for_yinyang(dtype, d, K)), -(-K // size)
+    means, moves = runner.array("means"), np.zeros(K + 1 + n_clumps, dtype)
+    clumped, clump_of = np.full((n_clumps * size, d), np.inf, dtype), np.zeros(K + 1, np.int64)
+    clump_of[order] = np.arange(K) // size
+    bounds = np.zeros((n_clumps + 1, round_up(len(rows), 128) + OVERREAD + 16), dtype)
+    runner.state.n_clumps, runner.state.clump_size, runner.state.bound_step = n_clumps, size, bounds.shape[1]
+    members, mask = np.resize(order, n_clumps * size), (np.arange(d + OVERREAD) < d).astype(dtype)
+    for name, array in zip(
+        ("members", "clumped_means", "clump_of", "moves", "bounds", "column_mask"),
+        (members, clumped, clump_of, moves, bounds, mask),
+        strict=True,
+    ):
+        runner.lend(name, array)
+
+    def passes() -> Iterator[Array]:
+        while True:
+            clumped[:K] = means[order]
+            yield rows.fold(runner.run, costs.yinyang(d, K, n_clumps), result_size=runner.program.totals_size)
+            moves[order] = lengths = np.sqrt(np.square(means[order] - clumped[:K], dtype=np.float64).sum(1))
+            moves[K + 1 :] = np.maximum.reduceat(lengths, np.arange(0, K, size))
+
+    return runner, passes()
+
+
+def _clump_size(n_rows: int, d: int, K: int) -> int | None:
+    """Return how many centres share a bound, or None if one bound for them all is quicker.
+
+    A clump must repay packing its rows, and there are few enough bounds that they take little memory beside the rows.
+    """
+    size = round_up(max(18 if d < 48 else 9, -(-K // (8 if d < 16 else 16))), GROUP)
+    return size if 2.5 * size <= K and n_rows * costs.lloyd(d, K) > LEAST_WORK else None
 
 
 def lloyd(rows: Rows, centres: Array, dtype: np.dtype) -> Iterator[tuple[Array, Array, float]]:
@@ -74,13 +143,13 @@ def lloyd(rows: Rows, centres: Array, dtype: np.dtype) -> Iterator[tuple[Array, 
     """
     assert rows.labels is not None and contiguous(rows.labels, np.int64) is rows.labels  # kernels write them in place
     K, d = centres.shape
-    program, margins, cost = _for_lloyd(dtype, d, K), np.empty(len(rows), dtype), costs.lloyd(d, K)
+    size = _clump_size(len(rows), d, K)
     while True:  # begin with every row out of its cluster, and again whenever rounding may have built up
-        runner, rows.labels[:], margins[:] = _spheres(program), K, 0
-        runner.lend("margins", margins)
+        rows.labels[:] = K
+        runner, passes = _yinyang(rows, centres, dtype, size) if size else _hamerly(rows, centres, dtype)
         counts, means = runner.array("cluster_counts"), runner.array("centres")
         means[...] = runner.array("means")[...] = centres
-        for totals in runner.passes(rows, cost):
+        for totals in passes:
             runner.once(kmeans.move_centres, totals)
             if runner.state.n_inexact:
                 break

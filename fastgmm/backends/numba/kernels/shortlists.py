@@ -43,7 +43,6 @@ define(
     pair_joint=_PER_PAIR,
     pair_resp=_PER_PAIR,
     kept_pairs=Variable("scratch", "int32", lambda n: (n.tile + OVERREAD,)),
-    one_strip=Variable("scratch", "real", lambda n: (n.d + 16, 64)),
     # Each component's means, scales and shifts, with zeros to fill the last vector.
     padded_model=Variable("model", "real", lambda n: (n.K, 3, round_up(n.d, lanes(n.dtype.itemsize)))),
 )

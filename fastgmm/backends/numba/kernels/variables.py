@@ -112,6 +112,7 @@ define(
     ahead=Variable("cursor", "real"),  # the next tile's rows, to prefetch
     # The picked rows, transposed: (active / strip, d, strip).
     strips=Variable("scratch", "real", lambda n: (n.tile * n.d + 64 * 16,)),
+    one_strip=Variable("scratch", "real", lambda n: (n.d + 16, 64)),  # for kernels that pack as they go
     # log p(x, k); then responsibilities, once each row is multiplied by its `scale`.
     joint=Variable("scratch", "real", lambda n: (n.padded_K, n.pitch)),
     scale=PER_ROW,

@@ -1,0 +1,152 @@
+"""Kernels for k-means with many centres, which are divided into clumps of neighbours (Ding and others, 2015).
+
+Each row has an upper bound on the distance to its own centre, and for each clump a lower bound on the distance to any
+other centre in it. Only clumps whose bound is not above the row's own are measured.
+"""
+
+import math
+
+from numpy import int64
+
+from ..simd.elementary import sqrt
+from ..simd.pointers import advance
+from ..simd.target import STRIP
+from ..simd.vector import (
+    add_square,
+    append_bits,
+    bits,
+    load,
+    load_rows,
+    maximum,
+    minimum,
+    splat,
+    store,
+    store_sums,
+    where,
+    zeros,
+)
+from .declaration import Body, State, Variable, define, kernel
+from .tiles import pack_strip
+from .variables import GROUP, OVERREAD, PER_ROW
+
+INF = math.inf
+
+define(
+    n_clumps=Variable("number", "int64"),
+    clump_size=Variable("number", "int64"),  # a multiple of GROUP
+    members=Variable("borrowed", "int64"),  # (n_clumps, clump_size): the centres in each, in rising order
+    clumped_means=Variable("borrowed", "real"),  # those centres; infinite where a clump has room to spare
+    clump_of=Variable("borrowed", "int64"),  # for each centre
+    moves=Variable("borrowed", "real"),  # how far each centre last moved, then 0, then the farthest in each clump
+    bounds=Variable("borrowed", "real"),  # (n_clumps + 1, bound_step): the lower bounds, and last the upper
+    bound_step=Variable("number", "int64"),
+    column_mask=Variable("borrowed", "real"),  # d ones, then zeros
+    lowest_bound=PER_ROW,
+    listed=Variable("scratch", "int32", lambda n: (n.pitch + OVERREAD,)),
+    nearest_centre=Variable("scratch", "int64", lambda n: (n.pitch,)),
+    found=Variable("scratch", "real", lambda n: (4, 64)),  # results for one strip
+)
+
+
+@kernel(
+    reads="rows labels offset start size d K means column_mask n_clumps clump_of moves bound_step",
+    writes="bounds lowest_bound score picked active",
+)
+def pick_rows() -> Body:
+    """Widen the bounds by the last moves, and pick the rows whose centre may have changed. Label K means none yet."""
+
+    def body(s: State) -> None:
+        d, K, size, step, moves, picked = s.d, s.K, s.size, s.bound_step, s.moves, s.picked
+        lower, labels, lowest = advance(s.bounds, s.offset + s.start), advance(s.labels, s.start), s.lowest_bound
+        upper = advance(lower, s.n_clumps * step)
+        for t in range(0, size, s.strip):
+            least = zeros(lower, 1, STRIP) + INF
+            for g in range(s.n_clumps):
+                bound = load(lower, g * step + t, STRIP) - moves[K + 1 + g]
+                store(lower, g * step + t, bound)
+                least = minimum(least, bound)
+            store(lowest, t, least)
+        for t in range(size):
+            upper[t] += moves[labels[t]]
+        n_unsure = 0
+        for t in range(size):
+            picked[n_unsure] = t
+            n_unsure += not lowest[t] > upper[t]
+
+        # Measure each unsure row against its own centre, four at a time with lanes as columns. That settles most.
+        for m in range(n_unsure, n_unsure + 3):
+            picked[m] = 0
+        for m in range(0, n_unsure, 4):
+            a, b, c, e = picked[m], picked[m + 1], picked[m + 2], picked[m + 3]
+            rows, centres = (a * d, b * d, c * d, e * d), (labels[a] * d, labels[b] * d, labels[c] * d, labels[e] * d)
+            distance = zeros(lower, 4, 1)
+            for j in range(0, d, s.lanes):
+                deviation = (load_rows(s.rows, j, rows) - load_rows(s.means, j, centres)) * load(s.column_mask, j, 1)
+                distance += deviation * deviation
+            store_sums(s.score, m, distance)
+        for m in range(0, n_unsure, s.strip):
+            store(s.score, m, sqrt(load(s.score, m, STRIP)))
+        active = 0
+        for m in range(n_unsure):
+            t = picked[m]
+            upper[t], picked[active] = s.score[m] if labels[t] < K else INF, t
+            active += not lowest[t] > upper[t]
+        for m in range(active):  # its own clump is measured too, so that all rivals are rounded alike
+            lower[s.clump_of[labels[picked[m]]] * step + picked[m]] = 0
+        s.active = active
+
+    return body
+
+
+@kernel(
+    reads="rows picked active offset start size d n_clumps clump_size members clumped_means clump_of bound_step",
+    writes="bounds listed one_strip found score second nearest_centre best",
+)
+def search_clumps(lanes: int) -> Body:
+    """Find each picked row's ``best`` centre (the first of equals), and renew the bounds of the clumps searched."""
+    vectors = 64 // lanes
+
+    def body(s: State) -> None:
+        d, size, step, listed, x, found = s.d, s.size, s.bound_step, s.listed, s.one_strip, s.found
+        lower, least, next_least, nearest = advance(s.bounds, s.offset + s.start), s.score, s.second, s.nearest_centre
+        upper, shrink = advance(lower, s.n_clumps * step), 1 - (d + 512) * s.eps  # an allowance for rounding
+        for t in range(size):
+            least[t], next_least[t], nearest[t] = INF, 0, 0
+        for g in range(s.n_clumps if s.active else 0):
+            bound, count = advance(lower, g * step), 0
+            members, means = advance(s.members, g * s.clump_size), advance(s.clumped_means, g * s.clump_size * d)
+            for t in range(0, size, 64):
+                word = ~bits(load(bound, t, vectors) > load(upper, t, vectors))
+                count = append_bits(listed, count, word & ((1 << (size - t)) - 1) if size - t < 64 else word, t)
+            for m in range(count, count + s.strip):
+                listed[m] = 0
+            for m in range(0, count, s.strip):
+                pack_strip(x, s.rows, advance(listed, m), d, lanes, lanes)
+                member = zeros(x, 1, STRIP)
+                first = second = member + INF
+                for k in range(0, s.clump_size, GROUP):
+                    distances = zeros(x, GROUP, STRIP)
+                    for j in range(d):
+                        distances = add_square(
+                            distances, load(x, j * s.strip, STRIP), splat(means, k * d + j, GROUP, d)
+                        )
+                    store(found, 0, distances, 64)
+                    for i in range(GROUP):
+                        distance = load(found, i * 64, STRIP)
+                        member = where(first > distance, zeros(x, 1, 1) + (k + i), member)
+                        first, second = minimum(distance, first), minimum(maximum(distance, first), second)
+                store(found, 0, first)
+                store(found, 64, second)
+                store(found, 128, member)
+                store(found, 192, sqrt(first) * shrink)
+                for i in range(count - m if count - m < s.strip else s.strip):
+                    t, distance_to, centre = listed[m + i], found[i], members[int64(found[128 + i])]
+                    bound[t] = found[192 + i]
+                    if distance_to < least[t] or (distance_to == least[t] and centre < nearest[t]):
+                        least[t], next_least[t], nearest[t] = distance_to, found[64 + i], centre
+        for m in range(s.active):
+            t = s.picked[m]
+            s.best[m], upper[t] = nearest[t], math.sqrt(least[t])
+            lower[s.clump_of[nearest[t]] * step + t] = math.sqrt(next_least[t]) * shrink
+
+    return body
