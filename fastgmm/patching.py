@@ -17,6 +17,7 @@ from .estimators.bayesian import BayesianGaussianMixture
 from .estimators.conventions import check_parameters, is_original, overridden
 from .estimators.conversion import share_attributes, twin_of
 from .estimators.gaussian import GaussianMixture
+from .estimators.overfitting import SILENCED
 from .models.covariance_models import SKLEARN_NAMES
 
 logger = logging.getLogger("fastgmm")
@@ -65,6 +66,7 @@ def _replacement(ours: type[Estimator], method: str) -> Callable[..., Any]:
         if is_stored_array(X) or type(X).__module__.startswith("dask"):
             X = np.asarray(X)  # as scikit-learn would, so that the start is the same and the answers are not lazy
         twin = twin_of(self, ours)
+        setattr(twin, SILENCED, True)
         try:
             result = getattr(twin, method)(X)
         except SingularCovariance:

@@ -80,6 +80,15 @@ class Covariance(ABC):
         logs = np.log(self.scales)
         return logs.sum(-1) * (n_features // logs.shape[-1])
 
+    def pooled(self, weights: Array) -> Array:
+        """Return the mean of ``values`` under the components' ``weights``, shaped as the values of one component."""
+        return (self.scatter.per_matrix(weights) * self.values).sum(self.scatter.axis, keepdims=True)
+
+    def traces_with(self, values: Array, n_features: int) -> Array:
+        """Return ``tr(precision values)`` for each component, where ``values`` are shaped as those of one."""
+        products = (self.precisions() * values).sum(-1)
+        return products.sum(-1) if self.scatter.matrices else products * (n_features // values.shape[-1])
+
     def take(self, which: Array) -> Self:
         """Return the covariances of some components."""
         return self if self.scatter.pooled else type(self)(self.values[which], self.factors[which])

@@ -80,7 +80,7 @@ class Attributes:
         *("weights_", "means_", *MATRICES),
         *("converged_", "n_iter_", "lower_bound_", "lower_bounds_", "n_features_in_", "feature_names_in_"),
     )
-    own: ClassVar[tuple[str, ...]] = ("reg_covar_", "classes_", "n_samples_seen_", "n_batches_")
+    own: ClassVar[tuple[str, ...]] = ("reg_covar_", "classes_", "n_samples_seen_", "n_batches_", "shrinkage_")
 
     def __init__(self, estimator: Any) -> None:
         self.estimator, self.model = estimator, covariance_model(estimator.covariance_type)
@@ -211,6 +211,7 @@ class Attributes:
             bounds=list(getattr(model, "lower_bounds_", ())),
             weight=getattr(model, "n_samples_seen_", 0.0),
             n_batches=getattr(model, "n_batches_", 1),
+            shrinkage=getattr(model, "shrinkage_", 0.0),
         )
 
     # ------------------------------------------------------------ writing
@@ -231,6 +232,8 @@ class Attributes:
         else:
             shape = public.public_shape(K, d)
             values |= {name: array.reshape(shape) for name, array in zip(MATRICES, matrices, strict=True)}
+        if getattr(self.estimator, "shrinkage", 0):
+            values["shrinkage_"] = result.shrinkage
         if result.classes is not None:
             values["classes_"] = result.classes
         return values | {

@@ -24,6 +24,7 @@ from ..data.sources import open_data
 from ..fitting import fit as fitting
 from ..fitting.labelled import centre_empty_clusters, labelled_stats
 from ..fitting.progress import Observer, ProgressBar
+from ..fitting.sample_size import check_frequencies
 from ..fitting.settings import Result
 from ..storage.archive import PathLike, PathOrFile
 from ..storage.checkpoint import Checkpoint
@@ -34,6 +35,7 @@ from .attributes import DIAGONALS, DenseOnRead, attributes, view_of
 from .combinations import check_combinations
 from .conventions import Verbose, check_columns, check_parameters, is_original, random_stream, warn_unconverged
 from .distribution import Distribution
+from .overfitting import warn_of_too_few_rows
 from .parameters import backend_of, constructor_parameters, reading_of, settings_of
 from .reordering import reordered
 from .scoring import Scoring, evaluate
@@ -90,6 +92,7 @@ def _fit(model: Estimator, X: Any, checkpoint: PathLike | None, **columns: Any) 
         result = fitting.fit(data, settings, rng, previous, observers, store)
     if settings.max_iter and not result.converged:
         warn_unconverged()
+    warn_of_too_few_rows(model, settings, result, data.n_rows)
     return result, data, names
 
 
@@ -107,7 +110,10 @@ def _from_stats(cls: type[Model], stats: ClusterStats, dtype: np.dtype, params: 
     settings = settings_of(model, stats.means.shape[1], list(stats.columns) if stats.columns else None)
     if settings.model.scatter.matrices and not stats.form.matrices:
         raise ValueError(f'covariance_type={model.covariance_type!r} needs statistics taken with scatter="full".')
-    attributes(model).write(fitting.fit_statistics(stats, settings, dtype), dtype, stats.columns)
+    result = fitting.fit_statistics(stats, settings, dtype)
+    if result.weight > len(stats.classes):  # or else the weights are not numbers of rows
+        warn_of_too_few_rows(model, settings, result)
+    attributes(model).write(result, dtype, stats.columns)
     return model
 
 
@@ -205,6 +211,7 @@ class Estimator(Scoring, Distribution, Statistics):
         self
         """
         self._validate_params()
+        check_combinations(self, "partial_fit")
         view, previous = attributes(self), to_continue(self) if hasattr(self, "means_") else None
         data, names = _training_data(self, bool(previous), X, sample_weight=sample_weight, labels=labels)
         with random_stream(self.random_state) as rng:
@@ -250,6 +257,8 @@ class Estimator(Scoring, Distribution, Statistics):
         data = open_data(X, Reading(template.n_jobs, scalars=True), sample_weight, labels)
         if not data.has_labels:
             raise ValueError("from_labels needs labels.")
+        if getattr(template, "shrinkage", 0):
+            check_frequencies(data, "shrinkage")
         stats = labelled_stats(
             data, backend_of(template), FULL if attributes(template).model.scatter.matrices else DIAG
         )

@@ -22,6 +22,7 @@ SWITCHES: dict[str, Callable[[Any], bool]] = {
     "precisions_init": lambda model: getattr(model, "precisions_init", None) is not None,
     HELD_COVARIANCES: _holds_some_covariances,
     SHARED: lambda model: model.covariance_type not in ("full", "diag", "spherical", "VVV", "VVI", "VII"),
+    "shrinkage": lambda model: bool(getattr(model, "shrinkage", 0)),
 }
 """The features that a constructor parameter turns on. Any other is a method or an argument, which its caller names."""
 
@@ -38,6 +39,7 @@ REFUSALS = [
     Refusal(LOW_RANK, MARGINALIZE, "Each pattern of missing values would need K dense matrices. Impute first."),
     Refusal(LOW_RANK, "precisions_init", "Dense matrices do not say what is shared. Use means_init or warm_start."),
     Refusal(HELD_COVARIANCES, SHARED, 'Use "full", "diag" or "spherical", or fix the covariances of all components.'),
+    Refusal("shrinkage", "partial_fit", "Online EM would shrink the same rows again at every batch. Use fit."),
 ]
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import sklearn.mixture
-from sklearn.utils._param_validation import StrOptions
+from sklearn.utils._param_validation import Interval, StrOptions
 
 from ..core.mixture import Mixture
 from ..core.rows import float_type
@@ -97,6 +97,9 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         "marginalize" treats NaN as missing at random.
     fixed : collection of {"weights", "means", "covariances"}, or dict, default=()
         Parameters that keep their starting values. A dict such as ``{"means": [0]}`` holds only the components listed.
+    shrinkage : "auto" or float, default=0.0
+        Pull each covariance towards the pooled one, as if each component had this many more rows with that
+        covariance. "auto" chooses the number that predicts left-out rows best.
 
     Attributes
     ----------
@@ -113,6 +116,8 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         The same after each pass.
     reg_covar_ : ndarray of shape (d,)
         The ridge in use.
+    shrinkage_ : float
+        The pseudo-rows in use, if ``shrinkage`` is not 0.
     classes_ : ndarray
         The label of each component, if there were labels.
     n_features_in_ : int
@@ -133,6 +138,7 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         "assignment": [StrOptions({"soft", "hard"})],
         "missing": [StrOptions({"error", "marginalize"})],
         "fixed": [StrOptions(set(FIXABLE)), tuple, list, set, frozenset, dict, None],
+        "shrinkage": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
     }
 
     def __init__(
@@ -160,6 +166,7 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         assignment: str = "soft",
         missing: str = "error",
         fixed: Any = (),
+        shrinkage: float | str = 0.0,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -183,6 +190,7 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         self.assignment = assignment
         self.missing = missing
         self.fixed = fixed
+        self.shrinkage = shrinkage
 
     @classmethod
     def from_parameters(cls, weights: Any, means: Any, covariances: Any, **params: Any) -> Self:

@@ -14,7 +14,14 @@ from ..storage.upgrades import upgrade_parameters
 from .attributes import Attributes, BayesianAttributes, attributes
 from .parameters import constructor_parameters
 
-NUMBERS = {"lower_bound_": -np.inf, "n_iter_": 0, "n_samples_seen_": 0, "n_batches_": 1, "prior_reach_": 0}
+NUMBERS = {
+    "lower_bound_": -np.inf,
+    "n_iter_": 0,
+    "n_samples_seen_": 0,
+    "n_batches_": 1,
+    "prior_reach_": 0,
+    "shrinkage_": 0,
+}
 """Scalar attributes, and the least that each may be."""
 
 POSITIVE = ("weight_concentration_", "mean_precision_", "degrees_of_freedom_")

@@ -73,6 +73,7 @@ def _read_precisions(estimator: Any, model: CovarianceModel, n_features: int) ->
 def _likelihood_settings(estimator: Any, model: CovarianceModel, d: int, columns: list[str] | None) -> dict[str, Any]:
     K, settings = estimator.n_components, dict[str, Any](hard=estimator.assignment == "hard")
     settings["fixed"], settings["held"] = read_fixed(estimator.fixed, K)
+    settings["shrinkage"] = estimator.shrinkage
     if estimator.weights_init is not None:
         settings["weights_init"] = read_weights(estimator.weights_init, K)
     if estimator.means_init is not None:

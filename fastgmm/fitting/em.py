@@ -13,6 +13,7 @@ from ..core.covariance import SingularCovariance
 from ..core.mixture import Mixture
 from ..core.stats import Array, Summary
 from ..models.m_step import MaximumLikelihood, blur_penalty
+from ..models.shrinkage import divergence_from_pooled
 from .acceleration import Accelerator, em_step
 from .e_step import EStep, Request, SmallBatch
 from .run import Run, Status
@@ -75,9 +76,12 @@ class Batch:
         return stack([mixture for mixture, _ in each]), [bound for _, (bound,) in each]
 
     def _allowances(self, evaluated: Mixture) -> list[float]:
-        """Return how far each bound may fall. A large ridge leads EM itself to give up likelihood for width."""
+        """Return how far each bound may fall. Shrinkage or a large ridge leads EM itself to give up likelihood."""
         if not isinstance(self.m_step, MaximumLikelihood) or self.m_step.blurred:
             return [0.0] * len(self.runs)
+        if self.m_step.shrinkage:
+            new, old = (divergence_from_pooled(mixture, self.mixture) for mixture in (evaluated, self.mixture))
+            return [self.m_step.shrinkage * max(float(old - new), 0) / self.runs[0].weight]
         new, old = (blur_penalty(mixture.covariance, self.m_step.ridge) for mixture in (evaluated, self.mixture))
         saved = (self.mixture.weights * (old - new)).sum(-1)
         return np.where((self.mixture.weights * old).sum(-1) > 1e-3, np.maximum(saved, 0), 0).ravel().tolist()
@@ -148,6 +152,7 @@ def _kind(run: Run) -> Any:
     """Return a key that is equal for runs that can be stacked."""
     m_step, mixture = run.m_step, run.mixture
     plain = type(m_step) is MaximumLikelihood and type(mixture) is Mixture and not (m_step.fixed or m_step.held)
+    plain = plain and not getattr(m_step, "shrinkage", 0)
     if not (plain and run.e_step.is_small and not run.bounds and type(mixture.covariance) is run.m_step.model.form):
         return run
     assert isinstance(m_step, MaximumLikelihood)

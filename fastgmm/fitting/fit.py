@@ -29,6 +29,7 @@ from .search import ordering
 from .search.sample import Sample, rows_wanted
 from .search.search import Search
 from .settings import Result, Settings
+from .stand_in import handed_over, searched_model
 
 
 def _check_size(data: Dataset, settings: Settings) -> None:
@@ -71,7 +72,8 @@ def _merging(data: Dataset, settings: Settings, previous: Result | None) -> Data
 def _continuation(e_step: EStep, settings: Settings, goal: Goal, progress: Progress, previous: Result) -> Run:
     """Return the run that goes on from a fitted model."""
     needs_ridge = isinstance(settings.reg_covar, str) and not previous.ridge.all()
-    if needs_ridge or (settings.prior and not previous.prior):
+    needs_shrinkage = isinstance(settings.shrinkage, str) and not previous.shrinkage
+    if needs_ridge or needs_shrinkage or (settings.prior and not previous.prior):
         progress.partition = e_step.partition(previous.mixture.means, settings.model.scatter)
     m_step = settings.m_step(progress.partition, e_step.data.dtype, previous)
     return Run(previous.mixture, m_step, e_step, goal, bound=previous.bound)
@@ -151,7 +153,7 @@ class Fit:
 
         progress.search = progress.search or SearchState(int(progress.rng.randint(2**31 - 1)))
         classes = class_statistics(self.e_step, rows.whole, self.n_classes) if self.n_classes else None
-        search = Search(rows, settings.model, settings.n_components, progress.search, classes)
+        search = Search(rows, searched_model(settings, rows), settings.n_components, progress.search, classes)
         if progress.search.mixture is None:
             yield from search.begin(settings.reg_covar)
             report()
@@ -161,6 +163,8 @@ class Fit:
         if progress.partition is None:
             progress.partition = rows.statistics(rows.assign(mixture), settings.n_components, settings.model.scatter)
         m_step = self._above_rounding(self._m_step(), mixture, times=2)  # the search has added the rounding once
+        if search.model != settings.model:
+            mixture = handed_over(mixture, m_step, rows)
         if settings.gives_values:
             mixture = with_given(mixture.take(ordering.matching_given(mixture, settings, self.n_classes)), settings)
         return Run(mixture, m_step, self.e_step, self.goal, weight=self.e_step.data.n_rows)
@@ -234,6 +238,8 @@ def plan_fit(
     )
     if settings.prior:
         check_frequencies(e_step.data, "A Bayesian fit")
+    if settings.shrinkage:
+        check_frequencies(e_step.data, "shrinkage")
 
     work = Fit(e_step, settings, Progress(rng), 0 if classes is None else len(classes), previous, observers)
     if store:
@@ -280,4 +286,5 @@ def fit_statistics(stats: ClusterStats, settings: Settings, dtype: np.dtype) -> 
     check_total_weight(weight := stats.counts.sum())
     m_step = settings.m_step(stats, dtype)
     mixture = m_step.maximise(stats.reduced(settings.model.scatter), None)
-    return Result(mixture, m_step.ridge, getattr(m_step, "prior", None), stats.classes.copy(), weight=weight)
+    prior, shrinkage = getattr(m_step, "prior", None), getattr(m_step, "shrinkage", 0.0)
+    return Result(mixture, m_step.ridge, prior, stats.classes.copy(), weight=weight, shrinkage=shrinkage)

@@ -17,6 +17,7 @@ from ..models.covariance_models import CovarianceModel
 from ..models.held import Held
 from ..models.m_step import MaximumLikelihood, MStep
 from ..models.ridge import choose_ridge
+from ..models.shrinkage import choose_shrinkage
 from .run import Goal, Run, Status, noise_floor
 
 CAREFUL = 1e-3
@@ -53,6 +54,7 @@ class Settings:
     means_init: Array | None = None
     covariance_init: Covariance | None = None
     prior: PriorSettings | None = None  # makes the fit Bayesian
+    shrinkage: float | str = 0.0
 
     @property
     def searches(self) -> bool:
@@ -78,6 +80,14 @@ class Settings:
         tol = max(nats_left(self.n_parameters(n_features), size) / size, noise_floor(dtype))
         return Goal(tol, self.max_iter, accelerate, confirmations=3, careful=careful, skip=self.prior is None)
 
+    def _pseudo_rows(self, partition: ClusterStats | None, ridge: Array, previous: Result | None) -> float:
+        if not isinstance(self.shrinkage, str):
+            return float(self.shrinkage)
+        if previous and previous.shrinkage:
+            return previous.shrinkage
+        assert partition is not None
+        return choose_shrinkage(self.model, partition, ridge)
+
     def m_step(self, partition: ClusterStats | None, dtype: np.dtype, previous: Result | None = None) -> MStep:
         """Return the M-step. Its ridge and prior are those of the model being continued, or come from ``partition``."""
         if previous and not isinstance(self.reg_covar, str):
@@ -88,7 +98,10 @@ class Settings:
             assert partition is not None
             ridge = choose_ridge(self.reg_covar, partition, dtype)
         if self.prior is None:
-            return MaximumLikelihood(self.model, ridge, self.fixed, partial=self.tol is None, held=self.held)
+            shrinkage = self._pseudo_rows(partition, ridge, previous)
+            return MaximumLikelihood(
+                self.model, ridge, self.fixed, partial=self.tol is None, held=self.held, shrinkage=shrinkage
+            )
         if previous and previous.prior:
             return Variational(self.model, ridge, previous.prior)
         assert partition is not None
@@ -108,6 +121,7 @@ class Result:
     bounds: list[float] = field(default_factory=list)  # the lower bound after each pass
     weight: float = 0.0  # of all the rows that the model rests on
     n_batches: int = 1
+    shrinkage: float = 0.0  # in pseudo-rows
 
     @classmethod
     def of(cls, run: Run, classes: Array | None = None) -> Result:
@@ -115,4 +129,6 @@ class Result:
         if run.status is Status.SINGULAR:
             raise SingularCovariance
         prior, converged = getattr(run.m_step, "prior", None), run.status is Status.CONVERGED
-        return cls(run.mixture, run.m_step.ridge, prior, classes, converged, run.bound, run.bounds, run.weight)
+        result = cls(run.mixture, run.m_step.ridge, prior, classes, converged, run.bound, run.bounds, run.weight)
+        result.shrinkage = getattr(run.m_step, "shrinkage", 0.0)
+        return result

@@ -14,6 +14,7 @@ from . import constraints
 from .covariance_models import CovarianceModel
 from .held import Held
 from .ridge import RELATIVE_FLOOR, add_ridge
+from .shrinkage import shrunk
 
 EMPTY = 10 * float(np.finfo(np.float64).eps)
 """The count that an empty component is given."""
@@ -86,6 +87,7 @@ class MaximumLikelihood:
     blurred: bool = False
     partial: bool = False  # whether an M-step with no closed form only improves the fit, as in generalised EM
     held: Held = field(default_factory=Held)  # what never changes in single components
+    shrinkage: float = 0.0  # pseudo-rows with the pooled covariance that each component gains
 
     def components(self, mixture: Mixture) -> Components:
         components = mixture.components()
@@ -131,6 +133,8 @@ class MaximumLikelihood:
 
     def _estimate(self, scatter: Array, counts: Array, before: Covariance | None) -> Array:
         counts = self.model.scatter.pool(counts)
+        if self.shrinkage:
+            scatter, counts = shrunk(scatter, counts, self.model.scatter, self.shrinkage)
         return self._constrain(add_ridge(scatter, self.model.scatter, counts, self.ridge), counts, before)
 
     def _constrain(self, scatter: Array, counts: Array, before: Covariance | None) -> Array:

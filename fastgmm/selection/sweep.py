@@ -147,7 +147,9 @@ class Sweep:
         assert entry.search is not None
         best, weight = entry.search.best, self.sample.rows.weight
         widening = 2 * blur_penalty(best.mixture.covariance, self._blur - self._ridge)
-        if weight * (best.mixture.weights * widening**2).sum() / 4 < NEGLIGIBLE_NATS and not entry.settings.hard:
+        if weight * (best.mixture.weights * widening**2).sum() / 4 < NEGLIGIBLE_NATS and not (
+            entry.settings.hard or entry.settings.shrinkage
+        ):
             entry.result = Result(best.mixture, self._ridge, converged=best.converged)
         else:
             settings = replace(entry.settings, tol=entry.search.tol)

@@ -2,7 +2,12 @@
 
 from typing import Any
 
-ADDED_PARAMETERS: dict[str, dict[str, Any]] = {"GaussianMixture": {}, "BayesianGaussianMixture": {}}
+ADDED_PARAMETERS: dict[str, dict[str, Any]] = {
+    "GaussianMixture": {
+        "shrinkage": 0.0,
+    },
+    "BayesianGaussianMixture": {},
+}
 """Each constructor parameter that 0.1.0 lacked, with the value that means what was done without it."""
 
 
