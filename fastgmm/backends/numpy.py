@@ -4,12 +4,14 @@ See `fastgmm.core.backend.Backend` for what each function promises.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from ..core.backend import FLOOR, Output
 from ..core.covariance import Full
 from ..core.mixture import LOG_2PI, Components
+from ..core.noise import NOISE, Noise
 from ..core.rows import Rows, raise_overflow
 from ..core.scatter import DIAG, FULL, Scatter
 from ..core.stats import Array, ClusterStats, Summary
@@ -90,6 +92,13 @@ def _log_joint(X: Array, components: Components) -> Array:
     return joint
 
 
+def _with_noise(joint: Array, X: Array, noise: Noise | None) -> Array:
+    """Add a column for any noise: its weight, over the volume of its box in each row's observed columns."""
+    if noise is None:
+        return joint
+    return np.column_stack([joint, noise.log_weight - ~np.isnan(X) @ np.log(noise.widths)])
+
+
 @np.errstate(all="ignore")
 def _posterior(joint: Array) -> tuple[Array, Array]:
     """Bayes' rule: the responsibilities, and ``log p(x)``."""
@@ -144,7 +153,7 @@ def expectation(
 
     def task(block: Rows, _: slice) -> Summary:
         X, weights = _values(block), _weights(block)
-        joint = _log_joint(X, components)
+        joint = _with_noise(_log_joint(X, components), X, components.noise)
         chosen = joint.argmax(1) if hard else np.full(len(X), -1)
         if block.labels is not None:
             chosen = np.where(block.labels >= 0, block.labels, chosen)
@@ -154,12 +163,12 @@ def expectation(
             raise_overflow()
         entropy = -(resp * np.log(np.where(resp > 0, resp, 1))).sum(1)
         resp *= weights[:, None] * (joint - joint.max(1, keepdims=True) > FLOOR)
-        stats = None
+        stats, (resp, noise) = None, np.hsplit(resp, [len(components.means)])
         if scatter and np.isnan(X).any():
             stats = _expected_stats(X, resp, components, scatter)
         elif scatter:
             stats = _stats(X, resp, components.means, scatter)
-        return Summary(weights.sum(), weights @ score, weights @ entropy, stats)
+        return Summary(weights.sum(), weights @ score, weights @ entropy, stats and replace(stats, noise=noise.sum()))
 
     return rows.fold(task, _cost(rows, len(components.means)))
 
@@ -180,15 +189,16 @@ def evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype
 
     @np.errstate(over="ignore")
     def task(block: Rows, _: slice) -> list[Array]:
-        joint = _log_joint(_values(block), components)
+        joint = _with_noise(_log_joint(X := _values(block), components), X, components.noise)
+        numbers = np.append(np.arange(len(components.means)), NOISE)
         resp, score = _posterior(joint)
         if output in ("proba", "label", "top") and not np.isfinite(score).all():
             raise_overflow()
         if output == "label":
-            return [joint.argmax(1)]
+            return [numbers[joint.argmax(1)]]
         if output == "top":
             order = np.argsort(-joint, axis=1, kind="stable")[:, :n_top]
-            return [np.stack([order, np.take_along_axis(resp, order, 1)], 1).astype(dtype)]
+            return [np.stack([numbers[order], np.take_along_axis(resp, order, 1)], 1).astype(dtype)]
         return [{"joint": joint, "proba": resp, "score": score}[output].astype(dtype)]
 
     return np.concatenate(rows.fold(task, _cost(rows, len(components.means))))

@@ -14,7 +14,8 @@ from .stats import Array, ClusterStats, Summary
 
 Output = Literal["joint", "proba", "score", "label", "top"]
 """``log p(x, k)`` (n, K); responsibilities (n, K); ``log p(x)`` (n,); the likeliest component (n,); and the
-likeliest few, in order, stacked on their responsibilities (n, 2, n_top)."""
+likeliest few, in order, stacked on their responsibilities (n, 2, n_top).
+Any noise is a last column, and the component -1."""
 
 ShortPass = Callable[[Components], Summary]
 """An E-step in which each row considers only a shortlist of components."""

@@ -24,7 +24,8 @@ def _map(function: Callable[..., Any], *records: Any) -> Any:
         counts, means, scatter = (function(*(getattr(r, n) for r in records)) for n in ("counts", "means", "scatter"))
         return ClusterStats.centred(counts, means, scatter, first.form)
     if is_dataclass(first):
-        return type(first)(*(_map(function, *(getattr(r, f.name) for r in records)) for f in fields(first)))  # type: ignore[misc]
+        mapped = {f.name: _map(function, *(getattr(r, f.name) for r in records)) for f in fields(first)}
+        return type(first)(**mapped)  # type: ignore[misc]
     return first
 
 

@@ -82,6 +82,7 @@ class Covariance(ABC):
 
     def pooled(self, weights: Array) -> Array:
         """Return the mean of ``values`` under the components' ``weights``, shaped as the values of one component."""
+        weights = weights / weights.sum(-1, keepdims=True)  # noise may have taken a part
         return (self.scatter.per_matrix(weights) * self.values).sum(self.scatter.axis, keepdims=True)
 
     def traces_with(self, values: Array, n_features: int) -> Array:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
 from .covariance import Covariance, Diagonal, Spherical
+from .noise import Noise
 from .scatter import Array
 
 LOG_2PI = math.log(2 * math.pi)
@@ -20,6 +22,12 @@ class Components:
     log_weights: Array  # (K,), not necessarily normalised
     means: Array  # (K, d)
     covariance: Covariance
+    noise: Noise | None = None
+
+    @property
+    def n_columns(self) -> int:
+        """The responsibilities of a row: one for each Gaussian, and a last one for any noise."""
+        return len(self.means) + (self.noise is not None)
 
     @classmethod
     def unit(cls, centres: Array, units: Array | None = None) -> Components:
@@ -35,7 +43,8 @@ class Components:
         """Return the components of the columns ``observed``, and the rest of what `Covariance.split` does."""
         others = np.delete(np.arange(self.means.shape[1]), observed)
         marginal, slopes, residual = self.covariance.split(observed, others)
-        return Components(self.log_weights, self.means[:, observed], marginal), slopes, residual
+        noise = self.noise and self.noise.of_columns(observed)
+        return Components(self.log_weights, self.means[:, observed], marginal, noise), slopes, residual
 
 
 @dataclass(eq=False)
@@ -45,12 +54,24 @@ class Mixture:
     weights: Array  # (K,)
     means: Array  # (K, d)
     covariance: Covariance
+    noise: Noise | None = field(default=None, kw_only=True)  # its weight is what the others leave
+
+    @property
+    def all_weights(self) -> Array:
+        """The weights of the Gaussians, and then that of any noise."""
+        return np.append(self.weights, self.noise.weight) if self.noise else self.weights
+
+    def reweighted(self, weights: Array) -> Self:
+        """Return the mixture with these as `all_weights`."""
+        if self.noise is None:
+            return replace(self, weights=weights)
+        return replace(self, weights=weights[:-1], noise=Noise(float(weights[-1]), self.noise.bounds))
 
     def take(self, which: Array) -> Mixture:
         """Return the mixture of some components, or of all in another order."""
-        return Mixture(self.weights[which], self.means[which], self.covariance.take(which))
+        return Mixture(self.weights[which], self.means[which], self.covariance.take(which), noise=self.noise)
 
     @np.errstate(divide="ignore")
     def components(self) -> Components:
         """Return what the next pass needs."""
-        return Components(np.log(self.weights), self.means, self.covariance.implied)
+        return Components(np.log(self.weights), self.means, self.covariance.implied, self.noise)

@@ -35,6 +35,8 @@ class ClusterStats(Report):
         The maximum-likelihood estimates, ``scatter / counts``. They are zero for an empty cluster.
     columns : tuple of str, or None
         The names of the columns, if the data had any. Statistics with other names cannot be added.
+    noise : float
+        The weight that a model's noise component took, and that is in no cluster.
 
     Examples
     --------
@@ -49,6 +51,7 @@ class ClusterStats(Report):
     squares: Array  # sum of r (x - anchor)(x - anchor)'
     form: Scatter  # of `squares` and `scatter`
     columns: tuple[str, ...] | None = None
+    noise: float = 0.0
 
     @classmethod
     def centred(cls, counts: Array, means: Array, scatter: Array, form: Scatter) -> ClusterStats:
@@ -90,7 +93,7 @@ class ClusterStats(Report):
     @property
     def weights(self) -> Array:
         """Each cluster's fraction of the total weight, (K,)."""
-        return self.counts / (self.counts.sum() or 1.0)
+        return self.counts / (self.counts.sum() + self.noise or 1.0)
 
     @property
     def covariances(self) -> Array:
@@ -116,7 +119,9 @@ class ClusterStats(Report):
 
     def scaled(self, factor: float) -> ClusterStats:
         """Return the statistics of the same rows with every weight multiplied by ``factor``."""
-        return replace(self, counts=self.counts * factor, firsts=self.firsts * factor, squares=self.squares * factor)
+        return replace(
+            self, **{name: getattr(self, name) * factor for name in ("counts", "firsts", "squares", "noise")}
+        )
 
     def select(self, keep: Array) -> ClusterStats:
         """Return the clusters that the mask or indices ``keep`` pick. A pooled scatter stays whole."""
@@ -170,8 +175,10 @@ class ClusterStats(Report):
             shift = b.means - a.means
             anchors = np.where(fraction > 0.5, b.means - (1 - fraction) * shift, a.means + fraction * shift)
             a, b = a.about(anchors), b.about(anchors)
-        columns = self.columns or other.columns
-        return ClusterStats(a.classes, counts, a.anchors, a.firsts + b.firsts, a.squares + b.squares, a.form, columns)
+        columns, noise = self.columns or other.columns, self.noise + other.noise
+        return ClusterStats(
+            a.classes, counts, a.anchors, a.firsts + b.firsts, a.squares + b.squares, a.form, columns, noise
+        )
 
     def __radd__(self, other: int) -> ClusterStats:
         return self if other == 0 else NotImplemented  # lets the built-in sum() start
@@ -182,6 +189,7 @@ class ClusterStats(Report):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({name: state.get(name) for name in self.__dataclass_fields__})
+        vars(self)["noise"] = state.get("noise", 0.0)
         unnamed = DIAG if self.squares.ndim == 2 else FULL  # pickles of 0.1.0 do not name their form
         vars(self)["form"] = SCATTERS[state["form"]] if "form" in state else unnamed
 
@@ -189,8 +197,9 @@ class ClusterStats(Report):
         """Return the counts and weights, and the means with their standard deviations."""
         (K, d), covariances, shown = self.means.shape, self.covariances, heaviest(self.counts)
         names = self.classes[shown].tolist()
+        noise = [("noise", format_count(self.noise), 1 - self.weights.sum())] if self.noise else []
         sizes = Table(
-            list(zip(names, map(format_count, self.counts[shown]), self.weights[shown], strict=True)),
+            [*zip(names, map(format_count, self.counts[shown]), self.weights[shown], strict=True), *noise],
             ["class", "count", "weight"],
             f"ClusterStats of {plural(K, 'class', 'classes')} on {plural(d, 'column')}, "
             f"with covariances of shape {covariances.shape}",

@@ -130,7 +130,7 @@ class Adaptation:
         _check_statistics(self, stats, needs_matrices)
 
         mixture = adaptation.adapt(previous.mixture, view.model, stats, relevance, names)
-        history = {"bound": -np.inf, "bounds": [], "weight": stats.counts.sum(), "n_batches": 1}
+        history = {"bound": -np.inf, "bounds": [], "weight": stats.counts.sum() + stats.noise, "n_batches": 1}
         model, result = deepcopy((self, replace(previous, mixture=mixture, **history)))
         attributes(model).write(result, view.dtype, _column_names(self))
         return model

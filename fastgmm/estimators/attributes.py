@@ -8,6 +8,7 @@ from sklearn.exceptions import NotFittedError
 
 from ..core.covariance import Covariance, Diagonal
 from ..core.mixture import Components, Mixture
+from ..core.noise import Noise
 from ..core.rows import DOUBLE, SINGLE, float_type
 from ..core.scatter import FULL, Array
 from ..fitting.settings import Result
@@ -18,6 +19,8 @@ MATRICES = ("covariances_", "precisions_", "precisions_cholesky_")
 
 DIAGONALS = "__diagonals__"
 """Where an axis-aligned model keeps the diagonals of its `MATRICES`, each (K, d) or (K, 1)."""
+
+NOISE = ("noise_weight_", "noise_bounds_")
 
 PRIORS = ("weight_concentration", "mean_precision", "mean", "degrees_of_freedom", "covariance")
 
@@ -80,7 +83,7 @@ class Attributes:
         *("weights_", "means_", *MATRICES),
         *("converged_", "n_iter_", "lower_bound_", "lower_bounds_", "n_features_in_", "feature_names_in_"),
     )
-    own: ClassVar[tuple[str, ...]] = ("reg_covar_", "classes_", "n_samples_seen_", "n_batches_", "shrinkage_")
+    own: ClassVar[tuple[str, ...]] = ("reg_covar_", "classes_", "n_samples_seen_", "n_batches_", "shrinkage_", *NOISE)
 
     def __init__(self, estimator: Any) -> None:
         self.estimator, self.model = estimator, covariance_model(estimator.covariance_type)
@@ -137,9 +140,20 @@ class Attributes:
     def weights(self, n_components: int) -> Array:
         """Return ``weights_``."""
         weights = self.array("weights_", (n_components,))
-        if weights.min() < 0 or not weights.any():
+        if weights.min() < 0 or not (weights.any() or hasattr(self.estimator, "noise_weight_")):
             raise ValueError("weights_ must not be negative, or all zero.")
         return weights
+
+    def noise(self) -> Noise | None:
+        """Return the noise component, if there is one."""
+        if not hasattr(self.estimator, "noise_weight_"):
+            return None
+        noise = Noise(float(self.array("noise_weight_", ())), self.array("noise_bounds_"))
+        if noise.weight < 0:
+            raise ValueError("noise_weight_ must not be negative.")
+        if noise.bounds.shape != (2, self.means().shape[1]) or not noise.widths.min() > 0:
+            raise ValueError("noise_bounds_ must have shape (2, n_features), with each lower end below its upper end.")
+        return noise
 
     def gaussians(self) -> tuple[Array, Covariance]:
         """Return the means, and the covariances that ``precisions_cholesky_`` stands for."""
@@ -154,7 +168,7 @@ class Attributes:
     def point_estimate(self) -> Components:
         """Return the mixture that ``weights_``, ``means_`` and ``precisions_cholesky_`` describe."""
         means, covariance = self.gaussians()
-        return Components(np.log(self.weights(len(means))), means, covariance)
+        return Components(np.log(self.weights(len(means))), means, covariance, self.noise())
 
     def components(self) -> Components:
         """Return what scoring and prediction use."""
@@ -163,12 +177,14 @@ class Attributes:
     def densities(self) -> Components:
         """Return the `components` without their `log_weights`."""
         means, covariance = self.gaussians()
-        return Components(np.zeros(len(means)), means, covariance)
+        noise = self.noise()
+        return Components(np.zeros(len(means)), means, covariance, noise and Noise(1.0, noise.bounds))
 
     @np.errstate(divide="ignore")
     def log_weights(self) -> Array:
         """Return the part of `components` that comes from the weights."""
-        return np.log(self.estimator.weights_)
+        weights, noise = self.estimator.weights_, self.noise()
+        return np.log(np.append(weights, noise.weight) if noise else weights)
 
     def to_draw_from(self) -> Mixture:
         """Return the model by ``covariances_``, with the thin directions that float32 loses from factors that agree."""
@@ -180,7 +196,7 @@ class Attributes:
             near = 1e-3 * FULL.outer(deviations, deviations)
             if type(implied) is form and (np.abs(implied.values - values) <= near).all():
                 values = implied.values
-        return Mixture(self.weights(len(means)), means, form(values))
+        return Mixture(self.weights(len(means)), means, form(values), noise=self.noise())
 
     def mixture(self) -> Mixture:
         """Return the model as EM continues from it."""
@@ -192,7 +208,7 @@ class Attributes:
                 raise ValueError(f"covariances_ must be symmetric for covariance_type={kind!r}.")
             if form is type(covariance):
                 covariance = form(values, covariance.factors)
-        return Mixture(self.weights(len(means)), means, covariance)
+        return Mixture(self.weights(len(means)), means, covariance, noise=self.noise())
 
     def prior(self) -> Prior | None:
         """Return the prior in use, if there is one."""
@@ -234,6 +250,8 @@ class Attributes:
             values |= {name: array.reshape(shape) for name, array in zip(MATRICES, matrices, strict=True)}
         if getattr(self.estimator, "shrinkage", 0):
             values["shrinkage_"] = result.shrinkage
+        if mixture.noise:
+            values |= {"noise_weight_": float(mixture.noise.weight), "noise_bounds_": mixture.noise.bounds.copy()}
         if result.classes is not None:
             values["classes_"] = result.classes
         return values | {

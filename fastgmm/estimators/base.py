@@ -107,6 +107,7 @@ def blank(cls: type[Model], n_components: int, params: dict[str, Any]) -> Model:
 
 def _from_stats(cls: type[Model], stats: ClusterStats, dtype: np.dtype, params: dict[str, Any]) -> Model:
     model = blank(cls, len(stats.classes), params)
+    check_combinations(model, "from_stats")
     settings = settings_of(model, stats.means.shape[1], list(stats.columns) if stats.columns else None)
     if settings.model.scatter.matrices and not stats.form.matrices:
         raise ValueError(f'covariance_type={model.covariance_type!r} needs statistics taken with scatter="full".')
@@ -254,6 +255,7 @@ class Estimator(Scoring, Distribution, Statistics):
         """
         unnumbered = {name: value for name, value in params.items() if name != "fixed"}  # the classes are not yet known
         template = blank(cls, params.get("n_components", 1), unnumbered)
+        check_combinations(template, "from_labels")
         data = open_data(X, Reading(template.n_jobs, scalars=True), sample_weight, labels)
         if not data.has_labels:
             raise ValueError("from_labels needs labels.")
@@ -335,6 +337,7 @@ class Estimator(Scoring, Distribution, Statistics):
         -------
         The class of the same name in ``sklearn.mixture``.
         """
+        check_combinations(self, "to_sklearn")
         return conversion.to_sklearn(self)
 
     def __getstate__(self) -> dict[str, Any]:

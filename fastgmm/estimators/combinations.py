@@ -7,6 +7,7 @@ from .fixed import read_fixed
 
 LOW_RANK = 'covariance_type="lowrank"'
 MARGINALIZE = 'missing="marginalize"'
+NOISE = "noise"
 HELD_COVARIANCES = 'fixed={"covariances": [...]}'
 SHARED = "a covariance_type whose components share a part"
 
@@ -20,6 +21,7 @@ SWITCHES: dict[str, Callable[[Any], bool]] = {
     LOW_RANK: lambda model: model.covariance_type == "lowrank",
     MARGINALIZE: lambda model: getattr(model, "missing", None) == "marginalize",
     "precisions_init": lambda model: getattr(model, "precisions_init", None) is not None,
+    NOISE: lambda model: bool(getattr(model, "noise", False)) or hasattr(model, "noise_weight_"),
     HELD_COVARIANCES: _holds_some_covariances,
     SHARED: lambda model: model.covariance_type not in ("full", "diag", "spherical", "VVV", "VVI", "VII"),
     "shrinkage": lambda model: bool(getattr(model, "shrinkage", 0)),
@@ -38,6 +40,14 @@ class Refusal(NamedTuple):
 REFUSALS = [
     Refusal(LOW_RANK, MARGINALIZE, "Each pattern of missing values would need K dense matrices. Impute first."),
     Refusal(LOW_RANK, "precisions_init", "Dense matrices do not say what is shared. Use means_init or warm_start."),
+    Refusal(NOISE, "to_sklearn", "scikit-learn has no noise component, so its answers would differ."),
+    Refusal(NOISE, "tail_probability", "All far rows have one density. Use the last column of predict_proba."),
+    *(
+        Refusal(
+            NOISE, method, "Nothing says how much noise there is. Call set_params(noise=True).fit(X) on the result."
+        )
+        for method in ("from_labels", "from_stats", "from_parameters")
+    ),
     Refusal(HELD_COVARIANCES, SHARED, 'Use "full", "diag" or "spherical", or fix the covariances of all components.'),
     Refusal("shrinkage", "partial_fit", "Online EM would shrink the same rows again at every batch. Use fit."),
 ]

@@ -48,7 +48,7 @@ class Distribution:
         X : ndarray of shape (n_samples, d)
             Grouped by component.
         y : ndarray of shape (n_samples,)
-            The component of each row.
+            The component of each row, or -1 for noise.
 
         Examples
         --------

@@ -10,6 +10,7 @@ import sklearn.mixture
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from ..core.mixture import Mixture
+from ..core.noise import Noise
 from ..core.rows import float_type
 from ..core.stats import Array
 from ..data.arrays import as_parameter
@@ -21,9 +22,10 @@ from ..models.covariance_models import MODELS, SKLEARN_NAMES
 from .adaptation import Adaptation
 from .attributes import attributes
 from .base import CONSTRAINTS, Estimator, blank
+from .combinations import check_combinations
 from .conventions import by_name, column_positions
 from .fixed import FIXABLE, read_fixed
-from .parameters import backend_of, read_weights
+from .parameters import backend_of, read_noise, read_weights
 from .scoring import totals
 
 STOCK = sklearn.mixture.GaussianMixture._parameter_constraints
@@ -34,6 +36,8 @@ def _of_columns(source: GaussianMixture, mixture: Mixture, columns: Array, rando
     view = attributes(source)
     params = {name: getattr(source, name) for name in ("n_jobs", "backend", "missing", "reg_covar")}
     params["covariance_type"] = source.covariance_type if view.model.name in SKLEARN_NAMES.values() else "full"
+    if mixture.noise:
+        params["noise"] = read_noise(source) is True or float(np.exp(mixture.noise.log_density))
     model = blank(GaussianMixture, len(mixture.means), params | {"random_state": random_state})
     classes = np.array(source.classes_) if hasattr(source, "classes_") else None
     names = source.feature_names_in_[columns] if hasattr(source, "feature_names_in_") else None
@@ -100,6 +104,9 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
     shrinkage : "auto" or float, default=0.0
         Pull each covariance towards the pooled one, as if each component had this many more rows with that
         covariance. "auto" chooses the number that predicts left-out rows best.
+    noise : bool or float, default=False
+        Add a component of constant density, which takes up clutter and outliers. True spreads it over the box around
+        the rows, and a number is its density. `predict` calls it -1, and `predict_proba` gives it a last column.
 
     Attributes
     ----------
@@ -107,6 +114,10 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
     means_ : ndarray of shape (K, d)
     covariances_, precisions_, precisions_cholesky_ : ndarray
         (d, d) if tied, (K, d) if diag, (K,) if spherical, and otherwise (K, d, d).
+    noise_weight_ : float
+        With noise, the weight that ``weights_`` leaves to it.
+    noise_bounds_ : ndarray of shape (2, d)
+        The lowest and the highest corner of its box. ``noise_density_`` is one over the box's volume.
     converged_ : bool
     n_iter_ : int
         Passes over all the rows, from the best start.
@@ -139,6 +150,7 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         "missing": [StrOptions({"error", "marginalize"})],
         "fixed": [StrOptions(set(FIXABLE)), tuple, list, set, frozenset, dict, None],
         "shrinkage": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
+        "noise": ["boolean", Interval(Real, 0, None, closed="neither")],
     }
 
     def __init__(
@@ -167,6 +179,7 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         missing: str = "error",
         fixed: Any = (),
         shrinkage: float | str = 0.0,
+        noise: bool | float = False,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -191,6 +204,12 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         self.missing = missing
         self.fixed = fixed
         self.shrinkage = shrinkage
+        self.noise = noise
+
+    @property
+    def noise_density_(self) -> float:
+        """The density of the noise component, for a model that has one: one over the volume of ``noise_bounds_``."""
+        return float(np.exp(Noise(self.noise_weight_, np.asarray(self.noise_bounds_)).log_density))
 
     @classmethod
     def from_parameters(cls, weights: Any, means: Any, covariances: Any, **params: Any) -> Self:
@@ -214,6 +233,7 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         means = read_means(means)
         K, d = means.shape
         view = attributes(blank(cls, K, params))
+        check_combinations(view.estimator, "from_parameters")
         mixture = Mixture(read_weights(weights, K), means, view.model.read(covariances, K, d, "covariances"))
         view.write(Result(mixture, np.zeros(d)), dtype)
         return view.estimator
@@ -260,7 +280,8 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
 
     def _n_parameters(self) -> int:
         K, d = np.shape(self.means_)
-        return criteria.count_parameters(attributes(self).model, K, d, *read_fixed(self.fixed, K))
+        noise = hasattr(self, "noise_weight_") and (read_noise(self) or True)
+        return criteria.count_parameters(attributes(self).model, K, d, *read_fixed(self.fixed, K), noise)
 
     def bic(self, X: Any, sample_weight: Any = None) -> float:
         """Return the Bayesian information criterion, ``-2 log L + p log n``. Lower is better.

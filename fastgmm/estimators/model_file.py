@@ -47,8 +47,8 @@ def _check_mixture(view: Attributes) -> None:
     model._validate_params()
     if model.n_components != K:
         raise ValueError(f"n_components is {model.n_components}, but means_ has {K} rows.")
-    if abs(mixture.weights.sum() - 1) > 1e-4:
-        raise ValueError("weights_ do not sum to 1.")
+    if abs(mixture.all_weights.sum() - 1) > 1e-4:
+        raise ValueError(f"weights_{' and noise_weight_' if mixture.noise else ''} do not sum to 1.")
     if view.has("covariances_"):
         form, values = view.matrices("covariances_", (K, d))
         _check_factors(form(values), mixture.covariance)

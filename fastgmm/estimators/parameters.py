@@ -51,15 +51,22 @@ def reading_of(estimator: Any) -> Reading:
     return Reading(estimator.n_jobs, getattr(estimator, "missing", None) == "marginalize")
 
 
-def read_weights(values: Any, n_components: int) -> Array:
-    """Validate a caller's mixing weights."""
+def read_noise(estimator: Any) -> bool | float:
+    """Return whether there is noise, or its density if that was given."""
+    return bool(noise) if isinstance(noise := estimator.noise, bool | np.bool_) else float(noise)
+
+
+def read_weights(values: Any, n_components: int, noise: bool = False) -> Array:
+    """Validate a caller's mixing weights. With ``noise``, they must leave it some."""
     weights = as_parameter(values, "weights", (n_components,))
     if weights.min() < 0 or weights.max() > 1:
         raise ValueError(
             "The parameter 'weights' should be in the range [0, 1], "
             f"but got max value {weights.min():.5f}, min value {weights.max():.5f}"
         )
-    if abs(weights.sum() - 1) > 1e-6:
+    if noise and not weights.sum() < 1 - 1e-12:
+        raise ValueError(f"With noise, the weights must leave it a share, but they add up to {weights.sum():.5f}.")
+    if not noise and abs(weights.sum() - 1) > 1e-6:
         raise ValueError(f"The parameter 'weights' should be normalized, but got sum(weights) = {weights.sum():.5f}")
     return weights
 
@@ -74,8 +81,9 @@ def _likelihood_settings(estimator: Any, model: CovarianceModel, d: int, columns
     K, settings = estimator.n_components, dict[str, Any](hard=estimator.assignment == "hard")
     settings["fixed"], settings["held"] = read_fixed(estimator.fixed, K)
     settings["shrinkage"] = estimator.shrinkage
+    settings["noise"] = read_noise(estimator)
     if estimator.weights_init is not None:
-        settings["weights_init"] = read_weights(estimator.weights_init, K)
+        settings["weights_init"] = read_weights(estimator.weights_init, K, bool(estimator.noise))
     if estimator.means_init is not None:
         settings["means_init"] = as_parameter(estimator.means_init, "means", (K, d), columns)
     if estimator.precisions_init is not None:

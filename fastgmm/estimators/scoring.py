@@ -20,6 +20,7 @@ from ..fitting.sample_size import check_frequencies
 from ..models.imputation import Imputer
 from ..models.tails import TailProbability
 from .attributes import attributes
+from .combinations import check_combinations
 from .conventions import check_columns, check_width, is_original
 from .parameters import backend_of, reading_of
 
@@ -68,7 +69,7 @@ def _merging(model: Any, data: Dataset, components: Components) -> Dataset:
 
 def evaluate(model: Any, data: Dataset, components: Components, output: Output) -> Any:
     """Return one `Output` for each row."""
-    shape = (len(components.means),) if output in ("joint", "proba") else ()
+    shape = (components.n_columns,) if output in ("joint", "proba") else ()
     dtype = np.int64 if output == "label" else _result_type(model, data)
     return _merging(model, data, components).map(_job(model, data, components, output), shape, dtype)
 
@@ -96,6 +97,7 @@ def _imputer(model: Any, X: Any, draw: bool = False, random_state: Any = None) -
 
 
 def _tails(model: Any, X: Any, n_draws: int = N_DRAWS, random_state: Any = 0) -> tuple[Dataset, Job]:
+    check_combinations(model, "tail_probability")
     if not isinstance(n_draws, Integral) or n_draws < 1:
         raise ValueError(f"n_draws must be a positive integer, got {n_draws!r}.")
     components, seed = attributes(model).point_estimate(), check_random_state(random_state).randint(2**31 - 1)
@@ -106,8 +108,8 @@ def _tails(model: Any, X: Any, n_draws: int = N_DRAWS, random_state: Any = 0) ->
 
 def _ranker(model: Any, X: Any, k: int = 5) -> tuple[Dataset, Job]:
     components, backend = attributes(model).components(), backend_of(model)
-    if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= k <= len(components.means):
-        raise ValueError(f"k must be an integer from 1 to the {len(components.means)} components, got {k!r}.")
+    if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= k <= components.n_columns:
+        raise ValueError(f"k must be an integer from 1 to the {components.n_columns} components, got {k!r}.")
     data = open_for(model, X)
     dtype = _result_type(model, data)
     return data, lambda rows: backend.evaluate(rows, components, "top", dtype, int(k))
@@ -124,11 +126,13 @@ class Scoring:
     random_state: Any
     weights_: Array
     means_: Array
+    noise_weight_: float
+    noise_bounds_: Array
     classes_: Array
     feature_names_in_: Array
 
     def predict(self, X: Any) -> Any:
-        """Return the index of each row's likeliest component.
+        """Return the index of each row's likeliest component, or -1 for noise.
 
         Parameters
         ----------
@@ -155,6 +159,7 @@ class Scoring:
         Returns
         -------
         ndarray of shape (n, K)
+            With noise, (n, K + 1): the last column is the chance that the row is noise.
 
         Examples
         --------
@@ -212,7 +217,7 @@ class Scoring:
         Returns
         -------
         ndarray of shape (n,)
-            Entries of ``classes_``, or None for a component beyond them.
+            Entries of ``classes_``, or None for a component beyond them and for noise.
 
         Examples
         --------
@@ -221,7 +226,7 @@ class Scoring:
         components = attributes(self).components()
         if not hasattr(self, "classes_"):
             raise ValueError("This model has no classes_: it was fitted without labels. Use predict.")
-        spare = len(components.means) - len(self.classes_)
+        spare = components.n_columns - len(self.classes_)
         classes = (
             np.array([*np.asarray(self.classes_).tolist(), *[None] * spare]) if spare else np.asarray(self.classes_)
         )

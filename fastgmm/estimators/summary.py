@@ -41,6 +41,8 @@ class ModelSummary(Report):
         Each column's mean and standard deviation.
     confusion : ndarray of shape (m, K)
         The chance that a row from each of ``components`` is assigned to each component, by simulation.
+        With noise, a last column is the chance that it is taken for noise.
+    noise_weight : float or None
 
     Examples
     --------
@@ -60,6 +62,7 @@ class ModelSummary(Report):
     means: Array
     deviations: Array
     confusion: Array
+    noise_weight: float | None = None
 
     def _fit_table(self) -> Table:
         rows = [
@@ -69,23 +72,34 @@ class ModelSummary(Report):
         ]
         return Table([("converged", self.convergence), *rows], title=self.title, note=self.note)
 
+    def _sizes(self, weights: list[float]) -> dict[str, list[str]]:
+        sizes = {"weight": [f"{weight:.4f}" if weight >= 1e-3 else f"{weight:.1e}" for weight in weights]}
+        if "n_samples" in self.fit:
+            sizes["rows"] = [f"{weight * self.fit['n_samples']:.1f}" for weight in weights]
+        return sizes
+
     def _component_table(self) -> Table:
         (m, K), columns = self.confusion.shape, dict[str, Any](component=self.components)
         if self.classes:
             columns["class"] = self.classes
-        columns["weight"] = [f"{weight:.4f}" if weight >= 1e-3 else f"{weight:.1e}" for weight in self.weights]
-        if "n_samples" in self.fit:
-            columns["rows"] = [f"{rows:.1f}" for rows in self.weights * self.fit["n_samples"]]
-        notes = [f"The {m} heaviest of {K} are shown."] if m < K else []
+        columns |= self._sizes(self.weights.tolist())
+        n_gaussians = K - (self.noise_weight is not None)
+        notes = [f"The {m} heaviest of {n_gaussians} are shown."] if m < n_gaussians else []
         if K > 1:
+            names = [*range(n_gaussians), "noise"]
             own = self.components[:, None] == np.arange(K)
             columns["separation"] = [f"{chance:.1%}" for chance in self.confusion[own]]
             columns["overlaps most with"] = [
-                f"{others.argmax()} ({others.max():.1%})" if others.max() >= 5e-4 else "-"
+                f"{names[others.argmax()]} ({others.max():.1%})" if others.max() >= 5e-4 else "-"
                 for others in np.where(own, 0, self.confusion)
             ]
             notes.append("Separation is the chance that a row from the component is assigned to it.")
         rows = list(zip(*columns.values(), strict=True))
+        if self.noise_weight is not None:
+            noise = {"component": "noise"} | {
+                name: cells[0] for name, cells in self._sizes([self.noise_weight]).items()
+            }
+            rows.append(tuple(map(noise.get, columns)))
         return Table(rows, list(columns), "Components", " ".join(notes), n_labels=2 if self.classes else 1)
 
     def tables(self) -> list[Table]:
@@ -152,8 +166,9 @@ def summarise(model: Any, X: Any, sample_weight: Any) -> ModelSummary:
     (K, d), weights = components.means.shape, np.exp(components.log_weights)
     shown, classes = heaviest(weights), np.asarray(getattr(model, "classes_", ())).tolist()
     kind, covariances = "Bayesian Gaussian" if bayesian else "Gaussian", f"{model.covariance_type} covariances"
+    parts = plural(K, "component") + (" and noise" if components.noise else "")
     return ModelSummary(
-        f"{kind} mixture of {plural(K, 'component')} on {plural(d, 'column')}, with {covariances}",
+        f"{kind} mixture of {parts} on {plural(d, 'column')}, with {covariances}",
         _convergence(model),
         *_fit(model, X, sample_weight, bayesian),
         components=shown,
@@ -163,4 +178,5 @@ def summarise(model: Any, X: Any, sample_weight: Any) -> ModelSummary:
         means=components.means[shown],
         deviations=np.sqrt(np.broadcast_to(components.covariance.variances, (K, d))[shown]),
         confusion=confusion(components, backend_of(model), shown, model.n_jobs),
+        noise_weight=components.noise.weight if components.noise else None,
     )

@@ -47,6 +47,11 @@ def _roots(mixture: Mixture) -> tuple[Array, Array]:
     return np.sqrt(weights)[..., None], np.sqrt(mixture.covariance.scatter.pool(weights))[..., None]
 
 
+def _weight_roots(mixture: Mixture, roots: Array) -> Array:
+    """The same for each weight: the ``roots`` of the means, and one more for any noise."""
+    return np.vstack([roots, max(mixture.noise.weight, TINY) ** 0.5]) if mixture.noise else roots
+
+
 def _flat(parts: list[Array]) -> Array:
     return np.concatenate([part.reshape(*part.shape[:-2], -1) for part in parts], axis=-1)
 
@@ -55,8 +60,9 @@ def em_step(before: Mixture, after: Mixture) -> Array:
     """Return the step from one mixture to the next as a flat vector. Half its square is about the gain for each row."""
     roots, pooled_roots = _roots(after)
     shifts, changes = after.covariance.whiten(after.means - before.means, before.covariance)
-    growth = (after.weights - before.weights) / np.maximum(np.maximum(after.weights, before.weights), TINY)
-    return _flat([roots * growth[..., None], roots * shifts, pooled_roots * changes])
+    new, old = after.all_weights, before.all_weights
+    growth = (new - old) / np.maximum(np.maximum(new, old), TINY)
+    return _flat([_weight_roots(after, roots) * growth[..., None], roots * shifts, pooled_roots * changes])
 
 
 def _limited(moves: Array, radius: float) -> Array:
@@ -122,12 +128,14 @@ class Accelerator:
     def propose(self, m_step: MStep, mixture: Mixture) -> Mixture:
         """Return the mixture that lies ``extra`` beyond ``mixture``, within the model and the trusted radius."""
         (K, d), batch, (roots, pooled_roots) = mixture.means.shape[-2:], self.extra.shape[:-1], _roots(mixture)
-        growth = _limited(self.extra[..., :K, None] / roots, RADIUS)
-        shifts = _limited(self.extra[..., K : K + K * d].reshape(*batch, K, d) / roots, RADIUS * d**0.25)
-        changes = self.extra[..., K + K * d :].reshape(*pooled_roots.shape[:-1], -1) / pooled_roots
+        before, weight_roots = mixture.all_weights, _weight_roots(mixture, roots)
+        n = before.shape[-1]
+        growth = _limited(self.extra[..., :n, None] / weight_roots, RADIUS)
+        shifts = _limited(self.extra[..., n : n + K * d].reshape(*batch, K, d) / roots, RADIUS * d**0.25)
+        changes = self.extra[..., n + K * d :].reshape(*pooled_roots.shape[:-1], -1) / pooled_roots
         changes = _limited(changes, RADIUS * d**0.25)
-        self.extra = _flat([roots * growth, roots * shifts, pooled_roots * changes])
-        weights = mixture.weights * np.exp(growth[..., 0])
-        weights *= mixture.weights.sum(-1, keepdims=True) / weights.sum(-1, keepdims=True)
+        self.extra = _flat([weight_roots * growth, roots * shifts, pooled_roots * changes])
+        weights = before * np.exp(growth[..., 0])
+        weights *= before.sum(-1, keepdims=True) / weights.sum(-1, keepdims=True)
         shifts, covariance = mixture.covariance.displace(shifts, changes)
         return m_step.project(mixture, weights, mixture.means + shifts, covariance)

@@ -152,7 +152,7 @@ def _kind(run: Run) -> Any:
     """Return a key that is equal for runs that can be stacked."""
     m_step, mixture = run.m_step, run.mixture
     plain = type(m_step) is MaximumLikelihood and type(mixture) is Mixture and not (m_step.fixed or m_step.held)
-    plain = plain and not getattr(m_step, "shrinkage", 0)
+    plain = plain and not (getattr(m_step, "shrinkage", 0) or mixture.noise)
     if not (plain and run.e_step.is_small and not run.bounds and type(mixture.covariance) is run.m_step.model.form):
         return run
     assert isinstance(m_step, MaximumLikelihood)

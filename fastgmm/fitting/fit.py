@@ -20,13 +20,14 @@ from .classes import with_components
 from .e_step import EStep
 from .em import climb
 from .initialisation import SAMPLE_NUMBERS, SAMPLE_ROWS, Initialiser, class_statistics, first_mixture, with_given
+from .noise import noise_bounds, with_noise
 from .online import Stepwise
 from .plans import Plan, carry_out
 from .progress import Observer, Progress, SearchState, Store
 from .run import Goal, Run, Status
 from .sample_size import WeightTotals, check_frequencies
 from .search import ordering
-from .search.sample import Sample, rows_wanted
+from .search.sample import FEWEST_ROWS, Sample, rows_wanted
 from .search.search import Search
 from .settings import Result, Settings
 from .stand_in import handed_over, searched_model
@@ -102,14 +103,21 @@ class Fit:
         return self.settings.goal(data.n_features, data.dtype, lambda: self._sample_size)
 
     @lazy
+    def _noise_bounds(self) -> Array | None:
+        return noise_bounds(self.e_step.data, self.settings.noise)
+
+    @lazy
     def _initialiser(self) -> Initialiser:
         return Initialiser(self.e_step, self.settings, self.progress, self.n_classes)
 
     def _draw_sample(self) -> Sample:
         data, settings, progress = self.e_step.data, self.settings, self.progress
         size = settings.init_size or rows_wanted(data, settings.n_components, settings.n_parameters(data.n_features))
+        if settings.noise and not settings.init_size:  # the groups may hold only a small part of the rows
+            size = max(size, min(4 * FEWEST_ROWS, SAMPLE_NUMBERS // data.n_features))
         progress.sample_seed = progress.sample_seed or int(progress.rng.randint(1, 2**31 - 1))
         self.sample = self.sample or Sample.draw(data, settings.backend, size, progress.sample_seed, self._sample_size)
+        self.sample.noise_bounds = self._noise_bounds
         return self.sample
 
     @lazy
@@ -141,7 +149,7 @@ class Fit:
     def _drawn_run(self) -> Run:
         start = self._initialiser.draw()
         self.progress.partition = self.progress.partition or start.partition
-        mixture = first_mixture(start, m_step := self._m_step(), self.settings)
+        mixture = first_mixture(start, m_step := self._m_step(), self.settings, self._noise_bounds)
         return Run(mixture, m_step, self.e_step, self.goal, weight=start.partition.counts.sum())
 
     def _searched_run(self, index: int) -> Plan[Run]:
@@ -236,6 +244,8 @@ def plan_fit(
     e_step = EStep(
         _merging(_at_hand(counted) if searches else counted, settings, previous), settings.backend, settings.hard
     )
+    if previous:
+        previous.mixture = with_noise(previous.mixture, noise_bounds(counted, settings.noise))
     if settings.prior:
         check_frequencies(e_step.data, "A Bayesian fit")
     if settings.shrinkage:
@@ -275,6 +285,10 @@ def fit_batch(data: Dataset, settings: Settings, rng: np.random.RandomState, pre
     _check_size(data, settings)
     labelled, classes = with_components(data, settings.n_components, previous, online=True)
     e_step = EStep(labelled.counted(), settings.backend, settings.hard)
+    earlier = previous.mixture.noise.bounds if previous.mixture.noise else None
+    previous = replace(
+        previous, mixture=with_noise(previous.mixture, noise_bounds(e_step.data, settings.noise, earlier))
+    )
     run = _continuation(e_step, settings, Goal(tol=0, max_iter=1), Progress(rng), previous)
     stepwise: Any = Stepwise(run.m_step, previous.weight, previous.n_batches, data.n_rows)
     climb([run := replace(run, m_step=stepwise)])

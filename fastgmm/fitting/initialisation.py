@@ -17,6 +17,7 @@ from ..data.sampling import everything, sample
 from ..models.m_step import MStep
 from .e_step import EStep
 from .kmeans import KMeans
+from .noise import with_noise
 from .progress import Progress
 from .settings import Settings
 
@@ -55,6 +56,8 @@ def with_given(mixture: Mixture, settings: Settings) -> Mixture:
     """Return the mixture with the caller's starting values put in."""
     values = {"weights": settings.weights_init, "means": settings.means_init, "covariance": settings.covariance_init}
     given: dict[str, Any] = {name: value for name, value in values.items() if value is not None}
+    if mixture.noise and settings.weights_init is not None:
+        given["noise"] = replace(mixture.noise, weight=1 - settings.weights_init.sum())
     return replace(mixture, **given) if given else mixture
 
 
@@ -71,7 +74,7 @@ def class_statistics(e_step: EStep, whole: ClusterStats, n_classes: int) -> Clus
     return e_step.data.fold(job)
 
 
-def first_mixture(start: Start, m_step: MStep, settings: Settings) -> Mixture:
+def first_mixture(start: Start, m_step: MStep, settings: Settings, noise_bounds: Array | None) -> Mixture:
     """Return the mixture that an M-step makes of a ``start``, with the caller's starting values put in."""
     try:
         mixture = m_step.maximise(start.stats, None)
@@ -81,7 +84,7 @@ def first_mixture(start: Start, m_step: MStep, settings: Settings) -> Mixture:
             mixture = Mixture(weights, start.stats.means, settings.covariance_init)
         else:
             mixture = m_step.maximise(start.partition, None)  # single rows have no covariance without a ridge
-    return with_given(mixture, settings)
+    return with_given(with_noise(mixture, noise_bounds), settings)
 
 
 def _has_coinciding_centres(centres: Array, partition: ClusterStats) -> bool:

@@ -44,14 +44,14 @@ class Stepwise:
         return getattr(self.inner, name)  # the rest of the M-step's interface
 
     def maximise(self, stats: ClusterStats, previous: Any) -> Any:
-        weight = stats.counts.sum()
+        weight = stats.counts.sum() + stats.noise
         seen = self.weight_seen or weight  # a model that was only given counts as one batch
         total, size = seen + weight, stats.firsts.size
         memory = max(0.65 * size**0.4 * seen**0.6, 8 * size)
         limit = self.n_batches * weight / total  # the first batch after a long fit counts only for its weight
         step = min(-np.expm1(-weight / memory), limit, LARGEST_STEP)
         past = self.inner.statistics(previous, (1 - step) * total)
-        n_judged = self.n_rows * min(1, self.weight_seen / weight)
+        n_judged = self.n_rows * min(1, self.weight_seen / weight) * (1 - stats.noise / weight)
         if n_judged >= FEWEST_JUDGED and is_unlike(past, stats, n_judged):
             warn(
                 "This batch is unlike the earlier ones, which partial_fit gradually forgets. That is right for "

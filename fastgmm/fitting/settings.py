@@ -50,6 +50,7 @@ class Settings:
     hard: bool = False
     fixed: tuple[str, ...] = ()
     held: Held = field(default_factory=Held)
+    noise: bool | float = False
     weights_init: Array | None = None
     means_init: Array | None = None
     covariance_init: Covariance | None = None
@@ -68,7 +69,7 @@ class Settings:
 
     def n_parameters(self, n_features: int) -> int:
         """Return the number of parameters, fixed ones included."""
-        return criteria.count_parameters(self.model, self.n_components, n_features)
+        return criteria.count_parameters(self.model, self.n_components, n_features, noise=self.noise)
 
     def goal(self, n_features: int, dtype: np.dtype, sample_size: Callable[[], float]) -> Goal:
         """Return when a climb on all the rows stops."""

@@ -18,6 +18,5 @@ def searched_model(settings: Settings, sample: Sample) -> CovarianceModel:
 
 def handed_over(found: Mixture, m_step: MStep, sample: Sample) -> Mixture:
     """Return the mixture in the ``m_step``'s model that has the partition of the one ``found``."""
-    return m_step.maximise(
-        starts.statistics(sample, sample.assign(found), len(found.means), m_step.model.scatter), None
-    )
+    stats = starts.statistics(sample, sample.assign(found), len(found.means), m_step.model.scatter)
+    return sample.with_noise(m_step.maximise(stats, None), stats)

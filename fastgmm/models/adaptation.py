@@ -20,8 +20,9 @@ def adapt(
     """Return the mixture with those of its "weights", "means" and "covariances" adapted that ``update`` names."""
     (K, d), adapted, trust = mixture.means.shape, mixture, stats.counts / (stats.counts + relevance)
     if "weights" in update:
-        weights = trust * stats.weights + (1 - trust) * mixture.weights
-        adapted = replace(adapted, weights=weights / weights.sum())
+        counts = np.append(stats.counts, stats.noise) if mixture.noise else stats.counts
+        weights = (counts * counts / (counts.sum() or 1) + relevance * mixture.all_weights) / (counts + relevance)
+        adapted = adapted.reweighted(weights / weights.sum())
     if "means" in update:
         adapted = replace(adapted, means=mixture.means + trust[:, None] * (stats.means - mixture.means))
     if "covariances" in update:

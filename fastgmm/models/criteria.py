@@ -10,12 +10,18 @@ from .held import Held
 
 
 def count_parameters(
-    model: CovarianceModel, n_components: int, n_features: int, fixed: Collection[str] = (), held: Held | None = None
+    model: CovarianceModel,
+    n_components: int,
+    n_features: int,
+    fixed: Collection[str] = (),
+    held: Held | None = None,
+    noise: bool | float = False,
 ) -> int:
-    """Return the number of free parameters in a mixture."""
+    """Return the number of free parameters in a mixture. A ``noise`` of True has its density estimated too."""
     K, d, held = n_components, n_features, held or Held()
     counts = {
-        "weights": K - len(held.weights) - 1,
+        "weights": K + bool(noise) - len(held.weights) - 1,
+        "noise density": int(noise is True),
         "means": (K - len(held.means)) * d,
         "covariances": model.n_parameters(K - len(held.covariances), d),
     }

@@ -42,5 +42,5 @@ class Held:
             values, factors = covariance.values.copy(), covariance.factors.copy()
             values[held], factors[held] = previous.covariance.values[held], previous.covariance.factors[held]
             covariance = type(covariance)(values, factors)
-        weights = self._weights(mixture.weights, previous.weights) if self.weights else mixture.weights
-        return replace(mixture, weights=weights, means=means, covariance=covariance)
+        mixture = replace(mixture, means=means, covariance=covariance)
+        return mixture.reweighted(self._weights(mixture.all_weights, previous.all_weights)) if self.weights else mixture

@@ -8,7 +8,7 @@ a regression. For the others, the precision matrix ``P`` and the deviations ``e 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from ..core.backend import Backend
 from ..core.lazy import lazy
@@ -123,7 +123,12 @@ class Imputer:
             values, matters = np.zeros((len(block), len(pattern.columns))), resp > NEGLIGIBLE
             for k in np.flatnonzero(matters.any(0)).tolist():
                 own = np.flatnonzero(matters[:, k])
-                values[own] += resp[own, k, None] * pattern.fill(k, block.X[own], None if noise is None else noise[own])
+                normals = None if noise is None else noise[own]
+                if k < len(self.components.means):
+                    values[own] += resp[own, k, None] * pattern.fill(k, block.X[own], normals)
+                elif background := self.components.noise:  # uniform in its box, whatever the observed values
+                    box = background.of_columns(pattern.columns)
+                    values[own] += resp[own, k, None] * box.at(0.5 if normals is None else ndtr(normals))
             known = out[where := np.ix_(index, pattern.columns)]
             out[where] = np.where(np.isnan(known), values, known)
             return 0

@@ -41,7 +41,10 @@ class MStep(Protocol):
         """Return the lower bound, from a pass and the mixture that `maximise` made of it."""
 
     def project(self, mixture: Any, weights: Array, means: Array, covariance: Covariance) -> Any:
-        """Return a mixture that `maximise` could make, near one that it made but with these parameters."""
+        """Return a mixture that `maximise` could make, near one that it made but with these parameters.
+
+        The ``weights`` end with that of any noise.
+        """
 
     def statistics(self, mixture: Any, weight: float) -> ClusterStats:
         """Return statistics, of this total weight, that `maximise` would turn into ``mixture``."""
@@ -73,6 +76,10 @@ def blur_penalty(covariance: Covariance, ridge: Array) -> Array:
     return (covariance.precision_diagonals * ridge[..., None, :]).sum(-1) / 2
 
 
+def _proportions(counts: Array, total: Any) -> Array:
+    return np.where(counts > 0, counts / total, EMPTY / max(total, 1))
+
+
 @dataclass(frozen=True)
 class MaximumLikelihood:
     """Weights ``N_k / N``, sample means, and the covariances that ``model`` allows. ``fixed`` ones never change.
@@ -96,15 +103,24 @@ class MaximumLikelihood:
         return components
 
     def maximise(self, stats: ClusterStats, previous: Mixture | None) -> Mixture:
-        if previous and self.held:
-            return self.held.restore(self._maximise(self.held.statistics(stats, previous), previous), previous)
-        return self._maximise(stats, previous)
+        if not (previous and (self.held or previous.noise)):
+            return self._maximise(stats, previous)
+        mixture = previous  # in case the noise has taken every row
+        if stats.counts.any():
+            mixture = self._maximise(self.held.statistics(stats, previous) if self.held else stats, previous)
+        counts = np.append(stats.counts, stats.noise) if previous.noise else stats.counts
+        return self._completed(mixture, _proportions(counts, counts.sum()), previous)
+
+    def _completed(self, gaussians: Mixture, weights: Array, previous: Mixture) -> Mixture:
+        """Return the ``gaussians`` with these weights of theirs and of any noise, and with all that is held."""
+        weights = previous.all_weights if "weights" in self.fixed else weights
+        return self.held.restore(replace(gaussians, noise=previous.noise).reweighted(weights), previous)
 
     def _maximise(self, stats: ClusterStats, previous: Mixture | None) -> Mixture:
         counts, means, scatter = stats.counts, stats.means, stats.scatter
         total = sum(counts.tolist()) if counts.ndim == 1 else counts.cumsum(-1)[:, -1:]  # the same bits either way
         some_empty = stats.any_empty  # never in a batch
-        weights = np.where(counts > 0, counts / total, EMPTY / max(total, 1)) if some_empty else counts / total
+        weights = _proportions(counts, total) if some_empty else counts / total
         if previous:
             weights = previous.weights if "weights" in self.fixed else weights
             if "means" in self.fixed:
@@ -149,8 +165,8 @@ class MaximumLikelihood:
         return summary.log_likelihood / summary.weight
 
     def project(self, mixture: Mixture, weights: Array, means: Array, covariance: Covariance) -> Mixture:
-        projected = self._project(mixture, weights, means, covariance)
-        return self.held.restore(projected, mixture) if self.held else projected
+        projected = self._project(mixture, weights[:-1] if mixture.noise else weights, means, covariance)
+        return self._completed(projected, weights, mixture) if self.held or mixture.noise else projected
 
     def _project(self, mixture: Mixture, weights: Array, means: Array, covariance: Covariance) -> Mixture:
         weights = mixture.weights if "weights" in self.fixed else weights
@@ -165,4 +181,5 @@ class MaximumLikelihood:
     def statistics(self, mixture: Mixture, weight: float) -> ClusterStats:
         counts, form, covariance = mixture.weights * weight, self.model.scatter, mixture.covariance.implied
         bare = type(covariance)(covariance.scatter.add_to_diagonal(covariance.values, -self.ridge))
-        return ClusterStats.centred(counts, mixture.means, as_scatter(bare, counts, form, len(self.ridge)), form)
+        stats = ClusterStats.centred(counts, mixture.means, as_scatter(bare, counts, form, len(self.ridge)), form)
+        return replace(stats, noise=mixture.noise.weight * weight) if mixture.noise else stats

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from ..core.mixture import Components
+from ..core.noise import Noise
 from ..core.stats import Array
 
 BLOCK = 2**16
@@ -16,18 +17,21 @@ BLOCK = 2**16
 
 @dataclass(frozen=True)
 class Univariate:
-    """A mixture of scalar Gaussians. Each field is (K,), and each method takes and returns (n,)."""
+    """A mixture of scalar Gaussians and any noise. Each array is (K,), and each method takes and returns (n,)."""
 
     weights: Array
     means: Array
     deviations: Array
+    noise: Noise | None = None
 
     @classmethod
     def of(cls, components: Components, column: int) -> Self:
         """Return the marginal distribution of a column."""
         weights, variances = np.exp(components.log_weights), components.covariance.variances
         deviations = np.sqrt(np.broadcast_to(variances, components.means.shape)[:, column])
-        return cls(weights / weights.sum(), components.means[:, column], deviations)
+        total = weights.sum() + (components.noise.weight if components.noise else 0)
+        noise = components.noise and Noise(components.noise.weight / total, components.noise.bounds[:, [column]])
+        return cls(weights / total, components.means[:, column], deviations, noise)
 
     @np.errstate(over="ignore")
     def _average(self, function: Callable[[Array], Array], x: Array, weights: Array) -> Array:
@@ -40,22 +44,31 @@ class Univariate:
 
     def pdf(self, x: Array) -> Array:
         """Return the density."""
-        return self._average(lambda z: np.exp(-z * z / 2), x, self.weights / (self.deviations * np.sqrt(2 * np.pi)))
+        density = self._average(lambda z: np.exp(-z * z / 2), x, self.weights / (self.deviations * np.sqrt(2 * np.pi)))
+        if noise := self.noise:
+            density += noise.weight / noise.widths * ((x >= noise.bounds[0]) & (x <= noise.bounds[1]))
+        return density
 
     def cdf(self, x: Array) -> Array:
         """Return the probability of a value no greater than ``x``."""
-        return np.where(x == np.inf, 1, np.minimum(self._average(ndtr, x, self.weights), 1))
+        below = self._average(ndtr, x, self.weights)
+        if noise := self.noise:
+            below += noise.weight * (x.clip(*noise.bounds) - noise.bounds[0]) / noise.widths
+        return np.where(x == np.inf, 1, np.minimum(below, 1))
 
     def quantile(self, p: Array) -> Array:
         """Return the inverse of `cdf`. The upper half is found in the mirror image, where its tail keeps its digits."""
         out, upper = np.empty(len(p)), p > 0.5
         out[~upper] = self._bisect(p[~upper])
-        out[upper] = -Univariate(self.weights, -self.means, self.deviations)._bisect(1 - p[upper])
+        mirrored = self.noise and Noise(self.noise.weight, -self.noise.bounds[::-1])
+        out[upper] = -Univariate(self.weights, -self.means, self.deviations, mirrored)._bisect(1 - p[upper])
         return out
 
     def _bisect(self, p: Array) -> Array:
         z = ndtri(p)  # not positive. The answer lies among the components' own quantiles.
         low, high = self.means.min() + z * self.deviations.max(), self.means.max() + z * self.deviations.min()
+        if self.noise:
+            low, high = np.minimum(low, self.noise.at(p)), np.where(p > 0, np.maximum(high, self.noise.at(p)), high)
         unsettled, resolution = np.flatnonzero(p > 0), 1e-16 * self.deviations.min()
         while len(unsettled):
             lower, higher = low[unsettled], high[unsettled]

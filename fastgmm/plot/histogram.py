@@ -48,11 +48,16 @@ def draw_density(ax: Axes, scene: Scene, position: int, bars: tuple[Array, Array
         grid[np.abs(grid - mean) <= 4.2 * deviation]
         for grid, mean, deviation in zip(grids, means, deviations, strict=True)
     ]
-    grid = np.unique(np.concatenate([*grids, bars[1] if bars else []]))
+    ends = whole.noise.bounds[:, 0] if whole.noise else np.zeros(0)
+    steps_at_ends = [*ends, *np.nextafter(ends, [-np.inf, np.inf][: len(ends)])]
+    grid = np.unique(np.concatenate([*grids, bars[1] if bars else [], steps_at_ends]))
     ax.plot(grid, whole.pdf(grid), color="0.1", linewidth=1.6 * width)
     for k, own in zip(scene.drawn, grids, strict=True):
         part = Univariate(whole.weights[[k]], whole.means[[k]], whole.deviations[[k]])
         ax.plot(own, part.pdf(own), color=scene.colours[k], linewidth=width)
+    if whole.noise:
+        level = whole.noise.weight / whole.noise.widths.item()
+        ax.plot(ends, [level, level], color="0.5", linewidth=width, linestyle="--")
     if bars:
         heights, edges = bars
         ax.stairs(heights, edges, fill=True, color="0.85")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core.backend import Output
+from ..core.noise import NOISE
 from ..core.rows import Rows
 from ..core.stats import Array
 from ..data.dataset import InMemory
@@ -54,7 +55,7 @@ class Scene:
     rows: Rows | None
     row_colours: Array  # (n, 4)
     drawn: Array
-    colours: Array  # (K, 4)
+    colours: Array  # (K, 4), and a last row for any noise
     key: dict[Any, Array]
     title: str | None
 
@@ -70,7 +71,7 @@ def _by_label(model: Any, rows: Rows, drawn: Array, assigned: Array) -> Scene:
     classes, codes = encode(rows.labels)
     colours = np.vstack([palette(len(classes)), UNKNOWN])  # an unknown label has the code -1
     commonest = np.full(len(model.means_), -1)
-    for k in np.unique(assigned[codes >= 0]):
+    for k in np.unique(assigned[(codes >= 0) & (assigned != NOISE)]):
         commonest[k] = np.bincount(codes[(assigned == k) & (codes >= 0)]).argmax()
     key = dict(zip(classes.tolist(), colours[:-1], strict=True))
     return Scene(model, rows, colours[codes], drawn, colours[commonest], key, None)
@@ -78,8 +79,9 @@ def _by_label(model: Any, rows: Rows, drawn: Array, assigned: Array) -> Scene:
 
 def read_scene(model: Any, X: Any, max_rows: int, labels: Any = None, resp: Any = None) -> Scene:
     """Return the scene of a picture whose arguments these are."""
-    weights = np.exp(attributes(model).point_estimate().log_weights)
+    weights, has_noise = np.exp(attributes(model).point_estimate().log_weights), hasattr(model, "noise_weight_")
     drawn, colours = np.flatnonzero(weights >= FAINT * weights.max()), palette(len(weights))
+    colours = np.vstack([colours, UNKNOWN]) if has_noise else colours
     rows, row_colours, resp = None, colours[:0], None if resp is False else resp
     if labels is not None and resp is not None:
         raise ValueError("Give either labels or resp, and not both.")
@@ -87,15 +89,17 @@ def read_scene(model: Any, X: Any, max_rows: int, labels: Any = None, resp: Any 
         raise ValueError("labels and resp colour the rows, so they need X.")
     if X is not None:
         rows = read_rows(model, X, max_rows, labels=labels, resp=None if resp is True else resp)
-        drawn = np.union1d(drawn, assigned := predicted(model, rows, "label"))
+        assigned = predicted(model, rows, "label")
+        drawn = np.union1d(drawn, assigned[assigned != NOISE])
         if labels is not None:
             return _by_label(model, rows, drawn, assigned)
         if resp is None:
             row_colours = colours[assigned]
         else:
             resp = predicted(model, rows, "proba") if resp is True else np.asarray(rows.resp)
-            if resp.shape[1] != len(weights):
-                raise ValueError(f"resp has {resp.shape[1]} columns, but the model has {len(weights)} components.")
+            if resp.shape[1] != len(colours):
+                raise ValueError(f"resp has {resp.shape[1]} columns, but the model has {len(colours)} components.")
             row_colours = _blend(resp, colours)
     names, title = component_names(model, drawn)
-    return Scene(model, rows, row_colours, drawn, colours, dict(zip(names, colours[drawn], strict=True)), title)
+    key = dict(zip(names, colours[drawn], strict=True)) | ({"noise": colours[NOISE]} if has_noise else {})
+    return Scene(model, rows, row_colours, drawn, colours, key, title)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 LEGEND_ENTRIES = 20
 
 UNKNOWN = (0.75, 0.75, 0.75, 1.0)
-"""The colour of a row that has no label."""
+"""The colour of a row that has no label, or is noise."""
 
 
 def axes(ax: Axes | None) -> Axes:

@@ -23,6 +23,7 @@ from ..estimators.attributes import attributes
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import reading_of, settings_of
 from ..extras import require
+from ..fitting.noise import noise_bounds
 from ..fitting.plans import carry_out, together
 from ..fitting.sample_size import WeightTotals, check_frequencies
 from ..fitting.search.sample import Sample
@@ -225,8 +226,9 @@ def select(
     progress : bool
         Show a progress bar. Needs tqdm.
     **params
-        For `GaussianMixture`, such as ``missing="marginalize"``. ``n_init`` multiplies the k-means starts. The sweep
-        uses an even sample of ``init_size`` rows (20,000), after which the best few are finished on all the rows.
+        For `GaussianMixture`, such as ``missing="marginalize"`` or ``noise=True``. ``n_init`` multiplies the k-means
+        starts. The sweep uses an even sample of ``init_size`` rows (20,000), after which the best few are finished
+        on all the rows.
 
     Returns
     -------
@@ -254,6 +256,7 @@ def select(
     size, held = template.init_size or max(SEARCH_ROWS, 100 * counts[-1]), None
     sample = Sample.draw(data, settings.backend, size, seed, WeightTotals.of(data).sample_size)
     sample.rows.check_finite()
+    sample.noise_bounds = noise_bounds(data, settings.noise)
     if criterion == "holdout":
         kept, held = _hold_out(sample.rows, rng)
         sample = replace(sample, rows=replace(kept, n_jobs=n_jobs))

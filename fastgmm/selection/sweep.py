@@ -21,6 +21,7 @@ from ..fitting.plans import Plan, together
 from ..fitting.progress import Progress, SearchState
 from ..fitting.search import starts
 from ..fitting.search.candidates import FEW, Candidate, fewest_rows
+from ..fitting.search.clutter import Clutter
 from ..fitting.search.ordering import by_first_column
 from ..fitting.search.sample import Sample
 from ..fitting.search.search import Search, search_ridge, stream
@@ -91,9 +92,16 @@ class Sweep:
         return starts.views(self.sample, correlated=True, spherical=False, few=False, classes=None)
 
     @lazy
+    def _clutter(self) -> Clutter | None:
+        return None if self.sample.noise_bounds is None else Clutter.of(self.sample, stream(self.seed, 0, 1))
+
+    @lazy
     def _finest(self) -> ClusterStats:
+        form = self.sample.whole.form
+        if self._clutter and (dense := self._clutter.origins(self.most_components, form, stream(self.seed))):
+            return dense[0]
         labels = self._views[0].partition(self.most_components, stream(self.seed), None).labels
-        return starts.statistics(self.sample, labels, self.most_components, self.sample.whole.form)
+        return starts.statistics(self.sample, labels, self.most_components, form)
 
     @lazy
     def _ridge(self) -> Array:
@@ -111,7 +119,10 @@ class Sweep:
         parent, n_splits = smaller[-1].best, settings.n_components - smaller[-1].n_components
         cuts = Cuts.of(parent.mixture, settings.model, self.sample, parent.fewest, rng)
         firsts = range(len(cuts.ranking) - n_splits + 1)[:SPLITS]
-        return [cuts.split(cuts.ranking[first : first + n_splits]) for first in firsts]
+        grown = [cuts.split(cuts.ranking[first : first + n_splits]) for first in firsts]
+        if self._clutter and len(peaks := self._clutter.peaks(parent.mixture, n_splits)) == n_splits:
+            grown.append(self._clutter.with_components_at(parent.mixture, peaks, settings.model.scatter))
+        return grown
 
     def level(self, candidates: list[Settings]) -> Plan[None]:
         """Add the ``candidates``, which have one number of components, above all that were added before."""
@@ -127,6 +138,8 @@ class Sweep:
             views = self._views * self.template.n_init * max(1, 4 // len(candidates))  # few have few to learn from
             partitions = starts.distinct([view.partition(K, rng, None) for view in views])
             shared = [starts.statistics(sample, partition.labels, K, form) for partition in partitions]
+            if self._clutter:
+                shared = self._clutter.origins(K, form, rng) + shared[:1]
             yield from together(s.take_best(shared + self._splits(e.settings, rng)) for e, s in searches.items())
 
         def bic(entry: Entry) -> float:

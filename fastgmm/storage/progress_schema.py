@@ -4,6 +4,7 @@ from typing import Any
 
 from ..core.covariance import FORMS
 from ..core.mixture import Mixture
+from ..core.noise import Noise
 from ..core.scatter import Scatter
 from ..core.stats import ClusterStats
 from ..fitting.acceleration import Accelerator
@@ -23,6 +24,8 @@ def _from_mixture(mixture: Mixture) -> Values:
         "covariances": mixture.covariance.values,
         "factors": mixture.covariance.factors,
     }
+    if mixture.noise:
+        values["noise"] = {"weight": mixture.noise.weight, "bounds": mixture.noise.bounds}
     if isinstance(mixture, Posterior):
         values["concentration"] = mixture.concentration
         values["mean_precision"] = mixture.mean_precision
@@ -33,7 +36,7 @@ def _from_mixture(mixture: Mixture) -> Values:
 def _to_mixture(values: Values) -> Mixture:
     shared = values["weights"], values["means"], FORMS[values["form"]](values["covariances"], values["factors"])
     if "concentration" not in values:
-        return Mixture(*shared)
+        return Mixture(*shared, noise=Noise(**values["noise"]) if "noise" in values else None)
     return Posterior(*shared, values["concentration"], values["mean_precision"], values["degrees_of_freedom"])
 
 

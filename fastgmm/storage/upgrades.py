@@ -5,6 +5,7 @@ from typing import Any
 ADDED_PARAMETERS: dict[str, dict[str, Any]] = {
     "GaussianMixture": {
         "shrinkage": 0.0,
+        "noise": False,
     },
     "BayesianGaussianMixture": {},
 }

@@ -44,6 +44,7 @@ def read_moments(runner: Runner, totals: Array, form: Scatter, ridge: Array | fl
         firsts=array("out_firsts"),
         squares=array("out_squares"),
         form=form,
+        noise=float(totals[2]),
         means=array("out_means"),
         **({} if form.matrices else {"scatter": array("out_scatter")}),
     )

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...core.backend import Output
 from ...core.mixture import Components
+from ...core.noise import NOISE
 from ...core.rows import Rows, raise_overflow
 from ...core.stats import Array
 from . import accuracy, patterns, plans
@@ -35,7 +36,7 @@ def _program(dtype: np.dtype, densities: Densities, d: int, K: int, output: Outp
 
 def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype, n_top: int) -> Array:
     K, d = components.means.shape
-    shape = {"joint": (K,), "proba": (K,), "top": (2, n_top)}.get(output, ())
+    shape = {"joint": (components.n_columns,), "proba": (components.n_columns,), "top": (2, n_top)}.get(output, ())
     out = np.empty((len(rows), *shape), np.int64 if output == "label" else dtype)
 
     def runner_for(route: Route, n_rows: int) -> Runner:
@@ -68,6 +69,9 @@ def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtyp
         return 0
 
     rows.fold(task, careful.densities.cost(d, K))
+    if components.noise and output in ("label", "top"):
+        numbers = out if output == "label" else out[:, 0]
+        numbers[numbers == K] = NOISE
     return out
 
 

@@ -42,4 +42,4 @@ class Pattern:
             residual = self._residual.as_matrices(self._residual.values, len(anchors), len(m))
             squares[:, m[:, None], m] += stats.form.per_matrix(stats.counts) * residual[: len(squares)]
             squares = (squares + squares.swapaxes(1, 2)) / 2
-        return ClusterStats(stats.classes, stats.counts, anchors, firsts, squares, stats.form)
+        return ClusterStats(stats.classes, stats.counts, anchors, firsts, squares, stats.form, noise=stats.noise)

@@ -7,10 +7,11 @@ import numpy as np
 from ...core.rows import GRAIN
 from ...core.scatter import Scatter
 from .densities import NARROW, Densities, Incomplete, Whitened
-from .kernels import density, moments
+from .kernels import density, moments, noise
 from .kernels.declaration import Step
 from .kernels.totals import unpack
 from .kernels.variables import Sizes, Totals, round_up
+from .noise import WithNoise
 from .program import Program
 from .simd import target
 
@@ -96,6 +97,9 @@ def model_program(
     **numbers: float,
 ) -> Program:
     """Return the program that fills ``joint``, runs ``steps``, and takes the moments that ``scatter`` asks for."""
+    steps, has_noise = [*densities.steps(dtype, d), *steps], isinstance(densities, WithNoise)
+    if isinstance(densities, WithNoise):
+        densities, steps = densities.gaussians, [*steps, noise.count()] if scatter else steps
     if isinstance(densities, Incomplete):
         n_matrices = 0 if scatter is None else 1 if scatter.pooled else K
         last, totals = densities.expected_moments(d, n_matrices, whole=scatter is not None and scatter.matrices)
@@ -109,4 +113,4 @@ def model_program(
             last, totals = soft_moments(dtype, d, K, scatter)
         tile = tile_rows(dtype, d, K, densities.matrices or totals.height > 1)
     once = [density.prepare(), unpack()] if scatter else [density.prepare()]
-    return Program(Sizes(dtype, d, K, tile, totals), [*densities.steps(dtype, d), *steps, *last], once, **numbers)
+    return Program(Sizes(dtype, d, K, tile, totals, noise=has_noise), [*steps, *last], once, **numbers)

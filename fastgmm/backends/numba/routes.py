@@ -9,6 +9,7 @@ from ...core.rows import DOUBLE, SINGLE, Rows
 from ...core.stats import Array
 from . import accuracy, costs
 from .densities import DENSITIES, NARROW, Densities
+from .noise import WithNoise
 from .program import Program
 from .runner import Runner
 
@@ -35,10 +36,14 @@ class Route(NamedTuple):
         return runner
 
 
+def _with_noise(densities: Densities, rows: Rows, components: Components) -> Densities:
+    return WithNoise(densities, rows.missing) if components.noise else densities
+
+
 def careful_route(rows: Rows, components: Components) -> Route:
     """Return the route that suits any model: float64 tiles, with each mean subtracted before anything is multiplied."""
     choices = DENSITIES[type(components.covariance)]
-    return Route(DOUBLE, choices.incomplete if rows.missing else choices.complete)
+    return Route(DOUBLE, _with_noise(choices.incomplete if rows.missing else choices.complete, rows, components))
 
 
 def fast_route(rows: Rows, components: Components, dtype: np.dtype, checked: bool = False) -> Route:
@@ -50,6 +55,8 @@ def fast_route(rows: Rows, components: Components, dtype: np.dtype, checked: boo
         return careful_route(rows, components)
     (K, d), choices = components.means.shape, DENSITIES[type(components.covariance)]
     wanted, dtype = dtype, SINGLE if dtype == SINGLE and accuracy.suits_float32(components) else DOUBLE
+    if components.noise:  # the other routes take each row's responsibilities to add up to one
+        return Route(dtype, _with_noise(choices.complete, rows, components))
     worth_checking = len(rows) * costs.em(d, K, matrices=False) > 4 * CHECKING
     if choices.shifted and dtype != wanted and worth_checking and accuracy.suits_float32(components, shifted=True):
         return Route(SINGLE, choices.shifted)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...core.mixture import Mixture
-from ...core.rows import Rows
+from ...core.rows import DOUBLE, Rows
 from ...core.stats import Array, ClusterStats
 from ...models.covariance_models import CovarianceModel
 from ...models.m_step import as_statistics
@@ -32,6 +32,7 @@ def _pair_entropies(mixture: Mixture, sample: Sample) -> Array:
     def task(block: Rows, span: slice) -> Array:
         pairs, entropies = [np.zeros(0, np.intp)], [np.zeros(0)]
         for start, resp in sample.responsibilities(mixture, block):
+            resp = resp[:, :K]  # without the noise
             rows, owners = np.divmod(kept := np.flatnonzero(resp > NEGLIGIBLE), K)
             masses = resp.take(kept) * sample.weights[span][start + rows]
             own, first, lag = masses * np.log(masses), np.arange(len(kept) - 1), 1
@@ -45,6 +46,17 @@ def _pair_entropies(mixture: Mixture, sample: Sample) -> Array:
 
     upper = sample.rows.fold(task, mixture.means.size + 10 * K, result_size=K * K)
     return upper + upper.T
+
+
+def _removal_losses(mixture: Mixture, sample: Sample) -> Array:
+    """Return the likelihood that is lost if a component is removed, and its weight goes to the noise, (K,)."""
+    components, ratios = mixture.components(), mixture.weights / mixture.all_weights[-1]
+
+    def task(block: Rows, span: slice) -> Array:
+        resp = sample.backend.evaluate(block, components, "proba", DOUBLE)
+        return -sample.weights[span] @ np.log(np.maximum(1 - resp[:, :-1] + resp[:, -1:] * ratios, 1e-300))
+
+    return sample.rows.fold(task, mixture.means.size + 100 * len(ratios))
 
 
 def _likely_pairs(mixture: Mixture, entropies: Array) -> tuple[Array, Array]:
@@ -85,7 +97,10 @@ def _classification_losses(mixture: Mixture, model: CovarianceModel, stats: Clus
 
 @dataclass
 class Merges:
-    """Pairs of components ``a < b`` of the ``stats``, and what merging each would cost."""
+    """Pairs of components ``a < b`` of the ``stats``, and what merging each would cost.
+
+    A pair with ``a == b`` merges that component into the noise.
+    """
 
     stats: ClusterStats
     a: Array
@@ -99,6 +114,13 @@ class Merges:
         a, b = _likely_pairs(mixture, entropies)
         a, b = a[b >= n_classes], b[b >= n_classes]
         costs = _classification_losses(mixture, model, stats, a, b) + entropies[a, b] - penalties[a] - penalties[b]
+        if mixture.noise:
+            free = np.arange(n_classes, len(mixture.means))
+            a, b, costs = (
+                np.r_[a, free],
+                np.r_[b, free],
+                np.r_[costs, (_removal_losses(mixture, sample) - penalties)[free]],
+            )
         return cls(stats, a, b, np.nan_to_num(costs, nan=np.inf))
 
     def cheapest(self, n_merges: int, barred: int | None = None) -> list[int]:
@@ -124,6 +146,7 @@ class Merges:
         counts, means, scatter = stats.counts.copy(), stats.means.copy(), stats.scatter.copy()
         counts[a], means[a], between = _joined(stats, a, b)
         if form.pooled:
+            scatter *= 1 - stats.counts[a[a == b]].sum() / stats.counts.sum()
             scatter += form.outer(between, between)
         else:
             scatter[a] += scatter[b] + form.outer(between, between)

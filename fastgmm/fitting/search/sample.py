@@ -10,7 +10,7 @@ import numpy as np
 from ...core.backend import Backend
 from ...core.lazy import lazy
 from ...core.mixture import Mixture
-from ...core.rows import Rows
+from ...core.rows import DOUBLE, Rows
 from ...core.scatter import DIAG, FULL, Array, Scatter
 from ...core.stats import ClusterStats
 from ...data.dataset import Dataset, InMemory
@@ -24,12 +24,16 @@ from ..e_step import EStep
 from ..em import climb
 from ..initialisation import SAMPLE_NUMBERS, SAMPLE_ROWS, check_observed
 from ..labelled import centre_empty_clusters
+from ..noise import with_noise
 from ..run import Goal, Run
 
 FEWEST_ROWS, ROWS_PER_PARAMETER = 10_000, 5
 
 BLOCK_NUMBERS = 2**19
 """Responsibilities that are held at once."""
+
+LEAST_NOISE = 0.01
+"""The least weight with which the noise begins a climb. From zero it could never grow."""
 
 WIDE = 64
 """With more columns than this, starts and filled-in values take no account of correlations."""
@@ -48,6 +52,7 @@ class Sample:
     rows: Rows
     backend: Backend
     n_all: int
+    noise_bounds: Array | None = None  # the box of the noise, if the model has any
 
     @classmethod
     def draw(cls, data: Dataset, backend: Backend, size: int, seed: int, sample_size: float) -> Sample:
@@ -119,7 +124,22 @@ class Sample:
             yield start, self.backend.evaluate(block, components, "proba", self.e_step.data.dtype)
 
     def assign(self, mixture: Mixture) -> Array:
-        """Return each row's label, or else its likeliest component."""
+        """Return each row's label, or else its likeliest component. That is -1 for noise, unless all rows are."""
         rows = self.rows
         likeliest = self.backend.evaluate(rows, mixture.components(), "label", self.e_step.data.dtype)
+        if mixture.noise and likeliest.max() < 0:
+            return self.assign(replace(mixture, noise=None))
         return likeliest if rows.labels is None else np.where(rows.labels >= 0, rows.labels, likeliest)
+
+    def with_noise(self, mixture: Mixture, stats: ClusterStats) -> Mixture:
+        """Give a mixture that was made from ``stats`` any noise: the weight that those lack, or at least a little."""
+        if self.noise_bounds is None:
+            return mixture
+        return with_noise(mixture, self.noise_bounds, max(1 - stats.counts.sum() / self.rows.weight, LEAST_NOISE))
+
+    def noise_responsibilities(self, mixture: Mixture) -> Array:
+        """Return the chance that each row is noise, but for rounding."""
+        assert mixture.noise is not None
+        scores = self.backend.evaluate(self.rows, mixture.components(), "score", DOUBLE)
+        levels = mixture.noise.log_weight - ~np.isnan(self.rows.X) @ np.log(mixture.noise.widths)
+        return np.exp(levels - scores)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...core.covariance import SingularCovariance
+from ...core.lazy import lazy
 from ...core.mixture import Mixture
 from ...core.stats import Array, ClusterStats
 from ...models import criteria
@@ -20,6 +21,7 @@ from ..progress import SearchState
 from ..run import Goal, Run, Status, noise_floor
 from . import starts
 from .candidates import Candidate
+from .clutter import Clutter
 from .merges import Merges
 from .sample import Sample
 from .splits import Cuts
@@ -29,6 +31,9 @@ LEAST_BUDGET, MOST_BUDGET = 30, 900
 
 WHOLE_PASSES, FREE_WORK = 20, 4e9
 """Between those limits it may cost this many passes over all the rows, or this many multiplications."""
+
+NOISE_BUDGET = 400
+"""The least budget if there is noise, in which a group that the search has missed would stay hidden."""
 
 SPLIT_PASSES = 8
 """Passes with the extra components."""
@@ -74,6 +79,8 @@ class Search:
         row_cost = self.n_components * (d + 6) + form.shape(self.n_components, d)[0] * d * d / 2 * form.matrices
         affordable = max(WHOLE_PASSES * sample.n_all / len(rows), FREE_WORK / (len(rows) * row_cost))
         self.budget = min(max(LEAST_BUDGET, affordable), MOST_BUDGET)
+        if sample.noise_bounds is not None:
+            self.budget = max(self.budget, NOISE_BUDGET)
         self.is_cheap = sample.e_step.is_small and self.budget == MOST_BUDGET
         self.tol = max(NATS_PER_PARAMETER * n_parameters / rows.weight, noise_floor(sample.e_step.data.dtype))
         self.n_passes = 100 if self.is_cheap else int(min(max(self.budget / 10, 12), 30))
@@ -85,6 +92,10 @@ class Search:
         state = self.state
         assert state.mixture is not None and state.ridge is not None
         return self._best or Candidate(state.mixture, state.bound, self.model, state.ridge, self.sample)
+
+    @lazy
+    def _clutter(self) -> Clutter | None:
+        return None if self.sample.noise_bounds is None else Clutter.of(self.sample, stream(self.state.seed, 0, 1))
 
     def _keep(self, candidate: Candidate) -> None:
         self._best, self.state.mixture, self.state.bound = candidate, candidate.mixture, candidate.bound
@@ -98,6 +109,7 @@ class Search:
             with suppress(SingularCovariance):
                 stats = stats.reduced(self.model.scatter)
                 mixture = m_step.maximise(stats, _rough(m_step, stats))
+                mixture = self.sample.with_noise(mixture, stats)
                 runs[i] = Run(mixture, m_step, self.sample.e_step, goal)
         yield list(runs.values())
         costs = [len(run.bounds) * len(run.mixture.means) / self.n_components for run in runs.values()]
@@ -129,25 +141,29 @@ class Search:
         """Climb from each partition, and keep the best."""
         sample, partitions = self.sample, self.partitions(stream(self.state.seed))
         origins = [starts.statistics(sample, p.labels, self.n_components, self.model.scatter) for p in partitions]
+        bold = [partition.bold for partition in partitions]
+        if self._clutter:
+            means = None if self.classes is None else self.classes.means
+            dense = self._clutter.origins(self.n_components, self.model.scatter, stream(self.state.seed, 0, 2), means)
+            origins, bold = dense + origins[:3], [False] * len(dense) + bold[:3]
         self.state.ridge = search_ridge(sample, origins[0], reg_covar)
         found = yield from self.climb(origins, self.n_passes if self.is_cheap else 12)
-        ranked = sorted(
-            ((p.bold, -candidate.merit, i, candidate) for i, p in enumerate(partitions) if (candidate := found[i]))
-        )
+        ranked = sorted((bold[i], -candidate.merit, i, candidate) for i, candidate in enumerate(found) if candidate)
         if not ranked:
             raise SingularCovariance
         best = ranked[0][-1]
-        self._keep(next((rival for bold, *_, rival in ranked if bold and rival.clearly_beats(best)), best))
+        self._keep(next((rival for is_bold, *_, rival in ranked if is_bold and rival.clearly_beats(best)), best))
 
-    def _move(self, cuts: Cuts, chosen: Array) -> Plan[Candidate | None]:
-        """Split the ``chosen`` components, and merge back to their former number by another way."""
+    def _move(self, grown: ClusterStats, chosen: Array) -> Plan[Candidate | None]:
+        """Climb with extra components, which come from the ``chosen``, and merge back by another way."""
         K, n_classes = self.n_components, 0 if self.classes is None else len(self.classes.counts)
-        (larger,) = yield from self.climb([cuts.split(chosen)], SPLIT_PASSES)
+        (larger,) = yield from self.climb([grown], SPLIT_PASSES)
         parents, moved = np.concatenate([np.arange(K), chosen]), False
         while larger and (excess := len(larger.mixture.means) - K):
             merges = Merges.of(larger.mixture, self.model, self.sample, larger.penalties, n_classes)
             pairs = merges.cheapest(excess)
-            moved = moved or bool((parents[merges.a[pairs]] != parents[merges.b[pairs]]).any())
+            a, b = merges.a[pairs], merges.b[pairs]  # where they are equal, the component goes to the noise
+            moved = moved or bool(np.where(a == b, ~np.isin(parents[a], chosen), parents[a] != parents[b]).any())
             if len(pairs) == excess and not moved:  # That would lead back, so the split that gains most has to stay.
                 pairs, moved = merges.cheapest(excess, barred=pairs[-1]), True
             parents = np.delete(parents, merges.b[pairs])
@@ -156,13 +172,23 @@ class Search:
             (larger,) = yield from self.climb([merges.merge(pairs)], self.n_passes if len(pairs) == excess else 2)
         return larger
 
+    def _moves_from_noise(self, size: int) -> list[Plan[Candidate | None]]:
+        """Return moves that each put ``size`` new components where the noise is densest."""
+        if self._clutter is None:
+            return []
+        mixture, K = self.best.mixture, self.n_components
+        peaks = self._clutter.peaks(mixture, size * (2 if self.is_cheap else 1) + self.state.n_failures)
+        lots = [peaks[i : i + size] for i in range(min(self.state.n_failures, len(peaks)), len(peaks), size)]
+        grown = [self._clutter.with_components_at(mixture, lot, self.model.scatter) for lot in lots]
+        return [self._move(stats, np.arange(K, len(stats.counts))) for stats in grown]
+
     def _can_move(self) -> bool:
         state, labels, K = self.state, self.sample.rows.labels, self.n_components
         if self.classes is not None:  # Classes keep their components only if the sample holds rows of each.
             assert labels is not None
             if len(self.classes.counts) == K or len(np.unique(labels[labels >= 0])) < len(self.classes.counts):
                 return False
-        patience = min(K - 1, 2 + K // 8, 5)
+        patience = min(K - 1, 2 + K // 8, 5) + (self._clutter is not None)
         budget = self.budget * (3 if state.gain > self.n_parameters / 4 else 1)
         return state.n_failures < patience and state.n_passes + SPLIT_PASSES + self.n_passes / 2 < budget
 
@@ -177,7 +203,8 @@ class Search:
             size = max(1, round(K / 3 * 0.7**state.n_failures))
             # A cheap search tries several moves at once: the worst components, and then the next worst.
             firsts = range(0, len(cuts.ranking), size)[: 3 if self.is_cheap else 1]
-            found = yield from together(self._move(cuts, cuts.ranking[i : i + size]) for i in firsts)
+            moves = [self._move(cuts.split(chosen), chosen) for chosen in (cuts.ranking[i : i + size] for i in firsts)]
+            found = yield from together(moves + self._moves_from_noise(size))
             rivals = sorted(filter(None, found), key=lambda rival: -rival.merit)
             significant = self.tol * self.sample.rows.weight
             winner = next((r for r in rivals if r.merit > best.merit + significant and r.clearly_beats(best)), None)

@@ -114,7 +114,7 @@ class Cuts:
         variances = mixture.covariance.variances
         units = np.sqrt(mixture.covariance.scatter.pool(mixture.weights) @ variances)
         misfits, order = np.full(K, -np.inf), labels.argsort(kind="stable")
-        for k, members in enumerate(np.split(order, np.bincount(labels, minlength=K).cumsum()[:-1])):
+        for k, members in enumerate(np.split(order, labels[order].searchsorted(np.arange(K)))[1:]):  # noise is first
             count = (weights := sample.weights[members]).sum()
             if count < 2 * fewest or len(members) < 2:
                 continue

@@ -95,7 +95,7 @@ def distinct(partitions: list[Partition]) -> list[Partition]:
     """Drop the partitions that repeat an earlier one under other names."""
 
     def repeats(a: Array, b: Array) -> bool:
-        renaming = np.zeros(a.max() + 1, np.int64)
+        renaming = np.zeros(a.max() + 2, np.int64)  # the last is for the noise
         renaming[a] = b
         return bool((renaming[a] == b).all())
 

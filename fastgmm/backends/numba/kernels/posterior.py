@@ -21,12 +21,12 @@ define(
 )
 
 
-@kernel(reads="joint active K pitch", writes="best score second tally")
+@kernel(reads="joint active n_joint pitch", writes="best score second tally")
 def rank() -> Body:
     """Find each row's ``best`` component (the first of equals), its ``score`` and the ``second`` highest score."""
 
     def body(s: State) -> None:
-        K, pitch, joint = s.K, s.pitch, s.joint
+        K, pitch, joint = s.n_joint, s.pitch, s.joint
         check = zeros(joint, 1, STRIP)
         for t in range(0, s.active, s.strip):
             top = load(joint, t, STRIP)
@@ -60,12 +60,12 @@ def read_labels() -> Body:
     return body
 
 
-@kernel(reads="best active K pitch", writes="joint")
+@kernel(reads="best active n_joint pitch", writes="joint")
 def restrict() -> Body:
     """Rule out every component but ``best``, where that is not negative."""
 
     def body(s: State) -> None:
-        K, pitch, joint = s.K, s.pitch, s.joint
+        K, pitch, joint = s.n_joint, s.pitch, s.joint
         for t in range(0, s.active, s.strip):
             best = load(s.best, t, STRIP)
             others = where(best > -1.0, MINUS_INF, 0.0)
@@ -76,7 +76,7 @@ def restrict() -> Body:
     return body
 
 
-@kernel(reads="row_weights active d K pitch biases floor", writes="joint scale outlyingness score tally")
+@kernel(reads="row_weights active d K n_joint pitch biases floor", writes="joint scale outlyingness score tally")
 def softmax() -> Body:
     """Bayes' rule: leave ``joint[k, t] * scale[t]`` equal to the responsibility times the row's weight.
 
@@ -85,9 +85,9 @@ def softmax() -> Body:
     """
 
     def body(s: State) -> None:
-        K, pitch, joint, floor = s.K, s.pitch, s.joint, s.floor
+        K, pitch, joint, floor = s.n_joint, s.pitch, s.joint, s.floor
         ceiling = s.biases[0]
-        for k in range(K):
+        for k in range(s.K):
             ceiling = larger(ceiling, s.biases[k])
         likelihood = entropy = zeros(joint, 1, STRIP)
         for t in range(0, s.active, s.strip):
@@ -130,12 +130,12 @@ def read_responsibilities() -> Body:
     return body
 
 
-@kernel(reads="joint scale start size K pitch", writes="output tally")
+@kernel(reads="joint scale start size n_joint pitch", writes="output tally")
 def write_matrix(scaled: bool) -> Body:
     """Write ``joint``, times ``scale`` if ``scaled``, to ``output`` (n, K)."""
 
     def body(s: State) -> None:
-        K, pitch, joint, out = s.K, s.pitch, s.joint, advance(s.output, s.start * s.K)
+        K, pitch, joint, out = s.n_joint, s.pitch, s.joint, advance(s.output, s.start * s.n_joint)
         check = 0.0
         for t in range(s.size):
             scale = s.scale[t]
@@ -176,7 +176,7 @@ def write_labels() -> Body:
     return body
 
 
-@kernel(reads="joint start size K pitch n_top", writes="best output")
+@kernel(reads="joint start size n_joint pitch n_top", writes="best output")
 def write_top() -> Body:
     """Write each row's ``n_top`` likeliest components to ``output[:, 0]`` (n, 2, n_top), with equals in their order.
 
@@ -184,7 +184,7 @@ def write_top() -> Body:
     """
 
     def body(s: State) -> None:
-        K, pitch, joint, n_top = s.K, s.pitch, s.joint, s.n_top
+        K, pitch, joint, n_top = s.n_joint, s.pitch, s.joint, s.n_top
         out, lowest = advance(s.output, s.start * 2 * n_top), LOWEST_SINGLE if s.eps > 1e-10 else LOWEST_DOUBLE
         for t in range(0, s.size, s.lanes):
             last, last_index = zeros(joint, 1, 1) + math.inf, zeros(joint, 1, 1)

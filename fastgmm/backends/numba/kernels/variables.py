@@ -46,6 +46,7 @@ class Sizes(NamedTuple):
     tile: int
     totals: Totals = Totals()
     per_row: int = 0  # the most components that the rows of a tile have on average, if that is not all of them
+    noise: bool = False  # whether a noise component follows the Gaussians in `joint`
 
     @property
     def pitch(self) -> int:
@@ -55,7 +56,7 @@ class Sizes(NamedTuple):
     @property
     def padded_K(self) -> int:
         """The components, with room for the kernels that take several at once."""
-        return round_up(self.K, math.lcm(GROUP, STACK))
+        return round_up(self.K + self.noise, math.lcm(GROUP, STACK))
 
     @property
     def anchors(self) -> tuple[int, int]:
@@ -81,7 +82,7 @@ BLOCK = {
 
 # The result of every program, in this order. Only the lower triangles of the second moments are meaningful.
 TOTALS = {
-    "tally": Variable("totals", "float64", lambda n: (2,)),  # the log-likelihood and the entropy
+    "tally": Variable("totals", "float64", lambda n: (3,)),  # the log-likelihood, the entropy and the noise's count
     "counts": Variable("totals", "float64", lambda n: (n.padded_K * n.totals.copies,)),
     "firsts": Variable("totals", "float64", lambda n: (n.padded_K * n.totals.copies, n.totals.width)),
     "squares": Variable("totals", "float64", lambda n: (n.totals.n_matrices, n.totals.height, n.totals.width)),
@@ -92,6 +93,7 @@ define(
     **TOTALS,
     d=Variable("number", "int64", lambda n: n.d),
     K=Variable("number", "int64", lambda n: n.K),
+    n_joint=Variable("number", "int64", lambda n: n.K + n.noise),  # the components, with any noise
     pitch=Variable("number", "int64", lambda n: n.pitch),
     width=Variable("number", "int64", lambda n: n.totals.width),
     # The distance between two components' squares: 0 if they are pooled.
