@@ -5,11 +5,13 @@ See `fastgmm.core.backend.Backend` for what each function promises.
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import repeat
 
 import numpy as np
 
 from ..core.backend import FLOOR, Output
 from ..core.covariance import Full
+from ..core.low_rank import LowRank, Sketch, Sketched
 from ..core.mixture import LOG_2PI, Components
 from ..core.noise import NOISE, Noise
 from ..core.rows import Rows, raise_overflow
@@ -71,6 +73,35 @@ def _covariances(components: Components) -> Array:
     return roots.swapaxes(1, 2) @ roots
 
 
+def _low_rank_densities(X: Array, means: Array, covariance: LowRank) -> Array:
+    """``log N(x; mean_k, covariance_k)``, from the latent factors that explain each white deviation best."""
+    (K, q, d), U = covariance.loadings.shape, covariance.whitening
+    densities = np.empty((len(X), K))
+    for k, volume in enumerate(covariance.volumes):
+        white, V = (X - means[k]) @ U, covariance.loadings[k] @ U
+        M = volume * np.eye(q) + V @ V.T
+        z = np.linalg.solve(M, V @ white.T).T
+        distances = ((white - z @ V) ** 2).sum(1) / volume + (z**2).sum(1)
+        log_determinant = (d - q) * np.log(volume) + np.linalg.slogdet(M)[1] - 2 * np.log(U.diagonal()).sum()
+        densities[:, k] = -(d * LOG_2PI + log_determinant + distances) / 2
+    return densities
+
+
+@np.errstate(all="ignore")
+def _sketched_stats(X: Array, resp: Array, fallbacks: Array, sketch: Sketch) -> ClusterStats:
+    """The statistics of each cluster about its mean, with the parts of its white scatter that a sketch keeps."""
+    counts, means, firsts, _ = map(
+        np.array, zip(*map(_moments, repeat(X), resp.T, fallbacks, repeat(DIAG)), strict=True)
+    )
+    (K, _, d), frame = sketch.axes.shape, sketch.covariance
+    pooled, products, traces = np.zeros((d, d)), np.empty(sketch.axes.shape), np.empty(K)
+    for k, r in enumerate(resp.T):
+        white = (X[r > 0] - means[k]) @ frame.whitening
+        scatter = (r[r > 0, None] * white).T @ white
+        pooled, products[k], traces[k] = pooled + scatter / frame.volumes[k], sketch.axes[k] @ scatter, scatter.trace()
+    return ClusterStats(np.arange(K), counts, means, firsts, Sketched(pooled, products, traces).flat(), sketch)
+
+
 @np.errstate(all="ignore")
 def _log_joint(X: Array, components: Components) -> Array:
     """``log w_k + log N(x; mean_k, covariance_k)`` on each row's observed columns."""
@@ -82,6 +113,8 @@ def _log_joint(X: Array, components: Components) -> Array:
             marginal = Components(components.log_weights, components.means[:, o], Full(factors=factors))
             joint[members] = _log_joint(X[members][:, o], marginal)
         return joint
+    if isinstance(components.covariance, LowRank):
+        return components.log_weights + _low_rank_densities(X, components.means, components.covariance)
     factors, correlated = components.covariance.factors, components.covariance.scatter.matrices
     for k, mean in enumerate(components.means):
         factor = factors[k % len(factors)]
@@ -164,7 +197,9 @@ def expectation(
         entropy = -(resp * np.log(np.where(resp > 0, resp, 1))).sum(1)
         resp *= weights[:, None] * (joint - joint.max(1, keepdims=True) > FLOOR)
         stats, (resp, noise) = None, np.hsplit(resp, [len(components.means)])
-        if scatter and np.isnan(X).any():
+        if isinstance(scatter, Sketch):
+            stats = _sketched_stats(X, resp, components.means, scatter)
+        elif scatter and np.isnan(X).any():
             stats = _expected_stats(X, resp, components, scatter)
         elif scatter:
             stats = _stats(X, resp, components.means, scatter)

@@ -90,6 +90,23 @@ class Covariance(ABC):
         products = (self.precisions() * values).sum(-1)
         return products.sum(-1) if self.scatter.matrices else products * (n_features // values.shape[-1])
 
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        """The arrays that a pass reads."""
+        return (self.factors,)
+
+    def gathering(self, scatter: Scatter | None) -> Scatter | None:
+        """Return the form in which a pass under these covariances gathers the ``scatter`` that their model needs."""
+        return scatter
+
+    def narrowest(self, variances: Array) -> Covariance:
+        """Return covariances, in one of the `FORMS`, that include the narrowest beside these ``variances`` (d,)."""
+        return self
+
+    def change_weights(self, weights: Array) -> Array:
+        """Return the weight of the rows behind each row of the changes that `whiten` gives."""
+        return self.scatter.pool(weights)
+
     def take(self, which: Array) -> Self:
         """Return the covariances of some components."""
         return self if self.scatter.pooled else type(self)(self.values[which], self.factors[which])

@@ -185,13 +185,16 @@ class ClusterStats(Report):
 
     def __getstate__(self) -> dict[str, Any]:
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
-        return fields | {"form": self.form.name, "fastgmm_version": __version__}
+        return fields | {
+            "form": self.form.name if self.form.name in SCATTERS else self.form,
+            "fastgmm_version": __version__,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({name: state.get(name) for name in self.__dataclass_fields__})
         vars(self)["noise"] = state.get("noise", 0.0)
         unnamed = DIAG if self.squares.ndim == 2 else FULL  # pickles of 0.1.0 do not name their form
-        vars(self)["form"] = SCATTERS[state["form"]] if "form" in state else unnamed
+        vars(self)["form"] = SCATTERS.get(state["form"], state["form"]) if "form" in state else unnamed
 
     def tables(self) -> list[Table]:
         """Return the counts and weights, and the means with their standard deviations."""

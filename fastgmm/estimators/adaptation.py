@@ -15,6 +15,7 @@ from ..fitting.e_step import EStep, Request
 from ..fitting.grouped import grouped_stats
 from ..models import adaptation
 from .attributes import attributes
+from .combinations import ADAPTED_COVARIANCES, check_combinations
 from .fixed import FIXABLE
 from .parameters import backend_of
 from .scoring import open_for
@@ -28,7 +29,8 @@ def _statistics(model: Any, X: Any, sample_weight: Any, groups: Any, scatter: st
     view, backend = attributes(model), backend_of(model)
     if scatter not in (None, "full", "diag"):
         raise ValueError(f'scatter must be "full", "diag" or None, got {scatter!r}.')
-    components, form = view.components(), SCATTERS[scatter or ("full" if view.model.scatter.matrices else "diag")]
+    dense = view.model.scatter.matrices and not view.is_low_rank()
+    components, form = view.components(), SCATTERS[scatter or ("full" if dense else "diag")]
     check_size(len(components.means), components.means.shape[1], form, 1)
     data = open_for(model, X, sample_weight, groups=groups)
     columns = _column_names(model)
@@ -72,7 +74,8 @@ class Statistics:
             Integers or strings in any order, such as each row's recording or image. Rows whose group is None or NaN
             are left out. May name a column of ``X``, or come with a function's blocks under the key "groups".
         scatter : {"full", "diag"}, optional
-            Whole scatter matrices, or their diagonals. The default is what the model's covariances need.
+            Whole scatter matrices, or their diagonals. The default is what the model's covariances need, but
+            "diag" for a low-rank model.
 
         Returns
         -------
@@ -119,6 +122,8 @@ class Adaptation:
         previous, needs_matrices = view.result(), "covariances" in names and view.model.scatter.matrices
         if not names or not all(name in FIXABLE for name in names):
             raise ValueError(f"update must hold one or more of {FIXABLE}, got {update!r}.")
+        if "covariances" in names:
+            check_combinations(self, ADAPTED_COVARIANCES)
         if not (isinstance(relevance, Real) and 0 < relevance < np.inf):
             raise ValueError(f"relevance must be a positive number, got {relevance!r}.")
         if not isinstance(stats := X, ClusterStats | Mapping):

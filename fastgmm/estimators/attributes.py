@@ -7,6 +7,7 @@ import sklearn.mixture
 from sklearn.exceptions import NotFittedError
 
 from ..core.covariance import Covariance, Diagonal
+from ..core.low_rank import LowRank
 from ..core.mixture import Components, Mixture
 from ..core.noise import Noise
 from ..core.rows import DOUBLE, SINGLE, float_type
@@ -14,6 +15,7 @@ from ..core.scatter import FULL, Array
 from ..fitting.settings import Result
 from ..models.bayes import Posterior, Prior
 from ..models.covariance_models import covariance_model
+from . import low_rank
 
 MATRICES = ("covariances_", "precisions_", "precisions_cholesky_")
 
@@ -26,7 +28,7 @@ PRIORS = ("weight_concentration", "mean_precision", "mean", "degrees_of_freedom"
 
 
 class DenseOnRead:
-    """One of the `MATRICES`, made from its diagonals when first read. From then on it is an ordinary attribute."""
+    """One of the `MATRICES`, made when first read. If made from diagonals, it is then an ordinary attribute."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -34,11 +36,17 @@ class DenseOnRead:
     def __get__(self, model: Any, owner: type | None = None) -> Any:
         if model is None:
             return self
+        if low_rank.has_parts(model):
+            return low_rank.dense_attribute(model, self.name, lambda: self._from_parts(model))
         if DIAGONALS not in vars(model):
             raise AttributeError(f"{type(model).__name__!r} object has no attribute {self.name!r}")
         diagonals = vars(model)[DIAGONALS]
         dense = Diagonal.as_matrices(diagonals[self.name], *diagonals["shape"])
         return vars(model).setdefault(self.name, dense)
+
+    def _from_parts(self, model: Any) -> Array:
+        view = Attributes(model)
+        return _cast_matrices(low_rank.read_parts(model, *view.means().shape), view.dtype)[MATRICES.index(self.name)]
 
 
 def _cast_weights(weights: Array, dtype: np.dtype) -> Array:
@@ -83,23 +91,39 @@ class Attributes:
         *("weights_", "means_", *MATRICES),
         *("converged_", "n_iter_", "lower_bound_", "lower_bounds_", "n_features_in_", "feature_names_in_"),
     )
-    own: ClassVar[tuple[str, ...]] = ("reg_covar_", "classes_", "n_samples_seen_", "n_batches_", "shrinkage_", *NOISE)
+    own: ClassVar[tuple[str, ...]] = (
+        *("reg_covar_", "classes_", "n_samples_seen_", "n_batches_", "shrinkage_"),
+        *NOISE,
+        *low_rank.PARTS,
+    )
 
     def __init__(self, estimator: Any) -> None:
-        self.estimator, self.model = estimator, covariance_model(estimator.covariance_type)
+        self.estimator = estimator
+        self.model = covariance_model(estimator.covariance_type, getattr(estimator, "rank", None))
 
     def by_component(self) -> tuple[str, ...]:
         """Return the names of the attributes and parameters that have one entry for each component."""
-        matrices = () if self.model.scatter.pooled else (*MATRICES, "precisions_init")
-        return "weights_", "means_", "weights_init", "means_init", *matrices
+        matrices = () if self.model.public_form.scatter.pooled else (*MATRICES, "precisions_init")
+        return "weights_", "means_", "scales_", "loadings_", "weights_init", "means_init", *matrices
 
     # ------------------------------------------------------------ reading
 
     def _is_compact(self, name: str) -> bool:
         return DIAGONALS in vars(self.estimator) and name in MATRICES and name not in vars(self.estimator)
 
+    def is_low_rank(self, *names: str) -> bool:
+        """Whether the model is of low rank, and the user has edited none of these `MATRICES`."""
+        model = self.estimator
+        return (
+            self.model.form is LowRank
+            and low_rank.has_parts(model)
+            and not any(low_rank.is_edited(model, name) for name in names)
+        )
+
     def has(self, name: str) -> bool:
-        """As ``hasattr``, which would make a dense matrix."""
+        """As ``hasattr``, which would make a dense matrix. Those of a low-rank model count once one is edited."""
+        if name in MATRICES and self.is_low_rank(*MATRICES):
+            return False
         return self._is_compact(name) or hasattr(self.estimator, name)
 
     def array(self, name: str, shape: tuple[int, ...] | None = None) -> Array:
@@ -158,6 +182,8 @@ class Attributes:
     def gaussians(self) -> tuple[Array, Covariance]:
         """Return the means, and the covariances that ``precisions_cholesky_`` stands for."""
         means = self.means()
+        if self.is_low_rank("precisions_cholesky_"):
+            return means, low_rank.read_parts(self.estimator, *means.shape)
         form, roots = self.matrices("precisions_cholesky_", means.shape)
         covariance = form(factors=form.triangular(roots))  # models built by hand often hold the lower factor
         if not covariance.scales.min() > 0:
@@ -189,6 +215,8 @@ class Attributes:
     def to_draw_from(self) -> Mixture:
         """Return the model by ``covariances_``, with the thin directions that float32 loses from factors that agree."""
         means = self.means()
+        if self.is_low_rank("covariances_"):
+            return Mixture(self.weights(len(means)), means, low_rank.read_parts(self.estimator, *means.shape))
         form, values = self.matrices("covariances_", means.shape)
         stated = np.asarray(self.estimator.covariances_) if form.scatter.matrices else values
         if stated.dtype == SINGLE and np.shape(getattr(self.estimator, "precisions_cholesky_", ())) == stated.shape:
@@ -232,22 +260,21 @@ class Attributes:
 
     # ------------------------------------------------------------ writing
 
-    def _values(self, result: Result, dtype: np.dtype) -> dict[str, Any]:
-        mixture, public = result.mixture, self.model.public_form
-        (K, d), form, matrices = (
-            mixture.means.shape,
-            type(mixture.covariance),
-            _cast_matrices(mixture.covariance, dtype),
-        )
-        values: dict[str, Any] = {
-            "weights_": _cast_weights(mixture.weights, matrices[0].dtype),
-            "means_": mixture.means.astype(matrices[0].dtype),
-        }
+    def _covariances(self, mixture: Mixture, dtype: np.dtype) -> tuple[dict[str, Any], np.dtype]:
+        """Return the attributes that hold the covariances, and their type, which may be wider than ``dtype``."""
+        if isinstance(mixture.covariance, LowRank):
+            return low_rank.parts_of(mixture, dtype), dtype
+        shape, form, public = mixture.means.shape, type(mixture.covariance), self.model.public_form
+        matrices = dict(zip(MATRICES, _cast_matrices(mixture.covariance, dtype), strict=True))
+        dtype = matrices["covariances_"].dtype
         if public.scatter.matrices and not form.scatter.matrices:
-            values[DIAGONALS] = {"form": form.name, "shape": (K, d), **dict(zip(MATRICES, matrices, strict=True))}
-        else:
-            shape = public.public_shape(K, d)
-            values |= {name: array.reshape(shape) for name, array in zip(MATRICES, matrices, strict=True)}
+            return {DIAGONALS: {"form": form.name, "shape": shape, **matrices}}, dtype
+        return {name: array.reshape(public.public_shape(*shape)) for name, array in matrices.items()}, dtype
+
+    def _values(self, result: Result, dtype: np.dtype) -> dict[str, Any]:
+        mixture, d = result.mixture, result.mixture.means.shape[1]
+        values, dtype = self._covariances(mixture, dtype)
+        values |= {"weights_": _cast_weights(mixture.weights, dtype), "means_": mixture.means.astype(dtype)}
         if getattr(self.estimator, "shrinkage", 0):
             values["shrinkage_"] = result.shrinkage
         if mixture.noise:
@@ -274,6 +301,8 @@ class Attributes:
 
     def assign(self, values: dict[str, Any], names: tuple[str, ...]) -> None:
         """Set the attributes ``names`` to their ``values``, and remove those that have none."""
+        for name in MATRICES:
+            vars(self.estimator).pop(low_rank.KEPT + name, None)
         for name in names:
             if name in values:
                 setattr(self.estimator, name, values[name])

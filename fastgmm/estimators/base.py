@@ -35,6 +35,7 @@ from .attributes import DIAGONALS, DenseOnRead, attributes, view_of
 from .combinations import check_combinations
 from .conventions import Verbose, check_columns, check_parameters, is_original, random_stream, warn_unconverged
 from .distribution import Distribution
+from .low_rank import without_dense
 from .overfitting import warn_of_too_few_rows
 from .parameters import backend_of, constructor_parameters, reading_of, settings_of
 from .reordering import reordered
@@ -341,7 +342,7 @@ class Estimator(Scoring, Distribution, Statistics):
         return conversion.to_sklearn(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "fastgmm_version": __version__}
+        return {**without_dense(vars(self)), "fastgmm_version": __version__}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(upgrade_parameters(view_of(type(self)).stock.__name__, state))

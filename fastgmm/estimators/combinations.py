@@ -9,6 +9,8 @@ LOW_RANK = 'covariance_type="lowrank"'
 MARGINALIZE = 'missing="marginalize"'
 NOISE = "noise"
 HELD_COVARIANCES = 'fixed={"covariances": [...]}'
+ADAPTED_COVARIANCES = 'adapt(update="covariances")'
+AUTO_SHRINKAGE = 'shrinkage="auto"'
 SHARED = "a covariance_type whose components share a part"
 
 
@@ -25,6 +27,7 @@ SWITCHES: dict[str, Callable[[Any], bool]] = {
     HELD_COVARIANCES: _holds_some_covariances,
     SHARED: lambda model: model.covariance_type not in ("full", "diag", "spherical", "VVV", "VVI", "VII"),
     "shrinkage": lambda model: bool(getattr(model, "shrinkage", 0)),
+    AUTO_SHRINKAGE: lambda model: getattr(model, "shrinkage", 0) == "auto",
 }
 """The features that a constructor parameter turns on. Any other is a method or an argument, which its caller names."""
 
@@ -48,6 +51,14 @@ REFUSALS = [
         )
         for method in ("from_labels", "from_stats", "from_parameters")
     ),
+    Refusal(LOW_RANK, NOISE, "In many columns no constant density is a rival to a Gaussian."),
+    Refusal(LOW_RANK, AUTO_SHRINKAGE, "Give a number of pseudo-rows, or lower the rank."),
+    Refusal(LOW_RANK, "partial_fit", "Give fit a function that yields the batches."),
+    Refusal(LOW_RANK, "from_labels", "Its estimate takes several passes. Use fit(X, labels=labels)."),
+    Refusal(LOW_RANK, "from_stats", "Its estimate takes several passes. Use fit(X, labels=labels)."),
+    Refusal(LOW_RANK, "from_parameters", 'Dense matrices do not say what is shared. Use "full".'),
+    Refusal(LOW_RANK, ADAPTED_COVARIANCES, "Adapt the weights and means alone."),
+    Refusal(LOW_RANK, "bootstrap", "It would keep K dense matrices for every resample."),
     Refusal(HELD_COVARIANCES, SHARED, 'Use "full", "diag" or "spherical", or fix the covariances of all components.'),
     Refusal("shrinkage", "partial_fit", "Online EM would shrink the same rows again at every batch. Use fit."),
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -9,6 +10,8 @@ import numpy as np
 import sklearn.mixture
 from sklearn.utils._param_validation import Interval, StrOptions
 
+from ..core.covariance import Full
+from ..core.low_rank import LowRank
 from ..core.mixture import Mixture
 from ..core.noise import Noise
 from ..core.rows import float_type
@@ -38,6 +41,11 @@ def _of_columns(source: GaussianMixture, mixture: Mixture, columns: Array, rando
     params["covariance_type"] = source.covariance_type if view.model.name in SKLEARN_NAMES.values() else "full"
     if mixture.noise:
         params["noise"] = read_noise(source) is True or float(np.exp(mixture.noise.log_density))
+    if isinstance(covariance := mixture.covariance, LowRank):
+        if (rank := covariance.loadings.shape[1]) < len(columns):
+            params |= {"covariance_type": source.covariance_type, "rank": rank}
+        else:
+            mixture = replace(mixture, covariance=Full(covariance.values))
     model = blank(GaussianMixture, len(mixture.means), params | {"random_state": random_state})
     classes = np.array(source.classes_) if hasattr(source, "classes_") else None
     names = source.feature_names_in_[columns] if hasattr(source, "feature_names_in_") else None
@@ -63,7 +71,7 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
     ----------
     n_components : int, default=1
     covariance_type : str, default="full"
-        "full", "tied", "diag", "spherical", or one of the 14 three-letter models such as "VEV".
+        "full", "tied", "diag", "spherical", "lowrank", or one of the 14 three-letter models such as "VEV".
     tol : "auto" or float, default="auto"
         "auto" stops at the maximum: when all that is left to gain is small against sampling error. A number stops, as
         scikit-learn does, when the mean log-likelihood changes by less than that.
@@ -107,6 +115,9 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
     noise : bool or float, default=False
         Add a component of constant density, which takes up clutter and outliers. True spreads it over the box around
         the rows, and a number is its density. `predict` calls it -1, and `predict_proba` gives it a last column.
+    rank : int, optional
+        For "lowrank", the directions in which each component has variance of its own. Other types ignore it. None is
+        16, or a quarter of the columns if that is less.
 
     Attributes
     ----------
@@ -118,6 +129,9 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         With noise, the weight that ``weights_`` leaves to it.
     noise_bounds_ : ndarray of shape (2, d)
         The lowest and the highest corner of its box. ``noise_density_`` is one over the box's volume.
+    shared_covariance_, scales_, loadings_ : ndarray of shapes (d, d), (K,) and (K, d, rank)
+        For "lowrank": component ``k`` has ``scales_[k] * shared_covariance_ + loadings_[k] @ loadings_[k].T``.
+        The three dense attributes are then made when first read.
     converged_ : bool
     n_iter_ : int
         Passes over all the rows, from the best start.
@@ -149,6 +163,7 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         "assignment": [StrOptions({"soft", "hard"})],
         "missing": [StrOptions({"error", "marginalize"})],
         "fixed": [StrOptions(set(FIXABLE)), tuple, list, set, frozenset, dict, None],
+        "rank": [Interval(Integral, 1, None, closed="left"), None],
         "shrinkage": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
         "noise": ["boolean", Interval(Real, 0, None, closed="neither")],
     }
@@ -180,6 +195,7 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         fixed: Any = (),
         shrinkage: float | str = 0.0,
         noise: bool | float = False,
+        rank: int | None = None,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -205,6 +221,7 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         self.fixed = fixed
         self.shrinkage = shrinkage
         self.noise = noise
+        self.rank = rank
 
     @property
     def noise_density_(self) -> float:

@@ -11,7 +11,7 @@ from ..core.covariance import Covariance
 from ..core.scatter import FULL
 from ..storage import archive
 from ..storage.upgrades import upgrade_parameters
-from .attributes import Attributes, BayesianAttributes, attributes
+from .attributes import MATRICES, Attributes, BayesianAttributes, attributes
 from .parameters import constructor_parameters
 
 NUMBERS = {
@@ -84,11 +84,12 @@ def _check(view: Attributes) -> None:
 def write_model(model: Any, path: archive.PathOrFile) -> None:
     """Write a fitted ``model``."""
     view = attributes(copy(model))  # so that dense matrices made for the file do not stay with the model
+    derived = [name for name in MATRICES if view.is_low_rank(name)]
     _check(view)
     parameters = constructor_parameters(model)
     if isinstance(parameters.get("fixed"), set | frozenset):
         parameters["fixed"] = tuple(sorted(parameters["fixed"]))
-    fitted = view.public(view.shared + view.own)
+    fitted = view.public(tuple(name for name in view.shared + view.own if name not in derived))
     archive.write(path, "model", {"estimator": view.stock.__name__, "parameters": parameters, "attributes": fitted})
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from ..core.warn import warn
 from ..fitting.search.candidates import fewest_rows
 from ..fitting.settings import Result, Settings
+from ..models.covariance_models import LowRankModel
 
 FEWEST_COLUMNS = 32
 """With fewer columns, a small component is an ordinary sight and costs little."""
@@ -22,8 +23,10 @@ def warn_of_too_few_rows(estimator: Any, settings: Settings, result: Result, n_r
     needed = fewest_rows(model, d)
     small = weights * max(result.weight, n_rows) < needed
     if weights[small].sum() > 0.5:
+        remedies = 'Pass shrinkage="auto", or covariance_type="lowrank" with a small rank.'
+        if isinstance(model, LowRankModel):
+            remedies = "Lower the rank, or pass a number of pseudo-rows as shrinkage."
         warn(
             f"This fit has too few rows for its {settings.n_parameters(d):,} parameters, so it will score new rows "
-            f"badly: {small.sum()} of its {K} components have fewer than the {needed} rows that a covariance of {d} "
-            'columns needs. Pass shrinkage="auto", or covariance_type="lowrank" with a small rank.'
+            f"badly: {small.sum()} of its {K} components have fewer than the {needed} rows that each needs. {remedies}"
         )

@@ -44,7 +44,7 @@ def _combine(amounts: Array, rows: Array) -> Array:
 def _roots(mixture: Mixture) -> tuple[Array, Array]:
     """What a whitened change counts for: the root of the weight behind each mean, and behind each covariance."""
     weights = np.maximum(mixture.weights, TINY)
-    return np.sqrt(weights)[..., None], np.sqrt(mixture.covariance.scatter.pool(weights))[..., None]
+    return np.sqrt(weights)[..., None], np.sqrt(mixture.covariance.change_weights(weights))[..., None]
 
 
 def _weight_roots(mixture: Mixture, roots: Array) -> Array:

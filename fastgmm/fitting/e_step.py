@@ -50,6 +50,7 @@ class EStep:
     def run(self, requests: Sequence[Request]) -> list[Summary]:
         """Answer all the ``requests`` in one reading of the data."""
         backend, hard = self.backend, self.hard  # a job must not carry the data set with it
+        requests = [r._replace(scatter=r.components.covariance.gathering(r.scatter)) for r in requests]
 
         def job(rows: Rows) -> _Summaries:
             return _Summaries([backend.expectation(rows, r.components, r.scatter, hard, r.ridge) for r in requests])
@@ -68,7 +69,8 @@ class EStep:
         Only rows in memory get shortlists, so that a stream's memory stays flat.
         """
         components, scatter, ridge = request
-        if self.hard or scatter is None or not isinstance(self.data, InMemory):
+        sketched = components.covariance.gathering(scatter) is not scatter
+        if self.hard or sketched or scatter is None or not isinstance(self.data, InMemory):
             return self.one(request), None
         summary, short_pass = self.data.total(lambda rows: self.backend.shortlist(rows, components, scatter, ridge))
         check_total_weight(summary.weight)

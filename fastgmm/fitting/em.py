@@ -165,7 +165,8 @@ def _batches(runs: Sequence[Run]) -> Iterator[Batch]:
         if not run.is_over:
             kinds.setdefault(_kind(run), []).append(run)
     for alike in kinds.values():
-        size = max(1, BATCH_NUMBERS // (alike[0].mixture.means.size + alike[0].mixture.covariance.factors.size))
+        first = alike[0].mixture
+        size = max(1, BATCH_NUMBERS // sum(array.size for array in (first.means, *first.covariance.arrays)))
         yield from (Batch(alike[start : start + size]) for start in range(0, len(alike), size))
 
 

@@ -14,6 +14,7 @@ from ..core.stats import Array, ClusterStats
 from ..data.arrays import check_shape, check_total_weight
 from ..data.dataset import Dataset, InMemory
 from ..data.sampling import everything, sample
+from ..models.covariance_models import LowRankModel
 from ..models.m_step import MaximumLikelihood, MStep
 from ..models.rounding import MOST_ROWS, Rounding
 from .classes import with_components
@@ -27,10 +28,10 @@ from .progress import Observer, Progress, SearchState, Store
 from .run import Goal, Run, Status
 from .sample_size import WeightTotals, check_frequencies
 from .search import ordering
+from .search.low_rank_starts import from_nearest_centres
 from .search.sample import FEWEST_ROWS, Sample, rows_wanted
-from .search.search import Search
 from .settings import Result, Settings
-from .stand_in import handed_over, searched_model
+from .stand_in import handed_over, search_for
 
 
 def _check_size(data: Dataset, settings: Settings) -> None:
@@ -146,10 +147,22 @@ class Fit:
             return replace(m_step, ridge=ridge)
         return m_step
 
+    def _continued_run(self, previous: Result) -> Run:
+        """Go on from a fitted model. If its form cannot, the new covariances begin from its partition."""
+        run = _continuation(self.e_step, self.settings, self.goal, self.progress, previous)
+        if not self.settings.model.continues_from(run.mixture.covariance):
+            covariance = handed_over(run.mixture, run.m_step, self.sample or self._draw_sample()).covariance
+            run.mixture, run.bound = replace(run.mixture, covariance=covariance), -np.inf
+        return run
+
     def _drawn_run(self) -> Run:
         start = self._initialiser.draw()
         self.progress.partition = self.progress.partition or start.partition
-        mixture = first_mixture(start, m_step := self._m_step(), self.settings, self._noise_bounds)
+        m_step = self._m_step()
+        if isinstance(self.settings.model, LowRankModel):  # its loadings come from rows, not from statistics
+            mixture = with_given(from_nearest_centres(self._draw_sample(), start.partition, m_step), self.settings)
+        else:
+            mixture = first_mixture(start, m_step, self.settings, self._noise_bounds)
         return Run(mixture, m_step, self.e_step, self.goal, weight=start.partition.counts.sum())
 
     def _searched_run(self, index: int) -> Plan[Run]:
@@ -161,7 +174,7 @@ class Fit:
 
         progress.search = progress.search or SearchState(int(progress.rng.randint(2**31 - 1)))
         classes = class_statistics(self.e_step, rows.whole, self.n_classes) if self.n_classes else None
-        search = Search(rows, searched_model(settings, rows), settings.n_components, progress.search, classes)
+        search = search_for(settings, rows, progress.search, classes)
         if progress.search.mixture is None:
             yield from search.begin(settings.reg_covar)
             report()
@@ -205,7 +218,7 @@ class Fit:
                 observer.began(progress, index)
             if index == progress.n_started:
                 if previous:
-                    run = _continuation(self.e_step, settings, self.goal, progress, previous)
+                    run = self._continued_run(previous)
                 else:
                     run = (yield from self._searched_run(index)) if settings.searches else self._drawn_run()
                 run.origin = run.mixture

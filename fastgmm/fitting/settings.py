@@ -15,7 +15,8 @@ from ..models import criteria
 from ..models.bayes import Prior, PriorSettings, Variational
 from ..models.covariance_models import CovarianceModel
 from ..models.held import Held
-from ..models.m_step import MaximumLikelihood, MStep
+from ..models.low_rank import likelihood_of
+from ..models.m_step import MStep
 from ..models.ridge import choose_ridge
 from ..models.shrinkage import choose_shrinkage
 from .run import Goal, Run, Status, noise_floor
@@ -100,7 +101,7 @@ class Settings:
             ridge = choose_ridge(self.reg_covar, partition, dtype)
         if self.prior is None:
             shrinkage = self._pseudo_rows(partition, ridge, previous)
-            return MaximumLikelihood(
+            return likelihood_of(self.model)(
                 self.model, ridge, self.fixed, partial=self.tol is None, held=self.held, shrinkage=shrinkage
             )
         if previous and previous.prior:

@@ -17,6 +17,7 @@ from ..data.sampling import everything
 from ..data.sources import open_data
 from ..estimators.attributes import attributes
 from ..estimators.base import to_continue
+from ..estimators.combinations import check_combinations
 from ..estimators.conventions import check_columns
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import reading_of, settings_of
@@ -216,6 +217,7 @@ def bootstrap(
         raise ValueError(f"bootstrap needs at least 2 observations, but X has {totals.sample_size:.3g}.")
 
     # A refit that stopped early would stay near the model, and so understate the error.
+    check_combinations(model, "bootstrap")
     settings = replace(
         settings_of(model, data.n_features, data.columns), tol=None, max_iter=MOST_PASSES, accelerate=True
     )

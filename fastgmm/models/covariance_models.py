@@ -1,4 +1,4 @@
-"""The 14 covariance models: the form in which each is computed, how it is shown, and how many parameters it has."""
+"""The covariance models: the form in which each is computed, how it is shown, and how many parameters it has."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from ..core.covariance import Covariance, Diagonal, Full, SingularCovariance, Spherical, Tied
-from ..core.scatter import FULL, Array, Scatter
+from ..core.low_rank import LowRank
+from ..core.scatter import FULL, POOLED, Array, Scatter
 from ..data.arrays import as_parameter
 
 NAMES = ("EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV")
 SKLEARN_NAMES = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII"}
+
+DEFAULT_RANK = 16
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,10 @@ class CovarianceModel:
         sizes = (1, n_features - 1, n_features * (n_features - 1) // 2)
         return sum(copies[letter] * size for letter, size in zip(self.name, sizes, strict=True))
 
+    def continues_from(self, covariance: Covariance) -> bool:
+        """Whether EM in this model can go on from such covariances."""
+        return not isinstance(covariance, LowRank)
+
     def compact(self, array: Array) -> tuple[type[Covariance], Array]:
         """Return the most compact form that an array of the public shape allows, and the array in that form."""
         values = self.public_form.from_public(array)
@@ -92,6 +99,49 @@ class CovarianceModel:
         return positive_definite(*self.compact(as_parameter(array, name, shape)), name)
 
 
+@dataclass(frozen=True)
+class LowRankModel(CovarianceModel):
+    """One shared matrix, with a volume and ``rank`` loadings for each component. Its starts take a pooled scatter."""
+
+    name: str = LowRank.name
+    form: type[Covariance] = LowRank
+    public_form: type[Covariance] = Full
+    rank: int | None = None
+
+    varies = own_volumes = own_shapes = own_matrices = iterates = True
+    scatter = POOLED
+
+    def rank_in(self, n_features: int) -> int:
+        """Return the rank for data of this width."""
+        rank = self.rank or min(DEFAULT_RANK, max(1, n_features // 4))
+        if rank >= n_features:
+            raise ValueError(
+                f'covariance_type="lowrank" needs more columns than its rank, but rank={rank} and '
+                f"n_features={n_features}."
+            )
+        return rank
+
+    def n_parameters(self, n_components: int, n_features: int) -> int:
+        """Count only what changes the covariances: not a rotation of the loadings, nor the scale of the shared matrix.
+
+        One component is just a full covariance. With two, the shared matrix can absorb ``q^2`` more changes.
+        """
+        K, d, q = n_components, n_features, self.rank_in(n_features)
+        matrix, own = d * (d + 1) // 2, 1 + d * q - q * (q - 1) // 2
+        if K == 2:  # the two differ, once scaled, by a symmetric matrix of rank 2 q
+            return matrix + min(matrix, 1 + min(2 * q, d) * (2 * d - min(2 * q, d) + 1) // 2)
+        return min(matrix + K * own - 1, K * matrix)
+
+    def continues_from(self, covariance: Covariance) -> bool:
+        if not isinstance(covariance, LowRank):
+            return False
+        _, rank, d = covariance.loadings.shape
+        return rank == self.rank_in(d)
+
+    def compact(self, array: Array) -> tuple[type[Covariance], Array]:
+        return Full, Full.from_public(array)
+
+
 def positive_definite(form: type[Covariance], values: Array, name: str) -> Covariance:
     """Return a caller's ``values``, made exactly symmetric and factorised, or say what they should be."""
     symmetric = form.symmetrised(values)
@@ -109,10 +159,11 @@ def _model(name: str) -> CovarianceModel:
 
 MODELS = {name: _model(name) for name in NAMES}
 MODELS |= {alias: MODELS[name] for alias, name in SKLEARN_NAMES.items()}
+MODELS[LowRank.name] = LowRankModel()
 
 
-def covariance_model(name: str) -> CovarianceModel:
-    """Look up a model by its scikit-learn or three-letter name."""
+def covariance_model(name: str, rank: int | None = None) -> CovarianceModel:
+    """Look up a model by its name. Only the low-rank one has a ``rank``."""
     if not isinstance(name, str) or name not in MODELS:
         raise ValueError(f"covariance_type must be one of {', '.join(MODELS)}; got {name!r}.")
-    return MODELS[name]
+    return LowRankModel(rank=None if rank is None else int(rank)) if name == LowRank.name else MODELS[name]

@@ -6,7 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..core.covariance import Covariance, SingularCovariance, Spherical
+from ..core.covariance import Covariance, SingularCovariance, Spherical, Tied
+from ..core.low_rank import LowRank
 from ..core.mixture import Components, Mixture
 from ..core.scatter import Scatter
 from ..core.stats import Array, ClusterStats, Summary
@@ -64,7 +65,9 @@ def as_statistics(mixture: Mixture, weight: float, form: Scatter) -> ClusterStat
 
 
 def one_gaussian(mixture: Mixture) -> Covariance:
-    """Return the covariance of a whole ``mixture``, in the form of its components'."""
+    """Return the covariance of a whole ``mixture``, in the form of its components', or as one matrix."""
+    if isinstance(mixture.covariance, LowRank):
+        mixture = replace(mixture, covariance=Tied(mixture.covariance.pooled(mixture.weights)))
     form = type(mixture.covariance)
     values = as_statistics(mixture, 1.0, form.scatter).overall().scatter
     values = values.mean(1, keepdims=True) if form is Spherical else values

@@ -90,7 +90,7 @@ class Rounding:
     def is_undercut(self, mixture: Mixture, times: float = 1) -> bool:
         """Whether a component is narrower than ``times`` the rounding, where the data as a whole are not."""
         floors = times * self.variances
-        n_below = _n_below(mixture.covariance, floors) if floors.any() else 0
+        n_below = _n_below(mixture.covariance.narrowest(floors), floors) if floors.any() else 0
         return n_below > 0 and n_below > _n_below(one_gaussian(mixture), floors)
 
     def on_one_value(self, mixture: Mixture) -> Array:

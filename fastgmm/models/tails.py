@@ -68,7 +68,7 @@ class TailProbability:
     def __call__(self, rows: Rows) -> Array:
         out, whole = np.ones(len(rows)), self._components
         patterns = [group for group in (rows.patterns() if rows.missing else [rows]) if group.n_features]
-        size = max(1, KEPT // (self._n_draws + whole.covariance.factors.size))
+        size = max(1, KEPT // (self._n_draws + sum(array.size for array in whole.covariance.arrays)))
         for start in range(0, len(patterns), size):
             groups = patterns[start : start + size]
             marginals = [whole if group.columns is None else whole.split(group.columns)[0] for group in groups]

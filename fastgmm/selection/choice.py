@@ -20,6 +20,7 @@ from ..data.arrays import check_shape
 from ..data.dataset import Dataset, InMemory
 from ..data.sources import open_data
 from ..estimators.attributes import attributes
+from ..estimators.combinations import check_combinations
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import reading_of, settings_of
 from ..extras import require
@@ -243,6 +244,8 @@ def select(
         raise ValueError(f"criterion must be one of {', '.join(CRITERIA)}; got {criterion!r}.")
     counts, types, rng = _read_counts(n_components), _read_types(covariance_types), check_random_state(random_state)
     template = _read_params(params | {"n_jobs": n_jobs, "random_state": random_state})
+    for name in types:
+        check_combinations(copy(template).set_params(covariance_type=name))
     bar = require("tqdm.auto", "progress").tqdm if progress else None
     data = open_data(X, reading_of(template), sample_weight).counted()
     if data.has_labels:
@@ -262,7 +265,7 @@ def select(
         sample = replace(sample, rows=replace(kept, n_jobs=n_jobs))
     if (n_rows := len(sample.rows)) < max(2, counts[0]):
         raise ValueError(f"Only {n_rows} rows count in the search, too few for n_components={counts[0]}.")
-    models, most = [covariance_model(name) for name in types], min(counts[-1], n_rows)
+    models, most = [covariance_model(name, template.rank) for name in types], min(counts[-1], n_rows)
     for model in models:
         check_size(most, data.n_features, model.scatter, n_jobs, n_rows)
     sweep = Sweep(sample, settings, most, seed)

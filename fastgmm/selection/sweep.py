@@ -5,6 +5,7 @@ A sweep saves work, since its candidates share their partitions and learn from e
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -22,12 +23,15 @@ from ..fitting.progress import Progress, SearchState
 from ..fitting.search import starts
 from ..fitting.search.candidates import FEW, Candidate, fewest_rows
 from ..fitting.search.clutter import Clutter
+from ..fitting.search.low_rank import LowRankSearch
 from ..fitting.search.ordering import by_first_column
 from ..fitting.search.sample import Sample
 from ..fitting.search.search import Search, search_ridge, stream
 from ..fitting.search.splits import Cuts
 from ..fitting.settings import Result, Settings
+from ..fitting.stand_in import search_for, searched_model
 from ..models import criteria
+from ..models.covariance_models import CovarianceModel
 from ..models.m_step import MaximumLikelihood, blur_penalty
 from ..models.ridge import choose_ridge
 
@@ -61,9 +65,13 @@ class Entry:
         return m_step.components(self.result.mixture)
 
 
-def _has_room(settings: Settings, n_features: int, weight: float) -> bool:
+def _judged_model(settings: Settings, sample: Sample) -> CovarianceModel:
+    """Return the model whose need of rows a fit must meet. Shrinkage lends a component the rows of the others."""
+    return searched_model(settings, sample) if settings.shrinkage else settings.model
+
+
+def _has_room(model: CovarianceModel, K: int, n_features: int, weight: float) -> bool:
     """Whether data of this total ``weight`` could support the model at all."""
-    model, K = settings.model, settings.n_components
     pooled = FEW * (K - 1) + (2 * (n_features + 1) if model.scatter.matrices else 2)
     return weight >= max(pooled, K * fewest_rows(model, n_features))
 
@@ -113,25 +121,38 @@ class Sweep:
 
     def _splits(self, settings: Settings, rng: np.random.RandomState) -> list[ClusterStats]:
         """Return starts that are grown from the model's next smaller fit."""
+        model = searched_model(settings, self.sample)
         smaller = [e.search for e in self.entries if e.search and e.settings.model is settings.model]
+        smaller = [search for search in smaller if search.model is model]
         if not smaller:
             return []
         parent, n_splits = smaller[-1].best, settings.n_components - smaller[-1].n_components
-        cuts = Cuts.of(parent.mixture, settings.model, self.sample, parent.fewest, rng)
+        cuts = Cuts.of(parent.mixture, parent.model, self.sample, parent.fewest, rng)
         firsts = range(len(cuts.ranking) - n_splits + 1)[:SPLITS]
         grown = [cuts.split(cuts.ranking[first : first + n_splits]) for first in firsts]
         if self._clutter and len(peaks := self._clutter.peaks(parent.mixture, n_splits)) == n_splits:
             grown.append(self._clutter.with_components_at(parent.mixture, peaks, settings.model.scatter))
         return grown
 
+    def _begin(
+        self, settings: Settings, search: Search, shared: list[ClusterStats], rng: np.random.RandomState
+    ) -> Plan[None]:
+        """Make a candidate's first climbs. The low-rank model has starts and splits of its own."""
+        if isinstance(search, LowRankSearch):
+            with suppress(SingularCovariance):
+                yield from search.begin("auto")
+                yield from search.improve()
+        else:
+            yield from search.take_best(shared + self._splits(settings, rng))
+
     def level(self, candidates: list[Settings]) -> Plan[None]:
         """Add the ``candidates``, which have one number of components, above all that were added before."""
         sample, K, d = self.sample, candidates[0].n_components, self.sample.rows.n_features
         entries, rng = [Entry(settings) for settings in candidates], stream(self.seed, K)
         searches = {
-            entry: Search(sample, entry.settings.model, K, SearchState(self.seed, self._blur))
+            entry: search_for(entry.settings, sample, SearchState(self.seed, self._blur))
             for entry in entries
-            if len(sample.rows) >= K and _has_room(entry.settings, d, sample.rows.weight)
+            if len(sample.rows) >= K and _has_room(_judged_model(entry.settings, sample), K, d, sample.rows.weight)
         }
         form = FULL if any(settings.model.scatter.matrices for settings in candidates) else candidates[0].model.scatter
         if searches:
@@ -140,7 +161,7 @@ class Sweep:
             shared = [starts.statistics(sample, partition.labels, K, form) for partition in partitions]
             if self._clutter:
                 shared = self._clutter.origins(K, form, rng) + shared[:1]
-            yield from together(s.take_best(shared + self._splits(e.settings, rng)) for e, s in searches.items())
+            yield from together(self._begin(e.settings, s, shared, rng) for e, s in searches.items())
 
         def bic(entry: Entry) -> float:
             return criteria.bic(searches[entry].best.merit, entry.settings.n_parameters(d), sample.rows.weight)
@@ -160,9 +181,8 @@ class Sweep:
         assert entry.search is not None
         best, weight = entry.search.best, self.sample.rows.weight
         widening = 2 * blur_penalty(best.mixture.covariance, self._blur - self._ridge)
-        if weight * (best.mixture.weights * widening**2).sum() / 4 < NEGLIGIBLE_NATS and not (
-            entry.settings.hard or entry.settings.shrinkage
-        ):
+        same_m_step = best.model is entry.settings.model and not (entry.settings.hard or entry.settings.shrinkage)
+        if same_m_step and weight * (best.mixture.weights * widening**2).sum() / 4 < NEGLIGIBLE_NATS:
             entry.result = Result(best.mixture, self._ridge, converged=best.converged)
         else:
             settings = replace(entry.settings, tol=entry.search.tol)
@@ -181,7 +201,8 @@ class Sweep:
 
     def _judge(self, entry: Entry, result: Result) -> None:
         mixture, rounding = result.mixture, self.sample.rounding
-        entry.status = _status(Candidate(mixture, result.bound, entry.settings.model, result.ridge, self.sample))
+        model = _judged_model(entry.settings, self.sample)
+        entry.status = _status(Candidate(mixture, result.bound, model, result.ridge, self.sample))
         entry.blurred = rounding.is_undercut(mixture, times=2) and bool((result.ridge >= rounding.variances).all())
         if rounding.is_undercut(mixture):  # which only a caller's own small ridge allows
             entry.status = COLLAPSED

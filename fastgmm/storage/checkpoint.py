@@ -46,7 +46,7 @@ class Checkpoint(Store):
     ) -> None:
         settings = {name: _describe(value) for name, value in parameters.items() if name not in NO_EFFECT_ON_RESULT}
         settings["estimator"] = estimator
-        settings["starting model"] = warm and _digest(warm.weights, warm.means, warm.covariance.factors)
+        settings["starting model"] = warm and _digest(warm.weights, warm.means, *warm.covariance.arrays)
         self._path, self._settings, self._data, self._due = archive.destination(path), settings, "", 0.0
 
     def _check_identity(self, settings: dict[str, Any], data: str) -> None:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ..core.covariance import FORMS
+from ..core.covariance import FORMS, Covariance, Tied
+from ..core.low_rank import LowRank
 from ..core.mixture import Mixture
 from ..core.noise import Noise
 from ..core.scatter import Scatter
@@ -16,14 +17,21 @@ from ..models.bayes import Posterior
 Values = dict[str, Any]
 
 
+def _from_covariance(covariance: Covariance) -> Values:
+    if isinstance(covariance, LowRank):
+        own = {"form": covariance.name, "volumes": covariance.volumes, "loadings": covariance.loadings}
+        return _from_covariance(covariance.shared) | own
+    return {"form": covariance.name, "covariances": covariance.values, "factors": covariance.factors}
+
+
+def _to_covariance(values: Values) -> Covariance:
+    if values["form"] == LowRank.name:
+        return LowRank(Tied(values["covariances"], values["factors"]), values["volumes"], values["loadings"])
+    return FORMS[values["form"]](values["covariances"], values["factors"])
+
+
 def _from_mixture(mixture: Mixture) -> Values:
-    values = {
-        "weights": mixture.weights,
-        "means": mixture.means,
-        "form": mixture.covariance.name,
-        "covariances": mixture.covariance.values,
-        "factors": mixture.covariance.factors,
-    }
+    values = {"weights": mixture.weights, "means": mixture.means, **_from_covariance(mixture.covariance)}
     if mixture.noise:
         values["noise"] = {"weight": mixture.noise.weight, "bounds": mixture.noise.bounds}
     if isinstance(mixture, Posterior):
@@ -34,7 +42,7 @@ def _from_mixture(mixture: Mixture) -> Values:
 
 
 def _to_mixture(values: Values) -> Mixture:
-    shared = values["weights"], values["means"], FORMS[values["form"]](values["covariances"], values["factors"])
+    shared = values["weights"], values["means"], _to_covariance(values)
     if "concentration" not in values:
         return Mixture(*shared, noise=Noise(**values["noise"]) if "noise" in values else None)
     return Posterior(*shared, values["concentration"], values["mean_precision"], values["degrees_of_freedom"])

@@ -6,6 +6,7 @@ ADDED_PARAMETERS: dict[str, dict[str, Any]] = {
     "GaussianMixture": {
         "shrinkage": 0.0,
         "noise": False,
+        "rank": None,
     },
     "BayesianGaussianMixture": {},
 }

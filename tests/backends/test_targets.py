@@ -23,10 +23,10 @@ def environment(name):
 
 @pytest.mark.parametrize("name", [name for name in target.REGISTER_FILES if name != target.NAME])
 def test_kernels_for(name):
-    tests = str(Path(__file__).with_name("test_kernels.py"))
+    tests = [str(Path(__file__).with_name(name)) for name in ("test_kernels.py", "test_low_rank_kernels.py")]
     script = (
         "import pytest; from fastgmm.backends.numba.simd import target; "
-        f"assert target.NAME == {name!r}; raise SystemExit(pytest.main(['-qx', '-p', 'no:cacheprovider', {tests!r}]))"
+        f"assert target.NAME == {name!r}; raise SystemExit(pytest.main(['-qx', '-p', 'no:cacheprovider', *{tests!r}]))"
     )
     inherited = {key: value for key, value in os.environ.items() if not key.startswith(("PYTEST_", "FASTGMM_"))}
     run = subprocess.run(

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...core.backend import FLOOR
+from ...core.low_rank import LowRank
 from ...core.mixture import Components
 from ...core.stats import Array, ClusterStats
 
@@ -19,12 +20,25 @@ UNDERFLOWS = {4: -86.0, 8: -707.0}
 """The same for responsibilities that are only returned."""
 
 
+def _low_rank_suits_float32(means: Array, covariance: LowRank) -> bool:
+    """Rows are whitened about one centre, and what the axes explain is subtracted from a squared distance."""
+    sensitivity, volumes = np.sqrt(covariance.shared.precision_diagonals / covariance.volumes.min()), covariance.volumes
+    return bool(
+        min(covariance.shared.scales.min(), volumes.min()) > 1e-12
+        and max(sensitivity.max(), volumes.max()) < 1e12
+        and ((np.abs(means) + np.sqrt(covariance.variances)) * sensitivity).max() < 256
+        and covariance.spikes.sum(1).max() < ALLOWANCE[4] / 10 * means.shape[1]
+    )
+
+
 @np.errstate(all="ignore")
 def suits_float32(components: Components, shifted: bool = False) -> bool:
     """Whether float32 can hold the means to a small part of a deviation, and whiten without cancellation.
 
     If the kernels are ``shifted``, they make up for the rounding of the means, which may then reach a deviation.
     """
+    if isinstance(components.covariance, LowRank):
+        return _low_rank_suits_float32(components.means, components.covariance)
     factors, scales = components.covariance.factors, components.covariance.scales
     matrices = components.covariance.scatter.matrices
     sensitivity = np.sqrt(np.einsum("kji,kji->kj", factors, factors)) if matrices else scales

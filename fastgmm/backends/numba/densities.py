@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.covariance import Covariance, Diagonal, Full, Spherical, Tied
+from ...core.low_rank import LowRank
 from ...core.mixture import Components
 from ...core.stats import Array
 from . import costs
-from .kernels import density, missing, moments, shortlists, tiles
+from .kernels import density, low_rank, missing, moments, shortlists, tiles
 from .kernels.declaration import Step
 from .kernels.variables import Totals, round_up
 from .runner import Runner, contiguous
@@ -119,6 +120,50 @@ class Whitened(Densities):
         return costs.em(d, K, matrices=False) + d * d / 25
 
 
+def white_centre(components: Components, dtype: np.dtype) -> Array:
+    """Return the point about which a low-rank model's rows are whitened. One far component does not move it."""
+    return np.median(components.means, axis=0).astype(dtype).astype(np.float64)
+
+
+class Stretched(Densities):
+    """Low-rank covariances: as `Whitened`, and then each sphere is stretched along its own axes.
+
+    With ``keep``, the coordinates along those stay for the kernels that take moments.
+    """
+
+    matrices = True
+
+    def __init__(self, keep: bool = False) -> None:
+        self.keep, self._spheres = keep, Whitened()
+
+    def steps(self, dtype: np.dtype, d: int) -> list[Step]:
+        return [*self._spheres.steps(dtype, d), low_rank.stretch(keep=self.keep)]
+
+    def load(self, runner: Runner, components: Components, n_rows: int, centre: Array | None) -> None:
+        covariance, dtype = components.covariance, runner.program.sizes.dtype
+        assert isinstance(covariance, LowRank)
+        (K, q, d), spikes, volumes = covariance.axes.shape, covariance.spikes, covariance.volumes[:, None]
+        log_weights = components.log_weights + covariance.log_determinants(d) - covariance.shared.log_determinants(d)
+        spheres = Components(log_weights, components.means, covariance.shared)
+        self._spheres.load(runner, spheres, n_rows, white_centre(components, dtype))
+        runner.array("scales")[...] = volumes**-0.5
+
+        runner.state.n_axes = n_axes = round_up(q, density.PANEL)
+        axes, origins, gains = (
+            np.zeros((K, n_axes, d), dtype),
+            np.zeros((K, n_axes), dtype),
+            np.zeros((K, n_axes), dtype),
+        )
+        axes[:, :q], gains[:, :q] = covariance.axes, spikes / (1 + spikes) / (2 * volumes)
+        origins[:, :q] = np.einsum("kid,kd->ki", covariance.axes, runner.array("means").astype(np.float64))
+        runner.lend("axes", np.ascontiguousarray(axes.reshape(K, -1, density.PANEL, d).mT))
+        runner.lend("axis_origins", origins)
+        runner.lend("axis_gains", gains)
+
+    def cost(self, d: int, K: int) -> float:
+        return costs.low_rank(d, K, rank=min(16, d))  # a typical rank
+
+
 class Incomplete(Densities):
     """Rows with missing values, one at a time. The kernels that take their moments depend on the form too."""
 
@@ -200,6 +245,7 @@ _AXIS_ALIGNED = Choices(
 DENSITIES: dict[type[Covariance], Choices] = {
     Full: _TRIANGULAR,
     Tied: _TRIANGULAR._replace(whitened=Whitened()),
+    LowRank: Choices(Stretched(), Incomplete(matrices=True)),
     Diagonal: _AXIS_ALIGNED,
     Spherical: _AXIS_ALIGNED._replace(complete=AxisAligned(spherical=True)),
 }

@@ -10,6 +10,7 @@ from typing import cast
 
 import numpy as np
 
+from ...core.low_rank import Sketch
 from ...core.mixture import Components
 from ...core.rows import Rows, float_type, raise_overflow
 from ...core.scatter import FULL, POOLED, Scatter
@@ -22,6 +23,7 @@ from .kernels.declaration import Step
 from .program import Program
 from .routes import Route, careful_route, fast_route
 from .runner import Runner
+from .sketching import sketched_pass
 
 
 @lru_cache(maxsize=256)
@@ -36,12 +38,7 @@ def _program(
     keep_all: bool,
     extra: tuple[Step, ...],
 ) -> Program:
-    steps: list[Step] = []
-    if labelled:
-        steps += [posterior.read_labels(), posterior.restrict()]
-    if hard:
-        steps += [posterior.rank(), posterior.restrict()]
-    steps += [tiles.weigh(), posterior.softmax(), *extra]
+    steps = [*plans.restrictions(labelled, hard), tiles.weigh(), posterior.softmax(), *extra]
     floor, negligible = accuracy.FLOORS[dtype.itemsize], 0 if keep_all else accuracy.NEGLIGIBLE[dtype.itemsize]
     return plans.model_program(dtype, densities, d, K, steps, scatter, floor=floor, negligible=negligible)
 
@@ -119,6 +116,8 @@ def expectation(
         stats = pattern.complete(summary.stats)
         return replace(summary, stats=stats.reduced(scatter))
 
+    if isinstance(scatter, Sketch):
+        return sketched_pass(rows, components, scatter, hard)
     if rows.missing:
         return reduce(operator.add, map(one, rows.common_patterns))
     return Pass(rows, components, scatter, hard, ridge).summary()

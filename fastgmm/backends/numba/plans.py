@@ -6,8 +6,8 @@ import numpy as np
 
 from ...core.rows import GRAIN
 from ...core.scatter import Scatter
-from .densities import NARROW, Densities, Incomplete, Whitened
-from .kernels import density, moments, noise
+from .densities import NARROW, Densities, Incomplete, Stretched, Whitened
+from .kernels import density, moments, noise, posterior
 from .kernels.declaration import Step
 from .kernels.totals import unpack
 from .kernels.variables import Sizes, Totals, round_up
@@ -43,6 +43,24 @@ def _panel_height(d: int, line: int) -> int:
     return min(heights, key=lambda h: sum(round_up(d - j, h) * (1 + 1 / h) for j in range(0, d, line)))
 
 
+def matrix_totals(dtype: np.dtype, d: int, n_matrices: int) -> tuple[int, Totals]:
+    """Return the rows of a matrix of second moments that a kernel takes at once, and the shape of its totals."""
+    line = target.lanes(dtype.itemsize) * target.LINE
+    height, lines = _panel_height(d, line), -(-d // line)
+    width = line * (lines if lines < 8 else lines | 1)  # an odd number of lines spreads a column over the cache
+    return height, Totals(width, d + height - 1, n_matrices, whole=True)
+
+
+def restrictions(labelled: bool, hard: bool) -> list[Step]:
+    """Return the kernels that hold each row in the component of its label, or if ``hard`` in its likeliest."""
+    steps: list[Step] = []
+    if labelled:
+        steps += [posterior.read_labels(), posterior.restrict()]
+    if hard:
+        steps += [posterior.rank(), posterior.restrict()]
+    return steps
+
+
 def listed_moments(
     dtype: np.dtype, d: int, K: int, scatter: Scatter, with_firsts: bool = True, by_pair: bool = False
 ) -> tuple[Step, Totals]:
@@ -51,10 +69,7 @@ def listed_moments(
     if not scatter.matrices:
         vectors = _column_vectors(d, lanes)
         return moments.column_sums(vectors=vectors, by_pair=by_pair), Totals(round_up(d, vectors * lanes), 1, K)
-    line = lanes * target.LINE
-    height, lines = _panel_height(d, line), -(-d // line)
-    width = line * (lines if lines < 8 else lines | 1)  # an odd number of lines spreads a column over the cache
-    totals = Totals(width, d + height - 1, 1 if scatter.pooled else K, whole=True)
+    height, totals = matrix_totals(dtype, d, 1 if scatter.pooled else K)
     if with_firsts and sum(d - j + 3 for j in range(0, d, lanes)) <= target.REGISTERS:
         return moments.triangle(d=d, vectors=-(-d // lanes), by_pair=by_pair), totals
     return moments.outer_products(height=height, with_firsts=with_firsts, by_pair=by_pair), totals
@@ -111,6 +126,7 @@ def model_program(
             last, totals = _pooled_moments(dtype, d, K, scatter)
         else:
             last, totals = soft_moments(dtype, d, K, scatter)
-        tile = tile_rows(dtype, d, K, densities.matrices or totals.height > 1)
+        long_tiles = totals.height > 1 or (densities.matrices and not isinstance(densities, Stretched))
+        tile = tile_rows(dtype, d, K, long_tiles)
     once = [density.prepare(), unpack()] if scatter else [density.prepare()]
     return Program(Sizes(dtype, d, K, tile, totals, noise=has_noise), [*steps, *last], once, **numbers)

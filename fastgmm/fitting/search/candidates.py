@@ -12,7 +12,7 @@ from ...core.lazy import lazy
 from ...core.mixture import Mixture
 from ...core.stats import Array
 from ...models import criteria
-from ...models.covariance_models import CovarianceModel
+from ...models.covariance_models import CovarianceModel, LowRankModel
 from ...models.m_step import blur_penalty
 from .sample import Sample
 
@@ -22,6 +22,8 @@ FEW = 5
 
 def fewest_rows(model: CovarianceModel, n_features: int) -> int:
     """Return the rows that a component needs: the more of its covariance is its own, the more it can overfit."""
+    if isinstance(model, LowRankModel):
+        return max(FEW, 2 * (model.rank_in(n_features) + 1))
     if not model.varies:
         return 1
     return max(FEW, 2 * (n_features + 1)) if model.own_matrices else FEW

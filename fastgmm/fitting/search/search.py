@@ -14,6 +14,7 @@ from ...core.mixture import Mixture
 from ...core.stats import Array, ClusterStats
 from ...models import criteria
 from ...models.covariance_models import CovarianceModel
+from ...models.low_rank import likelihood_of
 from ...models.m_step import MaximumLikelihood
 from ...models.ridge import add_ridge, choose_ridge
 from ..plans import Plan, together
@@ -100,16 +101,24 @@ class Search:
     def _keep(self, candidate: Candidate) -> None:
         self._best, self.state.mixture, self.state.bound = candidate, candidate.mixture, candidate.bound
 
-    def climb(self, origins: Iterable[ClusterStats], n_passes: int) -> Plan[list[Candidate | None]]:
-        """Run EM from each of some statistics. None stands for a run that failed."""
+    @property
+    def m_step(self) -> MaximumLikelihood:
+        """The M-step of every climb."""
         assert self.state.ridge is not None
-        m_step = MaximumLikelihood(self.model, self.state.ridge, blurred=True, partial=True)
+        return likelihood_of(self.model)(self.model, self.state.ridge, blurred=True, partial=True)
+
+    def mixture_of(self, stats: ClusterStats, m_step: MaximumLikelihood) -> Mixture:
+        """Return the mixture that begins a climb from some statistics."""
+        stats = stats.reduced(self.model.scatter)
+        return self.sample.with_noise(m_step.maximise(stats, _rough(m_step, stats)), stats)
+
+    def climb(self, origins: Iterable[ClusterStats | Mixture], n_passes: int) -> Plan[list[Candidate | None]]:
+        """Run EM from each of some statistics or mixtures. None stands for a run that failed."""
+        m_step = self.m_step
         goal, runs = Goal(self.tol, n_passes, accelerate=True, confirmations=1, skip=True, exact_end=False), {}
-        for i, stats in enumerate(origins := list(origins)):
+        for i, origin in enumerate(origins := list(origins)):
             with suppress(SingularCovariance):
-                stats = stats.reduced(self.model.scatter)
-                mixture = m_step.maximise(stats, _rough(m_step, stats))
-                mixture = self.sample.with_noise(mixture, stats)
+                mixture = origin if isinstance(origin, Mixture) else self.mixture_of(origin, m_step)
                 runs[i] = Run(mixture, m_step, self.sample.e_step, goal)
         yield list(runs.values())
         costs = [len(run.bounds) * len(run.mixture.means) / self.n_components for run in runs.values()]
@@ -121,7 +130,7 @@ class Search:
                 found[i] = Candidate(run.mixture, run.bound, self.model, m_step.ridge, self.sample, converged)
         return found
 
-    def take_best(self, origins: Iterable[ClusterStats]) -> Plan[None]:
+    def take_best(self, origins: Iterable[ClusterStats | Mixture]) -> Plan[None]:
         """Climb from each of some statistics, and keep whatever has the most merit."""
         for candidate in (yield from self.climb(origins, self.n_passes)):
             if candidate and (self.state.mixture is None or candidate.merit > self.best.merit):
@@ -182,6 +191,15 @@ class Search:
         grown = [self._clutter.with_components_at(mixture, lot, self.model.scatter) for lot in lots]
         return [self._move(stats, np.arange(K, len(stats.counts))) for stats in grown]
 
+    def moves(self, size: int) -> list[Plan[Candidate | None]]:
+        """Return the moves of one round, each of which replaces about ``size`` components."""
+        best, rng = self.best, stream(self.state.seed, self.state.n_rounds)
+        cuts = Cuts.of(best.mixture, self.model, self.sample, max(best.fewest, 1), rng)
+        # A cheap search tries several moves at once: the worst components, and then the next worst.
+        firsts = range(0, len(cuts.ranking), size)[: 3 if self.is_cheap else 1]
+        moves = [self._move(cuts.split(chosen), chosen) for chosen in (cuts.ranking[i : i + size] for i in firsts)]
+        return moves + self._moves_from_noise(size)
+
     def _can_move(self) -> bool:
         state, labels, K = self.state, self.sample.rows.labels, self.n_components
         if self.classes is not None:  # Classes keep their components only if the sample holds rows of each.
@@ -197,14 +215,8 @@ class Search:
         state, K, best = self.state, self.n_components, self.best
         while self._can_move():
             state.n_rounds += 1
-            cuts = Cuts.of(
-                best.mixture, self.model, self.sample, max(best.fewest, 1), stream(state.seed, state.n_rounds)
-            )
             size = max(1, round(K / 3 * 0.7**state.n_failures))
-            # A cheap search tries several moves at once: the worst components, and then the next worst.
-            firsts = range(0, len(cuts.ranking), size)[: 3 if self.is_cheap else 1]
-            moves = [self._move(cuts.split(chosen), chosen) for chosen in (cuts.ranking[i : i + size] for i in firsts)]
-            found = yield from together(moves + self._moves_from_noise(size))
+            found = yield from together(self.moves(size))
             rivals = sorted(filter(None, found), key=lambda rival: -rival.merit)
             significant = self.tol * self.sample.rows.weight
             winner = next((r for r in rivals if r.merit > best.merit + significant and r.clearly_beats(best)), None)

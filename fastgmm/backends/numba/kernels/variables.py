@@ -47,6 +47,7 @@ class Sizes(NamedTuple):
     totals: Totals = Totals()
     per_row: int = 0  # the most components that the rows of a tile have on average, if that is not all of them
     noise: bool = False  # whether a noise component follows the Gaussians in `joint`
+    n_axes: int = 0  # of each low-rank component, if the moments along those are taken
 
     @property
     def pitch(self) -> int:

@@ -1,0 +1,131 @@
+"""Kernels for low-rank covariances. They work on white rows ``y``, in which a component is a stretched sphere."""
+
+from ..simd.pointers import advance
+from ..simd.target import LINE, STRIP
+from ..simd.vector import add_rows, add_to, load, splat, store, total, zeros
+from .declaration import Body, State, Variable, define, kernel
+from .density import PANEL
+from .variables import OVERREAD
+
+_WHITE_ROWS = Variable("scratch", "real", lambda n: (n.tile * n.totals.width + OVERREAD,))
+
+define(
+    n_axes=Variable("number", "int64"),  # a multiple of PANEL; spare axes are zero
+    axes=Variable("borrowed", "real"),  # (K, n_axes / PANEL, d, PANEL)
+    axis_origins=Variable("borrowed", "real"),  # (K, n_axes): the coordinate of the mean along each axis
+    axis_gains=Variable("borrowed", "real"),  # (K, n_axes): the log-density regained for a squared coordinate of 1
+    coordinates=Variable("scratch", "real", lambda n: (n.K, n.n_axes, n.pitch)),  # of each row's deviation
+    white_means=Variable("model", "real", lambda n: (n.K, n.totals.width)),
+    inverse_volumes=Variable("model", "real", lambda n: (n.K,)),
+    white_rows=_WHITE_ROWS,
+    pulls=_WHITE_ROWS,  # sum_k r_k (y - mean_k) / volume_k
+    products=Variable("totals", "float64", lambda n: (n.K, n.n_axes, n.totals.width)),
+    traces=Variable("totals", "float64", lambda n: (n.K,)),
+)
+
+
+@kernel(reads="strips active d K pitch n_axes axes axis_origins axis_gains", writes="joint coordinates")
+def stretch(keep: bool) -> Body:
+    """Turn a sphere's log-density into the component's: ``joint[k, t] += sum_i gains[k, i] z_i^2``. Lanes are rows.
+
+    ``z_i = axes[k, i] . (y_t - mean_k)``, and goes into ``coordinates`` if ``keep``.
+    """
+
+    def body(s: State) -> None:
+        d, pitch = s.d, s.pitch
+        for k in range(s.K):
+            joint = advance(s.joint, k * pitch)
+            for t in range(0, s.active, s.strip):
+                y, regained = advance(s.strips, t * d), zeros(joint, 1, STRIP)
+                for i in range(k * s.n_axes, (k + 1) * s.n_axes, PANEL):
+                    axes, z = advance(s.axes, i * d), zeros(y, PANEL, STRIP)
+                    for j in range(d):
+                        z += splat(axes, j * PANEL, PANEL, 1) * load(y, j * s.strip, STRIP)
+                    z = z - splat(s.axis_origins, i, PANEL, 1)
+                    if keep:
+                        store(s.coordinates, i * pitch + t, z, pitch)
+                    regained = add_rows(regained, z * z * splat(s.axis_gains, i, PANEL, 1))
+                store(joint, t, load(joint, t, STRIP) + regained)
+
+    return body
+
+
+@kernel(reads="strips size d width", writes="white_rows pulls")
+def unpack_rows() -> Body:
+    """Transpose the white ``strips`` back into rows that are padded with zeros, and clear their ``pulls``."""
+
+    def body(s: State) -> None:
+        d, width = s.d, s.width
+        for t in range(s.size):
+            y, row = advance(s.strips, t // s.strip * s.strip * d + t % s.strip), advance(s.white_rows, t * width)
+            for j in range(0, width, s.line):
+                store(s.pulls, t * width + j, zeros(row, 1, LINE))
+                store(row, j, zeros(row, 1, LINE))
+            for j in range(d):
+                row[j] = y[j * s.strip]
+
+    return body
+
+
+@kernel(
+    reads="white_rows white_means inverse_volumes live ends resp resp_step d K width pitch n_axes",
+    writes="coordinates pulls firsts traces products",
+)
+def own_moments() -> Body:
+    """With ``e = y - mean_k``, add up ``r e``, ``r |e|^2`` and ``r z e'`` over the listed rows. Lanes are columns.
+
+    Also add ``r e / volume_k`` to each row's ``pulls``.
+    """
+
+    def body(s: State) -> None:
+        width, pitch, rows, live = s.width, s.pitch, s.white_rows, s.live
+        begin = 0
+        for k in range(s.K):
+            end, resp, inverse = s.ends[k], advance(s.resp, k * s.resp_step), s.inverse_volumes[k]
+            z, products = advance(s.coordinates, k * s.n_axes * pitch), advance(s.products, k * s.n_axes * width)
+            for i in range(s.n_axes):
+                for m in range(begin, end):
+                    z[i * pitch + live[m]] *= resp[live[m]]
+            trace = 0.0
+            for j in range(0, s.d if end > begin else 0, s.line):
+                mean = load(s.white_means, k * width + j, LINE)
+                first = square = zeros(rows, 1, LINE)
+                for m in range(begin, end):
+                    at = live[m] * width + j
+                    deviation = load(rows, at, LINE) - mean
+                    weighted = deviation * resp[live[m]]
+                    first += weighted
+                    square += weighted * deviation
+                    store(s.pulls, at, load(s.pulls, at, LINE) + weighted * inverse)
+                add_to(s.firsts, k * width + j, first)
+                trace += total(square)
+                for i in range(0, s.n_axes, PANEL):
+                    panel = zeros(rows, PANEL, LINE)
+                    for m in range(begin, end):
+                        t = live[m]
+                        panel += splat(z, i * pitch + t, PANEL, pitch) * (load(rows, t * width + j, LINE) - mean)
+                    add_to(products, i * width + j, panel, width)
+            s.traces[k] += trace
+            begin = end
+
+    return body
+
+
+@kernel(reads="white_rows pulls size d width", writes="squares")
+def pooled_moments(height: int) -> Body:
+    """Add the lower triangle of ``pulls_t y_t'`` to ``squares``, ``height`` rows by one cache line at a time.
+
+    That is one outer product for a row, however many components share it.
+    """
+
+    def body(s: State) -> None:
+        d, width, size = s.d, s.width, s.size
+        for j in range(0, d, s.line):
+            rows = advance(s.white_rows, j)
+            for i in range(j, d, height):
+                square = zeros(rows, height, LINE)
+                for t in range(size):
+                    square += splat(s.pulls, t * width + i, height, 1) * load(rows, t * width, LINE)
+                add_to(s.squares, i * width + j, square, width)
+
+    return body
