@@ -15,7 +15,7 @@ from ..data.merging import Merged
 MAX_ROUNDS, TOLERANCE = 300, 1e-4
 
 FEW_ROWS = 4096
-"""Up to this many rows, k-means++ keeps each one's potential. Beyond, it keeps those of groups."""
+"""Up to this many rows, or more if they are wide, k-means++ keeps each one's potential. Beyond, those of groups."""
 
 
 class KMeans:
@@ -33,7 +33,7 @@ class KMeans:
         stats = backend.labelled(replace(rows, labels=np.zeros(len(rows), np.int8)), range(1), DIAG, heaviest[None])
         self.mean, self.variances = stats.means[0], stats.scatter[0] / (stats.counts[0] or 1)
         self.variance = self.variances.sum() / len(self.variances)
-        self.group = 1 if merged or len(rows) <= FEW_ROWS else GRAIN
+        self.group = 1 if merged or len(rows) <= max(FEW_ROWS, 64 * rows.n_features) else GRAIN
         # float32 serves where it can neither overflow nor underflow.
         self.dtype = float_type(rows.X.dtype) if 1e-16 < self.variance < 1e16 and rows.modest_weights else DOUBLE
 
@@ -60,7 +60,8 @@ class KMeans:
 
         @np.errstate(over="ignore")
         def distances(members: Array) -> Array:
-            return np.minimum(closest[members], ((self.rows.X[members] - newest) ** 2).sum(-1))
+            deviations = self.rows.X[members] - newest.astype(self.dtype)
+            return np.minimum(closest[members], np.einsum("grj,grj->gr", deviations, deviations), dtype=np.float64)
 
         return self._draw_by_group(fractions, potentials, distances)
 

@@ -19,6 +19,7 @@ from ..simd.vector import (
     bits,
     load,
     load_wide,
+    low_bits,
     prefetch,
     splat,
     spread,
@@ -92,9 +93,7 @@ def list_live(lanes: int, listing: bool) -> Body:
             s.counts[k] += total(count)
             threshold = s.negligible * s.counts[k] / (s.start + size)
             for t in range(0, size if listing else 0, 64):
-                word = bits(load(resp, t, vectors) * load(outlyingness, t, vectors) > threshold)
-                if size - t < 64:
-                    word &= (1 << (size - t)) - 1
+                word = low_bits(bits(load(resp, t, vectors) * load(outlyingness, t, vectors) > threshold), size - t)
                 if word:
                     end = append_bits(live, end, word, t)
             s.ends[k] = end

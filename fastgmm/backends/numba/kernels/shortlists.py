@@ -15,6 +15,7 @@ from ..simd.vector import (
     bits,
     load,
     load_rows,
+    low_bits,
     maximum,
     store,
     store_sums,
@@ -59,9 +60,7 @@ def record(lanes: int) -> Body:
         for k in range(s.K):
             odds, cutoff = advance(s.joint, k * s.pitch), s.cutoffs[k]
             for t in range(0, size if end < room else 0, 64):
-                word = bits(load(odds, t, vectors) > cutoff)
-                if size - t < 64:
-                    word &= (1 << (size - t)) - 1
+                word = low_bits(bits(load(odds, t, vectors) > cutoff), size - t)
                 if word:
                     end = append_bits(s.pair_keys, end, word, first + k * KEY_ROWS + t)
         s.n_pairs[0] = end
@@ -185,7 +184,7 @@ def keep_live(lanes: int) -> Body:
             end, found, count = s.ends[k], 0, 0.0
             for m in range(begin, end, 64):
                 word = bits(load(importance, m, vectors) > s.cutoffs[k])
-                found = append_bits(kept, found, word & ((1 << (end - m)) - 1) if end - m < 64 else word, m)
+                found = append_bits(kept, found, low_bits(word, end - m), m)
             for i in range(found):
                 t = live[kept[i]]
                 r = resp[kept[i]] * scale[t]

@@ -17,6 +17,7 @@ from ..simd.vector import (
     bits,
     load,
     load_rows,
+    low_bits,
     maximum,
     minimum,
     splat,
@@ -117,7 +118,7 @@ def search_clumps(lanes: int) -> Body:
             members, means = advance(s.members, g * s.clump_size), advance(s.clumped_means, g * s.clump_size * d)
             for t in range(0, size, 64):
                 word = ~bits(load(bound, t, vectors) > load(upper, t, vectors))
-                count = append_bits(listed, count, word & ((1 << (size - t)) - 1) if size - t < 64 else word, t)
+                count = append_bits(listed, count, low_bits(word, size - t), t)
             for m in range(count, count + s.strip):
                 listed[m] = 0
             for m in range(0, count, s.strip):

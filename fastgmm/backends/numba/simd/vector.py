@@ -342,6 +342,14 @@ def bits(mask: Block) -> Any:
 
 
 @primitive
+def low_bits(word: Any, count: Any) -> Any:
+    """``word`` with only its lowest ``count`` bits, or all of them if that is 64 or more."""
+    return types.int64, lambda b, word, count: b.select(
+        b.icmp_signed("<", count, I64(64)), b.and_(word, b.sub(b.shl(I64(1), count), I64(1))), word
+    )
+
+
+@primitive
 def append_bits(p: Any, end: Any, word: Any, first: Any) -> Any:
     """Write ``first + t`` for each set bit ``t`` of ``word`` at the int32 ``p[end]``, and up to 8 spare numbers after.
 
