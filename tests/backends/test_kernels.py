@@ -96,9 +96,11 @@ def test_labels_and_hard_assignment(form, hard):
 
 
 @each_form
-@pytest.mark.parametrize(("n", "d", "share"), [(50, 1, 0.3), (9001, 3, 0.25), (193, 4, 0.7), (300, 9, 0.2)])
+@pytest.mark.parametrize(
+    ("n", "d", "share"), [(50, 1, 0.3), (9001, 3, 0.25), (193, 4, 0.7), (300, 9, 0.2), (20, 70, 0.3)]
+)
 def test_gaps_in_common_and_rare_patterns(n, d, share, form):
-    rows, components = problem(n, d, 3, form, "float64")
+    rows, components = problem(n, d, 11 if d == 9 else 3, form, "float64")
     rows = replace(rows, X=with_gaps(rows.X, share), missing=True)
     check_pass(rows, components, form)
     check_pass(rows, components, form, hard=True)

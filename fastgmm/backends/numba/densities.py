@@ -164,44 +164,53 @@ class Stretched(Densities):
         return costs.low_rank(d, K, rank=min(16, d))  # a typical rank
 
 
+def _padded(array: Array, width: int) -> Array:
+    padded = np.zeros((*array.shape[:-1], width))
+    padded[..., : array.shape[-1]] = array
+    return padded
+
+
+def _in_lanes(array: Array) -> Array:
+    """Lay out (K, ...) as (K / lanes, ..., lanes). The last component fills the last vector."""
+    which = np.arange(round_up(len(array), target.WIDE)).clip(None, len(array) - 1)
+    return np.ascontiguousarray(np.moveaxis(array[which.reshape(-1, target.WIDE)], 1, -1))
+
+
 class Incomplete(Densities):
-    """Rows with missing values, one at a time. The kernels that take their moments depend on the form too."""
+    """Rows with any pattern of missing values. The kernels that take their moments depend on the form too."""
 
     def __init__(self, matrices: bool) -> None:
         self.matrices = matrices
 
-    def _kernel(self, for_moments: bool, whole: bool) -> Step:
-        if self.matrices:
-            return missing.correlated(moments=for_moments)
-        return missing.independent(moments=for_moments, matrices=whole)
-
     def steps(self, dtype: np.dtype, d: int) -> list[Step]:
-        return [self._kernel(for_moments=False, whole=False), missing.pad()]
+        if self.matrices:
+            return [missing.find_missing(), missing.correlated()]
+        return [packing(dtype, d), missing.independent()]
 
     def expected_moments(self, d: int, n_matrices: int, whole: bool) -> tuple[list[Step], Totals]:
         """Return the kernels that take ``n_matrices`` second moments, if any, and the shape of their totals."""
         totals = Totals(round_up(d, target.WIDE), d if self.matrices or whole else 1, n_matrices, whole=whole)
-        steps = [moments.list_live(lanes=target.WIDE, listing=True), self._kernel(for_moments=True, whole=whole)]
-        return steps if n_matrices else [], totals
+        step = missing.correlated_moments() if self.matrices else missing.independent_moments(matrices=whole)
+        return [moments.list_live(lanes=target.WIDE, listing=True), step] if n_matrices else [], totals
 
     def load(self, runner: Runner, components: Components, n_rows: int, centre: Array | None) -> None:
         super().load(runner, components, n_rows, centre)
-        covariance, d, width = components.covariance, runner.program.sizes.d, runner.program.sizes.totals.width
-
-        def lend_padded(name: str, array: Array) -> None:
-            padded = np.zeros((*array.shape[:-1], width))
-            padded[..., :d] = array
-            runner.lend(name, padded)
-
-        lend_padded("factors", covariance.factors)
-        if self.matrices:
-            lend_padded("precisions", covariance.precisions())
-            runner.state.factor_step = d * width if len(covariance.factors) > 1 else 0
-        else:
-            lend_padded("log_factors", np.log(covariance.factors))
+        covariance, (K, d), totals = components.covariance, components.means.shape, runner.program.sizes.totals
+        if not self.matrices:
+            scales = np.broadcast_to(covariance.scales, (K, d))
+            runner.lend("refunds", contiguous(density.LOG_2PI / 2 - np.log(scales), np.float64))
+            if totals.n_matrices:
+                runner.lend("variances", _padded(scales**-2.0, totals.width))
+            return
+        precisions, panels = covariance.precisions(), round_up(d, density.PANEL)
+        runner.state.factor_step = d if len(precisions) > 1 else 0
+        runner.lend("lane_means", _in_lanes(components.means))
+        runner.lend("factors", _in_lanes(_padded(covariance.factors, panels)))
+        runner.lend("lane_precisions", _in_lanes(_padded(precisions, panels)))
+        runner.lend("refunds", _in_lanes((density.LOG_2PI - np.log(precisions.diagonal(axis1=1, axis2=2))) / 2))
 
     def cost(self, d: int, K: int) -> float:
-        return 20 * super().cost(d, K)
+        return (8 if self.matrices else 2) * super().cost(d, K)
 
 
 class ShortlistedAxisAligned(Densities):

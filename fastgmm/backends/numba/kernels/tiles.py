@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ..simd.elementary import smaller
+from ..simd.elementary import larger, smaller
 from ..simd.pointers import advance, call
 from ..simd.target import STRIP
-from ..simd.vector import gather_columns, lane_offsets, store, zeros
+from ..simd.vector import gather_columns, lane_offsets, load, store, zeros
 from .declaration import Body, State, Variable, define, inlined, kernel
 from .state import table
 from .variables import OVERREAD
@@ -85,10 +85,17 @@ def fetch_scattered(indexed: bool) -> Body:
         d, size, row_step, column_step, copy = s.d, s.size, s.row_step, s.column_step, s.copy
         if indexed:
             index = advance(s.index, s.start)
-            for j in range(d):
-                column, out = advance(s.source, j * column_step), advance(copy, j)
-                for t in range(size):
-                    out[t * d] = column[index[t] * row_step]
+            last = index[0] * row_step
+            for t in range(size):
+                last = larger(last, index[t] * row_step)
+            for t in range(size):
+                first = index[t] * row_step
+                if column_step == 1 and first + s.lanes <= last:  # whole vectors, where they end inside the source
+                    for j in range(0, d, s.lanes):
+                        store(copy, t * d + j, load(s.source, first + j, 1))
+                else:
+                    for j in range(d):
+                        copy[t * d + j] = s.source[first + j * column_step]
             s.ahead = advance(s.source, index[size - 1] * row_step)
         else:
             source = advance(s.source, s.start * row_step)
