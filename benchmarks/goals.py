@@ -205,6 +205,17 @@ def repeats() -> Lines:
         yield [case, f"`fit_predict`, {name}", against(seconds, 1, " s", at_most=True), "1 s"]
 
 
+@section("A default fit of the speaker data", "K=256", "K=4,096", "Cost (goal 5x)")
+def components() -> Lines:
+    X, each = WORKLOADS["speaker-model"].data(), []
+    for K in (256, 4096):
+        settings = {"covariance_type": "diag", "means_init": X[np.arange(K) * len(X) // K]}
+        first, whole = (fastgmm.GaussianMixture(K, max_iter=n, **settings) for n in (1, "auto"))
+        short, long = fastest(partial(first.fit, X), partial(whole.fit, X), rounds=1)
+        each.append((long - short) / (whole.n_iter_ - 1))
+    yield ["Each pass after the first", *map(ms, each), against(each[1] / each[0], 5, at_most=True)]
+
+
 @section("One iteration, 3% of rows with gaps in 4 patterns", "Complete rows alone", "All rows", "Cost (goal 2x)")
 def gaps() -> Lines:
     for case in (TYPICAL.but(n=330_000, K=8), TYPICAL.but(n=330_000, d=4, K=4), TYPICAL.but(covariance_type="diag")):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Literal, Protocol, cast
+from typing import Literal, NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -17,9 +17,6 @@ Output = Literal["joint", "proba", "score", "label", "top"]
 likeliest few, in order, stacked on their responsibilities (n, 2, n_top).
 Any noise is a last column, and the component -1."""
 
-ShortPass = Callable[[Components], Summary]
-"""An E-step in which each row considers only a shortlist of components."""
-
 FLOOR = -640.0
 """In a fit, log-odds below this count as minus infinity, so that products with them are never denormal."""
 
@@ -27,6 +24,13 @@ MANY_CLASSES = 256
 """Beyond this many classes, the threads of `Backend.labelled` hold the statistics of only a few at a time."""
 
 BACKENDS = {"numba": "fastgmm.backends.numba", "numpy": "fastgmm.backends.numpy"}
+
+
+class ShortPass(NamedTuple):
+    """An E-step in which each row considers only a shortlist of components, and roughly how many times faster it is."""
+
+    run: Callable[[Components], Summary]
+    speed_up: float
 
 
 class Backend(Protocol):

@@ -15,7 +15,10 @@ from ..models.m_step import MStep
 from .e_step import EStep, Request
 
 FIRST_LIFE, LONGEST_LIFE = 12, 50
-"""Shortlists are renewed after as many passes as the run had made by then, within these limits."""
+"""Shortlists are renewed after as many passes as the run had made by then, within these limits.
+
+They also last until the passes over them have cost as much as an exact one.
+"""
 
 MOST_ENDINGS = 4
 """From this attempt to end on, all passes are exact. Shortlists may be too coarse for a very tight tolerance."""
@@ -36,8 +39,10 @@ class Skipping:
 
     def one(self, e_step: EStep, m_step: MStep, mixture: Mixture, number: int, ending: bool) -> tuple[Summary, bool]:
         """Make pass ``number`` at ``mixture``, and say whether it was exact. It is if the run may be ``ending``."""
-        request, age = _request(m_step, mixture), number - self.made_in
-        is_due = age >= min(max(self.made_in, FIRST_LIFE), LONGEST_LIFE)
+        if self.made_at and not self.short_pass:  # the run was resumed
+            self.short_pass = e_step.shortlist(_request(m_step, self.made_at))[1]
+        request, life = _request(m_step, mixture), min(max(self.made_in, FIRST_LIFE), LONGEST_LIFE)
+        is_due = number - self.made_in >= max(life, self.short_pass.speed_up if self.short_pass else 0)
         if ending:
             is_due = self.made_at is not None
             self.made_at, self.short_pass, self.n_endings = None, None, self.n_endings + is_due
@@ -46,6 +51,4 @@ class Skipping:
             summary, self.short_pass = e_step.shortlist(request)
             self.made_at, self.made_in = mixture if self.short_pass else None, number
             return summary, True
-        if self.made_at and not self.short_pass:  # the run was resumed
-            self.short_pass = e_step.shortlist(_request(m_step, self.made_at))[1]
-        return (self.short_pass(request.components), False) if self.short_pass else (e_step.one(request), True)
+        return (self.short_pass.run(request.components), False) if self.short_pass else (e_step.one(request), True)

@@ -22,7 +22,7 @@ def short_pass(rows, components, form, margin, monkeypatch):
     summary, short = FAST.shortlist(rows, components, SCATTER[form], 1.0)
     exact = FAST.expectation(rows, components, SCATTER[form], ridge=1.0)
     assert_allclose(summary.log_likelihood, exact.log_likelihood, rtol=TOLERANCE[rows.X.dtype.name])
-    return short
+    return short.run
 
 
 def odds(joint, components):

@@ -170,4 +170,7 @@ def shortlist(
     summary = recording.summary()
     if (pairs := recording.pairs) is None:
         return summary, None
-    return summary, lambda moved: _Shortlisted(rows, moved, scatter, False, ridge, pairs).summary()
+    (K, d), matrices = components.means.shape, components.covariance.scatter.matrices
+    exact = recording.route(careful=False).densities.cost(d, K)
+    speed_up = exact / costs.shortlisted(d, len(pairs.rows) / len(rows), matrices)
+    return summary, ShortPass(lambda moved: _Shortlisted(rows, moved, scatter, False, ridge, pairs).summary(), speed_up)
