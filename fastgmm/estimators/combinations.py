@@ -10,7 +10,6 @@ MARGINALIZE = 'missing="marginalize"'
 NOISE = "noise"
 HELD_COVARIANCES = 'fixed={"covariances": [...]}'
 ADAPTED_COVARIANCES = 'adapt(update="covariances")'
-AUTO_SHRINKAGE = 'shrinkage="auto"'
 SHARED = "a covariance_type whose components share a part"
 
 
@@ -27,7 +26,6 @@ SWITCHES: dict[str, Callable[[Any], bool]] = {
     HELD_COVARIANCES: _holds_some_covariances,
     SHARED: lambda model: model.covariance_type not in ("full", "diag", "spherical", "VVV", "VVI", "VII"),
     "shrinkage": lambda model: bool(getattr(model, "shrinkage", 0)),
-    AUTO_SHRINKAGE: lambda model: getattr(model, "shrinkage", 0) == "auto",
 }
 """The features that a constructor parameter turns on. Any other is a method or an argument, which its caller names."""
 
@@ -52,7 +50,6 @@ REFUSALS = [
         for method in ("from_labels", "from_stats", "from_parameters")
     ),
     Refusal(LOW_RANK, NOISE, "In many columns no constant density is a rival to a Gaussian."),
-    Refusal(LOW_RANK, AUTO_SHRINKAGE, "Give a number of pseudo-rows, or lower the rank."),
     Refusal(LOW_RANK, "partial_fit", "Give fit a function that yields the batches."),
     Refusal(LOW_RANK, "from_labels", "Its estimate takes several passes. Use fit(X, labels=labels)."),
     Refusal(LOW_RANK, "from_stats", "Its estimate takes several passes. Use fit(X, labels=labels)."),

@@ -25,7 +25,7 @@ def warn_of_too_few_rows(estimator: Any, settings: Settings, result: Result, n_r
     if weights[small].sum() > 0.5:
         remedies = 'Pass shrinkage="auto", or covariance_type="lowrank" with a small rank.'
         if isinstance(model, LowRankModel):
-            remedies = "Lower the rank, or pass a number of pseudo-rows as shrinkage."
+            remedies = 'Lower the rank, or pass shrinkage="auto".'
         warn(
             f"This fit has too few rows for its {settings.n_parameters(d):,} parameters, so it will score new rows "
             f"badly: {small.sum()} of its {K} components have fewer than the {needed} rows that each needs. {remedies}"

@@ -15,6 +15,7 @@ from ..data.arrays import check_shape, check_total_weight
 from ..data.dataset import Dataset, InMemory
 from ..data.sampling import everything, sample
 from ..models.covariance_models import LowRankModel
+from ..models.low_rank import LowRankLikelihood
 from ..models.m_step import MaximumLikelihood, MStep
 from ..models.rounding import MOST_ROWS, Rounding
 from .classes import with_components
@@ -28,6 +29,7 @@ from .progress import Observer, Progress, SearchState, Store
 from .run import Goal, Run, Status
 from .sample_size import WeightTotals, check_frequencies
 from .search import ordering
+from .search.low_rank_shrinkage import cross_validated_shrinkage
 from .search.low_rank_starts import from_nearest_centres
 from .search.sample import FEWEST_ROWS, Sample, rows_wanted
 from .settings import Result, Settings
@@ -147,6 +149,12 @@ class Fit:
             return replace(m_step, ridge=ridge)
         return m_step
 
+    def _with_shrinkage(self, m_step: MStep, start: Mixture) -> MStep:
+        """Return the M-step, with its shrinkage if that is a low-rank model's and has yet to be chosen."""
+        if isinstance(m_step, LowRankLikelihood) and self.settings.shrinkage and not m_step.shrinkage:
+            return replace(m_step, shrinkage=cross_validated_shrinkage(self.sample or self._draw_sample(), start))
+        return m_step
+
     def _continued_run(self, previous: Result) -> Run:
         """Go on from a fitted model. If its form cannot, the new covariances begin from its partition."""
         run = _continuation(self.e_step, self.settings, self.goal, self.progress, previous)
@@ -221,7 +229,7 @@ class Fit:
                     run = self._continued_run(previous)
                 else:
                     run = (yield from self._searched_run(index)) if settings.searches else self._drawn_run()
-                run.origin = run.mixture
+                run.origin, run.m_step = run.mixture, self._with_shrinkage(run.m_step, run.mixture)
                 progress.runs[index], progress.n_started = run, index + 1
             yield from self._finish(index)
             for observer in self.observers:

@@ -13,7 +13,7 @@ from ..core.mixture import Mixture
 from ..core.stats import Array, ClusterStats
 from ..models import criteria
 from ..models.bayes import Prior, PriorSettings, Variational
-from ..models.covariance_models import CovarianceModel
+from ..models.covariance_models import CovarianceModel, LowRankModel
 from ..models.held import Held
 from ..models.low_rank import likelihood_of
 from ..models.m_step import MStep
@@ -87,6 +87,8 @@ class Settings:
             return float(self.shrinkage)
         if previous and previous.shrinkage:
             return previous.shrinkage
+        if isinstance(self.model, LowRankModel):
+            return 0.0  # statistics do not tell, so the fit chooses from the rows of its sample
         assert partition is not None
         return choose_shrinkage(self.model, partition, ridge)
 

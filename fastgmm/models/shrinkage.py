@@ -26,6 +26,11 @@ def divergence_from_pooled(mixture: Mixture, reference: Mixture) -> Array:
     return (traces / 2 - covariance.log_determinants(d)).sum(-1)
 
 
+def candidates(n_rows: float) -> Array:
+    """Return the numbers of pseudo-rows to try. The largest is first, so that it wins a tie."""
+    return np.geomspace(100 * n_rows, FEWEST_PSEUDO_ROWS, N_CANDIDATES)
+
+
 def _spectra(stats: ClusterStats, ridge: Array) -> Array:
     """Return the eigenvalues of each scatter where the pooled covariance is the identity, (K, blocks, block size).
 
@@ -67,14 +72,14 @@ def choose_shrinkage(model: CovarianceModel, partition: ClusterStats, ridge: Arr
     if not model.varies or len(partition.counts) == 1:
         return 0.0
     total, judged = partition.counts.sum(), partition.counts >= 3
-    candidates = np.geomspace(100 * total, FEWEST_PSEUDO_ROWS, N_CANDIDATES)  # of equally good ones, the first wins
+    tried = candidates(total)
     spectra, counts = _spectra(partition.reduced(model.scatter), ridge)[judged], partition.counts[judged]
     if not spectra.size:
-        return float(candidates[0])
+        return float(tried[0])
     if judged.all():
-        candidates = np.append(candidates, 0.0)
+        tried = np.append(tried, 0.0)
     repeats = 1
     if model.is_spherical:  # every column is one more observation of the same variance
         repeats, sums = partition.means.shape[1], partition.sums_of_squares.sum(1)
         spectra, counts = (repeats * total * sums / sums.sum())[judged, None, None], repeats * (counts - 1) + 1
-    return float(min(candidates, key=lambda rows: _held_out_loss(spectra, counts, repeats * rows)))
+    return float(min(tried, key=lambda rows: _held_out_loss(spectra, counts, repeats * rows)))

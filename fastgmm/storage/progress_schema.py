@@ -1,5 +1,6 @@
 """A fit's progress as the plain values that a checkpoint holds. The keys here are the file format: never rename one."""
 
+from dataclasses import replace
 from typing import Any
 
 from ..core.covariance import FORMS, Covariance, Tied
@@ -58,6 +59,7 @@ def _from_run(start: int, run: Run) -> Values:
         "mixture": _from_mixture(run.mixture),
         "origin": run.origin and _from_mixture(run.origin),
         "ridge": run.m_step.ridge,
+        "shrinkage": getattr(run.m_step, "shrinkage", 0.0),
         "weight": run.weight,
         "bound": run.bound,
         "bounds": run.bounds,
@@ -74,6 +76,8 @@ def _from_run(start: int, run: Run) -> Values:
 
 def _to_run(values: Values, partition: ClusterStats | None, make_run: RunMaker) -> Run:
     run = make_run(_to_mixture(values["mixture"]), partition, values["ridge"])
+    if values.get("shrinkage"):
+        run.m_step = replace(run.m_step, shrinkage=values["shrinkage"])  # type: ignore[type-var]
     run.origin = values["origin"] and _to_mixture(values["origin"])
     run.weight, run.bound, run.bounds = values["weight"], values["bound"], values["bounds"]
     run.status, run.n_confirmed = Status.CONVERGED if values["converged"] else Status.RUNNING, values["n_confirmed"]

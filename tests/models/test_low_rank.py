@@ -171,7 +171,10 @@ def test_shrinkage_helps_small_components():
     rows, _ = subspaces(3000, 40, 6, 1)
     with pytest.warns(UserWarning, match="too few rows.*Lower the rank"):
         plain = low_rank(6, rank=15, **STEPS).fit(rows[:150])
-    assert low_rank(6, rank=15, shrinkage=50, **STEPS).fit(rows[:150]).score(rows[150:]) > plain.score(rows[150:]) + 1
+    few, many, auto = (low_rank(6, rank=15, shrinkage=each, **STEPS).fit(rows[:150]) for each in (3, 50, "auto"))
+    assert many.score(rows[150:]) > few.score(rows[150:]) > plain.score(rows[150:])
+    assert auto.score(rows[150:]) > many.score(rows[150:]) - 1
+    assert low_rank(shrinkage="auto").fit(X).shrinkage_ < 10  # its components have rows enough
 
 
 def test_select_prefers_it_where_it_is_true():
@@ -250,7 +253,8 @@ def test_it_is_saved_to_the_bit(model, tmp_path):
     assert_close(model.to_sklearn().score_samples(X), model.score_samples(X), 1e-12)
 
 
-def test_an_interrupted_default_fit_ends_the_same(fitted, tmp_path, monkeypatch):
+@pytest.mark.parametrize("shrinkage", [0, "auto"])
+def test_an_interrupted_default_fit_ends_the_same(shrinkage, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "WORK_PER_WRITE", -1)
     write = checkpoint.Checkpoint.ended
 
@@ -260,14 +264,14 @@ def test_an_interrupted_default_fit_ends_the_same(fitted, tmp_path, monkeypatch)
             raise KeyboardInterrupt
 
     monkeypatch.setattr(checkpoint.Checkpoint, "ended", write_and_stop)
-    model, n_stops = low_rank(), 0
+    model, n_stops = low_rank(shrinkage=shrinkage), 0
     while not hasattr(model, "means_"):
         try:
             model.fit(X, checkpoint=tmp_path / "fit")
         except KeyboardInterrupt:
             n_stops += 1
     assert n_stops > 3
-    assert_same_model(model, fitted, 1e-9)
+    assert_same_model(model, low_rank(shrinkage=shrinkage).fit(X), 1e-9)
 
 
 # ---------------------------------------------------------------- queries
