@@ -156,7 +156,7 @@ class Stretched(Densities):
         )
         axes[:, :q], gains[:, :q] = covariance.axes, spikes / (1 + spikes) / (2 * volumes)
         origins[:, :q] = np.einsum("kid,kd->ki", covariance.axes, runner.array("means").astype(np.float64))
-        runner.lend("axes", np.ascontiguousarray(axes.reshape(K, -1, density.PANEL, d).mT))
+        runner.lend("axes", axes)
         runner.lend("axis_origins", origins)
         runner.lend("axis_gains", gains)
 

@@ -38,7 +38,7 @@ def _program(dtype: np.dtype, d: int, K: int, n_axes: int, labelled: bool, hard:
         low_rank.pooled_moments(height=height),
     ]
     floor, negligible = accuracy.FLOORS[dtype.itemsize], accuracy.NEGLIGIBLE[dtype.itemsize]
-    sizes = Sizes(dtype, d, K, GRAIN // 2, totals, n_axes=n_axes)
+    sizes = Sizes(dtype, d, K, GRAIN, totals, n_axes=n_axes)
     return Program(sizes, steps, [density.prepare()], floor=floor, negligible=negligible)
 
 

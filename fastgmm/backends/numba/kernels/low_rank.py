@@ -2,7 +2,7 @@
 
 from ..simd.pointers import advance
 from ..simd.target import LINE, STRIP
-from ..simd.vector import add_rows, add_to, load, splat, store, total, zeros
+from ..simd.vector import add_rows, add_to, load, prefetch, splat, store, total, zeros
 from .declaration import Body, State, Variable, define, kernel
 from .density import PANEL
 from .variables import OVERREAD
@@ -11,7 +11,7 @@ _WHITE_ROWS = Variable("scratch", "real", lambda n: (n.tile * n.totals.width + O
 
 define(
     n_axes=Variable("number", "int64"),  # a multiple of PANEL; spare axes are zero
-    axes=Variable("borrowed", "real"),  # (K, n_axes / PANEL, d, PANEL)
+    axes=Variable("borrowed", "real"),  # (K, n_axes, d)
     axis_origins=Variable("borrowed", "real"),  # (K, n_axes): the coordinate of the mean along each axis
     axis_gains=Variable("borrowed", "real"),  # (K, n_axes): the log-density regained for a squared coordinate of 1
     coordinates=Variable("scratch", "real", lambda n: (n.K, n.n_axes, n.pitch)),  # of each row's deviation
@@ -36,16 +36,16 @@ def stretch(keep: bool) -> Body:
         for k in range(s.K):
             joint = advance(s.joint, k * pitch)
             for t in range(0, s.active, s.strip):
-                y, regained = advance(s.strips, t * d), zeros(joint, 1, STRIP)
+                y = advance(s.strips, t * d)
                 for i in range(k * s.n_axes, (k + 1) * s.n_axes, PANEL):
                     axes, z = advance(s.axes, i * d), zeros(y, PANEL, STRIP)
                     for j in range(d):
-                        z += splat(axes, j * PANEL, PANEL, 1) * load(y, j * s.strip, STRIP)
+                        prefetch(y, (j + 8) * s.strip)  # this also keeps LLVM from mixing two turns, which spills
+                        z += splat(axes, j, PANEL, d) * load(y, j * s.strip, STRIP)
                     z = z - splat(s.axis_origins, i, PANEL, 1)
                     if keep:
                         store(s.coordinates, i * pitch + t, z, pitch)
-                    regained = add_rows(regained, z * z * splat(s.axis_gains, i, PANEL, 1))
-                store(joint, t, load(joint, t, STRIP) + regained)
+                    store(joint, t, add_rows(load(joint, t, STRIP), z * z * splat(s.axis_gains, i, PANEL, 1)))
 
     return body
 
