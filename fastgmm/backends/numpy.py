@@ -125,6 +125,42 @@ def _log_joint(X: Array, components: Components) -> Array:
     return joint
 
 
+@np.errstate(all="ignore")
+def _deconvolved(X: Array, errors: Array, mean: Array, covariance: Array) -> tuple[Array, Array, Array]:
+    """Under one Gaussian: the log-density of each row as measured, and the mean and covariance of its true values."""
+    (n, d), errors = X.shape, errors.astype(np.float64)
+    densities, means, covariances = np.empty(n), np.empty((n, d)), np.empty((n, d, d))
+    for o, members in _patterns(X):
+        own = errors[members][:, o]
+        total = covariance[np.ix_(o, o)] + (own[:, :, o] if own.ndim == 3 else own[:, :, None] * np.eye(o.sum()))
+        deviations = X[np.ix_(members, o)] - mean[o]
+        pulls = np.linalg.solve(total, deviations[:, :, None])[:, :, 0]
+        densities[members] = -(o.sum() * LOG_2PI + np.linalg.slogdet(total)[1] + (deviations * pulls).sum(1)) / 2
+        means[members] = mean + pulls @ covariance[o]
+        covariances[members] = covariance - covariance[:, o] @ np.linalg.solve(total, covariance[None, o])
+    return densities, means, covariances
+
+
+def _deconvolved_stats(X: Array, errors: Array, resp: Array, components: Components, scatter: Scatter) -> ClusterStats:
+    """The expected statistics of the true values (Bovy, Hogg and Roweis, 2011)."""
+    clusters = []
+    for r, mean, covariance in zip(resp.T, components.means, _covariances(components), strict=True):
+        _, means, covariances = _deconvolved(X, errors, mean, covariance)
+        count, centre, rounding, squares = _moments(means, r, mean, FULL)
+        uncertainty = np.tensordot(r, covariances, 1)
+        clusters.append((count, centre, rounding, squares + (uncertainty + uncertainty.T) / 2))
+    return _collect(clusters, FULL).reduced(scatter)
+
+
+def _block_joint(X: Array, errors: Array | None, components: Components) -> Array:
+    """``log p(x, k)`` of rows with any measurement errors, and with a last column for any noise."""
+    if errors is None:
+        return _with_noise(_log_joint(X, components), X, components.noise)
+    gaussians = zip(components.means, _covariances(components), strict=True)
+    densities = np.column_stack([_deconvolved(X, errors, *gaussian)[0] for gaussian in gaussians])
+    return _with_noise(densities + components.log_weights, X, components.noise)
+
+
 def _with_noise(joint: Array, X: Array, noise: Noise | None) -> Array:
     """Add a column for any noise: its weight, over the volume of its box in each row's observed columns."""
     if noise is None:
@@ -186,7 +222,7 @@ def expectation(
 
     def task(block: Rows, _: slice) -> Summary:
         X, weights = _values(block), _weights(block)
-        joint = _with_noise(_log_joint(X, components), X, components.noise)
+        joint = _block_joint(X, block.errors, components)
         chosen = joint.argmax(1) if hard else np.full(len(X), -1)
         if block.labels is not None:
             chosen = np.where(block.labels >= 0, block.labels, chosen)
@@ -199,6 +235,8 @@ def expectation(
         stats, (resp, noise) = None, np.hsplit(resp, [len(components.means)])
         if isinstance(scatter, Sketch):
             stats = _sketched_stats(X, resp, components.means, scatter)
+        elif scatter and block.errors is not None:
+            stats = _deconvolved_stats(X, block.errors, resp, components, scatter)
         elif scatter and np.isnan(X).any():
             stats = _expected_stats(X, resp, components, scatter)
         elif scatter:
@@ -224,7 +262,7 @@ def evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype
 
     @np.errstate(over="ignore")
     def task(block: Rows, _: slice) -> list[Array]:
-        joint = _with_noise(_log_joint(X := _values(block), components), X, components.noise)
+        joint = _block_joint(_values(block), block.errors, components)
         numbers = np.append(np.arange(len(components.means)), NOISE)
         resp, score = _posterior(joint)
         if output in ("proba", "label", "top") and not np.isfinite(score).all():

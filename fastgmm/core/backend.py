@@ -48,7 +48,8 @@ class Backend(Protocol):
         """The E-step and the statistics for the M-step, in one pass.
 
         A row with a label of 0 or more belongs to that component, and with ``hard`` any other belongs to its
-        likeliest. Variances need not be resolved far below ``ridge``.
+        likeliest. Variances need not be resolved far below ``ridge``. If the rows have ``errors``, the statistics are
+        the expected ones of their true values.
         """
 
     def shortlist(

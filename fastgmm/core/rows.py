@@ -88,6 +88,7 @@ class Rows:
     labels: Annotated[Array | None, RowColumn("labels", "labels", equal_rows="must match")] = None
     resp: Annotated[Array | None, RowColumn("resp", "non-negative numbers", "must match", shapes=("K",))] = None
     groups: Annotated[Array | None, RowColumn("groups", "labels", equal_rows="must match")] = None
+    errors: Annotated[Array | None, RowColumn("error_covariance", "numbers", "must match", shapes=("d", "dd"))] = None
 
     _: KW_ONLY
     missing: bool = False  # NaN means missing

@@ -70,6 +70,8 @@ class Schema:
             raise ValueError(f"The source changed shape: some of its blocks have {argument}, and others do not.")
         if (titles := list(rows.feature_names or range(rows.n_features))) != self.titles:
             order = column_order(titles, self.titles, "A block of the source")
+            if rows.errors is not None:
+                raise ValueError("The source's columns change their order, so that of error_covariance is ambiguous.")
             rows = replace(rows, X=rows.X[:, order], feature_names=self.titles)
         if self.dtype == SINGLE and float_type(rows.X.dtype) != SINGLE:
             with np.errstate(over="ignore"):
@@ -92,6 +94,7 @@ class Dataset(ABC):
     def __init__(self, schema: Schema, missing: bool, n_jobs: int | None) -> None:
         self.schema, self.missing, self.n_jobs = schema, missing, n_jobs
         self.n_features, self.dtype, self.columns = len(schema.titles), schema.dtype, as_names(schema.titles)
+        self.has_errors = "errors" in schema.row_columns
         self.has_weights, self.has_labels = "weights" in schema.row_columns, "labels" in schema.row_columns
 
     @abstractmethod
@@ -166,6 +169,8 @@ def _counted_rows(rows: Rows) -> Rows:
             suspects = np.flatnonzero(block.weights == 0)
             sizes = np.abs(block.X[suspects], dtype=np.promote_types(block.X.dtype, np.float32))
             dropped[suspects] |= (sizes > HUGE).any(1) if block.missing else ~(sizes <= HUGE).all(1)
+            if block.errors is not None:
+                dropped[suspects] |= ~np.isfinite(block.errors[suspects]).all(tuple(range(1, block.errors.ndim)))
         return [dropped]
 
     if not rows.missing and (rows.weights is None or rows.weights.all()):

@@ -143,19 +143,26 @@ class DaskDataset(Dataset):
 
     def map(self, job: Callable[[Rows], Array], shape: tuple[int, ...], dtype: Any, offsets: bool = False) -> Any:
         job = cloudpickle.loads(cloudpickle.dumps(job))  # the model may be changed before the answer is computed
-        reading, constant, empty = self._reading, self._constant, np.empty((0, *shape), dtype)
-        schema = replace(self.schema, row_columns=frozenset())
+        reading, constant, changes, empty = self._reading, self._constant, self._changes, np.empty((0, *shape), dtype)
+        used = self.schema.row_columns & {"errors"}  # no other row column bears on a row's answer
+        schema = replace(self.schema, row_columns=used)
+        apart = [self._separate_blocks[i] for i, name in enumerate(self._separate) if name in used]
 
-        def predict(offset: int, X: Any) -> Array:
+        def predict(offset: int, X: Any, *errors: Array) -> Array:
             if not len(X):
                 return empty
-            return job(replace(schema.conform(reading.rows(split_columns(X, constant)[0], {})), offset=offset))
+            features, given = split_columns(X, constant)
+            given |= {"errors": errors[0]} if errors else {}
+            rows = schema.conform(reading.rows(features, {name: given[name] for name in used}))
+            rows = replace(rows, offset=offset, row_numbers=range(offset, offset + len(rows)))
+            return job(apply_changes(changes, rows))
 
         name = f"fastgmm-{uuid4().hex}"
         other_axes = (0,) * len(shape)
-        starts = list(accumulate(self._known_lengths, initial=0)) if offsets else [0] * len(self._blocks)
+        starts = list(accumulate(self._known_lengths, initial=0)) if offsets or used else [0] * len(self._blocks)
         tasks = [
-            Task((name, i, *other_axes), predict, starts[i], TaskRef(block.key)) for i, block in enumerate(self._blocks)
+            Task((name, i, *other_axes), predict, starts[i], *(TaskRef(block.key) for block in blocks))
+            for i, blocks in enumerate(zip(self._blocks, *apart, strict=True))
         ]
         chunks = (self._lengths, *((size,) for size in shape))
-        return da.Array(_graph(name, tasks, [self._blocks]), name, chunks, meta=empty)
+        return da.Array(_graph(name, tasks, [self._blocks, *apart]), name, chunks, meta=empty)

@@ -12,7 +12,7 @@ from ..core.rows import ROW_COLUMNS
 from .arrays import check_shape
 from .conversion import read_slice
 from .dataset import Reading
-from .frames import stored_index
+from .frames import named_titles, stored_index
 from .row_columns import is_constant
 from .stream import CHUNK, Stream
 
@@ -69,7 +69,7 @@ def _unrounded_batches(scanner: Any) -> Iterator[Any]:
 
 def arrow_stream(source: Any, row_columns: dict[str, Any], reading: Reading) -> Stream:
     """Stream a PyArrow scanner or dataset. A stored pandas index is a feature only if a scanner has selected it."""
-    named = [title for title in row_columns.values() if isinstance(title, str)]
+    named = [title for _, title in named_titles(row_columns)]
     if hasattr(source, "scanner"):
         unused = set(stored_index(source.schema)) - set(named)
         titles = [title for title in source.schema.names if title not in unused]

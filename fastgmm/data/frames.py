@@ -16,6 +16,24 @@ UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 """The title under which pandas stores an index that has no name."""
 
 
+class ColumnNames(tuple[str, ...]):
+    """Names the columns of ``X`` that hold a vector for each row, as a string names one that holds a number."""
+
+
+def named_titles(row_columns: dict[str, Any]) -> list[tuple[str, str]]:
+    """Return each column of ``X`` that a row column names, after the name of that row column."""
+    return [
+        (name, title)
+        for name, value in row_columns.items()
+        for title in ([value] if isinstance(value, str) else value if isinstance(value, ColumnNames) else [])
+    ]
+
+
+def select_columns(frame: Any, titles: list[Any]) -> Any:
+    """Return a frame of some columns."""
+    return frame.select(titles) if hasattr(type(frame), "column_names") else frame[titles]
+
+
 def is_instance(value: Any, module: str, name: str) -> bool:
     """``isinstance`` for a class of an optional library, without importing it."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
@@ -53,19 +71,19 @@ def split_columns(frame: Any, row_columns: dict[str, Any]) -> tuple[Any, dict[st
     The features are the other columns, apart from a stored pandas index.
     """
     titles = column_titles(frame)
-    named = {name: title for name, title in row_columns.items() if isinstance(title, str)}
-    for name, title in named.items():
+    for name, title in (named := named_titles(row_columns)):
         if title not in titles:
             known = f"its columns are {titles}" if titles else "it has no column names"
             raise ValueError(f"{ROW_COLUMNS[name].argument}={title!r} should name a column of X, but {known}.")
     if not titles:
         return frame, row_columns
-    excluded = {*named.values(), *(stored_index(frame.schema) if hasattr(type(frame), "schema") else ())}
+    excluded = {*(title for _, title in named), *(stored_index(frame.schema) if hasattr(type(frame), "schema") else ())}
     kept = [t for t in titles if t not in excluded and not (isinstance(t, str) and UNNAMED_INDEX.fullmatch(t))]
     if len(kept) == len(titles):
         return frame, row_columns
-    features = frame.select(kept) if hasattr(type(frame), "column_names") else frame[kept]
-    return features, row_columns | {name: frame[title] for name, title in named.items()}
+    values = {name: frame[title] for name, title in row_columns.items() if isinstance(title, str)}
+    values |= {name: select_columns(frame, list(v)) for name, v in row_columns.items() if isinstance(v, ColumnNames)}
+    return select_columns(frame, kept), row_columns | values
 
 
 def is_named_series(values: Any) -> bool:

@@ -10,7 +10,7 @@ from ..core.rows import ROW_COLUMNS
 from ..core.stats import Array
 from .arrays import check_length, check_non_negative
 from .conversion import as_numbers, read_slice
-from .frames import IndexComparison, pandas_index
+from .frames import ColumnNames, IndexComparison, pandas_index
 from .labels import as_labels, join
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ def length(values: Any) -> int:
 
 def is_constant(values: Any) -> bool:
     """Whether a column is given in the same way for every block: as a number, or as the name of a frame's column."""
-    return isinstance(values, str | Number) or getattr(values, "shape", None) == ()
+    return isinstance(values, str | Number | ColumnNames) or getattr(values, "shape", None) == ()
 
 
 def _converted(name: str, values: Any) -> Array:
@@ -41,6 +41,8 @@ def read_row_column(name: str, values: Any, n_rows: int, n_features: int, index:
     column, array = ROW_COLUMNS[name], _converted(name, values)
     if array.ndim == 0 and column.holds != "labels" and "K" not in column.shapes[0]:
         array = np.broadcast_to(array, (n_rows, *[n_features] * len(column.shapes[0])))
+    if array.ndim == n_features == 1 and column.shapes[0] == "d":
+        array = array[:, None]
     found = dict(zip(column.axes(array) or "", array.shape[1:], strict=False))
     sizes: dict[str, int | str] = {"d": n_features, "K": found.get("K") or "K"}
     check_length(array.shape, [(n_rows, *(sizes[axis] for axis in shape)) for shape in column.shapes], column.argument)

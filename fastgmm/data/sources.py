@@ -9,7 +9,7 @@ import numpy as np
 from ..core.threads import check_n_jobs
 from .dataset import Dataset, InMemory, Reading
 from .files import array_stream, arrow_stream, polars_stream
-from .frames import is_instance, pandas_index
+from .frames import ColumnNames, column_titles, is_frame, is_instance, pandas_index, select_columns
 from .row_columns import FIELDS, Cursor, length
 from .stream import Stream
 
@@ -76,6 +76,16 @@ def _to_go_with(X: Any, values: Any, argument: str) -> Any:
     return values
 
 
+def _by_column_name(X: Any, errors: Any) -> Any:
+    """Read a list of strings as names of columns of ``X``. Put a frame with the columns of ``X`` in their order."""
+    if isinstance(errors, list | tuple) and errors and all(isinstance(title, str) for title in errors):
+        return ColumnNames(errors)
+    if all(is_frame(getattr(each, "_meta", each)) for each in (X, errors)):  # in memory, or Dask's
+        titles = column_titles(X)
+        return select_columns(errors, titles) if set(titles) == set(column_titles(errors)) else errors
+    return errors
+
+
 def open_data(X: Any, reading: Reading, sample_weight: Any = None, labels: Any = None, **others: Any) -> Dataset:
     """Return ``X`` as a data set. The other arguments are the columns that travel with its rows.
 
@@ -88,6 +98,8 @@ def open_data(X: Any, reading: Reading, sample_weight: Any = None, labels: Any =
         for argument, values in arguments.items()
         if values is not None
     }
+    if "errors" in row_columns:
+        row_columns["errors"] = _by_column_name(X, row_columns["errors"])
     if type(X) is not np.ndarray and (source := _as_source(X, row_columns, reading)) is not None:
         for argument, name in FIELDS.items():
             if name in source.schema.row_columns and argument not in arguments:

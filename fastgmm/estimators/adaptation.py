@@ -25,14 +25,14 @@ def _column_names(model: Any) -> tuple[str, ...] | None:
     return tuple(getattr(model, "feature_names_in_", ())) or None
 
 
-def _statistics(model: Any, X: Any, sample_weight: Any, groups: Any, scatter: str | None) -> Any:
+def _statistics(model: Any, X: Any, sample_weight: Any, groups: Any, scatter: str | None, error_covariance: Any) -> Any:
     view, backend = attributes(model), backend_of(model)
     if scatter not in (None, "full", "diag"):
         raise ValueError(f'scatter must be "full", "diag" or None, got {scatter!r}.')
     dense = view.model.scatter.matrices and not view.is_low_rank()
     components, form = view.components(), SCATTERS[scatter or ("full" if dense else "diag")]
     check_size(len(components.means), components.means.shape[1], form, 1)
-    data = open_for(model, X, sample_weight, groups=groups)
+    data = open_for(model, X, sample_weight, groups=groups, error_covariance=error_covariance)
     columns = _column_names(model)
     if "groups" in data.schema.row_columns:
         found = grouped_stats(data, backend, components, form)
@@ -60,7 +60,13 @@ class Statistics:
     """Gives an estimator its `statistics` method."""
 
     def statistics(
-        self, X: Any, sample_weight: Any = None, *, groups: Any = None, scatter: Literal["full", "diag"] | None = None
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        scatter: Literal["full", "diag"] | None = None,
+        error_covariance: Any = None,
     ) -> Any:
         """Return each component's count, sum and scatter of the rows, weighted by the model's responsibilities.
 
@@ -76,6 +82,8 @@ class Statistics:
         scatter : {"full", "diag"}, optional
             Whole scatter matrices, or their diagonals. The default is what the model's covariances need, but
             "diag" for a low-rank model.
+        error_covariance : array-like of shape (n, d) or (n, d, d), optional
+            Each row's measurement errors, as for `fit`. The statistics are then those expected of the true values.
 
         Returns
         -------
@@ -87,13 +95,21 @@ class Statistics:
         >>> by_recording = model.statistics(frames, groups=recordings)
         >>> by_recording["a.wav"].counts, by_recording["a.wav"].sums
         """
-        return _statistics(self, X, sample_weight, groups, scatter)
+        return _statistics(self, X, sample_weight, groups, scatter, error_covariance)
 
 
 class Adaptation:
     """Gives the maximum-likelihood estimator its `adapt` method."""
 
-    def adapt(self, X: Any, relevance: float = 16, update: Any = ("means",), *, sample_weight: Any = None) -> Self:
+    def adapt(
+        self,
+        X: Any,
+        relevance: float = 16,
+        update: Any = ("means",),
+        *,
+        sample_weight: Any = None,
+        error_covariance: Any = None,
+    ) -> Self:
         """Return a new model, moved towards some rows by MAP adaptation (Reynolds, Quatieri and Dunn, 2000).
 
         A component that is responsible for ``n`` of the rows moves ``n / (n + relevance)`` of the way to them.
@@ -107,6 +123,8 @@ class Adaptation:
         update : collection of {"weights", "means", "covariances"}, default=("means",)
             The parameters to adapt. Covariances keep the constraints of the ``covariance_type``.
         sample_weight : array-like of shape (n,), optional
+        error_covariance : array-like of shape (n, d) or (n, d, d), optional
+            Each row's measurement errors, as for `fit`.
 
         Returns
         -------
@@ -127,9 +145,10 @@ class Adaptation:
         if not (isinstance(relevance, Real) and 0 < relevance < np.inf):
             raise ValueError(f"relevance must be a positive number, got {relevance!r}.")
         if not isinstance(stats := X, ClusterStats | Mapping):
-            stats = _statistics(self, X, sample_weight, None, "full" if needs_matrices else "diag")
-        elif sample_weight is not None:
-            raise ValueError("sample_weight goes with rows. Give it to the statistics method instead.")
+            stats = _statistics(self, X, sample_weight, None, "full" if needs_matrices else "diag", error_covariance)
+        elif sample_weight is not None or error_covariance is not None:
+            argument = "error_covariance" if sample_weight is None else "sample_weight"
+            raise ValueError(f"{argument} goes with rows. Give it to the statistics method instead.")
         if isinstance(stats, Mapping):
             raise TypeError("adapt makes one model, so it takes no groups or dict. Call it on each group's statistics.")
         _check_statistics(self, stats, needs_matrices)

@@ -32,9 +32,10 @@ from ..storage.upgrades import upgrade_parameters
 from . import conversion, model_file
 from .adaptation import Statistics
 from .attributes import DIAGONALS, DenseOnRead, attributes, view_of
-from .combinations import check_combinations
+from .combinations import ERRORS, check_combinations
 from .conventions import Verbose, check_columns, check_parameters, is_original, random_stream, warn_unconverged
 from .distribution import Distribution
+from .errors import check_errors
 from .low_rank import without_dense
 from .overfitting import warn_of_too_few_rows
 from .parameters import backend_of, constructor_parameters, reading_of, settings_of
@@ -68,6 +69,7 @@ def to_continue(model: Estimator) -> Result:
 def _training_data(model: Estimator, warm: bool, X: Any, **columns: Any) -> tuple[Dataset, list[str] | None]:
     """Open the data of a fit, and return them with the names that the model's features will have."""
     data = open_data(X, reading_of(model), **columns)
+    check_errors(model, data)
     if not warm:
         return data, data.columns
     check_columns(model, data)
@@ -144,6 +146,7 @@ class Estimator(Scoring, Distribution, Statistics):
         sample_weight: Any = None,
         *,
         labels: Any = None,
+        error_covariance: Any = None,
         checkpoint: PathLike | None = None,
     ) -> Self:
         """Fit the model by EM, keeping the best of ``n_init`` starts.
@@ -159,6 +162,9 @@ class Estimator(Scoring, Distribution, Statistics):
         labels : array-like of shape (n,), optional
             Integers or strings that hold rows in their components; None, NaN and -1 mean unknown. Component ``k``
             is the ``k``-th distinct label in sorted order. May name a column, as ``sample_weight`` may.
+        error_covariance : array-like of shape (n, d) or (n, d, d), optional
+            Each row's measurement errors, as variances (squared error bars) or a covariance matrix. The model is then
+            that of the true values: extreme deconvolution. May be a list that names a frame's columns of variances.
         checkpoint : str or path-like, optional
             A file in which to keep progress. If it exists, the fit resumes from it.
 
@@ -167,10 +173,17 @@ class Estimator(Scoring, Distribution, Statistics):
         self
         """
         if is_original(self.fit_predict):
-            result, data, names = _fit(self, X, checkpoint, sample_weight=sample_weight, labels=labels)
+            result, data, names = _fit(
+                self, X, checkpoint, sample_weight=sample_weight, labels=labels, error_covariance=error_covariance
+            )
             attributes(self).write(result, data.dtype, names)
             return self
-        extras = {"sample_weight": sample_weight, "labels": labels, "checkpoint": checkpoint}
+        extras = {
+            "sample_weight": sample_weight,
+            "labels": labels,
+            "error_covariance": error_covariance,
+            "checkpoint": checkpoint,
+        }
         # scikit-learn's fit goes through fit_predict, and a subclass that overrides it counts on that.
         self.fit_predict(X, y, **{name: value for name, value in extras.items() if value is not None})
         return self
@@ -182,6 +195,7 @@ class Estimator(Scoring, Distribution, Statistics):
         sample_weight: Any = None,
         *,
         labels: Any = None,
+        error_covariance: Any = None,
         checkpoint: PathLike | None = None,
     ) -> Any:
         """Do `fit`, with the same arguments, and then `predict` on the same rows.
@@ -190,14 +204,18 @@ class Estimator(Scoring, Distribution, Statistics):
         -------
         ndarray of shape (n,)
         """
-        result, data, names = _fit(self, X, checkpoint, sample_weight=sample_weight, labels=labels)
+        result, data, names = _fit(
+            self, X, checkpoint, sample_weight=sample_weight, labels=labels, error_covariance=error_covariance
+        )
         fitted = attributes(copy(self))
         fitted.write(result, data.dtype, names)
         predicted = evaluate(fitted.estimator, data, fitted.components(), "label")
         attributes(self).assign(vars(fitted.estimator), (*fitted.shared, *fitted.own, DIAGONALS))
         return predicted
 
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None, error_covariance: Any = None
+    ) -> Self:
         """Take one step of online EM on a batch. The first batch of an unfitted model also gives the start.
 
         The model's statistics move towards the batch's, by a step that shrinks as more rows are seen; the manual's
@@ -205,7 +223,7 @@ class Estimator(Scoring, Distribution, Statistics):
 
         Parameters
         ----------
-        X, y, sample_weight, labels
+        X, y, sample_weight, labels, error_covariance
             As for `fit`.
 
         Returns
@@ -215,7 +233,9 @@ class Estimator(Scoring, Distribution, Statistics):
         self._validate_params()
         check_combinations(self, "partial_fit")
         view, previous = attributes(self), to_continue(self) if hasattr(self, "means_") else None
-        data, names = _training_data(self, bool(previous), X, sample_weight=sample_weight, labels=labels)
+        data, names = _training_data(
+            self, bool(previous), X, sample_weight=sample_weight, labels=labels, error_covariance=error_covariance
+        )
         with random_stream(self.random_state) as rng:
             result = fitting.fit_batch(data, settings_of(self, data.n_features, names), rng, previous)
         view.write(result, np.result_type(data.dtype, view.dtype) if previous else data.dtype, names)
@@ -254,6 +274,7 @@ class Estimator(Scoring, Distribution, Statistics):
         -------
         A fitted estimator, as from `from_stats`. Component ``k`` belongs to ``classes_[k]``.
         """
+        check_combinations(None, "from_labels", *params.keys() & {ERRORS})
         unnumbered = {name: value for name, value in params.items() if name != "fixed"}  # the classes are not yet known
         template = blank(cls, params.get("n_components", 1), unnumbered)
         check_combinations(template, "from_labels")
@@ -268,7 +289,7 @@ class Estimator(Scoring, Distribution, Statistics):
         stats = replace(centre_empty_clusters(stats), columns=tuple(data.columns) if data.columns else None)
         return _from_stats(cls, stats, data.dtype, params)
 
-    def summary(self, X: Any = None, sample_weight: Any = None) -> ModelSummary:
+    def summary(self, X: Any = None, sample_weight: Any = None, *, error_covariance: Any = None) -> ModelSummary:
         """Describe the fit and each component, in tables that show in a terminal and in a notebook.
 
         Parameters
@@ -276,6 +297,8 @@ class Estimator(Scoring, Distribution, Statistics):
         X : array-like of shape (n, d), or a source, optional
             Rows on which to measure the likelihood and the criteria. The default is the fit's own record of them.
         sample_weight : array-like of shape (n,), optional
+        error_covariance : array-like of shape (n, d) or (n, d, d), optional
+            Each row's measurement errors, as for `fit`.
 
         Returns
         -------
@@ -285,7 +308,7 @@ class Estimator(Scoring, Distribution, Statistics):
         --------
         >>> print(model.summary())
         """
-        return summarise(self, X, sample_weight)
+        return summarise(self, X, sample_weight, error_covariance)
 
     def reorder(self, order: Any) -> Self:
         """Return a copy of the model with its components in another order. It gives every row the same score.

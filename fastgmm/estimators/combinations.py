@@ -8,6 +8,8 @@ from .fixed import read_fixed
 LOW_RANK = 'covariance_type="lowrank"'
 MARGINALIZE = 'missing="marginalize"'
 NOISE = "noise"
+ERRORS = "error_covariance"
+BAYESIAN = "BayesianGaussianMixture"
 HELD_COVARIANCES = 'fixed={"covariances": [...]}'
 ADAPTED_COVARIANCES = 'adapt(update="covariances")'
 SHARED = "a covariance_type whose components share a part"
@@ -22,6 +24,7 @@ SWITCHES: dict[str, Callable[[Any], bool]] = {
     LOW_RANK: lambda model: model.covariance_type == "lowrank",
     MARGINALIZE: lambda model: getattr(model, "missing", None) == "marginalize",
     "precisions_init": lambda model: getattr(model, "precisions_init", None) is not None,
+    BAYESIAN: lambda model: hasattr(model, "weight_concentration_prior_type"),
     NOISE: lambda model: bool(getattr(model, "noise", False)) or hasattr(model, "noise_weight_"),
     HELD_COVARIANCES: _holds_some_covariances,
     SHARED: lambda model: model.covariance_type not in ("full", "diag", "spherical", "VVV", "VVI", "VII"),
@@ -56,16 +59,27 @@ REFUSALS = [
     Refusal(LOW_RANK, "from_parameters", 'Dense matrices do not say what is shared. Use "full".'),
     Refusal(LOW_RANK, ADAPTED_COVARIANCES, "Adapt the weights and means alone."),
     Refusal(LOW_RANK, "bootstrap", "It would keep K dense matrices for every resample."),
+    Refusal(
+        ERRORS, BAYESIAN, "Its variational update is for exact values. Use GaussianMixture, and select to choose K."
+    ),
+    Refusal(ERRORS, LOW_RANK, "Each row would need K dense matrices. Use another covariance_type."),
+    Refusal(ERRORS, "from_labels", "Deconvolution takes more than one pass. Use fit(X, labels=labels)."),
+    Refusal(ERRORS, "impute", "It takes the observed values to be exact. Leave the errors out."),
+    Refusal(ERRORS, "tail_probability", "Each row would need draws of its own. Use score_samples."),
+    Refusal(ERRORS, "likelihood_ratio_test", "Its simulated rows have no errors. Compare the models with select."),
     Refusal(HELD_COVARIANCES, SHARED, 'Use "full", "diag" or "spherical", or fix the covariances of all components.'),
     Refusal("shrinkage", "partial_fit", "Online EM would shrink the same rows again at every batch. Use fit."),
 ]
 
 
 def check_combinations(model: Any, *used: str) -> None:
-    """Raise ValueError if two features do not combine, among the ``model``'s and those that a call has ``used``."""
+    """Raise ValueError if two features do not combine, among the ``model``'s and those that a call has ``used``.
+
+    The model is None before there is one.
+    """
 
     def is_on(feature: str) -> bool:
-        return feature in used or (feature in SWITCHES and SWITCHES[feature](model))
+        return feature in used or (model is not None and feature in SWITCHES and SWITCHES[feature](model))
 
     for first, second, reason in REFUSALS:
         if is_on(first) and is_on(second):

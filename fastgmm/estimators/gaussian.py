@@ -300,35 +300,35 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         noise = hasattr(self, "noise_weight_") and (read_noise(self) or True)
         return criteria.count_parameters(attributes(self).model, K, d, *read_fixed(self.fixed, K), noise)
 
-    def bic(self, X: Any, sample_weight: Any = None) -> float:
+    def bic(self, X: Any, sample_weight: Any = None, *, error_covariance: Any = None) -> float:
         """Return the Bayesian information criterion, ``-2 log L + p log n``. Lower is better.
 
         Parameters
         ----------
-        X, sample_weight
+        X, sample_weight, error_covariance
             As for `score`. ``n`` is the total weight.
         """
-        summary = totals(self, X, sample_weight, criterion="BIC")
+        summary = totals(self, X, sample_weight, error_covariance, criterion="BIC")
         return float(criteria.bic(summary.log_likelihood, self._n_parameters(), summary.weight))
 
-    def aic(self, X: Any, sample_weight: Any = None) -> float:
+    def aic(self, X: Any, sample_weight: Any = None, *, error_covariance: Any = None) -> float:
         """Return Akaike's information criterion, ``-2 log L + 2 p``. Lower is better.
 
         Parameters
         ----------
-        X, sample_weight
+        X, sample_weight, error_covariance
             As for `score`.
         """
-        summary = totals(self, X, sample_weight, criterion="AIC")
+        summary = totals(self, X, sample_weight, error_covariance, criterion="AIC")
         return float(criteria.aic(summary.log_likelihood, self._n_parameters()))
 
-    def icl(self, X: Any, sample_weight: Any = None) -> float:
+    def icl(self, X: Any, sample_weight: Any = None, *, error_covariance: Any = None) -> float:
         """Return the integrated completed likelihood, ``BIC - 2 sum log(largest responsibility)``. Lower is better.
 
         Parameters
         ----------
-        X, sample_weight
+        X, sample_weight, error_covariance
             As for `score`.
         """
-        summary = totals(self, X, sample_weight, hard=True, criterion="ICL")
+        summary = totals(self, X, sample_weight, error_covariance, hard=True, criterion="ICL")
         return float(criteria.bic(summary.log_likelihood, self._n_parameters(), summary.weight))

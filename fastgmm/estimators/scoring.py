@@ -20,8 +20,9 @@ from ..fitting.sample_size import check_frequencies
 from ..models.imputation import Imputer
 from ..models.tails import TailProbability
 from .attributes import attributes
-from .combinations import check_combinations
+from .combinations import ERRORS, check_combinations
 from .conventions import check_columns, check_width, is_original
+from .errors import checking_errors
 from .parameters import backend_of, reading_of
 
 Job = Callable[[Rows], Array]
@@ -42,6 +43,7 @@ def open_for(model: Any, X: Any, sample_weight: Any = None, missing: bool = Fals
         X, replace(reading, missing=missing or reading.missing, scalars=one_column), sample_weight, **columns
     )
     check_columns(model, data)
+    data = checking_errors(model, data)
     if data.has_labels and columns.get("labels") is None:
         return data.changed(lambda rows: replace(rows, labels=None))
     return data
@@ -74,43 +76,55 @@ def evaluate(model: Any, data: Dataset, components: Components, output: Output) 
     return _merging(model, data, components).map(_job(model, data, components, output), shape, dtype)
 
 
-def _predict(model: Any, X: Any, output: Output) -> Any:
+def _predict(model: Any, X: Any, output: Output, error_covariance: Any) -> Any:
     components = attributes(model).components()
-    return evaluate(model, open_for(model, X), components, output)
+    return evaluate(model, open_for(model, X, error_covariance=error_covariance), components, output)
 
 
-def totals(model: Any, X: Any, sample_weight: Any, hard: bool = False, criterion: str | None = None) -> Summary:
+def totals(
+    model: Any, X: Any, sample_weight: Any, error_covariance: Any, hard: bool = False, criterion: str | None = None
+) -> Summary:
     """Return the totals of a pass that takes no statistics. A ``criterion`` needs weights that are frequencies."""
-    components, data = attributes(model).components(), open_for(model, X, sample_weight)
+    components = attributes(model).components()
+    data = open_for(model, X, sample_weight, error_covariance=error_covariance)
     if criterion:
         check_frequencies(data, criterion)
     if not hard and not is_original(model.score_samples) and isinstance(data, InMemory):  # honour the override
-        weight, scores = data.rows.weight, model.score_samples(X)
+        weight, scores = (
+            data.rows.weight,
+            model.score_samples(X, **{ERRORS: error_covariance} if data.has_errors else {}),
+        )
         return Summary(weight, weight * float(np.average(scores, weights=data.rows.weights)), 0, None)
     return EStep(_merging(model, data.counted(), components), backend_of(model), hard).run([Request(components)])[0]
 
 
-def _imputer(model: Any, X: Any, draw: bool = False, random_state: Any = None) -> tuple[Dataset, Job]:
-    components, data = attributes(model).point_estimate(), open_for(model, X, missing=True)
+def _imputer(
+    model: Any, X: Any, draw: bool = False, random_state: Any = None, error_covariance: Any = None
+) -> tuple[Dataset, Job]:
+    components = attributes(model).point_estimate()
+    data = checking_errors(model, open_for(model, X, missing=True, error_covariance=error_covariance), "impute")
     seed = int(check_random_state(random_state).randint(2**63, dtype=np.uint64)) if draw else None
     return data, Imputer(components, backend_of(model), data.dtype, seed)
 
 
-def _tails(model: Any, X: Any, n_draws: int = N_DRAWS, random_state: Any = 0) -> tuple[Dataset, Job]:
+def _tails(
+    model: Any, X: Any, n_draws: int = N_DRAWS, random_state: Any = 0, error_covariance: Any = None
+) -> tuple[Dataset, Job]:
     check_combinations(model, "tail_probability")
     if not isinstance(n_draws, Integral) or n_draws < 1:
         raise ValueError(f"n_draws must be a positive integer, got {n_draws!r}.")
     components, seed = attributes(model).point_estimate(), check_random_state(random_state).randint(2**31 - 1)
     job = TailProbability(components, backend_of(model), int(n_draws), seed)
-    dtype = _result_type(model, data := open_for(model, X))
+    data = checking_errors(model, open_for(model, X, error_covariance=error_covariance), "tail_probability")
+    dtype = _result_type(model, data)
     return data, lambda rows: job(rows).astype(dtype)
 
 
-def _ranker(model: Any, X: Any, k: int = 5) -> tuple[Dataset, Job]:
+def _ranker(model: Any, X: Any, k: int = 5, error_covariance: Any = None) -> tuple[Dataset, Job]:
     components, backend = attributes(model).components(), backend_of(model)
     if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= k <= components.n_columns:
         raise ValueError(f"k must be an integer from 1 to the {components.n_columns} components, got {k!r}.")
-    data = open_for(model, X)
+    data = open_for(model, X, error_covariance=error_covariance)
     dtype = _result_type(model, data)
     return data, lambda rows: backend.evaluate(rows, components, "top", dtype, int(k))
 
@@ -131,12 +145,14 @@ class Scoring:
     classes_: Array
     feature_names_in_: Array
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any, *, error_covariance: Any = None) -> Any:
         """Return the index of each row's likeliest component, or -1 for noise.
 
         Parameters
         ----------
         X : array-like of shape (n, d), or a source
+        error_covariance : array-like of shape (n, d) or (n, d, d), optional
+            Each row's measurement errors, as for `fit`.
 
         Returns
         -------
@@ -147,14 +163,16 @@ class Scoring:
         --------
         >>> labels = model.predict(X)
         """
-        return _predict(self, X, "label")
+        return _predict(self, X, "label", error_covariance)
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Any, *, error_covariance: Any = None) -> Any:
         """Return each component's responsibility for each row.
 
         Parameters
         ----------
         X : array-like of shape (n, d), or a source
+        error_covariance : array-like of shape (n, d) or (n, d, d), optional
+            Each row's measurement errors, as for `fit`.
 
         Returns
         -------
@@ -165,9 +183,9 @@ class Scoring:
         --------
         >>> uncertainty = 1 - model.predict_proba(X).max(axis=1)
         """
-        return _predict(self, X, "proba")
+        return _predict(self, X, "proba", error_covariance)
 
-    def predict_top(self, X: Any, k: int = 5) -> tuple[Any, Any]:
+    def predict_top(self, X: Any, k: int = 5, *, error_covariance: Any = None) -> tuple[Any, Any]:
         """Return each row's ``k`` likeliest components and their responsibilities, with no array of shape (n, K).
 
         Parameters
@@ -175,6 +193,8 @@ class Scoring:
         X : array-like of shape (n, d), or a source
         k : int, default=5
             From 1 to the number of components.
+        error_covariance : array-like of shape (n, d) or (n, d, d), optional
+            Each row's measurement errors, as for `fit`.
 
         Returns
         -------
@@ -187,15 +207,17 @@ class Scoring:
         --------
         >>> components, probabilities = model.predict_top(X, 5)
         """
-        data, job = _ranker(self, X, k)
+        data, job = _ranker(self, X, k, error_covariance)
         return _unzip(data.map(job, (2, k), _result_type(self, data)))
 
-    def score_samples(self, X: Any) -> Any:
+    def score_samples(self, X: Any, *, error_covariance: Any = None) -> Any:
         """Return the log-likelihood of each row.
 
         Parameters
         ----------
         X : array-like of shape (n, d), or a source
+        error_covariance : array-like of shape (n, d) or (n, d, d), optional
+            Each row's measurement errors, as for `fit`.
 
         Returns
         -------
@@ -205,14 +227,16 @@ class Scoring:
         --------
         >>> densities = np.exp(model.score_samples(X))
         """
-        return _predict(self, X, "score")
+        return _predict(self, X, "score", error_covariance)
 
-    def predict_classes(self, X: Any) -> Any:
+    def predict_classes(self, X: Any, *, error_covariance: Any = None) -> Any:
         """Return the label of each row's likeliest component, for a model that was fitted with labels.
 
         Parameters
         ----------
         X : array-like of shape (n, d), or a source
+        error_covariance : array-like of shape (n, d) or (n, d, d), optional
+            Each row's measurement errors, as for `fit`.
 
         Returns
         -------
@@ -230,7 +254,8 @@ class Scoring:
         classes = (
             np.array([*np.asarray(self.classes_).tolist(), *[None] * spare]) if spare else np.asarray(self.classes_)
         )
-        job = _job(self, data := open_for(self, X), components, "label")
+        data = open_for(self, X, error_covariance=error_covariance)
+        job = _job(self, data, components, "label")
         return _merging(self, data, components).map(lambda rows: classes[job(rows)], (), classes.dtype)
 
     def predict_blocks(self, X: Any, method: str = "predict", **options: Any) -> Iterator[Any]:
@@ -241,7 +266,7 @@ class Scoring:
         X : array-like of shape (n, d), or a source
         method : {"predict", "predict_proba", "predict_top", "score_samples", "impute", "tail_probability"}
         **options
-            Passed on to `predict_top`, `impute` or `tail_probability`.
+            Passed on to the method, such as ``error_covariance``.
 
         Returns
         -------
@@ -259,12 +284,13 @@ class Scoring:
             return map(_unzip, map(job, data.chunks()))
         if method in OUTPUTS:
             components = attributes(self).components()
-            job = _job(self, data := open_for(self, X), components, OUTPUTS[method], **options)
+            data = open_for(self, X, error_covariance=options.pop("error_covariance", None))
+            job = _job(self, data, components, OUTPUTS[method], **options)
         else:
             data, job = _imputer(self, X, **options) if method == "impute" else _tails(self, X, **options)
         return map(job, data.chunks())
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, error_covariance: Any = None) -> float:
         """Return the mean log-likelihood of the rows.
 
         Parameters
@@ -273,6 +299,8 @@ class Scoring:
         y : ignored
         sample_weight : array-like of shape (n,), optional
             Frequencies: a weight of 2 is a repeated row.
+        error_covariance : array-like of shape (n, d) or (n, d, d), optional
+            Each row's measurement errors, as for `fit`.
 
         Returns
         -------
@@ -282,7 +310,7 @@ class Scoring:
         --------
         >>> held_out = model.score(X_test)
         """
-        summary = totals(self, X, sample_weight)
+        summary = totals(self, X, sample_weight, error_covariance)
         return float(summary.log_likelihood / summary.weight)
 
     def impute(self, X: Any, *, draw: bool = False, random_state: Any = None) -> Any:

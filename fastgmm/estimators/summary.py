@@ -116,12 +116,12 @@ def _convergence(model: Any) -> str:
     return f"{'yes' if model.converged_ else 'no'}, after {plural(model.n_iter_, 'pass', 'passes')}"
 
 
-def _measured(model: Any, X: Any, sample_weight: Any, bayesian: bool) -> dict[str, float]:
+def _measured(model: Any, X: Any, sample_weight: Any, error_covariance: Any, bayesian: bool) -> dict[str, float]:
     """Return the likelihood of the rows given."""
-    soft = totals(model, X, sample_weight, criterion="summary")
+    soft = totals(model, X, sample_weight, error_covariance, criterion="summary")
     fit = {"n_samples": soft.weight, "log_likelihood": soft.log_likelihood}
     if not bayesian:
-        hard = totals(model, X, sample_weight, hard=True)
+        hard = totals(model, X, sample_weight, error_covariance, hard=True)
         fit["icl"] = criteria.bic(hard.log_likelihood, model._n_parameters(), hard.weight)
     return fit
 
@@ -139,9 +139,9 @@ def _remembered(model: Any, bayesian: bool) -> dict[str, float]:
     return {"n_samples": weight, name: bound * weight}
 
 
-def _fit(model: Any, X: Any, sample_weight: Any, bayesian: bool) -> tuple[dict[str, float], str]:
+def _fit(model: Any, X: Any, sample_weight: Any, error_covariance: Any, bayesian: bool) -> tuple[dict[str, float], str]:
     """Return the figures of the fit, and a note on them."""
-    fit = _remembered(model, bayesian) if X is None else _measured(model, X, sample_weight, bayesian)
+    fit = _remembered(model, bayesian) if X is None else _measured(model, X, sample_weight, error_covariance, bayesian)
     fit, notes = {name: float(value) for name, value in fit.items()}, []
     if not bayesian:
         fit["n_parameters"] = p = model._n_parameters()
@@ -157,12 +157,13 @@ def _fit(model: Any, X: Any, sample_weight: Any, bayesian: bool) -> tuple[dict[s
     return fit, " ".join(notes)
 
 
-def summarise(model: Any, X: Any, sample_weight: Any) -> ModelSummary:
+def summarise(model: Any, X: Any, sample_weight: Any, error_covariance: Any) -> ModelSummary:
     """Describe a fitted model."""
     view = attributes(model)
     components, bayesian = view.point_estimate(), isinstance(view, BayesianAttributes)
-    if X is None and sample_weight is not None:
-        raise ValueError("sample_weight needs the rows X that it belongs to.")
+    if X is None and not (sample_weight is None and error_covariance is None):
+        argument = "error_covariance" if sample_weight is None else "sample_weight"
+        raise ValueError(f"{argument} needs the rows X that it belongs to.")
     (K, d), weights = components.means.shape, np.exp(components.log_weights)
     shown, classes = heaviest(weights), np.asarray(getattr(model, "classes_", ())).tolist()
     kind, covariances = "Bayesian Gaussian" if bayesian else "Gaussian", f"{model.covariance_type} covariances"
@@ -170,7 +171,7 @@ def summarise(model: Any, X: Any, sample_weight: Any) -> ModelSummary:
     return ModelSummary(
         f"{kind} mixture of {parts} on {plural(d, 'column')}, with {covariances}",
         _convergence(model),
-        *_fit(model, X, sample_weight, bayesian),
+        *_fit(model, X, sample_weight, error_covariance, bayesian),
         components=shown,
         classes=[classes[k] if k < len(classes) else None for k in shown] if classes else None,
         columns=list(model.feature_names_in_) if hasattr(model, "feature_names_in_") else None,

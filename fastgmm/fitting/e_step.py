@@ -91,7 +91,8 @@ class EStep:
         spheres = Components.unit(centres, units)
         if self.data.missing:  # so narrow that a missing value adds no variance
             spheres.covariance = type(spheres.covariance)(factors=spheres.covariance.factors * 2.0**100)
-        stats = EStep(self.data, self.backend, hard=True).one(Request(spheres, scatter)).stats
+        data = self.data.changed(lambda rows: replace(rows, errors=None)) if self.data.has_errors else self.data
+        stats = EStep(data, self.backend, hard=True).one(Request(spheres, scatter)).stats
         assert stats is not None
         if not stats.any_empty:
             return stats

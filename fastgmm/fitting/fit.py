@@ -10,11 +10,13 @@ from ..core.covariance import SingularCovariance
 from ..core.lazy import lazy
 from ..core.memory import check_size
 from ..core.mixture import Mixture
+from ..core.rows import Rows
 from ..core.stats import Array, ClusterStats
 from ..data.arrays import check_shape, check_total_weight
 from ..data.dataset import Dataset, InMemory
 from ..data.sampling import everything, sample
 from ..models.covariance_models import LowRankModel
+from ..models.errors import ridge_under_errors
 from ..models.low_rank import LowRankLikelihood
 from ..models.m_step import MaximumLikelihood, MStep
 from ..models.rounding import MOST_ROWS, Rounding
@@ -73,6 +75,17 @@ def _merging(data: Dataset, settings: Settings, previous: Result | None) -> Data
     return data.merging(settings.backend, settings.n_components, settings.model.scatter, n_passes)
 
 
+def _some_rows(data: Dataset) -> Rows:
+    return everything(data) if data.n_rows <= MOST_ROWS else sample(data, MOST_ROWS, seed=1)
+
+
+def _under_errors(m_step: MStep, data: Dataset, settings: Settings) -> MStep:
+    """Return the M-step with a newly chosen automatic ridge lowered to suit any measurement errors."""
+    if not (data.has_errors and isinstance(settings.reg_covar, str) and isinstance(m_step, MaximumLikelihood)):
+        return m_step
+    return replace(m_step, ridge=ridge_under_errors(m_step.ridge, _some_rows(data)))
+
+
 def _continuation(e_step: EStep, settings: Settings, goal: Goal, progress: Progress, previous: Result) -> Run:
     """Return the run that goes on from a fitted model."""
     needs_ridge = isinstance(settings.reg_covar, str) and not previous.ridge.all()
@@ -80,6 +93,7 @@ def _continuation(e_step: EStep, settings: Settings, goal: Goal, progress: Progr
     if needs_ridge or needs_shrinkage or (settings.prior and not previous.prior):
         progress.partition = e_step.partition(previous.mixture.means, settings.model.scatter)
     m_step = settings.m_step(progress.partition, e_step.data.dtype, previous)
+    m_step = _under_errors(m_step, e_step.data, settings) if needs_ridge else m_step
     return Run(previous.mixture, m_step, e_step, goal, bound=previous.bound)
 
 
@@ -127,13 +141,16 @@ class Fit:
     def _rounding(self) -> Rounding:
         if self.sample or (self.settings.searches and not self.previous):
             return (self.sample or self._draw_sample()).rounding
-        data = self.e_step.data
-        return Rounding.of(everything(data) if data.n_rows <= MOST_ROWS else sample(data, MOST_ROWS, seed=1))
+        return Rounding.of(_some_rows(self.e_step.data))
 
     def _m_step(self) -> MStep:
         """All runs share the M-step of the first, so that their bounds can be compared."""
         first = next(iter(self.progress.runs.values()), None)
-        return first.m_step if first else self.settings.m_step(self.progress.partition, self.e_step.data.dtype)
+        if first:
+            return first.m_step
+        return _under_errors(
+            self.settings.m_step(self.progress.partition, self.e_step.data.dtype), self.e_step.data, self.settings
+        )
 
     def _above_rounding(self, m_step: MStep, mixture: Mixture, times: float = 1) -> MStep:
         """Return the M-step with its automatic ridge raised to the rounding, if ``mixture`` is narrower than that."""

@@ -69,7 +69,7 @@ def class_statistics(e_step: EStep, whole: ClusterStats, n_classes: int) -> Clus
     def job(rows: Rows) -> ClusterStats | None:
         assert rows.labels is not None
         weights = (rows.labels >= 0) * (1.0 if rows.weights is None else rows.weights)
-        return backend.expectation(replace(rows, weights=weights), anywhere, whole.form).stats
+        return backend.expectation(replace(rows, weights=weights, errors=None), anywhere, whole.form).stats
 
     return e_step.data.fold(job)
 

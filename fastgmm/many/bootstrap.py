@@ -19,6 +19,7 @@ from ..estimators.attributes import attributes
 from ..estimators.base import to_continue
 from ..estimators.combinations import check_combinations
 from ..estimators.conventions import check_columns
+from ..estimators.errors import check_errors
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import reading_of, settings_of
 from ..fitting.classes import with_components
@@ -165,6 +166,7 @@ def bootstrap(
     *,
     sample_weight: Any = None,
     labels: Any = None,
+    error_covariance: Any = None,
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> Bootstrap:
@@ -184,6 +186,8 @@ def bootstrap(
         Whole numbers count observations, which are resampled one by one. Other weights stay with their rows.
     labels : array-like of shape (n,), optional
         Needed if the model was fitted with them.
+    error_covariance : array-like of shape (n, d) or (n, d, d), optional
+        Give the measurement errors that the model was fitted with. They stay with their rows.
     n_jobs : int, optional
         Threads; by default, the model's. The result does not depend on it.
     progress : bool
@@ -205,7 +209,10 @@ def bootstrap(
         )
     seeds, estimates, previous = draw_seeds(n_resamples, random_state), attributes(model).mixture(), to_continue(model)
     n_jobs = model.n_jobs if n_jobs is None else n_jobs
-    data = open_data(X, replace(reading_of(model), n_jobs=n_jobs), sample_weight, labels)
+    data = open_data(
+        X, replace(reading_of(model), n_jobs=n_jobs), sample_weight, labels, error_covariance=error_covariance
+    )
+    check_errors(model, data)
     check_columns(model, data)
     if previous.classes is not None and not data.has_labels:
         raise ValueError("The model was fitted with labels, so bootstrap needs them too: pass labels=.")

@@ -18,6 +18,7 @@ from ..data.sources import open_data
 from ..estimators.attributes import attributes
 from ..estimators.base import Estimator, to_continue
 from ..estimators.conventions import check_columns, is_original, random_stream
+from ..estimators.errors import check_errors
 from ..estimators.parameters import reading_of, settings_of
 from ..fitting.fit import plan_fit
 from ..fitting.plans import Plan
@@ -93,6 +94,7 @@ def fit_groups(
     sample_weight: Any = None,
     *,
     labels: Any = None,
+    error_covariance: Any = None,
     random_state: Any = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -107,7 +109,7 @@ def fit_groups(
         A source is read into memory.
     groups : array-like of shape (n,), or the name of a column of X
         Integers or strings. Rows whose group is None or NaN are left out.
-    sample_weight, labels : array-like of shape (n,) or the name of a column, optional
+    sample_weight, labels, error_covariance : array-like or the name of a column, optional
         As for `GaussianMixture.fit`.
     random_state, n_jobs, progress : optional
         Replace the estimator's own. Every group gets the same seed, and the bar counts groups.
@@ -123,7 +125,8 @@ def fit_groups(
     >>> models["Oslo"].means_, models.skipped
     """
     template = _template(estimator, random_state=random_state, n_jobs=n_jobs, progress=progress)
-    data = open_data(X, reading_of(template), sample_weight, labels, groups=groups)
+    data = open_data(X, reading_of(template), sample_weight, labels, groups=groups, error_covariance=error_covariance)
+    check_errors(template, data)
     rows, names = everything(data), data.columns
     if rows.groups is None:
         raise ValueError("fit_groups needs groups: an array with one entry for each row, or the name of a column.")

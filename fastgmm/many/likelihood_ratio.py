@@ -12,6 +12,7 @@ from ..core.table import Report, Table, plural
 from ..data.dataset import InMemory
 from ..data.sampling import everything
 from ..data.sources import open_data
+from ..estimators.combinations import ERRORS, check_combinations
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import reading_of, settings_of
 from ..fitting.fit import plan_fit
@@ -151,6 +152,7 @@ def likelihood_ratio_test(
     >>> test = fastgmm.likelihood_ratio_test(X, 2, random_state=0)  # 2 against 3
     >>> test.statistic, test.pvalue
     """
+    check_combinations(None, "likelihood_ratio_test", *params.keys() & {ERRORS})
     if refused := [name for name in REFUSED if name in params]:
         raise TypeError(f"likelihood_ratio_test does not take {refused[0]}: it fits two models to many data sets.")
     template = GaussianMixture(n_components, covariance_type=covariance_type, n_jobs=n_jobs, **params)

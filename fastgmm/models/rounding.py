@@ -13,6 +13,7 @@ from ..core.covariance import Covariance
 from ..core.mixture import Mixture
 from ..core.rows import Rows
 from ..core.stats import Array
+from .errors import ridge_under_errors
 from .m_step import one_gaussian
 
 MOST_ROWS = 4096
@@ -85,7 +86,7 @@ class Rounding:
             wide = (counts > 1) & (neighbours > 1) & (counts < SPIKE * neighbours) & (gaps > 2 * step)
             if step and len(values) >= 5 and wide.any():
                 wide_steps[j] = values[wide], gaps[wide]
-        return cls(np.nan_to_num(variances, posinf=0), wide_steps)
+        return cls(ridge_under_errors(np.nan_to_num(variances, posinf=0), rows), wide_steps)
 
     def is_undercut(self, mixture: Mixture, times: float = 1) -> bool:
         """Whether a component is narrower than ``times`` the rounding, where the data as a whole are not."""

@@ -20,7 +20,8 @@ from ..data.arrays import check_shape
 from ..data.dataset import Dataset, InMemory
 from ..data.sources import open_data
 from ..estimators.attributes import attributes
-from ..estimators.combinations import check_combinations
+from ..estimators.combinations import ERRORS, check_combinations
+from ..estimators.errors import check_errors
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import reading_of, settings_of
 from ..extras import require
@@ -201,6 +202,7 @@ def select(
     random_state: Any = None,
     *,
     sample_weight: Any = None,
+    error_covariance: Any = None,
     n_jobs: int | None = None,
     progress: bool = False,
     **params: Any,
@@ -222,6 +224,8 @@ def select(
     random_state : int, RandomState or None
     sample_weight : array-like of shape (n,), optional
         Frequencies, as for `GaussianMixture.fit`.
+    error_covariance : array-like of shape (n, d) or (n, d, d), optional
+        Each row's measurement errors, as for `GaussianMixture.fit`.
     n_jobs : int, optional
         Threads. The result does not depend on it.
     progress : bool
@@ -244,10 +248,11 @@ def select(
         raise ValueError(f"criterion must be one of {', '.join(CRITERIA)}; got {criterion!r}.")
     counts, types, rng = _read_counts(n_components), _read_types(covariance_types), check_random_state(random_state)
     template = _read_params(params | {"n_jobs": n_jobs, "random_state": random_state})
-    for name in types:
-        check_combinations(copy(template).set_params(covariance_type=name))
     bar = require("tqdm.auto", "progress").tqdm if progress else None
-    data = open_data(X, reading_of(template), sample_weight).counted()
+    data = open_data(X, reading_of(template), sample_weight, error_covariance=error_covariance).counted()
+    for name in types:
+        check_combinations(copy(template).set_params(covariance_type=name), *([ERRORS] if data.has_errors else []))
+    check_errors(template, data)
     if data.has_labels:
         raise ValueError("select does not take labels, but the source's blocks have them.")
     check_shape((data.n_rows, data.n_features), min_rows=2)

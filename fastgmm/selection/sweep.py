@@ -33,7 +33,6 @@ from ..fitting.stand_in import search_for, searched_model
 from ..models import criteria
 from ..models.covariance_models import CovarianceModel
 from ..models.m_step import MaximumLikelihood, blur_penalty
-from ..models.ridge import choose_ridge
 
 OK, COLLAPSED, TOO_FEW = "ok", "collapsed", "too few rows"
 
@@ -113,7 +112,7 @@ class Sweep:
 
     @lazy
     def _ridge(self) -> Array:
-        return choose_ridge(self.template.reg_covar, self._finest, self.sample.e_step.data.dtype)
+        return self.sample.ridge(self.template.reg_covar, self._finest)
 
     @lazy
     def _blur(self) -> Array:

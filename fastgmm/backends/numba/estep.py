@@ -10,6 +10,7 @@ from typing import cast
 
 import numpy as np
 
+from ...core.covariance import Full
 from ...core.low_rank import Sketch
 from ...core.mixture import Components
 from ...core.rows import Rows, float_type, raise_overflow
@@ -118,6 +119,10 @@ def expectation(
 
     if isinstance(scatter, Sketch):
         return sketched_pass(rows, components, scatter, hard)
-    if rows.missing:
+    if rows.errors is not None:  # every row has a factorisation of its own, so patterns would save nothing
+        if scatter and scatter.matrices and not (covariance := components.covariance).scatter.matrices:
+            dense = Full(factors=covariance.as_matrices(covariance.factors, *components.means.shape))
+            components = replace(components, covariance=dense)
+    elif rows.missing:
         return reduce(operator.add, map(one, rows.common_patterns))
     return Pass(rows, components, scatter, hard, ridge).summary()

@@ -51,9 +51,9 @@ def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtyp
         """Write one block's output; return whether it is finite."""
         target, real = out[span], runner.program.sizes.dtype
         if output == "label":
-            return isfinite(runner.run(Rows(block.X, labels=target), span)[0])
+            return isfinite(runner.run(Rows(block.X, labels=target, errors=block.errors), span)[0])
         written = target if target.dtype == real else np.empty(target.shape, real)
-        finite = isfinite(runner.run(Rows(block.X), span, output=written)[0])
+        finite = isfinite(runner.run(Rows(block.X, errors=block.errors), span, output=written)[0])
         if written is not target:
             with np.errstate(over="ignore"):
                 target[...] = written
@@ -77,7 +77,7 @@ def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtyp
 
 def evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype, n_top: int = 0) -> Array:
     """Densities, responsibilities, scores or labels."""
-    if not rows.missing:
+    if not rows.missing or rows.errors is not None:
         return _evaluate(rows, components, output, dtype, n_top)
     out = None
     for group in rows.common_patterns:

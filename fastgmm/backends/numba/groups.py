@@ -81,7 +81,7 @@ def grouped(rows: Rows, sizes: Array, components: Components, scatter: Scatter) 
     (K, d), edges = components.means.shape, np.r_[0, sizes.cumsum()]
     positions = np.arange(len(rows)) if rows.index is None else rows.index
     shares = sizes * costs.em(d, K, scatter.matrices or components.covariance.scatter.matrices) < OWN_PASS
-    shares &= components.noise is None  # the shared pass does not count it
+    shares &= components.noise is None and rows.errors is None  # the shared pass knows of neither
     if rows.missing:
         incomplete = np.concatenate(rows.fold(lambda block, _: [np.isnan(block.X).any(1)], d))
         shares &= ~np.logical_or.reduceat(incomplete, edges[:-1])

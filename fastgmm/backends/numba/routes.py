@@ -9,6 +9,7 @@ from ...core.rows import DOUBLE, SINGLE, Rows
 from ...core.stats import Array
 from . import accuracy, costs
 from .densities import DENSITIES, NARROW, Densities
+from .errors import WithErrors
 from .noise import WithNoise
 from .program import Program
 from .runner import Runner
@@ -42,6 +43,9 @@ def _with_noise(densities: Densities, rows: Rows, components: Components) -> Den
 
 def careful_route(rows: Rows, components: Components) -> Route:
     """Return the route that suits any model: float64 tiles, with each mean subtracted before anything is multiplied."""
+    if rows.errors is not None:
+        matrices = components.covariance.scatter.matrices or rows.errors.ndim == 3
+        return Route(DOUBLE, _with_noise(WithErrors(matrices, rows.missing), rows, components))
     choices = DENSITIES[type(components.covariance)]
     return Route(DOUBLE, _with_noise(choices.incomplete if rows.missing else choices.complete, rows, components))
 
@@ -51,7 +55,7 @@ def fast_route(rows: Rows, components: Components, dtype: np.dtype, checked: boo
 
     If the result will be ``checked``, a common centre must also save more time than that takes.
     """
-    if rows.missing or not rows.modest_weights:
+    if rows.missing or rows.errors is not None or not rows.modest_weights:
         return careful_route(rows, components)
     (K, d), choices = components.means.shape, DENSITIES[type(components.covariance)]
     wanted, dtype = dtype, SINGLE if dtype == SINGLE and accuracy.suits_float32(components) else DOUBLE

@@ -90,11 +90,14 @@ class Runner:
         if labels is not None:
             labels = contiguous(labels if index is None else labels[index], np.int64)
             state.labels = _address(labels)
+        if (errors := block.errors) is not None and "error_strips" in program.arrays:
+            errors = contiguous(errors if index is None else errors[index], np.float64)
+            state.errors, state.error_side = _address(errors), errors[0].size // sizes.d
         scratch, totals = np.empty(program.scratch_size + 8), np.zeros(program.totals_size + 8)
         start = _address(totals)
         skip = -start % 64 // 8  # both begin on a cache line
         state.scratch, state.totals = (_address(scratch) + 63) & -64, start + 8 * skip
-        return state, totals[skip : skip + program.totals_size], (X, index, weights, labels, scratch)
+        return state, totals[skip : skip + program.totals_size], (X, index, weights, labels, errors, scratch)
 
     def _call(self, state: Any, position: int) -> None:
         """Run the kernel whose table is at ``position``. Only the driver works long enough to release the GIL."""

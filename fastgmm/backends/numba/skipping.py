@@ -164,7 +164,7 @@ def shortlist(
     """The E-step, and a pass that skips what is unlikely under these components."""
     if rows.missing and rows.common_patterns[0].index is None:  # no value is missing after all
         rows = rows.common_patterns[0]
-    if components.noise or (margin := _margin(rows, components)) is None:
+    if components.noise or rows.errors is not None or (margin := _margin(rows, components)) is None:
         return expectation(rows, components, scatter, ridge=ridge), None
     recording = _Recording(rows, components, scatter, False, ridge, margin)
     summary = recording.summary()

@@ -17,6 +17,7 @@ from ...data.dataset import Dataset, InMemory
 from ...data.sampling import everything, sample
 from ...models import queries
 from ...models.covariance_models import MODELS
+from ...models.errors import ridge_under_errors, weighted_by_precision
 from ...models.m_step import MaximumLikelihood
 from ...models.ridge import choose_ridge
 from ...models.rounding import Rounding
@@ -88,9 +89,9 @@ class Sample:
 
     @lazy
     def filled(self) -> Rows:
-        """The rows, with each missing value at its expectation under one Gaussian."""
+        """The rows, with each missing value at its expectation under one Gaussian, and imprecise rows weighted down."""
         if not self.rows.missing:
-            return self.rows
+            return weighted_by_precision(self.rows)
         self.rows.check_finite()
         model = MODELS["full" if self.rows.n_features <= WIDE else "diag"]
         e_step = EStep(InMemory(replace(self.rows, labels=None)), self.backend)
@@ -102,14 +103,19 @@ class Sample:
     def filled_by(self, mixture: Mixture) -> Rows:
         """Return the rows, with each missing value at its expectation under a ``mixture``."""
         if not self.rows.missing:
-            return self.rows
+            return weighted_by_precision(self.rows)
         X = queries.impute(self.rows, mixture.components(), self.backend, self.e_step.data.dtype)
-        return replace(self.rows, X=X, missing=False)
+        return weighted_by_precision(replace(self.rows, X=X, missing=False))
 
     @lazy
     def whole(self) -> ClusterStats:
         """The statistics of the `filled` rows as one cluster; diagonal ones if they are `WIDE`."""
         return self.statistics(np.zeros(len(self.rows), np.int64), 1, FULL if self.rows.n_features <= WIDE else DIAG)
+
+    def ridge(self, reg_covar: float | str, partition: ClusterStats) -> Array:
+        """Return the ridge of a fit to these rows."""
+        ridge = choose_ridge(reg_covar, partition, self.e_step.data.dtype)
+        return ridge_under_errors(ridge, self.rows) if isinstance(reg_covar, str) else ridge
 
     def statistics(self, labels: Array, n_clusters: int, form: Scatter, rows: Rows | None = None) -> ClusterStats:
         """Return the statistics of a partition of the `filled` rows, or of ``rows`` filled in another way."""

@@ -16,7 +16,7 @@ from ...models import criteria
 from ...models.covariance_models import CovarianceModel
 from ...models.low_rank import likelihood_of
 from ...models.m_step import MaximumLikelihood
-from ...models.ridge import add_ridge, choose_ridge
+from ...models.ridge import add_ridge
 from ..plans import Plan, together
 from ..progress import SearchState
 from ..run import Goal, Run, Status, noise_floor
@@ -50,7 +50,7 @@ def stream(*seeds: int) -> np.random.RandomState:
 
 def search_ridge(sample: Sample, partition: ClusterStats, reg_covar: float | str) -> Array:
     """Return the blur: the rounding, or the ridge of the fit if that is more. It is never zero."""
-    automatic = choose_ridge("auto", partition, sample.e_step.data.dtype)
+    automatic = sample.ridge("auto", partition)
     return np.maximum(sample.rounding.variances, automatic if isinstance(reg_covar, str) else reg_covar or automatic)
 
 
@@ -78,6 +78,7 @@ class Search:
         self.n_parameters = n_parameters = criteria.count_parameters(self.model, self.n_components, rows.n_features)
         form, d = self.model.scatter, rows.n_features
         row_cost = self.n_components * (d + 6) + form.shape(self.n_components, d)[0] * d * d / 2 * form.matrices
+        row_cost *= 1 if rows.errors is None else 8  # each pair of a row and a component is factorised
         affordable = max(WHOLE_PASSES * sample.n_all / len(rows), FREE_WORK / (len(rows) * row_cost))
         self.budget = min(max(LEAST_BUDGET, affordable), MOST_BUDGET)
         if sample.noise_bounds is not None:

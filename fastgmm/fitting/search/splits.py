@@ -113,9 +113,10 @@ class Cuts:
         K, rows, labels = len(mixture.means), sample.filled_by(mixture), sample.assign(mixture)
         variances = mixture.covariance.variances
         units = np.sqrt(mixture.covariance.scatter.pool(mixture.weights) @ variances)
+        all_weights = sample.weights if rows.weights is None else rows.weights
         misfits, order = np.full(K, -np.inf), labels.argsort(kind="stable")
         for k, members in enumerate(np.split(order, labels[order].searchsorted(np.arange(K)))[1:]):  # noise is first
-            count = (weights := sample.weights[members]).sum()
+            count = (weights := all_weights[members]).sum()
             if count < 2 * fewest or len(members) < 2:
                 continue
             residuals = rows.X[members] - mixture.means[k]

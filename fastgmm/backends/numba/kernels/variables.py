@@ -79,6 +79,8 @@ BLOCK = {
     "weights": Variable("borrowed", "float64"),
     "weight_step": Variable("number", "int64"),  # 0 if all rows have the same weight
     "labels": Variable("borrowed", "int64"),
+    "errors": Variable("borrowed", "float64"),  # (n, error_side, d)
+    "error_side": Variable("number", "int64"),  # d for covariance matrices, and 1 for variances
 }
 
 # The result of every program, in this order. Only the lower triangles of the second moments are meaningful.

@@ -1,0 +1,42 @@
+"""What measurement errors mean for the parts of a fit that the E-step does not reach: its ridge and its starts."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..core.rows import Rows
+from ..core.scatter import FULL, Array
+
+
+def _variances(rows: Rows) -> Array:
+    """Return the error variance of each value, (n, d). That of a missing value is taken to be its column's mean."""
+    errors = np.asarray(rows.errors, np.float64)
+    variances = FULL.diagonal(errors) if errors.ndim == 3 else errors
+    known = np.isfinite(variances) & ~np.isnan(rows.X)
+    return np.where(known, variances, variances.sum(0, where=known) / np.maximum(known.sum(0), 1))
+
+
+def ridge_under_errors(ridge: Array, rows: Rows) -> Array:
+    """Return the ridge that keeps a deconvolved variance at about ``ridge``, given any errors of these ``rows``.
+
+    Under errors ``S``, a step of EM shrinks a small variance ``V`` by only ``V^2 / S``. The whole ridge, added again
+    in every step, would hold it at ``sqrt(ridge S)``.
+    """
+    if rows.errors is None:
+        return ridge
+    return ridge * np.average(ridge / np.maximum(ridge + _variances(rows), np.finfo(float).tiny), 0, rows.weights)
+
+
+def weighted_by_precision(rows: Rows) -> Rows:
+    """Return the rows with their total weight shifted away from those with unusually large errors.
+
+    Starts go by distances alone, to which such rows would look like far groups.
+    """
+    if rows.errors is None:
+        return rows
+    low, high = np.quantile(rows.X, [0.25, 0.75], axis=0)
+    sizes = (_variances(rows) / np.where(high > low, high - low, np.inf) ** 2).mean(1)
+    if not np.ptp(sizes):
+        return rows
+    weights = (1 if rows.weights is None else rows.weights) / (1 + sizes / (np.median(sizes) + 1e-3))
+    return replace(rows, weights=weights * (rows.weight / weights.sum()))
