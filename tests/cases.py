@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from fastgmm.backends.numba.small.passes import Passes
 from fastgmm.estimators.attributes import attributes
+from fastgmm.fitting.e_step import EStep
 
 TYPES = ["full", "tied", "diag", "spherical"]
 
@@ -38,3 +40,10 @@ def assert_close(got, want, tolerance):
 def assert_same_model(got, want, tolerance):
     for name in ("weights_", "means_", "covariances_"):
         assert_close(getattr(got, name), getattr(want, name), tolerance)
+
+
+def before_each_pass(monkeypatch, action):
+    """Have a fit call ``action()`` before each pass, over large data or small."""
+    for owner, name in ((EStep, "run"), (Passes, "__call__")):
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args, original=original: action() or original(*args))

@@ -18,6 +18,9 @@ from ..core.rows import Rows, raise_overflow
 from ..core.scatter import DIAG, FULL, Scatter
 from ..core.stats import Array, ClusterStats, Summary
 
+small = None
+"""The reference takes small problems one at a time, as it does any other."""
+
 
 def row_cost(d: int, K: int, matrices: bool) -> float:
     """Nanoseconds for a row. Temporary arrays take most of them, whatever the form of the covariances."""

@@ -10,6 +10,7 @@ from .imports import load
 from .mixture import Components
 from .rows import Rows
 from .scatter import Scatter
+from .small import SmallKernels
 from .stats import Array, ClusterStats, Summary
 
 Output = Literal["joint", "proba", "score", "label", "top"]
@@ -35,6 +36,8 @@ class ShortPass(NamedTuple):
 
 class Backend(Protocol):
     """Each function reads ``rows`` a block at a time, and raises ValueError on values that it cannot use."""
+
+    small: SmallKernels | None  # the reference has none
 
     def labelled(self, rows: Rows, classes: range, scatter: Scatter, near: Array | None = None) -> ClusterStats:
         """Statistics of the rows whose integer labels are in ``classes``. ``near`` is a guess at their means."""

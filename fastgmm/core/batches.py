@@ -1,4 +1,8 @@
-"""A batch of records, such as mixtures or statistics, is one record whose arrays have an extra axis in front."""
+"""A batch of records, such as mixtures or statistics, is one record whose arrays have an extra axis in front.
+
+Records with fewer components than the longest are padded with copies of their first, of negligible weight. So an M-step
+needs no mask: its sums over components do not change, and the copies stay as sound as the original.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import fields, is_dataclass
@@ -7,10 +11,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .covariance import Covariance
+from .mixture import Mixture
 from .scatter import Array
 from .stats import ClusterStats
 
 Record = TypeVar("Record")
+
+PADDING = 1e-30
+"""The weight of a copy, beside that of the original."""
 
 
 def _map(function: Callable[..., Any], *records: Any) -> Any:
@@ -20,6 +28,9 @@ def _map(function: Callable[..., Any], *records: Any) -> Any:
         return function(*records)
     if isinstance(first, Covariance):
         return type(first)(function(*(r.values for r in records)), function(*(r.factors for r in records)))
+    if type(first) is Mixture and not first.noise:  # as below, but sooner
+        weights, means = function(*[r.weights for r in records]), function(*[r.means for r in records])
+        return Mixture(weights, means, _map(function, *[r.covariance for r in records]))
     if isinstance(first, ClusterStats):
         counts, means, scatter = (function(*(getattr(r, n) for r in records)) for n in ("counts", "means", "scatter"))
         return ClusterStats.centred(counts, means, scatter, first.form)
@@ -32,6 +43,43 @@ def _map(function: Callable[..., Any], *records: Any) -> Any:
 def stack(records: Sequence[Record]) -> Record:
     """Return the batch of some records of one shape."""
     return _map(lambda *arrays: np.array(arrays), *records)
+
+
+def _padder(sizes: Array, length: int) -> tuple[Callable[[list[Array]], Array], Array]:
+    """Return a function that stacks arrays of these lengths, and what each entry's weight is then multiplied by."""
+    places = np.arange(length)
+    real = places < sizes[:, None]
+    index = (sizes.cumsum() - sizes)[:, None] + places * real
+    return lambda arrays: np.concatenate(arrays).take(index, 0), np.where(real, 1, PADDING)
+
+
+def stack_mixtures(mixtures: Sequence[Mixture], sizes: Array) -> Mixture:
+    """Return the batch of some mixtures of one form, which have these numbers of components."""
+    if sizes.min() == sizes.max():
+        return stack(mixtures)
+    (padded, scales), covariances = _padder(sizes, sizes.max()), [mixture.covariance for mixture in mixtures]
+    join: Any = np.array if covariances[0].scatter.pooled else padded
+    covariance = type(covariances[0])(join([c.values for c in covariances]), join([c.factors for c in covariances]))
+    return Mixture(padded([m.weights for m in mixtures]) * scales, padded([m.means for m in mixtures]), covariance)
+
+
+def stack_statistics(each: Sequence[ClusterStats], sizes: Array, length: int) -> ClusterStats:
+    """Return the batch of some statistics of one form, which have these numbers of clusters, padded to a ``length``."""
+    if sizes.min() == length:
+        return stack(each)
+    (padded, scales), form, scatters = _padder(sizes, length), each[0].form, [stats.scatter for stats in each]
+    scatter = np.array(scatters) if form.pooled else padded(scatters) * form.per_matrix(scales)
+    return ClusterStats.centred(
+        padded([s.counts for s in each]) * scales, padded([s.means for s in each]), scatter, form
+    )
+
+
+def mixture_at(batch: Mixture, index: int, size: int) -> Mixture:
+    """Return one mixture of a batch, without its padding."""
+    own, covariance = (index, slice(size)), batch.covariance
+    return Mixture(
+        batch.weights[own], batch.means[own], type(covariance)(covariance.values[own], covariance.factors[own])
+    )
 
 
 def part(batch: Record, which: int | Array) -> Record:

@@ -123,6 +123,22 @@ class Rows:
     def _contiguous(self) -> bool:
         return self.X.flags.c_contiguous and self.X.flags.aligned
 
+    @lazy
+    def is_plain(self) -> bool:
+        """Whether these are all of ``X``, with no value missing, and with nothing but weights beside them."""
+        whole = self.index is None and self.columns is None
+        return whole and not self.missing and self.row_columns().keys() <= {"weights"}
+
+    @lazy
+    def doubles(self) -> tuple[Array, Array | None]:
+        """``X`` and the weights as contiguous float64, which may be copies."""
+        if self.X.dtype == DOUBLE and self._contiguous:
+            X = self.X
+        else:
+            with np.errstate(over="ignore"):
+                X = self.X.astype(DOUBLE, order="C")
+        return X, None if self.weights is None else self.weights.astype(DOUBLE, order="C")
+
     def row_columns(self) -> dict[str, Any]:
         """Return the columns that travel with these rows, by field name."""
         return {name: values for name in ROW_COLUMNS if (values := getattr(self, name)) is not None}

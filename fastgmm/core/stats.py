@@ -56,7 +56,8 @@ class ClusterStats(Report):
     @classmethod
     def centred(cls, counts: Array, means: Array, scatter: Array, form: Scatter) -> ClusterStats:
         """Build the statistics of classes 0 to K - 1 from their means and the scatter about those."""
-        return cls(np.arange(counts.shape[-1]), counts, means, np.zeros_like(means), scatter, form)
+        fields = {"classes": np.arange(counts.shape[-1]), "counts": counts, "anchors": means, "squares": scatter}
+        return cls.unchecked(**fields, firsts=np.zeros(means.shape), form=form, means=means, scatter=scatter)
 
     @classmethod
     def unchecked(cls, **attributes: Any) -> ClusterStats:
@@ -72,7 +73,7 @@ class ClusterStats(Report):
     @property
     def any_empty(self) -> bool:
         """Whether some cluster has no weight."""
-        return 0 in self.counts.ravel().tolist()  # sooner than NumPy, for a few numbers
+        return int(np.count_nonzero(self.counts)) < self.counts.size
 
     @lazy
     def means(self) -> Array:

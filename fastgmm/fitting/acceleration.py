@@ -4,18 +4,21 @@ Measured in each component's own standard deviations, the step that EM takes is 
 L-BFGS (Nocedal, 1980) can learn the curvature from the last few steps, at no cost in passes. Anderson mixing uses the
 same history but seeks any fixed point, saddles included, and SQUAREM keeps only two steps; both measured worse.
 
-Arrays may have an axis in front, for a batch of runs.
+Arrays may have an axis in front, for a batch of runs. Small runs use compiled twins of this code, where there are any.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from ..core.batches import part
+from ..core.covariance import Covariance
 from ..core.mixture import Mixture
+from ..core.small import SmallKernels
 from ..core.stats import Array
-from ..models.m_step import MStep
 
 MEMORY = 8
 """Steps from which the curvature is learnt."""
@@ -27,6 +30,9 @@ RADIUS = 0.3
 """How far a proposal may move a component beyond the plain step, in standard deviations."""
 
 TINY = 1e-300
+
+Proposal = tuple[Array, Array, Covariance]
+"""Weights, means and covariances, which `MStep.project` has yet to bring within the model."""
 
 
 def _dot(a: Array, b: Array) -> Array:
@@ -125,8 +131,8 @@ class Accelerator:
         extra = np.where(concave[..., None], newton - step, onward)
         self.extra = extra * (accepted * np.minimum(1, longest / np.sqrt(_dot(extra, extra) + TINY)))[..., None]
 
-    def propose(self, m_step: MStep, mixture: Mixture) -> Mixture:
-        """Return the mixture that lies ``extra`` beyond ``mixture``, within the model and the trusted radius."""
+    def propose(self, mixture: Mixture) -> Proposal:
+        """Return the parameters that lie ``extra`` beyond ``mixture``, within the trusted radius."""
         (K, d), batch, (roots, pooled_roots) = mixture.means.shape[-2:], self.extra.shape[:-1], _roots(mixture)
         before, weight_roots = mixture.all_weights, _weight_roots(mixture, roots)
         n = before.shape[-1]
@@ -138,4 +144,66 @@ class Accelerator:
         weights = before * np.exp(growth[..., 0])
         weights *= before.sum(-1, keepdims=True) / weights.sum(-1, keepdims=True)
         shifts, covariance = mixture.covariance.displace(shifts, changes)
-        return m_step.project(mixture, weights, mixture.means + shifts, covariance)
+        return weights, mixture.means + shifts, covariance
+
+
+@dataclass(eq=False)
+class Extrapolation:
+    """The acceleration of a batch. A run extrapolates only after an EM step that gains less than ``most_gain``."""
+
+    accelerator: Accelerator | None
+    most_gain: float
+
+    def learn(self, before: Mixture, after: Mixture, accepted: Array) -> Array:
+        """Take in an EM step, and return its gain for each row."""
+        step = em_step(before, after)
+        if self.accelerator:
+            self.accelerator.learn(step, accepted)
+        else:
+            self.accelerator = Accelerator.begin(step)
+        gains = np.square(self.accelerator.step).sum(-1) / 2
+        self.accelerator.extra = np.where((gains < self.most_gain)[..., None], self.accelerator.extra, 0)
+        return gains
+
+    def propose(self, mixture: Mixture) -> tuple[Array, Proposal] | None:
+        """Return which runs go beyond their ``mixture``, and where to; or None, if none does."""
+        if self.accelerator and (beyond := np.asarray(self.accelerator.extra.any(-1))).any():
+            return beyond, self.accelerator.propose(mixture)
+        return None
+
+    def keep(self, which: Array) -> None:
+        """Go on with only some of the runs."""
+        self.accelerator = part(self.accelerator, which)
+
+
+@dataclass(eq=False)
+class CompiledExtrapolation(Extrapolation):
+    """The same on ``kernels``, for plain mixtures that have these numbers of components."""
+
+    kernels: SmallKernels
+    sizes: Array
+
+    def __post_init__(self) -> None:
+        if past := self.accelerator:  # the kernels write in place
+            arrays: dict[str, Any] = {k: np.array(v, float) for k, v in vars(past).items() if k != "n_passes"}
+            self.accelerator = replace(past, **arrays)
+
+    def learn(self, before: Mixture, after: Mixture, accepted: Array) -> Array:
+        if self.accelerator is None:
+            size = (after.weights.size + after.means.size + after.covariance.values.size) // len(self.sizes)
+            self.accelerator = Accelerator.begin(np.zeros((*after.weights.shape[:-1], size)))
+            self.accelerator.n_passes = -1
+        rules = {"untaught_step": STRETCH, "most_gain": self.most_gain}
+        gains = self.kernels.learn(self.accelerator, self.sizes, (before, after), accepted, **rules)
+        self.accelerator.n_passes += 1
+        return gains
+
+    def propose(self, mixture: Mixture) -> tuple[Array, Proposal] | None:
+        if not (self.accelerator and self.accelerator.n_passes and self.most_gain):
+            return None
+        beyond, moved = self.kernels.propose(self.accelerator, self.sizes, mixture, RADIUS)
+        return (beyond, (moved.weights, moved.means, moved.covariance)) if np.count_nonzero(beyond) else None
+
+    def keep(self, which: Array) -> None:
+        super().keep(which)
+        self.sizes = self.sizes[which]

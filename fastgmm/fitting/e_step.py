@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core import small
 from ..core.backend import Backend, ShortPass
-from ..core.batches import part, stack
+from ..core.batches import stack, stack_statistics
+from ..core.covariance import Covariance
+from ..core.lazy import lazy
 from ..core.mixture import Components
 from ..core.rows import Rows
 from ..core.scatter import Scatter
@@ -76,10 +79,25 @@ class EStep:
         check_total_weight(summary.weight)
         return summary, short_pass
 
-    @property
+    @lazy
     def is_small(self) -> bool:
         """Whether runs on these data gain by sharing a batch."""
         return isinstance(self.data, InMemory) and self.data.n_rows * self.data.n_features <= SMALL
+
+    @lazy
+    def rows(self) -> Rows:
+        """The rows of data that are in memory, merged if they have been."""
+        assert isinstance(self.data, InMemory)
+        return self.data.merged.rows if self.data.merged else self.data.rows
+
+    @lazy
+    def kernels(self) -> small.SmallKernels | None:
+        """The backend's kernels for small problems, if it has any and these data are small and narrow enough."""
+        return self.backend.small if self.is_small and self.data.n_features <= small.MOST_COLUMNS else None
+
+    def suits_kernels(self, n_components: int) -> bool:
+        """Whether the backend can make this pass along with others, in one call."""
+        return self.kernels is not None and small.suits(self.rows, n_components)
 
     @property
     def kind(self) -> tuple[Backend, bool]:
@@ -101,12 +119,47 @@ class EStep:
 
 @dataclass
 class SmallBatch:
-    """The E-steps of a batch of runs, each on small data of its own."""
+    """The E-steps of a batch of runs, each on small data of its own, and with its own number of components."""
 
     e_steps: list[EStep]
+    sizes: Array
+    passes: small.Passes | None  # makes them all in one call; without it, the ``sizes`` must be equal
+
+    @classmethod
+    def of(cls, e_steps: list[EStep], sizes: Array, form: type[Covariance]) -> SmallBatch:
+        """Join E-steps of one `EStep.kind`, which all suit the kernels or all do not."""
+        first, passes = e_steps[0], None
+        if first.kernels and first.suits_kernels(int(sizes[0])):
+            passes = first.kernels.passes([e_step.rows for e_step in e_steps], sizes, form, first.hard)
+        return cls(e_steps, sizes, passes)
+
+    def part(self, which: Array) -> SmallBatch:
+        """Return the E-steps of some of the runs."""
+        e_steps = [self.e_steps[i] for i in which.tolist()]
+        return SmallBatch(e_steps, self.sizes[which], self.passes and self.passes.part(which))
+
+    def _alone(self, request: Request, index: int) -> Summary:
+        components, own = request.components, (index, slice(self.sizes[index]))
+        covariance = type(components.covariance)(factors=components.covariance.factors[own])
+        alone = Components(components.log_weights[own], components.means[own], covariance)
+        return self.e_steps[index].one(Request(alone, request.scatter, np.asarray(request.ridge)[index]))
 
     def one(self, request: Request) -> Summary:
-        """Answer a batch of requests with a batch of summaries."""
-        ridges = np.asarray(request.ridge)
-        requests = [Request(part(request.components, i), request.scatter, ridge) for i, ridge in enumerate(ridges)]
-        return stack([e_step.one(request) for e_step, request in zip(self.e_steps, requests, strict=True)])
+        """Answer a batch of requests with a batch of summaries; or, in a batch of one, a plain request."""
+        summary, spoilt = None, list(range(len(self.e_steps)))
+        if self.passes and request.scatter is request.components.covariance.scatter:
+            summary, spoilt = self.passes(request.components, np.asarray(request.ridge))
+        if summary and not spoilt:
+            return summary
+        if request.components.means.ndim == 2:
+            return self.e_steps[0].one(request)
+        redone = [self._alone(request, index) for index in spoilt]
+        if summary is None:
+            return stack(redone)
+        each: list[Any] = [alone.stats for alone in redone]
+        stats = stack_statistics(each, self.sizes[spoilt], request.components.means.shape[1])
+        for name in ("counts", "means", "scatter"):
+            getattr(summary.stats, name)[spoilt] = getattr(stats, name)
+        summary.log_likelihood[spoilt] = [alone.log_likelihood for alone in redone]
+        summary.entropy[spoilt] = [alone.entropy for alone in redone]
+        return summary

@@ -8,51 +8,67 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..core.batches import choose, part, stack
-from ..core.covariance import SingularCovariance
+from ..core.batches import choose, mixture_at, part, stack_mixtures
 from ..core.mixture import Mixture
 from ..core.stats import Array, Summary
 from ..models.m_step import MaximumLikelihood, blur_penalty
 from ..models.shrinkage import divergence_from_pooled
-from .acceleration import Accelerator, em_step
+from .acceleration import CompiledExtrapolation, Extrapolation
 from .e_step import EStep, Request, SmallBatch
 from .run import Run, Status
+from .stacked import maximise_each, project_each
 
-BATCH_NUMBERS = 2**15
+BATCH_NUMBERS = 2**16
 """The most numbers in the mixtures of a batch, so that its arrays stay in cache."""
 
 
+def _is_plain(run: Run) -> bool:
+    """Whether a run is small, and has nothing that only a lone run can have."""
+    m_step, mixture = run.m_step, run.mixture
+    if not (type(m_step) is MaximumLikelihood and type(mixture) is Mixture and run.e_step.is_small):
+        return False
+    return not (m_step.fixed or m_step.held or m_step.shrinkage or mixture.noise)
+
+
 class Batch:
-    """Runs of one shape and one kind, whose arrays are stacked so that Python's cost is paid once for all.
+    """Runs of one kind, whose arrays are stacked so that Python's cost is paid once for all. They leave as they end.
 
     A lone run's arrays are used as they are.
     """
 
-    def __init__(self, runs: list[Run], mixture: Mixture | None = None, accelerator: Accelerator | None = None) -> None:
-        self.runs, self.stacked = runs, len(runs) > 1
-        first = runs[0]
+    def __init__(self, runs: list[Run]) -> None:
+        self.runs, self.stacked, first = runs, len(runs) > 1, runs[0]
+        self.goal, self.mixture = first.goal, first.mixture
         self.m_step: Any = first.m_step
         self.e_step: EStep | SmallBatch = first.e_step
-        self.mixture, self.accelerator = first.mixture, first.accelerator
+        self.sizes = np.array([len(run.mixture.means) for run in runs])
+        self.extrapolation = Extrapolation(first.accelerator, first.goal.most_gain)
+        if _is_plain(first):
+            self.e_step = SmallBatch.of([run.e_step for run in runs], self.sizes, self.m_step.model.form)
+            if kernels := first.e_step.kernels:
+                self.extrapolation = CompiledExtrapolation(first.accelerator, first.goal.most_gain, kernels, self.sizes)
+            ridge = np.array([run.m_step.ridge for run in runs]) if self.stacked else first.m_step.ridge
+            self.m_step = replace(cast(MaximumLikelihood, first.m_step), ridge=ridge, kernels=kernels)
         if self.stacked:
-            self.m_step = replace(
-                cast(MaximumLikelihood, first.m_step), ridge=np.array([run.m_step.ridge for run in runs])
-            )
-            self.e_step = SmallBatch([run.e_step for run in runs])
-            self.mixture, self.accelerator = mixture or stack([run.mixture for run in runs]), accelerator
+            self.mixture = stack_mixtures([run.mixture for run in runs], self.sizes)
 
     def _mask(self, flags: list[bool]) -> Array:
         return np.array(flags if self.stacked else flags[0])
 
+    def _take_plain_steps(self, which: list[bool]) -> None:
+        if self.extrapolation.accelerator and any(which):
+            self.extrapolation.accelerator.extra[self._mask(which)] = 0
+
     def _propose(self) -> tuple[Mixture, list[bool]]:
         """Return where the next pass is made, and for which runs that is beyond the last M-step's result."""
-        if self.accelerator and (beyond := np.asarray(self.accelerator.extra.any(-1))).any():
-            try:
-                proposal = self.accelerator.propose(self.m_step, self.mixture)
-                return choose(beyond, proposal, self.mixture), beyond.ravel().tolist()
-            except SingularCovariance:
-                self.accelerator.extra[...] = 0
-        return self.mixture, [False] * len(self.runs)
+        if not (found := self.extrapolation.propose(self.mixture)):
+            return self.mixture, [False] * len(self.runs)
+        beyond, proposal = found
+        projected, failed = project_each(self.m_step, self.mixture, proposal)
+        if failed:
+            beyond.flat[failed] = False
+            self._take_plain_steps((~beyond).ravel().tolist())
+        return choose(beyond, projected or self.mixture, self.mixture), beyond.ravel().tolist()
 
     def _expect(self, evaluated: Mixture) -> tuple[Summary, bool]:
         """Make the pass, and say whether it was exact."""
@@ -64,16 +80,14 @@ class Batch:
     def _maximise(self, summary: Summary, evaluated: Mixture) -> tuple[Mixture, list[float]]:
         """Take the M-step. Return the new mixtures, and the lower bounds: NaN where a covariance is singular."""
         assert summary.stats is not None
-        if not (self.stacked and summary.stats.any_empty):
-            try:
-                following = self.m_step.maximise(summary.stats, evaluated)
-                bounds = self.m_step.lower_bound(summary, following)
-                return following, bounds.tolist() if self.stacked else [float(bounds)]
-            except SingularCovariance:
-                if not self.stacked:
-                    return evaluated, [np.nan]
-        each = [Batch([run])._maximise(part(summary, i), part(evaluated, i)) for i, run in enumerate(self.runs)]
-        return stack([mixture for mixture, _ in each]), [bound for _, (bound,) in each]
+        following, failed = maximise_each(self.m_step, summary.stats, evaluated)
+        if following is None:
+            return evaluated, [np.nan] * len(self.runs)
+        bounds = self.m_step.lower_bound(summary, following)
+        bounds = bounds.tolist() if self.stacked else [float(bounds)]
+        for index in failed:
+            bounds[index] = np.nan
+        return following, bounds
 
     def _allowances(self, evaluated: Mixture) -> list[float]:
         """Return how far each bound may fall. Shrinkage or a large ridge leads EM itself to give up likelihood."""
@@ -92,71 +106,66 @@ class Batch:
         """Learn from a pass. Return the gain of each EM step, and what may be left to gain, both for one row."""
         if type(evaluated.covariance) is not type(following.covariance):  # starting values outside the model
             return [np.inf], [np.inf]
-        step = em_step(evaluated, following)
-        if self.accelerator:
-            self.accelerator.learn(step, accepted)
-        else:
-            self.accelerator = Accelerator.begin(step)
-        step, goal = self.accelerator.step, self.runs[0].goal
-        gains = np.square(step).sum(-1) / 2
-        if not goal.accelerate:
-            self.accelerator.extra[...] = 0
-        elif goal.careful:
-            self.accelerator.extra *= (gains < goal.careful)[..., None]
-        return gains.ravel().tolist(), self.accelerator.remaining.ravel().tolist()
+        gains = self.extrapolation.learn(evaluated, following, accepted)
+        assert self.extrapolation.accelerator is not None
+        return gains.ravel().tolist(), self.extrapolation.accelerator.remaining.ravel().tolist()
 
     def step(self) -> None:
         """Make one pass and one M-step. A proposal that lowers the bound is dropped."""
-        if self.accelerator and self.runs[0].skipping.made_at and self.runs[0].needs_exact_pass:
-            self.accelerator.extra[...] = 0  # a dropped proposal would leave the run with an inexact bound
+        runs, first = self.runs, self.runs[0]
+        if first.skipping.made_at:  # a dropped proposal would leave the run with an inexact bound
+            self._take_plain_steps([first.needs_exact_pass])
         evaluated, proposed = self._propose()
         summary, exact = self._expect(evaluated)
         following, bounds = self._maximise(summary, evaluated)
 
-        accepted = [not p or bound >= run.bound for run, p, bound in zip(self.runs, proposed, bounds, strict=True)]
+        accepted = [not p or bound >= run.bound for run, p, bound in zip(runs, proposed, bounds, strict=True)]
         if not all(accepted):
-            floors = [run.bound - fall for run, fall in zip(self.runs, self._allowances(evaluated), strict=True)]
+            floors = [run.bound - fall for run, fall in zip(runs, self._allowances(evaluated), strict=True)]
             accepted = [ok or bound >= floor for ok, bound, floor in zip(accepted, bounds, floors, strict=True)]
-        gains = remaining = [np.inf] * len(self.runs)
-        if self.runs[0].goal.needs_history:
+        gains = remaining = [np.inf] * len(runs)
+        if self.goal.needs_history:
             gains, remaining = self._estimate_gains(evaluated, following, self._mask(accepted))
         self.mixture = following if all(accepted) else choose(self._mask(accepted), following, self.mixture)
 
-        weights = summary.weight.tolist() if self.stacked else [summary.weight]
-        for i, run in enumerate(self.runs):
-            bound, is_exact = (bounds[i], exact) if accepted[i] else (run.bound, not run.skipping.made_at)
-            run.record(bound, weights[i], proposed[i], gains[i], remaining[i], is_exact)
+        weights = summary.weight.tolist() if self.stacked else [float(summary.weight)]
+        for run, ok, bound, *outcome in zip(runs, accepted, bounds, weights, proposed, gains, remaining, strict=True):
+            run.record(bound if ok else run.bound, *outcome, exact if ok else not run.skipping.made_at)
         if not self.stacked:
-            self.runs[0].mixture, self.runs[0].accelerator = self.mixture, self.accelerator
-        if self.accelerator and any(resting := [run.needs_plain_step for run in self.runs]):
-            self.accelerator.extra *= ~self._mask(resting)[..., None]
+            first.mixture, first.accelerator = self.mixture, self.extrapolation.accelerator
+        if self.goal.accelerate and not self.goal.confirmations:
+            self._take_plain_steps([run.needs_plain_step for run in runs])
+        if first.after_pass and first.status is not Status.SINGULAR:
+            first.after_pass()
 
-    def without_finished(self) -> Batch | None:
-        """Return the batch of the runs that go on, and give the others their results."""
-        going = [i for i, run in enumerate(self.runs) if not run.is_over]
-        if len(going) == len(self.runs):
-            return self
+    def release_finished(self) -> None:
+        """Give the runs that are over their results, and go on with the others."""
+        over = [run.is_over for run in self.runs]
+        if not any(over):
+            return
         self.runs[0].skipping.short_pass = None  # only a lone run has shortlists, and it is over
         if self.stacked:
-            for i, run in enumerate(self.runs):
-                if run.is_over or len(going) == 1:
-                    run.mixture = part(self.mixture, i)
-                    run.accelerator = None if run.is_over else part(self.accelerator, i)
-        if len(going) < 2:
-            return Batch([self.runs[going[0]]]) if going else None
-        kept = np.array(going)
-        return Batch([self.runs[i] for i in going], part(self.mixture, kept), part(self.accelerator, kept))
+            for index, size in enumerate(self.sizes.tolist()):
+                if over[index]:
+                    self.runs[index].mixture = mixture_at(self.mixture, index, size)
+        self.runs = [run for run, is_over in zip(self.runs, over, strict=True) if not is_over]
+        if self.runs:
+            assert isinstance(self.e_step, SmallBatch)
+            kept = np.logical_not(over).nonzero()[0]
+            self.mixture, self.sizes, self.e_step = part(self.mixture, kept), self.sizes[kept], self.e_step.part(kept)
+            self.m_step = replace(self.m_step, ridge=self.m_step.ridge[kept])
+            self.extrapolation.keep(kept)
 
 
 def _kind(run: Run) -> Any:
     """Return a key that is equal for runs that can be stacked."""
-    m_step, mixture = run.m_step, run.mixture
-    plain = type(m_step) is MaximumLikelihood and type(mixture) is Mixture and not (m_step.fixed or m_step.held)
-    plain = plain and not (getattr(m_step, "shrinkage", 0) or mixture.noise)
-    if not (plain and run.e_step.is_small and not run.bounds and type(mixture.covariance) is run.m_step.model.form):
+    m_step, mixture, e_step = run.m_step, run.mixture, run.e_step
+    if not _is_plain(run) or run.bounds or run.after_pass or type(mixture.covariance) is not m_step.model.form:
         return run
     assert isinstance(m_step, MaximumLikelihood)
-    return m_step.model, m_step.blurred, m_step.partial, mixture.means.shape, run.e_step.kind, run.goal.kind
+    K, d = mixture.means.shape
+    shape = d if e_step.suits_kernels(K) else (K, d)  # only the kernels skip the padding
+    return m_step.kind, shape, e_step.kind, run.goal.kind
 
 
 def _batches(runs: Sequence[Run]) -> Iterator[Batch]:
@@ -165,18 +174,17 @@ def _batches(runs: Sequence[Run]) -> Iterator[Batch]:
         if not run.is_over:
             kinds.setdefault(_kind(run), []).append(run)
     for alike in kinds.values():
-        first = alike[0].mixture
-        size = max(1, BATCH_NUMBERS // sum(array.size for array in (first.means, *first.covariance.arrays)))
-        yield from (Batch(alike[start : start + size]) for start in range(0, len(alike), size))
+        alike.sort(key=lambda run: -len(run.mixture.means))
+        while alike:
+            first = alike[0].mixture
+            size = max(1, BATCH_NUMBERS // sum(array.size for array in (first.means, *first.covariance.arrays)))
+            yield Batch(alike[:size])
+            del alike[:size]
 
 
 def climb(runs: Sequence[Run]) -> None:
     """Advance the ``runs`` until each has converged, failed, or used up its passes."""
-    batch: Batch | None
     for batch in _batches(runs):
-        while batch:
+        while batch.runs:
             batch.step()
-            for run in batch.runs:
-                if run.after_pass and run.status is not Status.SINGULAR:
-                    run.after_pass()
-            batch = batch.without_finished()
+            batch.release_finished()

@@ -44,9 +44,13 @@ class Progress:
 
     @property
     def best(self) -> Run:
-        """The first run with the highest bound; or the last, if none has made a pass."""
-        runs = list(self.runs.values())
-        best = max(runs, key=lambda run: run.bound)
+        """The first run with the highest bound; or the last, if none has made a pass.
+
+        Runs that climb to the maximum often reach the same one, and rounding must not then choose between them.
+        """
+        best, *_ = runs = list(self.runs.values())
+        for run in runs:
+            best = run if run.bound > best.bound + 1e-11 * bool(run.goal.confirmations) else best
         return best if best.bound > -np.inf else runs[-1]
 
     def is_over(self, index: int) -> bool:

@@ -54,9 +54,14 @@ class Goal:
         return self.accelerate or self.confirmations > 0
 
     @property
-    def kind(self) -> tuple[bool, bool, float]:
+    def most_gain(self) -> float:
+        """The run extrapolates only after an EM step that gains less than this."""
+        return (self.careful or inf) if self.accelerate else 0.0
+
+    @property
+    def kind(self) -> tuple[float, bool]:
         """What the runs of a batch must have in common."""
-        return self.accelerate, self.needs_history, self.careful
+        return self.most_gain, self.confirmations > 0
 
 
 @dataclass(eq=False)

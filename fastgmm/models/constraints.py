@@ -4,11 +4,15 @@ The volume, the shape ``A`` (diagonal, determinant 1) and the orientation ``D`` 
 Variable, or the Identity. Scatters ``W`` are laid out in a ``form``, full or diagonal, and ``n`` are the counts.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ..core.covariance import Covariance
 from ..core.scatter import DIAG, FULL, Array, Scatter
 from .covariance_models import CovarianceModel
+
+Eigh = Callable[[Array], tuple[Array, Array]]
 
 TOLERANCE, MAX_ROUNDS = 1e-13, 2000
 
@@ -78,9 +82,11 @@ def _turned(W: Array, variances: Array) -> Array:
     return turn
 
 
-def _common_axes(volume: str, W: Array, n: Array, start: Array, floor: float, rounds: int) -> tuple[Array, Array]:
+def _common_axes(
+    volume: str, W: Array, n: Array, start: Array, floor: float, rounds: int, eigh: Eigh
+) -> tuple[Array, Array]:
     """Variable shapes on shared axes, which begin as those of ``start``. Each round turns the axes, then refits."""
-    axes, best = np.linalg.eigh(start)[1][..., None, :, :], np.inf
+    axes, best = eigh(start)[1][..., None, :, :], np.inf
     W = axes.mT @ W @ axes
     variances = _on_fixed_axes(volume, "V", _floored(FULL.diagonal(W), floor), DIAG, n)
     for _ in range(rounds):
@@ -99,7 +105,13 @@ def _floored(spreads: Array, floor: float) -> Array:
 
 
 def estimate(
-    model: CovarianceModel, W: Array, n: Array, previous: Covariance | None, floor: float, rounds: int
+    model: CovarianceModel,
+    W: Array,
+    n: Array,
+    previous: Covariance | None,
+    floor: float,
+    rounds: int,
+    eigh: Eigh = np.linalg.eigh,
 ) -> Array:
     """Return the covariances that ``model`` allows; NaN or a LinAlgError means that the scatter is too singular.
 
@@ -109,18 +121,18 @@ def estimate(
     """
     if model.is_unconstrained:  # each scatter by itself
         return _on_fixed_axes("V", "I" if model.name == "VII" else "V", W, model.scatter, n)
-    return _with_shared_parts(model, W, n, previous, floor, rounds)
+    return _with_shared_parts(model, W, n, previous, floor, rounds, eigh)
 
 
 @np.errstate(all="ignore")
 def _with_shared_parts(
-    model: CovarianceModel, W: Array, n: Array, previous: Covariance | None, floor: float, rounds: int
+    model: CovarianceModel, W: Array, n: Array, previous: Covariance | None, floor: float, rounds: int, eigh: Eigh
 ) -> Array:
     volume, shape, orientation = tuple(model.name)
     if orientation in ("I", shape):
         return _on_fixed_axes(volume, shape, W, model.scatter, n, previous, rounds)
     if orientation == "V":
-        spreads, axes = np.linalg.eigh(W)
+        spreads, axes = eigh(W)
         # Too few rows leave some axes free, which the shared shape would then tell apart by their rounding.
         free = (n < W.shape[-1]) & (spreads[..., :2].max(-1) - spreads[..., 0] < TILT * spreads[..., -1])
         if free.any():
@@ -128,10 +140,10 @@ def _with_shared_parts(
             axes[free] = np.linalg.eigh((W + TILT * spreads[..., -1, None, None] * pooled)[free])[1]
         variances = _on_fixed_axes(volume, shape, _floored(spreads, floor), DIAG, n, previous, rounds)
     elif previous is None:
-        axes, variances = _common_axes(volume, W, n, W.sum(-3), floor, rounds)
+        axes, variances = _common_axes(volume, W, n, W.sum(-3), floor, rounds, eigh)
     else:  # Covariances with common axes share their eigenvectors with any blend of them.
         amounts = np.sqrt(np.arange(2, n.shape[-1] + 2)) / _size(previous.values, FULL)
         blend = (FULL.per_matrix(amounts) * previous.values).sum(-3)
-        axes, variances = _common_axes(volume, W, n, blend, floor, rounds)
+        axes, variances = _common_axes(volume, W, n, blend, floor, rounds, eigh)
     root = axes * np.sqrt(variances)[..., None, :]
     return root @ root.mT

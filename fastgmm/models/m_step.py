@@ -10,6 +10,7 @@ from ..core.covariance import Covariance, SingularCovariance, Spherical, Tied
 from ..core.low_rank import LowRank
 from ..core.mixture import Components, Mixture
 from ..core.scatter import Scatter
+from ..core.small import SmallKernels
 from ..core.stats import Array, ClusterStats, Summary
 from . import constraints
 from .covariance_models import CovarianceModel
@@ -98,6 +99,12 @@ class MaximumLikelihood:
     partial: bool = False  # whether an M-step with no closed form only improves the fit, as in generalised EM
     held: Held = field(default_factory=Held)  # what never changes in single components
     shrinkage: float = 0.0  # pseudo-rows with the pooled covariance that each component gains
+    kernels: SmallKernels | None = None  # factorise small matrices sooner than LAPACK
+
+    @property
+    def kind(self) -> tuple[str, bool, bool, bool]:
+        """What the M-steps of a batch must have in common."""
+        return self.model.name, self.blurred, self.partial, bool(self.ridge.item(0))
 
     def components(self, mixture: Mixture) -> Components:
         components = mixture.components()
@@ -135,7 +142,15 @@ class MaximumLikelihood:
         before = previous.covariance if previous else None
         if some_empty and not stats.form.pooled:
             return Mixture(weights, means, self._estimate_some(scatter, counts, before))
-        return Mixture(weights, means, self.model.form.factorised(self._estimate(scatter, counts, before)))
+        return Mixture(weights, means, self._factorised(self._estimate(scatter, counts, before)))
+
+    def _factorised(self, values: Array) -> Covariance:
+        form = self.model.form
+        return (
+            form(values, self.kernels.factors(values))
+            if self.kernels and form.scatter.matrices
+            else form.factorised(values)
+        )
 
     def _estimate_some(self, scatter: Array, counts: Array, before: Covariance | None) -> Covariance:
         """An empty component keeps a covariance that is its own, or takes the pooled one."""
@@ -160,7 +175,9 @@ class MaximumLikelihood:
         floor = RELATIVE_FLOOR * bool(self.ridge.item(0))
         rounds = constraints.PARTIAL_ROUNDS if self.partial and before else constraints.MAX_ROUNDS
         try:
-            return constraints.estimate(self.model, scatter, counts, before, floor, rounds)
+            return constraints.estimate(
+                self.model, scatter, counts, before, floor, rounds, (self.kernels or np.linalg).eigh
+            )
         except np.linalg.LinAlgError:
             raise SingularCovariance from None
 
@@ -179,7 +196,7 @@ class MaximumLikelihood:
         if not self.model.is_unconstrained:
             scatter = form.per_matrix(weights) * (values if form.matrices else np.broadcast_to(values, means.shape))
             values = self._constrain(scatter, weights, mixture.covariance)
-        return replace(mixture, weights=weights, means=means, covariance=self.model.form.factorised(values))
+        return replace(mixture, weights=weights, means=means, covariance=self._factorised(values))
 
     def statistics(self, mixture: Mixture, weight: float) -> ClusterStats:
         counts, form, covariance = mixture.weights * weight, self.model.scatter, mixture.covariance.implied

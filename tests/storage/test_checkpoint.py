@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from cases import before_each_pass
 from large_cases import assert_close, assert_identical, blobs, both_estimators, estimator, ragged
 
 import fastgmm
 from fastgmm import BayesianGaussianMixture, GaussianMixture
 from fastgmm.data import stream
-from fastgmm.fitting.e_step import EStep
 from fastgmm.storage import checkpoint
 
 HERE = Path(__file__).parent
@@ -36,14 +36,12 @@ def passes(monkeypatch):
     class Counter:
         made, limit = 0, np.inf
 
-    def counted(*args, **kwargs):
+    def count():
         if Counter.made >= Counter.limit:
             raise KeyboardInterrupt
         Counter.made += 1
-        return expectation(*args, **kwargs)
 
-    expectation = EStep.run
-    monkeypatch.setattr(EStep, "run", counted)
+    before_each_pass(monkeypatch, count)
     return Counter
 
 

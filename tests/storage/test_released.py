@@ -5,12 +5,12 @@ import shutil
 
 import numpy as np
 import pytest
+from cases import before_each_pass
 from numpy.testing import assert_allclose, assert_array_equal
 from released import CHECKPOINTS, FOLDER, MODELS, PICKLED, X
 from sklearn.base import clone
 
 import fastgmm
-from fastgmm.fitting.e_step import EStep
 from fastgmm.storage import archive, upgrades
 
 ANSWERS = np.load(FOLDER / "answers.npz")
@@ -52,8 +52,8 @@ def test_a_pickled_selection_opens():
 @pytest.mark.parametrize("name", CHECKPOINTS)
 def test_checkpoints_go_on_from_where_they_stopped(name, tmp_path, monkeypatch):
     cls, params, arguments, n_done = CHECKPOINTS[name]
-    path, passes, run = shutil.copy(FOLDER / f"{name}.checkpoint", tmp_path), [], EStep.run
-    monkeypatch.setattr(EStep, "run", lambda *args: passes.append(1) or run(*args))
+    path, passes = shutil.copy(FOLDER / f"{name}.checkpoint", tmp_path), []
+    before_each_pass(monkeypatch, lambda: passes.append(1))
     model = cls(n_components=4, random_state=0, **DEFAULTS_OF_0_1_0 | params).fit(**arguments, checkpoint=path)
     assert len(passes) == model.n_iter_ - n_done
     if name == "accelerated":  # It goes on by today's acceleration, and so by another path.

@@ -3,6 +3,7 @@
 `fastgmm.core.backend.Backend` says what each function promises.
 """
 
+from . import small
 from .assignments import labelled, weighted
 from .costs import em as row_cost
 from .equal_rows import distinct
@@ -22,5 +23,6 @@ __all__ = [
     "row_cost",
     "seeding",
     "shortlist",
+    "small",
     "weighted",
 ]

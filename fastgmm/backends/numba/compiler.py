@@ -10,10 +10,8 @@ from numba.core.registry import cpu_target
 
 from ...core.imports import FORK_WAITS_FOR
 from . import cache
-from .kernels.declaration import Step
+from .kernels.declaration import OPTIONS, Step
 from .kernels.state import StateType
-
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "boundscheck": False, "_nrt": False, "no_rewrites": True}
 
 FORK_WAITS_FOR.append(global_compiler_lock)
 

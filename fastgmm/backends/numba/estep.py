@@ -28,7 +28,7 @@ from .sketching import sketched_pass
 
 
 @lru_cache(maxsize=256)
-def _program(
+def program_for(
     dtype: np.dtype,
     densities: Densities,
     d: int,
@@ -39,6 +39,7 @@ def _program(
     keep_all: bool,
     extra: tuple[Step, ...],
 ) -> Program:
+    """Return the kernels of an E-step. With ``keep_all``, no responsibility is too small to count."""
     steps = [*plans.restrictions(labelled, hard), tiles.weigh(), posterior.softmax(), *extra]
     floor, negligible = accuracy.FLOORS[dtype.itemsize], 0 if keep_all else accuracy.NEGLIGIBLE[dtype.itemsize]
     return plans.model_program(dtype, densities, d, K, steps, scatter, floor=floor, negligible=negligible)
@@ -68,7 +69,7 @@ class Pass:
         """Return the loaded program. With ``keep_all``, no responsibility is too small to count."""
         (K, d), labelled = self.components.means.shape, self.rows.labels is not None
         extra = self.extra_steps(route.dtype)
-        program = _program(route.dtype, route.densities, d, K, self.scatter, labelled, self.hard, keep_all, extra)
+        program = program_for(route.dtype, route.densities, d, K, self.scatter, labelled, self.hard, keep_all, extra)
         return route.runner(program, self.components, len(self.rows))
 
     def totals(self, runner: Runner, cost: float) -> Array:

@@ -24,7 +24,7 @@ class Program:
     """
 
     def __init__(self, sizes: Sizes, steps: Sequence[Step], once: Sequence[Step] = (), **numbers: float) -> None:
-        self.sizes, self.steps, self.real = sizes, tuple(steps), sizes.dtype.name
+        self.sizes, self.steps, self.real, self.numbers = sizes, tuple(steps), sizes.dtype.name, numbers
         # The kernels that fetch a tile all declare the same variables. The runner picks one for each block.
         kernels = [tiles.driver, tiles.fetch_contiguous, *(step.kernel for step in (*steps, *once))]
         used = dict.fromkeys([*REGIONS, *BLOCK, *TOTALS, *(name for kernel in kernels for name in kernel.variables)])

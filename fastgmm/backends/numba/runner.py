@@ -16,7 +16,8 @@ from .program import Program
 from .simd import target
 
 
-def _address(array: Array) -> int:
+def address(array: Array) -> int:
+    """Return where an array begins."""
     if array.flags.carray and array.size:  # faster than `array.ctypes`, but only for a writable, contiguous array
         return addressof(c_char.from_buffer(array))  # type: ignore[arg-type]
     return array.ctypes.data
@@ -29,9 +30,15 @@ def contiguous(array: Array, dtype: Any) -> Array:
 
 
 @cache
-def _function(address: int, release_gil: bool) -> Callable[[int], None]:
+def _function(code: int, release_gil: bool) -> Callable[[int], None]:
     """Return a compiled kernel as a Python function of the address of its table."""
-    return (CFUNCTYPE if release_gil else PYFUNCTYPE)(None, c_void_p)(address)
+    return (CFUNCTYPE if release_gil else PYFUNCTYPE)(None, c_void_p)(code)
+
+
+def call(state: Any, position: int, release_gil: bool) -> None:
+    """Run the kernel whose table is at ``position``."""
+    tables = state.tables
+    _function(tables[position], release_gil)(addressof(tables) + 8 * position)
 
 
 @cache
@@ -54,7 +61,7 @@ class Runner:
         self.state = self._copy(program.state)
         self._memory = np.zeros(program.model_size)
         self._lent: dict[str, Array] = {}
-        self.state.model = _address(self._memory)
+        self.state.model = address(self._memory)
 
     def array(self, name: str) -> Array:
         """Return a view of a variable whose storage is "model"."""
@@ -64,7 +71,7 @@ class Runner:
     def lend(self, name: str, array: Array) -> None:
         """Point a "borrowed" variable at an array, which must have the type and layout that the kernels expect."""
         self._lent[name] = array
-        setattr(self.state, name, _address(array))
+        setattr(self.state, name, address(array))
 
     def _set_up(self, block: Rows, span: slice) -> tuple[Any, Array, Any]:
         """Return the state for one block, its zeroed totals, and what must stay alive while it is in use."""
@@ -79,37 +86,36 @@ class Runner:
                 X = X.astype(sizes.dtype)
         state, index, weights, labels = self._copy(self.state), block.index, block.weights, block.labels
         row_step, column_step = X.strides[0] // X.itemsize, X.strides[1] // X.itemsize
-        state.source, state.row_step, state.column_step = _address(X), row_step, column_step
+        state.source, state.row_step, state.column_step = address(X), row_step, column_step
         state.n, state.offset = len(X), span.start
         state.tables[program.fetch] = _fetcher(program.real, index is not None, X.flags.c_contiguous, row_step == 1)
         if index is not None:
-            state.index, state.n = _address(index := contiguous(index, np.int64)), len(index)
+            state.index, state.n = address(index := contiguous(index, np.int64)), len(index)
         if weights is not None:
             weights = contiguous(weights if index is None else weights[index], np.float64)
-            state.weights, state.weight_step = _address(weights), 1
+            state.weights, state.weight_step = address(weights), 1
         if labels is not None:
             labels = contiguous(labels if index is None else labels[index], np.int64)
-            state.labels = _address(labels)
+            state.labels = address(labels)
         if (errors := block.errors) is not None and "error_strips" in program.arrays:
             errors = contiguous(errors if index is None else errors[index], np.float64)
-            state.errors, state.error_side = _address(errors), errors[0].size // sizes.d
+            state.errors, state.error_side = address(errors), errors[0].size // sizes.d
         scratch, totals = np.empty(program.scratch_size + 8), np.zeros(program.totals_size + 8)
-        start = _address(totals)
+        start = address(totals)
         skip = -start % 64 // 8  # both begin on a cache line
-        state.scratch, state.totals = (_address(scratch) + 63) & -64, start + 8 * skip
+        state.scratch, state.totals = (address(scratch) + 63) & -64, start + 8 * skip
         return state, totals[skip : skip + program.totals_size], (X, index, weights, labels, errors, scratch)
 
-    def _call(self, state: Any, position: int) -> None:
-        """Run the kernel whose table is at ``position``. Only the driver works long enough to release the GIL."""
-        tables = state.tables
-        _function(tables[position], position == self.program.driver)(addressof(tables) + 8 * position)
+    def keep_block_memory(self) -> None:
+        """Give the runner's own state the memory of a block of contiguous rows, for a kernel that calls the driver."""
+        self.state, *self._block_memory = self._set_up(Rows(np.zeros((1, self.program.sizes.d))), slice(0, 1))
 
     def run(self, block: Rows, span: slice, **borrowed: Array) -> Array:
         """Run on the block at ``span``, lending arrays for this block alone; return the totals as one flat array."""
         state, totals, _alive = self._set_up(block, span)
         for name in borrowed:
-            setattr(state, name, _address(borrowed[name]))
-        self._call(state, self.program.driver)
+            setattr(state, name, address(borrowed[name]))
+        call(state, self.program.driver, release_gil=True)
         return totals
 
     def passes(self, rows: Rows, cost: float) -> Iterator[Array]:
@@ -123,12 +129,12 @@ class Runner:
                 yield rows.fold(self.run, cost)
         state, totals, _alive = self._set_up(rows, spans[0])
         while True:
-            self._call(state, self.program.driver)
+            call(state, self.program.driver, release_gil=True)
             yield totals
             totals.fill(0)
 
-    def once(self, kernel: Kernel, totals: Array | None = None) -> None:
+    def once(self, kernel: Kernel, totals: Array | None = None, release_gil: bool = False) -> None:
         """Run one of the program's ``once`` kernels, perhaps on the merged ``totals`` of a pass."""
         if totals is not None:
-            self.state.totals = _address(totals)
-        self._call(self.state, self.program.once[kernel])
+            self.state.totals = address(totals)
+        call(self.state, self.program.once[kernel], release_gil)

@@ -6,13 +6,13 @@ import threading
 from contextlib import contextmanager
 
 from fastgmm import GaussianMixture
-from fastgmm.backends.numba.runner import Runner
+from fastgmm.backends.numba.runner import call
 
 
 @contextmanager
 def kernel_runs():
-    """Collect one entry for each block that this thread gives to a compiled program."""
-    runs, previous, code = [], sys.getprofile(), Runner.run.__code__
+    """Collect one entry for each call that this thread makes to compiled code."""
+    runs, previous, code = [], sys.getprofile(), call.__code__
     sys.setprofile(lambda frame, event, _: runs.append(1) if frame.f_code is code and event == "call" else None)
     try:
         yield runs

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from inspect import signature
+from inspect import Parameter, Signature, signature
 from typing import Any, Literal, NamedTuple
 
 import numba
+from numba.extending import intrinsic
+
+from ..simd.pointers import ReadOnly
 
 State = Any
 """The argument of a kernel. Its attributes are the declared variables, and the constants of `state.StateType`."""
@@ -16,6 +19,38 @@ Body = Callable[[State], None]
 
 inlined = numba.njit(inline="always")
 """Marks a function that kernels share. Its code is pasted into each, so constant arguments stay constants."""
+
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "boundscheck": False, "_nrt": False, "no_rewrites": True}
+"""How every kernel is compiled."""
+
+
+def shared(result: str, arguments: str) -> Callable[[Callable[..., Any]], Any]:
+    """Mark a function that kernels call in many places. It is compiled once, when first needed, for these types.
+
+    They are Numba's names with spaces between, or "in" and "out" for pointers to float64.
+    """
+    pointers = {"in": ReadOnly(numba.float64), "out": numba.types.CPointer(numba.float64)}
+    kinds = [pointers.get(name) or getattr(numba, name) for name in (result, *arguments.split())]
+
+    def mark(function: Callable[..., Any]) -> Any:
+        compiled = numba.njit(**OPTIONS, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+
+        def typer(_: Any, *__: Any) -> Any:
+            compiled.compile(signature := kinds[0](*kinds[1:]))
+            target = compiled.overloads[signature.args]
+
+            def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+                context.add_linking_libs([target.library])
+                return context.call_internal(builder, target.fndesc, signature, values)
+
+            return signature, emit
+
+        parameters = [Parameter(f"x{i}", Parameter.POSITIONAL_OR_KEYWORD) for i in range(len(kinds))]
+        typer.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+        return intrinsic(typer)
+
+    return mark
+
 
 Storage = Literal["number", "cursor", "borrowed", "model", "scratch", "totals"]
 """Where a variable lives.

@@ -72,11 +72,11 @@ PER_ROW = Variable("scratch", "real", lambda n: (n.pitch,))
 BLOCK = {
     "n": Variable("number", "int64"),
     "offset": Variable("number", "int64"),  # of its first row, among all the rows of the pass
-    "source": Variable("borrowed", "real"),
+    "source": Variable("cursor", "real"),
     "row_step": Variable("number", "int64"),
     "column_step": Variable("number", "int64"),
     "index": Variable("borrowed", "int64"),
-    "weights": Variable("borrowed", "float64"),
+    "weights": Variable("cursor", "float64"),
     "weight_step": Variable("number", "int64"),  # 0 if all rows have the same weight
     "labels": Variable("borrowed", "int64"),
     "errors": Variable("borrowed", "float64"),  # (n, error_side, d)
@@ -106,7 +106,7 @@ define(
     biases=Variable("model", "real", lambda n: (n.K,)),  # log p(x, k) at the mean
     anchors=Variable("model", "float64", lambda n: n.anchors),
     tile_anchors=Variable("model", "real", lambda n: n.anchors),
-    factors=Variable("borrowed", "real"),  # of the precisions
+    factors=Variable("cursor", "real"),  # of the precisions
     factor_step=Variable("number", "int64"),  # the distance between two components' factors: 0 if they are tied
     # The tile: `size` contiguous rows from row `start` of the block. The first `active` in `picked` are worked on.
     start=Variable("number", "int64"),

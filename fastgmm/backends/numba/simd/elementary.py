@@ -104,3 +104,9 @@ smaller, larger = _choice("<"), _choice(">")
 def squared(x: Any) -> Any:
     """A floating-point scalar times itself."""
     return x, lambda b, x: b.fmul(x, x)
+
+
+@primitive
+def short_loops() -> Any:
+    """Say that this function's loops are short. Vectorising and unrolling them would slow it, and its compilation."""
+    return types.void, lambda b: b.function.attributes.add("optsize")

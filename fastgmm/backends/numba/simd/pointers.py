@@ -41,6 +41,12 @@ def advance(p: Any, i: Any) -> Any:
 
 
 @primitive
+def pointer_to(like: Any, address: Any) -> Any:
+    """The read-only pointer to ``address``, where there are numbers such as ``like`` points to."""
+    return ReadOnly(like.dtype), lambda b, like, address: b.inttoptr(address, like.type)
+
+
+@primitive
 def call(address: Any, p: Any) -> Any:
     """Call the function at ``address`` with the pointer ``p``."""
 

@@ -1,0 +1,178 @@
+"""Kernels for a batch of small accelerators. `fitting/acceleration.py` explains the method, and is their reference.
+
+A run's vectors hold its weights, then its means, then its covariances, without the padding.
+"""
+
+import math
+
+from ..simd.elementary import larger, short_loops, smaller
+from ..simd.pointers import advance
+from . import batches  # noqa: F401 (it defines the variables of a batch)
+from .declaration import Body, State, Variable, define, kernel
+from .matrices import blend, dot, product
+
+TINY, ROOT_HALF = 1e-300, math.sqrt(0.5)
+
+ARRAY, NUMBER, COUNT = Variable("borrowed", "float64"), Variable("number", "float64"), Variable("number", "int64")
+
+define(
+    **dict.fromkeys(["all_weights", "all_values", "other_weights", "other_means", "other_values"], ARRAY),
+    **dict.fromkeys(["em_steps", "extras", "past_moves", "past_falls", "curvatures", "reaches", "remainders"], ARRAY),
+    accepted=ARRAY,  # 1 or 0 for each run
+    step_gains=ARRAY,
+    moved=ARRAY,  # 1 or 0 for each run
+    vector_size=COUNT,  # with the padding
+    memory=COUNT,
+    n_learnt=COUNT,  # passes so far; -1 at the first, from which there is nothing to learn
+    untaught_step=NUMBER,
+    most_gain=NUMBER,  # a run whose EM step step_gains this much makes a plain pass next
+    radius=NUMBER,
+)
+
+MIXTURES = (
+    "n_problems sizes most_K n_covariances covariance_size d vector_size all_weights all_means all_values all_factors"
+)
+
+
+@kernel(reads=f"{MIXTURES} other_weights other_means other_values", writes="work")
+def em_steps(matrices: bool) -> Body:
+    """Write the whitened step from each of the ``other`` mixtures to its successor, one after another in ``work``."""
+
+    def body(s: State) -> None:
+        short_loops()
+        d, size, pooled = s.d, s.covariance_size, s.n_covariances < s.most_K
+        change = advance(s.work, s.n_problems * s.vector_size)
+        half = advance(change, d * d)
+        for b in range(s.n_problems):
+            K, step, total = s.sizes[b], advance(s.work, b * s.vector_size), 0.0
+            for k in range(K):
+                at = b * s.most_K + k
+                own = (b if pooled else at) * size
+                new, old, U = s.all_weights[at], s.other_weights[at], advance(s.all_factors, own)
+                root, total = math.sqrt(larger(new, TINY)), total + new
+                step[k] = root * (new - old) / larger(larger(new, old), TINY)
+                shift, spread = advance(step, K + k * d), advance(step, K + K * d + (0 if pooled else k * size))
+                blend(change, 1.0, advance(s.all_means, at * d), -1.0, advance(s.other_means, at * d), d)
+                if matrices:
+                    product(shift, root, change, False, U, False, 1, d)
+                    if k == K - 1 or not pooled:
+                        blend(change, 1.0, advance(s.all_values, own), -1.0, advance(s.other_values, own), size)
+                        product(half, ROOT_HALF * (math.sqrt(total) if pooled else root), U, True, change, False, d, d)
+                        product(spread, 1.0, half, False, U, False, d, d)
+                else:
+                    for j in range(d):
+                        shift[j] = root * change[j] * U[smaller(j, size - 1)]
+                    for j in range(size):
+                        ratio = s.all_values[own + j] / s.other_values[own + j]
+                        spread[j] = root * math.log(ratio) * math.sqrt(d / size / 2)
+
+    return body
+
+
+@kernel(
+    reads="n_problems sizes most_K n_covariances covariance_size d vector_size accepted memory n_learnt untaught_step "
+    "most_gain",
+    writes="work em_steps extras past_moves past_falls curvatures reaches remainders step_gains",
+)
+def learn() -> Body:
+    """Take in the steps that `em_steps` left in ``work``, and plan the next pass by the two loops of L-BFGS."""
+
+    def body(s: State) -> None:
+        short_loops()
+        memory, pitch, n_known = s.memory, s.vector_size, smaller(s.n_learnt + 1, s.memory)
+        newton = advance(s.work, s.n_problems * pitch)
+        amounts, newest = advance(newton, pitch), s.n_learnt % memory
+        for b in range(s.n_problems):
+            K, accepted = s.sizes[b], s.accepted[b] > 0
+            P = K * (1 + s.d) + smaller(K, s.n_covariances) * s.covariance_size
+            step, extra, new = advance(s.em_steps, b * pitch), advance(s.extras, b * pitch), advance(s.work, b * pitch)
+            moves, falls = advance(s.past_moves, b * memory * pitch), advance(s.past_falls, b * memory * pitch)
+            curvatures = advance(s.curvatures, b * memory * memory)  # only the diagonal is used
+            if s.n_learnt < 0:
+                blend(step, 1.0, new, 0.0, new, P)
+                s.step_gains[b] = dot(step, step, P) / 2
+                continue
+            move, fall = advance(moves, newest * pitch), advance(falls, newest * pitch)
+            stride = math.sqrt(dot(extra, extra, P) / (dot(step, step, P) + TINY))
+            s.reaches[b] = larger(s.reaches[b], 2 * stride) if accepted else larger(1.0, stride / 4)
+            blend(extra, 1.0, step, 1.0, extra, P)  # the move, until the next extra is known
+            if accepted:
+                blend(fall, 1.0, step, -1.0, new, P)
+                blend(step, 1.0, new, 0.0, new, P)
+            moved, curvature, squared = dot(extra, extra, P), dot(extra, fall, P), dot(step, step, P)
+            concave = accepted and curvature > 1e-8 * moved
+            blend(move, 1.0 if concave else 0.0, extra, 0.0, extra, P)
+            curvatures[newest * (memory + 1)] = curvature if concave else 1.0
+            s.step_gains[b], s.remainders[b], longest = squared / 2, math.inf, s.reaches[b] * math.sqrt(squared)
+            if concave:
+                blend(newton, 1.0, step, 0.0, step, P)
+                for age in range(n_known):
+                    m = (newest - age) % memory
+                    amounts[m] = dot(advance(moves, m * pitch), newton, P) / curvatures[m * (memory + 1)]
+                    blend(newton, 1.0, newton, -amounts[m], advance(falls, m * pitch), P)
+                blend(newton, s.untaught_step, newton, 0.0, newton, P)
+                for age in range(n_known - 1, -1, -1):
+                    m = (newest - age) % memory
+                    back = dot(advance(falls, m * pitch), newton, P) / curvatures[m * (memory + 1)]
+                    blend(newton, 1.0, newton, amounts[m] - back, advance(moves, m * pitch), P)
+                s.remainders[b] = dot(step, newton, P) / 2
+                blend(extra, 1.0, newton, -1.0, step, P)
+                scale = smaller(1.0, longest / math.sqrt(dot(extra, extra, P) + TINY))
+            else:  # Leaving a saddle, carry on the same way as far as is allowed.
+                blend(fall, 0.0, step, 0.0, step, P)
+                along = dot(extra, step, P)
+                scale = (1.0 if along > 0 else -1.0 if along < 0 else 0.0) * longest / math.sqrt(moved + TINY)
+            blend(extra, scale if accepted and squared / 2 < s.most_gain else 0.0, extra, 0.0, extra, P)
+
+    return body
+
+
+@kernel(reads=f"{MIXTURES} radius", writes="work extras other_weights other_means other_values moved")
+def propose(matrices: bool) -> Body:
+    """Shorten each part of ``extras`` to the trusted radius, and move the ``other`` mixtures, which begin as copies."""
+
+    def body(s: State) -> None:
+        short_loops()
+        d, size, pooled, radius = s.d, s.covariance_size, s.n_covariances < s.most_K, s.radius
+        colour, moved, wide = s.work, advance(s.work, d * d), radius * math.sqrt(math.sqrt(d))
+        for b in range(s.n_problems):
+            K, extra, before, after = s.sizes[b], advance(s.extras, b * s.vector_size), 0.0, 0.0
+            s.moved[b] = 1 if dot(extra, extra, K * (1 + d) + (1 if pooled else K) * size) > 0 else 0
+            for k in range(K if s.moved[b] else 0):
+                at = b * s.most_K + k
+                own = (b if pooled else at) * size
+                root, U, mean = (
+                    math.sqrt(larger(s.all_weights[at], TINY)),
+                    advance(s.all_factors, own),
+                    advance(s.other_means, at * d),
+                )
+                extra[k] = larger(-radius * root, smaller(radius * root, extra[k]))
+                s.other_weights[at] *= math.exp(extra[k] / root)
+                before, after = before + s.all_weights[at], after + s.other_weights[at]
+                shift, spread = advance(extra, K + k * d), advance(extra, K + K * d + (0 if pooled else k * size))
+                blend(shift, wide / larger(math.sqrt(dot(shift, shift, d)) / root, wide), shift, 0.0, shift, d)
+                if matrices:
+                    product(colour, 1.0, advance(s.all_values, own), False, U, False, d, d)
+                    product(moved, 1 / root, shift, False, colour, True, 1, d)
+                    blend(mean, 1.0, mean, 1.0, moved, d)
+                else:
+                    for j in range(d):
+                        mean[j] += shift[j] / root / U[smaller(j, size - 1)]
+                if pooled and k < K - 1:
+                    continue
+                root = math.sqrt(before) if pooled else root
+                blend(
+                    spread, wide / larger(math.sqrt(dot(spread, spread, size)) / root, wide), spread, 0.0, spread, size
+                )
+                if matrices:
+                    product(moved, ROOT_HALF / root, colour, False, spread, False, d, d)
+                    blend(moved, 1.0, colour, 1.0, moved, size)
+                    product(advance(s.other_values, own), 1.0, moved, False, moved, True, d, d)
+                else:
+                    for j in range(size):
+                        s.other_values[own + j] *= math.exp(spread[j] / root / math.sqrt(d / size / 2))
+            if s.moved[b]:
+                weights = advance(s.other_weights, b * s.most_K)
+                blend(weights, before / after, weights, 0.0, weights, K)
+
+    return body

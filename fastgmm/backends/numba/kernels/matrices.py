@@ -1,0 +1,152 @@
+"""Kernels on ``n`` small matrices of ``d x d`` float64 numbers, and the arithmetic that kernels on batches share."""
+
+import math
+from typing import Any
+
+from ..simd.elementary import short_loops, smaller, sqrt
+from ..simd.pointers import advance
+from ..simd.target import STRIP, WIDE
+from ..simd.vector import bits, load, maximum, store, total, where, zeros
+from .declaration import Body, State, Variable, define, kernel, shared
+
+MOST_SWEEPS = 30
+"""Jacobi's method converges quadratically, and rarely takes ten."""
+
+define(
+    given_matrices=Variable("borrowed", "float64"),
+    found_matrices=Variable("borrowed", "float64"),
+    eigenvalues=Variable("borrowed", "float64"),
+    n_singular=Variable("number", "int64"),
+    work=Variable("borrowed", "float64"),  # scratch memory that the caller has sized
+)
+
+
+@shared("float64", "in in int64")
+def dot(x: Any, y: Any, n: int) -> float:
+    """Return ``x[:n] @ y[:n]``."""
+    short_loops()
+    lanes, t = zeros(x, 1, 2), 0
+    while t + 2 * WIDE <= n:
+        lanes += load(x, t, 2) * load(y, t, 2)
+        t += 2 * WIDE
+    result = total(lanes)
+    while t < n:
+        result += x[t] * y[t]
+        t += 1
+    return result
+
+
+@shared("void", "out float64 in float64 in int64")
+def blend(out: Any, p: float, x: Any, q: float, y: Any, n: int) -> None:
+    """``out[:n] = p * x[:n] + q * y[:n]``. ``out`` may be either of the others."""
+    short_loops()
+    t = 0
+    while t + WIDE <= n:
+        store(out, t, load(x, t, 1) * p + load(y, t, 1) * q)
+        t += WIDE
+    while t < n:
+        out[t] = p * x[t] + q * y[t]
+        t += 1
+
+
+@shared("void", "out float64 in boolean in boolean int64 int64")
+def product(out: Any, amount: float, a: Any, turn_a: bool, b: Any, turn_b: bool, n_rows: int, d: int) -> None:
+    """``out = amount * a @ b`` for ``a`` (n_rows, d) and ``b`` (d, d). Either may be transposed first."""
+    short_loops()
+    a_row, a_column = (1, d) if turn_a else (d, 1)
+    b_row, b_column = (1, d) if turn_b else (d, 1)
+    for i in range(n_rows):
+        for j in range(d):
+            entry = 0.0
+            for m in range(d):
+                entry += a[i * a_row + m * a_column] * b[m * b_row + j * b_column]
+            out[i * d + j] = amount * entry
+
+
+@kernel(reads="given_matrices n d", writes="found_matrices n_singular")
+def precision_factors() -> Body:
+    """``U = inv(L)'`` for the Cholesky factor ``L`` of each matrix. ``U`` must begin as zeros.
+
+    The strict lower triangle of ``U`` holds that of ``L`` for a while.
+    """
+
+    def body(s: State) -> None:
+        short_loops()
+        d = s.d
+        for b in range(s.n):
+            S, U = advance(s.given_matrices, b * d * d), advance(s.found_matrices, b * d * d)
+            for i in range(d):
+                for j in range(i + 1):
+                    rest = S[i * d + j]
+                    for m in range(j):
+                        rest -= U[i * d + m] * U[j * d + m]
+                    U[i * d + j] = rest * U[j * d + j] if j < i else 1 / math.sqrt(rest)
+                if not 0 < U[i * d + i] < math.inf:
+                    s.n_singular += 1
+            for i in range(d):
+                for j in range(i):
+                    rest = 0.0
+                    for m in range(j, i):
+                        rest -= U[j * d + m] * U[i * d + m]
+                    U[j * d + i], U[i * d + j] = rest * U[i * d + i], 0.0
+
+    return body
+
+
+@kernel(reads="given_matrices n d", writes="eigenvalues found_matrices work")
+def jacobi() -> Body:
+    """Eigenvalues in rising order, and eigenvectors as columns, by Jacobi's rotations. Lanes are matrices.
+
+    A lane is rotated only while it needs to be, so its result does not depend on its neighbours.
+    """
+    strip = WIDE * STRIP
+
+    def body(s: State) -> None:
+        short_loops()
+        d, A = s.d, s.work
+        V, row = advance(A, d * d * strip), d * strip
+        for first in range(0, s.n, strip):
+            for e in range(d * d):
+                store(V, e * strip, zeros(V, 1, STRIP) + (1.0 if e % (d + 1) == 0 else 0.0))
+                for lane in range(strip):
+                    A[e * strip + lane] = s.given_matrices[smaller(first + lane, s.n - 1) * d * d + e]
+            for _ in range(MOST_SWEEPS):
+                rotated = False
+                for p in range(d):
+                    for q in range(p + 1, d):
+                        pp, qq, pq = p * (row + strip), q * (row + strip), p * row + q * strip
+                        app, aqq, apq = load(A, pp, STRIP), load(A, qq, STRIP), load(A, pq, STRIP)
+                        coupling = (apq / app) * (apq / aqq)
+                        needed = maximum(coupling, 0.0 - coupling) > 1e-32
+                        if not bits(needed):
+                            continue
+                        rotated, ratio = True, (aqq - app) / (apq + apq)
+                        root = sqrt(ratio * ratio + 1.0)
+                        tangent = where(needed, 1.0 / where(ratio > 0.0, ratio + root, ratio - root), 0.0)
+                        cosine = 1.0 / sqrt(tangent * tangent + 1.0)
+                        sine = tangent * cosine
+                        for i in range(2 * d):  # the rows of A, and then those of V
+                            x, y = load(A, i * row + p * strip, STRIP), load(A, i * row + q * strip, STRIP)
+                            x, y = cosine * x - sine * y, sine * x + cosine * y
+                            store(A, i * row + p * strip, x)
+                            store(A, i * row + q * strip, y)
+                            if i < d and i != p and i != q:
+                                store(A, p * row + i * strip, x)
+                                store(A, q * row + i * strip, y)
+                        store(A, pp, app - tangent * apq)
+                        store(A, qq, aqq + tangent * apq)
+                        store(A, pq, where(needed, 0.0, apq))
+                        store(A, q * row + p * strip, where(needed, 0.0, apq))
+                if not rotated:
+                    break
+            for lane in range(smaller(strip, s.n - first)):
+                for j in range(d):
+                    value, place = A[j * (row + strip) + lane], 0
+                    for i in range(d):
+                        other = A[i * (row + strip) + lane]
+                        place += other < value or (other == value and i < j)
+                    s.eigenvalues[(first + lane) * d + place] = value
+                    for i in range(d):
+                        s.found_matrices[((first + lane) * d + i) * d + place] = V[i * row + j * strip + lane]
+
+    return body

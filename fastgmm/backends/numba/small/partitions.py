@@ -1,0 +1,21 @@
+"""The k-means starts of a batch of small searches."""
+
+import numpy as np
+
+from ....core.scatter import FULL
+from ....core.small import Starts
+from ....core.stats import ClusterStats
+from ..kernels.partitions import STEP, partition
+from .routines import locate, run
+
+
+def partitions(starts: Starts, n_clusters: int, n_rounds: int) -> ClusterStats:
+    """The statistics of a k-means partition for each of the ``starts``. Every row must have a positive weight."""
+    (n, d), K, problems = starts.origins.shape, n_clusters, locate(starts.rows)
+    counts, means, scatter = np.zeros((n, K)), np.zeros((n, K, d)), np.zeros((n, K, d, d))
+    arrays = {name: getattr(starts, name) for name in ("origins", "transforms", "draws", "tolerances")}
+    arrays |= {"problems": problems, "found_counts": counts, "found_means": means, "found_scatter": scatter}
+    arrays["work"] = np.zeros(K * (2 * d + 1) + d + (problems[:, 1].max() + STEP) * (2 * d + 3))
+    n_trials = (starts.draws.shape[1] - 1) // max(K - 1, 1)
+    run(partition, {}, arrays, n_problems=n, K=K, d=d, n_trials=n_trials, n_rounds=n_rounds)
+    return ClusterStats.centred(counts, means, scatter, FULL)

@@ -1,0 +1,69 @@
+"""What a backend may offer for many small problems, where calls into NumPy cost more than their arithmetic.
+
+Each function does for a whole batch, in one call, what plain code elsewhere does for one problem. That code serves
+all other data, and is the reference for the tests. In a batch of mixtures with different numbers of components, the
+``sizes``, the shorter ones are padded as `core.batches` describes.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from .covariance import Covariance
+from .mixture import Components, Mixture
+from .rows import Rows
+from .stats import Array, ClusterStats, Summary
+
+MOST_COLUMNS = 16
+"""Wider matrices are better left to LAPACK."""
+
+MOST_WORK = 2**17
+"""Rows times columns times components. A longer pass hides the cost of calling it, and has faster routes."""
+
+
+def suits(rows: Rows, n_components: int) -> bool:
+    """Whether these are few enough for `SmallKernels`, and plain: complete, with nothing but weights beside them."""
+    return rows.is_plain and rows.X.size * n_components <= MOST_WORK
+
+
+class Passes(Protocol):
+    """The E-steps of a batch, each on rows of its own."""
+
+    def __call__(self, components: Components, ridges: Array) -> tuple[Summary, list[int]]:
+        """Return the summaries as one, and the positions of those that rounding or overflow may have spoilt."""
+
+    def part(self, which: Array) -> "Passes":
+        """Return the E-steps of some of the batch."""
+
+
+class Starts(NamedTuple):
+    """Requests for k-means partitions of ``rows``, each measured as ``(x - origin) @ transform``."""
+
+    rows: Sequence[Rows]  # (B,)
+    origins: Array  # (B, d)
+    transforms: Array  # (B, d, d)
+    draws: Array  # (B, 1 + (K - 1) * trials): the uniform numbers that k-means++ takes
+    tolerances: Array  # (B,): Lloyd's rounds stop once the squared moves add up to no more than this
+
+
+class SmallKernels(Protocol):
+    """Compiled twins of the steps of a small fit."""
+
+    def factors(self, values: Array) -> Array:
+        """Return the precision factors of covariances (..., d, d), or raise `SingularCovariance`."""
+
+    def eigh(self, values: Array) -> tuple[Array, Array]:
+        """As ``numpy.linalg.eigh``."""
+
+    def passes(self, rows: Sequence[Rows], sizes: Array, form: type[Covariance], hard: bool = False) -> Passes:
+        """Prepare `Backend.expectation` for a batch of mixtures of this ``form``."""
+
+    def learn(
+        self, accelerator: Any, sizes: Array, step: tuple[Mixture, Mixture], accepted: Array, **rules: float
+    ) -> Array:
+        """As `fitting.acceleration.Accelerator.learn`, in place. Return the gain of each EM ``step``."""
+
+    def propose(self, accelerator: Any, sizes: Array, mixture: Mixture, radius: float) -> tuple[Array, Mixture]:
+        """As `Accelerator.propose` before its projection. Also return which of the mixtures have moved."""
+
+    def partitions(self, starts: Starts, n_clusters: int, n_rounds: int) -> ClusterStats:
+        """As `fitting.search.starts.View.partition`, but return the full statistics of each partition."""

@@ -1,0 +1,93 @@
+"""The kernels for batches of small problems, each against the plain code for one problem."""
+
+import numpy as np
+import pytest
+from cases import assert_close, groups
+
+from fastgmm.backends.numba import small
+from fastgmm.core.backend import get_backend
+from fastgmm.core.batches import PADDING, mixture_at, stack_mixtures
+from fastgmm.core.covariance import Full, SingularCovariance
+from fastgmm.core.rows import Rows
+from fastgmm.data.dataset import InMemory
+from fastgmm.fitting.acceleration import CompiledExtrapolation
+from fastgmm.fitting.e_step import EStep, Request, SmallBatch
+from fastgmm.fitting.em import Batch, climb
+from fastgmm.fitting.run import Goal, Run
+from fastgmm.models.covariance_models import MODELS, NAMES
+from fastgmm.models.m_step import MaximumLikelihood
+
+REFERENCE, KERNELS = get_backend("numpy"), get_backend("numba")
+
+
+def problem(n, d, K, name, seed=0, separation=2.0):
+    """Return rows, an M-step, and a mixture that is some way from the maximum."""
+    X, labels = groups(n, d, K, separation, seed)
+    weights = np.random.default_rng(seed).uniform(0, 2, n) if seed % 2 else None
+    m_step = MaximumLikelihood(MODELS[name], np.full(d, 1e-3 * (1 + seed)), partial=True)
+    stats = REFERENCE.labelled(Rows(X + np.sin(7 * X), labels=labels), range(K), m_step.model.scatter)
+    return Rows(np.asfortranarray(X) if seed % 3 else X, weights), m_step, m_step.maximise(stats, None)
+
+
+@pytest.mark.parametrize("hard", [False, True])
+@pytest.mark.parametrize(("name", "d"), [("VVV", 1), ("VVV", 2), ("VVV", 8), ("EEE", 2), ("VVI", 8), ("VII", 2)])
+def test_a_batch_of_passes(name, d, hard):
+    shapes = [(1, 1), (47, 4), (13, 2), (384, 1), (385, 3), (800, 4)]
+    rows, m_steps, mixtures = zip(*(problem(n, d, K, name, seed) for seed, (n, K) in enumerate(shapes)), strict=True)
+    sizes, model = np.array([K for _, K in shapes]), MODELS[name]
+    passes = small.passes(rows, sizes, model.form, hard)
+    got, spoilt = passes(stack_mixtures(mixtures, sizes).components(), np.array([m.ridge for m in m_steps]) + 1)
+    assert not spoilt
+    for i, K in enumerate(sizes):
+        want = REFERENCE.expectation(rows[i], mixtures[i].components(), model.scatter, hard)
+        totals = [[s.weight, s.log_likelihood, s.entropy] for s in (got, want)]
+        assert_close(np.array(totals[0])[:, i], totals[1], 1e-12)
+        for values in ("counts", "means", "scatter") if i else ("counts", "means"):  # one row has no scatter
+            assert_close(getattr(got.stats, values)[i, :K], getattr(want.stats, values), 1e-12)
+        assert (got.stats.counts[i, K:] == PADDING * got.stats.counts[i, 0]).all()
+
+
+def test_a_pass_whose_means_move_far_is_made_again():
+    rows, m_steps, mixtures = zip(*(problem(60, 2, K, "VVV") for K in (1, 2)), strict=True)
+    mixtures[0].means += 1e7
+    sizes, form = np.array([1, 2]), MODELS["VVV"].scatter
+    request = Request(stack_mixtures(mixtures, sizes).components(), form, np.array([m.ridge for m in m_steps]))
+    batch = SmallBatch.of([EStep(InMemory(each), KERNELS) for each in rows], sizes, Full)
+    assert batch.passes(request.components, request.ridge)[1] == [0]
+    assert_close(batch.one(request).stats.covariances[0, 0], np.cov(rows[0].X.T, ddof=0), 1e-13)
+
+
+@pytest.mark.parametrize("d", [1, 2, 5, 16])
+def test_factors_and_eigenvectors(d):
+    roots = np.random.default_rng(d).normal(size=(2, 13, d, d + 2)) * np.logspace(-100, 100, 13)[:, None, None]
+    values = roots @ roots.mT
+    values[0, 0] = np.eye(d)
+    factors, (spreads, axes) = small.factors(values), small.eigh(values)
+    for index in np.ndindex(2, 13):
+        assert_close(factors[index], Full(values[index][None]).factors[0], 1e-12)
+        assert_close(spreads[index], np.linalg.eigvalsh(values[index]), 1e-13)
+        assert_close(axes[index] * spreads[index] @ axes[index].T, values[index], 1e-13)
+        assert_close(axes[index].T @ axes[index], np.eye(d), 1e-13)
+    for bad in (0, -1, np.nan):
+        values[1, 5, -1, -1] = bad
+        with pytest.raises(SingularCovariance):
+            small.factors(values)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_accelerated_runs_of_several_sizes_follow_the_reference(name):
+    def runs(backend):
+        problems = [problem(90 + K, 2, K, name, seed=K, separation=1.0) for K in (4, 3, 2)]
+        return [
+            Run(start, m_step, EStep(InMemory(rows), backend), Goal(1e-12, 20 - 2 * len(start.means), True, 1))
+            for rows, m_step, start in problems
+        ]
+
+    batch, plain = Batch(compiled := runs(KERNELS)), runs(REFERENCE)
+    assert isinstance(batch.extrapolation, CompiledExtrapolation) and batch.e_step.passes
+    assert_close(mixture_at(batch.mixture, 2, 2).means, compiled[2].mixture.means, 0)
+    climb(compiled)
+    climb(plain)
+    for got, want in zip(compiled, plain, strict=True):
+        assert_close(got.bounds, want.bounds, 1e-9)
+        assert_close(got.mixture.covariance.values, want.mixture.covariance.values, 1e-6)
