@@ -21,7 +21,7 @@ from ..models.low_rank import LowRankLikelihood
 from ..models.m_step import MaximumLikelihood, MStep
 from ..models.rounding import MOST_ROWS, Rounding
 from .classes import with_components
-from .e_step import EStep
+from .e_step import EStep, Request
 from .em import climb
 from .initialisation import SAMPLE_NUMBERS, SAMPLE_ROWS, Initialiser, class_statistics, first_mixture, with_given
 from .noise import noise_bounds, with_noise
@@ -143,14 +143,11 @@ class Fit:
             return (self.sample or self._draw_sample()).rounding
         return Rounding.of(_some_rows(self.e_step.data))
 
+    @lazy
     def _m_step(self) -> MStep:
-        """All runs share the M-step of the first, so that their bounds can be compared."""
-        first = next(iter(self.progress.runs.values()), None)
-        if first:
-            return first.m_step
-        return _under_errors(
-            self.settings.m_step(self.progress.partition, self.e_step.data.dtype), self.e_step.data, self.settings
-        )
+        """All runs begin with the ridge and priors of the first start, so that their bounds can be compared."""
+        data, settings = self.e_step.data, self.settings
+        return _under_errors(settings.m_step(self.progress.partition, data.dtype), data, settings)
 
     def _above_rounding(self, m_step: MStep, mixture: Mixture, times: float = 1) -> MStep:
         """Return the M-step with its automatic ridge raised to the rounding, if ``mixture`` is narrower than that."""
@@ -159,12 +156,10 @@ class Fit:
         if not automatic or "covariances" in settings.fixed or settings.n_components == 1:
             return m_step
         assert isinstance(m_step, MaximumLikelihood)
-        ridge = np.maximum(m_step.ridge, self._rounding.variances)
         if settings.held.covariances:  # no ridge would widen those
             mixture = mixture.take(np.delete(np.arange(settings.n_components), settings.held.covariances))
-        if (ridge > m_step.ridge).any() and self._rounding.is_undercut(mixture, times):
-            return replace(m_step, ridge=ridge)
-        return m_step
+        ridge = np.maximum(m_step.ridge, self._rounding.ridge_for(mixture, times))
+        return replace(m_step, ridge=ridge, blurred=True) if (ridge > m_step.ridge).any() else m_step
 
     def _with_shrinkage(self, m_step: MStep, start: Mixture) -> MStep:
         """Return the M-step, with its shrinkage if that is a low-rank model's and has yet to be chosen."""
@@ -178,12 +173,14 @@ class Fit:
         if not self.settings.model.continues_from(run.mixture.covariance):
             covariance = handed_over(run.mixture, run.m_step, self.sample or self._draw_sample()).covariance
             run.mixture, run.bound = replace(run.mixture, covariance=covariance), -np.inf
+        if isinstance(run.m_step, MaximumLikelihood) and isinstance(self.settings.reg_covar, str):
+            run.m_step = replace(run.m_step, blurred=self._rounding.explains(previous.ridge))
         return run
 
     def _drawn_run(self) -> Run:
         start = self._initialiser.draw()
         self.progress.partition = self.progress.partition or start.partition
-        m_step = self._m_step()
+        m_step = self._m_step
         if isinstance(self.settings.model, LowRankModel):  # its loadings come from rows, not from statistics
             mixture = with_given(from_nearest_centres(self._draw_sample(), start.partition, m_step), self.settings)
         else:
@@ -208,7 +205,7 @@ class Fit:
 
         if progress.partition is None:
             progress.partition = rows.statistics(rows.assign(mixture), settings.n_components, settings.model.scatter)
-        m_step = self._above_rounding(self._m_step(), mixture, times=2)  # the search has added the rounding once
+        m_step = self._above_rounding(self._m_step, mixture, times=2)  # the search has added the rounding once
         if search.model != settings.model:
             mixture = handed_over(mixture, m_step, rows)
         if settings.gives_values:
@@ -231,13 +228,17 @@ class Fit:
                 raise SingularCovariance
             if not run.bounds or (m_step := self._above_rounding(run.m_step, run.mixture)) is run.m_step:
                 return
-            progress.runs[index] = Run(run.origin or run.mixture, m_step, self.e_step, self.goal)
+            origin = run.origin or run.mixture
+            widened = m_step.maximise(run.m_step.statistics(origin, run.weight), origin)
+            progress.runs[index] = Run(widened, m_step, self.e_step, self.goal, origin=widened)
 
-    def plan(self, keep_unfinished: bool) -> Plan[Run]:
-        """Make every try that `progress` has not, and return the best run."""
+    def plan(self, keep_unfinished: bool) -> Plan[Result]:
+        """Make every try that `progress` has not, and return the best."""
         progress, settings, previous = self.progress, self.settings, self.previous
         for index in range(1 if previous else settings.n_init):
             if progress.is_over(index):
+                if index in progress.runs:  # it may have been stored just before its collapse was seen
+                    yield from self._finish(index)
                 continue
             for observer in self.observers:
                 observer.began(progress, index)
@@ -252,7 +253,12 @@ class Fit:
             for observer in self.observers:
                 observer.ended(progress, index)
             progress.drop_losers(keep_unfinished)
-        return progress.best
+        result = Result.of(best := progress.best)
+        if result.blurred and result.bounds:  # what is reported is the likelihood of the rows as they are
+            summary = self.e_step.one(Request(result.mixture.components()))
+            result.bound = float(best.m_step.lower_bound(summary, result.mixture))
+            result.bounds = [*result.bounds[:-1], result.bound]
+        return result
 
 
 def _at_hand(data: Dataset) -> Dataset:
@@ -292,13 +298,14 @@ def plan_fit(
     work = Fit(e_step, settings, Progress(rng), 0 if classes is None else len(classes), previous, observers)
     if store:
 
-        def make_run(mixture: Mixture, partition: ClusterStats | None, ridge: Array | None) -> Run:
-            m_step = settings.m_step(partition, data.dtype, previous)
-            return Run(mixture, m_step if ridge is None else replace(m_step, ridge=ridge), e_step, work.goal)  # type: ignore[type-var]
+        def make_run(mixture: Mixture, partition: ClusterStats | None, raised_ridge: Array | None) -> Run:
+            m_step: Any = settings.m_step(partition, data.dtype, previous)
+            if raised_ridge is not None:
+                m_step = replace(m_step, ridge=raised_ridge, blurred=True)
+            return Run(mixture, m_step, e_step, work.goal)
 
         work.progress, work.observers = store.resume(labelled, make_run) or work.progress, [store, *observers]
-    best = yield from work.plan(keep_unfinished=bool(store))
-    result = Result.of(best, classes)
+    result = replace((yield from work.plan(keep_unfinished=bool(store))), classes=classes)
     if searches and not settings.gives_values:
         result.mixture = result.mixture.take(ordering.by_first_column(result.mixture, work.n_classes))
     return result

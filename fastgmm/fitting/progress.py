@@ -14,7 +14,7 @@ from ..extras import require
 from .run import Run, Status
 
 RunMaker = Callable[[Mixture, ClusterStats | None, Array | None], Run]
-"""Makes a run of the fit from its mixture, `Progress.partition`, and its ridge if that was kept."""
+"""Makes a run of the fit from its mixture, `Progress.partition`, and its ridge if that has risen to the rounding."""
 
 
 @dataclass

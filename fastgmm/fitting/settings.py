@@ -21,7 +21,7 @@ from ..models.ridge import choose_ridge
 from ..models.shrinkage import choose_shrinkage
 from .run import Goal, Run, Status, noise_floor
 
-CAREFUL = 1e-3
+CAREFUL = 1e-4
 """A climb that must end where plain EM would extrapolates only once a step gains less than this for each row."""
 
 
@@ -31,7 +31,7 @@ def nats_left(n_parameters: int, sample_size: float) -> float:
     Sampling error alone puts the truth half a nat below the maximum for each parameter. A large fit may leave a 50th of
     that. A small one leaves far less, since its passes are cheap and its likelihood has plateaus that look like maxima.
     """
-    return n_parameters * min(max(2e-5, 5e-7 * (n_parameters * sample_size) ** 0.5), 1e-2)
+    return n_parameters * min(max(2e-5, 3e-11 * n_parameters * sample_size), 1e-2)
 
 
 @dataclass(frozen=True)
@@ -126,6 +126,7 @@ class Result:
     weight: float = 0.0  # of all the rows that the model rests on
     n_batches: int = 1
     shrinkage: float = 0.0  # in pseudo-rows
+    blurred: bool = False  # whether the ridge has risen to the rounding of the data
 
     @classmethod
     def of(cls, run: Run, classes: Array | None = None) -> Result:
@@ -135,4 +136,5 @@ class Result:
         prior, converged = getattr(run.m_step, "prior", None), run.status is Status.CONVERGED
         result = cls(run.mixture, run.m_step.ridge, prior, classes, converged, run.bound, run.bounds, run.weight)
         result.shrinkage = getattr(run.m_step, "shrinkage", 0.0)
+        result.blurred = getattr(run.m_step, "blurred", False)
         return result

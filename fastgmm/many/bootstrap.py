@@ -230,7 +230,8 @@ def bootstrap(
     )
     e_step = EStep(InMemory(replace(rows, n_jobs=n_jobs)), settings.backend, settings.hard)
     start = replace(previous, bound=-np.inf)
-    original = carry_out(Fit(e_step, settings, Progress(np.random.RandomState(0)), previous=start).plan(False))
+    carry_out(Fit(e_step, settings, progress_made := Progress(np.random.RandomState(0)), previous=start).plan(False))
+    original = progress_made.best
     n_classes = 0 if rows.labels is None or classes is None else len(classes)
 
     def plan_of(job: int, n_jobs: int | None) -> Plan[Parameters]:

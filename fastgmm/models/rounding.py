@@ -15,6 +15,7 @@ from ..core.rows import Rows
 from ..core.stats import Array
 from .errors import ridge_under_errors
 from .m_step import one_gaussian
+from .ridge import LARGEST_RIDGE
 
 MOST_ROWS = 4096
 """Rows that are looked at."""
@@ -25,11 +26,12 @@ SPIKE = 10
 
 def _step(values: Array, counts: Array, gaps: Array, only_column: bool) -> float:
     """Return the step of a column with these distinct ``values``, or 0. ``gaps`` are to the nearest other value."""
-    tied = counts > 1
-    if len(values) < 5 and (values == np.rint(values)).all():  # too few to show a step other than 1
-        return 1.0
-    if len(values) == 2:
-        return 0.0 if only_column else float(gaps[0])
+    tied, steps = counts > 1, (values - values[0]) / gaps.min()
+    if len(values) == 2 or (len(values) < 8 and np.abs(steps - np.rint(steps)).max() > 1e-3):  # no grid shows
+        if (values == np.rint(values)).all():
+            return 1.0
+        if len(values) < 5:
+            return float(gaps[0]) if len(values) == 2 and not only_column else 0.0
     if np.count_nonzero(tied) < 3:  # Only even spacing can then show a grid.
         usual = np.sort(gaps)[len(gaps) // 2]
         return float(usual) if len(gaps) > 7 and np.mean(np.abs(gaps - usual) < 1e-3 * usual) > 0.5 else 0.0
@@ -39,15 +41,13 @@ def _step(values: Array, counts: Array, gaps: Array, only_column: bool) -> float
     return float(gaps[tied][order[votes.searchsorted(votes[-1] / 2)]])
 
 
-def _n_below(covariance: Covariance, floors: Array) -> int:
-    """Return the most directions in which any one covariance is narrower than the variances ``floors``."""
-    if covariance.values.shape[-1] < len(floors):  # a sphere
-        floors = floors.mean(keepdims=True)
-    ratios = covariance.precision_diagonals * floors
-    if covariance.scatter.matrices and (suspect := ratios.sum(1) > 1).any():
-        scaled = covariance.factors[suspect] * np.sqrt(floors)[:, None]
-        ratios = np.linalg.eigvalsh(scaled.mT @ scaled)
-    return int((ratios > 1.001).sum(1).max())
+def _narrowness(covariance: Covariance, floors: Array) -> Array:
+    """Return how many times each covariance's variances fit into the ``floors``, along each of its axes."""
+    if not covariance.scatter.matrices:
+        is_sphere = covariance.values.shape[-1] < len(floors)
+        return covariance.precision_diagonals * (floors.mean() if is_sphere else floors)
+    scaled = covariance.factors * np.sqrt(floors)[:, None]
+    return np.linalg.eigvalsh(scaled.mT @ scaled)
 
 
 @dataclass(frozen=True)
@@ -91,14 +91,27 @@ class Rounding:
     def is_undercut(self, mixture: Mixture, times: float = 1) -> bool:
         """Whether a component is narrower than ``times`` the rounding, where the data as a whole are not."""
         floors = times * self.variances
-        n_below = _n_below(mixture.covariance.narrowest(floors), floors) if floors.any() else 0
-        return n_below > 0 and n_below > _n_below(one_gaussian(mixture), floors)
+        if not (mixture.covariance.precision_diagonals * floors).sum(1).max() > 1:  # that bounds every direction
+            return False
+        whole = _narrowness(one_gaussian(mixture), floors)
+        return bool(
+            (_narrowness(mixture.covariance.narrowest(floors), floors) > np.where(whole > 0.9, 2 * whole, 1.001)).any()
+        )
 
-    def on_one_value(self, mixture: Mixture) -> Array:
-        """Mark the components that have collapsed onto one of the values with `wide_steps`."""
+    def collapses(self, mixture: Mixture) -> Array:
+        """Return the step's variance wherever a component sits on one value with `wide_steps`, and else 0, (K, d)."""
         variances = np.broadcast_to(mixture.covariance.variances, mixture.means.shape)
-        collapsed = np.zeros(len(variances), bool)
+        found = np.zeros(variances.shape)
         for j, (values, steps) in self.wide_steps.items():
             near = np.abs(mixture.means[:, j, None] - values) < steps / 4
-            collapsed |= (near & (variances[:, j, None] < steps**2 / 16)).any(1)
-        return collapsed
+            found[:, j] = (steps**2 / 12 * (near & (variances[:, j, None] < steps**2 / 16))).max(1)
+        return found
+
+    def ridge_for(self, mixture: Mixture, times: float = 1) -> Array:
+        """Return the ridge that a ``mixture`` needs, (d,). It is zero unless a component has collapsed."""
+        wide = self.collapses(mixture).max(0)
+        return np.maximum(wide, self.variances) if wide.any() or self.is_undercut(mixture, times) else wide
+
+    def explains(self, ridge: Array) -> bool:
+        """Whether an automatic ``ridge`` is one that has risen to this rounding."""
+        return bool(((ridge > LARGEST_RIDGE) | (np.abs(ridge - self.variances) < self.variances / 5)).any())

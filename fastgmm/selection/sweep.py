@@ -54,13 +54,12 @@ class Entry:
     status: str = TOO_FEW
     search: Search | None = None
     result: Result | None = None
-    blurred: bool = False  # whether its ridge had to rise to the rounding
 
     def components(self) -> Components | None:
         """Return what is scored. Components as narrow as the rounding gain nothing by that, once rows are blurred."""
         if self.result is None:
             return None
-        m_step = MaximumLikelihood(self.settings.model, self.result.ridge, blurred=self.blurred)
+        m_step = MaximumLikelihood(self.settings.model, self.result.ridge, blurred=self.result.blurred)
         return m_step.components(self.result.mixture)
 
 
@@ -192,17 +191,16 @@ class Sweep:
         e_step, previous = EStep(data, settings.backend, settings.hard), Result(start.mixture, self._ridge)
         work = Fit(e_step, settings, Progress(stream(self.seed)), previous=previous, sample=self.sample)
         try:
-            run = yield from work.plan(keep_unfinished=False)
+            result = yield from work.plan(keep_unfinished=False)
         except SingularCovariance:
             entry.status, entry.result = COLLAPSED, None
             return
-        self._judge(entry, Result.of(run))
+        self._judge(entry, result)
 
     def _judge(self, entry: Entry, result: Result) -> None:
         mixture, rounding = result.mixture, self.sample.rounding
         model = _judged_model(entry.settings, self.sample)
         entry.status = _status(Candidate(mixture, result.bound, model, result.ridge, self.sample))
-        entry.blurred = rounding.is_undercut(mixture, times=2) and bool((result.ridge >= rounding.variances).all())
         if rounding.is_undercut(mixture):  # which only a caller's own small ridge allows
             entry.status = COLLAPSED
         entry.result = result if entry.status == OK else None

@@ -58,7 +58,7 @@ def _from_run(start: int, run: Run) -> Values:
         "start": start,
         "mixture": _from_mixture(run.mixture),
         "origin": run.origin and _from_mixture(run.origin),
-        "ridge": run.m_step.ridge,
+        "raised_ridge": run.m_step.ridge if getattr(run.m_step, "blurred", False) else None,
         "shrinkage": getattr(run.m_step, "shrinkage", 0.0),
         "weight": run.weight,
         "bound": run.bound,
@@ -75,7 +75,7 @@ def _from_run(start: int, run: Run) -> Values:
 
 
 def _to_run(values: Values, partition: ClusterStats | None, make_run: RunMaker) -> Run:
-    run = make_run(_to_mixture(values["mixture"]), partition, values["ridge"])
+    run = make_run(_to_mixture(values["mixture"]), partition, values["raised_ridge"])
     if values.get("shrinkage"):
         run.m_step = replace(run.m_step, shrinkage=values["shrinkage"])  # type: ignore[type-var]
     run.origin = values["origin"] and _to_mixture(values["origin"])

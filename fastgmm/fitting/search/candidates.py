@@ -53,7 +53,7 @@ class Candidate:
         flat = blurs > blurs.min() + 0.4  # each direction that only the ridge keeps open adds a half
         needed = np.where(flat, 2 * (self.fewest + FEW), self.fewest)  # a flat component's rows may be repeats
         too_few = mixture.weights * self.sample.rows.weight < np.maximum(needed - 0.5, 0.5)
-        return too_few | self.sample.rounding.on_one_value(mixture)
+        return too_few | self.sample.rounding.collapses(mixture).any(1)
 
     @lazy
     def outlying(self) -> Array:
