@@ -298,11 +298,9 @@ def plan_fit(
     work = Fit(e_step, settings, Progress(rng), 0 if classes is None else len(classes), previous, observers)
     if store:
 
-        def make_run(mixture: Mixture, partition: ClusterStats | None, raised_ridge: Array | None) -> Run:
+        def make_run(mixture: Mixture, partition: ClusterStats | None, chosen: dict[str, Any]) -> Run:
             m_step: Any = settings.m_step(partition, data.dtype, previous)
-            if raised_ridge is not None:
-                m_step = replace(m_step, ridge=raised_ridge, blurred=True)
-            return Run(mixture, m_step, e_step, work.goal)
+            return Run(mixture, replace(m_step, **chosen), e_step, work.goal)
 
         work.progress, work.observers = store.resume(labelled, make_run) or work.progress, [store, *observers]
     result = replace((yield from work.plan(keep_unfinished=bool(store))), classes=classes)

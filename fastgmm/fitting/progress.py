@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from ..data.dataset import Dataset
 from ..extras import require
 from .run import Run, Status
 
-RunMaker = Callable[[Mixture, ClusterStats | None, Array | None], Run]
-"""Makes a run of the fit from its mixture, `Progress.partition`, and its ridge if that has risen to the rounding."""
+RunMaker = Callable[[Mixture, ClusterStats | None, dict[str, Any]], Run]
+"""Makes a run of the fit from its mixture, `Progress.partition`, and the fields of its M-step that it chose."""
 
 
 @dataclass

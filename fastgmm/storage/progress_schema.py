@@ -1,6 +1,5 @@
 """A fit's progress as the plain values that a checkpoint holds. The keys here are the file format: never rename one."""
 
-from dataclasses import replace
 from typing import Any
 
 from ..core.covariance import FORMS, Covariance, Tied
@@ -50,6 +49,7 @@ def _to_mixture(values: Values) -> Mixture:
 
 
 ACCELERATOR = ("step", "extra", "moves", "falls", "curvatures", "reach", "remaining", "n_passes")
+M_STEP = ("ridge", "blurred", "shrinkage")
 SEARCH = ("seed", "ridge", "bound", "n_rounds", "n_failures", "n_passes", "gain")
 
 
@@ -58,8 +58,7 @@ def _from_run(start: int, run: Run) -> Values:
         "start": start,
         "mixture": _from_mixture(run.mixture),
         "origin": run.origin and _from_mixture(run.origin),
-        "raised_ridge": run.m_step.ridge if getattr(run.m_step, "blurred", False) else None,
-        "shrinkage": getattr(run.m_step, "shrinkage", 0.0),
+        "m_step": {name: getattr(run.m_step, name) for name in M_STEP if hasattr(run.m_step, name)},
         "weight": run.weight,
         "bound": run.bound,
         "bounds": run.bounds,
@@ -75,9 +74,7 @@ def _from_run(start: int, run: Run) -> Values:
 
 
 def _to_run(values: Values, partition: ClusterStats | None, make_run: RunMaker) -> Run:
-    run = make_run(_to_mixture(values["mixture"]), partition, values["raised_ridge"])
-    if values.get("shrinkage"):
-        run.m_step = replace(run.m_step, shrinkage=values["shrinkage"])  # type: ignore[type-var]
+    run = make_run(_to_mixture(values["mixture"]), partition, values["m_step"])
     run.origin = values["origin"] and _to_mixture(values["origin"])
     run.weight, run.bound, run.bounds = values["weight"], values["bound"], values["bounds"]
     run.status, run.n_confirmed = Status.CONVERGED if values["converged"] else Status.RUNNING, values["n_confirmed"]
