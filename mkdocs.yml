@@ -15,6 +15,8 @@ nav:
   - classification-and-outliers.md
   - adaptation.md
   - missing-values-and-labels.md
+  - noise-and-errors.md
+  - combinations.md
   - examples.md
   - performance.md
   - regressions.md

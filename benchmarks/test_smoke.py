@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from . import goals, growth, peers, regress, report
+from . import deconvolution, goals, growth, peers, regress, report
 from .catalogue import Benchmark, benchmarks
 from .suites import accuracy, cases, memory, speed, startup
 
@@ -47,6 +47,12 @@ def test_growth(page: Path) -> None:
 def test_peers(page: Path) -> None:
     assert peers.main(["pixels", "--page", str(page)]) == 0
     assert (page.parent / peers.CHART).exists()
+
+
+def test_deconvolution(page: Path) -> None:
+    pytest.importorskip("astroML")
+    assert deconvolution.main(["plane", "--page", str(page)]) == 0
+    assert page.read_text() != report.PAGE.read_text()
 
 
 def test_regression_verdicts() -> None:

@@ -32,7 +32,7 @@ from ..storage.upgrades import upgrade_parameters
 from . import conversion, model_file
 from .adaptation import Statistics
 from .attributes import DIAGONALS, DenseOnRead, attributes, view_of
-from .combinations import ERRORS, check_combinations
+from .combinations import ERRORS, NOISE, check_combinations, fitted_features
 from .conventions import Verbose, check_columns, check_parameters, is_original, random_stream, warn_unconverged
 from .distribution import Distribution
 from .errors import check_errors
@@ -110,7 +110,7 @@ def blank(cls: type[Model], n_components: int, params: dict[str, Any]) -> Model:
 
 def _from_stats(cls: type[Model], stats: ClusterStats, dtype: np.dtype, params: dict[str, Any]) -> Model:
     model = blank(cls, len(stats.classes), params)
-    check_combinations(model, "from_stats")
+    check_combinations(model, "from_stats", *([NOISE] if stats.noise else []))
     settings = settings_of(model, stats.means.shape[1], list(stats.columns) if stats.columns else None)
     if settings.model.scatter.matrices and not stats.form.matrices:
         raise ValueError(f'covariance_type={model.covariance_type!r} needs statistics taken with scatter="full".')
@@ -361,7 +361,7 @@ class Estimator(Scoring, Distribution, Statistics):
         -------
         The class of the same name in ``sklearn.mixture``.
         """
-        check_combinations(self, "to_sklearn")
+        check_combinations(self, "to_sklearn", *fitted_features(self))
         return conversion.to_sklearn(self)
 
     def __getstate__(self) -> dict[str, Any]:

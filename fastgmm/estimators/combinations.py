@@ -25,7 +25,7 @@ SWITCHES: dict[str, Callable[[Any], bool]] = {
     MARGINALIZE: lambda model: getattr(model, "missing", None) == "marginalize",
     "precisions_init": lambda model: getattr(model, "precisions_init", None) is not None,
     BAYESIAN: lambda model: hasattr(model, "weight_concentration_prior_type"),
-    NOISE: lambda model: bool(getattr(model, "noise", False)) or hasattr(model, "noise_weight_"),
+    NOISE: lambda model: bool(getattr(model, "noise", False)),
     HELD_COVARIANCES: _holds_some_covariances,
     SHARED: lambda model: model.covariance_type not in ("full", "diag", "spherical", "VVV", "VVI", "VII"),
     "shrinkage": lambda model: bool(getattr(model, "shrinkage", 0)),
@@ -47,9 +47,7 @@ REFUSALS = [
     Refusal(NOISE, "to_sklearn", "scikit-learn has no noise component, so its answers would differ."),
     Refusal(NOISE, "tail_probability", "All far rows have one density. Use the last column of predict_proba."),
     *(
-        Refusal(
-            NOISE, method, "Nothing says how much noise there is. Call set_params(noise=True).fit(X) on the result."
-        )
+        Refusal(NOISE, method, "Only fit estimates the noise. With warm_start, it can begin at a model without any.")
         for method in ("from_labels", "from_stats", "from_parameters")
     ),
     Refusal(LOW_RANK, NOISE, "In many columns no constant density is a rival to a Gaussian."),
@@ -70,6 +68,11 @@ REFUSALS = [
     Refusal(HELD_COVARIANCES, SHARED, 'Use "full", "diag" or "spherical", or fix the covariances of all components.'),
     Refusal("shrinkage", "partial_fit", "Online EM would shrink the same rows again at every batch. Use fit."),
 ]
+
+
+def fitted_features(model: Any) -> list[str]:
+    """Return the features that a fitted model has, whatever its parameters have been set to since."""
+    return [NOISE] if hasattr(model, "noise_weight_") else []
 
 
 def check_combinations(model: Any, *used: str) -> None:

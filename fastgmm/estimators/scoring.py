@@ -20,7 +20,7 @@ from ..fitting.sample_size import check_frequencies
 from ..models.imputation import Imputer
 from ..models.tails import TailProbability
 from .attributes import attributes
-from .combinations import ERRORS, check_combinations
+from .combinations import ERRORS, check_combinations, fitted_features
 from .conventions import check_columns, check_width, is_original
 from .errors import checking_errors
 from .parameters import backend_of, reading_of
@@ -110,7 +110,7 @@ def _imputer(
 def _tails(
     model: Any, X: Any, n_draws: int = N_DRAWS, random_state: Any = 0, error_covariance: Any = None
 ) -> tuple[Dataset, Job]:
-    check_combinations(model, "tail_probability")
+    check_combinations(model, "tail_probability", *fitted_features(model))
     if not isinstance(n_draws, Integral) or n_draws < 1:
         raise ValueError(f"n_draws must be a positive integer, got {n_draws!r}.")
     components, seed = attributes(model).point_estimate(), check_random_state(random_state).randint(2**31 - 1)

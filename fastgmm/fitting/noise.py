@@ -9,17 +9,40 @@ from ..core.noise import Noise
 from ..core.rows import Rows
 from ..core.stats import Array
 from ..data.dataset import Dataset
+from ..data.sampling import everything, sample
 
 START_WEIGHT = 0.2
 """The weight of the noise in a start that says nothing about it."""
 
+BULK, SAMPLE_ROWS = (0.01, 0.99), 4096
+"""The quantiles that bound the bulk of a column, and the rows from which they are taken."""
+
+
+def _fences(data: Dataset) -> Array:
+    """Return the limits (2, d) beyond which a value is a gross outlier: as far again as the bulk of its column spans.
+
+    One such value would stretch the box until the noise was too thin to explain any background.
+    """
+    rows = everything(data) if data.n_rows <= SAMPLE_ROWS else sample(data, SAMPLE_ROWS, seed=1)
+    rows.check_finite()
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    fences = np.repeat([[-np.inf], [np.inf]], data.n_features, axis=1)
+    for j, column in enumerate(rows.X.T.astype(np.float64)):
+        if (used := ~np.isnan(column) & (weights > 0)).any():
+            low, high = np.quantile(column[used], BULK, weights=weights[used], method="inverted_cdf").tolist()
+            if high > low:
+                fences[:, j] = 2 * low - high, 2 * high - low
+    return fences
+
 
 def _extremes(data: Dataset) -> Array:
-    """Return the lowest and the highest observed value of each column, (2, d), among the rows that have weight."""
+    """Return the lowest and the highest value of each column, (2, d), but for gross outliers and rows of no weight."""
+    low, high = _fences(data)
 
     def task(block: Rows, _: slice) -> list[Array]:
         block.check_finite()
         X = (block.X if block.weights is None else block.X[block.weights > 0]).astype(np.float64, order="F")
+        X[(low > X) | (high < X)] = np.nan
         return [np.array([np.fmin.reduce(X, initial=np.inf), np.fmax.reduce(X, initial=-np.inf)])]
 
     found = np.array(data.fold(lambda rows: rows.fold(task, 4 * rows.n_features)))

@@ -80,6 +80,7 @@ class Bootstrap(Report):
     failures: dict[str, int]
     columns: list[str] | None
     covariance_type: str  # of the shape of the covariances
+    has_noise: bool = False  # whose weight is what the others leave
 
     @property
     def n_failed(self) -> int:
@@ -121,6 +122,9 @@ class Bootstrap(Report):
                 [*self._owners(name, index), values[index], errors[index], low[index], high[index]]
                 for index in map(tuple, np.argwhere(shown)[:MOST_ROWS])
             ]
+            if name == "weights" and self.has_noise:
+                left = 1 - self.resamples.weights.sum(1)
+                rows.append(["noise", "", 1 - values.sum(), left.std(ddof=1), *np.quantile(left, [0.025, 0.975])])
             header = ["component", "columns" if values.ndim > 1 else "", "estimate", "standard error", "2.5%", "97.5%"]
             note = f"The first {MOST_ROWS} of {shown.sum()} are shown." if shown.sum() > MOST_ROWS else ""
             tables.append(Table(rows, header, name.capitalize(), note, n_labels=2))
@@ -250,4 +254,6 @@ def bootstrap(
     resamples = Parameters(*(np.array([getattr(each, field.name) for each in refits]) for field in fields(Parameters)))
     errors = resamples.map(lambda values: (values - values[0]).std(0, ddof=1))  # exactly zero for a fixed parameter
     shape = attributes(model).model.public_form.name
-    return Bootstrap(Parameters.of(model), errors, resamples, failures, data.columns, shape)
+    return Bootstrap(
+        Parameters.of(model), errors, resamples, failures, data.columns, shape, estimates.noise is not None
+    )

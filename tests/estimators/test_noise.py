@@ -105,6 +105,13 @@ def test_a_given_density_is_used_and_not_counted():
     assert model.partial_fit(X[:300] * 1.01).noise_density_ == pytest.approx(0.008)
 
 
+@pytest.mark.parametrize("noise", [True, 0.01])
+def test_a_gross_outlier_does_not_stretch_the_box(noise):
+    model = GaussianMixture(3, noise=noise, random_state=0).fit(np.vstack([X, [1e4, -1e4]]))
+    assert_allclose(model.noise_bounds_, [[0, 0], [10, 10]], atol=0.1)
+    assert_allclose(model.means_, CENTRES[:, :2], atol=0.1)
+
+
 def test_clean_data_leave_the_noise_almost_nothing():
     rows = X[Y >= 0]
     plain, model = (GaussianMixture(3, noise=noise, random_state=0).fit(rows) for noise in (False, True))
@@ -183,6 +190,8 @@ def test_statistics_and_adaptation_count_it():
     assert_allclose([*stats.counts, stats.noise], resp.sum(0))
     assert by_group[-1].noise == pytest.approx(resp[Y == -1, -1].sum())
     assert "noise" in str(stats)
+    with pytest.raises(ValueError, match="noise cannot be combined with from_stats"):
+        GaussianMixture.from_stats(stats)
     assert model.adapt(X[Y == 0]).noise_weight_ == model.noise_weight_
     adapted = model.adapt(X[Y >= 0], relevance=1, update=("weights", "means", "covariances"))
     assert adapted.noise_weight_ < 0.2
@@ -194,8 +203,9 @@ def test_select_and_many_fits_know_of_it():
     best = result.best_estimator_
     assert (best.n_components, best.covariance_type) == (3, "EII")
     assert result.results_["bic"][result.best_index_] == pytest.approx(best.bic(X))
-    errors = fastgmm.bootstrap(fitted(), X, 20, random_state=0).standard_errors
-    assert_allclose(errors.means, 0.3 / np.sqrt(100), rtol=0.7)
+    resampled = fastgmm.bootstrap(fitted(), X, 20, random_state=0)
+    assert "noise" in str(resampled)
+    assert_allclose(resampled.standard_errors.means, 0.3 / np.sqrt(100), rtol=0.7)
     template, halves = GaussianMixture(3, noise=True, random_state=0, **SKLEARN_FIT), np.arange(len(X)) % 2
     assert fastgmm.fit_groups(template, X, halves)[1].noise_weight_ == template.fit(X[1::2]).noise_weight_
 
