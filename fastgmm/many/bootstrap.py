@@ -24,12 +24,12 @@ from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import reading_of, settings_of
 from ..fitting.classes import with_components
 from ..fitting.e_step import EStep
-from ..fitting.fit import Fit
 from ..fitting.plans import Plan, carry_out
 from ..fitting.progress import Progress
 from ..fitting.run import Run
 from ..fitting.sample_size import WeightTotals
 from ..fitting.settings import Result
+from ..fitting.stages import Fit
 from ..models import matching
 from ..models.m_step import blur_penalty
 from .resampling import describe_failures, draw_seeds, successes

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from ..core.mixture import Mixture
+from ..core.rows import Rows
 from ..core.scatter import Scatter
 from ..core.stats import Array, ClusterStats
 from ..core.warn import warn
@@ -69,6 +71,19 @@ def choose_ridge(reg_covar: float | str, partition: ClusterStats, dtype: np.dtyp
             'fastgmm\'s estimators with reg_covar="auto".'
         )
     return np.full(len(within), float(reg_covar))
+
+
+def ridge_for_missing_values(mixture: Mixture, rows: Rows) -> Array:
+    """Return the ridge that missing values call for, (d,). It is zero unless a component has flattened.
+
+    The few complete rows of a component may all lie in one plane. Its likelihood then has no maximum, and grows
+    without end as it flattens onto that.
+    """
+    covariance, d = mixture.covariance, rows.n_features
+    few = mixture.weights * np.count_nonzero(~np.isnan(rows.X).any(1)) < 2 * (d + 1)
+    flat = (covariance.precision_diagonals * covariance.variances).max(1) > 30  # the others explain 97% of a column
+    typical = covariance.scatter.pool(mixture.weights) @ covariance.variances
+    return FRACTION * np.broadcast_to(typical, d) * (few & flat).any()
 
 
 def add_ridge(scatter: Array, form: Scatter, counts: Array, ridge: Array) -> Array:

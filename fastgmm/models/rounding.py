@@ -27,11 +27,13 @@ SPIKE = 10
 def _step(values: Array, counts: Array, gaps: Array, only_column: bool) -> float:
     """Return the step of a column with these distinct ``values``, or 0. ``gaps`` are to the nearest other value."""
     tied, steps = counts > 1, (values - values[0]) / gaps.min()
+    if len(values) == 2 and not only_column:  # a flag
+        return float(gaps[0])
     if len(values) == 2 or (len(values) < 8 and np.abs(steps - np.rint(steps)).max() > 1e-3):  # no grid shows
         if (values == np.rint(values)).all():
             return 1.0
         if len(values) < 5:
-            return float(gaps[0]) if len(values) == 2 and not only_column else 0.0
+            return 0.0
     if np.count_nonzero(tied) < 3:  # Only even spacing can then show a grid.
         usual = np.sort(gaps)[len(gaps) // 2]
         return float(usual) if len(gaps) > 7 and np.mean(np.abs(gaps - usual) < 1e-3 * usual) > 0.5 else 0.0
@@ -107,10 +109,15 @@ class Rounding:
             found[:, j] = (steps**2 / 12 * (near & (variances[:, j, None] < steps**2 / 16))).max(1)
         return found
 
-    def ridge_for(self, mixture: Mixture, times: float = 1) -> Array:
-        """Return the ridge that a ``mixture`` needs, (d,). It is zero unless a component has collapsed."""
-        wide = self.collapses(mixture).max(0)
-        return np.maximum(wide, self.variances) if wide.any() or self.is_undercut(mixture, times) else wide
+    def ridge_for(self, mixture: Mixture, ridge: Array, times: float = 1) -> Array:
+        """Return the ``ridge``, raised to the rounding in the columns in which a component has collapsed."""
+        needed = np.maximum(ridge, self.collapses(mixture).max(0))
+        if not self.is_undercut(mixture, times):
+            return needed
+        floors = times * self.variances * (ridge < self.variances)
+        narrowness = (mixture.covariance.precision_diagonals * floors).max(0)
+        guilty = narrowness > 0.9 * np.maximum(1, 2 * one_gaussian(mixture).precision_diagonals[0] * floors)
+        return np.maximum(needed, self.variances * (guilty if guilty.any() else 1))
 
     def explains(self, ridge: Array) -> bool:
         """Whether an automatic ``ridge`` is one that has risen to this rounding."""

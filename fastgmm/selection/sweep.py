@@ -17,7 +17,7 @@ from ..core.scatter import FULL
 from ..core.stats import Array, ClusterStats
 from ..data.dataset import Dataset
 from ..fitting.e_step import EStep
-from ..fitting.fit import Fit, plan_fit
+from ..fitting.fit import plan_fit
 from ..fitting.plans import Plan, together
 from ..fitting.progress import Progress, SearchState
 from ..fitting.search import starts
@@ -29,6 +29,7 @@ from ..fitting.search.sample import Sample
 from ..fitting.search.search import Search, search_ridge, stream
 from ..fitting.search.splits import Cuts
 from ..fitting.settings import Result, Settings
+from ..fitting.stages import Fit
 from ..fitting.stand_in import search_for, searched_model
 from ..models import criteria
 from ..models.covariance_models import CovarianceModel
@@ -76,8 +77,7 @@ def _has_room(model: CovarianceModel, K: int, n_features: int, weight: float) ->
 
 def _status(candidate: Candidate) -> str:
     """A component of too few rows is allowed only if they are gross outliers, which then distort no other."""
-    counts = candidate.mixture.weights * candidate.sample.rows.weight
-    small = counts < fewest_rows(candidate.model, candidate.sample.rows.n_features) - 0.5
+    small = candidate.sizes < fewest_rows(candidate.model, candidate.sample.rows.n_features) - 0.5
     if (small & ~candidate.outlying).any():
         return TOO_FEW
     return COLLAPSED if (candidate.faulty & ~candidate.outlying).any() else OK

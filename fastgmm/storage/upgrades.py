@@ -34,7 +34,7 @@ def upgrade_checkpoint(stored: dict[str, Any]) -> dict[str, Any]:
     # The best finished run came before the current one. Nothing else about its number matters.
     numbered = [(search["n_finished"] - 1, search["best"]), (search["n_finished"], search["current"])]
     # Its accelerator kept another kind of history, which a run can learn afresh.
-    added = {"origin": None, "m_step": {}, "n_confirmed": 0, "accelerator": None}
+    added: dict[str, Any] = {"origin": None, "m_step": {}, "n_confirmed": 0, "accelerator": None}
     runs = [run | added | {"start": start} for start, run in numbered if run]
     for run in runs:
         run["mixture"]["form"] = _form_of_version_1(settings, run["mixture"]["factors"])

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from cases import groups
+from cases import groups, with_gaps
 from large_cases import assert_identical, ragged
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_iris
@@ -108,6 +108,35 @@ def test_spare_components_do_not_settle_on_a_few_rows():
         assert GaussianMixture(3, random_state=0).fit(X).weights_.min() * 120 > 7
 
 
+@each("n_far", [1, 12])
+def test_far_rows_that_the_sample_misses_get_a_component(n_far):
+    y = np.minimum(np.arange(40_000) % 2 + 2 * (np.arange(40_000) < n_far), 2)
+    X = noise(40_000, 2) + np.array([[0, 0], [9, 0], [-200, 300]])[y]
+    for seed in SEEDS:
+        model = GaussianMixture(3, init_size=500, random_state=seed).fit(X)
+        assert_array_equal(model.predict(X) == 0, y == 2)
+        assert adjusted_rand_score(y, model.predict(X)) > 0.999
+
+
+@each("size", [18, 30])
+def test_a_clean_group_with_few_rows_for_its_covariance_is_not_padded(size):
+    y = np.repeat([0, 1, 2], [300, 300, size])
+    assert_found(noise(len(y), 20) + 10 * np.eye(3, 20)[y], y, least=0.995)
+
+
+@each("unit", [1, 5, 0.3])
+def test_a_flag_does_not_decide_the_groups_however_it_is_coded(unit):
+    y = np.arange(600) % 3
+    assert_found(np.c_[noise(600, 3) + 6 * np.eye(3)[y], np.arange(600) % 2 * unit], y)
+
+
+def test_no_component_flattens_onto_its_few_complete_rows():
+    y = np.arange(400) % 2
+    X = with_gaps(noise(400, 6) + 7 * np.eye(2, 6)[y], 0.6)
+    model = GaussianMixture(2, missing="marginalize", random_state=0).fit(X)
+    assert np.linalg.eigvalsh(model.covariances_).min() > 0.03
+
+
 def test_neither_threads_nor_the_source_nor_the_scale_of_the_weights_changes_the_model():
     X = groups(12_000, 3, 5)[0]
     expected = GaussianMixture(6, random_state=0, n_jobs=1).fit(X)
@@ -121,7 +150,7 @@ def test_a_large_source_is_read_only_a_few_times():
     readings = []
     model = GaussianMixture(4, random_state=0).fit(lambda: readings.append(1) or iter(np.array_split(X, 4)))
     assert adjusted_rand_score(y, model.predict(X)) > 0.99
-    assert len(readings) <= model.n_iter_ + 2 < 12
+    assert len(readings) <= model.n_iter_ + 3 < 13
 
 
 @each("rounded", [False, True])

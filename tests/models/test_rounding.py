@@ -20,7 +20,7 @@ NORMAL = np.random.default_rng(0).normal(size=2000)
         pytest.param(np.float32((NORMAL * 3).round() * 0.37 + 100), 0.37, id="rescaled"),
         pytest.param(np.where(NORMAL > 0, NORMAL + 3, 0), 0, id="zeros among continuous values"),
         pytest.param(np.where(NORMAL > 0.5, NORMAL.round(2) + 3, 0), 0.01, id="zeros among rounded values"),
-        pytest.param(np.where(NORMAL > 0, 10, 0), 1, id="two integers"),
+        pytest.param(np.where(NORMAL > 0, 10, 0), 1, id="two integers and nothing else"),
         pytest.param(np.where(NORMAL > 1, np.nan, (NORMAL * 4).round()), 1, id="missing values"),
         pytest.param(np.full(2000, 2.5), 0, id="constant"),
     ],

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import chdtri
 
 from ...core.lazy import lazy
 from ...core.mixture import Mixture
@@ -14,6 +13,7 @@ from ...core.stats import Array
 from ...models import criteria
 from ...models.covariance_models import CovarianceModel, LowRankModel
 from ...models.m_step import blur_penalty
+from .far_rows import gross_distance
 from .sample import Sample
 
 FEW = 5
@@ -40,11 +40,16 @@ class Candidate:
     sample: Sample
     converged: bool = True
 
+    @lazy
+    def sizes(self) -> Array:
+        """The number of rows in each component."""
+        return self.mixture.weights * (self.sample.rows.weight / self.sample.row_weight)
+
     @property
     def fewest(self) -> float:
-        """The rows that each component needs; less, if the sample has too few to go round."""
+        """The rows that each component needs. A higher bar would reward padding a small group with others' rows."""
         K, d = self.mixture.means.shape
-        return min(fewest_rows(self.model, d), self.sample.rows.weight / K / 2)
+        return min(fewest_rows(self.model, d), d + 1 + FEW, self.sample.rows.weight / self.sample.row_weight / K / 2)
 
     @lazy
     def faulty(self) -> Array:
@@ -52,23 +57,56 @@ class Candidate:
         mixture, blurs = self.mixture, blur_penalty(self.mixture.covariance, self.ridge)
         flat = blurs > blurs.min() + 0.4  # each direction that only the ridge keeps open adds a half
         needed = np.where(flat, 2 * (self.fewest + FEW), self.fewest)  # a flat component's rows may be repeats
-        too_few = mixture.weights * self.sample.rows.weight < np.maximum(needed - 0.5, 0.5)
+        too_few = self.sizes < np.maximum(needed - 0.5, 0.5)
         return too_few | self.sample.rounding.collapses(mixture).any(1)
 
     @lazy
+    def _distances(self) -> Array:
+        """The squared distance from each faulty component that has any rows to the nearest other; zero for the rest."""
+        mixture, sample = self.mixture, self.sample
+        nearest = np.zeros(len(self.faulty))
+        if self.faulty.all() or not self.faulty.any():
+            return nearest
+        present = self.sizes > 0.5 * len(sample.rows) / sample.n_all
+        suspects, typical = np.flatnonzero(self.faulty & present), int((mixture.weights * ~self.faulty).argmax())
+        nearest[suspects] = np.inf
+        for k in np.flatnonzero(present).tolist() if len(suspects) else ():
+            others = suspects[suspects != k]
+            gaps = mixture.covariance.standardise(
+                typical if self.faulty[k] else k, mixture.means[others] - mixture.means[k]
+            )
+            nearest[others] = np.minimum(nearest[others], np.square(gaps).sum(1))
+        return nearest
+
+    @lazy
+    def _gross(self) -> float:
+        return gross_distance(self.sample.rows.n_features, self.sample.rows.weight)
+
+    @property
     def outlying(self) -> Array:
-        """Which faulty components hold gross outliers: rows much farther from every sound one than chance allows."""
-        mixture, weight = self.mixture, self.sample.rows.weight
-        far = self.faulty & (mixture.weights * weight > 0.5) & ~self.faulty.all()
-        limit = 2 * chdtri(mixture.means.shape[1], 1e-4 / max(weight, 1))
-        for k in np.flatnonzero(~self.faulty).tolist() if far.any() else ():
-            distances = mixture.covariance.standardise(k, mixture.means[far] - mixture.means[k])
-            far[far] = np.square(distances).sum(1) > limit
-        return far
+        """Which faulty components hold gross outliers."""
+        return self._distances > self._gross
+
+    @property
+    def isolated(self) -> Array:
+        """Which faulty components are groups all the same: outliers, or many rows 5 deviations from the rest."""
+        return self.outlying | ((self.sizes >= 3 * FEW) & (self._distances > 25))
+
+    def for_all_rows(self) -> Mixture:
+        """Return the mixture with typical covariances for outliers, of whose group a sample may show only a row."""
+        mixture = self.mixture
+        if self.sample.n_all <= len(self.sample.rows) or not self.outlying.any():
+            return mixture
+        donors = np.where(self.outlying, (mixture.weights * ~self.faulty).argmax(), np.arange(len(mixture.means)))
+        return replace(mixture, covariance=mixture.covariance.take(donors))
+
+    def badly_fitted(self) -> Array:
+        """Return which rows are gross outliers from every component."""
+        return self._scores < np.median(self._scores) - self._gross / 2
 
     @lazy
     def penalties(self) -> Array:
-        """What each faulty component is charged: all that it gains by being narrow, and the BIC of its parameters."""
+        """What a fault costs, unless it is `isolated`: all the gain of being narrow, and the parameters' BIC."""
         faulty, mixture, weight = self.faulty, self.mixture, self.sample.rows.weight
         if not faulty.any():
             return np.zeros(len(faulty))
@@ -76,7 +114,7 @@ class Candidate:
         narrowness = np.broadcast_to(mixture.covariance.log_determinants(d), K)
         typical = mixture.weights @ narrowness if faulty.all() else np.average(narrowness, 0, mixture.weights * ~faulty)
         price = criteria.count_parameters(self.model, K, d) / K * math.log(max(weight, 2)) / 2
-        return faulty * (weight * mixture.weights * np.maximum(narrowness - typical, 0) + price * ~self.outlying)
+        return (faulty & ~self.isolated) * (weight * mixture.weights * np.maximum(narrowness - typical, 0) + price)
 
     @lazy
     def merit(self) -> float:

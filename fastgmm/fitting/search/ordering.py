@@ -31,5 +31,7 @@ def matching_given(mixture: Mixture, settings: Settings, n_classes: int) -> Arra
 
 
 def by_first_column(mixture: Mixture, n_classes: int) -> Array:
-    """Return the order that sorts all but the first ``n_classes`` by their means in the first column."""
-    return np.concatenate([np.arange(n_classes), n_classes + mixture.means[n_classes:, 0].argsort(kind="stable")])
+    """Return the order that sorts all but the first ``n_classes`` by their means in the first column that varies."""
+    means = mixture.means[n_classes:]
+    varies = np.square(means - means[:1]).sum(0) > 1e-12 * mixture.covariance.variances.min(0)
+    return np.concatenate([np.arange(n_classes), n_classes + means[:, varies.argmax()].argsort(kind="stable")])

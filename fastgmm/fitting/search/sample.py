@@ -27,6 +27,7 @@ from ..initialisation import SAMPLE_NUMBERS, SAMPLE_ROWS, check_observed
 from ..labelled import centre_empty_clusters
 from ..noise import with_noise
 from ..run import Goal, Run
+from .far_rows import with_far_rows
 
 FEWEST_ROWS, ROWS_PER_PARAMETER = 10_000, 5
 
@@ -70,6 +71,8 @@ class Sample:
             rows = replace(rows, weights=None if even else weights / rows.weight * total)
         if rows.missing:
             check_observed(np.isnan(rows.X), data.n_rows > size)
+        if data.n_rows > size:
+            rows = with_far_rows(rows, data, backend)
         return cls(replace(rows, n_jobs=data.n_jobs), backend, data.n_rows)
 
     @lazy
@@ -86,6 +89,12 @@ class Sample:
     def weights(self) -> Array:
         """The weight of each row."""
         return np.ones(len(self.rows)) if self.rows.weights is None else self.rows.weights
+
+    @lazy
+    def row_weight(self) -> float:
+        """The weight of a light row. Counts do not give a covariance more rows to rest on, so guards go by this."""
+        weights = self.rows.weights
+        return 1.0 if weights is None or self.rows.n_features <= 2 else max(1.0, np.sort(weights)[len(weights) // 10])
 
     @lazy
     def filled(self) -> Rows:

@@ -23,6 +23,7 @@ from ..run import Goal, Run, Status, noise_floor
 from . import starts
 from .candidates import Candidate
 from .clutter import Clutter
+from .far_rows import with_newborn
 from .merges import Merges
 from .sample import Sample
 from .splits import Cuts
@@ -195,11 +196,14 @@ class Search:
     def moves(self, size: int) -> list[Plan[Candidate | None]]:
         """Return the moves of one round, each of which replaces about ``size`` components."""
         best, rng = self.best, stream(self.state.seed, self.state.n_rounds)
-        cuts = Cuts.of(best.mixture, self.model, self.sample, max(best.fewest, 1), rng)
+        cuts = Cuts.of(best.mixture, self.model, self.sample, max(best.fewest, 1) * self.sample.row_weight, rng)
         # A cheap search tries several moves at once: the worst components, and then the next worst.
         firsts = range(0, len(cuts.ranking), size)[: 3 if self.is_cheap else 1]
-        moves = [self._move(cuts.split(chosen), chosen) for chosen in (cuts.ranking[i : i + size] for i in firsts)]
-        return moves + self._moves_from_noise(size)
+        moves = [(cuts.split(chosen), chosen) for chosen in (cuts.ranking[i : i + size] for i in firsts)]
+        if moves and not (self.state.n_failures or self._clutter) and (far := best.badly_fitted()).any():
+            newborn = self.sample.statistics(np.where(far, 0, -1), 1, self.model.scatter)  # no cut can part so few
+            moves[0] = with_newborn(moves[0][0], newborn, best.mixture), np.append(moves[0][1], self.n_components)
+        return [self._move(*move) for move in moves] + self._moves_from_noise(size)
 
     def _can_move(self) -> bool:
         state, labels, K = self.state, self.sample.rows.labels, self.n_components
