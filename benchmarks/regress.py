@@ -1,6 +1,7 @@
-"""Tell whether the working tree is slower, hungrier or less accurate than a commit. Exits 1 if it is, 2 on an error.
+"""Tell whether the working tree is worse than a commit in time, memory, accuracy or the maximum that it finds.
 
 Each side runs the asv suites in a process of its own, and the two take turns, so that both meet the same noise.
+Exits 1 if anything is worse, and 2 on an error.
 """
 
 import argparse
@@ -16,15 +17,16 @@ import time
 import timeit
 import traceback
 import zipfile
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import ExitStack
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import product
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
-from .catalogue import Benchmark, benchmarks
-from .suites import accuracy, cases, memory, speed
+from .suites import accuracy, cases, memory, search, speed
+from .suites.jobs import Call
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -36,6 +38,33 @@ CONVINCING = 0.75
 
 SAMPLE = 0.01  # seconds
 MEMORY_FACTOR, MEMORY_SLACK, ERROR_FACTOR = 1.2, 2**17, 10
+
+PERPLEXITY_FACTOR = 1.001
+"""A loss of 0.001 in the log-likelihood per row."""
+
+
+class Benchmark(NamedTuple):
+    """One method of a suite, with one choice of its parameters."""
+
+    suite: Any
+    method: str
+    params: tuple[Any, ...]
+
+    def __str__(self) -> str:
+        return f"{self.suite.__name__}.{self.method}({', '.join(map(str, self.params))})"
+
+
+def benchmarks(*modules: ModuleType) -> list[Benchmark]:
+    """Return every benchmark that asv would find in ``modules``."""
+    return [
+        Benchmark(suite, method, params)
+        for module in modules
+        for name, suite in vars(module).items()
+        if isinstance(suite, type) and not name.startswith("_")
+        for params in product(*getattr(suite, "params", ()))
+        for method in dir(suite)
+        if method.startswith(("time_", "timeraw_", "track_", "peakmem_"))
+    ]
 
 
 class Verdict(NamedTuple):
@@ -59,13 +88,22 @@ def _use(tree: Path) -> None:
 
 
 @lru_cache(maxsize=1)
-def _prepared(benchmark: Benchmark) -> Callable[[], Any]:
-    return benchmark.prepare()
+def _set_up(suite: Any, params: tuple[Any, ...]) -> Any:
+    instance = suite()
+    instance.setup(*params)
+    return instance
 
 
-def _sample(benchmark: Benchmark, number: int = 1) -> float:
+def prepare(benchmark: Benchmark, turn: int = 0) -> Call:
+    """Return the call to measure."""
+    instance = _set_up(benchmark.suite, benchmark.params)
+    instance.turn = turn
+    return partial(getattr(instance, benchmark.method), *benchmark.params)
+
+
+def _sample(benchmark: Benchmark, turn: int = 0, number: int = 1) -> float:
     """Return a tracked value, or the seconds for a call. CPU time ignores other programs, but cannot judge threads."""
-    call = _prepared(benchmark)
+    call = prepare(benchmark, turn)
     if benchmark.method.startswith("track_"):
         return call()
     clock = time.perf_counter if getattr(benchmark.suite, "threaded", False) else time.process_time
@@ -90,7 +128,7 @@ def export(revision: str) -> Path:
     return folder
 
 
-def judge_times(pairs: list[list[float]], factor: float, share: float) -> Verdict:
+def judge_pairs(pairs: list[list[float]], factor: float, share: float) -> Verdict:
     """Head is worse if its median ratio to base exceeds ``factor`` and it loses at least ``share`` of the pairs."""
     base, head = map(statistics.median, zip(*pairs, strict=True))
     ratios = [after / before for before, after in pairs]
@@ -107,17 +145,24 @@ def judge_values(base: float, head: float, unit: str) -> Verdict:
 def compare(benchmark: Benchmark, sides: list[ProcessPoolExecutor], stage: int, factor: float) -> Verdict | None:
     """Measure one benchmark on base and head; return None if base is too old for it."""
     base, head = (side.submit(_sample, benchmark) for side in sides)  # both set up and compile at once
-    first = head.result()
+    wait([base, head])
     if isinstance(base.exception(), NotImplementedError):
+        if not isinstance(head.exception(), NotImplementedError):
+            head.result()
         return None
-    if benchmark.method.startswith("track_"):
+    first = head.result()
+    if benchmark.method == "track_perplexity":
+        factor = PERPLEXITY_FACTOR
+    elif benchmark.method.startswith("track_"):
         return judge_values(base.result(), first, benchmark.suite.unit)
     number = math.ceil(SAMPLE / max(min(base.result(), first), 1e-4))
 
-    def pair(order: int) -> list[float]:
-        return [side.submit(_sample, benchmark, number).result() for side in sides[::order]][::order]
+    def pair(turn: int) -> list[float]:
+        order = (-1) ** turn
+        return [side.submit(_sample, benchmark, turn, number).result() for side in sides[::order]][::order]
 
-    return judge_times([pair((-1) ** turn) for turn in range(PAIRS[stage])], factor, CONVINCING if stage else 0)
+    turns = range(sum(PAIRS[:stage]), sum(PAIRS[: stage + 1]))  # no stage repeats another's seeds
+    return judge_pairs([pair(turn) for turn in turns], factor, CONVINCING if stage else 0)
 
 
 def regressions(trees: list[Path], suspects: list[Benchmark], factor: float) -> list[Benchmark]:
@@ -129,7 +174,7 @@ def regressions(trees: list[Path], suspects: list[Benchmark], factor: float) -> 
             sides = [stack.enter_context(ProcessPoolExecutor(1, spawn, _use, (tree,))) for tree in trees]
             for benchmark in list(suspects):
                 verdict = compare(benchmark, sides, stage, factor)
-                figures = "{:9.3g} {:9.3g} {:6.2f}".format(*verdict) if verdict else "not in base"
+                figures = "{:9.3g} {:9.3g} {:6.3f}".format(*verdict) if verdict else "not in base"
                 worse = verdict is not None and verdict.worse
                 print(f"{benchmark!s:60} {figures}{'  worse' * worse}", flush=True)
                 if not worse:
@@ -146,10 +191,10 @@ def main() -> int:
     parser.add_argument("--factor", type=float, default=1.08, help="the slowdown that counts (default: 1.08)")
     parser.add_argument("--only", default="", metavar="TEXT", help="run the benchmarks whose names contain this")
     args = parser.parse_args()
-    chosen = [benchmark for benchmark in benchmarks(speed, memory, accuracy) if args.only in str(benchmark)]
+    chosen = [benchmark for benchmark in benchmarks(speed, search, memory, accuracy) if args.only in str(benchmark)]
     if not (chosen := [benchmark for benchmark in chosen if not benchmark.method.startswith("peakmem_")]):
         parser.error(f"no benchmark's name contains {args.only!r}")
-    os.environ.setdefault(cases.SCALE, "0.2")
+    os.environ.setdefault(cases.SCALE, "0.25")
     # The idle threads of a BLAS spin, which would count as CPU time.
     os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"))
     began = time.perf_counter()

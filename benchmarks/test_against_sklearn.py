@@ -1,5 +1,6 @@
-"""The comparison with scikit-learn under pytest-benchmark: one group for each job and workload."""
+"""Quick local timings against scikit-learn, under pytest-benchmark. Choose with ``-k``, such as ``-k cells``."""
 
+from functools import partial
 from typing import Any
 
 import pytest
@@ -7,37 +8,20 @@ import sklearn.mixture
 
 import fastgmm
 
-from . import timing
-from .suites.cases import WORKLOADS
-
-pytestmark = [
-    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
-    pytest.mark.parametrize("module", [sklearn.mixture, fastgmm], ids=["scikit-learn", "fastgmm"]),
-    pytest.mark.parametrize("name", WORKLOADS),
-]
+from .compare import timing
+from .suites.cases import SKLEARN_SETTINGS, WORKLOADS
 
 
-def run(benchmark: Any, group: str, call: timing.Call, rounds: int) -> None:
-    benchmark.group = group
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("module", [sklearn.mixture, fastgmm], ids=["scikit-learn", "fastgmm"])
+@pytest.mark.parametrize("job", ["iterations", "fit", "predict"])
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_same_model(benchmark: Any, name: str, job: str, module: Any) -> None:
+    case = WORKLOADS[name]
+    params = case.model | SKLEARN_SETTINGS | {"random_state": 0} if job == "fit" else case.start() | {"max_iter": 3}
+    model, X = module.GaussianMixture(**params), case.data()
+    call = partial(model.fit(X).predict if job == "predict" else model.fit, X)
+    benchmark.group = f"{job}: {name}"
     timing.keep_freed_memory()
-    benchmark.pedantic(call, setup=timing.settle, rounds=rounds)
-
-
-def test_three_iterations(benchmark: Any, name: str, module: Any) -> None:
-    case = WORKLOADS[name]
-    model, X = module.GaussianMixture(max_iter=3, **case.start()), case.data()
-    run(benchmark, f"three iterations: {name}", lambda: model.fit(X), rounds=3)
-    assert model.n_iter_ == 3
-
-
-def test_default_fit(benchmark: Any, name: str, module: Any) -> None:
-    case = WORKLOADS[name]
-    model, X = module.GaussianMixture(random_state=0, **case.model), case.data()
-    run(benchmark, f"default fit: {name}", lambda: model.fit(X), rounds=2)
-    assert model.converged_
-
-
-def test_predict(benchmark: Any, name: str, module: Any) -> None:
-    case = WORKLOADS[name]
-    model = module.GaussianMixture(max_iter=1, **case.start()).fit(X := case.data())
-    run(benchmark, f"predict: {name}", lambda: model.predict(X), rounds=3)
+    benchmark.pedantic(call, setup=timing.settle, rounds=2)
+    assert model.converged_ if job == "fit" else model.n_iter_ == 3

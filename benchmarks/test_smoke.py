@@ -1,16 +1,15 @@
-"""Execute every asv benchmark and every command once at a small size, without judging time."""
+"""Execute every asv benchmark and every section of the comparison once at a small size, without judging time."""
 
 import math
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from . import deconvolution, goals, growth, peers, regress, report
-from .catalogue import Benchmark, benchmarks
-from .suites import accuracy, cases, memory, speed, startup
+from . import regress
+from .compare import __main__ as compare
+from .compare import answers, peers, report, tasks
+from .suites import accuracy, cases, memory, search, speed, startup
 
 
 @pytest.fixture(autouse=True)
@@ -18,54 +17,48 @@ def small(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv(cases.SCALE, "0.001")
 
 
-@pytest.fixture
-def page(tmp_path: Path) -> Path:
-    return Path(shutil.copy(report.PAGE, tmp_path))
+@pytest.mark.parametrize("name", compare.PAGES)
+def test_section(name: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture) -> None:
+    monkeypatch.setattr(peers, "WORKLOADS", {"pixels": cases.WORKLOADS["pixels"]})
+    monkeypatch.setattr(tasks, "EDGES", {name: cases.EDGES[name] for name in ("n=100", "uint8")})
+    monkeypatch.setattr(answers, "TABLES", {name: cases.TABLES[name] for name in ("iris", "photo pixels")})
+    if page := compare.PAGES[name]:
+        shutil.copy(compare.DOCS / page, tmp_path)
+    status = compare.main([name, "--docs", str(tmp_path)])
+    printed = capsys.readouterr().out
+    assert status == ("MISSED" in printed) and "nan" not in printed
+    assert (tmp_path / peers.CHART).exists() == (name == "peers")
+    if page:
+        rows = [line for line in printed.splitlines() if line.startswith("|")]
+        assert len(rows) > 1 and set(rows) <= set((tmp_path / page).read_text().splitlines())
 
 
-@pytest.mark.parametrize("entry", benchmarks(speed, memory, accuracy, startup), ids=str)
-def test_suite(entry: Benchmark) -> None:
-    result = entry.prepare()()
-    if entry.method.startswith("timeraw_"):
-        subprocess.run([sys.executable, "-c", result], check=True)
-    if entry.method.startswith("track_"):
-        assert 0 < result < math.inf
+@pytest.mark.parametrize("entry", regress.benchmarks(speed, search, memory, accuracy), ids=str)
+def test_suite(entry: regress.Benchmark) -> None:
+    result = regress.prepare(entry)()
+    assert 0 < result < math.inf if entry.method.startswith("track_") else result is None
 
 
-@pytest.mark.parametrize("name", goals.SECTIONS)
-def test_goal(name: str, page: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(startup, "EMPTY_CACHE", "")  # test_suite compiles from cold, and once is enough
-    goals.main([name, "--page", str(page)])
-    assert page.read_text() != report.PAGE.read_text()
+@pytest.mark.parametrize("entry", regress.benchmarks(startup), ids=str)
+def test_startup_script_compiles(entry: regress.Benchmark) -> None:
+    assert "fastgmm" in compile(getattr(entry.suite(), entry.method)(), "script", "exec").co_names
 
 
-def test_growth(page: Path) -> None:
-    growth.main(["--page", str(page)])
-    assert page.read_text() != report.PAGE.read_text()
-
-
-def test_peers(page: Path) -> None:
-    assert peers.main(["pixels", "--page", str(page)]) == 0
-    assert (page.parent / peers.CHART).exists()
-
-
-def test_deconvolution(page: Path) -> None:
-    pytest.importorskip("astroML")
-    assert deconvolution.main(["plane", "--page", str(page)]) == 0
-    assert page.read_text() != report.PAGE.read_text()
+def test_goals_are_judged() -> None:
+    section = report.Section()
+    for value in (1, 2, 3, math.nan):
+        section.goal("floor", value, at_least=2)
+        section.goal("ceiling", value, at_most=2)
+    assert [line.split()[1:3] for line in section.missed] == [
+        ["floor:", "1"], ["ceiling:", "3"], ["floor:", "nan"], ["ceiling:", "nan"]
+    ]  # fmt: skip
 
 
 def test_regression_verdicts() -> None:
     steady, outliers = [[1.0, 1.15]] * 21, [[1.0, 1.0]] * 16 + [[1.0, 9.0]] * 5
     noise = [[1.0, 1.5]] * 12 + [[1.5, 1.0]] * 9
-    verdicts = [regress.judge_times(pairs, 1.08, regress.CONVINCING).worse for pairs in (steady, outliers, noise)]
+    verdicts = [regress.judge_pairs(pairs, 1.08, regress.CONVINCING).worse for pairs in (steady, outliers, noise)]
     assert verdicts == [True, False, False]
     assert regress.judge_values(1e6, 2e6, "bytes").worse
     assert not regress.judge_values(1e6, 1.1e6, "bytes").worse
     assert regress.judge_values(1e-15, math.nan, "relative error").worse
-
-
-def test_large(tmp_path: Path) -> None:
-    command = [sys.executable, "-m", "benchmarks.large", "--small", "--folder", str(tmp_path)]
-    assert "workers against threads" in subprocess.check_output(command, cwd=report.PAGE.parents[1], text=True)
-    assert not list(tmp_path.iterdir())

@@ -1,1 +1,1 @@
-"""What asv runs. It imports this folder alone, against any commit, so fastgmm is imported only through `api`."""
+"""What asv runs. It imports this folder alone, against any commit, so fastgmm is imported only through `jobs`."""

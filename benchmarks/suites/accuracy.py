@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .cases import COVARIANCE_TYPES, DTYPES, TYPICAL, Array
-from .models import api
+from .cases import COVARIANCE_TYPES, DTYPES, TYPICAL
+from .data import Array
+from .jobs import api
 
 
 def relative_error(got: Array, want: Array, dtype: Any) -> float:
@@ -40,6 +41,6 @@ class FarFromOrigin:
         self.case = TYPICAL.but(n=20_000, d=d)
 
     def track_scatter(self, *_: object) -> float:
-        labels = self.case.labels()
+        labels = np.random.default_rng(0).integers(self.case.K, size=self.case.rows)
         X = self.case.data() + 1e6 * labels[:, None]
         return relative_error(self.ours(X, labels).scatter, self.exact(X, labels).scatter, X.dtype)

@@ -1,6 +1,5 @@
-"""The table of cases that every benchmark draws on: scikit-learn's bundled photos and seeded overlapping clusters."""
+"""The table of cases that every benchmark draws on."""
 
-import math
 import os
 import warnings
 from dataclasses import dataclass, replace
@@ -8,55 +7,27 @@ from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
-from sklearn.datasets import load_sample_images
 from sklearn.mixture import GaussianMixture
 from threadpoolctl import threadpool_limits
 
-Array = NDArray[Any]
+from .data import SOURCES, Array, Labelled
 
 SCALE = "FASTGMM_BENCH_SCALE"
-RIDGE = 1e-3
 COVARIANCE_TYPES = ["full", "tied", "diag", "spherical"]
 DTYPES = ["float64", "float32"]
 
-
-def scale() -> float:
-    """Return the factor on every case's number of rows."""
-    return float(os.environ.get(SCALE, 1))
+SKLEARN_SETTINGS = {"tol": 1e-3, "init_params": "kmeans", "reg_covar": 1e-6}
+"""With these, fastgmm fits scikit-learn's model."""
 
 
-def clusters(n: int, d: int, K: int) -> Array:
-    """Draw from ``2 K`` unequal, correlated Gaussians that overlap, so that no fit of ``K`` is exact or quick."""
-    rng = np.random.default_rng(0)
-    parts = []
-    for count in rng.multinomial(n, rng.dirichlet(np.full(2 * K, 5))):
-        shape = np.diag(rng.uniform(0.6, 1.4, d)) + rng.normal(0, 0.3 / d**0.5, (d, d))
-        parts.append(rng.normal(0, 4 / d**0.5, d) + rng.standard_normal((count, d)) @ shape)
-    return 8 * np.concatenate(parts).take(rng.permutation(n), axis=0)
-
-
-def windows(n: int, side: int, grey: bool) -> Array:
-    """Return ``n`` evenly spaced squares of the photos, one to a row."""
-    photos = np.stack(load_sample_images().images)
-    squares = sliding_window_view(photos.mean(3) if grey else photos, (side, side), axis=(1, 2))
-    grid = squares.shape[:3]
-    return squares[np.unravel_index(np.linspace(0, np.prod(grid) - 1, n).astype(int), grid)].reshape(n, -1)
-
-
-def photo(n: int) -> Array:
-    """Return ``n`` pixels of a photo that is enlarged to that size, with a camera's noise so that colours vary."""
-    image = load_sample_images().images[0]
-    side = math.isqrt(n) + 1
-    rows, columns = (np.arange(side) * size // side for size in image.shape[:2])
-    pixels = image[rows][:, columns].reshape(-1, 3)[:n]
-    return (pixels + 2 * np.random.default_rng(0).standard_normal((n, 3), np.float32)).round().clip(0, 255)
+def scaled(count: int, least: int = 1) -> int:
+    """Return a number of rows or repeats at the present scale, but not fewer than ``least``."""
+    return max(round(count * float(os.environ.get(SCALE, 1))), min(count, least))
 
 
 @dataclass(frozen=True)
 class Case:
-    """``n`` rows of ``d`` columns, and the model to fit to them."""
+    """``n`` rows of ``d`` columns from one of the `SOURCES`, and the model to fit to them."""
 
     n: int
     d: int
@@ -64,21 +35,31 @@ class Case:
     covariance_type: str = "full"
     dtype: str = "float64"
     order: Literal["C", "F"] = "C"
-    source: Literal["clusters", "rounded", "pixels", "photo", "patches"] = "clusters"
+    source: str = "clusters"
+
+    def __post_init__(self) -> None:
+        if scaled(100, least=0) == 0:  # Such a scale only shows that the code runs, so the model can be small too.
+            object.__setattr__(self, "d", min(self.d, 16))
+            object.__setattr__(self, "K", min(self.K, 4))
 
     def __str__(self) -> str:
-        layout = ", Fortran order" * (self.order == "F")
-        return f"{self.rows:,} x {self.d}, K={self.K}, {self.covariance_type}, {self.dtype}{layout}"
+        extras = f", {self.dtype}" * (self.dtype != "float64") + ", Fortran order" * (self.order == "F")
+        return f"{self.rows:,} x {self.d}, K={self.K}, {self.covariance_type}{extras}"
 
     @property
     def rows(self) -> int:
-        """``n`` at the present `scale`, though never too few to fit."""
-        return max(round(self.n * scale()), min(self.n, 200 + 2 * (self.K + self.d)))
+        """``n`` at the present scale, though never too few to fit."""
+        return scaled(self.n, least=200 + 2 * (self.K + self.d))
 
     @property
     def model(self) -> dict[str, Any]:
         """The estimator's parameters."""
         return {"n_components": self.K, "covariance_type": self.covariance_type}
+
+    @property
+    def is_rounded(self) -> bool:
+        """Whether the values are whole numbers."""
+        return self.source in ("rounded", "photos", "large photo", "digits")
 
     def but(self, **changes: Any) -> "Case":
         """Return a variation."""
@@ -86,70 +67,96 @@ class Case:
 
     def data(self) -> Array:
         """Return the rows, which are shared between calls."""
-        return _data(self, self.rows)
+        return _data(self, self.rows)[0]
 
-    def labels(self) -> Array:
-        """Return a class for each row, in no order."""
-        return np.random.default_rng(0).integers(self.K, size=self.rows)
+    def groups(self) -> Array | None:
+        """Return the known group of each row, if there are any."""
+        return _data(self, self.rows)[1]
+
+    def unrounded(self) -> Array:
+        """Return the rows to score, with any rounding spread back, so that collapsing onto it gains nothing."""
+        X = self.data().astype(float)
+        return X + np.random.default_rng(0).uniform(-0.5, 0.5, X.shape) if self.is_rounded else X
 
     def start(self) -> dict[str, Any]:
-        """Return `given_start` for this case."""
+        """Return estimator parameters for plain EM that never stops early, from a start that scikit-learn makes."""
         return dict(_start(self, self.rows))
 
 
 @lru_cache(maxsize=2)
-def _data(case: Case, n: int) -> Array:
-    if case.source == "clusters":
-        X = clusters(n, case.d, case.K)
-    elif case.source == "rounded":
-        X = clusters(n, case.d, case.K).round()
-    elif case.source == "photo":
-        X = photo(n)
-    else:
-        X = windows(n, 1, grey=False) if case.source == "pixels" else windows(n, round(case.d**0.5), grey=True)
-    return np.asarray(X, case.dtype, order=case.order)
+def _data(case: Case, n: int) -> Labelled:
+    X, groups = SOURCES[case.source](n, case.d, case.K)
+    return np.asarray(X, case.dtype, order=case.order), groups
 
 
 @lru_cache(maxsize=64)
 def _start(case: Case, n: int) -> dict[str, Any]:
-    return given_start(case.data(), **case.model)
-
-
-def given_start(X: Array, n_components: int, covariance_type: str) -> dict[str, Any]:
-    """Return estimator parameters for EM that never stops early, from a start that owes nothing to fastgmm."""
-    params = {"n_components": n_components, "covariance_type": covariance_type, "reg_covar": RIDGE, "tol": 0}
-    wanted = n_components * max(40, 10 * X.shape[1] * (covariance_type == "full"))
-    sample = X[:: max(1, len(X) // max(wanted, 2000))].astype(float)
+    X, params = case.data(), case.model | {"reg_covar": 1e-3, "tol": 0, "random_state": 0}
+    wanted = case.K * max(40, 10 * case.d * (case.covariance_type == "full"))
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        seed = GaussianMixture(max_iter=2, random_state=0, **params).fit(sample)
+        seed = GaussianMixture(max_iter=2, **params).fit(X[:: max(1, n // max(wanted, 2000))].astype(float))
     dtype = np.float32 if X.dtype == np.float32 else np.float64  # a float64 start would widen a float32 baseline
     start = {f"{name}_init": getattr(seed, f"{name}_").astype(dtype) for name in ("weights", "means", "precisions")}
-    return params | start | {"init_params": "random_from_data", "random_state": 0}
+    return params | start | {"init_params": "random_from_data"}
 
 
 WORKLOADS = {
-    "column": Case(327_000, 1, 10),
-    "pixels": Case(546_560, 3, 16, source="pixels"),
+    "column": Case(327_000, 1, 10, source="rounded"),
+    "pixels": Case(200_000, 3, 16, source="photos"),
     "cells": Case(83_000, 7, 20),
-    "speech": Case(125_000, 13, 32),
-    "speech-tied": Case(125_000, 13, 32, "tied"),
-    "speech-spherical": Case(125_000, 13, 64, "spherical"),
-    "speaker-model": Case(125_000, 39, 256, "diag", "float32"),
-    "patches": Case(64_000, 64, 32, source="patches"),
+    "speech": Case(60_000, 13, 32),
+    "speech-tied": Case(60_000, 13, 32, "tied"),
+    "speech-spherical": Case(60_000, 13, 64, "spherical"),
+    "speaker-model": Case(60_000, 39, 256, "diag", "float32"),
+    "patches": Case(16_000, 64, 16, source="photos"),
+    "large-model": Case(30_000, 39, 1024, "diag", "float32"),
+    "embeddings": Case(16_000, 384, 100, "diag", "float32"),
 }
 """Named for the jobs whose shapes they have. Only pixels and patches are real data."""
 
-REPEATED = {
-    "rounded": Case(327_000, 1, 10, source="rounded"),
-    "photo": Case(12_000_000, 3, 16, dtype="uint8", source="photo"),
-    "no-repeats": Case(327_000, 1, 10),
-}
-"""Data whose equal rows can be merged, and data on which looking for them must cost next to nothing."""
-
-SKLEARN_SETTINGS = {"tol": 1e-3, "init_params": "kmeans", "reg_covar": 1e-6}
-"""With these, fastgmm fits scikit-learn's model."""
-
 TYPICAL = Case(100_000, 8, 16)
-"""The case whose sizes and types the sweeps vary."""
-
 SMALL = Case(300, 10, 5)
+PHOTO = Case(12_000_000, 3, 16, dtype="uint8", source="large photo")
+WIDE = Case(12_000, 256, 16, source="photos")
+CATALOGUE = Case(20_000, 5, 16)
+RESAMPLED = Case(200, 3, 3, source="apart")
+BLOCK = Case(1_000_000, 8, 16, dtype="float32", source="unequal")
+
+EDGES = {
+    **{f"{kind}-{dtype}": Case(30_000, 12, 8, kind, dtype) for kind in COVARIANCE_TYPES for dtype in DTYPES},
+    **{f"n={n}": Case(n, 2, 2) for n in (100, 1000, 1_000_000)},
+    **{f"d={d}": Case(n, d, 4) for n, d in [(100_000, 1), (20_000, 17), (10_000, 65), (5000, 200)]},
+    **{f"K={K}": Case(n, 8, K) for n, K in [(100_000, 1), (10_000, 128), (4000, 512)]},
+    **{f"d=512-{kind}": Case(4000, 512, 2, kind, "float32") for kind in ("full", "spherical")},
+    "fortran": Case(20_000, 100, 8, "diag", order="F"),
+    "uint8": Case(10_000, 64, 8, "diag", "uint8", source="photos"),
+}
+"""The edges of size, type and layout, where a slow route could hide."""
+
+TABLES = {
+    "iris": Case(150, 4, 3, source="iris"),
+    "wine": Case(178, 13, 3, source="wine"),
+    "wine, diagonal": Case(178, 13, 3, "diag", source="wine"),
+    "breast cancer": Case(569, 30, 2, source="cancer"),
+    "breast cancer, tied": Case(569, 30, 2, "tied", source="cancer"),
+    "digits": Case(1797, 48, 10, source="digits"),
+    "digits, tied": Case(1797, 48, 10, "tied", source="digits"),
+    "photo pixels": Case(30_000, 3, 16, source="photos"),
+    "parallel cigars": Case(1500, 2, 3, source="cigars"),
+    "small groups among large": Case(15_000, 5, 20, source="unequal"),
+    "groups far apart": Case(300, 2, 3, source="apart"),
+    "few rows": Case(90, 4, 3, source="overlapping"),
+    "one group": Case(300, 4, 4, source="one group"),
+    "heavy tails": Case(1500, 4, 2, source="heavy tails"),
+}
+"""Data on which the answer matters more than the time. The first eight are real."""
+
+SELECTIONS = [
+    Case(50, 2, 2, source="overlapping"),
+    TABLES["iris"],
+    TABLES["wine"].but(d=8),
+    Case(300, 1, 2),
+    TABLES["breast cancer"].but(d=4),
+    Case(1000, 3, 2),
+]
+"""Small tables from which to choose a model."""

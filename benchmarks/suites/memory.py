@@ -3,8 +3,8 @@
 import tracemalloc
 from collections.abc import Callable
 
-from .cases import TYPICAL, WORKLOADS
-from .models import api
+from . import jobs
+from .cases import SKLEARN_SETTINGS, TYPICAL, WORKLOADS
 
 
 def allocated(call: Callable[[], object]) -> int:
@@ -23,10 +23,8 @@ class Allocation:
     unit = "bytes"
 
     def setup(self, name: str, call: str) -> None:
-        case, stats = WORKLOADS[name], api("cluster_stats")
-        X, labels = case.data(), case.labels()
-        model = api("GaussianMixture")(max_iter=1, n_jobs=1, **case.start()).fit(X)
-        self.call = (lambda: stats(X, labels, n_jobs=1)) if call == "cluster_stats" else lambda: getattr(model, call)(X)
+        case = WORKLOADS[name]
+        self.call = jobs.cluster_stats(case) if call == "cluster_stats" else jobs.query(case, call)
         self.call()
 
     def track_peak(self, *_: object) -> int:
@@ -38,7 +36,7 @@ class OneRowBlocks:
 
     def setup(self) -> None:
         self.X = TYPICAL.but(n=30_000, d=1).data()
-        self.model = api("GaussianMixture")(n_jobs=1).fit(self.X)
+        self.model = jobs.estimator(**SKLEARN_SETTINGS).fit(self.X)
         self.model.score(self.X)
 
     def track_peak(self) -> int:
@@ -52,8 +50,7 @@ class Process:
         self.peakmem_fit()
 
     def setup(self) -> None:
-        case = TYPICAL.but(n=1_000_000, d=3)
-        self.model, self.X = api("GaussianMixture")(max_iter=3, random_state=0, n_jobs=1, **case.model), case.data()
+        self.call = jobs.stock_fit(TYPICAL.but(n=1_000_000, d=3), max_iter=3)
 
     def peakmem_fit(self) -> None:
-        self.model.fit(self.X)
+        self.call()

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from .models import api
+from .jobs import api
 
 FIT = """
 import numpy as np
