@@ -17,14 +17,15 @@ def _variances(rows: Rows) -> Array:
 
 
 def ridge_under_errors(ridge: Array, rows: Rows) -> Array:
-    """Return the ridge that keeps a deconvolved variance at about ``ridge``, given any errors of these ``rows``.
+    """Return the ``ridge``, lowered as far as any errors of these ``rows`` already keep a component from collapsing.
 
     Under errors ``S``, a step of EM shrinks a small variance ``V`` by only ``V^2 / S``. The whole ridge, added again
-    in every step, would hold it at ``sqrt(ridge S)``.
+    in every step, would hold it at ``sqrt(ridge S)``. The lowered one holds it below ``ridge``.
     """
     if rows.errors is None:
         return ridge
-    return ridge * np.average(ridge / np.maximum(ridge + _variances(rows), np.finfo(float).tiny), 0, rows.weights)
+    shares = ridge / np.maximum(ridge + _variances(rows), np.finfo(float).tiny)
+    return ridge * np.average(shares**2, 0, rows.weights)
 
 
 def weighted_by_precision(rows: Rows) -> Rows:
