@@ -28,6 +28,7 @@ from problems import (
 
 from fastgmm.backends.numba import assignments, kmeans
 from fastgmm.backends.numba.densities import DENSITIES
+from fastgmm.backends.numba.simd import target
 from fastgmm.core.covariance import FORMS, Diagonal
 from fastgmm.core.mixture import Components
 from fastgmm.core.rows import GRAIN, Rows
@@ -142,14 +143,18 @@ def test_many_classes_take_memory_in_proportion_to_their_statistics():
 
 @each_dtype
 @pytest.mark.parametrize("group", [1, GRAIN])
-@pytest.mark.parametrize("d", [3, 17])
-def test_seeding_rounds(d, group, dtype):
-    for n in (7, 385, 3001, 40_001):
-        rows, components = problem(n, d, 5, "diag", dtype, spread=2)
+@pytest.mark.parametrize(("d", "K", "vectors"), [(3, 3, 0), (17, 3, 0), (17, 2, 1), (130, None, 2)])
+def test_seeding_rounds(d, K, vectors, group, dtype, monkeypatch):
+    """With ``vectors``, lanes are centres. The last case has one centre more than those hold."""
+    width = vectors * target.lanes(np.dtype(dtype).itemsize)
+    monkeypatch.setattr(kmeans, "_lanes_for_centres", lambda *_: width)
+    K = K or width + 1
+    for n in (7, 385, 3001, 40_001 if d < 100 else 1):
+        rows, components = problem(n, d, K + 2, "spherical", dtype, spread=2)
         closest = [np.full(n, np.inf, dtype) for _ in range(2)]
-        rounds = [backend.seeding(rows, 3, state, group) for backend, state in zip((FAST, SLOW), closest, strict=True)]
+        rounds = [backend.seeding(rows, K, state, group) for backend, state in zip((FAST, SLOW), closest, strict=True)]
         for k in range(3):
-            assert_close(*(one_round(components.means[k : k + 3]) for one_round in rounds), TOLERANCE[dtype])
+            assert_close(*(one_round(components.means[k : k + K]) for one_round in rounds), TOLERANCE[dtype])
             assert_close(*closest, TOLERANCE[dtype])
 
 

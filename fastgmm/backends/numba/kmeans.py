@@ -11,7 +11,7 @@ from ...core.covariance import Spherical
 from ...core.rows import GRAIN, Rows
 from ...core.stats import Array
 from . import costs, plans
-from .densities import DENSITIES
+from .densities import DENSITIES, NARROW
 from .kernels import kmeans, posterior, tiles, yinyang
 from .kernels.variables import GROUP, OVERREAD, Sizes, Totals, round_up
 from .program import Program
@@ -31,25 +31,46 @@ def _spheres(program: Program) -> Runner:
     return runner
 
 
+def _column_mask(d: int, dtype: np.dtype) -> Array:
+    return (np.arange(d + OVERREAD) < d).astype(dtype)
+
+
+def _lanes_for_centres(n_rows: int, d: int, K: int, dtype: np.dtype) -> int:
+    """Return the lanes that `kmeans.few_centres` would fill, or 0 if it is quicker for lanes to be rows."""
+    width = round_up(K - 1, target.lanes(dtype.itemsize))
+    packing = 4  # costs as much as this many centres
+    fits = width <= 3 * target.lanes(dtype.itemsize) and width + (width < K) < round_up(K, GROUP) + packing
+    return width if fits and d > 2 * NARROW and n_rows * costs.seeding(d, K) > LEAST_WORK / 10 else 0
+
+
 @lru_cache(maxsize=256)
-def _for_seeding(dtype: np.dtype, d: int, K: int, group: int) -> Program:
-    steps = [*SPHERES.steps(dtype, d), tiles.weigh(), kmeans.potentials()]
+def _for_seeding(dtype: np.dtype, d: int, K: int, group: int, width: int) -> Program:
+    steps, lanes = SPHERES.steps(dtype, d), target.lanes(dtype.itemsize)
     tile = min(GRAIN, plans.tile_rows(dtype, d, K, matrices=False))
-    return Program(Sizes(dtype, d, K, tile), steps, group=group)
+    if width:
+        steps, tile = [kmeans.few_centres(lanes=lanes, vectors=width // lanes, first_apart=width < K)], max(tile, 48)
+    sizes = Sizes(dtype, d, max(K, width), tile)
+    return Program(sizes, [*steps, tiles.weigh(), kmeans.potentials()], group=group, K=K)
 
 
 def seeding(rows: Rows, n_centres: int, closest: Array, group: int) -> Callable[[Array], Array]:
     """Rounds of k-means++, in the precision of ``closest``."""
-    K, d, n_groups = n_centres, rows.n_features, -(-len(rows) // group)
-    runner = _spheres(_for_seeding(closest.dtype, d, K, group))
-    potentials, means = np.empty((K, n_groups + OVERREAD)), runner.array("means")  # strips are written whole
+    K, d, n_groups, dtype = n_centres, rows.n_features, -(-len(rows) // group), closest.dtype
+    width = _lanes_for_centres(len(rows), d, K, dtype)
+    runner = (Runner if width else _spheres)(_for_seeding(dtype, d, K, group, width))
+    potentials, means = np.empty((K, n_groups + OVERREAD)), runner.array("means")[:K]  # strips are written whole
     runner.state.potential_step, outcomes = potentials.shape[1], potentials[:, :n_groups]
     runner.lend("potentials", potentials)
     runner.lend("closest", closest)
+    if width:
+        runner.lend("lane_centres", in_lanes := np.zeros((d, width), dtype))
+        runner.lend("column_mask", _column_mask(d, dtype))
     passes = runner.passes(rows, costs.seeding(d, K))
 
     def one_round(centres: Array) -> Array:
         means[...] = centres
+        if width:
+            in_lanes[:, :K] = centres[-width:].T
         potentials.fill(0)
         next(passes)
         return outcomes
@@ -109,7 +130,7 @@ def _yinyang(rows: Rows, centres: Array, dtype: np.dtype, size: int) -> tuple[Ru
     clump_of[order] = np.arange(K) // size
     bounds = np.zeros((n_clumps + 1, round_up(len(rows), 128) + OVERREAD + 16), dtype)
     runner.state.n_clumps, runner.state.clump_size, runner.state.bound_step = n_clumps, size, bounds.shape[1]
-    members, mask = np.resize(order, n_clumps * size), (np.arange(d + OVERREAD) < d).astype(dtype)
+    members, mask = np.resize(order, n_clumps * size), _column_mask(d, dtype)
     for name, array in zip(
         ("members", "clumped_means", "clump_of", "moves", "bounds", "column_mask"),
         (members, clumped, clump_of, moves, bounds, mask),

@@ -16,7 +16,6 @@ from ..simd.vector import (
     append_bits,
     bits,
     load,
-    load_rows,
     low_bits,
     maximum,
     minimum,
@@ -27,6 +26,7 @@ from ..simd.vector import (
     zeros,
 )
 from .declaration import Body, State, Variable, define, kernel
+from .kmeans import four_distances
 from .tiles import pack_strip
 from .variables import GROUP, OVERREAD, PER_ROW
 
@@ -41,7 +41,6 @@ define(
     moves=Variable("borrowed", "real"),  # how far each centre last moved, then 0, then the farthest in each clump
     bounds=Variable("borrowed", "real"),  # (n_clumps + 1, bound_step): the lower bounds, and last the upper
     bound_step=Variable("number", "int64"),
-    column_mask=Variable("borrowed", "real"),  # d ones, then zeros
     lowest_bound=PER_ROW,
     listed=Variable("scratch", "int32", lambda n: (n.pitch + OVERREAD,)),
     nearest_centre=Variable("scratch", "int64", lambda n: (n.pitch,)),
@@ -80,11 +79,7 @@ def pick_rows() -> Body:
         for m in range(0, n_unsure, 4):
             a, b, c, e = picked[m], picked[m + 1], picked[m + 2], picked[m + 3]
             rows, centres = (a * d, b * d, c * d, e * d), (labels[a] * d, labels[b] * d, labels[c] * d, labels[e] * d)
-            distance = zeros(lower, 4, 1)
-            for j in range(0, d, s.lanes):
-                deviation = (load_rows(s.rows, j, rows) - load_rows(s.means, j, centres)) * load(s.column_mask, j, 1)
-                distance += deviation * deviation
-            store_sums(s.score, m, distance)
+            store_sums(s.score, m, four_distances(s.rows, rows, s.means, centres, s.column_mask, d, s.lanes))
         for m in range(0, n_unsure, s.strip):
             store(s.score, m, sqrt(load(s.score, m, STRIP)))
         active = 0
