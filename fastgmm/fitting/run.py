@@ -97,7 +97,7 @@ class Run:
     def needs_exact_pass(self) -> bool:
         """Whether its next pass may be its last, and so must skip nothing."""
         goal = self.goal
-        return goal.exact_end and (self.n_confirmed + 1 >= goal.confirmations or len(self.bounds) + 1 >= goal.max_iter)
+        return goal.exact_end and (self.n_confirmed >= goal.confirmations or len(self.bounds) + 1 >= goal.max_iter)
 
     def record(self, bound: float, weight: float, proposed: bool, gain: float, remaining: float, exact: bool) -> None:
         """Take in the outcome of a pass: its bound, the ``gain`` of its EM step, and the ``remaining`` gain."""
@@ -107,6 +107,9 @@ class Run:
         self.bound, self.change, self.weight, goal = bound, bound - self.bound, weight, self.goal
         self.bounds.append(bound)
         if goal.confirmations:
+            if self.n_confirmed >= goal.confirmations:
+                # This exact pass checks passes that skipped components. The switch spoils the estimate of curvature.
+                remaining = min(remaining, 4 * max(gain, self.change))
             if max(gain, remaining, self.change) < goal.tol:
                 self.n_confirmed += 1
             elif self.change or not proposed:  # a dropped proposal shows nothing either way
