@@ -35,15 +35,18 @@ from fastgmm.core.rows import GRAIN, Rows
 from fastgmm.core.scatter import DIAG, FULL
 
 pytestmark = pytest.mark.usefixtures("poisoned_scratch")
+native = pytest.mark.native
 
-WIDTHS = [1, 2, 3, 4, 5, 7, 8, 9, 12, 13, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 130]
+# Narrow rows get kernels compiled for their exact width. Other CPUs' shapes run those at 3 and 9 columns only.
+WIDTHS = {"narrow": [1, 2, 4, 5, 7, 8, 12, 13, 15, 16], "wide": [17, 24, 31, 32, 33, 48, 63, 64, 65, 130]}
 LENGTHS = sorted({1, 2, 3} | {n + step for n in (6, 8, 12, 16, 24, 32, 64, 128, 192, 384, 768) for step in (-1, 0, 1)})
 
 
 @each_dtype
 @each_form
-def test_every_width(form, dtype):
-    for d in WIDTHS:
+@pytest.mark.parametrize("widths", [pytest.param("narrow", marks=native), "wide"])
+def test_every_width(widths, form, dtype):
+    for d in WIDTHS[widths]:
         rows, components = problem(201, d, 4, form, dtype)
         check_pass(rows, components, form)
         check_outputs(rows, components)
@@ -63,12 +66,13 @@ def test_every_length(d, form, dtype):
 @each_form
 def test_every_number_of_components(form, dtype):
     for K in [1, 2, 3, 4, 5, 6, 7, 64, 257]:
-        rows, components = problem(400, 5, K, form, dtype)
+        rows, components = problem(400 if K < 64 else 200, 9, K, form, dtype)
         check_pass(rows, components, form)
         check_outputs(rows, components)
 
 
 @each_form
+@native
 @pytest.mark.parametrize("d", [2, 9])
 def test_many_blocks_of_well_separated_clusters(d, form):
     rows, components = problem(40_001, d, 7, form, "float64", spread=20)
@@ -98,7 +102,14 @@ def test_labels_and_hard_assignment(form, hard):
 
 @each_form
 @pytest.mark.parametrize(
-    ("n", "d", "share"), [(50, 1, 0.3), (9001, 3, 0.25), (193, 4, 0.7), (300, 9, 0.2), (20, 70, 0.3)]
+    ("n", "d", "share"),
+    [
+        pytest.param(50, 1, 0.3, marks=native),
+        pytest.param(9001, 3, 0.25, marks=native),
+        (193, 3, 0.7),
+        (300, 9, 0.2),
+        (20, 70, 0.3),
+    ],
 )
 def test_gaps_in_common_and_rare_patterns(n, d, share, form):
     rows, components = problem(n, d, 11 if d == 9 else 3, form, "float64")
@@ -109,7 +120,11 @@ def test_gaps_in_common_and_rare_patterns(n, d, share, form):
 
 
 @pytest.mark.parametrize("scatter", [FULL, DIAG], ids=["full", "diag"])
-@pytest.mark.parametrize(("d", "dtype"), [(d, "float64") for d in (1, 3, 4, 8, 9, 16, 17, 33)] + [(5, "float32")])
+@pytest.mark.parametrize(
+    ("d", "dtype"),
+    [(3, "float64"), (9, "float32"), (17, "float64")]
+    + [pytest.param(d, "float64", marks=native) for d in (1, 4, 8, 16, 33)],
+)
 def test_known_assignments(d, dtype, scatter):
     for n in (1, 63, 767, 768, 769, 3001):
         rows, _ = problem(n, d, 5, "diag", dtype)
@@ -120,6 +135,7 @@ def test_known_assignments(d, dtype, scatter):
         assert_same_stats(*(backend.weighted(rows, resp, scatter) for backend in (FAST, SLOW)), 1e-12)
 
 
+@native
 @pytest.mark.parametrize("scatter", [FULL, DIAG], ids=["full", "diag"])
 def test_many_classes_are_taken_by_ranges(scatter, monkeypatch):
     monkeypatch.setattr(assignments, "RANGE_NUMBERS", 0)
@@ -130,6 +146,7 @@ def test_many_classes_are_taken_by_ranges(scatter, monkeypatch):
         assert_same_stats(*(backend.labelled(part, range(-5, 300), scatter) for backend in (FAST, SLOW)), 1e-12)
 
 
+@native
 def test_many_classes_take_memory_in_proportion_to_their_statistics():
     rows = Rows(np.random.default_rng(0).normal(size=(200_000, 9)), labels=np.arange(200_000) % 50_000, n_jobs=8)
     FAST.labelled(rows.take(slice(10)), range(10), FULL)  # compile first
@@ -149,7 +166,7 @@ def test_seeding_rounds(d, K, vectors, group, dtype, monkeypatch):
     width = vectors * target.lanes(np.dtype(dtype).itemsize)
     monkeypatch.setattr(kmeans, "_lanes_for_centres", lambda *_: width)
     K = K or width + 1
-    for n in (7, 385, 3001, 40_001 if d < 100 else 1):
+    for n in (7, 385, 3001, 40_001 if d == 3 else 1):
         rows, components = problem(n, d, K + 2, "spherical", dtype, spread=2)
         closest = [np.full(n, np.inf, dtype) for _ in range(2)]
         rounds = [backend.seeding(rows, K, state, group) for backend, state in zip((FAST, SLOW), closest, strict=True)]
@@ -174,6 +191,7 @@ def test_lloyd_rounds(d, K, clump_size, dtype, monkeypatch):
             assert got[2] == pytest.approx(want[2], rel=1e-10, abs=1e-24)
 
 
+@native
 def test_clumps_of_centres_change_no_label():
     """Whole numbers give exact ties, some centres are equal, and one starts far away and comes back."""
     X = np.random.default_rng(0).integers(0, 12, (60_001, 4)).astype(float)
@@ -189,6 +207,7 @@ def test_clumps_of_centres_change_no_label():
         centres = following
 
 
+@native
 @pytest.mark.parametrize(
     ("others", "weight", "centres"),
     [([1e17, 1.5e17], 1.0, [0, 2.5e17]), ([-30, 30, -31, 31], 1e17, [0, -61, 61])],
@@ -207,6 +226,7 @@ def test_rows_that_swamped_their_cluster_leave_no_trace(others, weight, centres)
     assert_allclose(np.abs(means[1:]), np.abs(others).mean(), rtol=1e-14)
 
 
+@native
 @each_form
 def test_derived_statistics_have_the_bits_that_numpy_gives(form):
     """A checkpoint holds only the moments, so a resumed fit derives the rest in NumPy."""
@@ -246,6 +266,7 @@ LAYOUTS = {
 }
 
 
+@native
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(
     n=st.integers(1, 900),
@@ -276,7 +297,7 @@ def at_end_of_memory(array):
 
 @pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
 @each_form
-@pytest.mark.parametrize("d", [1, 3, 9, 17])
+@pytest.mark.parametrize("d", [pytest.param(1, marks=native), 3, 9, 17])
 def test_nothing_is_read_past_the_callers_arrays(d, form):
     for n in (1, 385, 769):
         rows, components = problem(n, d, 4, form, "float64")

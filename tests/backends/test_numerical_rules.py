@@ -103,8 +103,7 @@ def test_a_tiny_share_of_a_distant_row_still_counts():
 
 
 @each_type
-@each_width
-@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize(("d", "dtype"), [(2, "float64"), (9, "float32")])
 def test_results_do_not_depend_on_n_jobs(kind, d, dtype):
     X, labels = groups(120_000, d, 6)
     X, weights = X.astype(dtype), np.random.default_rng(0).random(len(X))

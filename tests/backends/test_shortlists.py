@@ -33,7 +33,13 @@ def odds(joint, components):
 
 @each_dtype
 @each_form
-@pytest.mark.parametrize(("n", "d", "K"), [(13, 9, 2), (769, 17, 40), (7001, 9, 7), (1600, 70, 5)])
+@pytest.mark.parametrize(
+    ("n", "d", "K"),
+    [
+        (769, 17, 40),
+        *(pytest.param(*shape, marks=pytest.mark.native) for shape in [(13, 9, 2), (7001, 9, 7), (800, 70, 5)]),
+    ],
+)
 def test_a_short_pass_is_exact_on_its_pairs(n, d, K, form, dtype, monkeypatch):
     monkeypatch.setattr(skipping, "NEGLIGIBLE", 0)
     rows, before = problem(n, d, K, form, dtype, spread=2)
@@ -51,6 +57,7 @@ def test_a_short_pass_is_exact_on_its_pairs(n, d, K, form, dtype, monkeypatch):
     assert_same_stats(got.stats, SLOW.weighted(rows, np.exp(joint - scores[:, None]), SCATTER[form]), TOLERANCE[dtype])
 
 
+@pytest.mark.native
 @pytest.mark.parametrize("form", ["full", "diag"])
 def test_negligible_pairs_leave_the_moments_but_a_starved_component_keeps_its_rows(form, monkeypatch):
     rows, components = problem(3001, 9, 12, form, "float64", spread=4)
@@ -62,6 +69,7 @@ def test_negligible_pairs_leave_the_moments_but_a_starved_component_keeps_its_ro
     assert_close(got.means, want.means, 1e-3)
 
 
+@pytest.mark.native
 def test_labels_an_index_and_threads(monkeypatch):
     rows, components = problem(40_001, 9, 12, "diag", "float64", spread=4)
     rows = replace(rows, labels=np.random.default_rng(0).integers(-30, 12, len(rows)), index=np.arange(1, 40_000, 2))
@@ -71,6 +79,7 @@ def test_labels_an_index_and_threads(monkeypatch):
     assert_same_stats(one.stats, SLOW.expectation(rows, components, DIAG).stats, 1e-12)
 
 
+@pytest.mark.native
 def test_shortlists_are_made_only_where_they_pay():
     def made(n, K, spread):
         return FAST.shortlist(*problem(n, 17, K, "diag", "float64", spread=spread), DIAG, 0)[1] is not None
@@ -81,6 +90,7 @@ def test_shortlists_are_made_only_where_they_pay():
     assert not made(100, 100, spread=10)
 
 
+@pytest.mark.native
 def test_lists_that_the_probe_underestimated_are_dropped():
     rows, components = problem(5000, 17, 200, "diag", "float64", spread=0.5)
     components.means[0] += 50

@@ -11,6 +11,9 @@ from fastgmm.backends.numba.simd import target
 
 HOST = target.FEATURES.split(",")
 
+FILES = ["test_kernels.py", "test_low_rank_kernels.py", "test_shortlists.py"]
+OPTIONS = ["-qx", "-p", "no:cacheprovider", "-m", "not native"]
+
 # The CPU to compile for, its features, and the register file that the kernels should then choose.
 CPUS = {"avx2": ("haswell", "+avx,+avx2,+fma"), "sse2": ("x86-64", "+sse2")}
 
@@ -23,10 +26,10 @@ def environment(name):
 
 @pytest.mark.parametrize("name", [name for name in target.REGISTER_FILES if name != target.NAME])
 def test_kernels_for(name):
-    tests = [str(Path(__file__).with_name(name)) for name in ("test_kernels.py", "test_low_rank_kernels.py")]
+    tests = [str(Path(__file__).with_name(name)) for name in FILES]
     script = (
         "import pytest; from fastgmm.backends.numba.simd import target; "
-        f"assert target.NAME == {name!r}; raise SystemExit(pytest.main(['-qx', '-p', 'no:cacheprovider', *{tests!r}]))"
+        f"assert target.NAME == {name!r}; raise SystemExit(pytest.main({[*OPTIONS, *tests]!r}))"
     )
     inherited = {key: value for key, value in os.environ.items() if not key.startswith(("PYTEST_", "FASTGMM_"))}
     run = subprocess.run(
