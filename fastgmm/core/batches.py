@@ -82,6 +82,12 @@ def mixture_at(batch: Mixture, index: int, size: int) -> Mixture:
     )
 
 
+def statistics_at(batch: ClusterStats, index: int, size: int) -> ClusterStats:
+    """Return one of a batch of statistics, without its padding."""
+    own = index, slice(size)
+    return ClusterStats.centred(batch.counts[own], batch.means[own], batch.scatter[own], batch.form)
+
+
 def part(batch: Record, which: int | Array) -> Record:
     """Return one record of a batch, or a smaller batch."""
     return _map(lambda array: array[which], batch)

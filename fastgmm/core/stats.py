@@ -56,8 +56,9 @@ class ClusterStats(Report):
     @classmethod
     def centred(cls, counts: Array, means: Array, scatter: Array, form: Scatter) -> ClusterStats:
         """Build the statistics of classes 0 to K - 1 from their means and the scatter about those."""
-        fields = {"classes": np.arange(counts.shape[-1]), "counts": counts, "anchors": means, "squares": scatter}
-        return cls.unchecked(**fields, firsts=np.zeros(means.shape), form=form, means=means, scatter=scatter)
+        stats = cls(np.arange(counts.shape[-1]), counts, means, np.zeros(means.shape), scatter, form)
+        vars(stats).update(means=means, scatter=scatter)  # which need not be derived
+        return stats
 
     @classmethod
     def unchecked(cls, **attributes: Any) -> ClusterStats:

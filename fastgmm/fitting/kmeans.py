@@ -18,6 +18,11 @@ FEW_ROWS = 4096
 """Up to this many rows, or more if they are wide, k-means++ keeps each one's potential. Beyond, those of groups."""
 
 
+def n_trials(n_clusters: int) -> int:
+    """Return the rows that k-means++ draws for each centre after the first."""
+    return 2 + int(math.log(n_clusters))
+
+
 class KMeans:
     """k-means on complete rows in memory.
 
@@ -92,8 +97,8 @@ class KMeans:
 
     def seeds(self, n_clusters: int, rng: np.random.RandomState, given: Array | None = None) -> Array:
         """Greedy k-means++: each centre is the best of a few rows drawn by squared distance. ``given`` come first."""
-        X, n_given, n_trials = self.rows.X, 1 if given is None else len(given), 2 + int(math.log(n_clusters))
-        centres, trial = np.empty((n_clusters, X.shape[1])), np.empty((1 + n_trials, X.shape[1]))
+        X, n_given, n_drawn = self.rows.X, 1 if given is None else len(given), n_trials(n_clusters)
+        centres, trial = np.empty((n_clusters, X.shape[1])), np.empty((1 + n_drawn, X.shape[1]))
         centres[:n_given] = X[self._draw_first(rng)] if given is None else given
         if n_given == n_clusters:
             return centres
@@ -102,7 +107,7 @@ class KMeans:
         for k in range(n_given):
             trial[:] = centres[k]
             potentials = one_round(trial)[0]
-        for k, fractions in enumerate(rng.random_sample((n_clusters - n_given, n_trials)), n_given):
+        for k, fractions in enumerate(rng.random_sample((n_clusters - n_given, n_drawn)), n_given):
             trial[1:] = X[self._draw(fractions, potentials, closest, centres[k - 1])]
             outcomes = one_round(trial)
             best = 1 + outcomes[1:].sum(1).argmin()

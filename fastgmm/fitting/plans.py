@@ -1,39 +1,85 @@
-"""A plan is a generator that yields the runs it wants climbed, and goes on when they are over.
+"""A plan is a generator that yields the work it wants done, runs to climb or calls to make, and goes on afterwards.
 
 Fits and searches are written as plans, so that many of them can advance together and share their batches.
 """
 
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Hashable, Iterable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from .em import climb
 from .run import Run
 
-Outcome = TypeVar("Outcome")
-Plan = Generator[list[Run], None, Outcome]
+Argument, Outcome = TypeVar("Argument"), TypeVar("Outcome")
+Plan = Generator[list[Any], None, Outcome]
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    """One plan's part in a call of a function that takes a list of arguments of one ``kind``."""
+
+    function: Callable[[list[Any]], list[Any]]
+    kind: Hashable
+    argument: Any
+    outcome: Any = None
+
+
+def batched(function: Callable[[list[Argument]], list[Outcome]], kind: Hashable, argument: Argument) -> Plan[Outcome]:
+    """Return ``function([argument])[0]``, from one call for all the plans that now want it with this ``kind``."""
+    yield [call := Call(function, kind, argument)]
+    return call.outcome
 
 
 def together(plans: Iterable[Plan[Outcome]]) -> Plan[list[Outcome]]:
-    """Advance several plans in step, and return what each returns."""
-    going = dict(enumerate(plans))
-    outcomes: list[Any] = [None] * len(going)
-    while going:
-        runs: list[Run] = []
-        for i, plan in list(going.items()):
+    """Advance several plans in step, and return what each returns.
+
+    Calls are made before any run climbs, so that plans which take different ways still meet in one climb.
+    """
+    ready = list(enumerate(plans))
+    outcomes: list[Any] = [None] * len(ready)
+    climbing: list[tuple[int, Plan[Outcome]]] = []
+    runs: list[Run] = []
+    while ready:
+        calling, calls = [], []
+        for place in ready:
             try:
-                runs += next(plan)
+                work = next(place[1])
             except StopIteration as stop:
-                outcomes[i] = stop.value
-                del going[i]
-        yield runs
+                outcomes[place[0]] = stop.value
+                continue
+            if work and type(work[0]) is Call:
+                calling.append(place)
+                calls += work
+            else:
+                climbing.append(place)
+                runs += work
+        if calls:
+            yield calls
+            ready = calling
+        else:
+            if climbing:
+                yield runs
+            ready, climbing, runs = climbing, [], []
     return outcomes
 
 
+def _make(calls: list[Call]) -> None:
+    kinds: dict[Hashable, list[Call]] = {}
+    for call in calls:
+        kinds.setdefault((call.function, call.kind), []).append(call)
+    for alike in kinds.values():
+        for call, outcome in zip(alike, alike[0].function([call.argument for call in alike]), strict=True):
+            call.outcome = outcome
+
+
 def carry_out(plan: Plan[Outcome]) -> Outcome:
-    """Climb each list of runs that a ``plan`` yields, and return what it returns."""
+    """Do each list of work that a ``plan`` yields, which is all calls or all runs, and return what it returns."""
     while True:
         try:
-            runs = next(plan)
+            work = next(plan)
         except StopIteration as stop:
             return stop.value
-        climb(runs)
+        if work and type(work[0]) is Call:
+            _make(work)
+        else:
+            climb(work)

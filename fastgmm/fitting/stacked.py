@@ -1,8 +1,11 @@
 """Apply an M-step to a batch, so that a run that fails takes no other with it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from ..core.batches import part, stack
 from ..core.covariance import SingularCovariance
@@ -14,25 +17,39 @@ Outcome = tuple[Mixture | None, list[int]]
 """The mixtures, and the positions of those that are singular. Those hold any other's numbers. None if all are."""
 
 
-def _each(m_step: Any, method: Callable[..., Mixture], arguments: tuple[Any, ...], at_once: bool = True) -> Outcome:
-    is_stacked = m_step.ridge.ndim > 1
-    if at_once or not is_stacked:
-        try:
-            return method(m_step, *arguments), []
-        except SingularCovariance:
-            if not is_stacked:
-                return None, [0]
-    found = [
-        _each(replace(m_step, ridge=ridge), method, tuple(part(argument, i) for argument in arguments))[0]
-        for i, ridge in enumerate(m_step.ridge)
-    ]
+def _at_once(m_step: Any, method: Callable[..., Mixture], arguments: tuple[Any, ...]) -> Mixture | None:
+    """Return None if a covariance is singular, or if a batch has an empty component, which needs a lone M-step."""
+    if not (m_step.ridge.ndim > 1 and isinstance(arguments[0], ClusterStats) and arguments[0].any_empty):
+        with suppress(SingularCovariance):
+            return method(m_step, *arguments)
+    return None
+
+
+def _by_halves(m_step: Any, method: Callable[..., Mixture], arguments: tuple[Any, ...]) -> list[Mixture | None]:
+    """Return each mixture of a batch that cannot be taken at once."""
+    found: list[Mixture | None] = []
+    for half in np.array_split(np.arange(len(m_step.ridge)), min(2, len(m_step.ridge))):
+        which = half if len(half) > 1 else half[0]
+        some = replace(m_step, ridge=m_step.ridge[which]), method, tuple(part(each, which) for each in arguments)
+        mixtures = _at_once(*some)
+        if len(half) == 1:
+            found.append(mixtures)
+        else:
+            found += [part(mixtures, i) for i in range(len(half))] if mixtures else _by_halves(*some)
+    return found
+
+
+def _each(m_step: Any, method: Callable[..., Mixture], arguments: tuple[Any, ...]) -> Outcome:
+    if mixtures := _at_once(m_step, method, arguments):
+        return mixtures, []
+    found = _by_halves(m_step, method, arguments) if m_step.ridge.ndim > 1 else [None]
     sound = next(filter(None, found), None)
     return sound and stack([each or sound for each in found]), [i for i, each in enumerate(found) if each is None]
 
 
 def maximise_each(m_step: Any, stats: ClusterStats, previous: Mixture | None) -> Outcome:
-    """Apply `MStep.maximise`, to a batch if the M-step has a ridge for each run. Empty components need a lone step."""
-    return _each(m_step, type(m_step).maximise, (stats, previous), at_once=not stats.any_empty)
+    """Apply `MStep.maximise`, to a batch if the M-step has a ridge for each run."""
+    return _each(m_step, type(m_step).maximise, (stats, previous))
 
 
 def project_each(m_step: Any, mixture: Mixture, proposal: Proposal) -> Outcome:

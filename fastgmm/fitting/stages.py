@@ -26,6 +26,7 @@ from .progress import Observer, Progress, SearchState
 from .run import Goal, Run, Status
 from .sample_size import WeightTotals
 from .search import ordering
+from .search.batched import assigned_statistics
 from .search.low_rank_shrinkage import cross_validated_shrinkage
 from .search.low_rank_starts import from_nearest_centres
 from .search.sample import FEWEST_ROWS, Sample, rows_wanted
@@ -170,7 +171,9 @@ class Fit:
         yield from search.improve(report)
         mixture, progress.search = search.best.for_all_rows(), None
 
-        if progress.partition is None:
+        if progress.partition is None and search.model == settings.model:
+            progress.partition = yield from assigned_statistics(rows, mixture, search.m_step)
+        elif progress.partition is None:
             progress.partition = rows.statistics(rows.assign(mixture), settings.n_components, settings.model.scatter)
         m_step = self._against_collapse(self._m_step, mixture, times=2)  # the search has added the rounding once
         if search.model != settings.model:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..core.batches import part
 from ..core.mixture import Mixture
 from ..core.rows import Rows
 from ..core.scatter import Scatter
@@ -26,11 +27,11 @@ MANY_COLUMNS = 16
 @np.errstate(over="ignore")
 def _real_variance(stats: ClusterStats, dtype: np.dtype) -> Array:
     """The pooled within-cluster variance of each column, leaving out what is only rounding noise in the data."""
-    squares, counts = stats.sums_of_squares, stats.form.per_matrix(stats.counts).reshape(-1, 1)
+    squares, counts = stats.sums_of_squares, stats.form.pool(stats.counts)[..., None]
     grain = max(16 * np.finfo(np.float64).eps, np.finfo(dtype).eps) * stats.means
     if stats.form.pooled:  # the finest grain is the only one known to apply
-        grain = np.abs(grain[stats.counts > 0]).min(0)
-    return np.where(squares > counts * grain**2, squares, 0).sum(0) / stats.counts.sum()
+        grain = np.where(stats.counts[..., None] > 0, np.abs(grain), np.inf).min(-2, keepdims=True)
+    return np.where(squares > counts * grain**2, squares, 0).sum(-2) / counts.sum(-2)
 
 
 @np.errstate(all="ignore")
@@ -53,10 +54,26 @@ def dead_columns(partition: ClusterStats, within: Array) -> Array:
     return (negligible | residue | vanishing) & (within > variances / 2) & (within > 0)
 
 
+def _is_ordinary(within: Array) -> Array:
+    """Whether every column varies, and none is so small that it may be dead or underflow."""
+    return within.min(-1) > 1e-10 * within.max(-1) + UNDERFLOW**2
+
+
+def automatic_ridges(partitions: ClusterStats, dtype: np.dtype) -> Array:
+    """Return what `choose_ridge` makes of "auto" for each of a batch of ``partitions``."""
+    within = _real_variance(partitions, dtype)
+    ridges = np.minimum(LARGEST_RIDGE, FRACTION * within)
+    for index in np.logical_not(_is_ordinary(within)).nonzero()[0].tolist():
+        ridges[index] = choose_ridge("auto", part(partitions, index), dtype)
+    return ridges
+
+
 def choose_ridge(reg_covar: float | str, partition: ClusterStats, dtype: np.dtype) -> Array:
     """Return the ridge for each column, from the statistics of the starting ``partition``."""
     within = _real_variance(partition, dtype)
     if isinstance(reg_covar, str):
+        if _is_ordinary(within):
+            return np.minimum(LARGEST_RIDGE, FRACTION * within)
         scale = within if within.all() else np.where(within > 0, within, _real_variance(partition.overall(), dtype))
         if scale.max() < UNDERFLOW**2 and 0 < np.abs(partition.means).max() < UNDERFLOW:
             raise ValueError("The data are too small for float64: every variance underflows. Rescale the columns.")

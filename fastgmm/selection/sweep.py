@@ -115,7 +115,7 @@ class Sweep:
 
     @lazy
     def _blur(self) -> Array:
-        return search_ridge(self.sample, self._finest, self.template.reg_covar)
+        return search_ridge(self.sample, self.sample.ridge("auto", self._finest), self.template.reg_covar)
 
     def _splits(self, settings: Settings, rng: np.random.RandomState) -> list[ClusterStats]:
         """Return starts that are grown from the model's next smaller fit."""

@@ -117,9 +117,14 @@ class Candidate:
         return (faulty & ~self.isolated) * (weight * mixture.weights * np.maximum(narrowness - typical, 0) + price)
 
     @lazy
+    def penalty(self) -> float:
+        """The total of the `penalties`."""
+        return float(self.penalties.sum()) if np.count_nonzero(self.faulty) else 0.0
+
+    @lazy
     def merit(self) -> float:
         """The total log-likelihood, less the penalties."""
-        return self.bound * self.sample.rows.weight - self.penalties.sum()
+        return self.bound * self.sample.rows.weight - self.penalty
 
     @lazy
     def _scores(self) -> Array:
@@ -130,7 +135,7 @@ class Candidate:
         """Whether it gains more than the standard error of the rows' differences in log-likelihood."""
         if not (gain := self.merit - other.merit) > 0:
             return False
-        if self.penalties.sum() < other.penalties.sum():  # it mends a fault, whose rows would swamp that error
+        if self.penalty < other.penalty:  # it mends a fault, whose rows would swamp that error
             return True
         weights, differences = self.sample.weights, self._scores.astype(np.float64) - other._scores
         # A row that was fitted very badly, and no longer is, is evidence and not noise.

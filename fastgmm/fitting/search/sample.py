@@ -80,6 +80,11 @@ class Sample:
         """The passes over these rows."""
         return EStep(InMemory(self.rows), self.backend)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the rows are few, and have no noise, so that the steps of their search can be `batched`."""
+        return self.e_step.kernels is not None and self.noise_bounds is None
+
     @lazy
     def rounding(self) -> Rounding:
         """How coarsely the columns were recorded."""

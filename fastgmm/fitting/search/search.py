@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +17,10 @@ from ...models import criteria
 from ...models.covariance_models import CovarianceModel
 from ...models.low_rank import likelihood_of
 from ...models.m_step import MaximumLikelihood
-from ...models.ridge import add_ridge
 from ..plans import Plan, together
 from ..progress import SearchState
 from ..run import Goal, Run, Status, noise_floor
-from . import starts
+from . import batched, starts
 from .candidates import Candidate
 from .clutter import Clutter
 from .far_rows import with_newborn
@@ -43,25 +43,31 @@ SPLIT_PASSES = 8
 NATS_PER_PARAMETER = 0.02
 """What a candidate may have left to gain when it is compared."""
 
+SAME_MAXIMUM = 0.5
+"""Climbs that end within this many nats of each other have found the same groups."""
+
 
 def stream(*seeds: int) -> np.random.RandomState:
     """Return the random stream of one stage, so that a resumed search draws what it would have."""
     return np.random.RandomState(np.random.PCG64(seeds))
 
 
-def search_ridge(sample: Sample, partition: ClusterStats, reg_covar: float | str) -> Array:
+def search_ridge(sample: Sample, automatic: Array, reg_covar: float | str) -> Array:
     """Return the blur: the rounding, or the ridge of the fit if that is more. It is never zero."""
-    automatic = sample.ridge("auto", partition)
     return np.maximum(sample.rounding.variances, automatic if isinstance(reg_covar, str) else reg_covar or automatic)
 
 
-def _rough(m_step: MaximumLikelihood, stats: ClusterStats) -> Mixture | None:
-    """Return equal covariances from which a partial M-step can begin, for a model whose M-step iterates."""
-    if not m_step.model.iterates:
-        return None
-    pooled, form = stats.scatter.sum(0, keepdims=True) / stats.counts.sum(), m_step.model.form
-    values = add_ridge(pooled, stats.form, np.ones(1), m_step.ridge)
-    return Mixture(stats.counts / stats.counts.sum(), stats.means, form(values.repeat(len(stats.counts), 0)))
+def _demerit(candidate: Candidate) -> float:
+    return -candidate.merit
+
+
+def _best_of(candidates: Iterable[Candidate | None]) -> Candidate | None:
+    """Return the first with the most merit. One whose likelihood alone is too low need not be judged."""
+    best = None
+    for each in sorted(filter(None, candidates), key=lambda each: -each.bound):
+        if best is None or (best.penalty and each.merit > best.merit):
+            best = each
+    return best
 
 
 @dataclass(eq=False)
@@ -103,7 +109,7 @@ class Search:
     def _keep(self, candidate: Candidate) -> None:
         self._best, self.state.mixture, self.state.bound = candidate, candidate.mixture, candidate.bound
 
-    @property
+    @lazy
     def m_step(self) -> MaximumLikelihood:
         """The M-step of every climb."""
         assert self.state.ridge is not None
@@ -112,16 +118,24 @@ class Search:
     def mixture_of(self, stats: ClusterStats, m_step: MaximumLikelihood) -> Mixture:
         """Return the mixture that begins a climb from some statistics."""
         stats = stats.reduced(self.model.scatter)
-        return self.sample.with_noise(m_step.maximise(stats, _rough(m_step, stats)), stats)
+        return self.sample.with_noise(m_step.maximise(stats, starts.rough(m_step, stats)), stats)
+
+    def _mixtures(self, origins: list[Any]) -> Plan[list[Mixture | None]]:
+        """Return the mixture for each of some statistics or mixtures, or None if that is singular."""
+        plain = self.sample.is_plain and type(self.m_step) is MaximumLikelihood
+        if plain and origins and not any(isinstance(origin, Mixture) for origin in origins):
+            return (yield from batched.first_mixtures(self.m_step, origins, self.sample.e_step.kernels))
+        mixtures: list[Mixture | None] = [None] * len(origins)
+        for i, origin in enumerate(origins):
+            with suppress(SingularCovariance):
+                mixtures[i] = origin if isinstance(origin, Mixture) else self.mixture_of(origin, self.m_step)
+        return mixtures
 
     def climb(self, origins: Iterable[ClusterStats | Mixture], n_passes: int) -> Plan[list[Candidate | None]]:
         """Run EM from each of some statistics or mixtures. None stands for a run that failed."""
-        m_step = self.m_step
-        goal, runs = Goal(self.tol, n_passes, accelerate=True, confirmations=1, skip=True, exact_end=False), {}
-        for i, origin in enumerate(origins := list(origins)):
-            with suppress(SingularCovariance):
-                mixture = origin if isinstance(origin, Mixture) else self.mixture_of(origin, m_step)
-                runs[i] = Run(mixture, m_step, self.sample.e_step, goal)
+        m_step, mixtures = self.m_step, (yield from self._mixtures(origins := list(origins)))
+        goal = Goal(self.tol, n_passes, accelerate=True, confirmations=1, skip=True, exact_end=False)
+        runs = {i: Run(mixture, m_step, self.sample.e_step, goal) for i, mixture in enumerate(mixtures) if mixture}
         yield list(runs.values())
         costs = [len(run.bounds) * len(run.mixture.means) / self.n_components for run in runs.values()]
         self.state.n_passes += sum(costs)
@@ -132,11 +146,15 @@ class Search:
                 found[i] = Candidate(run.mixture, run.bound, self.model, m_step.ridge, self.sample, converged)
         return found
 
-    def take_best(self, origins: Iterable[ClusterStats | Mixture]) -> Plan[None]:
+    def take_best(self, origins: Iterable[ClusterStats | Mixture], n_passes: int | None = None) -> Plan[None]:
         """Climb from each of some statistics, and keep whatever has the most merit."""
-        for candidate in (yield from self.climb(origins, self.n_passes)):
-            if candidate and (self.state.mixture is None or candidate.merit > self.best.merit):
-                self._keep(candidate)
+        found = yield from self.climb(origins, n_passes or self.n_passes)
+        if best := _best_of(found if self.state.mixture is None else [self.best, *found]):
+            self._keep(best)
+
+    @property
+    def _repeats(self) -> int:
+        return min(self.n_components, 3) if self.is_cheap else 1
 
     def partitions(self, rng: np.random.RandomState) -> list[starts.Partition]:
         """Return as many different partitions as the budget allows."""
@@ -144,26 +162,42 @@ class Search:
         if K == 1:
             return [starts.Partition(np.zeros(len(self.sample.rows), np.int64), False)]
         views = starts.views(self.sample, model.scatter.matrices, model.is_spherical, self.budget < 300, classes)
-        repeats = min(K - 1, 3) if self.is_cheap else 1
         means = None if classes is None else classes.means
-        return starts.distinct([view.partition(K, rng, means) for view in views * repeats])
+        return starts.distinct([view.partition(K, rng, means) for view in views * self._repeats])
 
-    def begin(self, reg_covar: float | str) -> Plan[None]:
-        """Climb from each partition, and keep the best."""
-        sample, partitions = self.sample, self.partitions(stream(self.state.seed))
-        origins = [starts.statistics(sample, p.labels, self.n_components, self.model.scatter) for p in partitions]
-        bold = [partition.bold for partition in partitions]
+    def _origins(self) -> Plan[batched.Partitions]:
+        sample, K, form, rng = self.sample, self.n_components, self.model.scatter, stream(self.state.seed)
+        if self.is_cheap and sample.is_plain and sample.e_step.suits_kernels(K):
+            return (yield from batched.partitions(batched.Wanted(sample, K, self._repeats, form.matrices, rng)))
+        partitions = self.partitions(rng)
+        origins, bold = [starts.statistics(sample, p.labels, K, form) for p in partitions], [p.bold for p in partitions]
         if self._clutter:
             means = None if self.classes is None else self.classes.means
-            dense = self._clutter.origins(self.n_components, self.model.scatter, stream(self.state.seed, 0, 2), means)
+            dense = self._clutter.origins(K, form, stream(self.state.seed, 0, 2), means)
             origins, bold = dense + origins[:3], [False] * len(dense) + bold[:3]
-        self.state.ridge = search_ridge(sample, origins[0], reg_covar)
+        return batched.Partitions(origins, bold, sample.ridge("auto", origins[0]))
+
+    def begin(self, reg_covar: float | str) -> Plan[None]:
+        """Climb from each partition, and keep the best. If two components end alike from all of them, that is all."""
+        sample, (origins, bold, automatic) = self.sample, (yield from self._origins())
+        self.state.ridge = search_ridge(sample, automatic, reg_covar)
+        is_pair = self.n_components == 2 and self.is_cheap and self.classes is None and not self._clutter
+        is_pair = is_pair and self.model.own_volumes and sample.whole.form.matrices
+        if is_pair:
+            origins, bold = [*origins, starts.core_and_tails(sample.whole)], [*bold, True]
         found = yield from self.climb(origins, self.n_passes if self.is_cheap else 12)
-        ranked = sorted((bold[i], -candidate.merit, i, candidate) for i, candidate in enumerate(found) if candidate)
-        if not ranked:
+        plain, daring = (
+            [c for c, is_bold in zip(found, bold, strict=True) if c and is_bold == b] for b in (False, True)
+        )
+        if not (best := _best_of(plain or daring)):
             raise SingularCovariance
-        best = ranked[0][-1]
-        self._keep(next((rival for is_bold, *_, rival in ranked if is_bold and rival.clearly_beats(best)), best))
+        rivals = sorted(
+            (rival for rival in daring if rival.bound > best.bound + self.tol or best.penalty), key=_demerit
+        )
+        self._keep(best := next((rival for rival in rivals if rival.clearly_beats(best)), best))
+        alike = max(SAME_MAXIMUM / sample.rows.weight, 2 * self.tol)
+        if is_pair and all(each and abs(each.bound - best.bound) < alike for each in found) and not best.faulty.any():
+            self.state.n_failures = 1
 
     def _move(self, grown: ClusterStats, chosen: Array) -> Plan[Candidate | None]:
         """Climb with extra components, which come from the ``chosen``, and merge back by another way."""
@@ -222,8 +256,11 @@ class Search:
             state.n_rounds += 1
             size = max(1, round(K / 3 * 0.7**state.n_failures))
             found = yield from together(self.moves(size))
-            rivals = sorted(filter(None, found), key=lambda rival: -rival.merit)
             significant = self.tol * self.sample.rows.weight
+            likelier = (
+                each for each in found if each and each.bound * self.sample.rows.weight > best.merit + significant
+            )
+            rivals = sorted(likelier, key=_demerit)
             winner = next((r for r in rivals if r.merit > best.merit + significant and r.clearly_beats(best)), None)
             state.n_passes += 3  # for the cuts, the merges and the comparison
             state.n_failures = 0 if winner else state.n_failures + 1

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ...core.scatter import DIAG, Array, Scatter
+from ...core.mixture import Mixture
+from ...core.scatter import DIAG, FULL, Array, Scatter
 from ...core.stats import ClusterStats
-from ...models.ridge import choose_ridge
+from ...models.m_step import MaximumLikelihood
+from ...models.ridge import add_ridge, choose_ridge
 from ..kmeans import KMeans
 from .sample import Sample
 
-LLOYD_ROUNDS = 10
+LLOYD_ROUNDS, TOLERANCE = 10, 1e-3
 """EM carries on from a partition, so k-means need not converge."""
+
+POWERS = (0.25, 0.5)
+"""The bold views whiten the rows halfway, and wholly."""
 
 
 class Partition(NamedTuple):
@@ -51,15 +57,28 @@ class View:
         labels = np.zeros(len(kmeans.rows), np.int64)
         rounds = kmeans.backend.lloyd(replace(kmeans.rows, labels=labels), centres, kmeans.dtype)
         for _ in range(LLOYD_ROUNDS if class_means is None else 1):
-            if next(rounds)[2] <= 1e-3 * kmeans.variance:
+            if next(rounds)[2] <= TOLERANCE * kmeans.variance:
                 break
         return Partition(labels if known is None else np.where(known >= 0, known, labels), self.bold)
 
 
-def _whitening(covariance: Array, deviations: Array, power: float) -> Array:
-    """Return the matrix that standardises the columns, and divides each principal axis by a power of its variance."""
-    spreads, axes = np.linalg.eigh(covariance / np.outer(deviations, deviations))
-    return axes / deviations[:, None] * np.where(spreads > 1e-8, np.maximum(spreads, 1e-8) ** -power, 0)
+def whitenings(covariance: Array, deviations: Array, powers: Sequence[float]) -> list[Array]:
+    """Return matrices that standardise the columns, and divide each principal axis by a power of its variance."""
+    spreads, axes = np.linalg.eigh(covariance / FULL.outer(deviations, deviations))
+    axes, spreads = axes / deviations[..., None], np.where(spreads > 1e-8, spreads, np.inf)[..., None, :]
+    return [axes * spreads**-power for power in powers]
+
+
+def central_ranges(X: Array) -> Array:
+    """Return the range of each column without its outer tenths."""
+    some = np.sort(X[:: len(X) // 512 + 1], 0)
+    return np.subtract(some[-1 - len(some) // 10], some[len(some) // 10], dtype=np.float64)
+
+
+def column_units(deviations: Array, ranges: Array) -> tuple[Array, Array]:
+    """Return a unit for each column that a few gross outliers cannot set, and whether the units differ much."""
+    units = np.where(ranges > deviations / 1e30, np.minimum(deviations, ranges), deviations)
+    return units, units.max(-1) > 1.5 * units.min(-1)
 
 
 def views(sample: Sample, correlated: bool, spherical: bool, few: bool, classes: ClusterStats | None) -> list[View]:
@@ -70,12 +89,9 @@ def views(sample: Sample, correlated: bool, spherical: bool, few: bool, classes:
     whole = sample.whole
     variances = whole.sums_of_squares[0] / whole.counts[0]
     deviations = np.sqrt(variances + choose_ridge("auto", whole, sample.e_step.data.dtype))
-    # A few gross outliers must not set a column's unit.
-    some = np.sort(sample.filled.X[:: len(sample.rows) // 512 + 1], 0)
-    ranges = some[-1 - len(some) // 10].astype(np.float64) - some[len(some) // 10]
-    units = np.where(ranges > deviations / 1e30, np.minimum(deviations, ranges), deviations)
+    units, uneven = column_units(deviations, central_ranges(sample.filled.X))
     found = []
-    if units.max() > 1.5 * units.min() and not (few and spherical):
+    if uneven and not (few and spherical):
         found.append(View(sample, 1 / units))
     if not (few and found):
         found.append(View(sample))
@@ -84,10 +100,10 @@ def views(sample: Sample, correlated: bool, spherical: bool, few: bool, classes:
         within = classes.scatter.sum(0) / classes.counts.sum()
         found.append(View(sample, (classes.form.diagonal(within[None])[0] + deviations**2 / 20) ** -0.5))
         if classes.form.matrices and classes.counts.sum() > len(classes.counts) + len(deviations):
-            found.append(View(sample, _whitening(within + np.diag(deviations**2) * 1e-6, deviations, 0.5)))
+            found.append(View(sample, whitenings(within + np.diag(deviations**2) * 1e-6, deviations, [0.5])[0]))
     elif correlated and not few and whole.form is not DIAG and len(deviations) > 1:
         covariance = whole.scatter[0] / whole.counts[0]
-        found += [View(sample, _whitening(covariance, deviations, power), bold=True) for power in (0.25, 0.5)]
+        found += [View(sample, transform, bold=True) for transform in whitenings(covariance, deviations, POWERS)]
     return found
 
 
@@ -115,3 +131,20 @@ def statistics(sample: Sample, labels: Array, n_clusters: int, form: Scatter) ->
     extra = unseen * stats.sums_of_squares.sum(0) / stats.counts.sum()
     scatter = form.add_to_diagonal(stats.scatter, extra.sum(0) if form.pooled else extra)
     return ClusterStats.centred(stats.counts, stats.means, scatter, form)
+
+
+def core_and_tails(whole: ClusterStats) -> ClusterStats:
+    """Return two clusters with one mean, a narrow and a wide one. No partition by distance gives such a start."""
+    fractions, spreads = np.array([0.7, 0.3]), np.array([0.4, 2.4])
+    scatter = whole.scatter * whole.form.per_matrix(fractions * spreads)
+    return ClusterStats.centred(whole.counts * fractions, whole.means.repeat(2, 0), scatter, whole.form)
+
+
+def rough(m_step: MaximumLikelihood, stats: ClusterStats) -> Mixture | None:
+    """Return equal covariances from which a partial M-step can begin, for a model whose M-step iterates."""
+    if not m_step.model.iterates:
+        return None
+    form, total = stats.form, stats.counts.sum(-1, keepdims=True)
+    pooled = stats.scatter.sum(form.axis, keepdims=True) / form.per_matrix(total)
+    values = add_ridge(pooled, form, np.ones(total.shape), m_step.ridge).repeat(stats.counts.shape[-1], form.axis)
+    return Mixture(stats.counts / total, stats.means, m_step.model.form(values))

@@ -1,0 +1,145 @@
+"""Steps of small searches that are taken for many at once. A lone search is a batch of one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.batches import mixture_at, stack_mixtures, stack_statistics, statistics_at
+from ...core.mixture import Mixture
+from ...core.scatter import FULL
+from ...core.small import SmallKernels, Starts
+from ...core.stats import Array, ClusterStats, Summary
+from ...models.m_step import MaximumLikelihood
+from ...models.ridge import automatic_ridges
+from ..e_step import EStep, Request, SmallBatch
+from ..kmeans import n_trials
+from ..labelled import centre_empty_clusters
+from ..plans import Plan, batched
+from ..stacked import maximise_each
+from . import starts
+from .sample import Sample
+
+
+class Wanted(NamedTuple):
+    """A request for k-means partitions of a ``sample`` that suits the kernels: ``repeats`` in each of its views."""
+
+    sample: Sample
+    n_clusters: int
+    repeats: int
+    correlated: bool  # whether the views include the whitened ones
+    rng: np.random.RandomState
+
+
+class Partitions(NamedTuple):
+    """The full statistics of some distinct partitions, which of them are bold, and the ridge that suits the first."""
+
+    origins: list[ClusterStats]
+    bold: list[bool]
+    ridge: Array
+
+
+def _views(samples: list[Sample], wholes: ClusterStats, correlated: bool) -> tuple[Array, Array, Array]:
+    """As `starts.views`. Return their transforms (B, V, d, d), which each sample uses (B, V), and which are bold."""
+    covariances, identity = wholes.covariances[:, 0], np.eye(wholes.means.shape[-1])
+    deviations = np.sqrt(FULL.diagonal(covariances) + automatic_ridges(wholes, samples[0].e_step.data.dtype))
+    if len(identity) == 1:
+        return np.ones((len(samples), 1, 1, 1)), np.ones((len(samples), 1), bool), np.zeros(1, bool)
+    units, uneven = starts.column_units(deviations, np.array([starts.central_ranges(s.rows.X) for s in samples]))
+    transforms = [identity / units[:, None], np.broadcast_to(identity, covariances.shape)]
+    if correlated:
+        transforms += starts.whitenings(covariances, deviations, starts.POWERS)
+    used = np.ones((len(samples), len(transforms)), bool)
+    used[:, 0] = uneven
+    return np.stack(transforms, 1), used, np.arange(len(transforms)) >= 2
+
+
+def _partitions(requests: list[Wanted]) -> list[Partitions]:
+    (first, K, repeats, correlated, _), samples = requests[0], [request.sample for request in requests]
+    kernels, n, d = first.e_step.kernels, len(samples), first.rows.n_features
+    assert kernels is not None
+    rows, nowhere = [sample.rows for sample in samples], np.zeros((n, d))
+    wholes = kernels.partitions(Starts(rows, nowhere, np.zeros((n, d, d)), np.zeros((n, 1)), np.zeros(n)), 1, 1)
+    for i, is_finite in enumerate(np.isfinite(wholes.scatter).all((1, 2, 3)).tolist()):
+        samples[i].whole = statistics_at(wholes, i, 1) if is_finite else samples[i].whole  # which raises
+    if K == 1:
+        ridges = automatic_ridges(wholes, first.e_step.data.dtype)
+        return [Partitions([sample.whole], [False], ridge) for sample, ridge in zip(samples, ridges, strict=True)]
+
+    transforms, used, bold = _views(samples, wholes, correlated)
+    owners, views = np.tile(used, repeats).nonzero()
+    views, counts, n_draws = views % len(bold), (used.sum(1) * repeats).tolist(), 1 + (K - 1) * n_trials(K)
+    draws = np.concatenate([r.rng.random_sample((count, n_draws)) for r, count in zip(requests, counts, strict=True)])
+    variances = (transforms * (wholes.covariances @ transforms)).sum((2, 3)) / d
+    origins, tolerances = wholes.means[owners, 0] * bold[views, None], starts.TOLERANCE * variances[owners, views]
+    wanted = Starts([rows[i] for i in owners.tolist()], origins, transforms[owners, views], draws, tolerances)
+    found = kernels.partitions(wanted, K, starts.LLOYD_ROUNDS)
+
+    # Partitions that differ only in the clusters' names have the same numbers in another order.
+    keys = np.sort(np.concatenate([found.counts, found.means.reshape(len(owners), -1)], 1))
+    firsts, each = np.cumsum([0, *counts[:-1]]), enumerate(zip(keys, bold[views].tolist(), strict=True))
+    outcomes = []
+    for count, ridge in zip(counts, automatic_ridges(found, first.e_step.data.dtype)[firsts], strict=True):
+        distinct: dict[bytes, tuple[int, bool]] = {}
+        for i, (key, is_bold) in islice(each, count):
+            distinct.setdefault(key.tobytes(), (i, is_bold))
+        stats = [centre_empty_clusters(statistics_at(found, i, K)) for i, _ in distinct.values()]
+        outcomes.append(Partitions(stats, [is_bold for _, is_bold in distinct.values()], ridge))
+    return outcomes
+
+
+def partitions(wanted: Wanted) -> Plan[Partitions]:
+    """Find what `starts.views`, `starts.distinct` and `starts.statistics` would."""
+    data = wanted.sample.e_step.data
+    return batched(_partitions, (data.n_features, data.dtype, *wanted[1:4]), wanted)
+
+
+def _first_mixtures(requests: list[tuple[MaximumLikelihood, list[ClusterStats], Any]]) -> list[list[Mixture | None]]:
+    (m_step, _, kernels), origins = requests[0], [stats for _, each, _ in requests for stats in each]
+    sizes = np.array([len(stats.counts) for stats in origins])
+    stats = stack_statistics(origins, sizes, sizes.max()).reduced(m_step.model.scatter)
+    m_step = replace(m_step, ridge=np.array([own.ridge for own, each, _ in requests for _ in each]), kernels=kernels)
+    mixtures, failed = maximise_each(m_step, stats, starts.rough(m_step, stats))
+    found = (None if i in failed else mixture_at(mixtures, i, size) for i, size in enumerate(sizes.tolist()))  # type: ignore[arg-type]
+    return [list(islice(found, len(each))) for _, each, _ in requests]
+
+
+def first_mixtures(
+    m_step: MaximumLikelihood, origins: list[ClusterStats], kernels: SmallKernels | None
+) -> Plan[list[Mixture | None]]:
+    """Take the M-step that begins a climb from each of some statistics. None stands for a singular one."""
+    form = origins[0].form
+    if any(stats.form is not form for stats in origins):
+        origins = [stats.reduced(m_step.model.scatter) for stats in origins]
+        form = m_step.model.scatter
+    return batched(_first_mixtures, (m_step.kind, len(m_step.ridge), form, kernels), (m_step, origins, kernels))
+
+
+def _passes(requests: list[tuple[EStep, Mixture, MaximumLikelihood]]) -> list[Summary]:
+    e_steps, mixtures, m_steps = map(list, zip(*requests, strict=True))
+    sizes, form = np.array([len(mixture.means) for mixture in mixtures]), type(mixtures[0].covariance)
+    m_step: Any = replace(m_steps[0], ridge=np.array([each.ridge for each in m_steps]))
+    request = Request(m_step.components(stack_mixtures(mixtures, sizes)), form.scatter, m_step.ridge)
+    summary = SmallBatch.of(e_steps, sizes, form).one(request)
+    totals = zip(summary.weight.tolist(), summary.log_likelihood.tolist(), summary.entropy.tolist(), strict=True)
+    assert summary.stats is not None
+    return [Summary(*each, statistics_at(summary.stats, i, sizes[i])) for i, each in enumerate(totals)]
+
+
+def one_pass(e_step: EStep, mixture: Mixture, m_step: MaximumLikelihood) -> Plan[Summary]:
+    """Make a pass over data that suit the kernels, as the ``m_step`` of a plain ``mixture`` would have it made."""
+    kind = type(mixture.covariance), mixture.means.shape[1], e_step.kind, m_step.blurred
+    return batched(_passes, kind, (e_step, mixture, m_step))
+
+
+def assigned_statistics(sample: Sample, mixture: Mixture, m_step: MaximumLikelihood) -> Plan[ClusterStats]:
+    """Return the statistics of the rows of a ``sample``, each in its likeliest component."""
+    K, form = len(mixture.means), m_step.model.scatter
+    if not (sample.is_plain and sample.e_step.suits_kernels(K) and type(m_step) is MaximumLikelihood):
+        return sample.statistics(sample.assign(mixture), K, form)
+    summary = yield from one_pass(replace(sample.e_step, hard=True), mixture, m_step)
+    assert summary.stats is not None
+    return centre_empty_clusters(summary.stats)
