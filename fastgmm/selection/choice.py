@@ -17,7 +17,6 @@ from ..core.rows import Rows
 from ..core.stats import Array
 from ..core.table import Report, Table
 from ..data.arrays import check_shape
-from ..data.dataset import Dataset, InMemory
 from ..data.sources import open_data
 from ..estimators.attributes import attributes
 from ..estimators.combinations import ERRORS, check_combinations
@@ -26,22 +25,18 @@ from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import reading_of, settings_of
 from ..extras import require
 from ..fitting.noise import noise_bounds
-from ..fitting.plans import carry_out, together
 from ..fitting.sample_size import WeightTotals, check_frequencies
 from ..fitting.search.sample import Sample
-from ..models import criteria
 from ..models.covariance_models import NAMES, covariance_model
-from .sweep import Entry, Sweep
+from .entries import Entry
+from .finalists import finish, ranking
+from .sweep import Sweep
 
 CRITERIA = ("bic", "icl", "aic", "holdout")
 REFUSED = ("init_params", "weights_init", "means_init", "precisions_init", "fixed", "warm_start", "verbose")
 
 SEARCH_ROWS = 20_000
 HELD_OUT = 0.25
-FINALISTS = 3
-
-TIE = 0.5
-"""A finalist is its default fit, which a refit finds again, unless the sweep has beaten that by this many nats."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,62 +119,6 @@ def _hold_out(rows: Rows, rng: np.random.RandomState) -> tuple[Rows, Rows]:
     if not len(scored) or len(kept) < 2:
         raise ValueError(f'criterion="holdout" needs more than {len(rows)} rows.')
     return kept, scored
-
-
-def _scores(fits: list[Entry], data: Dataset) -> dict[str, Array]:
-    """Score all the fits, in one reading of the data."""
-    backend = fits[0].settings.backend
-    mixtures = [fit.components() for fit in fits]
-
-    def job(rows: Rows) -> Array:
-        totals = np.full((3, len(mixtures)), np.nan)
-        for i, components in enumerate(mixtures):
-            if components:
-                soft, hard = (backend.expectation(rows, components, None, hard) for hard in (False, True))
-                totals[:, i] = soft.weight, soft.log_likelihood, hard.log_likelihood
-        return totals
-
-    (weight, soft, hard), d = data.fold(job), data.n_features
-    p = np.array([fit.settings.n_parameters(d) for fit in fits])
-    scores = {"bic": criteria.bic(soft, p, weight), "icl": criteria.bic(hard, p, weight), "aic": criteria.aic(soft, p)}
-    return {"n_parameters": p, "log_likelihood": soft, **scores}
-
-
-def _ranking(values: Array) -> list[int]:
-    """Return the sound fits, best first. Models that coincide, as many do for one component, keep their order."""
-    if np.isnan(values).all():
-        raise ValueError(
-            "No candidate is sound: each has a component that collapsed or has too few rows. Include fewer components "
-            'or simpler covariance_types such as "diag". sample_weight counts rows, so do not normalise it.'
-        )
-    excess = np.round((values - np.nanmin(values)) / (1e-10 * np.nanmax(np.abs(values))))
-    return [int(i) for i in np.argsort(excess, kind="stable") if not np.isnan(values[i])]
-
-
-def _finish(
-    sweep: Sweep, data: Dataset, criterion: str, held: Rows | None, rng: np.random.RandomState
-) -> dict[str, Array]:
-    """Converge the sweep's leading entries on all the data, until one of those leads. Return all the scores."""
-    entries, sampled = sweep.entries, sweep.sample.e_step.data
-    table = _scores(entries, data)
-    if held:
-        table["holdout"] = -_scores(entries, InMemory(held))["log_likelihood"] / held.weight
-        waiting = _ranking(table["holdout"])[:1]
-    else:  # Fits to a sample overfit it, the larger ones most, so each of the two rankings can hide the best.
-        on_sample = _scores(entries, sampled) if data.n_rows > sampled.n_rows else table
-        waiting = _ranking(table[criterion])[:FINALISTS] + _ranking(on_sample[criterion])[:FINALISTS]
-    finished: set[int] = set()
-    while waiting := sorted(set(waiting) - finished):
-        pairs = carry_out(together(sweep.finish(entries[i], data, deepcopy(rng)) for i in waiting))
-        scores = _scores([entry for pair in pairs for entry in pair], data)
-        default, own = np.nan_to_num(scores["log_likelihood"], nan=-np.inf).reshape(-1, 2).T
-        for place, (i, is_own) in enumerate(zip(waiting, (own > default + TIE).tolist(), strict=True)):
-            entries[i] = pairs[place][is_own]
-            for name, values in scores.items():
-                table[name][i] = values[2 * place + is_own]
-        table[criterion][np.isnan(table["bic"])] = np.nan
-        finished, waiting = finished | set(waiting), _ranking(table[criterion])[:1]
-    return table
 
 
 def _warn(best: GaussianMixture, counts: list[int]) -> None:
@@ -273,13 +212,13 @@ def select(
     models, most = [covariance_model(name, template.rank) for name in types], min(counts[-1], n_rows)
     for model in models:
         check_size(most, data.n_features, model.scatter, n_jobs, n_rows)
-    sweep = Sweep(sample, settings, most, seed)
-    with bar(counts, desc="select", unit="K") if bar else nullcontext(counts) as steps:
-        for K in steps:
-            carry_out(sweep.level([replace(settings, n_components=K, model=model) for model in models]))
-    scores, fits = _finish(sweep, data, criterion, held, refit_rng), sweep.entries
+    fits = [Entry(replace(settings, n_components=K, model=model)) for K in counts for model in models]
+    sweep = Sweep(sample, fits, seed)
+    with bar(total=len(counts), desc="select", unit="K") if bar else nullcontext() as shown:
+        sweep.explore(criterion, after_size=lambda: shown is None or shown.update())
+        scores = finish(sweep, data, criterion, held, refit_rng)
 
-    index = _ranking(scores[criterion])[0]
+    index = ranking(scores[criterion])[0]
     result, kind = fits[index].result, types[index % len(types)]
     assert result is not None
     best = copy(template).set_params(n_components=fits[index].settings.n_components, covariance_type=kind)

@@ -131,6 +131,13 @@ class Candidate:
         sample = self.sample
         return sample.backend.evaluate(sample.rows, self.mixture.components(), "score", sample.e_step.data.dtype)
 
+    @lazy
+    def ambiguity(self) -> float:
+        """The log-likelihood that is lost if each row counts only in its likeliest component."""
+        sample, components = self.sample, self.mixture.components()
+        soft, hard = (sample.backend.expectation(sample.rows, components, None, hard) for hard in (False, True))
+        return float(soft.log_likelihood - hard.log_likelihood)
+
     def clearly_beats(self, other: Candidate) -> bool:
         """Whether it gains more than the standard error of the rows' differences in log-likelihood."""
         if not (gain := self.merit - other.merit) > 0:
