@@ -1,7 +1,10 @@
 """Compile each variant of a kernel on first use, or load it from the cache."""
 
 import functools
+import gc
 import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numba
@@ -23,6 +26,18 @@ class Compiled(NamedTuple):
     library: Any
 
 
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Numba makes so many objects that collecting them as it goes adds a tenth to its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @functools.cache
 def _compiled(step: Step, real: str) -> Compiled:
     factory = step.kernel.factory
@@ -35,7 +50,8 @@ def _compiled(step: Step, real: str) -> Compiled:
         else:
             body = factory(*step.constants)
             body.__qualname__ = name  # the symbol is made from it, and must differ between variants
-            function = numba.cfunc(numba.void(StateType(step.kernel, real)), **OPTIONS)(body)
+            with _no_garbage_collection():
+                function = numba.cfunc(numba.void(StateType(step.kernel, real)), **OPTIONS)(body)
             symbol, library = function.native_name, function._library
             cache.write(name, pickle.dumps((symbol, library.serialize_using_object_code())))
         return Compiled(library.get_pointer_to_function(symbol), library)
