@@ -55,7 +55,7 @@ def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtyp
         written = target if target.dtype == real else np.empty(target.shape, real)
         finite = isfinite(runner.run(Rows(block.X, errors=block.errors), span, output=written)[0])
         if written is not target:
-            with np.errstate(over="ignore"):
+            with np.errstate(over="ignore", under="ignore"):
                 target[...] = written
         return finite
 

@@ -2,7 +2,6 @@
 
 import math
 
-from ....core.batches import PADDING
 from ..simd.elementary import larger, short_loops
 from ..simd.pointers import advance, call, pointer_to
 from . import density, totals  # noqa: F401 (they define the variables of a pass)
@@ -15,6 +14,7 @@ define(
     problems=Variable("borrowed", "int64"),
     sizes=Variable("borrowed", "int64"),  # each problem's own number of components
     most_K=Variable("number", "int64"),  # with the padding
+    padding_weight=Variable("number", "float64"),  # of a padding component, against the first
     n_covariances=Variable("number", "int64"),  # in each mixture with its padding: 1 if they are tied
     covariance_size=Variable("number", "int64"),  # the numbers in one: d * d, d or 1
     all_log_weights=Variable("borrowed", "float64"),
@@ -35,7 +35,7 @@ define(
 
 @kernel(
     reads="n_problems problems sizes most_K n_covariances covariance_size d side square_step totals_size "
-    "all_log_weights all_means all_factors all_ridges to_prepare to_driver to_unpack out_means",
+    "all_log_weights all_means all_factors all_ridges to_prepare to_driver to_unpack out_means padding_weight",
     writes="n source weights weight_step K n_joint factors log_weights means diagonals ridge tally out_counts "
     "out_firsts out_squares n_unanchored found_tallies found_counts found_means found_scatter",
 )
@@ -84,11 +84,11 @@ def each_problem() -> Body:
                 for j in range(d):
                     firsts[j] = 0
             for k in range(K, most):
-                counts[k] = PADDING * counts[0]
+                counts[k] = s.padding_weight * counts[0]
                 for e in range(larger(d, 0 if pooled else side * d)):
                     if e < d:
                         means[k * d + e] = means[e]
                     if not pooled:
-                        scatters[k * side * d + e] = PADDING * scatters[e]
+                        scatters[k * side * d + e] = s.padding_weight * scatters[e]
 
     return body

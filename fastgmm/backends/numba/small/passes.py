@@ -9,6 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from ....core.batches import PADDING
 from ....core.covariance import Covariance
 from ....core.mixture import Components
 from ....core.rows import DOUBLE, Rows
@@ -27,7 +28,8 @@ from .routines import locate
 def _runner(thread: int, form: type[Covariance], d: int, K: int, hard: bool) -> Runner:
     """Return a thread's runner for mixtures of up to ``K`` components. It takes the careful route."""
     program = estep.program_for(DOUBLE, DENSITIES[form].complete, d, K, form.scatter, False, hard, False, ())
-    program = Program(program.sizes, program.steps, [density.prepare(), unpack(), each_problem()], **program.numbers)
+    once = [density.prepare(), unpack(), each_problem()]
+    program = Program(program.sizes, program.steps, once, padding_weight=PADDING, **program.numbers)
     runner, own = Runner(program), program.once[each_problem]
     runner.keep_block_memory()
     state = runner.state
