@@ -10,6 +10,7 @@ nav:
   - large-data.md
   - default-fit.md
   - choosing-a-model.md
+  - wide-data.md
   - many-fits.md
   - using-a-model.md
   - classification-and-outliers.md

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from ..suites import cases
-from . import answers, goals, large, peers, report, tasks, timing
+from . import answers, goals, large, peers, report, tasks, timing, wide
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 
@@ -20,6 +20,7 @@ PAGES = {
     "threads": "performance.md",
     "defaults": "default-fit.md",
     "large": "large-data.md",
+    "wide": "wide-data.md",
     "goals": None,
 }
 """The sections, and the page that holds the table of each."""
@@ -45,6 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         "threads": tasks.threads,
         "defaults": answers.defaults,
         "large": large.beyond_memory,
+        "wide": wide.held_out,
         "goals": goals.others,
     }
     os.environ[cases.SCALE] = str(args.scale)

@@ -44,6 +44,21 @@ def unequal(n: int, d: int, K: int) -> Labelled:
     return rng.normal(0, 4, (K, d))[groups] + rng.standard_normal((n, d)), groups
 
 
+def topics(n: int, d: int, K: int) -> Labelled:
+    """Draw unit vectors like embeddings of texts, on ``3 K`` topics of unequal popularity.
+
+    Each topic varies in directions of its own, ever more weakly, and all share a decaying spectrum.
+    """
+    rng, strengths = np.random.default_rng(0), 8 / np.arange(1, 41) ** 0.7
+    parts = []
+    for count in rng.multinomial(n, rng.dirichlet(np.ones(3 * K))):
+        own = (rng.standard_normal((count, 40)) * strengths) @ rng.normal(0, d**-0.5, (40, d))
+        parts.append(rng.normal(0, 0.6, d) + own + rng.uniform(0.6, 1.1) * rng.standard_normal((count, d)))
+    X = np.concatenate(parts).take(rng.permutation(n), axis=0) / np.sqrt(np.arange(5, d + 5))
+    X = X @ np.linalg.qr(rng.standard_normal((d, d))).Q
+    return X / np.linalg.norm(X, axis=1, keepdims=True), None
+
+
 def windows(n: int, d: int, K: int) -> Labelled:
     """Return evenly spaced pixels of the photos if ``d`` is 3, and otherwise grey squares of ``d`` pixels."""
     photos = np.stack(datasets.load_sample_images().images)
@@ -78,6 +93,7 @@ SOURCES: dict[str, Callable[[int, int, int], Labelled]] = {
     "heavy tails": partial(in_a_row, gap=5, freedom=3),
     "one group": lambda n, d, K: (in_a_row(n, d, K, gap=0)[0], None),
     "unequal": unequal,
+    "topics": topics,
     "photos": windows,
     "large photo": large_photo,
     "iris": partial(bundled, datasets.load_iris),
