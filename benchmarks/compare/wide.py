@@ -30,4 +30,6 @@ def held_out(out: Section) -> None:
         out.row(name, f"{scores[name]:,.1f}", duration(seconds))
     usual = max(scores[kind] for kind in COVARIANCE_TYPES)
     out.goal("low rank, above the usual types", scores["lowrank"] - usual, at_least=0)
-    out.goal("full with shrinkage, above one Gaussian", scores["full, with shrinkage"] - scores["one Gaussian"], at_least=0)
+    out.goal(
+        "full with shrinkage, above one Gaussian", scores["full, with shrinkage"] - scores["one Gaussian"], at_least=0
+    )

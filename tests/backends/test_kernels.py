@@ -315,3 +315,13 @@ def test_nothing_is_read_past_the_callers_arrays(d, form):
         assert_same_stats(*(backend.weighted(rows, resp, FULL) for backend in (FAST, SLOW)), 1e-12)
         if d in (3, 17):
             assert_same_stats(*(backend.labelled(rows, range(4), FULL) for backend in (FAST, SLOW)), 1e-12)
+
+
+def test_a_thin_direction_does_not_cost_a_tied_model_its_common_centre():
+    rows, components = problem(3001, 130, 4, "tied", "float64", spread=6)
+    flatten = np.eye(130) - (1 - 1e-2) / 130  # as layer normalisation nearly does to embeddings
+    rows = replace(rows, X=rows.X @ flatten)
+    covariance = type(components.covariance).factorised(flatten @ components.covariance.values @ flatten)
+    components = replace(components, means=components.means @ flatten, covariance=covariance.implied)
+    assert (np.abs(components.means - components.means.mean(0)) @ np.abs(covariance.factors[0])).max() > 100
+    check_pass(rows, components, "tied")

@@ -52,11 +52,17 @@ def suits_float32(components: Components, shifted: bool = False) -> bool:
 
 @np.errstate(all="ignore")
 def common_centre(components: Components, dtype: np.dtype) -> Array | None:
-    """Return a point near enough to every mean of a tied model to stand in for them all, if there is one."""
+    """Return a point near enough to every mean of a tied model to stand in for them all, if there is one.
+
+    Correlated columns magnify the rounding of a row's own deviation too. A centre about as near as that costs nothing.
+    """
     factors, means = components.covariance.factors, components.means
     centre = means.mean(0).astype(dtype).astype(np.float64)
-    spread = (np.abs(means - centre) @ np.abs(factors[0])).max()
-    return centre if spread**2 < ALLOWANCE[dtype.itemsize] else None
+    spreads = (np.abs(means - centre) @ np.abs(factors[0])).max(0)
+    if spreads.max() ** 2 < ALLOWANCE[dtype.itemsize]:
+        return centre
+    own = np.sqrt(components.covariance.variances[0]) @ np.abs(factors[0])
+    return centre if (spreads**2 < ALLOWANCE[dtype.itemsize] + 4 * own**2).all() else None
 
 
 @np.errstate(all="ignore")
