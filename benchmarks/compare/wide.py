@@ -1,12 +1,10 @@
 """How well each model predicts held-out rows of wide data."""
 
-from functools import partial
 from typing import Any
 
 from ..suites import jobs
 from ..suites.cases import COVARIANCE_TYPES, SKLEARN_SETTINGS, TOPICS
-from .report import Section, duration
-from .timing import timed
+from .report import Section
 
 
 def held_out(out: Section) -> None:
@@ -21,13 +19,12 @@ def held_out(out: Section) -> None:
         "lowrank": low_rank,
         "lowrank, with shrinkage": low_rank | {"shrinkage": "auto"},
     }
-    out.row("Model", "Held-out log-likelihood of a row", "Time to fit")
+    out.row("Model", "Held-out log-likelihood of a row")
     scores = {}
     for name, params in models.items():
         model = jobs.estimator(**{"n_components": TOPICS.K, "n_jobs": None} | params)
-        seconds, _ = timed(partial(model.fit, train))
-        scores[name] = model.score(test)
-        out.row(name, f"{scores[name]:,.1f}", duration(seconds))
+        scores[name] = model.fit(train).score(test)
+        out.row(name, f"{scores[name]:,.1f}")
     usual = max(scores[kind] for kind in COVARIANCE_TYPES)
     out.goal("low rank, above the usual types", scores["lowrank"] - usual, at_least=0)
     out.goal(
