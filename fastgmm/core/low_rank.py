@@ -200,6 +200,14 @@ class Sketch(Scatter):
         products = (self.axes @ a[:, :, None]) * b[:, None, :]
         return Sketched(a.T @ (b / frame.volumes[:, None]), products, (a * b).sum(1)).flat()
 
+    def of_own(self, counts: Array) -> Array:
+        """Return the sketch of ``counts`` times the covariances themselves."""
+        frame, d = self.covariance, self.axes.shape[2]
+        stretches = (self.axes * np.sqrt(counts[:, None] * frame.spikes)[:, :, None]).reshape(-1, d)
+        pooled, sizes = counts.sum() * np.eye(d) + stretches.T @ stretches, counts * frame.volumes
+        products = (sizes[:, None] * (1 + frame.spikes))[:, :, None] * self.axes
+        return Sketched(pooled, products, sizes * (d + frame.spikes.sum(1))).flat()
+
     def of_copies(self, counts: Array, matrix: Array) -> Array:
         """Return the sketch of the scatters ``counts[k] * matrix``, for one matrix (d, d) in the data's units."""
         frame = self.covariance

@@ -102,6 +102,12 @@ class LowRankLikelihood(MaximumLikelihood):
         shared = _halfway(before, (scatter.pooled - explained.T @ explained) / counts.sum())
         return LowRank(shared, volumes, times(loadings, before.colouring))
 
+    def statistics(self, mixture: Mixture, weight: float) -> ClusterStats:
+        assert isinstance(mixture.covariance, LowRank)
+        counts, sketch = mixture.weights * weight, Sketch(mixture.covariance)
+        scatter = sketch.of_own(counts) - sketch.of_copies(counts, np.diag(self.ridge))
+        return ClusterStats.centred(counts, mixture.means, scatter, sketch)
+
     def _project(self, mixture: Mixture, weights: Array, means: Array, covariance: Covariance) -> Mixture:
         moved = self._without_covariances._project(mixture, weights, means, covariance)
         return moved if "covariances" in self.fixed else replace(moved, covariance=covariance)

@@ -21,6 +21,7 @@ from fastgmm.core.scatter import POOLED
 from fastgmm.estimators.attributes import MATRICES, attributes
 from fastgmm.fitting import fit as fitting
 from fastgmm.models.covariance_models import covariance_model
+from fastgmm.models.low_rank import LowRankLikelihood
 from fastgmm.storage import checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -138,6 +139,22 @@ def test_offsets_float32_and_dependent_columns():
         low_rank(reg_covar=0).fit(dependent)
 
 
+def test_a_collapse_onto_rounded_values_raises_the_ridge():
+    rows = X.round()
+    rows[Y == 0] = 30 + (np.abs(X[Y == 0]) > 5)  # nearly one point
+    model = low_rank(**STEPS | {"max_iter": 15}).fit(rows)
+    assert_allclose(model.reg_covar_, 1 / 12)
+    assert np.diff(model.lower_bounds_).min() > -1e-10
+
+
+def test_the_m_step_gives_back_the_mixture_of_its_statistics(fitted):
+    view = attributes(fitted)
+    mixture, m_step = view.mixture(), LowRankLikelihood(view.model, np.full(9, 0.01))
+    assert_close(
+        m_step.maximise(m_step.statistics(mixture, 100), mixture).covariance.values, fitted.covariances_, 1e-12
+    )
+
+
 def test_a_warm_start_follows_data_that_have_moved_far(model):
     one = low_rank(1, warm_start=True).fit(X)
     assert_close(one.covariances_[0], np.cov(X.T, ddof=0), 1e-3)
@@ -185,7 +202,7 @@ def test_select_prefers_it_where_it_is_true():
 
 
 def test_nothing_makes_a_dense_matrix_for_each_component(tmp_path):
-    rows = subspaces(1500, 128, 100, 1, separation=20)[0]
+    rows = subspaces(1500, 192, 100, 1, separation=20)[0]
     low_rank(**STEPS).fit(rows[:300, :9]).score(X)  # load the kernels
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(LowRank, "values", property(lambda _: pytest.fail("K dense matrices were made.")))
@@ -197,7 +214,7 @@ def test_nothing_makes_a_dense_matrix_for_each_component(tmp_path):
         model.set_params(warm_start=True, max_iter=1).fit(rows)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    assert peak < 100 * 128 * 128 * 8 / 2
+    assert peak < 100 * 192 * 192 * 8 / 2
 
 
 # ---------------------------------------------------------------- attributes and files
