@@ -113,7 +113,7 @@ def log_density(
     """
     engine, names, means = get_backend(backend), column_names(means), read_means(means)
     K, d = means.shape
-    covariance = covariance_model(covariance_type).read(covariances, K, d, "covariances")
+    covariance = covariance_model(covariance_type).read(covariances, K, d, "covariances", names)
     data = open_data(X, Reading(n_jobs, scalars=d == 1))
     if data.n_features != d:
         raise ValueError(f"X has {data.n_features} features, but the means have {d} features.")

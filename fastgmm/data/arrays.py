@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.stats import Array
 from .conversion import as_numbers, from_frame
-from .frames import column_names, column_titles, is_frame
+from .frames import column_names, column_titles, is_frame, pandas_index
 
 
 def check_shape(shape: tuple[int, ...], min_rows: int = 1) -> None:
@@ -72,14 +72,23 @@ def column_order(found: Sequence[Any], wanted: Sequence[Any], what: str) -> list
     return [found.index(title) for title in wanted]
 
 
+def check_same_order(values: Any, name: str, means: Any) -> None:
+    """Refuse a parameter whose pandas index lists the components in another order than that of ``means`` does."""
+    found, wanted = pandas_index(values), pandas_index(means)
+    if found is not None and wanted is not None and set(found) == set(wanted) and list(found) != list(wanted):
+        raise ValueError(f"{name} has the index of means in another order. Pass {name}.loc[means.index].")
+
+
 def as_parameter(
     values: Any, name: str, shape: tuple[int, ...] | None = None, columns: Sequence[str] | None = None
 ) -> Array:
     """Return a finite float64 copy of a model parameter, of the given ``shape`` if there is one.
 
     A frame's columns are matched by name with the data's ``columns``. So is a pandas index that holds those names, as
-    that of ``frame.mean()`` or ``frame.cov()`` does.
+    that of ``frame.mean()`` or ``frame.cov()`` does, and so is each frame or Series in a list.
     """
+    if columns is not None and isinstance(values, list | tuple) and any(hasattr(part, "iloc") for part in values):
+        values = [as_parameter(part, name, columns=columns) for part in values]
     array = np.array(as_numbers(values, name), dtype=np.float64, order="C")
     if columns is not None:
         if names := column_names(values):

@@ -16,8 +16,9 @@ from ..core.mixture import Mixture
 from ..core.noise import Noise
 from ..core.rows import float_type
 from ..core.stats import Array
-from ..data.arrays import as_parameter
+from ..data.arrays import as_parameter, check_same_order
 from ..data.conversion import as_numbers
+from ..data.frames import column_names
 from ..fitting.settings import Result
 from ..functions import read_means
 from ..models import criteria, queries
@@ -236,8 +237,10 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         ----------
         weights : array-like of shape (K,)
         means : array-like of shape (K, d), or (K,) for scalar data
+            The column names of a frame become ``feature_names_in_``.
         covariances : array-like
-            Shaped as ``covariances_`` is for the ``covariance_type``, or (K,) for scalar data.
+            Shaped as ``covariances_`` is for the ``covariance_type``, or (K,) for scalar data. A frame, or a list of
+            pandas frames, is matched with ``means`` by column name.
         **params
             Constructor parameters.
 
@@ -247,12 +250,14 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
             Fitted, with ``warm_start=True``. It is float32 if ``means`` and ``covariances`` both are.
         """
         dtype = np.result_type(*(float_type(as_numbers(v, "parameters").dtype) for v in (means, covariances)))
-        means = read_means(means)
+        check_same_order(weights, "weights", means)
+        check_same_order(covariances, "covariances", means)
+        names, means = column_names(means), read_means(means)
         K, d = means.shape
         view = attributes(blank(cls, K, params))
         check_combinations(view.estimator, "from_parameters")
-        mixture = Mixture(read_weights(weights, K), means, view.model.read(covariances, K, d, "covariances"))
-        view.write(Result(mixture, np.zeros(d)), dtype)
+        mixture = Mixture(read_weights(weights, K), means, view.model.read(covariances, K, d, "covariances", names))
+        view.write(Result(mixture, np.zeros(d)), dtype, names)
         return view.estimator
 
     def marginal(self, columns: Any) -> GaussianMixture:

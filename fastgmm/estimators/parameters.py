@@ -71,9 +71,9 @@ def read_weights(values: Any, n_components: int, noise: bool = False) -> Array:
     return weights
 
 
-def _read_precisions(estimator: Any, model: CovarianceModel, n_features: int) -> Covariance:
+def _read_precisions(estimator: Any, model: CovarianceModel, n_features: int, columns: list[str] | None) -> Covariance:
     name = f"{estimator.covariance_type} precision"
-    precisions = model.read(estimator.precisions_init, estimator.n_components, n_features, name)
+    precisions = model.read(estimator.precisions_init, estimator.n_components, n_features, name, columns)
     return type(precisions).from_precisions(precisions.values)
 
 
@@ -87,7 +87,7 @@ def _likelihood_settings(estimator: Any, model: CovarianceModel, d: int, columns
     if estimator.means_init is not None:
         settings["means_init"] = as_parameter(estimator.means_init, "means", (K, d), columns)
     if estimator.precisions_init is not None:
-        settings["covariance_init"] = _read_precisions(estimator, model, d)
+        settings["covariance_init"] = _read_precisions(estimator, model, d, columns)
     return settings
 
 
@@ -107,7 +107,7 @@ def _prior_settings(view: BayesianAttributes, d: int, columns: list[str] | None)
         given["mean"] = as_parameter(estimator.mean_prior, "means", (d,), columns)
     if estimator.covariance_prior is not None:
         kind = estimator.covariance_type
-        values = as_parameter(estimator.covariance_prior, f"{kind} covariance_prior", view.prior_shape(d))
+        values = as_parameter(estimator.covariance_prior, f"{kind} covariance_prior", view.prior_shape(d), columns)
         given["covariance"] = np.atleast_1d(values)[None]
         positive_definite(view.model.form, given["covariance"], f"{kind} precision")
     return PriorSettings(view.stick_breaking, given)

@@ -313,7 +313,7 @@ class Scoring:
         summary = totals(self, X, sample_weight, error_covariance)
         return float(summary.log_likelihood / summary.weight)
 
-    def impute(self, X: Any, *, draw: bool = False, random_state: Any = None) -> Any:
+    def impute(self, X: Any, *, draw: bool = False, random_state: Any = None, error_covariance: Any = None) -> Any:
         """Fill each NaN with its expected value given the rest of its row, or with a random draw.
 
         Parameters
@@ -323,6 +323,8 @@ class Scoring:
             Draw each row's missing values from their joint distribution given the others, for multiple imputation.
         random_state : int or RandomState, optional
             Seeds the draws. Without it they differ at each call, whatever the model's own seed.
+        error_covariance : None
+            Measurement errors are refused, since the observed values are taken to be exact.
 
         Returns
         -------
@@ -334,11 +336,13 @@ class Scoring:
         --------
         >>> copies = [model.impute(X, draw=True, random_state=seed) for seed in range(20)]
         """
-        data, job = _imputer(self, X, draw, random_state)
+        data, job = _imputer(self, X, draw, random_state, error_covariance)
         filled = data.map(job, (data.n_features,), data.dtype, offsets=draw)
         return shaped_like(X, filled, data.schema.titles) if isinstance(data, InMemory) else filled
 
-    def tail_probability(self, X: Any, *, n_draws: int = N_DRAWS, random_state: Any = 0) -> Any:
+    def tail_probability(
+        self, X: Any, *, n_draws: int = N_DRAWS, random_state: Any = 0, error_covariance: Any = None
+    ) -> Any:
         """Return the chance that a draw from the model has a lower density than each row, on its observed columns.
 
         Small values mark anomalies, and are comparable between rows that lack different values. The estimate is
@@ -351,6 +355,8 @@ class Scoring:
         n_draws : int, default=100_000
         random_state : int, RandomState or None
             Seeds the draws, which all rows share.
+        error_covariance : None
+            Measurement errors are refused. `score_samples` takes them.
 
         Returns
         -------
@@ -360,7 +366,7 @@ class Scoring:
         --------
         >>> unusual = model.tail_probability(X) < 0.01
         """
-        data, job = _tails(self, X, n_draws, random_state)
+        data, job = _tails(self, X, n_draws, random_state, error_covariance)
         return data.map(job, (), _result_type(self, data))
 
     # Scripts call these private methods of scikit-learn's, so they work here too, for every covariance model.

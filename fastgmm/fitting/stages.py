@@ -13,7 +13,7 @@ from ..core.stats import Array
 from ..data.dataset import Dataset
 from ..data.sampling import everything, sample
 from ..models.covariance_models import LowRankModel
-from ..models.errors import ridge_under_errors
+from ..models.errors import continued_ridge, ridge_under_errors
 from ..models.low_rank import LowRankLikelihood
 from ..models.m_step import MaximumLikelihood, MStep
 from ..models.ridge import ridge_for_missing_values
@@ -38,11 +38,13 @@ def _some_rows(data: Dataset) -> Rows:
     return everything(data) if data.n_rows <= MOST_ROWS else sample(data, MOST_ROWS, seed=1)
 
 
-def _under_errors(m_step: MStep, data: Dataset, settings: Settings) -> MStep:
-    """Return the M-step with a newly chosen automatic ridge lowered to suit any measurement errors."""
+def _under_errors(m_step: MStep, data: Dataset, settings: Settings, earlier: Mixture | None = None) -> MStep:
+    """Return the M-step with its automatic ridge, new or an ``earlier`` model's, lowered to suit measurement errors."""
     if not (data.has_errors and isinstance(settings.reg_covar, str) and isinstance(m_step, MaximumLikelihood)):
         return m_step
-    return replace(m_step, ridge=ridge_under_errors(m_step.ridge, _some_rows(data)))
+    rows = _some_rows(data)
+    ridge = continued_ridge(m_step.ridge, earlier, rows) if earlier else ridge_under_errors(m_step.ridge, rows)
+    return replace(m_step, ridge=ridge)
 
 
 def continuation(e_step: EStep, settings: Settings, goal: Goal, progress: Progress, previous: Result) -> Run:
@@ -52,7 +54,7 @@ def continuation(e_step: EStep, settings: Settings, goal: Goal, progress: Progre
     if needs_ridge or needs_shrinkage or (settings.prior and not previous.prior):
         progress.partition = e_step.partition(previous.mixture.means, settings.model.scatter)
     m_step = settings.m_step(progress.partition, e_step.data.dtype, previous)
-    m_step = _under_errors(m_step, e_step.data, settings) if needs_ridge else m_step
+    m_step = _under_errors(m_step, e_step.data, settings, None if needs_ridge else previous.mixture)
     return Run(previous.mixture, m_step, e_step, goal, bound=previous.bound)
 
 
@@ -142,7 +144,7 @@ class Fit:
             covariance = handed_over(run.mixture, run.m_step, self.sample or self._draw_sample()).covariance
             run.mixture, run.bound = replace(run.mixture, covariance=covariance), -np.inf
         if isinstance(run.m_step, MaximumLikelihood) and isinstance(self.settings.reg_covar, str):
-            run.m_step = replace(run.m_step, blurred=self._rounding.explains(previous.ridge))
+            run.m_step = replace(run.m_step, blurred=self._rounding.explains(run.m_step.ridge))
         return run
 
     def _drawn_run(self) -> Run:

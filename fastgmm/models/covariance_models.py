@@ -90,10 +90,12 @@ class CovarianceModel:
             return Spherical, diagonals[:, :1]
         return Diagonal, diagonals
 
-    def read(self, values: Any, n_components: int, n_features: int, name: str) -> Covariance:
-        """Validate a caller's covariances, or precisions."""
+    def read(
+        self, values: Any, n_components: int, n_features: int, name: str, columns: list[str] | None = None
+    ) -> Covariance:
+        """Validate a caller's covariances, or precisions. Frames are matched by name with any ``columns``."""
         shape = self.public_form.public_shape(n_components, n_features)
-        array = as_parameter(values, name)
+        array = as_parameter(values, name, columns=columns)
         if n_features == 1 and array.ndim <= 1 and array.size == np.prod(shape):
             array = array.reshape(shape)
         return positive_definite(*self.compact(as_parameter(array, name, shape)), name)

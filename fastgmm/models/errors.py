@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..core.mixture import Mixture
 from ..core.rows import Rows
 from ..core.scatter import FULL, Array
+from .ridge import FRACTION, LARGEST_RIDGE
 
 
 def _variances(rows: Rows) -> Array:
@@ -26,6 +28,17 @@ def ridge_under_errors(ridge: Array, rows: Rows) -> Array:
         return ridge
     shares = ridge / np.maximum(ridge + _variances(rows), np.finfo(float).tiny)
     return ridge * np.average(shares**2, 0, rows.weights)
+
+
+def continued_ridge(ridge: Array, mixture: Mixture, rows: Rows) -> Array:
+    """Return the automatic ``ridge`` of a fitted ``mixture``, lowered if it is too high for these rows' errors.
+
+    It may have been lowered before. So the limit comes from the ridge that a new fit would choose.
+    """
+    covariance = mixture.covariance
+    within = covariance.scatter.pool(mixture.weights) @ covariance.variances + _variances(rows).mean(0)
+    usual = np.minimum(LARGEST_RIDGE, FRACTION * within)
+    return np.minimum(ridge, ridge_under_errors(np.maximum(ridge, usual), rows))
 
 
 def weighted_by_precision(rows: Rows) -> Rows:

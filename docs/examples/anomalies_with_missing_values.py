@@ -33,5 +33,5 @@ for (name, rows), colour in zip(groups.items(), ["tab:blue", "tab:red"], strict=
 right.axvline(0.01, color="0.2", linestyle="--")
 right.set(xscale="log", xlabel="tail probability", ylabel="rows")
 right.legend()
-figure.savefig("anomalies_with_gaps.png")
-print("Wrote anomalies_with_gaps.png")
+figure.savefig("anomalies_with_missing_values.png")
+print("Wrote anomalies_with_missing_values.png")
