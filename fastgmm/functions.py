@@ -70,6 +70,11 @@ def cluster_stats(
     -------
     ClusterStats
         In float64, whatever the type of ``X``. Results for different rows merge with ``+``.
+
+    Examples
+    --------
+    >>> fastgmm.cluster_stats(X, species).counts
+    array([50., 50., 50.])
     """
     if scatter not in ("full", "diag"):
         raise ValueError(f'scatter must be "full" or "diag", got {scatter!r}.')
@@ -110,6 +115,11 @@ def log_density(
     -------
     ndarray of shape (n, K)
         float32 if ``X`` is, else float64. For a Dask collection, a lazy Dask array.
+
+    Examples
+    --------
+    >>> fastgmm.log_density(X, model.means_, model.covariances_).shape
+    (150, 3)
     """
     engine, names, means = get_backend(backend), column_names(means), read_means(means)
     K, d = means.shape

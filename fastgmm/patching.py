@@ -91,6 +91,13 @@ def patch() -> None:
     The methods of the stock classes are replaced, so modules that imported them earlier speed up too, and models
     still pickle as scikit-learn's. A call that fastgmm cannot serve runs the original, and says why on the
     "fastgmm" logger.
+
+    Examples
+    --------
+    >>> import sklearn.mixture
+    >>> fastgmm.patch()
+    >>> stock = sklearn.mixture.GaussianMixture(3, random_state=0).fit(X)
+    >>> fastgmm.unpatch()
     """
     for ours in (GaussianMixture, BayesianGaussianMixture):
         stock = view_of(ours).stock
@@ -101,7 +108,15 @@ def patch() -> None:
 
 
 def unpatch() -> None:
-    """Undo `patch`."""
+    """Undo `patch`.
+
+    Examples
+    --------
+    >>> fastgmm.patch()
+    >>> fastgmm.unpatch()
+    >>> fastgmm.is_patched()
+    False
+    """
     _reported.clear()
     while _replaced:
         (stock, method), original = _replaced.popitem()
@@ -112,5 +127,11 @@ def unpatch() -> None:
 
 
 def is_patched() -> bool:
-    """Return whether `patch` is in force."""
+    """Return whether `patch` is in force.
+
+    Examples
+    --------
+    >>> fastgmm.is_patched()
+    False
+    """
     return bool(_replaced)

@@ -1,4 +1,10 @@
-"""`cluster_stats` and `log_density` in plain NumPy, for checking results. They run `fastgmm.backends.numpy`."""
+"""`cluster_stats` and `log_density` in plain NumPy, for checking results. They run `fastgmm.backends.numpy`.
+
+Examples
+--------
+>>> fastgmm.reference.log_density(X, model.means_, model.covariances_).shape
+(150, 3)
+"""
 
 from functools import partial, update_wrapper
 

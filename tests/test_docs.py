@@ -1,12 +1,16 @@
 """Run every Python block of the manual, and every worked example."""
 
-import os
 import re
-import subprocess
+import runpy
 import sys
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pytest
+
+import fastgmm
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -16,22 +20,31 @@ def blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
-def run(script, folder):
-    done = subprocess.run(
-        [sys.executable, script], cwd=folder, env=os.environ | {"MPLBACKEND": "agg"}, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Run a script in an empty folder, with names of its own. A process for each would mostly time the imports."""
+
+    def run_script(script):
+        monkeypatch.setattr(sys, "argv", [str(script)])
+        runpy.run_path(str(script), run_name="__main__")
+
+    monkeypatch.chdir(tmp_path)
+    plt.switch_backend("agg")
+    with plt.rc_context():
+        yield run_script
+    plt.close("all")
+    fastgmm.unpatch()
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_code_blocks_run(page, tmp_path):
+def test_code_blocks_run(page, run, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(blocks(page)), encoding="utf-8")
-    run("page.py", tmp_path)
+    run("page.py")
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("docs/examples/*.py")), ids=lambda script: script.name)
-def test_example_draws_its_picture(script, tmp_path):
-    run(script, tmp_path)
+def test_example_draws_its_picture(script, run, tmp_path):
+    run(script)
     assert list(tmp_path.glob("*.png"))
 
 

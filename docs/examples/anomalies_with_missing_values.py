@@ -1,4 +1,4 @@
-"""Learn what benign tumours look like from rows with gaps, and flag the rows that do not look like that."""
+"""Learn what benign tumours look like from rows with missing values, and flag the rows that look different."""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -15,10 +15,10 @@ benign = cancer.target == 1
 rng = np.random.default_rng(0)
 X[rng.random(X.shape) < 0.2] = np.nan
 train = benign & (rng.random(len(X)) < 0.6)
-print(f"Fitting {train.sum()} benign rows, of which {np.isnan(X[train]).any(axis=1).sum()} have gaps")
+print(f"Fitting {train.sum()} benign rows, of which {np.isnan(X[train]).any(axis=1).sum()} have missing values")
 model = fastgmm.GaussianMixture(2, missing="marginalize", random_state=0).fit(X[train])
 
-# Densities of rows with different gaps cannot be compared. Tail probabilities can.
+# Densities of rows that lack different values cannot be compared. Tail probabilities can.
 tail = model.tail_probability(X, n_draws=20_000)
 groups = {"unseen benign": benign & ~train, "malignant": ~benign}
 for name, rows in groups.items():

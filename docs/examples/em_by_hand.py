@@ -13,7 +13,7 @@ K = 3
 
 
 def m_step(resp):
-    """Estimate each component from its share of the rows. ``resp[i, k]`` is how much of row i component k has."""
+    """Estimate each component from the rows. ``resp[i, k]`` is component k's responsibility for row i."""
     counts = resp.sum(axis=0)
     means = resp.T @ X / counts[:, None]
     covariances = [(resp[:, k] * (X - means[k]).T) @ (X - means[k]) / counts[k] for k in range(K)]
@@ -21,13 +21,13 @@ def m_step(resp):
 
 
 def e_step(weights, means, covariances):
-    """Share each row among the components by Bayes' rule. Also return the log-likelihood of the parameters."""
+    """Return the responsibilities, by Bayes' rule, and the log-likelihood of the parameters."""
     joint = np.log(weights) + fastgmm.log_density(X, means, covariances)  # log p(row, component)
     total = logsumexp(joint, axis=1, keepdims=True)  # log p(row)
     return np.exp(joint - total), total.sum()
 
 
-# With known assignments, the estimates are just each group's share, mean and covariance. These are a poor guess.
+# With known assignments, the estimates are just each group's weight, mean and covariance. These are a poor guess.
 guess = np.digitize(X[:, 0], [3.9, 5.4])
 assignments = [np.eye(K)[guess]]
 estimates, log_likelihoods = [], []

@@ -23,7 +23,7 @@ with tempfile.TemporaryDirectory() as folder:
     source = ds.dataset(folder)  # from here on, the files could be larger than memory
     model = fastgmm.GaussianMixture(4, random_state=0).fit(source)
     print(f"Fitted {model.n_samples_seen_:,.0f} rows from {len(source.files)} files in {model.n_iter_} passes")
-    print(" share", *(f"{name:>14}" for name in model.feature_names_in_))
+    print("weight", *(f"{name:>14}" for name in model.feature_names_in_))
     for weight, mean in zip(model.weights_, model.means_, strict=True):
         print(f"{weight:6.1%}", *(f"{value:14.0f}" for value in mean))
 

@@ -51,7 +51,7 @@ print(f"Clustered {len(pixels):,} pixels in {seconds:.3f} s ({model.n_iter_} pas
 
 palette = model.means_.round().astype(np.uint8)
 spreads = np.sqrt(np.diagonal(model.covariances_, axis1=1, axis2=2))
-print("component   share   mean R   G   B   standard deviations")
+print("component  weight   mean R   G   B   standard deviations")
 for k in np.argsort(-model.weights_):
     mean, spread = "".join(f"{v:4d}" for v in palette[k]), "".join(f"{v:6.1f}" for v in spreads[k])
     print(f"{k:9d} {model.weights_[k]:7.1%}     {mean}  {spread}")

@@ -59,8 +59,8 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
 
     Examples
     --------
-    >>> classifier = fastgmm.MixtureClassifier(random_state=0).fit(X_train, y_train)
-    >>> classifier.score(X_test, y_test)
+    >>> classifier = fastgmm.MixtureClassifier([1, 2], random_state=0).fit(X[::2], species[::2])
+    >>> accuracy = classifier.score(X[1::2], species[1::2])
     """
 
     def __init__(
@@ -94,6 +94,11 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         Returns
         -------
         self
+
+        Examples
+        --------
+        >>> len(fastgmm.MixtureClassifier(1).fit(X, species).mixtures_)
+        3
         """
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
@@ -111,7 +116,14 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         return self
 
     def predict_log_proba(self, X: Any) -> Array:
-        """Return the logarithm of `predict_proba`, (n, n_classes)."""
+        """Return the logarithm of `predict_proba`, (n, n_classes).
+
+        Examples
+        --------
+        >>> classifier = fastgmm.MixtureClassifier(1).fit(X, species)
+        >>> classifier.predict_log_proba(X).shape
+        (150, 3)
+        """
         X = self._read_to_predict(X)
         with np.errstate(divide="ignore"):
             joint = np.column_stack([mixture.score_samples(X) for mixture in self.mixtures_]) + np.log(
@@ -122,10 +134,24 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         return log_softmax(joint, axis=1)
 
     def predict_proba(self, X: Any) -> Array:
-        """Return the probability of each of ``classes_`` for the rows ``X`` (n, d), as (n, n_classes)."""
+        """Return the probability of each of ``classes_`` for the rows ``X`` (n, d), as (n, n_classes).
+
+        Examples
+        --------
+        >>> classifier = fastgmm.MixtureClassifier(1).fit(X, species)
+        >>> classifier.predict_proba(X).shape
+        (150, 3)
+        """
         return np.exp(self.predict_log_proba(X))
 
     def predict(self, X: Any) -> Array:
-        """Return the likeliest of ``classes_`` for the rows ``X`` (n, d), as (n,)."""
+        """Return the likeliest of ``classes_`` for the rows ``X`` (n, d), as (n,).
+
+        Examples
+        --------
+        >>> classifier = fastgmm.MixtureClassifier(1).fit(X, species)
+        >>> classifier.predict(X[[0, 149]])
+        array([0, 2])
+        """
         likeliest = self.predict_log_proba(X).argmax(1)
         return self.classes_[likeliest]

@@ -54,7 +54,7 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
 
     Examples
     --------
-    >>> detector = fastgmm.MixtureOutlierDetector(n_components=8, contamination=0.01).fit(X)
+    >>> detector = fastgmm.MixtureOutlierDetector(2, contamination=0.02, random_state=0).fit(X)
     >>> outliers = X[detector.predict(X) == -1]
     """
 
@@ -95,6 +95,11 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
         Returns
         -------
         self
+
+        Examples
+        --------
+        >>> detector = fastgmm.MixtureOutlierDetector(2, contamination=0.02, random_state=0).fit(X)
+        >>> threshold = detector.offset_
         """
         rows, names = self._read_to_fit(X, sample_weight)
         mixture = self._fit_mixture(rows, lambda: pooled_spread([rows]))
@@ -107,14 +112,33 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
         return self
 
     def score_samples(self, X: Any) -> Array:
-        """Return the log-density of the rows ``X`` (n, d), as (n,). Lower is more unusual."""
+        """Return the log-density of the rows ``X`` (n, d), as (n,). Lower is more unusual.
+
+        Examples
+        --------
+        >>> detector = fastgmm.MixtureOutlierDetector(2, contamination=0.02, random_state=0).fit(X)
+        >>> most_unusual = X[detector.score_samples(X).argmin()]
+        """
         X = self._read_to_predict(X)
         return _scores(self.mixture_, X).astype(np.float64)
 
     def decision_function(self, X: Any) -> Array:
-        """Return `score_samples` less ``offset_``, (n,). It is negative for outliers."""
+        """Return `score_samples` less ``offset_``, (n,). It is negative for outliers.
+
+        Examples
+        --------
+        >>> detector = fastgmm.MixtureOutlierDetector(2, contamination=0.02, random_state=0).fit(X)
+        >>> outliers = X[detector.decision_function(X) < 0]
+        """
         return self.score_samples(X) - self.offset_
 
     def predict(self, X: Any) -> Array:
-        """Return -1 for the outliers among the rows ``X`` (n, d), and 1 for the others, as (n,)."""
+        """Return -1 for the outliers among the rows ``X`` (n, d), and 1 for the others, as (n,).
+
+        Examples
+        --------
+        >>> detector = fastgmm.MixtureOutlierDetector(2, contamination=0.02, random_state=0).fit(X)
+        >>> detector.predict([[5.0, 3.4, 1.5, 0.2], [5.0, 3.4, 6.0, 0.2]])
+        array([ 1, -1])
+        """
         return np.where(self.decision_function(X) < 0, -1, 1)

@@ -40,7 +40,7 @@ class ClusterStats(Report):
 
     Examples
     --------
-    >>> stats = fastgmm.cluster_stats(X[:100], y[:100]) + fastgmm.cluster_stats(X[100:], y[100:])
+    >>> stats = fastgmm.cluster_stats(X[:70], species[:70]) + fastgmm.cluster_stats(X[70:], species[70:])
     >>> print(stats)  # a table of the counts, weights, means and standard deviations
     """
 
@@ -113,7 +113,13 @@ class ClusterStats(Report):
         return self if form is self.form else replace(self, squares=form.from_full(self.squares), form=form)
 
     def about(self, anchors: Array) -> ClusterStats:
-        """Return the same statistics with moments about other ``anchors`` (K, d)."""
+        """Return the same statistics, whose ``squares`` are the scatter about the points ``anchors`` (K, d).
+
+        Examples
+        --------
+        >>> model.statistics(X).about(model.means_).squares.shape
+        (3, 4, 4)
+        """
         offsets = (self.anchors - anchors) + self.firsts / self._divisors
         root = offsets * np.sqrt(self.counts)[:, None]
         squares = self.scatter + self.form.outer(root, root)

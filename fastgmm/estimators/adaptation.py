@@ -92,8 +92,9 @@ class Statistics:
 
         Examples
         --------
-        >>> by_recording = model.statistics(frames, groups=recordings)
-        >>> by_recording["a.wav"].counts, by_recording["a.wav"].sums
+        >>> by_species = model.statistics(X, groups=species)
+        >>> by_species[0].counts.round()
+        array([50.,  0.,  0.])
         """
         return _statistics(self, X, sample_weight, groups, scatter, error_covariance)
 
@@ -132,8 +133,8 @@ class Adaptation:
 
         Examples
         --------
-        >>> speaker = background.adapt(enrolment_frames)
-        >>> log_likelihood_ratio = speaker.score(frames) - background.score(frames)
+        >>> adapted = model.adapt(X[50:70])
+        >>> log_likelihood_ratio = adapted.score(X[70:100]) - model.score(X[70:100])
         """
         names = tuple(update) if np.iterable(update) and not isinstance(update, str) else (update,)
         view = attributes(self)

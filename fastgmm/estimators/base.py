@@ -149,16 +149,17 @@ class Estimator(Scoring, Distribution, Statistics):
         error_covariance: Any = None,
         checkpoint: PathLike | None = None,
     ) -> Self:
-        """Fit the model by EM, keeping the best of ``n_init`` starts.
+        """Fit the model by EM, keeping the best of ``n_init`` initialisations.
 
         Parameters
         ----------
         X : array-like of shape (n, d), or a source
-            A source is a memmap, an HDF5 or Zarr array, a PyArrow dataset, a Dask collection, or a function that
-            returns a fresh iterator of blocks, each ``X`` or ``{"X": ..., "sample_weight": ..., "labels": ...}``.
+            A source is a memmap, an HDF5 or Zarr array, a PyArrow dataset, a Polars LazyFrame, a Dask collection, or a
+            function that returns a fresh iterator of blocks. Each block is rows, or a dict such as
+            ``{"X": ..., "sample_weight": ..., "labels": ...}``.
         y : ignored
         sample_weight : array-like of shape (n,), optional
-            Frequencies: a weight of 2 is a repeated row. For a PyArrow dataset or Dask frame, may name a column.
+            Frequencies: a weight of 2 is a repeated row. May name a column of ``X``.
         labels : array-like of shape (n,), optional
             Integers or strings that hold rows in their components; None, NaN and -1 mean unknown. Component ``k``
             is the ``k``-th distinct label in sorted order. May name a column, as ``sample_weight`` may.
@@ -171,6 +172,11 @@ class Estimator(Scoring, Distribution, Statistics):
         Returns
         -------
         self
+
+        Examples
+        --------
+        >>> GaussianMixture(3, random_state=0).fit(X).means_.shape
+        (3, 4)
         """
         if is_original(self.fit_predict):
             result, data, names = _fit(
@@ -203,6 +209,11 @@ class Estimator(Scoring, Distribution, Statistics):
         Returns
         -------
         ndarray of shape (n,)
+
+        Examples
+        --------
+        >>> GaussianMixture(3, random_state=0).fit_predict(X).shape
+        (150,)
         """
         result, data, names = _fit(
             self, X, checkpoint, sample_weight=sample_weight, labels=labels, error_covariance=error_covariance
@@ -216,7 +227,7 @@ class Estimator(Scoring, Distribution, Statistics):
     def partial_fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, labels: Any = None, error_covariance: Any = None
     ) -> Self:
-        """Take one step of online EM on a batch. The first batch of an unfitted model also gives the start.
+        """Take one step of online EM on a batch. The first batch of an unfitted model also initialises it.
 
         The model's statistics move towards the batch's, by a step that shrinks as more rows are seen; the manual's
         page on large data has the formula. Older batches fade, so batches must be random samples of the data.
@@ -224,11 +235,17 @@ class Estimator(Scoring, Distribution, Statistics):
         Parameters
         ----------
         X, y, sample_weight, labels, error_covariance
-            As for `fit`.
+            As for `fit`. ``X`` is the batch, of shape (n, d).
 
         Returns
         -------
         self
+
+        Examples
+        --------
+        >>> batches = np.split(np.random.default_rng(0).permutation(X), 2)
+        >>> GaussianMixture(2, random_state=0).partial_fit(batches[0]).partial_fit(batches[1]).n_batches_
+        2
         """
         self._validate_params()
         check_combinations(self, "partial_fit")
@@ -254,6 +271,11 @@ class Estimator(Scoring, Distribution, Statistics):
         Returns
         -------
         A fitted estimator with ``warm_start=True``, so that a following `fit` runs EM from it.
+
+        Examples
+        --------
+        >>> GaussianMixture.from_stats(fastgmm.cluster_stats(X, species)).covariances_.shape
+        (3, 4, 4)
         """
         if not isinstance(stats, ClusterStats):
             raise TypeError(f"stats must come from fastgmm.cluster_stats, got a {type(stats).__name__}.")
@@ -265,7 +287,7 @@ class Estimator(Scoring, Distribution, Statistics):
 
         Parameters
         ----------
-        X, labels, sample_weight
+        X, labels, sample_weight : array-like of shapes (n, d), (n,) and (n,)
             As for `fastgmm.cluster_stats`.
         **params
             Constructor parameters.
@@ -273,6 +295,11 @@ class Estimator(Scoring, Distribution, Statistics):
         Returns
         -------
         A fitted estimator, as from `from_stats`. Component ``k`` belongs to ``classes_[k]``.
+
+        Examples
+        --------
+        >>> GaussianMixture.from_labels(X, species).classes_
+        array([0, 1, 2])
         """
         check_combinations(None, "from_labels", *params.keys() & {ERRORS})
         unnumbered = {name: value for name, value in params.items() if name != "fixed"}  # the classes are not yet known
@@ -334,6 +361,10 @@ class Estimator(Scoring, Distribution, Statistics):
         ----------
         path : str, path-like, or a file open for writing bytes
             A path is replaced atomically: after a crash it holds the old file or the new one.
+
+        Examples
+        --------
+        >>> model.save("model.gmm")
         """
         model_file.write_model(self, path)
 
@@ -348,6 +379,11 @@ class Estimator(Scoring, Distribution, Statistics):
         Returns
         -------
         An independent fastgmm estimator with the same parameters and attributes.
+
+        Examples
+        --------
+        >>> import sklearn.mixture
+        >>> ours = GaussianMixture.from_sklearn(sklearn.mixture.GaussianMixture(3, random_state=0).fit(X))
         """
         return conversion.from_sklearn(model, cls)
 
@@ -360,6 +396,11 @@ class Estimator(Scoring, Distribution, Statistics):
         Returns
         -------
         The class of the same name in ``sklearn.mixture``.
+
+        Examples
+        --------
+        >>> model.to_sklearn().predict(X).shape
+        (150,)
         """
         check_combinations(self, "to_sklearn", *fitted_features(self))
         return conversion.to_sklearn(self)

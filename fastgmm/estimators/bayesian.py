@@ -41,7 +41,14 @@ class BayesianGaussianMixture(Estimator, sklearn.mixture.BayesianGaussianMixture
 
     Notes
     -----
-    Its other parameters are those of `GaussianMixture`, and it has every attribute of that class too.
+    Its other parameters, its attributes and its methods are those of `GaussianMixture`, with scikit-learn's defaults
+    but for ``reg_covar="auto"``. It has no ``missing``, ``noise``, ``shrinkage``, ``fixed`` or ``assignment``, and no
+    ``bic``, ``aic``, ``icl``, ``adapt``, ``marginal``, ``condition`` or ``from_parameters``.
+
+    Examples
+    --------
+    >>> bayesian = fastgmm.BayesianGaussianMixture(n_components=5, random_state=0).fit(X)
+    >>> in_use = bayesian.means_[bayesian.weights_ > 0.05]
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {

@@ -52,7 +52,7 @@ class Distribution:
 
         Examples
         --------
-        >>> X, y = model.sample(100, random_state=1)
+        >>> rows, components = model.sample(100, random_state=1)
         """
         mixture = attributes(self).to_draw_from()
         if n_samples < 1:

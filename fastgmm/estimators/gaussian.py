@@ -63,7 +63,7 @@ def _seed_for(random_state: Any, columns: Array, values: Array) -> Any:
 
 
 class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
-    """A Gaussian mixture fitted by maximum likelihood: scikit-learn's estimator, on fused kernels, and more.
+    """A Gaussian mixture fitted by maximum likelihood: scikit-learn's estimator, faster and with more features.
 
     By default it searches for the best maximum. With ``tol=1e-3, init_params="kmeans", reg_covar=1e-6`` it gives
     scikit-learn's model from the same seed.
@@ -77,15 +77,16 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         "auto" stops at the maximum: when all that is left to gain is small against sampling error. A number stops, as
         scikit-learn does, when the mean log-likelihood changes by less than that.
     reg_covar : "auto" or float, default="auto"
-        Added to each variance. "auto" is 1e-6, or a thousandth of a column's within-cluster variance if that is less.
+        The ridge, which is added to each variance.
+        "auto" is 1e-6, or a thousandth of a column's within-cluster variance if that is less.
         If a component collapses onto rounded values, it rises to the variance of the rounding.
     max_iter : "auto" or int, default="auto"
-        The most passes over all the rows from each start. "auto" is 1000, or 100 if ``tol`` is a number.
+        The most passes over all the rows from each initialisation. "auto" is 1000, or 100 if ``tol`` is a number.
     n_init : int, default=1
-        Searches or starts to try; the best is kept.
+        Initialisations to try; the best is kept.
     init_params : {"auto", "kmeans", "k-means++", "random", "random_from_data"}, default="auto"
         "auto" searches a sample for the best maximum, and sorts the components by their means in the first column.
-        The others are scikit-learn's starts.
+        The others are scikit-learn's.
     weights_init, means_init, precisions_init : array-like, optional
         Starting values. With ``means_init``, the rest come from giving each row to its nearest mean.
     random_state : int, RandomState or None
@@ -99,7 +100,7 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         "numpy" is the slow reference.
     init_size : int, optional
         Search, or choose starting centres, on this many rows, drawn evenly. None sizes a search's sample to the
-        model; the other starts then use all rows of an array in memory, and up to 100,000 of a source.
+        model; the other methods then use all rows of an array in memory, and up to 100,000 of a source.
     accelerate : "auto" or bool, default="auto"
         Extrapolate EM, which saves passes. The likelihood still never falls. "auto" does so unless ``tol`` is a number.
     progress : bool, default=False
@@ -135,13 +136,13 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         The three dense attributes are then made when first read.
     converged_ : bool
     n_iter_ : int
-        Passes over all the rows, from the best start.
+        Passes over all the rows, from the best initialisation.
     lower_bound_ : float
         Mean log-likelihood before the last M-step.
     lower_bounds_ : list of float
         The same after each pass.
     reg_covar_ : ndarray of shape (d,)
-        The ridge in use.
+        What is added to each column's variance.
     shrinkage_ : float
         The pseudo-rows in use, if ``shrinkage`` is not 0.
     classes_ : ndarray
@@ -153,6 +154,12 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         Total weight of the rows that the model rests on.
     n_batches_ : int
         Batches that it rests on; `fit` counts as one.
+
+    Examples
+    --------
+    >>> model = GaussianMixture(3, random_state=0).fit(X)
+    >>> model.weights_.round(2)
+    array([0.33, 0.3 , 0.37])
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -248,6 +255,12 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         -------
         GaussianMixture
             Fitted, with ``warm_start=True``. It is float32 if ``means`` and ``covariances`` both are.
+
+        Examples
+        --------
+        >>> known = GaussianMixture.from_parameters([0.5, 0.5], [-1.0, 1.0], [0.25, 0.25])
+        >>> known.predict([-0.8, 1.3])
+        array([0, 1])
         """
         dtype = np.result_type(*(float_type(as_numbers(v, "parameters").dtype) for v in (means, covariances)))
         check_same_order(weights, "weights", means)
@@ -271,6 +284,11 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         Returns
         -------
         GaussianMixture
+
+        Examples
+        --------
+        >>> model.marginal([2, 3]).means_.shape
+        (3, 2)
         """
         components, positions = attributes(self).point_estimate(), column_positions(self, columns)
         return _of_columns(self, queries.marginal(components, positions), positions, self.random_state)
@@ -290,6 +308,12 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         Returns
         -------
         GaussianMixture
+
+        Examples
+        --------
+        >>> petals = model.condition([0, 1], [5.8, 2.7])
+        >>> (petals.weights_ @ petals.means_).shape
+        (2,)
         """
         components, positions = attributes(self).point_estimate(), column_positions(self, columns)
         if not (others := np.delete(np.arange(components.means.shape[1]), positions)).size:
@@ -311,7 +335,12 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         Parameters
         ----------
         X, sample_weight, error_covariance
-            As for `score`. ``n`` is the total weight.
+            As for `score`, with ``X`` of shape (n, d). ``n`` is the total weight.
+
+        Examples
+        --------
+        >>> round(model.bic(X))
+        581
         """
         summary = totals(self, X, sample_weight, error_covariance, criterion="BIC")
         return float(criteria.bic(summary.log_likelihood, self._n_parameters(), summary.weight))
@@ -322,7 +351,12 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         Parameters
         ----------
         X, sample_weight, error_covariance
-            As for `score`.
+            As for `score`, with ``X`` of shape (n, d).
+
+        Examples
+        --------
+        >>> round(model.aic(X))
+        448
         """
         summary = totals(self, X, sample_weight, error_covariance, criterion="AIC")
         return float(criteria.aic(summary.log_likelihood, self._n_parameters()))
@@ -333,7 +367,12 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         Parameters
         ----------
         X, sample_weight, error_covariance
-            As for `score`.
+            As for `score`, with ``X`` of shape (n, d).
+
+        Examples
+        --------
+        >>> round(model.icl(X))
+        584
         """
         summary = totals(self, X, sample_weight, error_covariance, hard=True, criterion="ICL")
         return float(criteria.bic(summary.log_likelihood, self._n_parameters(), summary.weight))

@@ -33,7 +33,9 @@ def match_components(model: Any, other: Any) -> Array:
 
     Examples
     --------
-    >>> refit = refit.reorder(fastgmm.match_components(model, refit))
+    >>> other = model.reorder([2, 0, 1])
+    >>> fastgmm.match_components(model, other)
+    array([1, 2, 0])
     """
     first, second = (attributes(check_model(each)).mixture() for each in (model, other))
     (K, d), (other_K, other_d) = first.means.shape, second.means.shape

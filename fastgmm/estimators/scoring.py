@@ -205,7 +205,9 @@ class Scoring:
 
         Examples
         --------
-        >>> components, probabilities = model.predict_top(X, 5)
+        >>> components, probabilities = model.predict_top(X, 2)
+        >>> components.shape
+        (150, 2)
         """
         data, job = _ranker(self, X, k, error_covariance)
         return _unzip(data.map(job, (2, k), _result_type(self, data)))
@@ -245,7 +247,8 @@ class Scoring:
 
         Examples
         --------
-        >>> GaussianMixture.from_labels(X, species).predict_classes(X_new)
+        >>> GaussianMixture.from_labels(X, species).predict_classes(X[[0, 149]])
+        array([0, 2])
         """
         components = attributes(self).components()
         if not hasattr(self, "classes_"):
@@ -275,7 +278,7 @@ class Scoring:
 
         Examples
         --------
-        >>> n_unusual = sum((scores < -20).sum() for scores in model.predict_blocks(source, "score_samples"))
+        >>> n_unusual = sum((scores < -5).sum() for scores in model.predict_blocks(X, "score_samples"))
         """
         if method not in (methods := (*OUTPUTS, "predict_top", "impute", "tail_probability")):
             raise ValueError(f"method must be one of {', '.join(methods)}; got {method!r}.")
@@ -308,7 +311,7 @@ class Scoring:
 
         Examples
         --------
-        >>> held_out = model.score(X_test)
+        >>> held_out = GaussianMixture(2, random_state=0).fit(X[::2]).score(X[1::2])
         """
         summary = totals(self, X, sample_weight, error_covariance)
         return float(summary.log_likelihood / summary.weight)
@@ -334,7 +337,8 @@ class Scoring:
 
         Examples
         --------
-        >>> copies = [model.impute(X, draw=True, random_state=seed) for seed in range(20)]
+        >>> model.impute([[5.0, 3.4, np.nan, 0.2]]).round(1)
+        array([[5. , 3.4, 1.4, 0.2]])
         """
         data, job = _imputer(self, X, draw, random_state, error_covariance)
         filled = data.map(job, (data.n_features,), data.dtype, offsets=draw)

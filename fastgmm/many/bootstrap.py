@@ -72,6 +72,11 @@ class Bootstrap(Report):
         For each reason, how many resamples failed and were left out.
     n_resamples, n_failed : int
     columns : list of str, or None
+
+    Examples
+    --------
+    >>> result = fastgmm.bootstrap(model, X, n_resamples=49, random_state=0)
+    >>> print(result)  # a table of the estimates, standard errors and 95% intervals
     """
 
     estimates: Parameters
@@ -97,7 +102,9 @@ class Bootstrap(Report):
 
         Examples
         --------
-        >>> low, high = result.interval(0.9).means  # each (K, d)
+        >>> result = fastgmm.bootstrap(model, X, n_resamples=49, random_state=0)
+        >>> result.interval(0.9).means.shape
+        (2, 3, 4)
         """
         if not (isinstance(level, Real) and 0 < level < 1):
             raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
@@ -203,8 +210,9 @@ def bootstrap(
 
     Examples
     --------
-    >>> result = fastgmm.bootstrap(model, X, random_state=0)
-    >>> result.standard_errors.means, result.interval(0.95).weights
+    >>> result = fastgmm.bootstrap(model, X, n_resamples=49, random_state=0)
+    >>> result.standard_errors.means.shape
+    (3, 4)
     """
     if not isinstance(model, GaussianMixture):
         raise TypeError(

@@ -37,6 +37,12 @@ class GroupModels(Report, Mapping[Any, Any]):
         For each group that has no model, the reason as text.
     n_ungrouped : int
         Rows that were left out because their group is None or NaN.
+
+    Examples
+    --------
+    >>> models = fastgmm.fit_groups(GaussianMixture(2, random_state=0), X[:, :2], species)
+    >>> list(models), models.skipped
+    ([0, 1, 2], {})
     """
 
     models: dict[Any, Any]
@@ -121,8 +127,9 @@ def fit_groups(
 
     Examples
     --------
-    >>> models = fastgmm.fit_groups(GaussianMixture(2, random_state=0), frame, "station")
-    >>> models["Oslo"].means_, models.skipped
+    >>> models = fastgmm.fit_groups(GaussianMixture(2, random_state=0), X[:, :2], species)
+    >>> models[0].means_.shape
+    (2, 2)
     """
     template = _template(estimator, random_state=random_state, n_jobs=n_jobs, progress=progress)
     data = open_data(X, reading_of(template), sample_weight, labels, groups=groups, error_covariance=error_covariance)

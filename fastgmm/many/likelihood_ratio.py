@@ -47,6 +47,12 @@ class LikelihoodRatioTest(Report):
         The statistic of each resample that succeeded.
     failures : dict
         For each reason, how many resamples failed and were left out.
+
+    Examples
+    --------
+    >>> test = fastgmm.likelihood_ratio_test(X[:, 2:3], 1, n_resamples=19, random_state=0)  # 1 against 2
+    >>> test.null_statistics.shape
+    (19,)
     """
 
     n_components: int
@@ -149,8 +155,9 @@ def likelihood_ratio_test(
 
     Examples
     --------
-    >>> test = fastgmm.likelihood_ratio_test(X, 2, random_state=0)  # 2 against 3
-    >>> test.statistic, test.pvalue
+    >>> test = fastgmm.likelihood_ratio_test(X[:, 2:3], 1, n_resamples=19, random_state=0)  # 1 against 2
+    >>> test.pvalue
+    0.05
     """
     check_combinations(None, "likelihood_ratio_test", *params.keys() & {ERRORS})
     if refused := [name for name in REFUSED if name in params]:

@@ -1,4 +1,9 @@
-"""Pictures of fitted models. Each function takes and returns matplotlib ``Axes``; without any it makes a figure."""
+"""Pictures of fitted models. Each function takes and returns matplotlib ``Axes``; without any it makes a figure.
+
+Examples
+--------
+>>> fastgmm.plot.ellipses(model, X).figure.savefig("ellipses.png")
+"""
 
 from .curves import convergence, criterion
 from .grid import pairs

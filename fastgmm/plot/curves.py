@@ -70,7 +70,8 @@ def criterion(result: Selection, name: str | None = None, *, ax: Axes | None = N
 
     Examples
     --------
-    >>> fastgmm.plot.criterion(fastgmm.select(X))
+    >>> result = fastgmm.select(X, range(1, 4), ["tied", "full"], random_state=0)
+    >>> fastgmm.plot.criterion(result)
     """
     if not hasattr(result, "results_"):
         raise TypeError(f"result must come from fastgmm.select, got {type(result).__name__}.")

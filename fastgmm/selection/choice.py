@@ -56,6 +56,12 @@ class Selection(Report):
         "too few rows", and the scores are NaN.
     criterion : str
         The column of ``results_`` whose lowest value won.
+
+    Examples
+    --------
+    >>> result = fastgmm.select(X, range(1, 4), ["tied", "full"], random_state=0)
+    >>> result.results_["bic"].shape
+    (6,)
     """
 
     best_estimator_: GaussianMixture
@@ -182,6 +188,12 @@ def select(
     -----
     UserWarning
         If the best number of components is at the edge of the range.
+
+    Examples
+    --------
+    >>> result = fastgmm.select(X, range(1, 4), ["tied", "full"], random_state=0)
+    >>> result.best_estimator_.n_components
+    2
     """
     if criterion not in CRITERIA:
         raise ValueError(f"criterion must be one of {', '.join(CRITERIA)}; got {criterion!r}.")
