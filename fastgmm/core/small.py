@@ -35,6 +35,16 @@ class Passes(Protocol):
         """Return the E-steps of some of the batch."""
 
 
+class Accelerating(Protocol):
+    """The methods of `fitting.acceleration.Accelerator`, for a batch. The next call may overwrite what one returns."""
+
+    def learn(self, before: Mixture, after: Mixture, accepted: list[bool], n_learnt: int) -> Array:
+        """Take in an EM step after ``n_learnt`` others, or the very first if that is -1. Return its gains."""
+
+    def propose(self, mixture: Mixture) -> tuple[Array, Mixture]:
+        """Return which of the mixtures move, and where to."""
+
+
 class Starts(NamedTuple):
     """Requests for k-means partitions of ``rows``, each measured as ``(x - origin) @ transform``."""
 
@@ -57,13 +67,8 @@ class SmallKernels(Protocol):
     def passes(self, rows: Sequence[Rows], sizes: Array, form: type[Covariance], hard: bool = False) -> Passes:
         """Prepare `Backend.expectation` for a batch of mixtures of this ``form``."""
 
-    def learn(
-        self, accelerator: Any, sizes: Array, step: tuple[Mixture, Mixture], accepted: Array, **rules: float
-    ) -> Array:
-        """As `fitting.acceleration.Accelerator.learn`, in place. Return the gain of each EM ``step``."""
-
-    def propose(self, accelerator: Any, sizes: Array, mixture: Mixture, radius: float) -> tuple[Array, Mixture]:
-        """As `Accelerator.propose` before its projection. Also return which of the mixtures have moved."""
+    def accelerating(self, accelerator: Any, sizes: Array, like: Mixture, **rules: float) -> Accelerating:
+        """Prepare to work, in place, on the arrays of an ``accelerator`` of mixtures such as ``like``."""
 
     def partitions(self, starts: Starts, n_clusters: int, n_rounds: int) -> ClusterStats:
         """As `fitting.search.starts.View.partition`, but return the full statistics of each partition."""

@@ -56,9 +56,17 @@ class ClusterStats(Report):
     @classmethod
     def centred(cls, counts: Array, means: Array, scatter: Array, form: Scatter) -> ClusterStats:
         """Build the statistics of classes 0 to K - 1 from their means and the scatter about those."""
-        stats = cls(np.arange(counts.shape[-1]), counts, means, np.zeros(means.shape), scatter, form)
-        vars(stats).update(means=means, scatter=scatter)  # which need not be derived
-        return stats
+        classes, firsts = np.arange(counts.shape[-1]), np.zeros(means.shape)
+        return cls.unchecked(
+            classes=classes,
+            counts=counts,
+            anchors=means,
+            firsts=firsts,
+            squares=scatter,
+            form=form,
+            means=means,
+            scatter=scatter,
+        )
 
     @classmethod
     def unchecked(cls, **attributes: Any) -> ClusterStats:

@@ -9,15 +9,15 @@ Arrays may have an axis in front, for a batch of runs. Small runs use compiled t
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..core.batches import part
 from ..core.covariance import Covariance
 from ..core.mixture import Mixture
-from ..core.small import SmallKernels
+from ..core.small import Accelerating, SmallKernels
 from ..core.stats import Array
 
 MEMORY = 8
@@ -97,6 +97,11 @@ class Accelerator:
         reach, remaining = np.full(batch, 2.0), np.full(batch, np.inf)
         return cls(step, np.zeros_like(step), np.zeros(history), np.zeros(history), curvatures, reach, remaining)
 
+    def changed(self, change: Callable[[Array], Array]) -> Accelerator:
+        """Return the state with a ``change`` made to each of its arrays."""
+        arrays: Any = {name: change(values) for name, values in vars(self).items() if name != "n_passes"}
+        return Accelerator(**arrays, n_passes=self.n_passes)
+
     def _remember(self, move: Array, fall: Array, useful: Array) -> None:
         slot, self.n_passes = self.n_passes % MEMORY, self.n_passes + 1
         self.moves[..., slot, :] = move * useful[..., None]
@@ -154,11 +159,11 @@ class Extrapolation:
     accelerator: Accelerator | None
     most_gain: float
 
-    def learn(self, before: Mixture, after: Mixture, accepted: Array) -> Array:
+    def learn(self, before: Mixture, after: Mixture, accepted: list[bool]) -> Array:
         """Take in an EM step, and return its gain for each row."""
         step = em_step(before, after)
         if self.accelerator:
-            self.accelerator.learn(step, accepted)
+            self.accelerator.learn(step, np.reshape(accepted, step.shape[:-1]))
         else:
             self.accelerator = Accelerator.begin(step)
         gains = np.square(self.accelerator.step).sum(-1) / 2
@@ -173,7 +178,7 @@ class Extrapolation:
 
     def keep(self, which: Array) -> None:
         """Go on with only some of the runs."""
-        self.accelerator = part(self.accelerator, which)
+        self.accelerator = self.accelerator and self.accelerator.changed(lambda values: values.take(which, 0))
 
 
 @dataclass(eq=False)
@@ -182,28 +187,32 @@ class CompiledExtrapolation(Extrapolation):
 
     kernels: SmallKernels
     sizes: Array
+    _bound: Accelerating | None = None  # to the arrays of the accelerator
 
     def __post_init__(self) -> None:
         if past := self.accelerator:  # the kernels write in place
-            arrays: dict[str, Any] = {k: np.array(v, float) for k, v in vars(past).items() if k != "n_passes"}
-            self.accelerator = replace(past, **arrays)
+            self.accelerator = past.changed(lambda values: np.array(values, float))
 
-    def learn(self, before: Mixture, after: Mixture, accepted: Array) -> Array:
+    def _kernels_for(self, mixture: Mixture) -> Accelerating:
+        if self._bound is None:
+            rules = {"untaught_step": STRETCH, "radius": RADIUS, "most_gain": self.most_gain}
+            self._bound = self.kernels.accelerating(self.accelerator, self.sizes, mixture, **rules)
+        return self._bound
+
+    def learn(self, before: Mixture, after: Mixture, accepted: list[bool]) -> Array:
         if self.accelerator is None:
             size = (after.weights.size + after.means.size + after.covariance.values.size) // len(self.sizes)
             self.accelerator = Accelerator.begin(np.zeros((*after.weights.shape[:-1], size)))
             self.accelerator.n_passes = -1
-        rules = {"untaught_step": STRETCH, "most_gain": self.most_gain}
-        gains = self.kernels.learn(self.accelerator, self.sizes, (before, after), accepted, **rules)
         self.accelerator.n_passes += 1
-        return gains
+        return self._kernels_for(after).learn(before, after, accepted, self.accelerator.n_passes - 1)
 
     def propose(self, mixture: Mixture) -> tuple[Array, Proposal] | None:
         if not (self.accelerator and self.accelerator.n_passes and self.most_gain):
             return None
-        beyond, moved = self.kernels.propose(self.accelerator, self.sizes, mixture, RADIUS)
+        beyond, moved = self._kernels_for(mixture).propose(mixture)
         return (beyond, (moved.weights, moved.means, moved.covariance)) if np.count_nonzero(beyond) else None
 
     def keep(self, which: Array) -> None:
         super().keep(which)
-        self.sizes = self.sizes[which]
+        self.sizes, self._bound = self.sizes[which], None

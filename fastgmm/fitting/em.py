@@ -101,7 +101,7 @@ class Batch:
         return np.where((self.mixture.weights * old).sum(-1) > 1e-3, np.maximum(saved, 0), 0).ravel().tolist()
 
     def _estimate_gains(
-        self, evaluated: Mixture, following: Mixture, accepted: Array
+        self, evaluated: Mixture, following: Mixture, accepted: list[bool]
     ) -> tuple[list[float], list[float]]:
         """Learn from a pass. Return the gain of each EM step, and what may be left to gain, both for one row."""
         if type(evaluated.covariance) is not type(following.covariance):  # starting values outside the model
@@ -125,7 +125,7 @@ class Batch:
             accepted = [ok or bound >= floor for ok, bound, floor in zip(accepted, bounds, floors, strict=True)]
         gains = remaining = [np.inf] * len(runs)
         if self.goal.needs_history:
-            gains, remaining = self._estimate_gains(evaluated, following, self._mask(accepted))
+            gains, remaining = self._estimate_gains(evaluated, following, accepted)
         self.mixture = following if all(accepted) else choose(self._mask(accepted), following, self.mixture)
 
         weights = summary.weight.tolist() if self.stacked else [float(summary.weight)]

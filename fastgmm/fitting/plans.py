@@ -3,14 +3,15 @@
 Fits and searches are written as plans, so that many of them can advance together and share their batches.
 """
 
-from collections.abc import Callable, Generator, Hashable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from .em import climb
 from .run import Run
 
-Argument, Outcome = TypeVar("Argument"), TypeVar("Outcome")
+Argument = TypeVar("Argument")
+Outcome = TypeVar("Outcome")
 Plan = Generator[list[Any], None, Outcome]
 
 
@@ -19,12 +20,12 @@ class Call:
     """One plan's part in a call of a function that takes a list of arguments of one ``kind``."""
 
     function: Callable[[list[Any]], list[Any]]
-    kind: Hashable
+    kind: Any
     argument: Any
     outcome: Any = None
 
 
-def batched(function: Callable[[list[Argument]], list[Outcome]], kind: Hashable, argument: Argument) -> Plan[Outcome]:
+def batched(function: Callable[[list[Argument]], list[Outcome]], kind: Any, argument: Argument) -> Plan[Outcome]:
     """Return ``function([argument])[0]``, from one call for all the plans that now want it with this ``kind``."""
     yield [call := Call(function, kind, argument)]
     return call.outcome
@@ -64,7 +65,7 @@ def together(plans: Iterable[Plan[Outcome]]) -> Plan[list[Outcome]]:
 
 
 def _make(calls: list[Call]) -> None:
-    kinds: dict[Hashable, list[Call]] = {}
+    kinds: dict[Any, list[Call]] = {}
     for call in calls:
         kinds.setdefault((call.function, call.kind), []).append(call)
     for alike in kinds.values():

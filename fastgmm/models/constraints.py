@@ -68,11 +68,12 @@ def _turned(W: Array, variances: Array) -> Array:
     pulls, products = (precisions[..., None] * W).sum(-3), precisions.mT @ spreads
     stiffness = products - FULL.diagonal(products)[..., None]
     angles = np.arctan2(2 * (pulls.mT - pulls), stiffness + stiffness.mT) / 2
-    angles = np.triu(angles, 1) - np.triu(angles, 1).mT
+    angles *= identity.cumsum(1) - identity  # keep the upper triangle
+    angles = angles - angles.mT
     misfit, turn = (precisions * spreads).sum((-2, -1)), identity + 0 * angles
     waiting = np.ones(misfit.shape, bool)
-    for scale in 0.5 ** np.arange(12):
-        half = np.tan(scale / 2 * angles)
+    for n_halvings in range(12):
+        half = np.tan(0.5 ** (n_halvings + 1) * angles)
         trial = np.linalg.solve(identity + half, identity - half)  # the Cayley transform, which is orthogonal
         new_spreads = ((W @ trial[..., None, :, :]) * trial[..., None, :, :]).sum(-2)
         better = waiting & ((precisions * new_spreads).sum((-2, -1)) <= misfit * (1 + 1e-14))

@@ -88,7 +88,7 @@ class Rounding:
             wide = (counts > 1) & (neighbours > 1) & (counts < SPIKE * neighbours) & (gaps > 2 * step)
             if step and len(values) >= 5 and wide.any():
                 wide_steps[j] = values[wide], gaps[wide]
-        return cls(ridge_under_errors(np.nan_to_num(variances, posinf=0), rows), wide_steps)
+        return cls(ridge_under_errors(np.where(variances < np.inf, variances, 0), rows), wide_steps)
 
     def is_undercut(self, mixture: Mixture, times: float = 1) -> bool:
         """Whether a component is narrower than ``times`` the rounding, where the data as a whole are not."""
@@ -102,15 +102,17 @@ class Rounding:
 
     def collapses(self, mixture: Mixture) -> Array:
         """Return the step's variance wherever a component sits on one value with `wide_steps`, and else 0, (K, d)."""
-        variances = np.broadcast_to(mixture.covariance.variances, mixture.means.shape)
-        found = np.zeros(variances.shape)
+        found = np.zeros(mixture.means.shape)
         for j, (values, steps) in self.wide_steps.items():
+            variances = np.broadcast_to(mixture.covariance.variances, found.shape)
             near = np.abs(mixture.means[:, j, None] - values) < steps / 4
             found[:, j] = (steps**2 / 12 * (near & (variances[:, j, None] < steps**2 / 16))).max(1)
         return found
 
     def ridge_for(self, mixture: Mixture, ridge: Array, times: float = 1) -> Array:
         """Return the ``ridge``, raised to the rounding in the columns in which a component has collapsed."""
+        if not (self.wide_steps or np.count_nonzero(self.variances)):
+            return ridge
         needed = np.maximum(ridge, self.collapses(mixture).max(0))
         if not self.is_undercut(mixture, times):
             return needed

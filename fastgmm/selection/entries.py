@@ -36,6 +36,12 @@ class Entry:
         assert self.search is not None
         return self.search.best
 
+    @property
+    def n_parameters(self) -> int:
+        """Those of the model that it is searched in."""
+        assert self.search is not None
+        return self.search.n_parameters
+
     def verdict(self) -> str:
         """Return the status that `best` deserves."""
         if self._verdict is None or self._verdict[0] is not self.best:

@@ -10,8 +10,7 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field
-
-import numpy as np
+from typing import Any
 
 from ..core.covariance import SingularCovariance
 from ..core.lazy import lazy
@@ -37,8 +36,8 @@ FIRST_PASSES, LATER_PASSES = 10, 25
 PARENTS, OFFSPRING = 8, 3
 """The leading candidates that have offspring in a round, and the splits that each of them tries."""
 
-MARGIN, MARGIN_PER_PARAMETER = 10, 1.0
-"""How far a contender's criterion may lie above the best. The more parameters, the more a better start can gain."""
+MARGIN = 10
+"""A contender's criterion lies within this, plus its number of parameters, of the best. A new start may gain that."""
 
 RESTARTED = 12
 """The leading contenders that get k-means partitions of their own."""
@@ -99,9 +98,8 @@ class Exploration:
 
     def _deviance(self, entry: Entry, price: float) -> float:
         """Return the criterion on the sample, at this ``price`` for each parameter."""
-        assert entry.search is not None
-        best = entry.search.best
-        return price * entry.search.n_parameters - 2 * (best.merit - (best.ambiguity if self.criterion == "icl" else 0))
+        best = entry.best
+        return price * entry.n_parameters - 2 * (best.merit - (best.ambiguity if self.criterion == "icl" else 0))
 
     @lazy
     def _prices(self) -> list[float]:
@@ -137,11 +135,10 @@ class Exploration:
 
     def _contenders(self, price: float) -> list[Entry]:
         """Return those near the best sound fit, best first."""
-        ranked = sorted((e for e in self.entries if e.has_fit), key=lambda entry: self._deviance(entry, price))
-        if not (leader := next((entry for entry in ranked if entry.verdict() == OK), None)):
-            return ranked
-        limit = self._deviance(leader, price) + MARGIN
-        return [e for e in ranked if self._deviance(e, price) < limit + MARGIN_PER_PARAMETER * e.search.n_parameters]  # type: ignore[union-attr]
+        deviances = {entry: self._deviance(entry, price) for entry in self.entries if entry.has_fit}
+        ranked = sorted(deviances, key=deviances.__getitem__)
+        best = next((deviances[entry] for entry in ranked if entry.verdict() == OK), math.inf)
+        return [entry for entry in ranked if deviances[entry] < best + MARGIN + entry.n_parameters]
 
     def _resized(self, parent: Candidate, search: Search) -> list[ClusterStats]:
         """Return starts for the ``search``, made by splitting or merging the components of a ``parent``."""
@@ -175,36 +172,34 @@ class Exploration:
                     offspring[entry] = self._resized(best, entry.search)
         return offspring
 
+    def _parents(self, ranking: list[Entry]) -> list[Entry]:
+        """Return the leaders that have had no offspring since they last gained much."""
+        leaders = [entry for entry in ranking if entry.verdict() == OK][:PARENTS] or ranking[:PARENTS]
+        gains = [entry.best.merit - self._spread.get(entry, -math.inf) for entry in leaders]
+        parents = [e for e, gain in zip(leaders, gains, strict=True) if gain > max(SAME_MAXIMUM, e.n_parameters / 20)]
+        self._spread.update({entry: entry.best.merit for entry in parents})
+        return parents
+
+    def _restarts(self, ranking: list[Entry]) -> Plan[dict[Entry, list[ClusterStats]]]:
+        """Many components leave many maxima, so a close contender also gets partitions that it has not yet seen."""
+        close = [e for e in ranking[:RESTARTED] if e.settings.n_components > 2 and e not in self._restarted]
+        self._restarted.update(close)
+        sizes = sorted({entry.settings.n_components for entry in close})
+        fresh = yield from together(self.starts.of_size(K, len(self._restarted)) for K in sizes)
+        return {entry: fresh[sizes.index(entry.settings.n_components)] for entry in close}
+
     def refine(self) -> Plan[None]:
-        """Go on until every leading candidate has had offspring, and every contender has converged."""
+        """Go on until every leading candidate has had offspring. Meanwhile the contenders go on climbing."""
         while True:
             rankings = [self._contenders(price) for price in self._prices]
             contenders = list(dict.fromkeys(entry for ranking in rankings for entry in ranking))
-            leaders = (
-                e
-                for ranking in rankings
-                for e in [e for e in ranking if e.verdict() == OK][:PARENTS] or ranking[:PARENTS]
-            )
             origins: dict[Entry, list[ClusterStats]] = {}
-            for parent in dict.fromkeys(leaders):
-                if parent.best.merit > self._spread.get(parent, -np.inf) + max(
-                    SAME_MAXIMUM, 0.05 * parent.search.n_parameters
-                ):  # type: ignore[union-attr]
-                    self._spread[parent] = parent.best.merit
-                    for entry, each in self._offspring(parent, contenders).items():
-                        origins[entry] = origins.get(entry, []) + each
-            # Many components leave many maxima, so a close contender also gets partitions that it has not yet seen.
-            close = [e for ranking in rankings for e in ranking[:RESTARTED] if e.settings.n_components > 2]
-            close = [entry for entry in dict.fromkeys(close) if entry not in self._restarted]
-            self._restarted.update(close)
-            sizes = sorted({entry.settings.n_components for entry in close})
-            fresh = yield from together(self.starts.of_size(K, len(self._restarted)) for K in sizes)
-            for entry in close:
-                origins[entry] = origins.get(entry, []) + fresh[sizes.index(entry.settings.n_components)]
+            for ranking in rankings:
+                lots = [self._offspring(parent, contenders) for parent in self._parents(ranking)]
+                for lot in [*lots, (yield from self._restarts(ranking))]:
+                    origins |= {entry: origins.get(entry, []) + each for entry, each in lot.items()}
             if not origins:
                 return
-            plans = [entry.search.take_best(each, LATER_PASSES) for entry, each in origins.items()]  # type: ignore[union-attr]
-            unfinished = [entry for entry in contenders if not entry.best.converged]
-            yield from together(
-                plans + [entry.search.take_best([entry.best.mixture], LATER_PASSES) for entry in unfinished]
-            )  # type: ignore[union-attr]
+            unfinished = [(entry, [entry.best.mixture]) for entry in contenders if not entry.best.converged]
+            climbs: list[tuple[Entry, Any]] = [*origins.items(), *unfinished]
+            yield from together(entry.search.take_best(each, LATER_PASSES) for entry, each in climbs if entry.search)

@@ -1,13 +1,13 @@
 """Give a program a model and rows, and run it."""
 
 from collections.abc import Callable, Iterator
-from ctypes import CFUNCTYPE, PYFUNCTYPE, addressof, c_char, c_void_p
+from ctypes import CFUNCTYPE, PYFUNCTYPE, addressof, c_size_t, c_void_p
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from ...core.rows import Rows, block_spans
+from ...core.rows import DOUBLE, Rows, block_spans
 from ...core.stats import Array
 from .compiler import address_of
 from .kernels import tiles
@@ -15,12 +15,13 @@ from .kernels.declaration import Kernel
 from .program import Program
 from .simd import target
 
+DATA = object.__basicsize__
+"""The first field of an array, after the header that every object has, points to its data."""
+
 
 def address(array: Array) -> int:
-    """Return where an array begins."""
-    if array.flags.carray and array.size:  # faster than `array.ctypes`, but only for a writable, contiguous array
-        return addressof(c_char.from_buffer(array))  # type: ignore[arg-type]
-    return array.ctypes.data
+    """Return where an array begins, as NumPy's ``PyArray_DATA`` does. ``array.ctypes`` takes ten times as long."""
+    return c_size_t.from_address(id(array) + DATA).value
 
 
 def contiguous(array: Array, dtype: Any) -> Array:
@@ -71,6 +72,11 @@ class Runner:
     def lend(self, name: str, array: Array) -> None:
         """Point a "borrowed" variable at an array, which must have the type and layout that the kernels expect."""
         self._lent[name] = array
+        setattr(self.state, name, address(array))
+
+    def lend_input(self, name: str, array: Array) -> None:
+        """As `lend`, for any array that the kernels read as contiguous float64."""
+        self._lent[name] = array = np.ascontiguousarray(array, DOUBLE)
         setattr(self.state, name, address(array))
 
     def _set_up(self, block: Rows, span: slice) -> tuple[Any, Array, Any]:

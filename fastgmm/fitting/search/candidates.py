@@ -58,7 +58,8 @@ class Candidate:
         flat = blurs > blurs.min() + 0.4  # each direction that only the ridge keeps open adds a half
         needed = np.where(flat, 2 * (self.fewest + FEW), self.fewest)  # a flat component's rows may be repeats
         too_few = self.sizes < np.maximum(needed - 0.5, 0.5)
-        return too_few | self.sample.rounding.collapses(mixture).any(1)
+        rounding = self.sample.rounding
+        return too_few | rounding.collapses(mixture).any(1) if rounding.wide_steps else too_few
 
     @lazy
     def _distances(self) -> Array:
@@ -69,13 +70,12 @@ class Candidate:
             return nearest
         present = self.sizes > 0.5 * len(sample.rows) / sample.n_all
         suspects, typical = np.flatnonzero(self.faulty & present), int((mixture.weights * ~self.faulty).argmax())
-        nearest[suspects] = np.inf
-        for k in np.flatnonzero(present).tolist() if len(suspects) else ():
-            others = suspects[suspects != k]
-            gaps = mixture.covariance.standardise(
-                typical if self.faulty[k] else k, mixture.means[others] - mixture.means[k]
-            )
-            nearest[others] = np.minimum(nearest[others], np.square(gaps).sum(1))
+        if len(suspects):
+            others = np.flatnonzero(present)
+            gaps = mixture.means[suspects] - mixture.means[others, None]
+            measures = np.where(self.faulty[others], typical, others).tolist()
+            distances = np.square(list(map(mixture.covariance.standardise, measures, gaps))).sum(2)
+            nearest[suspects] = np.where(suspects == others[:, None], np.inf, distances).min(0)
         return nearest
 
     @lazy
@@ -111,8 +111,8 @@ class Candidate:
         if not faulty.any():
             return np.zeros(len(faulty))
         K, d = mixture.means.shape
-        narrowness = np.broadcast_to(mixture.covariance.log_determinants(d), K)
-        typical = mixture.weights @ narrowness if faulty.all() else np.average(narrowness, 0, mixture.weights * ~faulty)
+        narrowness, sound = mixture.covariance.log_determinants(d), mixture.weights * (faulty.all() | ~faulty)
+        typical = (sound * narrowness).sum() / sound.sum()
         price = criteria.count_parameters(self.model, K, d) / K * math.log(max(weight, 2)) / 2
         return (faulty & ~self.isolated) * (weight * mixture.weights * np.maximum(narrowness - typical, 0) + price)
 

@@ -50,7 +50,10 @@ class LowRankSearch(Search):
         yield from tied.begin(reg_covar)
         yield from tied.improve()
         state.ridge = tied.state.ridge if state.ridge is None else state.ridge
-        partitions = [self.partitions(stream(state.seed))[0], starts.Partition(sample.assign(tied.best.mixture), False)]
+        partitions = [
+            self.partitions(stream(state.seed), K)[0],
+            starts.Partition(sample.assign(tied.best.mixture), False),
+        ]
         yield from self.take_best(
             low_rank_starts.from_labels(sample, labels, starts.statistics(sample, labels, K, POOLED), self.m_step)
             for labels, _ in starts.distinct(partitions)

@@ -152,24 +152,20 @@ class Search:
         if best := _best_of(found if self.state.mixture is None else [self.best, *found]):
             self._keep(best)
 
-    @property
-    def _repeats(self) -> int:
-        return min(self.n_components, 3) if self.is_cheap else 1
-
-    def partitions(self, rng: np.random.RandomState) -> list[starts.Partition]:
-        """Return as many different partitions as the budget allows."""
-        model, K, classes = self.model, self.n_components, self.classes
+    def partitions(self, rng: np.random.RandomState, K: int, repeats: int = 1) -> list[starts.Partition]:
+        """Return different partitions into ``K`` clusters, in as many views as the budget allows."""
+        model, classes = self.model, self.classes
         if K == 1:
             return [starts.Partition(np.zeros(len(self.sample.rows), np.int64), False)]
         views = starts.views(self.sample, model.scatter.matrices, model.is_spherical, self.budget < 300, classes)
         means = None if classes is None else classes.means
-        return starts.distinct([view.partition(K, rng, means) for view in views * self._repeats])
+        return starts.distinct([view.partition(K, rng, means) for view in views * repeats])
 
-    def _origins(self) -> Plan[batched.Partitions]:
-        sample, K, form, rng = self.sample, self.n_components, self.model.scatter, stream(self.state.seed)
+    def _origins(self, K: int, repeats: int) -> Plan[batched.Partitions]:
+        sample, form, rng = self.sample, self.model.scatter, stream(self.state.seed)
         if self.is_cheap and sample.is_plain and sample.e_step.suits_kernels(K):
-            return (yield from batched.partitions(batched.Wanted(sample, K, self._repeats, form.matrices, rng)))
-        partitions = self.partitions(rng)
+            return (yield from batched.partitions(batched.Wanted(sample, K, repeats, form.matrices, rng)))
+        partitions = self.partitions(rng, K, repeats)
         origins, bold = [starts.statistics(sample, p.labels, K, form) for p in partitions], [p.bold for p in partitions]
         if self._clutter:
             means = None if self.classes is None else self.classes.means
@@ -178,12 +174,13 @@ class Search:
         return batched.Partitions(origins, bold, sample.ridge("auto", origins[0]))
 
     def begin(self, reg_covar: float | str) -> Plan[None]:
-        """Climb from each partition, and keep the best. If two components end alike from all of them, that is all."""
-        sample, (origins, bold, automatic) = self.sample, (yield from self._origins())
+        """Climb from each partition, and keep the best."""
+        sample, K = self.sample, self.n_components
+        origins, bold, automatic = yield from self._origins(K, repeats=min(K, 3) if self.is_cheap else 1)
         self.state.ridge = search_ridge(sample, automatic, reg_covar)
-        is_pair = self.n_components == 2 and self.is_cheap and self.classes is None and not self._clutter
-        is_pair = is_pair and self.model.own_volumes and sample.whole.form.matrices
-        if is_pair:
+        is_pair = K == 2 < len(sample.rows) and self.is_cheap and self.classes is None and not self._clutter
+        is_pair = is_pair and self.model.name == "VVV" and sample.whole.form.matrices  # others have too few views
+        if is_pair and not starts.lie_apart(origins[0]):
             origins, bold = [*origins, starts.core_and_tails(sample.whole)], [*bold, True]
         found = yield from self.climb(origins, self.n_passes if self.is_cheap else 12)
         plain, daring = (
@@ -195,9 +192,17 @@ class Search:
             (rival for rival in daring if rival.bound > best.bound + self.tol or best.penalty), key=_demerit
         )
         self._keep(best := next((rival for rival in rivals if rival.clearly_beats(best)), best))
-        alike = max(SAME_MAXIMUM / sample.rows.weight, 2 * self.tol)
-        if is_pair and all(each and abs(each.bound - best.bound) < alike for each in found) and not best.faulty.any():
-            self.state.n_failures = 1
+        if is_pair and (yield from self._is_settled(found)):
+            self.state.n_failures = 1  # as if a move had failed
+
+    def _is_settled(self, found: list[Candidate | None]) -> Plan[bool]:
+        """Whether two components leave nothing to find: all starts end alike, and k-means sees no third group."""
+        best, alike = self.best, max(SAME_MAXIMUM / self.sample.rows.weight, 2 * self.tol)
+        if best.faulty.any() or not all(each and abs(each.bound - best.bound) < alike for each in found):
+            return False
+        thirds = (yield from self._origins(3, repeats=1)).origins
+        likelihood = max(starts.classification_likelihood(stats, self.model.scatter, best.ridge) for stats in thirds)
+        return likelihood < best.merit + self.n_parameters / 4  # which is what a third component gains by chance
 
     def _move(self, grown: ClusterStats, chosen: Array) -> Plan[Candidate | None]:
         """Climb with extra components, which come from the ``chosen``, and merge back by another way."""

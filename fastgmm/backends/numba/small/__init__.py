@@ -1,8 +1,8 @@
 """Kernels that serve a whole batch of small problems in one call. `core.small.SmallKernels` says what each promises."""
 
-from .acceleration import learn, propose
+from .acceleration import Accelerating as accelerating
 from .algebra import eigh, factors
 from .partitions import partitions
 from .passes import passes
 
-__all__ = ["eigh", "factors", "learn", "partitions", "passes", "propose"]
+__all__ = ["accelerating", "eigh", "factors", "partitions", "passes"]

@@ -1,60 +1,73 @@
 """The accelerators of a batch of small runs."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from ....core.mixture import Mixture
+from ....core.rows import DOUBLE
 from ....core.stats import Array
 from ..kernels import acceleration
-from .routines import run
+from ..kernels.variables import Sizes
+from ..program import Program
+from ..runner import Runner
+
+STATE = {"step": "em_steps", "extra": "extras", "moves": "past_moves", "falls": "past_falls"}
+STATE |= {"curvatures": "curvatures", "reach": "reaches", "remaining": "remainders"}
+"""The kernels' name for each array of an accelerator."""
 
 
-def _describe(accelerator: Any, sizes: Array, mixture: Mixture) -> tuple[dict[str, Array], dict[str, int]]:
-    """Return the arrays and the numbers by which the kernels know a batch of mixtures."""
-    covariance, (K, d) = mixture.covariance, mixture.means.shape[-2:]
-    n_covariances = covariance.values.shape[covariance.scatter.axis]
-    size = covariance.values.size // (len(sizes) * n_covariances)
-    if accelerator.step.size != len(sizes) * (vector_size := K * (1 + d) + n_covariances * size):
-        raise ValueError("The state of the acceleration does not fit the mixture.")
-    arrays = {"sizes": sizes, "all_weights": mixture.weights, "all_means": mixture.means}
-    arrays["all_values"], arrays["all_factors"] = covariance.values, covariance.factors
-    numbers = {"n_problems": len(sizes), "most_K": K, "d": d, "vector_size": vector_size}
-    numbers["n_covariances"], numbers["covariance_size"] = n_covariances, size
-    return arrays, numbers
+@cache
+def _program(matrices: bool) -> Program:
+    once = [acceleration.em_steps(matrices=matrices), acceleration.learn(), acceleration.propose(matrices=matrices)]
+    return Program(Sizes(DOUBLE, d=1, K=1, tile=1), [], once)
 
 
-def learn(accelerator: Any, sizes: Array, step: tuple[Mixture, Mixture], accepted: Array, **rules: float) -> Array:
-    """Take in an EM step, from one mixture to the next, and return its gains."""
-    (before, after), memory = step, accelerator.moves.shape[-2]
-    (arrays, numbers), gains = _describe(accelerator, sizes, after), np.empty(len(sizes))
-    if before.covariance.values.shape != after.covariance.values.shape:
-        raise ValueError("The two mixtures differ in shape.")
-    arrays["work"] = work = np.empty(accelerator.step.size + numbers["vector_size"] + 2 * numbers["d"] ** 2 + memory)
-    arrays |= {"other_weights": before.weights, "other_means": before.means, "other_values": before.covariance.values}
-    run(acceleration.em_steps, {"matrices": after.covariance.scatter.matrices}, arrays, **numbers)
-    arrays = {
-        "sizes": sizes,
-        "work": work,
-        "accepted": accepted.astype(np.float64),
-        "step_gains": gains,
-        "em_steps": accelerator.step,
-        "extras": accelerator.extra,
-        "past_moves": accelerator.moves,
-        "past_falls": accelerator.falls,
-        "curvatures": accelerator.curvatures,
-        "reaches": accelerator.reach,
-        "remainders": accelerator.remaining,
-    }
-    run(acceleration.learn, {}, arrays, **numbers, **rules, memory=memory, n_learnt=accelerator.n_passes)
-    return gains
+class Accelerating:
+    """See `core.small.Accelerating`."""
 
+    def __init__(self, accelerator: Any, sizes: Array, like: Mixture, **rules: float) -> None:
+        values, form, (K, d), n = like.covariance.values, like.covariance.scatter, like.means.shape[-2:], len(sizes)
+        self._runner, self._shapes = Runner(_program(form.matrices)), (like.means.shape, values.shape)
+        state, lend = self._runner.state, self._runner.lend
+        state.n_problems, state.most_K, state.d, state.n_covariances = n, K, d, values.shape[form.axis]
+        state.covariance_size, state.memory = values.size // (n * state.n_covariances), accelerator.moves.shape[-2]
+        state.vector_size = K * (1 + d) + values.size // n
+        if accelerator.moves.size != n * state.memory * state.vector_size:
+            raise ValueError("The state of the acceleration does not fit the mixture.")
+        for name, rule in rules.items():
+            setattr(state, name, rule)
+        for name, variable in STATE.items():
+            lend(variable, getattr(accelerator, name))
+        self._accepted, self._gains, self._moved = np.empty(n), np.empty(n), np.empty(n)
+        for variable, array in (("accepted", self._accepted), ("step_gains", self._gains), ("moved", self._moved)):
+            lend(variable, array)
+        lend("sizes", sizes)
+        lend("work", np.empty((n + 1) * state.vector_size + 2 * d * d + state.memory))
 
-def propose(accelerator: Any, sizes: Array, mixture: Mixture, radius: float) -> tuple[Array, Mixture]:
-    """Return which mixtures move, and where to."""
-    (arrays, numbers), moved = _describe(accelerator, sizes, mixture), np.empty(len(sizes))
-    weights, means, values = mixture.weights.copy(), mixture.means.copy(), mixture.covariance.values.copy()
-    arrays |= {"other_weights": weights, "other_means": means, "other_values": values, "moved": moved}
-    arrays["extras"], arrays["work"] = accelerator.extra, np.empty(2 * numbers["d"] ** 2)
-    run(acceleration.propose, {"matrices": mixture.covariance.scatter.matrices}, arrays, **numbers, radius=radius)
-    return moved > 0, Mixture(weights, means, type(mixture.covariance)(values))
+    def _lend(self, mixture: Mixture, other: Mixture) -> None:
+        covariance, lend = mixture.covariance, self._runner.lend_input
+        shapes = mixture.means.shape, covariance.factors.shape
+        if not shapes == self._shapes == (other.means.shape, other.covariance.values.shape):
+            raise ValueError("The state of the acceleration does not fit the mixture.")
+        lend("all_weights", mixture.weights)
+        lend("all_means", mixture.means)
+        lend("all_values", covariance.values)
+        lend("all_factors", covariance.factors)
+        lend("other_weights", other.weights)
+        lend("other_means", other.means)
+        lend("other_values", other.covariance.values)
+
+    def learn(self, before: Mixture, after: Mixture, accepted: list[bool], n_learnt: int) -> Array:
+        self._lend(after, before)
+        self._accepted[:], self._runner.state.n_learnt = accepted, n_learnt
+        self._runner.once(acceleration.em_steps)
+        self._runner.once(acceleration.learn)
+        return self._gains
+
+    def propose(self, mixture: Mixture) -> tuple[Array, Mixture]:
+        covariance = type(mixture.covariance)(mixture.covariance.values.copy())
+        self._lend(mixture, moved := Mixture(mixture.weights.copy(), mixture.means.copy(), covariance))
+        self._runner.once(acceleration.propose)
+        return self._moved > 0, moved

@@ -1,0 +1,54 @@
+"""The steps that small searches take together give what each would alone."""
+
+import numpy as np
+import pytest
+from cases import assert_close, groups
+
+from fastgmm import GaussianMixture
+from fastgmm.core.backend import get_backend
+from fastgmm.core.rows import Rows
+from fastgmm.core.scatter import FULL
+from fastgmm.fitting.plans import batched as call
+from fastgmm.fitting.plans import carry_out, together
+from fastgmm.fitting.search import batched, starts
+from fastgmm.fitting.search.sample import Sample
+from fastgmm.fitting.search.search import Search, stream
+
+
+@pytest.mark.parametrize(("d", "K"), [(1, 2), (2, 1), (3, 4), (9, 3)])
+def test_partitions_are_those_of_the_reference(d, K):
+    def sample(n, backend):
+        X = groups(n, d, 3, separation=1.0, seed=n)[0] * 3.0 ** np.arange(d) + 1e3
+        return Sample(Rows(X, np.linspace(0.5, 2, n) if n % 2 else None), get_backend(backend), n)
+
+    sizes = [16, 33, 200]
+    wanted = [batched.Wanted(sample(n, "numba"), K, 2, True, stream(n)) for n in sizes]
+    for n, found in zip(sizes, carry_out(together(map(batched.partitions, wanted))), strict=True):
+        plain, rng = sample(n, "numpy"), stream(n)
+        views = starts.views(plain, correlated=True, spherical=False, few=False, classes=None)
+        partitions = starts.distinct([view.partition(K, rng, None) for view in views * 2])
+        assert found.bold == [partition.bold for partition in partitions]
+        for got, partition in zip(found.origins, partitions, strict=True):
+            want = plain.statistics(partition.labels, K, FULL)
+            for name in ("counts", "means", "scatter"):
+                assert_close(getattr(got, name), getattr(want, name), 1e-10)
+
+
+def test_plans_share_the_calls_of_one_kind():
+    calls = []
+
+    def double(numbers):
+        calls.append(numbers)
+        return [2 * number for number in numbers]
+
+    assert carry_out(together(call(double, number % 2, number) for number in range(5))) == [0, 2, 4, 6, 8]
+    assert calls == [[0, 2, 4], [1, 3]]
+
+
+@pytest.mark.parametrize(("n_groups", "moves"), [(2, False), (3, True)])
+def test_two_components_are_moved_only_if_there_may_be_more_to_find(n_groups, moves, monkeypatch):
+    rounds, original = [], Search.moves
+    monkeypatch.setattr(Search, "moves", lambda *args: rounds.append(1) or original(*args))
+    centres = np.array([[0], [100], [108]])[np.arange(300) % n_groups]
+    GaussianMixture(2, random_state=0).fit(centres + np.random.default_rng(0).normal(size=(300, 1)))
+    assert bool(rounds) == moves
