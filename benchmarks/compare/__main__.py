@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("names", nargs="*", metavar="SECTION", help=f"any of {', '.join(PAGES)} (default: all)")
     parser.add_argument("--scale", type=float, default=os.environ.get(cases.SCALE, 1), help="multiplies the rows")
     parser.add_argument("--docs", type=Path, help="the folder of pages to rewrite (default: docs, at scale 1 only)")
-    parser.add_argument("--limit", type=float, default=15, help="seconds beyond which a peer's time is extrapolated")
+    parser.add_argument("--limit", type=float, default=10, help="seconds beyond which a peer's time is extrapolated")
     args = parser.parse_args(argv)
     if unknown := set(args.names) - set(PAGES):
         parser.error(f"unknown: {', '.join(sorted(unknown))}; choose from {', '.join(PAGES)}")

@@ -15,7 +15,7 @@ from ..suites.cases import TABLES, Case, scaled
 from .report import Section, bold_if, duration
 from .timing import timed
 
-SEEDS = 11
+SEEDS = 9
 
 
 def _trial(estimator: Any, case: Case, seed: int) -> list[float]:

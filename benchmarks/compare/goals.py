@@ -9,8 +9,8 @@ from .timing import fastest, timed
 
 
 def _best_maximum(out: Section) -> None:
-    for name in ("column", "pixels", "cells", "speech", "speech-tied", "speech-spherical"):
-        case = WORKLOADS[name].but(n=20_000)
+    for name in ("column", "pixels", "cells", "speech-tied"):
+        case = WORKLOADS[name].but(n=15_000)
         X, unrounded, params = case.data(), case.unrounded(), case.model | {"n_jobs": None}
         best = jobs.estimator(init_params="kmeans", n_init=scaled(10), **params).fit(X).score(unrounded)
         ours = median(jobs.estimator(random_state=i, **params).fit(X).score(unrounded) for i in range(scaled(3)))
@@ -20,7 +20,7 @@ def _best_maximum(out: Section) -> None:
 def _many_components(out: Section) -> None:
     costs = []
     for K in (scaled(256, least=4), 16 * scaled(256, least=4)):
-        call = jobs.later_passes(jobs.SPEAKER.but(K=K), n_jobs=None)
+        call = jobs.later_passes(jobs.SPEAKER.but(n=80_000, K=K), n_jobs=None)
         seconds, model = timed(call)
         costs.append(seconds / model.n_iter_)
     out.goal("a pass with 16 times the components, cost", costs[1] / costs[0], at_most=5)

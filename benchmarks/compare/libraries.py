@@ -1,4 +1,4 @@
-"""Each library's whole fit: its own start, its fastest settings, and scikit-learn's stopping rule."""
+"""Each library's whole fit behind one interface, at its best settings and with scikit-learn's stopping rule."""
 
 import logging
 import os
@@ -12,13 +12,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import cpu_count
+from sklearn.cluster import KMeans
 
 from ..suites.cases import COVARIANCE_TYPES, SKLEARN_SETTINGS, Case
 from ..suites.data import Array
 
-TOL, MAX_ITER = SKLEARN_SETTINGS["tol"], 100
+TOL = SKLEARN_SETTINGS["tol"]
 
-Parameters = tuple[Array, Array, Array]  # weights, means and covariances, in scikit-learn's shapes
+
+class Fitted(NamedTuple):
+    """A mixture in scikit-learn's shapes, and the iterations that it took if the library says."""
+
+    weights: Array
+    means: Array
+    covariances: Array
+    n_iter: int = 0
 
 
 def _ridge(case: Case) -> float:
@@ -26,62 +34,69 @@ def _ridge(case: Case) -> float:
     return 1 / 12 if case.is_rounded else SKLEARN_SETTINGS["reg_covar"]
 
 
-def _default(X: Array, case: Case, seed: int, module: str = "fastgmm", **params: Any) -> Parameters:
+def _default(X: Array, case: Case, seed: int, module: str = "fastgmm", **params: Any) -> Fitted:
     model = import_module(module).GaussianMixture(random_state=seed, **case.model, **params).fit(X)
-    return model.weights_, model.means_, model.covariances_
+    return Fitted(model.weights_, model.means_, model.covariances_, model.n_iter_)
 
 
-def _stock(X: Array, case: Case, seed: int, module: str) -> Parameters:
-    return _default(X, case, seed, module, **SKLEARN_SETTINGS | {"reg_covar": _ridge(case)})
+def _stock(X: Array, case: Case, seed: int, module: str = "sklearn.mixture", max_iter: int = 100) -> Fitted:
+    return _default(X, case, seed, module, max_iter=max_iter, **SKLEARN_SETTINGS | {"reg_covar": _ridge(case)})
 
 
-def _onedal(X: Array, case: Case, seed: int) -> Parameters:
+def _onedal(X: Array, case: Case, seed: int, max_iter: int = 100) -> Fitted:
     import daal4py
 
     daal4py.daalinit(cpu_count())
-    full = case.covariance_type == "full"
-    options = {"fptype": "float" if X.itemsize == 4 else "double", "covarianceStorage": "full" if full else "diagonal"}
-    engine = daal4py.engines_mt19937(seed=seed)
-    start = daal4py.em_gmm_init(case.K, nTrials=1, engine=engine, **options).compute(X)  # one start, as the others make
-    options |= {"maxIterations": MAX_ITER, "accuracyThreshold": TOL * len(X)}
-    em = daal4py.em_gmm(case.K, regularizationFactor=max(_ridge(case), 1e-3), **options)
-    result = em.compute(X, start.weights, start.means, start.covariances)
-    return result.weights[0], result.means, np.array([c if full else c[0] for c in result.covariances])
+    X, full = X.astype(float, copy=False), case.covariance_type == "full"  # in float32 it fails on wide rows
+    # Its own start for EM usually ends lower, so it gets one from its k-means.
+    seeding = daal4py.kmeans_init(case.K, method="plusPlusDense", engine=daal4py.engines_mt19937(seed=seed))
+    found = daal4py.kmeans(case.K, 20, assignFlag=True).compute(X, seeding.compute(X).centroids)
+    labels = found.assignments[:, 0]
+    variances = (X - found.centroids[labels]).var(0)
+    weights, covariance = (
+        np.bincount(labels, minlength=case.K) / len(X),
+        np.diag(variances) if full else variances[None],
+    )
+    options = {"maxIterations": max_iter, "accuracyThreshold": TOL * len(X)}
+    options["regularizationFactor"] = max(_ridge(case), 1e-3)
+    em = daal4py.em_gmm(case.K, covarianceStorage="full" if full else "diagonal", **options)
+    result = em.compute(X, weights[None], found.centroids, [covariance.copy() for _ in range(case.K)])
+    return Fitted(result.weights[0], result.means, np.array([c if full else c[0] for c in result.covariances]))
 
 
-def _pomegranate(X: Array, case: Case, seed: int) -> Parameters:
+def _pomegranate(X: Array, case: Case, seed: int, max_iter: int = 100) -> Fitted:
     import torch
     from pomegranate.distributions import Normal
     from pomegranate.gmm import GeneralMixtureModel
 
-    normals = [Normal(covariance_type=case.covariance_type, check_data=False) for _ in range(case.K)]
-    model = GeneralMixtureModel(normals, max_iter=MAX_ITER, tol=TOL * len(X), check_data=False, random_state=seed)
+    weights, *start = map(torch.from_numpy, _stock(X, case, seed, max_iter=0)[:3])  # its own start often fails
+    normals = [Normal(*pair, case.covariance_type, check_data=False) for pair in zip(*start, strict=True)]
+    model = GeneralMixtureModel(normals, weights, max_iter=max_iter, tol=TOL * len(X), check_data=False)
     with torch.no_grad():
-        model.fit(torch.from_numpy(X.astype(np.float32, copy=False)))  # its start works only in float32
+        model.fit(torch.from_numpy(X))
     means, covariances = (np.array([getattr(d, name) for d in model.distributions]) for name in ("means", "covs"))
-    return model.priors.numpy(), means, covariances
+    return Fitted(model.priors.numpy(), means, covariances)
 
 
-def _torchgmm(X: Array, case: Case, seed: int) -> Parameters:
+def _torchgmm(X: Array, case: Case, seed: int, max_iter: int = 100) -> Fitted:
     import torch
     from torchgmm.bayes.gmm import GaussianMixture
 
     logging.disable(logging.WARNING)
-    torch.manual_seed(seed)
-    trainer, kind = {"accelerator": "cpu", "enable_progress_bar": False}, case.covariance_type
-    estimator = GaussianMixture(
-        case.K, covariance_type=kind, covariance_regularization=_ridge(case), trainer_params=trainer
-    )
-    model = estimator.fit(torch.from_numpy(X.astype(np.float32, copy=False))).model_  # as for pomegranate
+    X, kind = X.astype(np.float32, copy=False), case.covariance_type
+    means = torch.from_numpy(KMeans(case.K, n_init=1, random_state=seed).fit(X).cluster_centers_)  # its own is slower
+    trainer = {"accelerator": "cpu", "enable_progress_bar": False, "max_epochs": max_iter}
+    options = {"covariance_type": kind, "covariance_regularization": _ridge(case), "trainer_params": trainer}
+    model = GaussianMixture(case.K, init_means=means, **options).fit(torch.from_numpy(X)).model_
     factors = model.precisions_cholesky.numpy().astype(float)
     covariances = np.linalg.inv(factors @ factors.swapaxes(-1, -2)) if kind in ("full", "tied") else factors**-2
-    return model.component_probs.numpy(), model.means.numpy(), covariances
+    return Fitted(model.component_probs.numpy(), model.means.numpy(), covariances)
 
 
 class Library(NamedTuple):
     """How to run a library, what to import and install for it, and the covariance types that it offers."""
 
-    fit: Callable[[Array, Case, int], Parameters]
+    fit: Callable[..., Fitted]
     module: str
     package: str = ""
     covariance_types: list[str] = COVARIANCE_TYPES
@@ -90,7 +105,7 @@ class Library(NamedTuple):
 BASELINE, OURS, SAME_MODEL = "scikit-learn", "fastgmm", "fastgmm, same model"
 
 LIBRARIES = {
-    BASELINE: Library(partial(_stock, module="sklearn.mixture"), "sklearn"),
+    BASELINE: Library(_stock, "sklearn"),
     OURS: Library(_default, "fastgmm"),
     SAME_MODEL: Library(partial(_stock, module="fastgmm"), "fastgmm"),
     "oneDAL": Library(_onedal, "daal4py", "scikit-learn-intelex", ["full", "diag"]),

@@ -4,7 +4,6 @@ import math
 import multiprocessing
 import warnings
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -16,8 +15,8 @@ from matplotlib.figure import Figure
 
 import fastgmm
 
-from ..suites.cases import WORKLOADS, Case, scaled
-from .libraries import BASELINE, LIBRARIES, OURS, SAME_MODEL, Parameters
+from ..suites.cases import SMALL, WORKLOADS, Case, scaled
+from .libraries import BASELINE, LIBRARIES, OURS, SAME_MODEL
 from .report import Section, duration, figure, machine
 from .timing import keep_freed_memory, timed
 
@@ -29,53 +28,49 @@ GOALS = {
 }
 """Times faster than scikit-learn."""
 
-TRIAL = 8
-"""A peer first fits one row in this many, which shows whether the whole fit would pass the limit."""
-
 
 class Result(NamedTuple):
     """One library's figures. ``note`` says why any is NaN."""
 
     seconds: float = math.nan
     score: float = math.nan  # log-likelihood per row
+    n_iter: float = math.nan
     note: str = ""
 
 
-def _score(parameters: Parameters, case: Case) -> float:
-    """Score every library's model in one way, in float64."""
-    weights, means, covariances = (np.asarray(array, float) for array in parameters)
+def _whole_fit(name: str, case: Case, seed: int = 0) -> Result:
+    """Time a fit, and score it in the same way for every library, in float64."""
+    seconds, fitted = timed(partial(LIBRARIES[name].fit, case.data(), case, seed))
+    weights, means, covariances = (np.asarray(array, float) for array in fitted[:3])
     model = fastgmm.GaussianMixture.from_parameters(
         weights / weights.sum(), means, covariances, covariance_type=case.covariance_type
     )
-    return model.score(case.unrounded())
+    return Result(seconds, model.score(case.unrounded()), fitted.n_iter)
 
 
-def measure(name: str, case: Case, limit: float) -> Result:
-    """Fit with one library. Only a peer may fail, or have its time extrapolated."""
-    library, X = LIBRARIES[name], case.data()
-    if case.covariance_type not in library.covariance_types:
+def _own_fit(name: str, case: Case) -> Result:
+    """Fit with fastgmm or scikit-learn. Repeats leave out a first fit that compiles."""
+    if name == OURS:
+        return Result(*np.median([_whole_fit(name, case, seed)[:3] for seed in range(scaled(3))], axis=0))
+    return min(_whole_fit(name, case) for _ in range(scaled(2) if name == SAME_MODEL else 1))
+
+
+def _peer_fit(name: str, case: Case, n_iter: float, limit: float) -> Result:
+    """Fit with a peer, unless ``n_iter`` of its iterations would take longer than ``limit``."""
+    warnings.simplefilter("ignore")
+    keep_freed_memory()
+    fit, X = LIBRARIES[name].fit, case.data()
+    if case.covariance_type not in LIBRARIES[name].covariance_types:
         return Result(note="not offered")
-    if not library.package:
-        library.fit(X if library.module == "fastgmm" else X[: 2 * case.K], case, 0)  # loads the code
-        seeds = range(scaled(3) if name == OURS else 1)
-        runs = [timed(partial(library.fit, X, case, seed)) for seed in seeds]
-        return Result(*np.median([(seconds, _score(fitted, case)) for seconds, fitted in runs], axis=0))
-    with suppress(Exception):  # so few rows may be singular
-        library.fit(X[:: len(X) // 200].copy(), case.but(K=2), 0)  # loads the code
-        if (estimate := TRIAL * timed(partial(library.fit, X[::TRIAL].copy(), case, 0))[0]) > limit:
-            return Result(estimate, note="extrapolated")
     try:
-        seconds, fitted = timed(partial(library.fit, X, case, 0))
-        return Result(seconds, _score(fitted, case))
+        fit(SMALL.data(), SMALL.but(covariance_type=case.covariance_type), 0, max_iter=1)  # loads the code
+        one, three = (timed(partial(fit, X, case, 0, max_iter=n))[0] for n in (1, 3))
+        if (estimate := one + (three - one) / 2 * (n_iter - 1)) > limit:
+            return Result(estimate, note="extrapolated")
+        return _whole_fit(name, case)
     except Exception as error:
         print(f"    {name} failed on {case}: {str(error).strip()[:100]!r}", flush=True)
         return Result(note="failed")
-
-
-def _measure_all(name: str, cases: dict[str, Case], limit: float) -> dict[str, Result]:
-    warnings.simplefilter("ignore")
-    keep_freed_memory()
-    return {workload: measure(name, case, limit) for workload, case in cases.items()}
 
 
 def _cell(result: Result, baseline: Result) -> str:
@@ -120,16 +115,19 @@ def chart(results: dict[str, dict[str, Result]], path: Path) -> None:
 
 def whole_fits(limit: float, docs: Path | None, out: Section) -> None:
     """Fit every workload with every library. Each peer has a process of its own, as their thread pools clash."""
-    results = {}
+    results: dict[str, dict[str, Result]] = {}
     for name, library in LIBRARIES.items():
         if not find_spec(library.module):
             print(f"    {name} is not installed")
         elif library.package:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                results[name] = process.submit(_measure_all, name, WORKLOADS, limit).result()
+                results[name] = {
+                    workload: process.submit(_peer_fit, name, case, results[BASELINE][workload].n_iter, limit).result()
+                    for workload, case in WORKLOADS.items()
+                }
             out.peers.append(f"{library.package} {version(library.package)}")
         else:
-            results[name] = _measure_all(name, WORKLOADS, limit)
+            results[name] = {workload: _own_fit(name, case) for workload, case in WORKLOADS.items()}
     out.row("Workload", *results)
     for workload, case in WORKLOADS.items():
         baseline = results[BASELINE][workload]

@@ -55,20 +55,17 @@ def _against_mclust(out: Section) -> None:
     out.peers.append(f"mclust {found[0]}")
     ratios = []
     for case in SELECTIONS:
-        call = f"m <- Mclust(X, G = 1:{scaled(9, least=2)}, verbose = FALSE)"
-        theirs, bic = map(
-            float, mclust(case.data(), f"cat(min(replicate(2, system.time({call.replace('<-', '<<-')})[3])), -m$bic)")
-        )
-        ours, choice = min((timed(jobs.select(case)) for _ in range(2)), key=lambda run: run[0])
+        code = f"for (G in c(2, {jobs.most_components()})) t <- system.time(m <- Mclust(X, 1:G, verbose = FALSE))"
+        theirs, bic = map(float, mclust(case.data(), f"{code}; cat(t[3], format(-m$bic, digits = 12))"))
+        fastgmm.select(case.data(), [1, 2], n_jobs=1)  # loads the code, as R's first round does
+        ours, choice = timed(jobs.select(case))
         excess = choice.best_estimator_.bic(case.data()) - bic
         _versus(out, f"`select`, {case.rows:,} x {case.d} (BIC {excess:+z.1f})", "`Mclust`", theirs, ours, 1)
         out.goal(f"select on {case.rows} x {case.d}, BIC above mclust's", excess, at_most=0.05)
         ratios.append(theirs / ours)
     out.goal("select, geometric mean of times mclust", geometric_mean(ratios), at_least=3)
     count = scaled(999, least=5)
-    code = (
-        f"m <- Mclust(X, 3, 'VVV', verbose = FALSE); cat(system.time(MclustBootstrap(m, {count}, verbose = FALSE))[3])"
-    )
+    code = f"m <- Mclust(X, 3, 'VVV', verbose = FALSE); cat(system.time(MclustBootstrap(m, {count}, verbose = F))[3])"
     theirs, (ours,) = float(mclust(RESAMPLED.data(), code)[0]), fastest(jobs.bootstrap(999), rounds=2)
     _versus(out, f"`bootstrap`, {count} resamples of {RESAMPLED}", "`MclustBootstrap`", theirs, ours, 3)
 

@@ -102,15 +102,15 @@ def _start(case: Case, n: int) -> dict[str, Any]:
 
 WORKLOADS = {
     "column": Case(327_000, 1, 10, source="rounded"),
-    "pixels": Case(200_000, 3, 16, source="photos"),
+    "pixels": Case(150_000, 3, 16, source="photos"),
     "cells": Case(83_000, 7, 20),
     "speech": Case(60_000, 13, 32),
     "speech-tied": Case(60_000, 13, 32, "tied"),
     "speech-spherical": Case(60_000, 13, 64, "spherical"),
-    "speaker-model": Case(60_000, 39, 256, "diag", "float32"),
+    "speaker-model": Case(40_000, 39, 256, "diag", "float32"),
     "patches": Case(16_000, 64, 16, source="photos"),
-    "large-model": Case(30_000, 39, 1024, "diag", "float32"),
-    "embeddings": Case(16_000, 384, 100, "diag", "float32"),
+    "large-model": Case(32_000, 39, 512, "diag", "float32"),
+    "embeddings": Case(12_000, 384, 100, "diag", "float32"),
 }
 """Named for the jobs whose shapes they have. Only pixels and patches are real data."""
 
@@ -142,7 +142,7 @@ TABLES = {
     "breast cancer, tied": Case(569, 30, 2, "tied", source="cancer"),
     "digits": Case(1797, 48, 10, source="digits"),
     "digits, tied": Case(1797, 48, 10, "tied", source="digits"),
-    "photo pixels": Case(30_000, 3, 16, source="photos"),
+    "photo pixels": Case(15_000, 3, 16, source="photos"),
     "parallel cigars": Case(1500, 2, 3, source="cigars"),
     "small groups among large": Case(15_000, 5, 20, source="unequal"),
     "groups far apart": Case(300, 2, 3, source="apart"),

@@ -125,10 +125,15 @@ def bootstrap(count: int) -> Call:
     return partial(api("bootstrap"), model, X, scaled(count, least=5), random_state=0, n_jobs=1)
 
 
+def most_components() -> int:
+    """Return the most that a selection tries: 9, as in mclust, except at the smallest scales."""
+    return min(9, scaled(100, least=2))
+
+
 def select(case: Case) -> Call:
     """A choice among 14 covariance models and up to 9 components."""
     estimator()  # an older select has no search
-    return partial(api("select"), case.data(), range(1, 1 + scaled(9, least=2)), random_state=0, n_jobs=1)
+    return partial(api("select"), case.data(), range(1, 1 + most_components()), random_state=0, n_jobs=1)
 
 
 def likelihood_ratio(count: int) -> Call:
@@ -165,9 +170,9 @@ FEATURES: dict[str, Callable[[], Call]] = {
     "adapt": lambda: query(SPEAKER, "adapt"),
     "predict_top": lambda: query(SPEAKER, "predict_top", k=4),
     "select": lambda: select(TABLES["iris"]),
-    "fit_groups": lambda: fit_groups(200),
+    "fit_groups": lambda: fit_groups(80),
     "bootstrap": lambda: bootstrap(500),
-    "likelihood_ratio_test": lambda: likelihood_ratio(50),
+    "likelihood_ratio_test": lambda: likelihood_ratio(20),
     "cluster_stats, soft": lambda: cluster_stats(TYPICAL, soft=True),
     "cluster_stats, narrow": lambda: cluster_stats(TYPICAL.but(n=2_000_000, d=3)),
     "cluster_stats, float32": lambda: cluster_stats(TYPICAL.but(n=400_000, d=16, dtype="float32")),

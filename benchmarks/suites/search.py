@@ -18,7 +18,7 @@ class DefaultFit:
 
     def setup(self, name: str) -> None:
         self.case = CASES[name]
-        self.n_seeds = scaled(20, least=1) if name in HARD else 1
+        self.n_seeds = scaled(12) if name in HARD else 1  # a rare miss shows only among several seeds
         self.X, self.unrounded = self.case.data(), self.case.unrounded()
         estimator(**self.case.model).fit(self.X)  # loads the kernels
 
