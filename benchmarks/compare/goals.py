@@ -20,7 +20,7 @@ def _best_maximum(out: Section) -> None:
 def _many_components(out: Section) -> None:
     costs = []
     for K in (scaled(256, least=4), 16 * scaled(256, least=4)):
-        call = jobs.later_passes(jobs.SPEAKER.but(n=80_000, K=K), n_jobs=None)
+        call = jobs.later_passes(jobs.SPEAKER.but(n=60_000, K=K), n_jobs=None)
         seconds, model = timed(call)
         costs.append(seconds / model.n_iter_)
     out.goal("a pass with 16 times the components, cost", costs[1] / costs[0], at_most=5)

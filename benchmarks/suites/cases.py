@@ -157,7 +157,7 @@ SELECTIONS = [
     TABLES["iris"],
     TABLES["wine"].but(d=8),
     Case(300, 1, 2),
-    TABLES["breast cancer"].but(d=4),
+    TABLES["breast cancer"].but(n=250, d=4),
     Case(1000, 3, 2),
 ]
 """Small tables from which to choose a model."""
