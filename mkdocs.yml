@@ -2,29 +2,39 @@ site_name: fastgmm
 theme:
   name: readthedocs
   highlightjs: false
+validation:
+  omitted_files: warn
+  anchors: warn
 nav:
-  - index.md
-  - model.md
-  - migrating.md
-  - inputs.md
-  - large-data.md
-  - default-fit.md
-  - choosing-a-model.md
-  - wide-data.md
-  - many-fits.md
-  - using-a-model.md
-  - classification-and-outliers.md
-  - adaptation.md
-  - missing-values-and-labels.md
-  - noise-and-errors.md
-  - combinations.md
-  - examples.md
-  - performance.md
-  - regressions.md
-  - file-format.md
-  - architecture.md
-  - kernels.md
-  - api.md
+  - Start:
+      - Install: index.md
+      - walk-through.md
+      - migrating.md
+  - Fit a model:
+      - inputs.md
+      - default-fit.md
+      - choosing-a-model.md
+      - missing-values.md
+      - labels.md
+      - outliers.md
+      - measurement-errors.md
+      - large-data.md
+      - wide-data.md
+  - Use it:
+      - using-a-model.md
+      - many-fits.md
+      - adaptation.md
+      - examples.md
+  - Reference:
+      - combinations.md
+      - api.md
+      - performance.md
+      - model.md
+      - file-format.md
+  - Contribute:
+      - architecture.md
+      - kernels.md
+      - regressions.md
 plugins:
   - search
   - mkdocstrings:

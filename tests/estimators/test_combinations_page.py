@@ -1,4 +1,4 @@
-"""docs/combinations.md against the code: each cell of its grid is tried, and its refusals are those of the table."""
+"""docs/combinations.md against the code: each cell of its grid is tried, and every refusal is shown."""
 
 import io
 import re
@@ -10,14 +10,13 @@ from cases import groups
 
 import fastgmm
 from fastgmm import BayesianGaussianMixture, GaussianMixture
-from fastgmm.estimators.combinations import REFUSALS
+from fastgmm.estimators.combinations import LOW_RANK, REFUSALS, SHARED
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 PAGE = (Path(__file__).parents[2] / "docs" / "combinations.md").read_text(encoding="utf-8")
-(HEADER, _, *GRID), (_, _, *REASONS) = (
-    [[cell.strip().replace("`", "") for cell in line.split("|")[1:-1]] for line in table.splitlines()]
-    for table in re.findall(r"(?:^\|.*\n)+", PAGE, re.MULTILINE)
+HEADER, _, *GRID = (
+    [cell.strip().replace("`", "") for cell in line.split("|")[1:-1]] for line in re.findall(r"(?m)^\|.*", PAGE)
 )
 
 X, Y = groups(160, 3, 2, separation=5)
@@ -106,5 +105,10 @@ def test_each_cell_of_the_grid_is_true(row, column, answer):
 
 
 def test_the_page_lists_every_refusal_and_no_other():
-    assert sorted(map(tuple, REASONS)) == sorted(REFUSALS)
+    cells = [
+        ({row, column}, answer) for row, *answers in GRID for column, answer in zip(HEADER[1:], answers, strict=True)
+    ]
+    shown = {frozenset(pair) for pair, answer in cells if answer == "**no**"}
+    # Of the covariance types that share a part, the grid has only the low-rank one.
+    assert shown == {frozenset((first, LOW_RANK if second == SHARED else second)) for first, second, _ in REFUSALS}
     assert {row[0] for row in GRID} == {*PARAMETERS, *ARGUMENTS, *CALLS} - {HEADER[1]}
