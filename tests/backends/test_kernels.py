@@ -116,6 +116,7 @@ def test_gaps_in_common_and_rare_patterns(n, d, share, form):
     rows = replace(rows, X=with_gaps(rows.X, share), missing=True)
     check_pass(rows, components, form)
     check_pass(rows, components, form, hard=True)
+    check_pass(rows, components, "full")  # as the start of a full model does, under spheres
     check_outputs(rows, components)
 
 

@@ -9,6 +9,8 @@ from fastgmm.core.backend import get_backend
 from fastgmm.core.batches import PADDING, mixture_at, stack_mixtures
 from fastgmm.core.covariance import Full, SingularCovariance
 from fastgmm.core.rows import Rows
+from fastgmm.core.scatter import FULL
+from fastgmm.core.small import Starts
 from fastgmm.data.dataset import InMemory
 from fastgmm.fitting.acceleration import CompiledExtrapolation
 from fastgmm.fitting.e_step import EStep, Request, SmallBatch
@@ -91,3 +93,14 @@ def test_accelerated_runs_of_several_sizes_follow_the_reference(name):
     for got, want in zip(compiled, plain, strict=True):
         assert_close(got.bounds, want.bounds, 1e-9)
         assert_close(got.mixture.covariance.values, want.mixture.covariance.values, 1e-6)
+
+
+def test_partitions_find_clear_groups_and_take_their_statistics():
+    rng, data = np.random.default_rng(0), [groups(n, 3, 4, separation=50, seed=n) for n in (41, 200)]
+    rows = [Rows(data[0][0]), Rows(data[1][0], rng.random(200) + 0.1)]
+    starts = Starts(rows, np.ones((2, 3)), np.tile(np.diag([1.0, 2, 3]), (2, 1, 1)), rng.random((2, 10)), np.zeros(2))
+    got = small.partitions(starts, n_clusters=4, n_rounds=10)
+    for i, (X, labels) in enumerate(data):
+        want, order = REFERENCE.labelled(Rows(X, rows[i].weights, labels), range(4), FULL), got.means[i, :, 0].argsort()
+        for name in ("counts", "means", "scatter"):
+            assert_close(getattr(got, name)[i, order], getattr(want, name), 1e-11)
