@@ -23,7 +23,7 @@ from ..fitting.search.clutter import Clutter
 from ..fitting.search.low_rank import LowRankSearch
 from ..fitting.search.merges import Merges
 from ..fitting.search.sample import Sample
-from ..fitting.search.search import SAME_MAXIMUM, Search, stream
+from ..fitting.search.search import Search, stream
 from ..fitting.search.splits import Cuts
 from .entries import OK, Entry
 
@@ -38,6 +38,9 @@ PARENTS, OFFSPRING = 8, 3
 
 MARGIN = 10
 """A contender's criterion lies within this, plus its number of parameters, of the best. A new start may gain that."""
+
+SAME_MAXIMUM = 0.5
+"""Climbs that end within this many nats of each other have found the same groups."""
 
 RESTARTED = 12
 """The leading contenders that get k-means partitions of their own."""

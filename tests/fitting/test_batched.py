@@ -4,15 +4,14 @@ import numpy as np
 import pytest
 from cases import assert_close, groups
 
-from fastgmm import GaussianMixture
 from fastgmm.core.backend import get_backend
 from fastgmm.core.rows import Rows
 from fastgmm.core.scatter import FULL
 from fastgmm.fitting.plans import batched as call
 from fastgmm.fitting.plans import carry_out, together
-from fastgmm.fitting.search import batched, starts
+from fastgmm.fitting.search import batched, pairs, starts
 from fastgmm.fitting.search.sample import Sample
-from fastgmm.fitting.search.search import Search, stream
+from fastgmm.fitting.search.search import stream
 
 
 @pytest.mark.parametrize(("d", "K"), [(1, 2), (2, 1), (3, 4), (9, 3)])
@@ -45,10 +44,11 @@ def test_plans_share_the_calls_of_one_kind():
     assert calls == [[0, 2, 4], [1, 3]]
 
 
-@pytest.mark.parametrize(("n_groups", "moves"), [(2, False), (3, True)])
-def test_two_components_are_moved_only_if_there_may_be_more_to_find(n_groups, moves, monkeypatch):
-    rounds, original = [], Search.moves
-    monkeypatch.setattr(Search, "moves", lambda *args: rounds.append(1) or original(*args))
-    centres = np.array([[0], [100], [108]])[np.arange(300) % n_groups]
-    GaussianMixture(2, random_state=0).fit(centres + np.random.default_rng(0).normal(size=(300, 1)))
-    assert bool(rounds) == moves
+def test_pieces_are_joined_into_the_likeliest_two_groups():
+    labels = np.arange(300) % 5
+    X = np.random.default_rng(0).normal(size=(300, 2)) + np.array([[0, 0], [3, 0], [0, 20], [6, 0], [3, 20]])[labels]
+    sample = Sample(Rows(X + 1e6), get_backend("numpy"), 300)
+    best = carry_out(pairs.regrouped([sample.statistics(labels, 5, FULL)]))[0]
+    want = sample.statistics(np.isin(labels, [0, 1, 3]).astype(int), 2, FULL)
+    for name in ("counts", "means", "scatter"):
+        assert_close(getattr(best, name), getattr(want, name), 1e-9)

@@ -42,39 +42,50 @@ class Partitions(NamedTuple):
     ridge: Array
 
 
-def _views(samples: list[Sample], wholes: ClusterStats, correlated: bool) -> tuple[Array, Array, Array]:
-    """As `starts.views`. Return their transforms (B, V, d, d), which each sample uses (B, V), and which are bold."""
+def _views(samples: list[Sample], wholes: ClusterStats, correlated: bool) -> tuple[Array, Array]:
+    """As `starts.views`. Return their transforms (B, V, d, d), the bold ones last, and which are used (B, V)."""
     covariances, identity = wholes.covariances[:, 0], np.eye(wholes.means.shape[-1])
     deviations = np.sqrt(FULL.diagonal(covariances) + automatic_ridges(wholes, samples[0].e_step.data.dtype))
     if len(identity) == 1:
-        return np.ones((len(samples), 1, 1, 1)), np.ones((len(samples), 1), bool), np.zeros(1, bool)
+        return np.ones((len(samples), 1, 1, 1)), np.ones((len(samples), 1), bool)
     units, uneven = starts.column_units(deviations, np.array([starts.central_ranges(s.rows.X) for s in samples]))
     transforms = [identity / units[:, None], np.broadcast_to(identity, covariances.shape)]
     if correlated:
         transforms += starts.whitenings(covariances, deviations, starts.POWERS)
     used = np.ones((len(samples), len(transforms)), bool)
     used[:, 0] = uneven
-    return np.stack(transforms, 1), used, np.arange(len(transforms)) >= 2
+    return np.stack(transforms, 1), used
+
+
+def _measure(samples: list[Sample], correlated: bool) -> None:
+    """Give each of the ``samples`` its statistics and its views, which all its partitions then use."""
+    kernels, n, d = samples[0].e_step.kernels, len(samples), samples[0].rows.n_features
+    assert kernels is not None
+    unmeasured = Starts([s.rows for s in samples], np.zeros((n, d)), np.zeros((n, d, d)), np.zeros((n, 1)), np.zeros(n))
+    wholes = kernels.partitions(unmeasured, 1, 1)
+    for i, is_finite in enumerate(np.isfinite(wholes.scatter).all((1, 2, 3)).tolist()):
+        samples[i].whole = statistics_at(wholes, i, 1) if is_finite else samples[i].whole  # which raises
+    transforms, used = _views(samples, wholes, correlated)
+    variances = (transforms * (wholes.covariances @ transforms)).sum((2, 3)) / d
+    for sample, *views in zip(samples, wholes.means[:, 0], transforms, variances, used, strict=True):
+        sample.views[correlated] = views
 
 
 def _partitions(requests: list[Wanted]) -> list[Partitions]:
     (first, K, repeats, correlated, _), samples = requests[0], [request.sample for request in requests]
-    kernels, n, d = first.e_step.kernels, len(samples), first.rows.n_features
+    kernels, rows = first.e_step.kernels, [sample.rows for sample in samples]
     assert kernels is not None
-    rows, nowhere = [sample.rows for sample in samples], np.zeros((n, d))
-    wholes = kernels.partitions(Starts(rows, nowhere, np.zeros((n, d, d)), np.zeros((n, 1)), np.zeros(n)), 1, 1)
-    for i, is_finite in enumerate(np.isfinite(wholes.scatter).all((1, 2, 3)).tolist()):
-        samples[i].whole = statistics_at(wholes, i, 1) if is_finite else samples[i].whole  # which raises
+    if unmeasured := [sample for sample in samples if correlated not in sample.views]:
+        _measure(unmeasured, correlated)
     if K == 1:
-        ridges = automatic_ridges(wholes, first.e_step.data.dtype)
-        return [Partitions([sample.whole], [False], ridge) for sample, ridge in zip(samples, ridges, strict=True)]
+        return [Partitions([sample.whole], [False], sample.ridge("auto", sample.whole)) for sample in samples]
 
-    transforms, used, bold = _views(samples, wholes, correlated)
+    centres, transforms, variances, used = map(np.array, zip(*(s.views[correlated] for s in samples), strict=True))
+    bold = np.arange(used.shape[1]) >= 2
     owners, views = np.tile(used, repeats).nonzero()
     views, counts, n_draws = views % len(bold), (used.sum(1) * repeats).tolist(), 1 + (K - 1) * n_trials(K)
     draws = np.concatenate([r.rng.random_sample((count, n_draws)) for r, count in zip(requests, counts, strict=True)])
-    variances = (transforms * (wholes.covariances @ transforms)).sum((2, 3)) / d
-    origins, tolerances = wholes.means[owners, 0] * bold[views, None], starts.TOLERANCE * variances[owners, views]
+    origins, tolerances = centres[owners] * bold[views, None], starts.TOLERANCE * variances[owners, views]
     wanted = Starts([rows[i] for i in owners.tolist()], origins, transforms[owners, views], draws, tolerances)
     found = kernels.partitions(wanted, K, starts.LLOYD_ROUNDS)
 

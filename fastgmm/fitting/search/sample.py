@@ -80,6 +80,11 @@ class Sample:
         """The passes over these rows."""
         return EStep(InMemory(self.rows), self.backend)
 
+    @lazy
+    def views(self) -> dict[bool, list[Array]]:
+        """What `batched.partitions` has learnt of these rows, with the whitened views or without."""
+        return {}
+
     @property
     def is_plain(self) -> bool:
         """Whether the rows are few, and have no noise, so that the steps of their search can be `batched`."""

@@ -12,6 +12,7 @@ import numpy as np
 from ...core.covariance import SingularCovariance
 from ...core.lazy import lazy
 from ...core.mixture import Mixture
+from ...core.small import MOST_COLUMNS
 from ...core.stats import Array, ClusterStats
 from ...models import criteria
 from ...models.covariance_models import CovarianceModel
@@ -20,7 +21,7 @@ from ...models.m_step import MaximumLikelihood
 from ..plans import Plan, together
 from ..progress import SearchState
 from ..run import Goal, Run, Status, noise_floor
-from . import batched, starts
+from . import batched, pairs, starts
 from .candidates import Candidate
 from .clutter import Clutter
 from .far_rows import with_newborn
@@ -42,9 +43,6 @@ SPLIT_PASSES = 8
 
 NATS_PER_PARAMETER = 0.02
 """What a candidate may have left to gain when it is compared."""
-
-SAME_MAXIMUM = 0.5
-"""Climbs that end within this many nats of each other have found the same groups."""
 
 
 def stream(*seeds: int) -> np.random.RandomState:
@@ -178,11 +176,11 @@ class Search:
         sample, K = self.sample, self.n_components
         origins, bold, automatic = yield from self._origins(K, repeats=min(K, 3) if self.is_cheap else 1)
         self.state.ridge = search_ridge(sample, automatic, reg_covar)
-        is_pair = K == 2 < len(sample.rows) and self.is_cheap and self.classes is None and not self._clutter
-        is_pair = is_pair and self.model.name == "VVV" and sample.whole.form.matrices  # others have too few views
-        if is_pair and not starts.lie_apart(origins[0]):
-            origins, bold = [*origins, starts.core_and_tails(sample.whole)], [*bold, True]
-        found = yield from self.climb(origins, self.n_passes if self.is_cheap else 12)
+        if is_pair := self._is_pair:
+            pieces = (yield from self._origins(pairs.N_PIECES, repeats=2)).origins
+            more = [*(yield from pairs.regrouped(pieces)), pairs.core_and_tails(sample.whole)]
+            origins, bold = origins + more, bold + [True] * len(more)
+        found = yield from self.climb(origins, self.n_passes if self.is_cheap and not is_pair else 12)
         plain, daring = (
             [c for c, is_bold in zip(found, bold, strict=True) if c and is_bold == b] for b in (False, True)
         )
@@ -192,17 +190,16 @@ class Search:
             (rival for rival in daring if rival.bound > best.bound + self.tol or best.penalty), key=_demerit
         )
         self._keep(best := next((rival for rival in rivals if rival.clearly_beats(best)), best))
-        if is_pair and (yield from self._is_settled(found)):
-            self.state.n_failures = 1  # as if a move had failed
+        # Those starts stand for the one round of moves, unless they show that the maxima differ widely.
+        if is_pair and found[0] and not best.faulty.any():
+            self.state.n_failures = int((best.bound - found[0].bound) * sample.rows.weight < self.n_parameters / 2)
 
-    def _is_settled(self, found: list[Candidate | None]) -> Plan[bool]:
-        """Whether two components leave nothing to find: all starts end alike, and k-means sees no third group."""
-        best, alike = self.best, max(SAME_MAXIMUM / self.sample.rows.weight, 2 * self.tol)
-        if best.faulty.any() or not all(each and abs(each.bound - best.bound) < alike for each in found):
-            return False
-        thirds = (yield from self._origins(3, repeats=1)).origins
-        likelihood = max(starts.classification_likelihood(stats, self.model.scatter, best.ridge) for stats in thirds)
-        return likelihood < best.merit + self.n_parameters / 4  # which is what a third component gains by chance
+    @property
+    def _is_pair(self) -> bool:
+        """Whether this is a cheap search for two full components and nothing else, which has the starts of `pairs`."""
+        rows, is_full = self.sample.rows, self.model.name == "VVV"
+        plain = self.classes is None and not self._clutter and len(rows) > pairs.N_PIECES
+        return self.n_components == 2 and is_full and self.is_cheap and plain and rows.n_features <= MOST_COLUMNS
 
     def _move(self, grown: ClusterStats, chosen: Array) -> Plan[Candidate | None]:
         """Climb with extra components, which come from the ``chosen``, and merge back by another way."""

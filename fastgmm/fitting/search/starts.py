@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.mixture import LOG_2PI, Mixture
+from ...core.mixture import Mixture
 from ...core.scatter import DIAG, FULL, Array, Scatter
 from ...core.stats import ClusterStats
 from ...models.m_step import MaximumLikelihood
@@ -18,9 +18,6 @@ from .sample import Sample
 
 LLOYD_ROUNDS, TOLERANCE = 10, 1e-3
 """EM carries on from a partition, so k-means need not converge."""
-
-APART = 3.5
-"""Standard deviations between two clusters. The halves of a Gaussian are 2.6 apart, and those of a uniform 3.46."""
 
 POWERS = (0.25, 0.5)
 """The bold views whiten the rows halfway, and wholly."""
@@ -134,31 +131,6 @@ def statistics(sample: Sample, labels: Array, n_clusters: int, form: Scatter) ->
     extra = unseen * stats.sums_of_squares.sum(0) / stats.counts.sum()
     scatter = form.add_to_diagonal(stats.scatter, extra.sum(0) if form.pooled else extra)
     return ClusterStats.centred(stats.counts, stats.means, scatter, form)
-
-
-def lie_apart(pair: ClusterStats) -> bool:
-    """Whether two clusters, neither of them small, lie farther apart than the halves of one group would."""
-    first, second = pair.counts.tolist()
-    if not first < 5 * second < 25 * first:
-        return False
-    gap = pair.means[1] - pair.means[0]
-    spreads = pair.covariances @ gap @ gap if pair.form.matrices else pair.covariances @ gap**2
-    return bool((gap @ gap) ** 2 > APART**2 * spreads.max())
-
-
-def classification_likelihood(stats: ClusterStats, form: Scatter, ridge: Array) -> float:
-    """Return the log-likelihood of a partition if each cluster has a covariance of this ``form``."""
-    stats, counts = stats.reduced(form), np.maximum(stats.counts, 1e-300)
-    covariances = form.add_to_diagonal(stats.scatter / form.per_matrix(counts), ridge)
-    log_volumes = np.linalg.slogdet(covariances)[1] if form.matrices else np.log(covariances).sum(1)
-    return float(counts @ (np.log(counts / counts.sum()) - (log_volumes + len(ridge) * (1 + LOG_2PI)) / 2))
-
-
-def core_and_tails(whole: ClusterStats) -> ClusterStats:
-    """Return two clusters with one mean, a narrow and a wide one. No partition by distance gives such a start."""
-    fractions, spreads = np.array([0.7, 0.3]), np.array([0.4, 2.4])
-    scatter = whole.scatter * whole.form.per_matrix(fractions * spreads)
-    return ClusterStats.centred(whole.counts * fractions, whole.means.repeat(2, 0), scatter, whole.form)
 
 
 def rough(m_step: MaximumLikelihood, stats: ClusterStats) -> Mixture | None:
