@@ -88,3 +88,12 @@ def test_the_reference_agrees_with_dense_matrices():
     want = (white / frame.volumes[:, None, None]).sum(0), frame.axes @ white, white.trace(axis1=1, axis2=2)
     for got, part in zip(sketch.parts(SLOW.expectation(rows, components, sketch).stats.scatter), want, strict=True):
         assert_close(got, part, 1e-12)
+
+
+@each_dtype
+@pytest.mark.parametrize("d", [2, 4])
+def test_dense_moments_of_a_few_columns_are_not_those_of_the_whitened_rows(d, dtype):
+    rows, components = low_rank_problem(201, d, 3, 1, dtype)
+    got, want = (backend.expectation(rows, components, FULL).stats for backend in (FAST, SLOW))
+    assert_close(got.means, want.means, TOLERANCE[rows.X.dtype.name])
+    assert_close(got.scatter, want.scatter, TOLERANCE[rows.X.dtype.name])

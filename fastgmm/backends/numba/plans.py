@@ -75,9 +75,12 @@ def listed_moments(
     return moments.outer_products(height=height, with_firsts=with_firsts, by_pair=by_pair), totals
 
 
-def soft_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter) -> tuple[list[Step], Totals]:
-    """Return the kernels that take moments under responsibilities, and the shape of their totals."""
-    if d <= NARROW:
+def soft_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter, white: bool = False) -> tuple[list[Step], Totals]:
+    """Return the kernels that take moments under responsibilities, and the shape of their totals.
+
+    The kernel for a few columns reads ``strips``, so it cannot follow densities that have made those ``white``.
+    """
+    if d <= NARROW and not white:
         return [moments.narrow(d=d)], Totals(d, d, 1 if scatter.pooled else K, whole=scatter.matrices)
     step, totals = listed_moments(dtype, d, K, scatter)
     return [moments.list_live(lanes=target.lanes(dtype.itemsize), listing=True), step], totals
@@ -125,7 +128,7 @@ def model_program(
         elif scatter.pooled and isinstance(densities, Whitened):
             last, totals = _pooled_moments(dtype, d, K, scatter)
         else:
-            last, totals = soft_moments(dtype, d, K, scatter)
+            last, totals = soft_moments(dtype, d, K, scatter, white=isinstance(densities, Whitened | Stretched))
         long_tiles = totals.height > 1 or (densities.matrices and not isinstance(densities, Stretched))
         tile = tile_rows(dtype, d, K, long_tiles)
     once = [density.prepare(), unpack()] if scatter else [density.prepare()]
