@@ -11,6 +11,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from ..core.rows import Rows
+from ..core.scatter import Scatter
 from ..core.stats import Array
 from ..data.arrays import check_shape
 from ..data.dataset import InMemory, Reading, concatenate
@@ -24,13 +25,18 @@ from ..selection import select
 MOST_COMPONENTS = 9
 """The most that ``n_components="auto"`` tries."""
 
-PASSED_ON = ("reg_covar", "missing", "random_state", "n_jobs")
+PASSED_ON = ("reg_covar", "shrinkage", "rank", "missing", "random_state", "n_jobs")
 
 FEWEST_ROWS = 5
 """The rows from which a variance is believed. A covariance matrix needs ``2 (d + 1)``."""
 
 Spread = tuple[Array, Array]
 """A mean and a variance for each column."""
+
+
+def rows_needed(scatter: Scatter, n_features: int) -> int:
+    """Return the rows from which a covariance with this kind of ``scatter`` is believed."""
+    return max(FEWEST_ROWS, 2 * (n_features + 1) * scatter.matrices)
 
 
 def _column_means(X: Array, weights: Array | None) -> Array:
@@ -110,10 +116,11 @@ class MadeOfMixtures(BaseEstimator):
         if not types:
             raise ValueError("covariance_type is empty.")
         simplest = min(types, key=lambda name: covariance_model(name).n_parameters(1, rows.n_features))
-        needed = max(FEWEST_ROWS, 2 * (rows.n_features + 1) * covariance_model(simplest).scatter.matrices)
+        needed = rows_needed(covariance_model(simplest).scatter, rows.n_features)
         if rows.weight < needed:
             X, weights = _with_pseudo_rows(rows, spread(), needed - rows.weight)
-            return GaussianMixture(covariance_type=simplest, **self._passed_on()).fit(X, sample_weight=weights)
+            kind = "full" if simplest == "lowrank" else simplest  # for one component they are the same model
+            return GaussianMixture(covariance_type=kind, **self._passed_on()).fit(X, sample_weight=weights)
         if isinstance(counts, Integral) and len(types) == 1:
             model = GaussianMixture(int(counts), covariance_type=simplest, **self._passed_on())
             return model.fit(rows.X, sample_weight=rows.weights)

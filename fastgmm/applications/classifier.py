@@ -12,8 +12,10 @@ from sklearn.utils.validation import column_or_1d
 
 from ..core.rows import Rows, raise_overflow
 from ..core.stats import Array
+from ..data.arrays import as_parameter
 from ..data.labels import encode
 from .base import MadeOfMixtures, pooled_spread
+from .pooling import shrink_together
 
 
 def _split_by_class(rows: Rows) -> tuple[Array, list[Rows]]:
@@ -43,7 +45,10 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         The components of each class. BIC chooses among several, for each class by itself; "auto" is 1 to 9.
     covariance_type : str or sequence of str, default="full"
         As for `GaussianMixture`. BIC chooses among several, or among "all".
-    reg_covar, missing, random_state, n_jobs
+    shrinkage : float or "auto", default=0.0
+        Give each component this many more rows, which have the covariance pooled over all the classes: regularised
+        discriminant analysis. "auto" chooses the number from the data. Use it when there are many columns.
+    reg_covar, rank, missing, random_state, n_jobs
         As for `GaussianMixture`.
 
     Attributes
@@ -69,6 +74,8 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         *,
         covariance_type: str | Iterable[str] = "full",
         reg_covar: float | str = "auto",
+        shrinkage: float | str = 0.0,
+        rank: int | None = None,
         missing: str = "error",
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -76,6 +83,8 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         self.n_components = n_components
         self.covariance_type = covariance_type
         self.reg_covar = reg_covar
+        self.shrinkage = shrinkage
+        self.rank = rank
         self.missing = missing
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -110,6 +119,8 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
                 mixtures.append(self._fit_mixture(part, spread))
             except ValueError as error:
                 raise ValueError(f"Cannot fit the {len(part)} rows of class {label!r}. {error}") from error
+        if self.shrinkage:
+            shrink_together(mixtures, parts, self.shrinkage, spread()[1])
         self.classes_, self.mixtures_ = classes, mixtures
         self.class_prior_ = np.array([part.weight for part in parts]) / rows.weight
         self._keep_columns(rows.n_features, names)
@@ -125,10 +136,11 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         (150, 3)
         """
         X = self._read_to_predict(X)
+        prior = as_parameter(self.class_prior_, "class_prior_", self.classes_.shape)
+        if prior.min() < 0 or not prior.any():
+            raise ValueError("class_prior_ must not be negative, or all zero.")
         with np.errstate(divide="ignore"):
-            joint = np.column_stack([mixture.score_samples(X) for mixture in self.mixtures_]) + np.log(
-                self.class_prior_
-            )
+            joint = np.column_stack([mixture.score_samples(X) for mixture in self.mixtures_]) + np.log(prior)
         if not np.isfinite(joint.max(1)).all():
             raise_overflow()
         return log_softmax(joint, axis=1)

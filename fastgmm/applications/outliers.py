@@ -39,7 +39,7 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
         The fraction of the training rows to flag, above 0 and at most 0.5.
     covariance_type : str or sequence of str, default="full"
         As for `GaussianMixture`. BIC chooses among several, or among "all".
-    reg_covar, missing, random_state, n_jobs
+    reg_covar, shrinkage, rank, missing, random_state, n_jobs
         As for `GaussianMixture`. With ``missing="marginalize"``, a row's score is the logarithm of its
         `GaussianMixture.tail_probability`, which is comparable between rows that lack different values.
 
@@ -70,6 +70,8 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
         contamination: float = 0.01,
         covariance_type: str | Iterable[str] = "full",
         reg_covar: float | str = "auto",
+        shrinkage: float | str = 0.0,
+        rank: int | None = None,
         missing: str = "error",
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -78,6 +80,8 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
         self.contamination = contamination
         self.covariance_type = covariance_type
         self.reg_covar = reg_covar
+        self.shrinkage = shrinkage
+        self.rank = rank
         self.missing = missing
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -104,6 +108,8 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
         rows, names = self._read_to_fit(X, sample_weight)
         mixture = self._fit_mixture(rows, lambda: pooled_spread([rows]))
         mixture.weights_ = _without_lightest(mixture.weights_, self.contamination)
+        if not mixture.weights_.all():
+            mixture.lower_bound_ = -np.inf  # that of the fit no longer describes it
         scores = _scores(mixture, rows.X).astype(np.float64)
         last = np.quantile(scores, self.contamination, weights=rows.weights, method="inverted_cdf")
         higher = scores[scores > last]

@@ -7,6 +7,7 @@ from cases import groups, with_gaps
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
@@ -34,6 +35,36 @@ def test_one_component_is_quadratic_discriminant_analysis():
     assert_allclose(model.predict_proba(X), softmax(joint, axis=0).T, atol=1e-9)
     model.class_prior_ = np.array([0, 0, 1])
     assert set(model.predict(X)) == {"c"}
+    for wrong in ([1, 2], [1, 1, -1]):
+        model.class_prior_ = wrong
+        with pytest.raises(ValueError, match="class_prior_"):
+            model.predict(X)
+
+
+@pytest.mark.parametrize(("kind", "mask"), [("full", 1), ("tied", 1), ("lowrank", 1), ("EEI", np.eye(2))])
+def test_shrinkage_pools_the_covariances_of_all_classes(kind, mask):
+    scatters = [np.cov(X[c == Y].T, ddof=0) * np.sum(c == Y) for c in "abc"]
+    model = MixtureClassifier(1, covariance_type=kind, shrinkage=50, rank=1, reg_covar=0).fit(X, Y)
+    for c, scatter, mixture in zip("abc", scatters, model.mixtures_, strict=True):
+        want = mask * (scatter + 50 * sum(scatters) / len(X)) / (np.sum(c == Y) + 50)
+        assert_allclose(mixture.covariances_.reshape(2, 2), want, atol=1e-3 if kind == "lowrank" else 1e-10)
+
+
+def test_automatic_shrinkage_learns_correlations_that_no_class_has_the_rows_for():
+    rng, labels = np.random.default_rng(0), np.arange(1200) % 8
+    rows = rng.normal(size=(1200, 30)) @ rng.normal(size=(30, 30)) + 0.5 * rng.normal(size=(8, 30))[labels]
+    plain, shrunk = (MixtureClassifier(shrinkage=m).fit(rows[:160], labels[:160]) for m in (0, "auto"))
+    linear = LinearDiscriminantAnalysis().fit(rows[:160], labels[:160])  # the model that made the rows
+    plain, shrunk, linear = (model.score(rows[160:], labels[160:]) for model in (plain, shrunk, linear))
+    assert shrunk > linear - 0.02 > plain + 0.2
+
+
+def test_rank_and_shrinkage_reach_the_mixtures():
+    rows, labels = groups(200, 5, 2, separation=6)
+    params = {"covariance_type": "lowrank", "rank": 2, "shrinkage": 3, "random_state": 0}
+    classifier, detector = MixtureClassifier(1, **params).fit(rows, labels), MixtureOutlierDetector(2, **params)
+    for mixture in (*classifier.mixtures_, detector.fit(rows).mixture_):
+        assert (mixture.loadings_.shape[2], mixture.shrinkage_) == (2, 3)
 
 
 @pytest.mark.filterwarnings("error")
@@ -87,3 +118,4 @@ def test_a_clump_of_outliers_cannot_hide_in_a_component():
     detector = MixtureOutlierDetector(5, contamination=0.03, random_state=0)
     assert (detector.fit_predict(np.vstack([X, clump]))[400:] == -1).all()
     assert np.abs(detector.mixture_.means_ - [60, -40]).max(1).min() < 1
+    assert "log_likelihood" not in detector.mixture_.summary().fit
