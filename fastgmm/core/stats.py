@@ -131,7 +131,8 @@ class ClusterStats(Report):
         offsets = (self.anchors - anchors) + self.firsts / self._divisors
         root = offsets * np.sqrt(self.counts)[:, None]
         squares = self.scatter + self.form.outer(root, root)
-        return ClusterStats(self.classes, self.counts, anchors, offsets * self.counts[:, None], squares, self.form)
+        firsts = offsets * self.counts[:, None]
+        return ClusterStats(self.classes, self.counts, anchors, firsts, squares, self.form, self.columns, self.noise)
 
     def scaled(self, factor: float) -> ClusterStats:
         """Return the statistics of the same rows with every weight multiplied by ``factor``."""

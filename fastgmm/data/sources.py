@@ -86,6 +86,14 @@ def _by_column_name(X: Any, errors: Any) -> Any:
     return errors
 
 
+def _refuse_several_names(X: Any, groups: Any) -> None:
+    """Refuse a list of column names as groups, as pandas' ``groupby`` would take."""
+    if isinstance(groups, list | tuple) and groups and is_frame(X) and len(groups) != length(X):
+        titles = column_titles(X)
+        if all(isinstance(group, str) and group in titles for group in groups):
+            raise ValueError(f"groups takes the name of one column, not a list. Combine {groups} into one column.")
+
+
 def open_data(X: Any, reading: Reading, sample_weight: Any = None, labels: Any = None, **others: Any) -> Dataset:
     """Return ``X`` as a data set. The other arguments are the columns that travel with its rows.
 
@@ -98,6 +106,7 @@ def open_data(X: Any, reading: Reading, sample_weight: Any = None, labels: Any =
         for argument, values in arguments.items()
         if values is not None
     }
+    _refuse_several_names(X, row_columns.get("groups"))
     if "errors" in row_columns:
         row_columns["errors"] = _by_column_name(X, row_columns["errors"])
     if type(X) is not np.ndarray and (source := _as_source(X, row_columns, reading)) is not None:

@@ -161,6 +161,8 @@ def column_positions(model: Any, columns: Any) -> np.ndarray:
     positions = []
     for column in [columns] if isinstance(columns, str) or np.ndim(columns) == 0 else columns:
         if isinstance(column, str) and column in names:
+            if names.count(column) > 1:
+                raise ValueError(f"The model has {names.count(column)} columns named {column!r}. Give a position.")
             positions.append(names.index(column))
         elif (
             isinstance(column, int | np.integer) and not isinstance(column, bool) and -n_features <= column < n_features

@@ -12,6 +12,7 @@ from ..core.mixture import Mixture
 from ..core.rows import DOUBLE, Rows
 from ..core.scatter import Array
 from ..core.table import MOST_ROWS, Report, Table, plural
+from ..core.warn import warn
 from ..data.dataset import InMemory
 from ..data.sampling import everything
 from ..data.sources import open_data
@@ -36,6 +37,9 @@ from .resampling import describe_failures, draw_seeds, successes
 from .schedule import carry_out_all
 
 MOST_PASSES = 1000
+
+MOST_GAIN = 2.0
+"""A model whose log-likelihood is this far from the maximum lies two standard errors from it, in some direction."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,6 +162,16 @@ def _check_sound(refit: Result, original: Run, least_weight: float) -> None:
         raise ValueError("a component collapsed onto a few rows.")
 
 
+def _warn_if_moved(refit: Result, sample_size: float) -> None:
+    """Warn if a ``refit`` to all the rows has left the model behind, since the resamples then scatter about that."""
+    if (gain := abs(refit.bounds[-1] - refit.bounds[0]) * sample_size) > MOST_GAIN:
+        warn(
+            f"The model is not a maximum for these rows: EM changes its log-likelihood by {gain:.3g}, so the intervals "
+            "are those of another model. Pass the X, sample_weight and error_covariance that it was fitted to, and "
+            'fit it with tol="auto".'
+        )
+
+
 def _lined_up(mixture: Mixture, reference: Mixture, n_classes: int) -> Mixture:
     """Return the components in the order of the ``reference``. Those of classes are in their places already."""
     if len(mixture.means) - n_classes < 2:
@@ -221,9 +235,8 @@ def bootstrap(
         )
     seeds, estimates, previous = draw_seeds(n_resamples, random_state), attributes(model).mixture(), to_continue(model)
     n_jobs = model.n_jobs if n_jobs is None else n_jobs
-    data = open_data(
-        X, replace(reading_of(model), n_jobs=n_jobs), sample_weight, labels, error_covariance=error_covariance
-    )
+    reading = replace(reading_of(model), n_jobs=n_jobs, scalars=estimates.means.shape[1] == 1)
+    data = open_data(X, reading, sample_weight, labels, error_covariance=error_covariance)
     check_errors(model, data)
     check_columns(model, data)
     if previous.classes is not None and not data.has_labels:
@@ -243,7 +256,7 @@ def bootstrap(
     e_step = EStep(InMemory(replace(rows, n_jobs=n_jobs)), settings.backend, settings.hard)
     start = replace(previous, bound=-np.inf)
     carry_out(Fit(e_step, settings, progress_made := Progress(np.random.RandomState(0)), previous=start).plan(False))
-    original = progress_made.best
+    _warn_if_moved(Result.of(original := progress_made.best), totals.sample_size)
     n_classes = 0 if rows.labels is None or classes is None else len(classes)
 
     def plan_of(job: int, n_jobs: int | None) -> Plan[Parameters]:

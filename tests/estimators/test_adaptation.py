@@ -1,6 +1,7 @@
 """`statistics`, `adapt` and `predict_top`, against `predict_proba`, the reference and the published formulas."""
 
 import tracemalloc
+from dataclasses import replace
 
 import dask.array as da
 import numpy as np
@@ -189,3 +190,9 @@ def test_no_array_has_a_number_for_each_row_and_component():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_statistics_about_other_points_keep_their_noise_and_columns():
+    stats = fastgmm.cluster_stats(np.eye(2), [0, 1])
+    moved = replace(stats, noise=2.0, columns=("x", "y")).about(np.ones((2, 2)))
+    assert (moved.weights.tolist(), moved.columns) == ([0.25, 0.25], ("x", "y"))

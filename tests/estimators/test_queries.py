@@ -192,3 +192,9 @@ def test_cluster_stats_show_their_estimates(scatter):
     assert_allclose(stats.weights, np.bincount(Y[:500]) / 500)
     assert f"{len(rows)}  {len(rows) / 500:.4f}" in repr(stats)
     assert f"({rows[:, 0].std():#.3g})" in repr(stats) and "&lt;a&gt;" in stats._repr_html_()
+
+
+def test_a_name_that_two_columns_share_is_refused():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)), columns=["a", "a", "b"])
+    with pytest.raises(ValueError, match="2 columns named 'a'"):
+        GaussianMixture(1).fit(frame).cdf(0, column="a")

@@ -99,3 +99,16 @@ def test_bad_input():
             bootstrap(model, **{"X": X} | options)
     with pytest.raises(ValueError, match="between 0 and 1"):
         bootstrap(fitted(), X, 3).interval(95)
+
+
+@pytest.mark.filterwarnings("error")
+def test_errors_that_were_left_out_bring_a_warning():
+    model = GaussianMixture(2, random_state=0).fit(X, error_covariance=0.3)
+    bootstrap(model, X, 3, random_state=0, error_covariance=0.3)
+    with pytest.warns(UserWarning, match="not a maximum for these rows"):
+        bootstrap(model, X, 3, random_state=0)
+
+
+def test_a_model_of_one_column_takes_a_vector():
+    model = fitted(X[:, :1])
+    assert_array_equal(*(bootstrap(model, rows, 3, random_state=0).resamples.means for rows in (X[:, 0], X[:, :1])))

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn.mixture
 from cases import SKLEARN_FIT, assert_same_model, groups, with_gaps
@@ -97,3 +98,9 @@ def test_one_warning_for_all_that_did_not_converge():
 def test_bad_input(estimator, which, error, message):
     with pytest.raises(error, match=message):
         fit_groups(estimator, X, which)
+
+
+def test_a_list_of_column_names_is_refused_by_name():
+    frame = pd.DataFrame({"x": np.arange(8.0), "site": list("aabbaabb"), "year": [1, 2] * 4})
+    with pytest.raises(ValueError, match="groups takes the name of one column"):
+        fit_groups(GaussianMixture(1), frame, ["site", "year"])
