@@ -19,6 +19,7 @@ from ..densities import DENSITIES
 from ..kernels import density
 from ..kernels.batches import each_problem
 from ..kernels.totals import unpack
+from ..kernels.variables import round_up
 from ..program import Program
 from ..runner import Runner
 from .routines import locate
@@ -60,7 +61,8 @@ class Passes:
             raise ValueError(f"X has {width} features, but the model has means of shape {means.shape}.")
         tallies, counts, found_means = np.empty((3, *batch)), np.empty((*batch, K)), np.empty(means.shape)
         squares = np.zeros((*batch, *scatter.shape(K, d)))
-        runner = _runner(threading.get_ident(), self.form, d, max(K, 2), self.hard)  # one would count as pooled
+        capacity = 3 if K <= 3 else round_up(K, 12)  # so that few programs are planned; 1 would count as pooled
+        runner = _runner(threading.get_ident(), self.form, d, capacity, self.hard)
         state, lend = runner.state, runner.lend
         state.n_problems, state.most_K, state.n_covariances, state.covariance_size = n, K, n_covariances, size
         lend("problems", self.problems)
