@@ -16,13 +16,14 @@ from ..fitting.grouped import grouped_stats
 from ..models import adaptation
 from .attributes import attributes
 from .combinations import ADAPTED_COVARIANCES, check_combinations
+from .conventions import feature_names
+from .evaluation import open_for
 from .fixed import FIXABLE
 from .parameters import backend_of
-from .scoring import open_for
 
 
 def _column_names(model: Any) -> tuple[str, ...] | None:
-    return tuple(getattr(model, "feature_names_in_", ())) or None
+    return tuple(feature_names(model)) or None
 
 
 def _statistics(model: Any, X: Any, sample_weight: Any, groups: Any, scatter: str | None, error_covariance: Any) -> Any:

@@ -10,12 +10,13 @@ from ..core.covariance import Covariance, Diagonal
 from ..core.low_rank import LowRank
 from ..core.mixture import Components, Mixture
 from ..core.noise import Noise
-from ..core.rows import DOUBLE, SINGLE, float_type
+from ..core.rows import SINGLE, float_type
 from ..core.scatter import FULL, Array
 from ..fitting.settings import Result
 from ..models.bayes import Posterior, Prior
 from ..models.covariance_models import covariance_model
 from . import low_rank
+from .casting import cast_matrices, cast_weights
 
 MATRICES = ("covariances_", "precisions_", "precisions_cholesky_")
 
@@ -46,41 +47,7 @@ class DenseOnRead:
 
     def _from_parts(self, model: Any) -> Array:
         view = Attributes(model)
-        return _cast_matrices(low_rank.read_parts(model, *view.means().shape), view.dtype)[MATRICES.index(self.name)]
-
-
-def _cast_weights(weights: Array, dtype: np.dtype) -> Array:
-    """Keep positive weights positive, and fit for ``multinomial``, which refuses partial sums above 1."""
-    cast = weights.astype(dtype)
-    if cast[:-1].sum(dtype=np.float64) > 1:
-        cast = np.where(cast > weights, np.nextafter(cast, 0), cast)
-    return np.where(weights > 0, np.maximum(cast, np.finfo(dtype).tiny), 0)
-
-
-def _keep_definite(covariances: Array) -> None:
-    """Raise diagonals in place by a few roundings, if the cast to float32 has cost a matrix its ridge."""
-    d = covariances.shape[-1]
-    try:
-        np.linalg.cholesky(covariances.astype(np.float64) * (1 - 1e-12 * np.eye(d)))
-    except np.linalg.LinAlgError:
-        covariances[..., np.arange(d), np.arange(d)] *= 1 + d * np.finfo(np.float32).eps
-
-
-@np.errstate(over="ignore")
-def _cast_matrices(covariance: Covariance, dtype: np.dtype) -> list[Array]:
-    """Return the `MATRICES` in ``dtype``, or in float64 if a column is in too small a unit for float32."""
-    exact = covariance.values, covariance.precisions(), covariance.factors
-    values, precisions, factors = (np.array(array, dtype, order="C") for array in exact)
-    if not np.isfinite(values).all():
-        advice = "Pass float64 data, or rescale" if dtype == SINGLE else "Rescale"
-        raise ValueError(f"A variance is too large for {dtype}. {advice} the columns.")
-    if not np.isfinite(precisions).all():
-        if dtype == SINGLE:
-            return _cast_matrices(covariance, DOUBLE)
-        raise ValueError("A variance is too small for float64. Rescale the columns.")
-    if dtype == SINGLE and covariance.scatter.matrices:
-        _keep_definite(values)
-    return [values, precisions, factors]
+        return cast_matrices(low_rank.read_parts(model, *view.means().shape), view.dtype)[MATRICES.index(self.name)]
 
 
 class Attributes:
@@ -265,7 +232,7 @@ class Attributes:
         if isinstance(mixture.covariance, LowRank):
             return low_rank.parts_of(mixture, dtype), dtype
         shape, form, public = mixture.means.shape, type(mixture.covariance), self.model.public_form
-        matrices = dict(zip(MATRICES, _cast_matrices(mixture.covariance, dtype), strict=True))
+        matrices = dict(zip(MATRICES, cast_matrices(mixture.covariance, dtype), strict=True))
         dtype = matrices["covariances_"].dtype
         if public.scatter.matrices and not form.scatter.matrices:
             return {DIAGONALS: {"form": form.name, "shape": shape, **matrices}}, dtype
@@ -274,7 +241,7 @@ class Attributes:
     def _values(self, result: Result, dtype: np.dtype) -> dict[str, Any]:
         mixture, d = result.mixture, result.mixture.means.shape[1]
         values, dtype = self._covariances(mixture, dtype)
-        values |= {"weights_": _cast_weights(mixture.weights, dtype), "means_": mixture.means.astype(dtype)}
+        values |= {"weights_": cast_weights(mixture.weights, dtype), "means_": mixture.means.astype(dtype)}
         if getattr(self.estimator, "shrinkage", 0):
             values["shrinkage_"] = result.shrinkage
         if mixture.noise:

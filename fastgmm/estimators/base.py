@@ -33,14 +33,23 @@ from . import conversion, model_file
 from .adaptation import Statistics
 from .attributes import DIAGONALS, DenseOnRead, attributes, view_of
 from .combinations import ERRORS, NOISE, check_combinations, fitted_features
-from .conventions import Verbose, check_columns, check_parameters, is_original, random_stream, warn_unconverged
+from .conventions import (
+    Verbose,
+    check_columns,
+    check_parameters,
+    feature_names,
+    is_original,
+    random_stream,
+    warn_unconverged,
+)
 from .distribution import Distribution
 from .errors import check_errors
+from .evaluation import evaluate
 from .low_rank import without_dense
 from .overfitting import warn_of_too_few_rows
 from .parameters import backend_of, constructor_parameters, reading_of, settings_of
 from .reordering import reordered
-from .scoring import Scoring, evaluate
+from .scoring import Scoring
 from .summary import ModelSummary, summarise
 
 CONSTRAINTS = {
@@ -73,7 +82,7 @@ def _training_data(model: Estimator, warm: bool, X: Any, **columns: Any) -> tupl
     if not warm:
         return data, data.columns
     check_columns(model, data)
-    return data, list(model.feature_names_in_) if hasattr(model, "feature_names_in_") else None
+    return data, feature_names(model) or None
 
 
 def _fit(model: Estimator, X: Any, checkpoint: PathLike | None, **columns: Any) -> tuple[Result, Dataset, Any]:

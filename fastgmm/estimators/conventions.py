@@ -132,9 +132,14 @@ def _listed(title: str, names: set[str]) -> str:
     return "".join([f"{title}:\n", *lines[:5], "- ...\n" if len(lines) > 5 else ""]) if names else ""
 
 
+def feature_names(model: Any) -> list[str]:
+    """Return the names of a model's columns. There are none unless it was fitted to named ones."""
+    return list(getattr(model, "feature_names_in_", ()))
+
+
 def check_columns(model: Any, data: Dataset, n_features: int | None = None) -> None:
     """Refuse data with other columns than the fitted model's, in scikit-learn's words. A mixture knows its width."""
-    fitted, kind = list(getattr(model, "feature_names_in_", ())), type(model).__name__
+    fitted, kind = feature_names(model), type(model).__name__
     if fitted and data.columns and fitted != data.columns:
         differences = _listed("Feature names unseen at fit time", {*data.columns} - {*fitted})
         differences += _listed("Feature names seen at fit time, yet now missing", {*fitted} - {*data.columns})
@@ -157,7 +162,7 @@ def check_width(model: Any, data: Dataset, n_features: int | None = None) -> Non
 
 def column_positions(model: Any, columns: Any) -> np.ndarray:
     """Return the positions of ``columns``, which are names or positions, or one of those."""
-    names, n_features = list(getattr(model, "feature_names_in_", ())), np.shape(model.means_)[1]
+    names, n_features = feature_names(model), np.shape(model.means_)[1]
     positions = []
     for column in [columns] if isinstance(columns, str) or np.ndim(columns) == 0 else columns:
         if isinstance(column, str) and column in names:

@@ -28,9 +28,9 @@ from .attributes import attributes
 from .base import CONSTRAINTS, Estimator, blank
 from .combinations import check_combinations
 from .conventions import by_name, column_positions
+from .evaluation import totals
 from .fixed import FIXABLE, read_fixed
 from .parameters import backend_of, read_noise, read_weights
-from .scoring import totals
 
 STOCK = sklearn.mixture.GaussianMixture._parameter_constraints
 

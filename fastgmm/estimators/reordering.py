@@ -10,7 +10,7 @@ from ..core.stats import Array
 from ..models import matching
 from ..models.stick_breaking import sticks_with
 from .attributes import DIAGONALS, MATRICES, Attributes, BayesianAttributes, attributes
-from .conventions import check_model
+from .conventions import check_model, feature_names
 from .fixed import fixed_components
 
 
@@ -39,7 +39,7 @@ def match_components(model: Any, other: Any) -> Array:
     """
     first, second = (attributes(check_model(each)).mixture() for each in (model, other))
     (K, d), (other_K, other_d) = first.means.shape, second.means.shape
-    names, other_names = (list(getattr(each, "feature_names_in_", ())) for each in (model, other))
+    names, other_names = feature_names(model), feature_names(other)
     if d != other_d or (names and other_names and names != other_names):
         raise ValueError(
             f"The models must have the same columns, but one has {names or d} and the other {other_names or other_d}."

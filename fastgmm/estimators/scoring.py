@@ -1,7 +1,6 @@
-"""What a fitted estimator can say about data."""
+"""The methods by which a fitted estimator predicts, scores and imputes rows."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from numbers import Integral
 from typing import Any
 
@@ -9,44 +8,21 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from ..core.backend import Output
-from ..core.mixture import Components
-from ..core.rows import Rows
-from ..core.stats import Array, Summary
+from ..core.stats import Array
 from ..data.dataset import Dataset, InMemory
-from ..data.frames import is_named_series, shaped_like
+from ..data.frames import shaped_like
 from ..data.sources import open_data
-from ..fitting.e_step import EStep, Request
-from ..fitting.sample_size import check_frequencies
 from ..models.imputation import Imputer
 from ..models.tails import TailProbability
 from .attributes import attributes
-from .combinations import ERRORS, check_combinations, fitted_features
-from .conventions import check_columns, check_width, is_original
+from .combinations import check_combinations, fitted_features
+from .conventions import check_width
 from .errors import checking_errors
+from .evaluation import Job, evaluate, job_for, merged, open_for, result_type, totals
 from .parameters import backend_of, reading_of
-
-Job = Callable[[Rows], Array]
 
 N_DRAWS = 100_000
 OUTPUTS: dict[str, Output] = {"predict": "label", "predict_proba": "proba", "score_samples": "score"}
-
-
-def open_for(model: Any, X: Any, sample_weight: Any = None, missing: bool = False, **columns: Any) -> Dataset:
-    """Open data for a fitted model to judge, and any other ``columns`` that travel with the rows.
-
-    With ``missing``, NaN is allowed whatever the model's setting. Labels that a source brings unasked are ignored.
-    """
-    reading, one_column = reading_of(model), np.shape(model.means_)[-1] == 1
-    if one_column and hasattr(model, "feature_names_in_") and is_named_series(X):
-        X = X.to_frame()
-    data = open_data(
-        X, replace(reading, missing=missing or reading.missing, scalars=one_column), sample_weight, **columns
-    )
-    check_columns(model, data)
-    data = checking_errors(model, data)
-    if data.has_labels and columns.get("labels") is None:
-        return data.changed(lambda rows: replace(rows, labels=None))
-    return data
 
 
 def _open_unnamed(model: Any, X: Any) -> Dataset:
@@ -55,47 +31,9 @@ def _open_unnamed(model: Any, X: Any) -> Dataset:
     return data
 
 
-def _result_type(model: Any, data: Dataset) -> np.dtype:
-    return np.result_type(data.dtype, attributes(model).dtype)
-
-
-def _job(model: Any, data: Dataset, components: Components, output: Output) -> Job:
-    backend, dtype = backend_of(model), _result_type(model, data)
-    return lambda rows: backend.evaluate(rows, components, output, dtype)
-
-
-def _merging(model: Any, data: Dataset, components: Components) -> Dataset:
-    """Merge equal rows if that pays. Densities without their moments are about half of a pass of EM."""
-    return data.merging(backend_of(model), len(components.means), components.covariance.scatter, n_passes=0.5)
-
-
-def evaluate(model: Any, data: Dataset, components: Components, output: Output) -> Any:
-    """Return one `Output` for each row."""
-    shape = (components.n_columns,) if output in ("joint", "proba") else ()
-    dtype = np.int64 if output == "label" else _result_type(model, data)
-    return _merging(model, data, components).map(_job(model, data, components, output), shape, dtype)
-
-
 def _predict(model: Any, X: Any, output: Output, error_covariance: Any) -> Any:
     components = attributes(model).components()
     return evaluate(model, open_for(model, X, error_covariance=error_covariance), components, output)
-
-
-def totals(
-    model: Any, X: Any, sample_weight: Any, error_covariance: Any, hard: bool = False, criterion: str | None = None
-) -> Summary:
-    """Return the totals of a pass that takes no statistics. A ``criterion`` needs weights that are frequencies."""
-    components = attributes(model).components()
-    data = open_for(model, X, sample_weight, error_covariance=error_covariance)
-    if criterion:
-        check_frequencies(data, criterion)
-    if not hard and not is_original(model.score_samples) and isinstance(data, InMemory):  # honour the override
-        weight, scores = (
-            data.rows.weight,
-            model.score_samples(X, **{ERRORS: error_covariance} if data.has_errors else {}),
-        )
-        return Summary(weight, weight * float(np.average(scores, weights=data.rows.weights)), 0, None)
-    return EStep(_merging(model, data.counted(), components), backend_of(model), hard).run([Request(components)])[0]
 
 
 def _imputer(
@@ -116,7 +54,7 @@ def _tails(
     components, seed = attributes(model).point_estimate(), check_random_state(random_state).randint(2**31 - 1)
     job = TailProbability(components, backend_of(model), int(n_draws), seed)
     data = checking_errors(model, open_for(model, X, error_covariance=error_covariance), "tail_probability")
-    dtype = _result_type(model, data)
+    dtype = result_type(model, data)
     return data, lambda rows: job(rows).astype(dtype)
 
 
@@ -125,7 +63,7 @@ def _ranker(model: Any, X: Any, k: int = 5, error_covariance: Any = None) -> tup
     if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= k <= components.n_columns:
         raise ValueError(f"k must be an integer from 1 to the {components.n_columns} components, got {k!r}.")
     data = open_for(model, X, error_covariance=error_covariance)
-    dtype = _result_type(model, data)
+    dtype = result_type(model, data)
     return data, lambda rows: backend.evaluate(rows, components, "top", dtype, int(k))
 
 
@@ -210,7 +148,7 @@ class Scoring:
         (150, 2)
         """
         data, job = _ranker(self, X, k, error_covariance)
-        return _unzip(data.map(job, (2, k), _result_type(self, data)))
+        return _unzip(data.map(job, (2, k), result_type(self, data)))
 
     def score_samples(self, X: Any, *, error_covariance: Any = None) -> Any:
         """Return the log-likelihood of each row.
@@ -258,8 +196,8 @@ class Scoring:
             np.array([*np.asarray(self.classes_).tolist(), *[None] * spare]) if spare else np.asarray(self.classes_)
         )
         data = open_for(self, X, error_covariance=error_covariance)
-        job = _job(self, data, components, "label")
-        return _merging(self, data, components).map(lambda rows: classes[job(rows)], (), classes.dtype)
+        job = job_for(self, data, components, "label")
+        return merged(self, data, components).map(lambda rows: classes[job(rows)], (), classes.dtype)
 
     def predict_blocks(self, X: Any, method: str = "predict", **options: Any) -> Iterator[Any]:
         """Answer for a source one stretch of rows at a time, so that the answers need not fit in memory either.
@@ -288,7 +226,7 @@ class Scoring:
         if method in OUTPUTS:
             components = attributes(self).components()
             data = open_for(self, X, error_covariance=options.pop("error_covariance", None))
-            job = _job(self, data, components, OUTPUTS[method], **options)
+            job = job_for(self, data, components, OUTPUTS[method], **options)
         else:
             data, job = _imputer(self, X, **options) if method == "impute" else _tails(self, X, **options)
         return map(job, data.chunks())
@@ -371,7 +309,7 @@ class Scoring:
         >>> unusual = model.tail_probability(X) < 0.01
         """
         data, job = _tails(self, X, n_draws, random_state, error_covariance)
-        return data.map(job, (), _result_type(self, data))
+        return data.map(job, (), result_type(self, data))
 
     # Scripts call these private methods of scikit-learn's, so they work here too, for every covariance model.
 

@@ -10,8 +10,9 @@ from ..core.table import Report, Table, format_count, heaviest, moments_tables, 
 from ..models import criteria
 from ..models.separation import confusion
 from .attributes import BayesianAttributes, attributes
+from .conventions import feature_names
+from .evaluation import totals
 from .parameters import backend_of
-from .scoring import totals
 
 LABELS = {
     "n_samples": "rows",
@@ -174,7 +175,7 @@ def summarise(model: Any, X: Any, sample_weight: Any, error_covariance: Any) -> 
         *_fit(model, X, sample_weight, error_covariance, bayesian),
         components=shown,
         classes=[classes[k] if k < len(classes) else None for k in shown] if classes else None,
-        columns=list(model.feature_names_in_) if hasattr(model, "feature_names_in_") else None,
+        columns=feature_names(model) or None,
         weights=weights[shown],
         means=components.means[shown],
         deviations=np.sqrt(np.broadcast_to(components.covariance.variances, (K, d))[shown]),

@@ -16,8 +16,8 @@ from ..data.sampling import everything, sample
 from ..estimators.attributes import attributes, view_of
 from ..estimators.bayesian import BayesianGaussianMixture
 from ..estimators.conventions import check_model
+from ..estimators.evaluation import evaluate, open_for
 from ..estimators.gaussian import GaussianMixture
-from ..estimators.scoring import evaluate, open_for
 from .style import UNKNOWN, component_names, palette
 
 FAINT = 1e-3
