@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..suites import jobs
-from ..suites.cases import BLOCK, scaled
+from ..suites.cases import BLOCK, is_trial, scaled
 from ..suites.memory import allocated
 from .report import Section, duration, figure
 from .timing import fastest
@@ -30,7 +30,7 @@ def _on_dask(out: Section, n_blocks: int) -> None:
 
     X, n_tiny = np.tile(BLOCK.data(), (n_blocks, 1)), scaled(200, least=4)
     local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    processes = scaled(1, least=0) > 0  # they take longer to start than a small run takes in all
+    processes = not is_trial()  # they take longer to start than a trial takes in all
     cluster = LocalCluster(n_workers=2, threads_per_worker=1, processes=processes, protocol="tcp", **local)
     with cluster, Client(cluster):
         block = da.from_array(BLOCK.data(), chunks=-1).persist()
@@ -51,6 +51,7 @@ def beyond_memory(out: Section) -> None:
     with tempfile.TemporaryDirectory() as folder:
         np.save(path := Path(folder) / "rows.npy", loaded := np.tile(block, (n_blocks, 1)))
         mapped, model = np.load(path, mmap_mode="r"), jobs.estimator(n_jobs=None, **BLOCK.model)
+        model.fit(mapped[: 2 * len(block)]).partial_fit(lambda: iter([block]))  # so that compiling is not counted
         _memory(out, f"Default fit of a memmap of {len(mapped):,} rows", partial(model.fit, mapped))
         file, memory = fastest(*(jobs.iteration(BLOCK, X, n_jobs=None) for X in (mapped, loaded)), rounds=2)
     _share(out, "A pass over that file when cached, against one in memory", memory / file)

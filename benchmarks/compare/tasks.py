@@ -16,7 +16,17 @@ import fastgmm
 
 from ..suites import jobs, startup
 from ..suites.accuracy import relative_error
-from ..suites.cases import CATALOGUE, EDGES, RESAMPLED, SELECTIONS, SKLEARN_SETTINGS, TYPICAL, WORKLOADS, scaled
+from ..suites.cases import (
+    CATALOGUE,
+    EDGES,
+    RESAMPLED,
+    SELECTIONS,
+    SKLEARN_SETTINGS,
+    TYPICAL,
+    WORKLOADS,
+    is_trial,
+    scaled,
+)
 from ..suites.data import Array
 from ..suites.memory import allocated
 from .libraries import mclust
@@ -99,7 +109,7 @@ def _against_astroml(out: Section) -> None:
 
 
 def _bayesian(out: Section) -> None:
-    case = WORKLOADS["column"].but(n=100_000)
+    case = WORKLOADS["column"]
     model = sklearn.mixture.BayesianGaussianMixture(weight_concentration_prior=1e-3, random_state=0, **case.model)
     (theirs,) = fastest(partial(model.fit, case.data()), rounds=1)
     fastgmm.patch()
@@ -133,7 +143,7 @@ def _new_process(out: Section) -> None:
     theirs, cached = fastest(run("sklearn.mixture"), run("fastgmm"), rounds=2)
     _versus(out, "A new process that fits 1,000 x 8", "scikit-learn", theirs, cached)
     out.goal("a new process, seconds more than scikit-learn's", cached - theirs, at_most=0.7)
-    for _ in range(scaled(1, least=0)):
+    if not is_trial():
         (cold,) = fastest(run("fastgmm", startup.EMPTY_CACHE), rounds=1)
         _versus(out, "The first such process, which compiles", "scikit-learn", theirs, cold)
         out.goal("the first process, seconds", cold, at_most=10)
@@ -149,7 +159,7 @@ def tasks(out: Section) -> None:
 
 def threads(out: Section) -> None:
     """Show what all cores gain over one, from small data to large."""
-    sizes, cores = (10**4, 10**5, 10**6, 10**7), cpu_count()
+    sizes, cores = (10**5, 10**6, 10**7), cpu_count()
     out.row(f"{cores} threads against one", *(f"{scaled(size):,} values" for size in sizes))
     for name in ("pixels", "speech", "speaker-model"):
         gains = []

@@ -25,6 +25,11 @@ def scaled(count: int, least: int = 1) -> int:
     return max(round(count * float(os.environ.get(SCALE, 1))), min(count, least))
 
 
+def is_trial() -> bool:
+    """Whether the scale is so small that a run only shows that the code works. Models then shrink too."""
+    return scaled(100, least=0) == 0
+
+
 @dataclass(frozen=True)
 class Case:
     """``n`` rows of ``d`` columns from one of the `SOURCES`, and the model to fit to them."""
@@ -38,7 +43,7 @@ class Case:
     source: str = "clusters"
 
     def __post_init__(self) -> None:
-        if scaled(100, least=0) == 0:  # Such a scale only shows that the code runs, so the model can be small too.
+        if is_trial():
             object.__setattr__(self, "d", min(self.d, 16))
             object.__setattr__(self, "K", min(self.K, 4))
 

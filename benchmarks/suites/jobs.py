@@ -10,7 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from .cases import CATALOGUE, PHOTO, RESAMPLED, SKLEARN_SETTINGS, TABLES, TYPICAL, WIDE, WORKLOADS, Case, scaled
+from .cases import (
+    CATALOGUE,
+    PHOTO,
+    RESAMPLED,
+    SKLEARN_SETTINGS,
+    TABLES,
+    TYPICAL,
+    WIDE,
+    WORKLOADS,
+    Case,
+    is_trial,
+    scaled,
+)
 from .data import SOURCES, Array
 
 Call = Callable[[], Any]
@@ -126,8 +138,8 @@ def bootstrap(count: int) -> Call:
 
 
 def most_components() -> int:
-    """Return the most that a selection tries: 9, as in mclust, except at the smallest scales."""
-    return min(9, scaled(100, least=2))
+    """Return the most that a selection tries: 9, as in mclust, except in a trial."""
+    return 2 if is_trial() else 9
 
 
 def select(case: Case) -> Call:
