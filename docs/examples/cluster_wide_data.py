@@ -1,4 +1,4 @@
-"""Cluster the 10 x 10 colour patches of a photo, which have 300 columns, and compare models on held-out patches."""
+"""Cluster the 7 x 7 colour patches of a photo, which have 147 columns, and compare models on held-out patches."""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -6,7 +6,7 @@ from sklearn.datasets import load_sample_image
 
 from fastgmm import GaussianMixture
 
-SIDE, K = 10, 8
+SIDE, K = 7, 6
 
 photo = load_sample_image("china.jpg")
 height, width = photo.shape[0] // SIDE, photo.shape[1] // SIDE
@@ -14,7 +14,7 @@ photo = photo[: height * SIDE, : width * SIDE]
 patches = photo.reshape(height, SIDE, width, SIDE, 3).swapaxes(1, 2).reshape(height * width, -1)
 rng = np.random.default_rng(0)
 X = (patches + rng.uniform(-0.5, 0.5, patches.shape)).astype(np.float32)  # undo the rounding to whole numbers
-held_out = rng.random(len(X)) < 0.25
+held_out = rng.random(len(X)) < 0.8
 print(f"{(~held_out).sum()} patches of {X.shape[1]} columns to fit, and {held_out.sum()} held out")
 
 models = {
