@@ -127,7 +127,7 @@ def test_kernels_equal_the_reference_with_other_features(case):
 
 
 def test_a_huge_error_is_a_missing_value():
-    gaps, params = with_gaps(X, 0.1), STEPS | {"warm_start": True, "missing": "marginalize"}
+    gaps, params = with_gaps(X, 0.1), STEPS | {"warm_start": True, "missing": "marginalize", "reg_covar": 1e-6}
     gaps, labels = gaps[kept := ~np.isnan(gaps).all(1)], Y[kept]
     missing, vague = (GaussianMixture.from_labels(X[kept], labels, **params) for _ in range(2))
     vague.fit(np.nan_to_num(gaps), error_covariance=np.isnan(gaps) * 1e14)
