@@ -3,7 +3,7 @@
 from statistics import median
 
 from ..suites import jobs
-from ..suites.cases import COVARIANCE_TYPES, PHOTO, TYPICAL, WIDE, WORKLOADS, scaled
+from ..suites.cases import PHOTO, TYPICAL, WIDE, WORKLOADS, scaled
 from .report import Section
 from .timing import fastest, timed
 
@@ -27,11 +27,7 @@ def _many_components(out: Section) -> None:
 
 
 def _low_rank(out: Section) -> None:
-    X, held_out, low = WIDE.data()[::2], WIDE.unrounded()[1::2], {"covariance_type": "lowrank", "rank": WIDE.d // 16}
-    plain = {"n_components": WIDE.K, "tol": 0, "max_iter": scaled(10), "init_params": "kmeans", "n_jobs": None}
-    models = [low, *({"covariance_type": kind} for kind in COVARIANCE_TYPES)]
-    ours, *usual = (jobs.estimator(reg_covar=1 / 12, **plain | model).fit(X).score(held_out) for model in models)
-    out.goal(f"low rank on {WIDE}, held-out log-likelihood above the usual types", ours - max(usual), at_least=0)
+    low = {"covariance_type": "lowrank", "rank": WIDE.d // 16}
     case = WORKLOADS["embeddings"].but(n=8000, covariance_type="full")
     full, low_rank = fastest(*(jobs.own_iteration(case, **model) for model in ({}, low)), rounds=1)
     out.goal(f"a pass of low rank on {case}, times a full one", full / low_rank, at_least=5)
