@@ -20,6 +20,9 @@ from .ridge import LARGEST_RIDGE
 MOST_ROWS = 4096
 """Rows that are looked at."""
 
+SPARSE = 0.2
+"""A column is sparse if fewer than this part of the rows differ from its commonest value."""
+
 SPIKE = 10
 """A value this many times as frequent as its neighbours is a group of its own, as exact zeros may be."""
 
@@ -57,10 +60,13 @@ class Rounding:
     """The ``variances`` (d,) that rounding adds, zero for continuous columns; and where steps are wider than usual.
 
     ``wide_steps`` gives, for a column such as the logarithm of a count, its tied values and the step at each.
+    ``sparse`` (d,) is the variance of a coarser step for columns that nearly always hold one value, as the border of an
+    image does, if there are several. Isolating their other values gains any likelihood, yet finds no groups.
     """
 
     variances: Array
     wide_steps: dict[int, tuple[Array, Array]]
+    sparse: Array
 
     @classmethod
     @np.errstate(all="ignore")
@@ -71,6 +77,7 @@ class Rounding:
             X, weights = X[weights[::stride] > 0], weights[::stride][weights[::stride] > 0]
         columns = np.sort(X.T.astype(np.float64, order="C"))
         variances, wide_steps, rises = np.zeros(len(columns)), {}, columns[:, 1:] > columns[:, :-1]
+        sparse = np.zeros(len(columns))
         n_rises, has_ties = rises.sum(1), (columns[:, 1:] == columns[:, :-1]).any(1)
         for j in np.flatnonzero((has_ties | (weights is not None)) & (n_rises > 0)).tolist():
             column = columns[j][~np.isnan(columns[j])]
@@ -83,12 +90,15 @@ class Rounding:
             step = _step(values, counts, gaps, only_column=n_rises.max() == 1)
             # EM adds a ridge to missing values again in every pass, so a rarely observed column is given less.
             variances[j] = min(step**2 / 12, column.var()) * min(1, 2 * len(column) / columns.shape[1])
+            if (others := counts.sum() - counts.max()) < SPARSE * counts.sum():
+                sparse[j] = counts @ (values - values[counts.argmax()]) ** 2 / others / 12
             padded = np.concatenate([[0], counts, [0]])
             neighbours = np.where(spaces[:-1] < spaces[1:], padded[:-2], padded[2:])
             wide = (counts > 1) & (neighbours > 1) & (counts < SPIKE * neighbours) & (gaps > 2 * step)
             if step and len(values) >= 5 and wide.any():
                 wide_steps[j] = values[wide], gaps[wide]
-        return cls(ridge_under_errors(np.where(variances < np.inf, variances, 0), rows), wide_steps)
+        sparse = np.where((sparse < np.inf) & (np.count_nonzero(sparse) >= 3), sparse, 0)
+        return cls(ridge_under_errors(np.where(variances < np.inf, variances, 0), rows), wide_steps, sparse)
 
     def is_undercut(self, mixture: Mixture, times: float = 1) -> bool:
         """Whether a component is narrower than ``times`` the rounding, where the data as a whole are not."""

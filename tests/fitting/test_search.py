@@ -130,6 +130,12 @@ def test_a_flag_does_not_decide_the_groups_however_it_is_coded(unit):
     assert_found(np.c_[noise(600, 3) + 6 * np.eye(3)[y], np.arange(600) % 2 * unit], y)
 
 
+def test_columns_that_are_nearly_always_zero_do_not_take_the_components():
+    rng, y = np.random.default_rng(0), np.arange(900) % 3
+    rare = rng.integers(1, 16, (900, 6)) * (rng.random((900, 6)) < 0.01)
+    assert_found(np.c_[(3 * noise(900, 2) + np.outer(y, [20, 0])).round(), rare], y, covariance_type="tied")
+
+
 def test_no_component_flattens_onto_its_few_complete_rows():
     y = np.arange(400) % 2
     X = with_gaps(noise(400, 6) + 7 * np.eye(2, 6)[y], 0.6)

@@ -52,7 +52,8 @@ def stream(*seeds: int) -> np.random.RandomState:
 
 def search_ridge(sample: Sample, automatic: Array, reg_covar: float | str) -> Array:
     """Return the blur: the rounding, or the ridge of the fit if that is more. It is never zero."""
-    return np.maximum(sample.rounding.variances, automatic if isinstance(reg_covar, str) else reg_covar or automatic)
+    blur = np.maximum(sample.rounding.variances, sample.rounding.sparse)
+    return np.maximum(blur, automatic if isinstance(reg_covar, str) else reg_covar or automatic)
 
 
 def _demerit(candidate: Candidate) -> float:

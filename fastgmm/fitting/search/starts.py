@@ -88,7 +88,9 @@ def views(sample: Sample, correlated: bool, spherical: bool, few: bool, classes:
     """
     whole = sample.whole
     variances = whole.sums_of_squares[0] / whole.counts[0]
-    deviations = np.sqrt(variances + choose_ridge("auto", whole, sample.e_step.data.dtype))
+    deviations = np.sqrt(
+        variances + 12 * sample.rounding.sparse + choose_ridge("auto", whole, sample.e_step.data.dtype)
+    )
     units, uneven = column_units(deviations, central_ranges(sample.filled.X))
     found = []
     if uneven and not (few and spherical):
