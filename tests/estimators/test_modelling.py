@@ -227,7 +227,8 @@ def test_condition_reads_named_values_by_name():
 
 def test_a_few_labels_classify_in_any_units():
     few = np.where(np.arange(len(X)) < 15, Y, -1)
-    plain, scaled = (GaussianMixture(3).fit(data, labels=few) for data in (X, X * [1, 1e4, 1, 1]))
+    exact = {"tol": 1e-13, "max_iter": 1000, "random_state": 0}
+    plain, scaled = (GaussianMixture(3, **exact).fit(data, labels=few) for data in (X, X * [1, 1e4, 1, 1]))
     assert_allclose(scaled.means_, plain.means_ * [1, 1e4, 1, 1], rtol=1e-5)
 
 
