@@ -32,11 +32,14 @@ from .splits import Cuts
 LEAST_BUDGET, MOST_BUDGET = 30, 900
 """Passes over the sample that a search may make. While its rounds gain much, it may make three times as many."""
 
-WHOLE_PASSES, FREE_WORK = 20, 4e9
+WHOLE_PASSES, FREE_WORK = 20, 3e9
 """Between those limits it may cost this many passes over all the rows, or this many multiplications."""
 
 NOISE_BUDGET = 400
 """The least budget if there is noise, in which a group that the search has missed would stay hidden."""
+
+CUT_WORK = 3e6
+"""Finding one component's cut and merges takes about as long as this many multiplications in a pass."""
 
 SPLIT_PASSES = 8
 """Passes with the extra components."""
@@ -89,6 +92,7 @@ class Search:
         self.budget = min(max(LEAST_BUDGET, affordable), MOST_BUDGET)
         if sample.noise_bounds is not None:
             self.budget = max(self.budget, NOISE_BUDGET)
+        self._round_cost = 3 + min(CUT_WORK * self.n_components / (len(rows) * row_cost), 15)  # beyond its climbs
         self.is_cheap = sample.e_step.is_small and self.budget == MOST_BUDGET
         self.tol = max(NATS_PER_PARAMETER * n_parameters / rows.weight, noise_floor(sample.e_step.data.dtype))
         self.n_passes = 100 if self.is_cheap else int(min(max(self.budget / 10, 12), 30))
@@ -248,7 +252,7 @@ class Search:
             assert labels is not None
             if len(self.classes.counts) == K or len(np.unique(labels[labels >= 0])) < len(self.classes.counts):
                 return False
-        patience = min(K - 1, 2 + K // 8, 5) + (self._clutter is not None)
+        patience = min(K - 1, 2 + K // 8, 4) + (self._clutter is not None)
         budget = self.budget * (3 if state.gain > self.n_parameters / 4 else 1)
         return state.n_failures < patience and state.n_passes + SPLIT_PASSES + self.n_passes / 2 < budget
 
@@ -265,7 +269,7 @@ class Search:
             )
             rivals = sorted(likelier, key=_demerit)
             winner = next((r for r in rivals if r.merit > best.merit + significant and r.clearly_beats(best)), None)
-            state.n_passes += 3  # for the cuts, the merges and the comparison
+            state.n_passes += self._round_cost
             state.n_failures = 0 if winner else state.n_failures + 1
             state.gain = winner.merit - best.merit if winner else 0.0
             self._keep(best := winner or best)
