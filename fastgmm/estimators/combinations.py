@@ -80,10 +80,7 @@ def check_combinations(model: Any, *used: str) -> None:
 
     The model is None before there is one.
     """
-
-    def is_on(feature: str) -> bool:
-        return feature in used or (model is not None and feature in SWITCHES and SWITCHES[feature](model))
-
+    on = {*used, *(feature for feature, is_on in SWITCHES.items() if model is not None and is_on(model))}
     for first, second, reason in REFUSALS:
-        if is_on(first) and is_on(second):
+        if first in on and second in on:
             raise ValueError(f"{first} cannot be combined with {second}. {reason}")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.backend import Output
+from ..core.backend import Output, get_backend
 from ..core.mixture import Components
 from ..core.rows import Rows
 from ..core.stats import Array, Summary
@@ -55,7 +55,7 @@ def job_for(model: Any, data: Dataset, components: Components, output: Output) -
 
 def merged(model: Any, data: Dataset, components: Components) -> Dataset:
     """Merge equal rows if that pays. Densities without their moments are about half of a pass of EM."""
-    return data.merging(backend_of(model), len(components.means), components.covariance.scatter, n_passes=0.5)
+    return data.merging(get_backend(model.backend), len(components.means), components.covariance.scatter, n_passes=0.5)
 
 
 def evaluate(model: Any, data: Dataset, components: Components, output: Output) -> Any:
