@@ -14,6 +14,9 @@ from ..data.sampling import everything, sample
 START_WEIGHT = 0.2
 """The weight of the noise in a start that says nothing about it."""
 
+NARROWEST = 0.1
+"""A given density is refused if noise that dense would span less than this part of each column's range."""
+
 BULK, SAMPLE_ROWS = (0.01, 0.99), 4096
 """The quantiles that bound the bulk of a column, and the rows from which they are taken."""
 
@@ -76,8 +79,15 @@ def noise_bounds(data: Dataset, noise: bool | float, earlier: Array | None = Non
     box = Noise(1.0, bounds)
     stretch = np.exp((box.log_density - np.log(noise)) / data.n_features)
     scaled = box.at(0.5 + stretch * np.array([[-0.5], [0.5]]))
-    if not (scaled[1] > scaled[0]).all() or abs(Noise(1.0, scaled).log_density - np.log(noise)) > 1e-3:
-        raise ValueError(f"noise={noise:g} is far too high a density for these data. Try noise=True.")
+    if (
+        stretch < NARROWEST
+        or not (scaled[1] > scaled[0]).all()
+        or abs(Noise(1.0, scaled).log_density - np.log(noise)) > 1e-3
+    ):
+        raise ValueError(
+            f"noise={noise:g} is far too high a density for these data, whose range has {np.exp(box.log_density):.3g}. "
+            "It is not the noise's weight, which the fit estimates. Try noise=True."
+        )
     return scaled
 
 

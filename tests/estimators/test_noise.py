@@ -232,3 +232,9 @@ def test_the_summary_and_the_pictures_show_it():
 def test_bad_requests(noise, rows, message):
     with pytest.raises(ValueError, match=message):
         GaussianMixture(2, noise=noise).fit(rows)
+
+
+def test_a_share_of_the_rows_is_not_taken_for_a_density():
+    X = np.random.default_rng(0).uniform(0, 100, (200, 2))
+    with pytest.raises(ValueError, match="not the noise's weight"):
+        GaussianMixture(2, noise=0.05).fit(X)
