@@ -29,6 +29,11 @@ def sample(data: Dataset, size: int, seed: int) -> Rows:
     return data.rows_at(rng.integers(edges[:-1], edges[1:]))  # one row from each of `size` equal stretches
 
 
+def all_or_sample(data: Dataset, size: int, seed: int) -> Rows:
+    """Return all the rows if there are at most ``size``, and otherwise a `sample`."""
+    return everything(data) if data.n_rows <= size else sample(data, size, seed)
+
+
 def _describe_weights(rows: Rows) -> list[tuple[float, ...]]:
     assert rows.weights is not None
     return [(rows.weight, int(np.count_nonzero(rows.weights)), rows.weights.min(), rows.weights.max())]

@@ -9,7 +9,7 @@ from ..core.noise import Noise
 from ..core.rows import Rows
 from ..core.stats import Array
 from ..data.dataset import Dataset
-from ..data.sampling import everything, sample
+from ..data.sampling import all_or_sample
 
 START_WEIGHT = 0.2
 """The weight of the noise in a start that says nothing about it."""
@@ -26,7 +26,7 @@ def _fences(data: Dataset) -> Array:
 
     One such value would stretch the box until the noise was too thin to explain any background.
     """
-    rows = everything(data) if data.n_rows <= SAMPLE_ROWS else sample(data, SAMPLE_ROWS, seed=1)
+    rows = all_or_sample(data, SAMPLE_ROWS, seed=1)
     rows.check_finite()
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     fences = np.repeat([[-np.inf], [np.inf]], data.n_features, axis=1)

@@ -11,7 +11,7 @@ from ..core.mixture import Mixture
 from ..core.rows import Rows
 from ..core.stats import Array
 from ..data.dataset import Dataset
-from ..data.sampling import everything, sample
+from ..data.sampling import all_or_sample
 from ..models.covariance_models import LowRankModel
 from ..models.errors import continued_ridge, ridge_under_errors
 from ..models.low_rank import LowRankLikelihood
@@ -35,7 +35,7 @@ from .stand_in import handed_over, search_for
 
 
 def _some_rows(data: Dataset) -> Rows:
-    return everything(data) if data.n_rows <= MOST_ROWS else sample(data, MOST_ROWS, seed=1)
+    return all_or_sample(data, MOST_ROWS, seed=1)
 
 
 def _under_errors(m_step: MStep, data: Dataset, settings: Settings, earlier: Mixture | None = None) -> MStep:
@@ -99,17 +99,21 @@ class Fit:
         return self.sample
 
     @property
+    def _sample(self) -> Sample:
+        return self.sample or self._draw_sample()
+
+    @property
     def _has_sample(self) -> bool:
         return bool(self.sample or (self.settings.searches and not self.previous))
 
     @lazy
     def _rows(self) -> Rows:
         """Some rows in memory, by which a collapse is judged."""
-        return (self.sample or self._draw_sample()).rows if self._has_sample else _some_rows(self.e_step.data)
+        return self._sample.rows if self._has_sample else _some_rows(self.e_step.data)
 
     @lazy
     def _rounding(self) -> Rounding:
-        return (self.sample or self._draw_sample()).rounding if self._has_sample else Rounding.of(self._rows)
+        return self._sample.rounding if self._has_sample else Rounding.of(self._rows)
 
     @lazy
     def _m_step(self) -> MStep:
@@ -134,14 +138,14 @@ class Fit:
     def _with_shrinkage(self, m_step: MStep, start: Mixture) -> MStep:
         """Return the M-step, with its shrinkage if that is a low-rank model's and has yet to be chosen."""
         if isinstance(m_step, LowRankLikelihood) and self.settings.shrinkage and not m_step.shrinkage:
-            return replace(m_step, shrinkage=cross_validated_shrinkage(self.sample or self._draw_sample(), start))
+            return replace(m_step, shrinkage=cross_validated_shrinkage(self._sample, start))
         return m_step
 
     def _continued_run(self, previous: Result) -> Run:
         """Go on from a fitted model. If its form cannot, the new covariances begin from its partition."""
         run = continuation(self.e_step, self.settings, self.goal, self.progress, previous)
         if not self.settings.model.continues_from(run.mixture.covariance):
-            covariance = handed_over(run.mixture, run.m_step, self.sample or self._draw_sample()).covariance
+            covariance = handed_over(run.mixture, run.m_step, self._sample).covariance
             run.mixture, run.bound = replace(run.mixture, covariance=covariance), -np.inf
         if isinstance(run.m_step, MaximumLikelihood) and isinstance(self.settings.reg_covar, str):
             run.m_step = replace(run.m_step, blurred=self._rounding.explains(run.m_step.ridge))

@@ -12,7 +12,7 @@ from ..core.rows import Rows
 from ..core.stats import Array
 from ..data.dataset import InMemory
 from ..data.labels import encode
-from ..data.sampling import everything, sample
+from ..data.sampling import all_or_sample
 from ..estimators.attributes import attributes, view_of
 from ..estimators.bayesian import BayesianGaussianMixture
 from ..estimators.conventions import check_model
@@ -37,7 +37,7 @@ def read_rows(model: Any, X: Any, size: int, sample_weight: Any = None, **column
     if not isinstance(size, Integral) or size < 1:
         raise ValueError(f"max_rows must be a positive integer, got {size!r}.")
     data = open_for(model, X, sample_weight, missing=True, **columns)
-    rows = everything(data) if data.n_rows <= size else sample(data, int(size), seed=0)
+    rows = all_or_sample(data, int(size), seed=0)
     rows.check_finite()
     return rows
 

@@ -14,7 +14,7 @@ from ...core.rows import DOUBLE, Rows
 from ...core.scatter import DIAG, FULL, Array, Scatter
 from ...core.stats import ClusterStats
 from ...data.dataset import Dataset, InMemory
-from ...data.sampling import everything, sample
+from ...data.sampling import all_or_sample
 from ...models import queries
 from ...models.covariance_models import MODELS
 from ...models.errors import ridge_under_errors, weighted_by_precision
@@ -61,7 +61,7 @@ class Sample:
         """Take about ``size`` rows from data that hold ``sample_size`` observations."""
         if data.merged and len(data.merged.rows) <= size:  # the search can then see every row
             data = InMemory(data.merged.rows)
-        rows = everything(data) if data.n_rows <= size else sample(data, size, seed)
+        rows = all_or_sample(data, size, seed)
         if rows.weights is not None:
             rows = rows if rows.weights.all() else rows.take(np.flatnonzero(rows.weights))
             weights, total = np.asarray(rows.weights, np.float64), sample_size
