@@ -93,6 +93,14 @@ def part(batch: Record, which: int | Array) -> Record:
     return _map(lambda array: array[which], batch)
 
 
+def take_components(batch: Mixture, which: Array) -> Mixture:
+    """Return the components ``which`` (B, m) of each mixture of a batch, as `Mixture.take` does for one."""
+    own, covariance = (np.arange(len(which))[:, None], which), batch.covariance
+    if not covariance.scatter.pooled:
+        covariance = type(covariance)(covariance.values[own], covariance.factors[own])
+    return Mixture(batch.weights[own], batch.means[own], covariance)
+
+
 def choose(mask: Array, yes: Record, no: Record) -> Record:
     """Take each record of a batch from ``yes`` or from ``no``. For a lone record, ``mask`` is one boolean."""
     n_yes = np.count_nonzero(mask)

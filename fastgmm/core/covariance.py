@@ -263,7 +263,7 @@ class Full(Covariance):
 
     @classmethod
     def as_matrices(cls, array: Array, n_components: int, n_features: int) -> Array:
-        return np.broadcast_to(array, (n_components, n_features, n_features))
+        return np.broadcast_to(array, (*array.shape[:-3], n_components, n_features, n_features))
 
     def split(self, observed: Array, others: Array) -> tuple[Covariance, Array, Covariance]:
         order, o = np.concatenate([observed, others]), len(observed)
@@ -355,7 +355,7 @@ class Diagonal(Covariance):
 
     @classmethod
     def as_matrices(cls, array: Array, n_components: int, n_features: int) -> Array:
-        return array[:, :, None] * np.eye(n_features, dtype=array.dtype)
+        return array[..., None] * np.eye(n_features, dtype=array.dtype)
 
     def _columns(self, array: Array, columns: Array) -> Array:
         return array[:, columns]

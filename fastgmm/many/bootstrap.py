@@ -1,15 +1,16 @@
 """`bootstrap`: standard errors and intervals of a mixture's parameters (Efron, 1979; O'Hagan and others, 2019)."""
 
 from collections.abc import Callable
-from copy import copy
 from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from ..core.batches import stack, take_components
+from ..core.covariance import Covariance
 from ..core.mixture import Mixture
-from ..core.rows import DOUBLE, Rows
+from ..core.rows import Rows
 from ..core.scatter import Array
 from ..core.table import MOST_ROWS, Report, Table, plural
 from ..core.warn import warn
@@ -25,7 +26,7 @@ from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import reading_of, settings_of
 from ..fitting.classes import with_components
 from ..fitting.e_step import EStep
-from ..fitting.plans import Plan, carry_out
+from ..fitting.plans import Plan, batched, carry_out
 from ..fitting.progress import Progress
 from ..fitting.run import Run
 from ..fitting.sample_size import WeightTotals
@@ -150,18 +151,6 @@ def _resampled_weights(rows: Rows, totals: WeightTotals, rng: np.random.Generato
     return counts if rows.weights is None else counts * rows.weights
 
 
-def _check_sound(refit: Result, original: Run, least_weight: float) -> None:
-    """Refuse a refit that is no estimate of the ``original``'s components, which are in the same order."""
-    mixture, ridge = refit.mixture, original.m_step.ridge
-    if not refit.converged:
-        raise ValueError(f"EM did not converge in {MOST_PASSES} passes.")
-    if ((mixture.weights < least_weight) & (original.mixture.weights >= least_weight)).any():
-        raise ValueError("a component was left with no rows.")
-    # Each direction in which only the ridge is left adds a half to this penalty.
-    if (blur_penalty(mixture.covariance, ridge) > blur_penalty(original.mixture.covariance, ridge) + 0.4).any():
-        raise ValueError("a component collapsed onto a few rows.")
-
-
 def _warn_if_moved(refit: Result, sample_size: float) -> None:
     """Warn if a ``refit`` to all the rows has left the model behind, since the resamples then scatter about that."""
     if (gain := abs(refit.bounds[-1] - refit.bounds[0]) * sample_size) > MOST_GAIN:
@@ -172,15 +161,42 @@ def _warn_if_moved(refit: Result, sample_size: float) -> None:
         )
 
 
-def _lined_up(mixture: Mixture, reference: Mixture, n_classes: int) -> Mixture:
-    """Return the components in the order of the ``reference``. Those of classes are in their places already."""
-    if len(mixture.means) - n_classes < 2:
-        return mixture
-    free = np.arange(n_classes, len(mixture.means))
-    order = (
-        matching.match(reference.take(free), mixture.take(free)) if n_classes else matching.match(reference, mixture)
-    )
-    return mixture.take(np.concatenate([np.arange(n_classes), n_classes + order]))
+def _lined_up(batch: Mixture, reference: Mixture, n_placed: int) -> Mixture:
+    """Return each mixture's components in the order of the ``reference``. The first ``n_placed`` stay as they are."""
+    order = np.tile(np.arange(len(reference.means)), (len(batch.means), 1))
+    if (free := order[:, n_placed:]).shape[1] < 2:
+        return batch
+    free[:] = n_placed + matching.match(reference.take(free[0]), take_components(batch, free))
+    return take_components(batch, order)
+
+
+@dataclass(eq=False)
+class _Refits:
+    """Turns the mixtures of converged resamples into estimates of the model's parameters, a batch at a time."""
+
+    reference: Mixture  # the model
+    original: Run  # its refit to all the rows
+    n_placed: int  # the first components, such as those of classes, which are in their places already
+    least_weight: float
+    public_form: type[Covariance]
+
+    def estimates(self, mixtures: list[Mixture]) -> list[Parameters | ValueError]:
+        """Return the parameters of each, or why it is no estimate of the ``original``'s components."""
+        batch = _lined_up(stack(mixtures), self.reference, self.n_placed)
+        original, ridge = self.original.mixture, self.original.m_step.ridge
+        emptied = (batch.weights < self.least_weight) & (original.weights >= self.least_weight)
+        # Each direction in which only the ridge is left adds a half to this penalty.
+        collapsed = blur_penalty(batch.covariance, ridge) > blur_penalty(original.covariance, ridge) + 0.4
+        values, shape = batch.covariance.values, original.means.shape
+        if self.public_form.scatter.matrices and not batch.covariance.scatter.matrices:
+            values = batch.covariance.as_matrices(values, *shape)
+        values = values.reshape(-1, *self.public_form.public_shape(*shape))
+        outcomes: list[Parameters | ValueError] = list(map(Parameters, batch.weights, batch.means, values))
+        for i in np.flatnonzero(collapsed.any(1)):
+            outcomes[i] = ValueError("a component collapsed onto a few rows.")
+        for i in np.flatnonzero(emptied.any(1)):
+            outcomes[i] = ValueError("a component was left with no rows.")
+        return outcomes
 
 
 def bootstrap(
@@ -258,23 +274,22 @@ def bootstrap(
     carry_out(Fit(e_step, settings, progress_made := Progress(np.random.RandomState(0)), previous=start).plan(False))
     _warn_if_moved(Result.of(original := progress_made.best), totals.sample_size)
     n_classes = 0 if rows.labels is None or classes is None else len(classes)
+    n_placed = len(estimates.means) if settings.held else n_classes  # the components' numbers say what is held
+    public_form = settings.model.public_form
+    estimate = _Refits(estimates, original, n_placed, 0.1 / totals.sample_size, public_form).estimates
 
-    def plan_of(job: int, n_jobs: int | None) -> Plan[Parameters]:
+    def plan_of(job: int, n_jobs: int | None) -> Plan[Parameters | ValueError]:
         weights = _resampled_weights(rows, totals, np.random.default_rng(seeds[job]))
-        resample = replace(e_step, data=InMemory(replace(rows, weights=weights, n_jobs=n_jobs)))
+        resample = EStep(InMemory(replace(rows, weights=weights, n_jobs=n_jobs)), settings.backend, settings.hard)
         yield [run := Run(original.mixture, original.m_step, resample, original.goal)]
-        result = Result.of(run)
-        if not settings.held:  # or else the numbers of the components say what is held
-            result.mixture = _lined_up(result.mixture, estimates, n_classes)
-        _check_sound(result, original, 0.1 / totals.sample_size)
-        attributes(refit := copy(model)).write(result, DOUBLE)
-        return Parameters.of(refit)
+        if not Result.of(run).converged:
+            raise ValueError(f"EM did not converge in {MOST_PASSES} passes.")
+        return (yield from batched(estimate, None, run.mixture))
 
     sizes = [len(rows) * data.n_features] * len(seeds)
     refits, failures = successes(carry_out_all(plan_of, sizes, n_jobs, "resample" if progress else None))
     resamples = Parameters(*(np.array([getattr(each, field.name) for each in refits]) for field in fields(Parameters)))
     errors = resamples.map(lambda values: (values - values[0]).std(0, ddof=1))  # exactly zero for a fixed parameter
-    shape = attributes(model).model.public_form.name
     return Bootstrap(
-        Parameters.of(model), errors, resamples, failures, data.columns, shape, estimates.noise is not None
+        Parameters.of(model), errors, resamples, failures, data.columns, public_form.name, estimates.noise is not None
     )

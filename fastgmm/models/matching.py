@@ -1,4 +1,4 @@
-"""Line up the components of two mixtures, whose order is arbitrary."""
+"""Line up the components of two mixtures, whose order is arbitrary. The second may be a batch of mixtures."""
 
 import numpy as np
 
@@ -11,16 +11,18 @@ def _values_and_precisions(mixture: Mixture, dense: bool) -> tuple[Array, Array]
     covariance, shape = mixture.covariance, mixture.means.shape
     values, precisions = covariance.values, covariance.precisions()
     if dense:
-        return covariance.as_matrices(values, *shape), covariance.as_matrices(precisions, *shape)
+        return covariance.as_matrices(values, *shape[-2:]), covariance.as_matrices(precisions, *shape[-2:])
     return np.broadcast_to(values, shape), np.broadcast_to(precisions, shape)
 
 
 def _expected_distances(centres: Array, precisions: Array, means: Array, covariances: Array) -> Array:
     """Return the mean squared Mahalanobis distance from each centre to the draws of each of the other Gaussians."""
-    distances = precisions.reshape(len(centres), -1) @ covariances.reshape(len(means), -1).T
-    for k, (centre, precision) in enumerate(zip(centres, precisions, strict=True)):
-        offsets = means - centre
-        distances[k] += (offsets * (offsets @ precision if precision.ndim == 2 else offsets * precision)).sum(1)
+    distances = precisions.reshape(*centres.shape[:-1], -1) @ covariances.reshape(*means.shape[:-1], -1).mT
+    dense = precisions.ndim > centres.ndim
+    for k in range(centres.shape[-2]):
+        offsets = means - centres[..., k, None, :]
+        scaled = offsets @ precisions[..., k, :, :] if dense else offsets * precisions[..., k, None, :]
+        distances[..., k, :] += (offsets * scaled).sum(-1)
     return distances
 
 
@@ -33,7 +35,7 @@ def divergences(first: Mixture, second: Mixture) -> Array:
     there = _expected_distances(first.means, first_precisions, second.means, second_values)
     back = _expected_distances(second.means, second_precisions, first.means, first_values)
     largest = np.finfo(np.float64).max / 2
-    return np.nan_to_num((there + back.T) / 2 - first.means.shape[1], nan=largest).clip(0, largest)
+    return np.nan_to_num((there + back.mT) / 2 - first.means.shape[-1], nan=largest).clip(0, largest)
 
 
 def match(reference: Mixture, other: Mixture) -> Array:
@@ -43,8 +45,10 @@ def match(reference: Mixture, other: Mixture) -> Array:
     """
     from scipy.optimize import linear_sum_assignment  # slow to import
 
-    a, b = (np.maximum(mixture.weights, 1e-12) for mixture in (reference, other))
-    unequal_weights = np.log((a[:, None] + b) / (2 * np.sqrt(a[:, None] * b)))
+    a, b = np.maximum(reference.weights, 1e-12)[:, None], np.maximum(other.weights, 1e-12)[..., None, :]
+    unequal_weights = np.log((a + b) / (2 * np.sqrt(a * b)))
     # The logarithm keeps one component that has no like from pushing all the others out of their places.
-    partners = linear_sum_assignment(np.log1p(divergences(reference, other) + unequal_weights))[1]
-    return np.concatenate([partners, np.delete(np.arange(len(b)), partners)])
+    costs = np.log1p(divergences(reference, other) + unequal_weights)
+    orders = [linear_sum_assignment(each)[1].tolist() for each in costs.reshape(-1, *costs.shape[-2:])]
+    everyone = set(range(costs.shape[-1]))
+    return np.reshape([order + sorted(everyone.difference(order)) for order in orders], other.weights.shape)

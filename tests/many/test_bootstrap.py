@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 
 from fastgmm import BayesianGaussianMixture, GaussianMixture, bootstrap
+from fastgmm.core.batches import stack
 from fastgmm.core.covariance import Spherical
 from fastgmm.core.mixture import Mixture
 from fastgmm.many.bootstrap import _lined_up
@@ -58,7 +59,8 @@ def test_a_loose_tolerance_does_not_shrink_the_errors():
 @pytest.mark.parametrize(("n_classes", "order"), [(0, [0, 1, 2]), (1, [1, 0, 2])])
 def test_swapped_components_are_put_back_unless_they_are_classes(n_classes, order):
     reference = Mixture(np.full(3, 1 / 3), np.array([[0.0], [5], [9]]), Spherical(np.ones((3, 1))))
-    assert_array_equal(_lined_up(reference.take([1, 2, 0]), reference, n_classes).means, reference.means[order])
+    batch = stack([reference.take([1, 2, 0]), reference])
+    assert_array_equal(_lined_up(batch, reference, n_classes).means, [reference.means[order], reference.means])
 
 
 def test_missing_values_labels_and_fixed_parameters():
