@@ -2,14 +2,13 @@
 
 Each function does for a whole batch, in one call, what plain code elsewhere does for one problem. That code serves
 all other data, and is the reference for the tests. In a batch of mixtures with different numbers of components, the
-``sizes``, the shorter ones are padded as `core.batches` describes.
+``sizes``, the shorter ones are padded as `core.batches` describes. Setting a size to 0 makes later calls pass over it.
 """
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from .covariance import Covariance
-from .mixture import Components, Mixture
+from .mixture import Mixture
 from .rows import Rows
 from .stats import Array, ClusterStats, Summary
 
@@ -28,11 +27,11 @@ def suits(rows: Rows, n_components: int) -> bool:
 class Passes(Protocol):
     """The E-steps of a batch, each on rows of its own."""
 
-    def __call__(self, components: Components, ridges: Array) -> tuple[Summary, list[int]]:
-        """Return the summaries as one, and the positions of those that rounding or overflow may have spoilt."""
+    def __call__(self, mixture: Mixture) -> tuple[Summary, list[int]]:
+        """Return the summaries as one, and the positions of those that rounding or overflow may have spoilt.
 
-    def part(self, which: Array) -> "Passes":
-        """Return the E-steps of some of the batch."""
+        The next call overwrites all their arrays but the means.
+        """
 
 
 class Accelerating(Protocol):
@@ -42,7 +41,7 @@ class Accelerating(Protocol):
         """Take in an EM step after ``n_learnt`` others, or the very first if that is -1. Return its gains."""
 
     def propose(self, mixture: Mixture) -> tuple[Array, Mixture]:
-        """Return which of the mixtures move, and where to."""
+        """Return 1 for each mixture that moves, and where they all then stand."""
 
 
 class Starts(NamedTuple):
@@ -64,8 +63,16 @@ class SmallKernels(Protocol):
     def eigh(self, values: Array) -> tuple[Array, Array]:
         """As ``numpy.linalg.eigh``."""
 
-    def passes(self, rows: Sequence[Rows], sizes: Array, form: type[Covariance], hard: bool = False) -> Passes:
-        """Prepare `Backend.expectation` for a batch of mixtures of this ``form``."""
+    def passes(
+        self,
+        rows: Sequence[Rows],
+        sizes: Array,
+        like: Mixture,
+        ridges: Array,
+        hard: bool = False,
+        blurred: bool = False,
+    ) -> Passes:
+        """Prepare `Backend.expectation` for mixtures such as ``like``, on rows perhaps ``blurred`` by the ridges."""
 
     def accelerating(self, accelerator: Any, sizes: Array, like: Mixture, **rules: float) -> Accelerating:
         """Prepare to work, in place, on the arrays of an ``accelerator`` of mixtures such as ``like``."""

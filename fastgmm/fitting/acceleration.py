@@ -15,10 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from ..core.covariance import Covariance
+from ..core.batches import choose
 from ..core.mixture import Mixture
 from ..core.small import Accelerating, SmallKernels
 from ..core.stats import Array
+from ..models.m_step import MStep
+from .stacked import Proposal, project_each
 
 MEMORY = 8
 """Steps from which the curvature is learnt."""
@@ -31,8 +33,8 @@ RADIUS = 0.3
 
 TINY = 1e-300
 
-Proposal = tuple[Array, Array, Covariance]
-"""Weights, means and covariances, which `MStep.project` has yet to bring within the model."""
+Proposed = tuple[Mixture, list[bool]]
+"""Where a pass is to be made, and for which runs that is beyond the last M-step's result."""
 
 
 def _dot(a: Array, b: Array) -> Array:
@@ -170,14 +172,26 @@ class Extrapolation:
         self.accelerator.extra = np.where((gains < self.most_gain)[..., None], self.accelerator.extra, 0)
         return gains
 
-    def propose(self, mixture: Mixture) -> tuple[Array, Proposal] | None:
-        """Return which runs go beyond their ``mixture``, and where to; or None, if none does."""
+    def take_plain_steps(self, which: Array) -> None:
+        """Have the runs that a mask picks make their next pass where they stand."""
+        if self.accelerator:
+            self.accelerator.extra[which] = 0
+
+    def _within_model(self, m_step: MStep, mixture: Mixture, beyond: Array, proposal: Proposal) -> Proposed:
+        projected, failed = project_each(m_step, mixture, proposal)
+        if failed:
+            beyond.flat[failed] = False
+            self.take_plain_steps(~beyond)
+        return choose(beyond, projected or mixture, mixture), beyond.ravel().tolist()
+
+    def propose(self, m_step: MStep, mixture: Mixture) -> Proposed | None:
+        """Return where the next pass is made, or None if that is at the ``mixture`` for every run."""
         if self.accelerator and (beyond := np.asarray(self.accelerator.extra.any(-1))).any():
-            return beyond, self.accelerator.propose(mixture)
+            return self._within_model(m_step, mixture, beyond, self.accelerator.propose(mixture))
         return None
 
-    def keep(self, which: Array) -> None:
-        """Go on with only some of the runs."""
+    def keep(self, which: Array, sizes: Array) -> None:
+        """Go on with only some of the runs, which have these numbers of components."""
         self.accelerator = self.accelerator and self.accelerator.changed(lambda values: values.take(which, 0))
 
 
@@ -207,12 +221,17 @@ class CompiledExtrapolation(Extrapolation):
         self.accelerator.n_passes += 1
         return self._kernels_for(after).learn(before, after, accepted, self.accelerator.n_passes - 1)
 
-    def propose(self, mixture: Mixture) -> tuple[Array, Proposal] | None:
+    def propose(self, m_step: MStep, mixture: Mixture) -> Proposed | None:
         if not (self.accelerator and self.accelerator.n_passes and self.most_gain):
             return None
-        beyond, moved = self._kernels_for(mixture).propose(mixture)
-        return (beyond, (moved.weights, moved.means, moved.covariance)) if np.count_nonzero(beyond) else None
+        flags, moved = self._kernels_for(mixture).propose(mixture)
+        if m_step.model.is_unconstrained:
+            return moved, flags.tolist()
+        if not np.count_nonzero(flags):
+            return None
+        beyond = (flags > 0).reshape(mixture.weights.shape[:-1])
+        return self._within_model(m_step, mixture, beyond, (moved.weights, moved.means, moved.covariance))
 
-    def keep(self, which: Array) -> None:
-        super().keep(which)
-        self.sizes, self._bound = self.sizes[which], None
+    def keep(self, which: Array, sizes: Array) -> None:
+        super().keep(which, sizes)
+        self.sizes, self._bound = sizes, None

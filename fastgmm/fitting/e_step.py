@@ -10,15 +10,15 @@ import numpy as np
 
 from ..core import small
 from ..core.backend import Backend, ShortPass
-from ..core.batches import stack, stack_statistics
-from ..core.covariance import Covariance
+from ..core.batches import mixture_at, stack, stack_statistics
 from ..core.lazy import lazy
-from ..core.mixture import Components
+from ..core.mixture import Components, Mixture
 from ..core.rows import Rows
 from ..core.scatter import Scatter
 from ..core.stats import Array, ClusterStats, Summary
 from ..data.arrays import check_total_weight
 from ..data.dataset import Dataset, InMemory
+from ..models.m_step import MaximumLikelihood, MStep
 
 SMALL = 2**14
 """With at most this many numbers in the data, a pass costs less than the Python around it."""
@@ -30,6 +30,11 @@ class Request(NamedTuple):
     components: Components
     scatter: Scatter | None = None
     ridge: Array | float = 0
+
+    @classmethod
+    def of(cls, m_step: MStep, mixture: Mixture) -> Request:
+        """Return the request for the pass that an ``m_step`` needs at a ``mixture``."""
+        return cls(m_step.components(mixture), m_step.model.scatter, m_step.ridge)
 
 
 @dataclass
@@ -82,7 +87,7 @@ class EStep:
     @lazy
     def is_small(self) -> bool:
         """Whether runs on these data gain by sharing a batch."""
-        return isinstance(self.data, InMemory) and self.data.n_rows * self.data.n_features <= SMALL
+        return isinstance(self.data, InMemory) and len(self.rows) * self.data.n_features <= SMALL
 
     @lazy
     def rows(self) -> Rows:
@@ -117,47 +122,35 @@ class EStep:
         return replace(stats, anchors=np.where(stats.counts[:, None] > 0, stats.anchors, centres))
 
 
-@dataclass
 class SmallBatch:
-    """The E-steps of a batch of runs, each on small data of its own, and with its own number of components."""
+    """The E-steps of a batch of plain runs, each on small data of its own, and with its own number of components.
 
-    e_steps: list[EStep]
-    sizes: Array
-    passes: small.Passes | None  # makes them all in one call; without it, the ``sizes`` must be equal
+    The ``e_steps`` are of one `EStep.kind`. Either they all suit the kernels, or the ``sizes`` are equal.
+    """
 
-    @classmethod
-    def of(cls, e_steps: list[EStep], sizes: Array, form: type[Covariance]) -> SmallBatch:
-        """Join E-steps of one `EStep.kind`, which all suit the kernels or all do not."""
-        first, passes = e_steps[0], None
+    def __init__(self, e_steps: list[EStep], sizes: Array, m_step: MaximumLikelihood, like: Mixture) -> None:
+        self.e_steps, self.sizes, self.m_step, first = e_steps, sizes, m_step, e_steps[0]
+        self.passes: small.Passes | None = None  # makes them all in one call
         if first.kernels and first.suits_kernels(int(sizes[0])):
-            passes = first.kernels.passes([e_step.rows for e_step in e_steps], sizes, form, first.hard)
-        return cls(e_steps, sizes, passes)
+            rows = [e_step.rows for e_step in e_steps]
+            self.passes = first.kernels.passes(rows, sizes, like, m_step.ridge, first.hard, m_step.blurred)
 
-    def part(self, which: Array) -> SmallBatch:
-        """Return the E-steps of some of the runs."""
-        e_steps = [self.e_steps[i] for i in which.tolist()]
-        return SmallBatch(e_steps, self.sizes[which], self.passes and self.passes.part(which))
+    def _alone(self, mixture: Mixture, index: int) -> Summary:
+        m_step = replace(self.m_step, ridge=self.m_step.ridge[index])
+        return self.e_steps[index].one(Request.of(m_step, mixture_at(mixture, index, self.sizes[index])))
 
-    def _alone(self, request: Request, index: int) -> Summary:
-        components, own = request.components, (index, slice(self.sizes[index]))
-        covariance = type(components.covariance)(factors=components.covariance.factors[own])
-        alone = Components(components.log_weights[own], components.means[own], covariance)
-        return self.e_steps[index].one(Request(alone, request.scatter, np.asarray(request.ridge)[index]))
-
-    def one(self, request: Request) -> Summary:
-        """Answer a batch of requests with a batch of summaries; or, in a batch of one, a plain request."""
-        summary, spoilt = None, list(range(len(self.e_steps)))
-        if self.passes and request.scatter is request.components.covariance.scatter:
-            summary, spoilt = self.passes(request.components, np.asarray(request.ridge))
+    def at(self, mixture: Mixture) -> Summary:
+        """Return the batch of summaries at a batch of mixtures; or in a batch of one, a plain one at a plain one."""
+        summary, spoilt = self.passes(mixture) if self.passes else (None, list(range(len(self.e_steps))))
         if summary and not spoilt:
             return summary
-        if request.components.means.ndim == 2:
-            return self.e_steps[0].one(request)
-        redone = [self._alone(request, index) for index in spoilt]
+        if mixture.means.ndim == 2:
+            return self.e_steps[0].one(Request.of(self.m_step, mixture))
+        redone = [self._alone(mixture, index) for index in spoilt]
         if summary is None:
             return stack(redone)
         each: list[Any] = [alone.stats for alone in redone]
-        stats = stack_statistics(each, self.sizes[spoilt], request.components.means.shape[1])
+        stats = stack_statistics(each, self.sizes[spoilt], mixture.means.shape[1])
         for name in ("counts", "means", "scatter"):
             getattr(summary.stats, name)[spoilt] = getattr(stats, name)
         summary.log_likelihood[spoilt] = [alone.log_likelihood for alone in redone]

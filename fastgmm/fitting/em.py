@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +14,16 @@ from ..core.stats import Array, Summary
 from ..models.m_step import MaximumLikelihood, blur_penalty
 from ..models.shrinkage import divergence_from_pooled
 from .acceleration import CompiledExtrapolation, Extrapolation
-from .e_step import EStep, Request, SmallBatch
+from .e_step import Request, SmallBatch
 from .run import Run, Status
-from .stacked import maximise_each, project_each
+from .stacked import maximise_each
 
 BATCH_NUMBERS = 2**16
 """The most numbers in the mixtures of a batch, so that its arrays stay in cache."""
+
+
+REGROUPING = 3000
+"""Taking finished runs out of a batch takes about as long as an M-step on this many numbers."""
 
 
 def _is_plain(run: Run) -> bool:
@@ -27,7 +31,7 @@ def _is_plain(run: Run) -> bool:
     m_step, mixture = run.m_step, run.mixture
     if not (type(m_step) is MaximumLikelihood and type(mixture) is Mixture and run.e_step.is_small):
         return False
-    return not (m_step.fixed or m_step.held or m_step.shrinkage or mixture.noise)
+    return m_step.is_plain and not mixture.noise and type(mixture.covariance) is m_step.model.form
 
 
 class Batch:
@@ -38,55 +42,48 @@ class Batch:
 
     def __init__(self, runs: list[Run]) -> None:
         self.runs, self.stacked, first = runs, len(runs) > 1, runs[0]
+        self.live = list(enumerate(runs))  # those that go on, each with its position in the arrays
         self.goal, self.mixture = first.goal, first.mixture
         self.m_step: Any = first.m_step
-        self.e_step: EStep | SmallBatch = first.e_step
         self.sizes = np.array([len(run.mixture.means) for run in runs])
         self.extrapolation = Extrapolation(first.accelerator, first.goal.most_gain)
-        if _is_plain(first):
-            self.e_step = SmallBatch.of([run.e_step for run in runs], self.sizes, self.m_step.model.form)
+        self.small: SmallBatch | None = None
+        self._wasted = 0.0  # numbers of finished runs that the M-step has worked on
+        if self.stacked:
+            self.mixture = stack_mixtures([run.mixture for run in runs], self.sizes)
+        if self.stacked or _is_plain(first):
             if kernels := first.e_step.kernels:
                 self.extrapolation = CompiledExtrapolation(first.accelerator, first.goal.most_gain, kernels, self.sizes)
             ridge = np.array([run.m_step.ridge for run in runs]) if self.stacked else first.m_step.ridge
-            self.m_step = replace(cast(MaximumLikelihood, first.m_step), ridge=ridge, kernels=kernels)
-        if self.stacked:
-            self.mixture = stack_mixtures([run.mixture for run in runs], self.sizes)
+            self.m_step = replace(self.m_step, ridge=ridge, kernels=kernels)
+            self.small = SmallBatch([run.e_step for run in runs], self.sizes, self.m_step, self.mixture)
 
     def _mask(self, flags: list[bool]) -> Array:
         return np.array(flags if self.stacked else flags[0])
 
     def _take_plain_steps(self, which: list[bool]) -> None:
-        if self.extrapolation.accelerator and any(which):
-            self.extrapolation.accelerator.extra[self._mask(which)] = 0
-
-    def _propose(self) -> tuple[Mixture, list[bool]]:
-        """Return where the next pass is made, and for which runs that is beyond the last M-step's result."""
-        if not (found := self.extrapolation.propose(self.mixture)):
-            return self.mixture, [False] * len(self.runs)
-        beyond, proposal = found
-        projected, failed = project_each(self.m_step, self.mixture, proposal)
-        if failed:
-            beyond.flat[failed] = False
-            self._take_plain_steps((~beyond).ravel().tolist())
-        return choose(beyond, projected or self.mixture, self.mixture), beyond.ravel().tolist()
+        if any(which):
+            self.extrapolation.take_plain_steps(self._mask(which))
 
     def _expect(self, evaluated: Mixture) -> tuple[Summary, bool]:
         """Make the pass, and say whether it was exact."""
-        run, m_step = self.runs[0], self.m_step
+        if self.small:
+            return self.small.at(evaluated), True
+        run = self.runs[0]
         if run.goal.skip and not run.e_step.is_small:
-            return run.skipping.one(run.e_step, m_step, evaluated, len(run.bounds), run.needs_exact_pass)
-        return self.e_step.one(Request(m_step.components(evaluated), m_step.model.scatter, m_step.ridge)), True
+            return run.skipping.one(run.e_step, self.m_step, evaluated, len(run.bounds), run.needs_exact_pass)
+        return run.e_step.one(Request.of(self.m_step, evaluated)), True
 
     def _maximise(self, summary: Summary, evaluated: Mixture) -> tuple[Mixture, list[float]]:
         """Take the M-step. Return the new mixtures, and the lower bounds: NaN where a covariance is singular."""
         assert summary.stats is not None
         following, failed = maximise_each(self.m_step, summary.stats, evaluated)
         if following is None:
-            return evaluated, [np.nan] * len(self.runs)
+            return self.mixture, [np.nan] * len(self.runs)
         bounds = self.m_step.lower_bound(summary, following)
         bounds = bounds.tolist() if self.stacked else [float(bounds)]
         for index in failed:
-            bounds[index] = np.nan
+            bounds[index], self._wasted = np.nan, np.inf  # it would fail again in every pass
         return following, bounds
 
     def _allowances(self, evaluated: Mixture) -> list[float]:
@@ -115,22 +112,25 @@ class Batch:
         runs, first = self.runs, self.runs[0]
         if first.skipping.made_at:  # a dropped proposal would leave the run with an inexact bound
             self._take_plain_steps([first.needs_exact_pass])
-        evaluated, proposed = self._propose()
+        proposal = self.extrapolation.propose(self.m_step, self.mixture)
+        evaluated, proposed = proposal or (self.mixture, [False] * len(runs))
         summary, exact = self._expect(evaluated)
         following, bounds = self._maximise(summary, evaluated)
 
-        accepted = [not p or bound >= run.bound for run, p, bound in zip(runs, proposed, bounds, strict=True)]
-        if not all(accepted):
-            floors = [run.bound - fall for run, fall in zip(runs, self._allowances(evaluated), strict=True)]
-            accepted = [ok or bound >= floor for ok, bound, floor in zip(accepted, bounds, floors, strict=True)]
+        accepted = [True] * len(runs)
+        if fallen := [(i, run) for i, run in self.live if proposed[i] and not bounds[i] >= run.bound]:
+            allowances = self._allowances(evaluated)
+            for i, run in fallen:
+                accepted[i] = bounds[i] >= run.bound - allowances[i]
         gains = remaining = [np.inf] * len(runs)
         if self.goal.needs_history:
             gains, remaining = self._estimate_gains(evaluated, following, accepted)
         self.mixture = following if all(accepted) else choose(self._mask(accepted), following, self.mixture)
 
         weights = summary.weight.tolist() if self.stacked else [float(summary.weight)]
-        for run, ok, bound, *outcome in zip(runs, accepted, bounds, weights, proposed, gains, remaining, strict=True):
-            run.record(bound if ok else run.bound, *outcome, exact if ok else not run.skipping.made_at)
+        for i, run in self.live:
+            bound, is_exact = (bounds[i], exact) if accepted[i] else (run.bound, not run.skipping.made_at)
+            run.record(bound, weights[i], proposed[i], gains[i], remaining[i], is_exact)
         if not self.stacked:
             first.mixture, first.accelerator = self.mixture, self.extrapolation.accelerator
         if self.goal.accelerate and not self.goal.confirmations:
@@ -139,28 +139,32 @@ class Batch:
             first.after_pass()
 
     def release_finished(self) -> None:
-        """Give the runs that are over their results, and go on with the others."""
-        over = [run.is_over for run in self.runs]
-        if not any(over):
+        """Give the runs that are over their results. The kernels pass over them, until it pays to take them out."""
+        if over := [(i, run) for i, run in self.live if run.is_over]:
+            self.runs[0].skipping.short_pass = None  # only a lone run has shortlists, and it is over
+            for i, run in over if self.stacked else ():
+                run.mixture, self.sizes[i] = mixture_at(self.mixture, i, len(run.mixture.means)), 0
+            self.live = [(i, run) for i, run in self.live if not run.is_over]
+        if not (self.small and 0 < len(self.live) < len(self.runs)):
             return
-        self.runs[0].skipping.short_pass = None  # only a lone run has shortlists, and it is over
-        if self.stacked:
-            for index, size in enumerate(self.sizes.tolist()):
-                if over[index]:
-                    self.runs[index].mixture = mixture_at(self.mixture, index, size)
-        self.runs = [run for run, is_over in zip(self.runs, over, strict=True) if not is_over]
-        if self.runs:
-            assert isinstance(self.e_step, SmallBatch)
-            kept = np.logical_not(over).nonzero()[0]
-            self.mixture, self.sizes, self.e_step = part(self.mixture, kept), self.sizes[kept], self.e_step.part(kept)
-            self.m_step = replace(self.m_step, ridge=self.m_step.ridge[kept])
-            self.extrapolation.keep(kept)
+        numbers = self.mixture.covariance.values[0].size * (1 if self.m_step.model.is_unconstrained else 8)
+        self._wasted += (len(self.runs) - len(self.live)) * numbers
+        if self._wasted > REGROUPING + 8 * len(self.live) * numbers or not self.small.passes:
+            self._regroup()
+
+    def _regroup(self) -> None:
+        kept, self.runs = np.array([i for i, _ in self.live]), [run for _, run in self.live]
+        self.live, self._wasted = list(enumerate(self.runs)), 0
+        self.mixture, self.sizes = part(self.mixture, kept), self.sizes[kept]
+        self.m_step = replace(self.m_step, ridge=self.m_step.ridge[kept])
+        self.small = SmallBatch([run.e_step for run in self.runs], self.sizes, self.m_step, self.mixture)
+        self.extrapolation.keep(kept, self.sizes)
 
 
 def _kind(run: Run) -> Any:
     """Return a key that is equal for runs that can be stacked."""
     m_step, mixture, e_step = run.m_step, run.mixture, run.e_step
-    if not _is_plain(run) or run.bounds or run.after_pass or type(mixture.covariance) is not m_step.model.form:
+    if not _is_plain(run) or run.bounds or run.after_pass:
         return run
     assert isinstance(m_step, MaximumLikelihood)
     K, d = mixture.means.shape
@@ -171,6 +175,8 @@ def _kind(run: Run) -> Any:
 def _batches(runs: Sequence[Run]) -> Iterator[Batch]:
     kinds: dict[Any, list[Run]] = {}
     for run in runs:
+        if type(run.mixture.covariance) is not run.m_step.model.form and not run.is_over:
+            Batch([run]).step()  # brings starting values into the model
         if not run.is_over:
             kinds.setdefault(_kind(run), []).append(run)
     for alike in kinds.values():
@@ -185,6 +191,6 @@ def _batches(runs: Sequence[Run]) -> Iterator[Batch]:
 def climb(runs: Sequence[Run]) -> None:
     """Advance the ``runs`` until each has converged, failed, or used up its passes."""
     for batch in _batches(runs):
-        while batch.runs:
+        while batch.live:
             batch.step()
             batch.release_finished()

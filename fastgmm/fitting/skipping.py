@@ -24,10 +24,6 @@ MOST_ENDINGS = 4
 """From this attempt to end on, all passes are exact. Shortlists may be too coarse for a very tight tolerance."""
 
 
-def _request(m_step: MStep, mixture: Mixture) -> Request:
-    return Request(m_step.components(mixture), m_step.model.scatter, m_step.ridge)
-
-
 @dataclass(eq=False)
 class Skipping:
     """The shortlists of one run. They follow from the mixture that they were made at, so a checkpoint holds that."""
@@ -40,8 +36,8 @@ class Skipping:
     def one(self, e_step: EStep, m_step: MStep, mixture: Mixture, number: int, ending: bool) -> tuple[Summary, bool]:
         """Make pass ``number`` at ``mixture``, and say whether it was exact. It is if the run may be ``ending``."""
         if self.made_at and not self.short_pass:  # the run was resumed
-            self.short_pass = e_step.shortlist(_request(m_step, self.made_at))[1]
-        request, life = _request(m_step, mixture), min(max(self.made_in, FIRST_LIFE), LONGEST_LIFE)
+            self.short_pass = e_step.shortlist(Request.of(m_step, self.made_at))[1]
+        request, life = Request.of(m_step, mixture), min(max(self.made_in, FIRST_LIFE), LONGEST_LIFE)
         is_due = number - self.made_in >= max(life, self.short_pass.speed_up if self.short_pass else 0)
         if ending:
             is_due = self.made_at is not None

@@ -1,17 +1,18 @@
 """Apply an M-step to a batch, so that a run that fails takes no other with it."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..core.batches import part, stack
-from ..core.covariance import SingularCovariance
+from ..core.covariance import Covariance, SingularCovariance
 from ..core.mixture import Mixture
-from ..core.stats import ClusterStats
-from .acceleration import Proposal
+from ..core.stats import Array, ClusterStats
+
+Proposal = tuple[Array, Array, Covariance]
+"""Weights, means and covariances, which `MStep.project` has yet to bring within the model."""
 
 Outcome = tuple[Mixture | None, list[int]]
 """The mixtures, and the positions of those that are singular. Those hold any other's numbers. None if all are."""
@@ -19,10 +20,12 @@ Outcome = tuple[Mixture | None, list[int]]
 
 def _at_once(m_step: Any, method: Callable[..., Mixture], arguments: tuple[Any, ...]) -> Mixture | None:
     """Return None if a covariance is singular, or if a batch has an empty component, which needs a lone M-step."""
-    if not (m_step.ridge.ndim > 1 and isinstance(arguments[0], ClusterStats) and arguments[0].any_empty):
-        with suppress(SingularCovariance):
-            return method(m_step, *arguments)
-    return None
+    if m_step.ridge.ndim > 1 and isinstance(arguments[0], ClusterStats) and arguments[0].any_empty:
+        return None
+    try:
+        return method(m_step, *arguments)
+    except SingularCovariance:
+        return None
 
 
 def _by_halves(m_step: Any, method: Callable[..., Mixture], arguments: tuple[Any, ...]) -> list[Mixture | None]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core.covariance import Covariance, Diagonal, Full, SingularCovariance, Spherical, Tied
+from ..core.lazy import lazy
 from ..core.low_rank import LowRank
 from ..core.scatter import FULL, POOLED, Array, Scatter
 from ..data.arrays import as_parameter
@@ -28,7 +29,7 @@ class CovarianceModel:
     form: type[Covariance]
     public_form: type[Covariance]
 
-    @property
+    @lazy
     def is_unconstrained(self) -> bool:
         """Whether it allows any covariances of its ``form``, as scikit-learn's four do."""
         return self.name in SKLEARN_NAMES.values()
@@ -63,7 +64,7 @@ class CovarianceModel:
         """Whether the M-step has no closed form: it shares a shape among volumes, or axes among shapes."""
         return self.name[:2] == "VE" or self.name[1:] == "VE"
 
-    @property
+    @lazy
     def scatter(self) -> Scatter:
         """The second moments that its M-step needs."""
         return self.form.scatter

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..core.covariance import Covariance, SingularCovariance, Spherical, Tied
+from ..core.lazy import lazy
 from ..core.low_rank import LowRank
 from ..core.mixture import Components, Mixture
 from ..core.scatter import Scatter
@@ -101,10 +102,15 @@ class MaximumLikelihood:
     shrinkage: float = 0.0  # pseudo-rows with the pooled covariance that each component gains
     kernels: SmallKernels | None = None  # factorise small matrices sooner than LAPACK
 
-    @property
+    @lazy
     def kind(self) -> tuple[str, bool, bool, bool]:
         """What the M-steps of a batch must have in common."""
         return self.model.name, self.blurred, self.partial, bool(self.ridge.item(0))
+
+    @lazy
+    def is_plain(self) -> bool:
+        """Whether it estimates every parameter, from the rows alone."""
+        return not (self.fixed or self.held or self.shrinkage)
 
     def components(self, mixture: Mixture) -> Components:
         components = mixture.components()

@@ -13,7 +13,7 @@ from fastgmm.core.scatter import FULL
 from fastgmm.core.small import Starts
 from fastgmm.data.dataset import InMemory
 from fastgmm.fitting.acceleration import CompiledExtrapolation
-from fastgmm.fitting.e_step import EStep, Request, SmallBatch
+from fastgmm.fitting.e_step import EStep, SmallBatch
 from fastgmm.fitting.em import Batch, climb
 from fastgmm.fitting.run import Goal, Run
 from fastgmm.models.covariance_models import MODELS, NAMES
@@ -37,11 +37,12 @@ def test_a_batch_of_passes(name, d, hard):
     shapes = [(1, 1), (47, 4), (13, 2), (384, 1), (385, 3), (800, 4)]
     rows, m_steps, mixtures = zip(*(problem(n, d, K, name, seed) for seed, (n, K) in enumerate(shapes)), strict=True)
     sizes, model = np.array([K for _, K in shapes]), MODELS[name]
-    passes = small.passes(rows, sizes, model.form, hard)
-    got, spoilt = passes(stack_mixtures(mixtures, sizes).components(), np.array([m.ridge for m in m_steps]) + 1)
+    stacked, ridges = stack_mixtures(mixtures, sizes), np.array([m.ridge for m in m_steps]) + 1
+    got, spoilt = small.passes(rows, sizes, stacked, ridges, hard, blurred := d == 2 or hard)(stacked)
     assert not spoilt
     for i, K in enumerate(sizes):
-        want = REFERENCE.expectation(rows[i], mixtures[i].components(), model.scatter, hard)
+        components = MaximumLikelihood(model, ridges[i], blurred=blurred).components(mixtures[i])
+        want = REFERENCE.expectation(rows[i], components, model.scatter, hard)
         totals = [[s.weight, s.log_likelihood, s.entropy] for s in (got, want)]
         assert_close(np.array(totals[0])[:, i], totals[1], 1e-12)
         for values in ("counts", "means", "scatter") if i else ("counts", "means"):  # one row has no scatter
@@ -52,11 +53,11 @@ def test_a_batch_of_passes(name, d, hard):
 def test_a_pass_whose_means_move_far_is_made_again():
     rows, m_steps, mixtures = zip(*(problem(60, 2, K, "VVV") for K in (1, 2)), strict=True)
     mixtures[0].means += 1e7
-    sizes, form = np.array([1, 2]), MODELS["VVV"].scatter
-    request = Request(stack_mixtures(mixtures, sizes).components(), form, np.array([m.ridge for m in m_steps]))
-    batch = SmallBatch.of([EStep(InMemory(each), KERNELS) for each in rows], sizes, Full)
-    assert batch.passes(request.components, request.ridge)[1] == [0]
-    assert_close(batch.one(request).stats.covariances[0, 0], np.cov(rows[0].X.T, ddof=0), 1e-13)
+    stacked = stack_mixtures(mixtures, sizes := np.array([1, 2]))
+    m_step = MaximumLikelihood(MODELS["VVV"], np.array([m.ridge for m in m_steps]))
+    batch = SmallBatch([EStep(InMemory(each), KERNELS) for each in rows], sizes, m_step, stacked)
+    assert batch.passes(stacked)[1] == [0]
+    assert_close(batch.at(stacked).stats.covariances[0, 0], np.cov(rows[0].X.T, ddof=0), 1e-13)
 
 
 @pytest.mark.parametrize("d", [1, 2, 5, 16])
@@ -86,7 +87,7 @@ def test_accelerated_runs_of_several_sizes_follow_the_reference(name):
         ]
 
     batch, plain = Batch(compiled := runs(KERNELS)), runs(REFERENCE)
-    assert isinstance(batch.extrapolation, CompiledExtrapolation) and batch.e_step.passes
+    assert isinstance(batch.extrapolation, CompiledExtrapolation) and batch.small.passes
     assert_close(mixture_at(batch.mixture, 2, 2).means, compiled[2].mixture.means, 0)
     climb(compiled)
     climb(plain)

@@ -31,7 +31,7 @@ def contiguous(array: Array, dtype: Any) -> Array:
 
 
 @cache
-def _function(code: int, release_gil: bool) -> Callable[[int], None]:
+def as_function(code: int, release_gil: bool) -> Callable[[int], None]:
     """Return a compiled kernel as a Python function of the address of its table."""
     return (CFUNCTYPE if release_gil else PYFUNCTYPE)(None, c_void_p)(code)
 
@@ -39,7 +39,7 @@ def _function(code: int, release_gil: bool) -> Callable[[int], None]:
 def call(state: Any, position: int, release_gil: bool) -> None:
     """Run the kernel whose table is at ``position``."""
     tables = state.tables
-    _function(tables[position], release_gil)(addressof(tables) + 8 * position)
+    as_function(tables[position], release_gil)(addressof(tables) + 8 * position)
 
 
 @cache

@@ -15,7 +15,7 @@ from ...core.small import SmallKernels, Starts
 from ...core.stats import Array, ClusterStats, Summary
 from ...models.m_step import MaximumLikelihood
 from ...models.ridge import automatic_ridges
-from ..e_step import EStep, Request, SmallBatch
+from ..e_step import EStep, SmallBatch
 from ..kmeans import n_trials
 from ..labelled import centre_empty_clusters
 from ..plans import Plan, batched
@@ -131,10 +131,9 @@ def first_mixtures(
 
 def _passes(requests: list[tuple[EStep, Mixture, MaximumLikelihood]]) -> list[Summary]:
     e_steps, mixtures, m_steps = map(list, zip(*requests, strict=True))
-    sizes, form = np.array([len(mixture.means) for mixture in mixtures]), type(mixtures[0].covariance)
+    sizes = np.array([len(mixture.means) for mixture in mixtures])
     m_step: Any = replace(m_steps[0], ridge=np.array([each.ridge for each in m_steps]))
-    request = Request(m_step.components(stack_mixtures(mixtures, sizes)), form.scatter, m_step.ridge)
-    summary = SmallBatch.of(e_steps, sizes, form).one(request)
+    summary = SmallBatch(e_steps, sizes, m_step, stacked := stack_mixtures(mixtures, sizes)).at(stacked)
     totals = zip(summary.weight.tolist(), summary.log_likelihood.tolist(), summary.entropy.tolist(), strict=True)
     assert summary.stats is not None
     return [Summary(*each, statistics_at(summary.stats, i, sizes[i])) for i, each in enumerate(totals)]

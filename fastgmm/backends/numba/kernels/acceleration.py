@@ -4,23 +4,25 @@ A run's vectors hold its weights, then its means, then its covariances, without 
 """
 
 import math
+from typing import Any
 
 from ..simd.elementary import larger, short_loops, smaller
 from ..simd.pointers import advance
 from . import batches  # noqa: F401 (it defines the variables of a batch)
-from .declaration import Body, State, Variable, define, kernel
-from .matrices import blend, dot, product
+from .declaration import Body, State, Variable, define, kernel, shared
+from .matrices import blend, dot, factorise, product
 
 TINY, ROOT_HALF = 1e-300, math.sqrt(0.5)
 
 ARRAY, NUMBER, COUNT = Variable("borrowed", "float64"), Variable("number", "float64"), Variable("number", "int64")
 
 define(
-    **dict.fromkeys(["all_weights", "all_values", "other_weights", "other_means", "other_values"], ARRAY),
+    **dict.fromkeys(["all_values", "other_weights", "other_means", "other_values"], ARRAY),
+    **dict.fromkeys(["moved_weights", "moved_means", "moved_values", "moved_factors"], ARRAY),
     **dict.fromkeys(["em_steps", "extras", "past_moves", "past_falls", "curvatures", "reaches", "remainders"], ARRAY),
-    accepted=ARRAY,  # 1 or 0 for each run
+    accepted=Variable("borrowed", "int64"),  # 1 or 0 for each run
     step_gains=ARRAY,
-    moved=ARRAY,  # 1 or 0 for each run
+    moved=Variable("borrowed", "int64"),  # 1 or 0 for each run
     vector_size=COUNT,  # with the padding
     memory=COUNT,
     n_learnt=COUNT,  # passes so far; -1 at the first, from which there is nothing to learn
@@ -84,6 +86,8 @@ def learn() -> Body:
         amounts, newest = advance(newton, pitch), s.n_learnt % memory
         for b in range(s.n_problems):
             K, accepted = s.sizes[b], s.accepted[b] > 0
+            if not K:
+                continue
             P = K * (1 + s.d) + smaller(K, s.n_covariances) * s.covariance_size
             step, extra, new = advance(s.em_steps, b * pitch), advance(s.extras, b * pitch), advance(s.work, b * pitch)
             moves, falls = advance(s.past_moves, b * memory * pitch), advance(s.past_falls, b * memory * pitch)
@@ -127,52 +131,66 @@ def learn() -> Body:
     return body
 
 
-@kernel(reads=f"{MIXTURES} radius", writes="work extras other_weights other_means other_values moved")
+@shared("void", "out int64 float64")
+def _shorten(move: Any, n: int, longest: float) -> None:
+    blend(move, longest / larger(math.sqrt(dot(move, move, n)), longest), move, 0.0, move, n)
+
+
+@kernel(reads=f"{MIXTURES} radius", writes="work extras moved_weights moved_means moved_values moved_factors moved")
 def propose(matrices: bool) -> Body:
-    """Shorten each part of ``extras`` to the trusted radius, and move the ``other`` mixtures, which begin as copies."""
+    """Shorten each part of ``extras`` to the trusted radius, and write the mixtures that lie so far beyond these.
+
+    One that has no extra, or whose covariances would be singular, is copied.
+    """
 
     def body(s: State) -> None:
         short_loops()
-        d, size, pooled, radius = s.d, s.covariance_size, s.n_covariances < s.most_K, s.radius
+        d, size, pooled, radius, most = s.d, s.covariance_size, s.n_covariances < s.most_K, s.radius, s.most_K
         colour, moved, wide = s.work, advance(s.work, d * d), radius * math.sqrt(math.sqrt(d))
         for b in range(s.n_problems):
             K, extra, before, after = s.sizes[b], advance(s.extras, b * s.vector_size), 0.0, 0.0
-            s.moved[b] = 1 if dot(extra, extra, K * (1 + d) + (1 if pooled else K) * size) > 0 else 0
-            for k in range(K if s.moved[b] else 0):
-                at = b * s.most_K + k
+            P = K * (1 + d) + smaller(K, s.n_covariances) * size
+            n_moved, sound = K if dot(extra, extra, P) > 0 else 0, True
+            for k in range(n_moved):
+                at = b * most + k
                 own = (b if pooled else at) * size
-                root, U, mean = (
-                    math.sqrt(larger(s.all_weights[at], TINY)),
-                    advance(s.all_factors, own),
-                    advance(s.other_means, at * d),
-                )
+                root, U = math.sqrt(larger(s.all_weights[at], TINY)), advance(s.all_factors, own)
                 extra[k] = larger(-radius * root, smaller(radius * root, extra[k]))
-                s.other_weights[at] *= math.exp(extra[k] / root)
-                before, after = before + s.all_weights[at], after + s.other_weights[at]
+                s.moved_weights[at] = s.all_weights[at] * math.exp(extra[k] / root)
+                before, after = before + s.all_weights[at], after + s.moved_weights[at]
                 shift, spread = advance(extra, K + k * d), advance(extra, K + K * d + (0 if pooled else k * size))
-                blend(shift, wide / larger(math.sqrt(dot(shift, shift, d)) / root, wide), shift, 0.0, shift, d)
+                _shorten(shift, d, wide * root)
                 if matrices:
                     product(colour, 1.0, advance(s.all_values, own), False, U, False, d, d)
                     product(moved, 1 / root, shift, False, colour, True, 1, d)
-                    blend(mean, 1.0, mean, 1.0, moved, d)
                 else:
                     for j in range(d):
-                        mean[j] += shift[j] / root / U[smaller(j, size - 1)]
+                        moved[j] = shift[j] / root / U[smaller(j, size - 1)]
+                blend(advance(s.moved_means, at * d), 1.0, advance(s.all_means, at * d), 1.0, moved, d)
                 if pooled and k < K - 1:
                     continue
-                root = math.sqrt(before) if pooled else root
-                blend(
-                    spread, wide / larger(math.sqrt(dot(spread, spread, size)) / root, wide), spread, 0.0, spread, size
-                )
+                root, values = math.sqrt(before) if pooled else root, advance(s.moved_values, own)
+                _shorten(spread, size, wide * root)
                 if matrices:
                     product(moved, ROOT_HALF / root, colour, False, spread, False, d, d)
                     blend(moved, 1.0, colour, 1.0, moved, size)
-                    product(advance(s.other_values, own), 1.0, moved, False, moved, True, d, d)
+                    product(values, 1.0, moved, False, moved, True, d, d)
+                    sound &= factorise(advance(s.moved_factors, own), values, d)
                 else:
                     for j in range(size):
-                        s.other_values[own + j] *= math.exp(spread[j] / root / math.sqrt(d / size / 2))
-            if s.moved[b]:
-                weights = advance(s.other_weights, b * s.most_K)
-                blend(weights, before / after, weights, 0.0, weights, K)
+                        values[j] = s.all_values[own + j] * math.exp(spread[j] / root / math.sqrt(d / size / 2))
+                        s.moved_factors[own + j] = 1 / math.sqrt(values[j])
+            if not sound:
+                n_moved = 0
+                blend(extra, 0.0, extra, 0.0, extra, P)
+            s.moved[b], first = 1 if n_moved else 0, b * most
+            for k in range(most):
+                at = first + k
+                s.moved_weights[at] = s.moved_weights[at] * (before / after) if k < n_moved else s.all_weights[at]
+            for e in range((first + n_moved) * d, (first + most) * d):
+                s.moved_means[e] = s.all_means[e]
+            first = b * s.n_covariances
+            for e in range((first + smaller(n_moved, s.n_covariances)) * size, (first + s.n_covariances) * size):
+                s.moved_values[e], s.moved_factors[e] = s.all_values[e], s.all_factors[e]
 
     return body

@@ -12,15 +12,17 @@ define(
     n_problems=Variable("number", "int64"),
     # For each problem: the address of its rows, their number, and the address of their weights or 0.
     problems=Variable("borrowed", "int64"),
-    sizes=Variable("borrowed", "int64"),  # each problem's own number of components
+    sizes=Variable("borrowed", "int64"),  # each problem's own number of components, or 0 to leave it as it is
     most_K=Variable("number", "int64"),  # with the padding
     padding_weight=Variable("number", "float64"),  # of a padding component, against the first
     n_covariances=Variable("number", "int64"),  # in each mixture with its padding: 1 if they are tied
     covariance_size=Variable("number", "int64"),  # the numbers in one: d * d, d or 1
-    all_log_weights=Variable("borrowed", "float64"),
+    all_weights=Variable("borrowed", "float64"),
     all_means=Variable("borrowed", "float64"),
     all_factors=Variable("borrowed", "float64"),
     all_ridges=Variable("borrowed", "float64"),
+    blurred=Variable("number", "int64"),  # 1 if each row is a cloud whose variances are the ridge
+    n_spoilt=Variable("number", "int64"),
     found_tallies=Variable("borrowed", "float64"),  # (3, n_problems): log-likelihoods, entropies, and 1 where spoilt
     found_counts=Variable("borrowed", "float64"),
     found_means=Variable("borrowed", "float64"),
@@ -35,9 +37,9 @@ define(
 
 @kernel(
     reads="n_problems problems sizes most_K n_covariances covariance_size d side square_step totals_size "
-    "all_log_weights all_means all_factors all_ridges to_prepare to_driver to_unpack out_means padding_weight",
+    "all_weights all_means all_factors all_ridges blurred to_prepare to_driver to_unpack out_means padding_weight",
     writes="n source weights weight_step K n_joint factors log_weights means diagonals ridge tally out_counts "
-    "out_firsts out_squares n_unanchored found_tallies found_counts found_means found_scatter",
+    "out_firsts out_squares n_unanchored n_spoilt found_tallies found_counts found_means found_scatter",
 )
 def each_problem() -> Body:
     """Load each problem's model, make the pass, and write its counts, its means and the scatter about them."""
@@ -47,24 +49,32 @@ def each_problem() -> Body:
         d, most, size, side, own = s.d, s.most_K, s.covariance_size, s.side, table(s)
         pooled, n_problems = s.square_step == 0, s.n_problems
         diagonal_step = 0 if size == 1 else d + 1 if size > d else 1
+        s.n_spoilt = 0
         for b in range(n_problems):
             problem, K = advance(s.problems, 3 * b), s.sizes[b]
+            if not K:
+                continue
             s.source, s.n, s.K = pointer_to(s.means, problem[0]), problem[1], K
             s.weights, s.weight_step = pointer_to(s.ridge, problem[2]), 1 if problem[2] else 0
             s.n_joint = K
             s.factors = factors = advance(s.all_factors, b * s.n_covariances * size)
             for k in range(K):
-                s.log_weights[k] = s.all_log_weights[b * most + k]
+                blur = 0.0
                 for j in range(d):
                     s.means[k * d + j], s.ridge[j] = s.all_means[(b * most + k) * d + j], s.all_ridges[b * d + j]
-                    s.diagonals[k * d + j] = factors[(0 if pooled else k * size) + j * diagonal_step]
+                    diagonal = advance(factors, (0 if pooled else k * size) + j * diagonal_step)
+                    s.diagonals[k * d + j] = diagonal[0]
+                    for i in range(s.blurred * (d - j if size > d else 1)):  # the rest of the factor's row
+                        blur += diagonal[i] * diagonal[i] * s.ridge[j]
+                s.log_weights[k] = math.log(s.all_weights[b * most + k]) - blur / 2
             for e in range(s.totals_size):
                 s.tally[e] = 0  # the first of the totals
             call(own[s.to_prepare], advance(own, s.to_prepare))
             call(own[s.to_driver], advance(own, s.to_driver))
             call(own[s.to_unpack], advance(own, s.to_unpack))
             s.found_tallies[b], s.found_tallies[n_problems + b] = s.tally[0], s.tally[1]
-            s.found_tallies[2 * n_problems + b] = 0 if s.n_unanchored == 0 and math.isfinite(s.tally[0]) else 1
+            spoilt = 0 if s.n_unanchored == 0 and math.isfinite(s.tally[0]) else 1
+            s.found_tallies[2 * n_problems + b], s.n_spoilt = spoilt, s.n_spoilt + spoilt
 
             # Read the results, and leave zeros for the next problem.
             counts, means = advance(s.found_counts, b * most), advance(s.found_means, b * most * d)
@@ -79,7 +89,8 @@ def each_problem() -> Body:
                 for i in range(side):
                     for j in range(d):
                         e = at + i * d + j
-                        scatters[e] += s.out_squares[e] - firsts[i if side > 1 else j] * firsts[j]
+                        earlier = scatters[e] if pooled and k else 0.0
+                        scatters[e] = earlier + (s.out_squares[e] - firsts[i if side > 1 else j] * firsts[j])
                         s.out_squares[e] = 0
                 for j in range(d):
                     firsts[j] = 0

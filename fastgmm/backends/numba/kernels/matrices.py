@@ -63,32 +63,38 @@ def product(out: Any, amount: float, a: Any, turn_a: bool, b: Any, turn_b: bool,
             out[i * d + j] = amount * entry
 
 
-@kernel(reads="given_matrices n d", writes="found_matrices n_singular")
-def precision_factors() -> Body:
-    """``U = inv(L)'`` for the Cholesky factor ``L`` of each matrix. ``U`` must begin as zeros.
+@shared("boolean", "out in int64")
+def factorise(U: Any, S: Any, d: int) -> bool:
+    """``U = inv(L)'`` for the Cholesky factor ``L`` of ``S``. Return whether ``S`` is positive definite.
 
     The strict lower triangle of ``U`` holds that of ``L`` for a while.
     """
+    short_loops()
+    positive = True
+    for i in range(d):
+        for j in range(i + 1):
+            rest = S[i * d + j]
+            for m in range(j):
+                rest -= U[i * d + m] * U[j * d + m]
+            U[i * d + j] = rest * U[j * d + j] if j < i else 1 / math.sqrt(rest)
+        positive &= 0 < U[i * d + i] < math.inf
+    for i in range(d):
+        for j in range(i):
+            rest = 0.0
+            for m in range(j, i):
+                rest -= U[j * d + m] * U[i * d + m]
+            U[j * d + i], U[i * d + j] = rest * U[i * d + i], 0.0
+    return positive
+
+
+@kernel(reads="given_matrices n d", writes="found_matrices n_singular")
+def precision_factors() -> Body:
+    """`factorise` each matrix, and count those that are singular."""
 
     def body(s: State) -> None:
-        short_loops()
-        d = s.d
-        for b in range(s.n):
-            S, U = advance(s.given_matrices, b * d * d), advance(s.found_matrices, b * d * d)
-            for i in range(d):
-                for j in range(i + 1):
-                    rest = S[i * d + j]
-                    for m in range(j):
-                        rest -= U[i * d + m] * U[j * d + m]
-                    U[i * d + j] = rest * U[j * d + j] if j < i else 1 / math.sqrt(rest)
-                if not 0 < U[i * d + i] < math.inf:
-                    s.n_singular += 1
-            for i in range(d):
-                for j in range(i):
-                    rest = 0.0
-                    for m in range(j, i):
-                        rest -= U[j * d + m] * U[i * d + m]
-                    U[j * d + i], U[i * d + j] = rest * U[i * d + i], 0.0
+        for at in range(0, s.n * s.d * s.d, s.d * s.d):
+            if not factorise(advance(s.found_matrices, at), advance(s.given_matrices, at), s.d):
+                s.n_singular += 1
 
     return body
 

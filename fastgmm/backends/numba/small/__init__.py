@@ -3,6 +3,6 @@
 from .acceleration import Accelerating as accelerating
 from .algebra import eigh, factors
 from .partitions import partitions
-from .passes import passes
+from .passes import Passes as passes
 
 __all__ = ["accelerating", "eigh", "factors", "partitions", "passes"]

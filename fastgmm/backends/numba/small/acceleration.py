@@ -11,7 +11,7 @@ from ....core.stats import Array
 from ..kernels import acceleration
 from ..kernels.variables import Sizes
 from ..program import Program
-from ..runner import Runner
+from .routines import Routine
 
 STATE = {"step": "em_steps", "extra": "extras", "moves": "past_moves", "falls": "past_falls"}
 STATE |= {"curvatures": "curvatures", "reach": "reaches", "remaining": "remainders"}
@@ -29,45 +29,52 @@ class Accelerating:
 
     def __init__(self, accelerator: Any, sizes: Array, like: Mixture, **rules: float) -> None:
         values, form, (K, d), n = like.covariance.values, like.covariance.scatter, like.means.shape[-2:], len(sizes)
-        self._runner, self._shapes = Runner(_program(form.matrices)), (like.means.shape, values.shape)
-        state, lend = self._runner.state, self._runner.lend
-        state.n_problems, state.most_K, state.d, state.n_covariances = n, K, d, values.shape[form.axis]
-        state.covariance_size, state.memory = values.size // (n * state.n_covariances), accelerator.moves.shape[-2]
-        state.vector_size = K * (1 + d) + values.size // n
-        if accelerator.moves.size != n * state.memory * state.vector_size:
+        self._routine = routine = Routine(_program(form.matrices))
+        n_covariances, memory = values.shape[form.axis], accelerator.moves.shape[-2]
+        vector_size, self._shapes = K * (1 + d) + values.size // n, (like.means.shape, values.shape)
+        if accelerator.moves.size != n * memory * vector_size:
             raise ValueError("The state of the acceleration does not fit the mixture.")
-        for name, rule in rules.items():
-            setattr(state, name, rule)
-        for name, variable in STATE.items():
-            lend(variable, getattr(accelerator, name))
-        self._accepted, self._gains, self._moved = np.empty(n), np.empty(n), np.empty(n)
-        for variable, array in (("accepted", self._accepted), ("step_gains", self._gains), ("moved", self._moved)):
-            lend(variable, array)
-        lend("sizes", sizes)
-        lend("work", np.empty((n + 1) * state.vector_size + 2 * d * d + state.memory))
+        routine.set(n_problems=n, most_K=K, d=d, n_covariances=n_covariances, memory=memory, sizes=sizes, **rules)
+        routine.set(covariance_size=values.size // (n * n_covariances), vector_size=vector_size)
+        routine.set(**{variable: getattr(accelerator, name) for name, variable in STATE.items()})
+        self._accepted, self._moved, self._gains = np.empty(n, np.int64), np.empty(n, np.int64), np.zeros(n)
+        work = np.empty((n + 1) * vector_size + 2 * d * d + memory)
+        routine.set(accepted=self._accepted, moved=self._moved, step_gains=self._gains, work=work)
+        weights, means = np.empty(like.weights.shape), np.empty(like.means.shape)
+        covariance = type(like.covariance)(np.empty(values.shape), np.empty(values.shape))
+        routine.set(
+            moved_weights=weights, moved_means=means, moved_values=covariance.values, moved_factors=covariance.factors
+        )
+        self._proposal = Mixture(weights, means, covariance)
+        self._current: Mixture | None = None
+        self._earlier: Mixture | None = None
+        kernels = acceleration.em_steps, acceleration.learn, acceleration.propose
+        self._em_steps, self._learn, self._propose = map(routine.entry, kernels)
 
-    def _lend(self, mixture: Mixture, other: Mixture) -> None:
-        covariance, lend = mixture.covariance, self._runner.lend_input
-        shapes = mixture.means.shape, covariance.factors.shape
-        if not shapes == self._shapes == (other.means.shape, other.covariance.values.shape):
+    def _check(self, mixture: Mixture) -> None:
+        if (mixture.means.shape, mixture.covariance.values.shape) != self._shapes:
             raise ValueError("The state of the acceleration does not fit the mixture.")
-        lend("all_weights", mixture.weights)
-        lend("all_means", mixture.means)
-        lend("all_values", covariance.values)
-        lend("all_factors", covariance.factors)
-        lend("other_weights", other.weights)
-        lend("other_means", other.means)
-        lend("other_values", other.covariance.values)
+
+    def _stand_at(self, mixture: Mixture) -> None:
+        if mixture is not self._current:
+            self._check(mixture)
+            self._current, values, factors = mixture, mixture.covariance.values, mixture.covariance.factors
+            self._routine.set(
+                all_weights=mixture.weights, all_means=mixture.means, all_values=values, all_factors=factors
+            )
 
     def learn(self, before: Mixture, after: Mixture, accepted: list[bool], n_learnt: int) -> Array:
-        self._lend(after, before)
-        self._accepted[:], self._runner.state.n_learnt = accepted, n_learnt
-        self._runner.once(acceleration.em_steps)
-        self._runner.once(acceleration.learn)
+        self._stand_at(after)
+        if before is not self._earlier:
+            self._check(before)
+            self._earlier, values = before, before.covariance.values
+            self._routine.set(other_weights=before.weights, other_means=before.means, other_values=values)
+        self._accepted[:], self._routine.state.n_learnt = accepted, n_learnt
+        self._em_steps()
+        self._learn()
         return self._gains
 
     def propose(self, mixture: Mixture) -> tuple[Array, Mixture]:
-        covariance = type(mixture.covariance)(mixture.covariance.values.copy())
-        self._lend(mixture, moved := Mixture(mixture.weights.copy(), mixture.means.copy(), covariance))
-        self._runner.once(acceleration.propose)
-        return self._moved > 0, moved
+        self._stand_at(mixture)
+        self._propose()
+        return self._moved, self._proposal

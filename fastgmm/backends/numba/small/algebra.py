@@ -11,9 +11,8 @@ from .routines import run
 
 def factors(values: Array) -> Array:
     """The precision factors of covariances (..., d, d)."""
-    d, out = values.shape[-1], np.zeros(values.shape)
-    arrays = {"given_matrices": values, "found_matrices": out}
-    if run(matrices.precision_factors, {}, arrays, n=values.size // (d * d), d=d).n_singular:
+    d, out = values.shape[-1], np.empty(values.shape)
+    if run(matrices.precision_factors, given_matrices=values, found_matrices=out, n=out.size // d**2, d=d).n_singular:
         raise SingularCovariance
     return out
 
@@ -22,6 +21,6 @@ def eigh(values: Array) -> tuple[Array, Array]:
     """The eigenvalues, in rising order, and the eigenvectors of symmetric matrices (..., d, d)."""
     d, spreads, axes = values.shape[-1], np.full(values.shape[:-1], np.nan), np.full(values.shape, np.nan)
     work = np.empty(2 * d * d * target.WIDE * target.STRIP)
-    arrays = {"given_matrices": values, "eigenvalues": spreads, "found_matrices": axes, "work": work}
-    run(matrices.jacobi, {}, arrays, n=values.size // (d * d), d=d)
+    n = axes.size // d**2
+    run(matrices.jacobi, given_matrices=values, eigenvalues=spreads, found_matrices=axes, work=work, n=n, d=d)
     return spreads, axes

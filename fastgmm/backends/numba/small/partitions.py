@@ -17,5 +17,5 @@ def partitions(starts: Starts, n_clusters: int, n_rounds: int) -> ClusterStats:
     arrays |= {"problems": problems, "found_counts": counts, "found_means": means, "found_scatter": scatter}
     arrays["work"] = np.zeros(K * (2 * d + 1) + d + (problems[:, 1].max() + STEP) * (2 * d + 3))
     n_trials = (starts.draws.shape[1] - 1) // max(K - 1, 1)
-    run(partition, {}, arrays, n_problems=n, K=K, d=d, n_trials=n_trials, n_rounds=n_rounds)
+    run(partition, **arrays, n_problems=n, K=K, d=d, n_trials=n_trials, n_rounds=n_rounds)
     return ClusterStats.centred(counts, means, scatter, FULL)

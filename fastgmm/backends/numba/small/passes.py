@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
 from ....core.batches import PADDING
 from ....core.covariance import Covariance
-from ....core.mixture import Components
+from ....core.mixture import Mixture
 from ....core.rows import DOUBLE, Rows
 from ....core.stats import Array, ClusterStats, Summary
 from .. import estep
@@ -22,7 +21,7 @@ from ..kernels.totals import unpack
 from ..kernels.variables import round_up
 from ..program import Program
 from ..runner import Runner
-from .routines import locate
+from .routines import Routine, locate
 
 
 @lru_cache(maxsize=256)
@@ -41,49 +40,48 @@ def _runner(thread: int, form: type[Covariance], d: int, K: int, hard: bool) -> 
     return runner
 
 
-@dataclass
 class Passes:
     """See `core.small.Passes`."""
 
-    rows: Sequence[Rows]  # which keep the addresses in ``problems`` valid
-    problems: Array
-    weights: Array
-    sizes: Array
-    form: type[Covariance]
-    hard: bool
-
-    def __call__(self, components: Components, ridges: Array) -> tuple[Summary, list[int]]:
-        means, factors, scatter = components.means, components.covariance.factors, self.form.scatter
-        (K, d), batch, n = means.shape[-2:], means.shape[:-2], len(self.sizes)
-        n_covariances, width = 1 if scatter.pooled else K, self.rows[0].X.shape[1]
-        size = d * d if scatter.matrices else factors.shape[-1]
-        if (means.size, factors.size, ridges.size, d) != (n * K * d, n * n_covariances * size, n * d, width):
-            raise ValueError(f"X has {width} features, but the model has means of shape {means.shape}.")
-        tallies, counts, found_means = np.empty((3, *batch)), np.empty((*batch, K)), np.empty(means.shape)
-        squares = np.zeros((*batch, *scatter.shape(K, d)))
+    def __init__(
+        self,
+        rows: Sequence[Rows],
+        sizes: Array,
+        like: Mixture,
+        ridges: Array,
+        hard: bool = False,
+        blurred: bool = False,
+    ) -> None:
+        form, shape, factors = type(like.covariance), like.means.shape, like.covariance.factors
+        (K, d), batch, n, self._form = shape[-2:], shape[:-2], len(rows), form.scatter
+        n_covariances, width = 1 if self._form.pooled else K, rows[0].X.shape[1]
+        size = d * d if self._form.matrices else factors.shape[-1]
+        if (like.means.size, factors.size, ridges.size, d) != (n * K * d, n * n_covariances * size, n * d, width):
+            raise ValueError(f"X has {width} features, but the model has means of shape {shape}.")
+        self._rows, self._shapes = rows, (shape, factors.shape)  # the rows must stay alive
+        self._mixture: Mixture | None = None
+        self._sizes = sizes
+        self._weight = np.array([each.weight for each in rows]) if batch else rows[0].weight
+        self._tallies, self._counts, self._means = np.zeros((3, *batch)), np.empty(shape[:-1]), np.empty(shape)
+        self._scatter = np.empty((*batch, *self._form.shape(K, d)))
         capacity = 3 if K <= 3 else round_up(K, 12)  # so that few programs are planned; 1 would count as pooled
-        runner = _runner(threading.get_ident(), self.form, d, capacity, self.hard)
-        state, lend = runner.state, runner.lend
-        state.n_problems, state.most_K, state.n_covariances, state.covariance_size = n, K, n_covariances, size
-        lend("problems", self.problems)
-        lend("sizes", self.sizes)
-        runner.lend_input("all_log_weights", components.log_weights)
-        runner.lend_input("all_means", means)
-        runner.lend_input("all_factors", factors)
-        runner.lend_input("all_ridges", ridges)
-        lend("found_tallies", tallies)
-        lend("found_counts", counts)
-        lend("found_means", found_means)
-        lend("found_scatter", squares)
-        runner.once(each_problem, release_gil=True)
-        stats = ClusterStats.centred(counts, found_means, squares, scatter)
-        weight = self.weights if batch else self.weights[0]
-        return Summary(weight, tallies[0], tallies[1], stats), tallies[2].ravel().nonzero()[0].tolist()
+        self._runner = _runner(threading.get_ident(), form, d, capacity, hard)  # its memory serves each problem in turn
+        self._routine = routine = Routine(self._runner.program, self._runner.state)
+        routine.set(n_problems=n, most_K=K, n_covariances=n_covariances, covariance_size=size, blurred=blurred)
+        routine.set(problems=locate(rows), sizes=sizes, all_ridges=ridges, found_tallies=self._tallies)
+        routine.set(found_counts=self._counts, found_means=self._means, found_scatter=self._scatter)
+        self._run = routine.entry(each_problem, release_gil=True)
 
-    def part(self, which: Array) -> Passes:
-        return Passes(self.rows, self.problems[which], self.weights[which], self.sizes[which], self.form, self.hard)
-
-
-def passes(rows: Sequence[Rows], sizes: Array, form: type[Covariance], hard: bool = False) -> Passes:
-    """Prepare the E-steps of a batch."""
-    return Passes(rows, locate(rows), np.array([each.weight for each in rows]), sizes, form, hard)
+    def __call__(self, mixture: Mixture) -> tuple[Summary, list[int]]:
+        if mixture is not self._mixture:
+            if (mixture.means.shape, mixture.covariance.factors.shape) != self._shapes:
+                raise ValueError(f"A mixture has means of shape {mixture.means.shape}, not {self._shapes[0]}.")
+            self._routine.set(
+                all_weights=mixture.weights, all_means=mixture.means, all_factors=mixture.covariance.factors
+            )
+            self._mixture = mixture
+        self._run()
+        tallies = self._tallies
+        stats = ClusterStats.centred(self._counts, self._means.copy(), self._scatter, self._form)
+        spoilt = np.flatnonzero(tallies[2] * self._sizes).tolist() if self._routine.state.n_spoilt else []
+        return Summary(self._weight, tallies[0], tallies[1], stats), spoilt
