@@ -41,9 +41,9 @@ class Covariance(ABC):
 
     def __init__(self, values: Array | None = None, factors: Array | None = None) -> None:
         if values is not None:
-            vars(self)["values"] = values
+            self.values = values
         if factors is not None:
-            vars(self)["factors"] = factors
+            self.factors = factors
 
     @classmethod
     def factorised(cls, values: Array) -> Self:

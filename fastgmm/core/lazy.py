@@ -1,7 +1,7 @@
 """A cached property without a lock."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -17,3 +17,7 @@ class lazy(Generic[T]):
             return self  # type: ignore[return-value]
         value = instance.__dict__[self._name] = self._compute(instance)
         return value
+
+    if TYPE_CHECKING:  # it may be assigned, which simply fills the instance's dict
+
+        def __set__(self, instance: Any, value: T) -> None: ...

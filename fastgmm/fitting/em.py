@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -55,7 +55,7 @@ class Batch:
             if kernels := first.e_step.kernels:
                 self.extrapolation = CompiledExtrapolation(first.accelerator, first.goal.most_gain, kernels, self.sizes)
             ridge = np.array([run.m_step.ridge for run in runs]) if self.stacked else first.m_step.ridge
-            self.m_step = replace(self.m_step, ridge=ridge, kernels=kernels)
+            self.m_step = replace(cast(MaximumLikelihood, first.m_step), ridge=ridge, kernels=kernels)
             self.small = SmallBatch([run.e_step for run in runs], self.sizes, self.m_step, self.mixture)
 
     def _mask(self, flags: list[bool]) -> Array:

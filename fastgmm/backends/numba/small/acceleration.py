@@ -17,6 +17,8 @@ STATE = {"step": "em_steps", "extra": "extras", "moves": "past_moves", "falls": 
 STATE |= {"curvatures": "curvatures", "reach": "reaches", "remaining": "remainders"}
 """The kernels' name for each array of an accelerator."""
 
+PROPOSAL = "moved_weights", "moved_means", "moved_values", "moved_factors"
+
 
 @cache
 def _program(matrices: bool) -> Program:
@@ -40,35 +42,23 @@ class Accelerating:
         self._accepted, self._moved, self._gains = np.empty(n, np.int64), np.empty(n, np.int64), np.zeros(n)
         work = np.empty((n + 1) * vector_size + 2 * d * d + memory)
         routine.set(accepted=self._accepted, moved=self._moved, step_gains=self._gains, work=work)
-        weights, means = np.empty(like.weights.shape), np.empty(like.means.shape)
-        covariance = type(like.covariance)(np.empty(values.shape), np.empty(values.shape))
-        routine.set(
-            moved_weights=weights, moved_means=means, moved_values=covariance.values, moved_factors=covariance.factors
-        )
-        self._proposal = Mixture(weights, means, covariance)
-        self._current: Mixture | None = None
-        self._earlier: Mixture | None = None
+        self._proposal = [np.empty(array.shape) for array in (like.weights, like.means, values, values)]
+        routine.set(**dict(zip(PROPOSAL, self._proposal, strict=True)))
         kernels = acceleration.em_steps, acceleration.learn, acceleration.propose
         self._em_steps, self._learn, self._propose = map(routine.entry, kernels)
 
-    def _check(self, mixture: Mixture) -> None:
-        if (mixture.means.shape, mixture.covariance.values.shape) != self._shapes:
+    def _values_of(self, mixture: Mixture) -> Array:
+        if (mixture.means.shape, (values := mixture.covariance.values).shape) != self._shapes:
             raise ValueError("The state of the acceleration does not fit the mixture.")
+        return values
 
     def _stand_at(self, mixture: Mixture) -> None:
-        if mixture is not self._current:
-            self._check(mixture)
-            self._current, values, factors = mixture, mixture.covariance.values, mixture.covariance.factors
-            self._routine.set(
-                all_weights=mixture.weights, all_means=mixture.means, all_values=values, all_factors=factors
-            )
+        values, factors = self._values_of(mixture), mixture.covariance.factors
+        self._routine.set(all_weights=mixture.weights, all_means=mixture.means, all_values=values, all_factors=factors)
 
     def learn(self, before: Mixture, after: Mixture, accepted: list[bool], n_learnt: int) -> Array:
         self._stand_at(after)
-        if before is not self._earlier:
-            self._check(before)
-            self._earlier, values = before, before.covariance.values
-            self._routine.set(other_weights=before.weights, other_means=before.means, other_values=values)
+        self._routine.set(other_weights=before.weights, other_means=before.means, other_values=self._values_of(before))
         self._accepted[:], self._routine.state.n_learnt = accepted, n_learnt
         self._em_steps()
         self._learn()
@@ -77,4 +67,5 @@ class Accelerating:
     def propose(self, mixture: Mixture) -> tuple[Array, Mixture]:
         self._stand_at(mixture)
         self._propose()
-        return self._moved, self._proposal
+        weights, means, values, factors = self._proposal
+        return self._moved, Mixture(weights, means, type(mixture.covariance)(values, factors))

@@ -59,7 +59,6 @@ class Passes:
         if (like.means.size, factors.size, ridges.size, d) != (n * K * d, n * n_covariances * size, n * d, width):
             raise ValueError(f"X has {width} features, but the model has means of shape {shape}.")
         self._rows, self._shapes = rows, (shape, factors.shape)  # the rows must stay alive
-        self._mixture: Mixture | None = None
         self._sizes = sizes
         self._weight = np.array([each.weight for each in rows]) if batch else rows[0].weight
         self._tallies, self._counts, self._means = np.zeros((3, *batch)), np.empty(shape[:-1]), np.empty(shape)
@@ -73,13 +72,10 @@ class Passes:
         self._run = routine.entry(each_problem, release_gil=True)
 
     def __call__(self, mixture: Mixture) -> tuple[Summary, list[int]]:
-        if mixture is not self._mixture:
-            if (mixture.means.shape, mixture.covariance.factors.shape) != self._shapes:
-                raise ValueError(f"A mixture has means of shape {mixture.means.shape}, not {self._shapes[0]}.")
-            self._routine.set(
-                all_weights=mixture.weights, all_means=mixture.means, all_factors=mixture.covariance.factors
-            )
-            self._mixture = mixture
+        means, factors = mixture.means, mixture.covariance.factors
+        if (means.shape, factors.shape) != self._shapes:
+            raise ValueError(f"A mixture has means of shape {means.shape}, not {self._shapes[0]}.")
+        self._routine.set(all_weights=mixture.weights, all_means=means, all_factors=factors)
         self._run()
         tallies = self._tallies
         stats = ClusterStats.centred(self._counts, self._means.copy(), self._scatter, self._form)

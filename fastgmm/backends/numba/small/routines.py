@@ -30,10 +30,11 @@ class Routine:
     def set(self, **values: Any) -> None:
         """Set numbers, and lend arrays. Those that kernels write must be contiguous, and of the declared type."""
         for name, value in values.items():
-            if type(value) is np.ndarray:
-                self._lent[name] = value = np.ascontiguousarray(value, _type_of(name))
-                value = address(value)
-            setattr(self.state, name, value)
+            if type(value) is not np.ndarray:
+                setattr(self.state, name, value)
+            elif value is not self._lent.get(name):
+                self._lent[name] = array = np.ascontiguousarray(value, _type_of(name))
+                setattr(self.state, name, address(array))
 
     def entry(self, kernel: Kernel, release_gil: bool = False) -> Callable[[], None]:
         """Return a function that runs one of the program's ``once`` kernels, for as long as this routine lives."""
