@@ -83,7 +83,8 @@ def cluster_stats(
     if data.has_labels == ("resp" in data.schema.row_columns):
         raise ValueError("Give either labels or resp, and not both.")
     stats = labelled_stats(data, engine, form) if data.has_labels else _weighted_stats(data, engine, form)
-    return replace(centre_empty_clusters(stats), columns=tuple(data.columns) if data.columns else None)
+    stats = centre_empty_clusters(stats)
+    return replace(stats, columns=tuple(data.columns)) if data.columns else stats
 
 
 def log_density(

@@ -129,10 +129,9 @@ class Covariance(ABC):
     def from_public(cls, array: Array) -> Array:
         """Reshape an array of the `public_shape` as ``values`` and ``factors`` are."""
 
-    @classmethod
     @abstractmethod
-    def from_precisions(cls, precisions: Array) -> Self:
-        """Return the inverses of positive-definite ``precisions``."""
+    def inverse(self) -> Self:
+        """Return the covariances whose precisions are these ``values``."""
 
     @classmethod
     @abstractmethod
@@ -239,21 +238,22 @@ class Full(Covariance):
     def from_public(cls, array: Array) -> Array:
         return array.reshape(-1, *array.shape[-2:])
 
-    @classmethod
-    def from_precisions(cls, precisions: Array) -> Self:
-        reversed_root = np.linalg.cholesky(precisions[:, ::-1, ::-1])  # lower triangular, so upper once turned back
-        return cls(cls(precisions).precisions(), np.ascontiguousarray(reversed_root[:, ::-1, ::-1]))
+    def inverse(self) -> Self:
+        reversed_root = np.linalg.cholesky(self.values[:, ::-1, ::-1])  # lower triangular, so upper once turned back
+        return type(self)(self.precisions(), np.ascontiguousarray(reversed_root[:, ::-1, ::-1]))
 
     @classmethod
     def symmetrised(cls, values: Array) -> Array | None:
-        deviations, transposed = np.sqrt(np.abs(FULL.diagonal(values))), values.swapaxes(1, 2)
-        if (np.abs(values - transposed) > 1e-5 * FULL.outer(deviations, deviations)).any():
+        if not np.count_nonzero(values != (transposed := values.mT)):
+            return values
+        deviations = np.sqrt(np.abs(FULL.diagonal(values)))
+        if np.count_nonzero(np.abs(values - transposed) > 1e-5 * FULL.outer(deviations, deviations)):
             return None
         return (values + transposed) / 2
 
     @classmethod
     def triangular(cls, roots: Array) -> Array:
-        if not roots.reshape(len(roots), -1).take(_below_diagonal(roots.shape[1]), 1).any():
+        if not np.count_nonzero(roots.reshape(len(roots), -1).take(_below_diagonal(roots.shape[1]), 1)):
             return roots
         upper = np.linalg.qr(roots[:, ::-1].swapaxes(1, 2)).R.swapaxes(1, 2)[:, ::-1, ::-1]
         return upper * np.sign(FULL.diagonal(upper))[:, None, :]
@@ -338,9 +338,8 @@ class Diagonal(Covariance):
     def from_public(cls, array: Array) -> Array:
         return array.reshape(len(array), -1)
 
-    @classmethod
-    def from_precisions(cls, precisions: Array) -> Self:
-        return cls(cls(precisions).precisions(), np.sqrt(precisions))
+    def inverse(self) -> Self:
+        return type(self)(self.precisions(), np.sqrt(self.values))
 
     @classmethod
     def symmetrised(cls, values: Array) -> Array | None:

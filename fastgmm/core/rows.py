@@ -102,7 +102,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.X if self.index is None else self.index)
 
-    @lazy
+    @property
     def n_features(self) -> int:
         """The number of columns."""
         return self.X.shape[1] if self.columns is None else len(self.columns)
@@ -114,7 +114,7 @@ class Rows:
             return float(len(self))
         return float((self.weights if self.index is None else self.weights[self.index]).sum(dtype=np.float64))
 
-    @lazy
+    @property
     def modest_weights(self) -> bool:
         """Whether float32 can hold the weights, and their products with squares."""
         return self.weights is None or 1e-10 < self.weight / len(self) < 1e10

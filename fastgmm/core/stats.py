@@ -57,22 +57,8 @@ class ClusterStats(Report):
     def centred(cls, counts: Array, means: Array, scatter: Array, form: Scatter) -> ClusterStats:
         """Build the statistics of classes 0 to K - 1 from their means and the scatter about those."""
         classes, firsts = np.arange(counts.shape[-1]), np.zeros(means.shape)
-        return cls.unchecked(
-            classes=classes,
-            counts=counts,
-            anchors=means,
-            firsts=firsts,
-            squares=scatter,
-            form=form,
-            means=means,
-            scatter=scatter,
-        )
-
-    @classmethod
-    def unchecked(cls, **attributes: Any) -> ClusterStats:
-        """Build statistics from their fields and any lazy attributes already known, sooner than the constructor."""
-        stats = object.__new__(cls)
-        vars(stats).update(attributes)
+        stats = cls(classes, counts, means, firsts, scatter, form)
+        vars(stats).update(means=means, scatter=scatter)
         return stats
 
     @lazy

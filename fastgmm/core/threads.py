@@ -30,7 +30,7 @@ def _usable_cores(process_id: int) -> int:
 
 def check_n_jobs(n_jobs: Any) -> None:
     """Refuse anything but None or a non-zero integer."""
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+    if n_jobs is not None and (not isinstance(n_jobs, (int, Integral)) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or a non-zero integer, got {n_jobs!r}.")
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.reductions import all_finite
 from ..core.stats import Array
 from .conversion import as_numbers, from_frame
 from .frames import column_names, column_titles, is_frame, pandas_index
@@ -23,11 +24,9 @@ def check_shape(shape: tuple[int, ...], min_rows: int = 1) -> None:
             f"Expected 2D array, got {len(shape)}D array of shape {shape} instead. Reshape your data to "
             f"(n_samples, n_features): {advice}."
         )
-    for size, least, noun in ((shape[0], min_rows, "sample"), (shape[1], 1, "feature")):
-        if size < least:
-            raise ValueError(
-                f"Found array with {size} {noun}(s) (shape={shape}) while a minimum of {least} is required."
-            )
+    if shape[0] < min_rows or shape[1] < 1:
+        size, least, noun = (shape[0], min_rows, "sample") if shape[0] < min_rows else (shape[1], 1, "feature")
+        raise ValueError(f"Found array with {size} {noun}(s) (shape={shape}) while a minimum of {least} is required.")
 
 
 def as_matrix(X: Any, scalars: bool = False, min_rows: int = 1) -> tuple[Array, list[Any] | None]:
@@ -97,6 +96,6 @@ def as_parameter(
             array = array.take(column_order(values.index, columns, f"The index of '{name}'"), axis=0)
     if shape is not None and array.shape != shape:
         raise ValueError(f"The parameter '{name}' should have the shape of {shape}, but got {array.shape}")
-    if not np.isfinite(array).all():
+    if not all_finite(array):
         raise ValueError(f"The parameter '{name}' contains NaN or infinity.")
     return array

@@ -54,6 +54,8 @@ def read_slice(array: Any, span: Any) -> Any:
 
 def decoded(values: Any) -> Any:
     """Undo a way of storing values that ``numpy.asarray`` would misread."""
+    if type(values) in (np.ndarray, list, tuple):
+        return values
     if is_instance(getattr(values, "dtype", None), "pandas", "ArrowDtype"):
         values = sys.modules["pyarrow"].array(values)
     arrow_type = getattr(values, "type", None) if not hasattr(values, "iloc") else None

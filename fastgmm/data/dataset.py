@@ -38,10 +38,9 @@ class Reading:
         """Validate one block, and what travels with its rows. A string stands for the column of ``X`` that it names."""
         X, row_columns = split_columns(X, row_columns)
         matrix, titles = as_matrix(X, self.scalars, min_rows)
-        arrays: dict[str, Any] = {
-            name: read_row_column(name, values, len(matrix), matrix.shape[1], pandas_index(X))
-            for name, values in row_columns.items()
-        }
+        arrays: dict[str, Any] = {}
+        for name, values in row_columns.items():
+            arrays[name] = read_row_column(name, values, len(matrix), matrix.shape[1], pandas_index(X))
         return Rows(matrix, **arrays, missing=self.missing, n_jobs=self.n_jobs, feature_names=titles)
 
 

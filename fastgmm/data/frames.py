@@ -3,6 +3,7 @@
 import re
 import sys
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -46,12 +47,14 @@ def is_frame(value: Any) -> bool:
 
 def column_titles(frame: Any) -> list[Any]:
     """Return the titles of a frame's columns, which in pandas need not be strings. An array has none."""
+    if type(frame) is np.ndarray:
+        return []
     return list(frame.column_names if hasattr(type(frame), "column_names") else getattr(frame, "columns", ()))
 
 
 def as_names(titles: Any) -> list[str] | None:
     """Return the titles as feature names, if there are any and they are all strings."""
-    return list(titles) if titles and all(isinstance(title, str) for title in titles) else None
+    return list(titles) if titles and all(map(isinstance, titles, repeat(str))) else None
 
 
 def column_names(frame: Any) -> list[str] | None:
@@ -70,7 +73,8 @@ def split_columns(frame: Any, row_columns: dict[str, Any]) -> tuple[Any, dict[st
 
     The features are the other columns, apart from a stored pandas index.
     """
-    titles = column_titles(frame)
+    if not (titles := column_titles(frame)) and not row_columns:
+        return frame, row_columns
     for name, title in (named := named_titles(row_columns)):
         if title not in titles:
             known = f"its columns are {titles}" if titles else "it has no column names"

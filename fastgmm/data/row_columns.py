@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from ..core.rows import ROW_COLUMNS
+from ..core.rows import ROW_COLUMNS, RowColumn
 from ..core.stats import Array
 from .arrays import check_length, check_non_negative
 from .conversion import as_numbers, read_slice
@@ -36,6 +36,14 @@ def _converted(name: str, values: Any) -> Array:
     return (as_labels if column.holds == "labels" else as_numbers)(values, column.argument)
 
 
+def _allowed_shapes(column: RowColumn, array: Array, n_rows: int, n_features: int) -> list[tuple[int | str, ...]]:
+    if column.shapes == ("",):
+        return [(n_rows,)]
+    found = dict(zip(column.axes(array) or "", array.shape[1:], strict=False))
+    sizes: dict[str, int | str] = {"d": n_features, "K": found.get("K") or "K"}
+    return [(n_rows, *(sizes[axis] for axis in shape)) for shape in column.shapes]
+
+
 def read_row_column(name: str, values: Any, n_rows: int, n_features: int, index: Any = None) -> Array:
     """Validate the ``values`` of a column for rows with this pandas ``index``. A single number serves every row."""
     column, array = ROW_COLUMNS[name], _converted(name, values)
@@ -43,9 +51,7 @@ def read_row_column(name: str, values: Any, n_rows: int, n_features: int, index:
         array = np.broadcast_to(array, (n_rows, *[n_features] * len(column.shapes[0])))
     if array.ndim == n_features == 1 and column.shapes[0] == "d":
         array = array[:, None]
-    found = dict(zip(column.axes(array) or "", array.shape[1:], strict=False))
-    sizes: dict[str, int | str] = {"d": n_features, "K": found.get("K") or "K"}
-    check_length(array.shape, [(n_rows, *(sizes[axis] for axis in shape)) for shape in column.shapes], column.argument)
+    check_length(array.shape, _allowed_shapes(column, array, n_rows, n_features), column.argument)
     if column.holds == "non-negative numbers":
         check_non_negative(array, column.argument)
     if index is not None:

@@ -67,6 +67,8 @@ def _as_source(X: Any, row_columns: dict[str, Any], reading: Reading) -> Dataset
 
 def _to_go_with(X: Any, values: Any, argument: str) -> Any:
     """Return lazy ``values`` in a form that can be read together with the rows of ``X``."""
+    if type(values) is np.ndarray:
+        return values
     if is_instance(values, "polars", "LazyFrame"):
         raise TypeError(f"{argument} is a LazyFrame. Make it a column of X, and pass the column's name.")
     if _is_dask(values) and not _is_dask(X):
@@ -106,7 +108,8 @@ def open_data(X: Any, reading: Reading, sample_weight: Any = None, labels: Any =
         for argument, values in arguments.items()
         if values is not None
     }
-    _refuse_several_names(X, row_columns.get("groups"))
+    if "groups" in row_columns:
+        _refuse_several_names(X, row_columns["groups"])
     if "errors" in row_columns:
         row_columns["errors"] = _by_column_name(X, row_columns["errors"])
     if type(X) is not np.ndarray and (source := _as_source(X, row_columns, reading)) is not None:

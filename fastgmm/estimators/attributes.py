@@ -10,15 +10,15 @@ from ..core.covariance import Covariance, Diagonal
 from ..core.low_rank import LowRank
 from ..core.mixture import Components, Mixture
 from ..core.noise import Noise
-from ..core.rows import SINGLE, float_type
+from ..core.reductions import all_finite, lowest
+from ..core.rows import DOUBLE, SINGLE, float_type
 from ..core.scatter import FULL, Array
 from ..fitting.settings import Result
 from ..models.bayes import Posterior, Prior
 from ..models.covariance_models import covariance_model
 from . import low_rank
 from .casting import cast_matrices, cast_weights
-
-MATRICES = ("covariances_", "precisions_", "precisions_cholesky_")
+from .low_rank import MATRICES
 
 DIAGONALS = "__diagonals__"
 """Where an axis-aligned model keeps the diagonals of its `MATRICES`, each (K, d) or (K, 1)."""
@@ -26,6 +26,13 @@ DIAGONALS = "__diagonals__"
 NOISE = ("noise_weight_", "noise_bounds_")
 
 PRIORS = ("weight_concentration", "mean_precision", "mean", "degrees_of_freedom", "covariance")
+
+
+def _log(weights: Array) -> Array:
+    if lowest(weights) > 0:
+        return np.log(weights)
+    with np.errstate(divide="ignore"):
+        return np.log(weights)
 
 
 class DenseOnRead:
@@ -95,22 +102,22 @@ class Attributes:
 
     def array(self, name: str, shape: tuple[int, ...] | None = None) -> Array:
         """Return an attribute in float64."""
-        if not hasattr(self.estimator, name):
+        if (stored := getattr(self.estimator, name, None)) is None:
             raise NotFittedError(
                 f"This {type(self.estimator).__name__} instance is not fitted yet. Call 'fit' with appropriate "
                 f"arguments before using this estimator. It has no {name}."
             )
-        array = np.asarray(getattr(self.estimator, name), np.float64)
+        array = np.asarray(stored, DOUBLE)
         if shape is not None and array.shape != shape:
             kind = self.estimator.covariance_type
             raise ValueError(f"{name} has shape {array.shape}, but covariance_type={kind!r} calls for {shape}.")
-        if not np.isfinite(array).all():
+        if not all_finite(array):
             raise ValueError(f"{name} contains NaN or infinity.")
         return array
 
     def matrices(self, name: str, shape: tuple[int, ...]) -> tuple[type[Covariance], Array]:
         """Return one of the `MATRICES` in its most compact form. ``shape`` is that of the means."""
-        if self._is_compact(name) and self.model.form is not self.model.public_form:
+        if self.model.form is not self.model.public_form and self._is_compact(name):
             diagonals = vars(self.estimator)[DIAGONALS]
             if diagonals["shape"] == shape and diagonals["form"] == self.model.form.name:
                 return self.model.form, diagonals[name].astype(np.float64)
@@ -131,7 +138,7 @@ class Attributes:
     def weights(self, n_components: int) -> Array:
         """Return ``weights_``."""
         weights = self.array("weights_", (n_components,))
-        if weights.min() < 0 or not (weights.any() or hasattr(self.estimator, "noise_weight_")):
+        if lowest(weights) < 0 or not (np.count_nonzero(weights) or hasattr(self.estimator, "noise_weight_")):
             raise ValueError("weights_ must not be negative, or all zero.")
         return weights
 
@@ -153,15 +160,14 @@ class Attributes:
             return means, low_rank.read_parts(self.estimator, *means.shape)
         form, roots = self.matrices("precisions_cholesky_", means.shape)
         covariance = form(factors=form.triangular(roots))  # models built by hand often hold the lower factor
-        if not covariance.scales.min() > 0:
+        if not lowest(covariance.scales) > 0:
             raise ValueError("precisions_cholesky_ must have a positive diagonal.")
         return means, covariance
 
-    @np.errstate(divide="ignore")
     def point_estimate(self) -> Components:
         """Return the mixture that ``weights_``, ``means_`` and ``precisions_cholesky_`` describe."""
         means, covariance = self.gaussians()
-        return Components(np.log(self.weights(len(means))), means, covariance, self.noise())
+        return Components(_log(self.weights(len(means))), means, covariance, self.noise())
 
     def components(self) -> Components:
         """Return what scoring and prediction use."""
@@ -173,11 +179,10 @@ class Attributes:
         noise = self.noise()
         return Components(np.zeros(len(means)), means, covariance, noise and Noise(1.0, noise.bounds))
 
-    @np.errstate(divide="ignore")
     def log_weights(self) -> Array:
         """Return the part of `components` that comes from the weights."""
         weights, noise = self.estimator.weights_, self.noise()
-        return np.log(np.append(weights, noise.weight) if noise else weights)
+        return _log(np.append(weights, noise.weight) if noise else np.asarray(weights))
 
     def to_draw_from(self) -> Mixture:
         """Return the model by ``covariances_``, with the thin directions that float32 loses from factors that agree."""
@@ -233,10 +238,12 @@ class Attributes:
             return low_rank.parts_of(mixture, dtype), dtype
         shape, form, public = mixture.means.shape, type(mixture.covariance), self.model.public_form
         matrices = dict(zip(MATRICES, cast_matrices(mixture.covariance, dtype), strict=True))
-        dtype = matrices["covariances_"].dtype
+        dtype, public_shape = matrices["covariances_"].dtype, public.public_shape(*shape)
         if public.scatter.matrices and not form.scatter.matrices:
             return {DIAGONALS: {"form": form.name, "shape": shape, **matrices}}, dtype
-        return {name: array.reshape(public.public_shape(*shape)) for name, array in matrices.items()}, dtype
+        if matrices["covariances_"].shape != public_shape:
+            matrices = {name: array.reshape(public_shape) for name, array in matrices.items()}
+        return matrices, dtype
 
     def _values(self, result: Result, dtype: np.dtype) -> dict[str, Any]:
         mixture, d = result.mixture, result.mixture.means.shape[1]
@@ -268,13 +275,12 @@ class Attributes:
 
     def assign(self, values: dict[str, Any], names: tuple[str, ...]) -> None:
         """Set the attributes ``names`` to their ``values``, and remove those that have none."""
-        for name in MATRICES:
-            vars(self.estimator).pop(low_rank.KEPT + name, None)
-        for name in names:
+        estimator, state = self.estimator, vars(self.estimator)
+        for name in (*names, *low_rank.KEPT.values()):
             if name in values:
-                setattr(self.estimator, name, values[name])
-            else:
-                vars(self.estimator).pop(name, None)
+                setattr(estimator, name, values[name])
+            elif name in state:
+                del state[name]
 
     def public(self, names: tuple[str, ...]) -> dict[str, Any]:
         """Return those of the attributes ``names`` that the estimator has, as a user would read them."""

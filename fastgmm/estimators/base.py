@@ -5,7 +5,7 @@ The estimators define no private name but those that scikit-learn does, so that 
 
 from __future__ import annotations
 
-from contextlib import ExitStack, closing
+from contextlib import closing, nullcontext
 from copy import copy
 from dataclasses import replace
 from numbers import Integral, Real
@@ -90,17 +90,15 @@ def _fit(model: Estimator, X: Any, checkpoint: PathLike | None, **columns: Any) 
     model._validate_params()
     previous = to_continue(model) if model.warm_start and hasattr(model, "converged_") else None
     data, names = _training_data(model, bool(previous), X, **columns)
-    settings, store = settings_of(model, data.n_features, names), None
+    settings, store = settings_of(model, data.n_features, names, warm=bool(previous)), None
     if checkpoint is not None:
         kind, parameters = view_of(type(model)).stock.__name__, constructor_parameters(model)
         parameters |= {"max_iter": settings.max_iter, "accelerate": settings.accelerate}  # what "auto" stands for
         store = Checkpoint(checkpoint, kind, parameters, previous.mixture if previous else None)
-    with ExitStack() as stack:
-        observers: list[Observer] = [Verbose(model)] if model.verbose else []
-        if model.progress:
-            bar = ProgressBar(settings.max_iter, 1 if previous else settings.n_init, data.n_rows)
-            observers.append(stack.enter_context(closing(bar)))
-        rng = stack.enter_context(random_stream(model.random_state))
+    observers: list[Observer] = [Verbose(model)] if model.verbose else []
+    if model.progress:
+        observers.append(bar := ProgressBar(settings.max_iter, 1 if previous else settings.n_init, data.n_rows))
+    with closing(bar) if model.progress else nullcontext(), random_stream(model.random_state) as rng:
         result = fitting.fit(data, settings, rng, previous, observers, store)
     if settings.max_iter and not result.converged:
         warn_unconverged()
@@ -262,8 +260,9 @@ class Estimator(Scoring, Distribution, Statistics):
         data, names = _training_data(
             self, bool(previous), X, sample_weight=sample_weight, labels=labels, error_covariance=error_covariance
         )
+        settings = settings_of(self, data.n_features, names, warm=bool(previous))
         with random_stream(self.random_state) as rng:
-            result = fitting.fit_batch(data, settings_of(self, data.n_features, names), rng, previous)
+            result = fitting.fit_batch(data, settings, rng, previous)
         view.write(result, np.result_type(data.dtype, view.dtype) if previous else data.dtype, names)
         return self
 
@@ -414,8 +413,13 @@ class Estimator(Scoring, Distribution, Statistics):
         check_combinations(self, "to_sklearn", *fitted_features(self))
         return conversion.to_sklearn(self)
 
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        other.__setstate__(self.__getstate__())
+        return other
+
     def __getstate__(self) -> dict[str, Any]:
-        return {**without_dense(vars(self)), "fastgmm_version": __version__}
+        return without_dense(vars(self)) | {"fastgmm_version": __version__}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(upgrade_parameters(view_of(type(self)).stock.__name__, state))

@@ -3,16 +3,19 @@
 import numpy as np
 
 from ..core.covariance import Covariance
+from ..core.reductions import all_finite, lowest
 from ..core.rows import DOUBLE, SINGLE
 from ..core.scatter import Array
+
+TINY = {dtype: np.finfo(dtype).tiny for dtype in (SINGLE, DOUBLE)}
 
 
 def cast_weights(weights: Array, dtype: np.dtype) -> Array:
     """Keep positive weights positive, and fit for ``multinomial``, which refuses partial sums above 1."""
     cast = weights.astype(dtype)
-    if cast[:-1].sum(dtype=np.float64) > 1:
+    if dtype == SINGLE and cast[:-1].sum(dtype=np.float64) > 1:
         cast = np.where(cast > weights, np.nextafter(cast, 0), cast)
-    return np.where(weights > 0, np.maximum(cast, np.finfo(dtype).tiny), 0)
+    return cast if lowest(cast) >= TINY[dtype] else np.where(weights > 0, np.maximum(cast, TINY[dtype]), 0)
 
 
 def _keep_definite(covariances: Array) -> None:
@@ -27,12 +30,12 @@ def _keep_definite(covariances: Array) -> None:
 @np.errstate(over="ignore")
 def cast_matrices(covariance: Covariance, dtype: np.dtype) -> list[Array]:
     """Return covariances, precisions and their factors in ``dtype``, or in float64 if float32 cannot hold them."""
-    exact = covariance.values, covariance.precisions(), covariance.factors
-    values, precisions, factors = (np.array(array, dtype, order="C") for array in exact)
-    if not np.isfinite(values).all():
+    values, factors = covariance.values.astype(dtype, "C"), covariance.factors.astype(dtype, "C")
+    precisions = covariance.precisions().astype(dtype, "C", copy=False)
+    if not all_finite(values):
         advice = "Pass float64 data, or rescale" if dtype == SINGLE else "Rescale"
         raise ValueError(f"A variance is too large for {dtype}. {advice} the columns.")
-    if not np.isfinite(precisions).all():
+    if not all_finite(precisions):
         if dtype == SINGLE:
             return cast_matrices(covariance, DOUBLE)
         raise ValueError("A variance is too small for float64. Rescale the columns.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from numbers import Integral
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -55,14 +55,18 @@ _idle: list[np.random.RandomState] = []
 
 def is_original(method: Any) -> bool:
     """Whether a bound method's code is scikit-learn's or ours."""
-    home = getattr(getattr(method, "__func__", None), "__globals__", {}).get("__name__", "")
-    return home.startswith(LIBRARIES)
+    try:
+        return method.__func__.__globals__["__name__"].startswith(LIBRARIES)
+    except (AttributeError, KeyError):
+        return False
 
 
 def overridden(model: Any, also: Iterable[str] | None = None) -> str | None:
     """Return the name of an EM hook that ``model`` replaces. ``also`` names more, and brings in the printers."""
-    names = HOOKS if also is None else (*HOOKS, *PRINTERS, *also)
-    return next((name for name in names if (hook := getattr(model, name, None)) and not is_original(hook)), None)
+    for name in HOOKS if also is None else (*HOOKS, *PRINTERS, *also):
+        if (hook := getattr(model, name, None)) and not is_original(hook):
+            return name
+    return None
 
 
 def check_model(model: Any) -> Any:
@@ -72,22 +76,34 @@ def check_model(model: Any) -> Any:
     return model
 
 
+def _check_value(caller: str, name: str, value: Any, *constraints: Any) -> None:
+    validate_parameter_constraints({name: constraints}, {name: value}, caller)
+
+
+_check_constant = lru_cache(maxsize=256, typed=True)(_check_value)
+
+
 def check_parameters(model: Any) -> None:
-    """Do as scikit-learn's ``_validate_params``, a third of a small fit, but trust the libraries' defaults."""
+    """Do as scikit-learn's ``_validate_params``, a third of a small fit, but trust defaults and what passed before."""
     cls = type(model)
-    if cls.__module__.startswith(LIBRARIES):
-        defaults = cls.__init__.__kwdefaults__
-        values = {name: getattr(model, name) for name in cls._parameter_constraints}
-        values = {name: value for name, value in values.items() if name not in defaults or value is not defaults[name]}
-    else:
-        values = model.get_params(deep=False)
-    validate_parameter_constraints(model._parameter_constraints, values, cls.__name__)
+    if not cls.__module__.startswith(LIBRARIES):
+        validate_parameter_constraints(model._parameter_constraints, model.get_params(deep=False), cls.__name__)
+        return
+    defaults = cls.__init__.__kwdefaults__
+    for name, constraints in model._parameter_constraints.items():
+        value = getattr(model, name)
+        if (name in defaults and value is defaults[name]) or constraints == "no_validation":
+            continue
+        if type(value) in (bool, int, float, str):
+            _check_constant(cls.__name__, name, value, *constraints)
+        elif not (type(value) is np.ndarray and "array-like" in constraints):
+            _check_value(cls.__name__, name, value, *constraints)
 
 
 @contextmanager
 def random_stream(seed: Any) -> Iterator[np.random.RandomState]:
     """Lend ``check_random_state(seed)``. A new RandomState takes a tenth of a small fit, so an idle one is reseeded."""
-    if not isinstance(seed, Integral):
+    if not isinstance(seed, int | np.integer):
         yield check_random_state(seed)
         return
     try:
@@ -145,9 +161,9 @@ def check_columns(model: Any, data: Dataset, n_features: int | None = None) -> N
         differences += _listed("Feature names seen at fit time, yet now missing", {*fitted} - {*data.columns})
         order = f"Feature names must be in the same order as they were in fit.\nThat was {fitted}."
         raise ValueError(f"The feature names should match those that were passed during fit.\n{differences or order}")
-    if isinstance(data, InMemory) and fitted and not data.columns:
+    if fitted and not data.columns and isinstance(data, InMemory):
         warn(f"X does not have valid feature names, but {kind} was fitted with feature names", module=VALIDATION)
-    if isinstance(data, InMemory) and data.columns and not fitted:
+    if data.columns and not fitted and isinstance(data, InMemory):
         warn(f"X has feature names, but {kind} was fitted without feature names", module=VALIDATION)
     check_width(model, data, n_features)
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from ..core.backend import Output, get_backend
 from ..core.mixture import Components
-from ..core.rows import Rows
+from ..core.rows import DOUBLE, SINGLE, Rows, float_type
 from ..core.stats import Array, Summary
+from ..data.arrays import check_total_weight
 from ..data.dataset import Dataset, InMemory
 from ..data.frames import is_named_series
 from ..data.sources import open_data
-from ..fitting.e_step import EStep, Request
 from ..fitting.sample_size import check_frequencies
 from .attributes import attributes
 from .combinations import ERRORS
@@ -29,13 +29,11 @@ def open_for(model: Any, X: Any, sample_weight: Any = None, missing: bool = Fals
 
     With ``missing``, NaN is allowed whatever the model's setting. Labels that a source brings unasked are ignored.
     """
-    reading, one_column = reading_of(model), np.shape(model.means_)[-1] == 1
-    if one_column and hasattr(model, "feature_names_in_") and is_named_series(X):
+    n_features = np.asarray(model.means_).shape[-1]
+    if n_features == 1 and hasattr(model, "feature_names_in_") and is_named_series(X):
         X = X.to_frame()
-    data = open_data(
-        X, replace(reading, missing=missing or reading.missing, scalars=one_column), sample_weight, **columns
-    )
-    check_columns(model, data)
+    data = open_data(X, reading_of(model, missing, scalars=n_features == 1), sample_weight, **columns)
+    check_columns(model, data, n_features)
     data = checking_errors(model, data)
     if data.has_labels and columns.get("labels") is None:
         return data.changed(lambda rows: replace(rows, labels=None))
@@ -44,7 +42,7 @@ def open_for(model: Any, X: Any, sample_weight: Any = None, missing: bool = Fals
 
 def result_type(model: Any, data: Dataset) -> np.dtype:
     """Return the type of the answers: float32 only if the data and the model both are."""
-    return np.result_type(data.dtype, attributes(model).dtype)
+    return float_type(np.asarray(model.means_).dtype) if data.dtype == SINGLE else DOUBLE
 
 
 def job_for(model: Any, data: Dataset, components: Components, output: Output) -> Job:
@@ -79,4 +77,9 @@ def totals(
             model.score_samples(X, **{ERRORS: error_covariance} if data.has_errors else {}),
         )
         return Summary(weight, weight * float(np.average(scores, weights=data.rows.weights)), 0, None)
-    return EStep(merged(model, data.counted(), components), backend_of(model), hard).run([Request(components)])[0]
+    backend = backend_of(model)
+    summary = merged(model, data.counted(), components).total(
+        lambda rows: backend.expectation(rows, components, None, hard)
+    )
+    check_total_weight(summary.weight)
+    return summary

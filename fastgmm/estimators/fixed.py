@@ -31,6 +31,8 @@ def fixed_components(fixed: Any, n_components: int) -> dict[str, list[int]]:
 
 def read_fixed(fixed: Any, n_components: int) -> tuple[tuple[str, ...], Held]:
     """Return the parameters that are fixed in every component, and what is held of the others."""
+    if fixed is None or (isinstance(fixed, tuple) and not fixed):
+        return (), Held()
     listed = fixed_components(fixed, n_components)
     whole = tuple(name for name, components in listed.items() if len(components) == n_components)
     return whole, Held(**{name: components for name, components in listed.items() if name not in whole})

@@ -20,8 +20,10 @@ from ..models.covariance_models import positive_definite
 
 PARTS = ("shared_covariance_", "scales_", "loadings_")
 
-KEPT = "__dense_"
-"""Begins the names under which a model keeps the dense matrices that have been read."""
+MATRICES = ("covariances_", "precisions_", "precisions_cholesky_")
+
+KEPT = {name: f"__dense_{name}" for name in MATRICES}
+"""The names under which a model keeps the dense matrices that have been read."""
 
 
 class Dense(NamedTuple):
@@ -51,23 +53,25 @@ def has_parts(model: Any) -> bool:
 
 def is_edited(model: Any, name: str) -> bool:
     """Whether the user has assigned the dense attribute ``name``, or changed it in place."""
-    kept = vars(model).get(KEPT + name)
+    kept = vars(model).get(KEPT[name])
     return name in vars(model) or (kept is not None and kept.is_edited)
 
 
 def dense_attribute(model: Any, name: str, make: Callable[[], Array]) -> Array:
     """Return the array that was read before, unless it is unedited and out of date. Then ``make`` a new one."""
-    kept, source = vars(model).get(KEPT + name), _checksum(*(vars(model)[part] for part in PARTS))
+    kept, source = vars(model).get(KEPT[name]), _checksum(*(vars(model)[part] for part in PARTS))
     if kept is None or (kept.source != source and not kept.is_edited):
-        kept = vars(model)[KEPT + name] = Dense(array := make(), _checksum(array), source)
+        kept = vars(model)[KEPT[name]] = Dense(array := make(), _checksum(array), source)
     return kept.array
 
 
 def without_dense(state: dict[str, Any]) -> dict[str, Any]:
     """Return the state of a model without the dense matrices that can be made again. Edited ones become attributes."""
-    kept = {name.removeprefix(KEPT): dense for name, dense in state.items() if name.startswith(KEPT)}
-    rest = {name: value for name, value in state.items() if not name.startswith(KEPT)}
-    return {name: dense.array for name, dense in kept.items() if dense.is_edited} | rest
+    state = state.copy()
+    for name, key in KEPT.items():
+        if (dense := state.pop(key, None)) and dense.is_edited:
+            state.setdefault(name, dense.array)
+    return state
 
 
 def read_parts(model: Any, n_components: int, n_features: int) -> LowRank:

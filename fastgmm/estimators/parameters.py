@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from ..core.backend import Backend, get_backend
-from ..core.covariance import Covariance
 from ..core.stats import Array
 from ..data.arrays import as_parameter
 from ..data.dataset import Reading
@@ -46,9 +45,9 @@ def backend_of(estimator: Any) -> Backend:
     return get_backend(estimator.backend)
 
 
-def reading_of(estimator: Any) -> Reading:
-    """Return how the estimator reads data."""
-    return Reading(estimator.n_jobs, getattr(estimator, "missing", None) == "marginalize")
+def reading_of(estimator: Any, missing: bool = False, scalars: bool = False) -> Reading:
+    """Return how the estimator reads data. With ``missing``, NaN is allowed whatever its setting."""
+    return Reading(estimator.n_jobs, missing or getattr(estimator, "missing", None) == "marginalize", scalars)
 
 
 def read_noise(estimator: Any) -> bool | float:
@@ -71,23 +70,20 @@ def read_weights(values: Any, n_components: int, noise: bool = False) -> Array:
     return weights
 
 
-def _read_precisions(estimator: Any, model: CovarianceModel, n_features: int, columns: list[str] | None) -> Covariance:
-    name = f"{estimator.covariance_type} precision"
-    precisions = model.read(estimator.precisions_init, estimator.n_components, n_features, name, columns)
-    return type(precisions).from_precisions(precisions.values)
-
-
-def _likelihood_settings(estimator: Any, model: CovarianceModel, d: int, columns: list[str] | None) -> dict[str, Any]:
+def _likelihood_settings(
+    estimator: Any, model: CovarianceModel, d: int, columns: list[str] | None, warm: bool
+) -> dict[str, Any]:
     K, settings = estimator.n_components, dict[str, Any](hard=estimator.assignment == "hard")
     settings["fixed"], settings["held"] = read_fixed(estimator.fixed, K)
     settings["shrinkage"] = estimator.shrinkage
     settings["noise"] = read_noise(estimator)
-    if estimator.weights_init is not None:
+    if estimator.weights_init is not None and not warm:
         settings["weights_init"] = read_weights(estimator.weights_init, K, bool(estimator.noise))
     if estimator.means_init is not None:
         settings["means_init"] = as_parameter(estimator.means_init, "means", (K, d), columns)
-    if estimator.precisions_init is not None:
-        settings["covariance_init"] = _read_precisions(estimator, model, d, columns)
+    if estimator.precisions_init is not None and not warm:
+        name = f"{estimator.covariance_type} precision"
+        settings["covariance_init"] = model.read(estimator.precisions_init, K, d, name, columns).inverse()
     return settings
 
 
@@ -113,13 +109,13 @@ def _prior_settings(view: BayesianAttributes, d: int, columns: list[str] | None)
     return PriorSettings(view.stick_breaking, given)
 
 
-def settings_of(estimator: Any, n_features: int, columns: list[str] | None = None) -> Settings:
-    """Return the settings of a fit to data with these features."""
+def settings_of(estimator: Any, n_features: int, columns: list[str] | None = None, warm: bool = False) -> Settings:
+    """Return the settings of a fit to data with these features. A ``warm`` one needs no starting values."""
     view = attributes(estimator)
     if isinstance(view, BayesianAttributes):
         particular: dict[str, Any] = {"prior": _prior_settings(view, n_features, columns)}
     else:
-        particular = _likelihood_settings(estimator, view.model, n_features, columns)
+        particular = _likelihood_settings(estimator, view.model, n_features, columns, warm)
     return Settings(
         estimator.n_components,
         view.model,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.stats import ClusterStats
+from ..core.stats import Array, ClusterStats
 from ..core.warn import warn
 from ..models.m_step import MStep
 
@@ -15,15 +15,23 @@ FEWEST_JUDGED = 20
 """A batch with fewer rows is not compared with the model."""
 
 
+def _overall(stats: ClusterStats, origin: Array) -> tuple[Array, Array, Array]:
+    """Return the clusters' shares, and the mean and variances of all their rows, measured from ``origin``."""
+    total, offsets = stats.counts.sum(), stats.means - origin
+    mean = (shares := stats.counts / total) @ offsets
+    between = np.sqrt(shares)[:, None] * (offsets - mean)
+    return shares, mean, stats.sums_of_squares.sum(0) / total + np.square(between).sum(0)
+
+
 def is_unlike(model: ClusterStats, batch: ClusterStats, n_rows: float) -> bool:
     """Whether a batch's mean or proportions differ from the model's by much, and by far more than chance would make.
 
     ``n_rows`` is the size of the smaller of the two samples.
     """
-    expected, found = model.overall(), batch.overall()
-    variances = np.maximum(expected.sums_of_squares / expected.counts, found.sums_of_squares / found.counts)
-    shifted = (found.means - expected.means) ** 2 > variances * max(0.25, 64 / n_rows)
-    misplaced = np.abs(batch.counts / found.counts - model.counts / expected.counts).sum() / 2
+    origin = model.means[model.counts.argmax()]
+    shares, means, variances = zip(_overall(model, origin), _overall(batch, origin), strict=True)
+    shifted = (means[1] - means[0]) ** 2 > np.maximum(*variances) * max(0.25, 64 / n_rows)
+    misplaced = np.abs(shares[1] - shares[0]).sum() / 2
     return bool(shifted.any() or misplaced**2 > max(0.15, 4 * len(batch.counts) / n_rows))
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from ...core.backend import FLOOR
 from ...core.low_rank import LowRank
 from ...core.mixture import Components
+from ...core.reductions import highest, lowest
 from ...core.stats import Array, ClusterStats
 
 # By how much cancellation may magnify a rounding error, for each size of number.
@@ -42,11 +43,11 @@ def suits_float32(components: Components, shifted: bool = False) -> bool:
     factors, scales = components.covariance.factors, components.covariance.scales
     matrices = components.covariance.scatter.matrices
     sensitivity = np.sqrt(np.einsum("kji,kji->kj", factors, factors)) if matrices else scales
-    return bool(
-        scales.min() > 1e-12
-        and sensitivity.max() < 1e12
-        and (np.abs(components.means) * sensitivity).max() < (2**24 if shifted else 256)
-        and (sensitivity / scales).max() ** 2 < ALLOWANCE[4] / 2
+    return (
+        lowest(scales) > 1e-12
+        and highest(sensitivity) < 1e12
+        and highest(np.abs(components.means) * sensitivity) < (2**24 if shifted else 256)
+        and highest(sensitivity / scales) ** 2 < ALLOWANCE[4] / 2
     )
 
 

@@ -36,8 +36,7 @@ def read_moments(runner: Runner, totals: Array, form: Scatter, ridge: Array | fl
     array = runner.array
     array("ridge")[...] = ridge
     runner.once(unpack, totals)
-    # The kernel derives the means, and a diagonal scatter, to the bits that NumPy would.
-    stats = ClusterStats.unchecked(
+    stats = ClusterStats(
         classes=np.arange(runner.program.sizes.K),
         counts=array("out_counts"),
         anchors=array("anchors"),
@@ -45,9 +44,11 @@ def read_moments(runner: Runner, totals: Array, form: Scatter, ridge: Array | fl
         squares=array("out_squares"),
         form=form,
         noise=float(totals[2]),
-        means=array("out_means"),
-        **({} if form.matrices else {"scatter": array("out_scatter")}),
     )
+    # The kernel derives the means, and a diagonal scatter, to the bits that NumPy would.
+    vars(stats)["means"] = array("out_means")
+    if not form.matrices:
+        vars(stats)["scatter"] = array("out_scatter")
     return Moments(stats, runner.state.n_unanchored == 0)
 
 

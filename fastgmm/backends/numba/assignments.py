@@ -31,7 +31,8 @@ def _guess_means(rows: Rows, take: Callable[[Rows, slice, Array], Moments], n_co
     every = slice(None, None, len(rows) // (1024 + 16 * n_components) | 1)
     stats = take(rows.take(every), every, np.zeros((n_components, rows.n_features))).stats
     seen = stats.counts > 0
-    return np.nan_to_num(np.where(seen[:, None], stats.means, stats.means[seen.argmax()]), posinf=0, neginf=0)
+    means = np.where(seen[:, None], stats.means, stats.means[seen.argmax()])
+    return np.where(np.isfinite(means), means, 0)
 
 
 @lru_cache(maxsize=256)
