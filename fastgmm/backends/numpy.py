@@ -249,7 +249,9 @@ def expectation(
     return rows.fold(task, _cost(rows, len(components.means)))
 
 
-def shortlist(rows: Rows, components: Components, scatter: Scatter, ridge: Array | float) -> tuple[Summary, None]:
+def shortlist(
+    rows: Rows, components: Components, scatter: Scatter, ridge: Array | float, rounded: bool = False
+) -> tuple[Summary, None]:
     """The E-step. The reference skips nothing."""
     return expectation(rows, components, scatter), None
 

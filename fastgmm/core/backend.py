@@ -28,9 +28,12 @@ BACKENDS = {"numba": "fastgmm.backends.numba", "numpy": "fastgmm.backends.numpy"
 
 
 class ShortPass(NamedTuple):
-    """An E-step in which each row considers only a shortlist of components, and roughly how many times faster it is."""
+    """An inexact E-step, and roughly how many times faster it is.
 
-    run: Callable[[Components], Summary]
+    Each row may consider only a shortlist of components. If ``run`` is told so, it may also round float64 to float32.
+    """
+
+    run: Callable[[Components, bool], Summary]
     speed_up: float
 
 
@@ -56,11 +59,12 @@ class Backend(Protocol):
         """
 
     def shortlist(
-        self, rows: Rows, components: Components, scatter: Scatter, ridge: Array | float
+        self, rows: Rows, components: Components, scatter: Scatter, ridge: Array | float, rounded: bool = False
     ) -> tuple[Summary, ShortPass | None]:
         """The `expectation`, and if it would save time, a pass that skips what is unlikely under these components.
 
-        That pass is for models near this one. Its log-likelihood is a lower bound, and its entropy is NaN.
+        That pass is for models near this one. Its log-likelihood is a lower bound, and its entropy may be NaN.
+        If ``rounded``, float32 is accurate enough for the E-step that is made now.
         """
 
     def grouped(self, rows: Rows, sizes: Array, components: Components, scatter: Scatter) -> list[ClusterStats]:

@@ -71,7 +71,7 @@ class EStep:
         """Answer one request."""
         return self.run([request])[0]
 
-    def shortlist(self, request: Request) -> tuple[Summary, ShortPass | None]:
+    def shortlist(self, request: Request, rounded: bool = False) -> tuple[Summary, ShortPass | None]:
         """Answer one request, and if it pays, return a pass that skips the components that are unlikely under it.
 
         Only rows in memory get shortlists, so that a stream's memory stays flat.
@@ -80,7 +80,8 @@ class EStep:
         sketched = components.covariance.gathering(scatter) is not scatter
         if self.hard or sketched or scatter is None or not isinstance(self.data, InMemory):
             return self.one(request), None
-        summary, short_pass = self.data.total(lambda rows: self.backend.shortlist(rows, components, scatter, ridge))
+        shortlist = self.backend.shortlist
+        summary, short_pass = self.data.total(lambda rows: shortlist(rows, components, scatter, ridge, rounded))
         check_total_weight(summary.weight)
         return summary, short_pass
 

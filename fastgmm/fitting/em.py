@@ -71,7 +71,7 @@ class Batch:
             return self.small.at(evaluated), True
         run = self.runs[0]
         if run.goal.skip and not run.e_step.is_small:
-            return run.skipping.one(run.e_step, self.m_step, evaluated, len(run.bounds), run.needs_exact_pass)
+            return run.skipping.one(run, evaluated)
         return run.e_step.one(Request.of(self.m_step, evaluated)), True
 
     def _maximise(self, summary: Summary, evaluated: Mixture) -> tuple[Mixture, list[float]]:

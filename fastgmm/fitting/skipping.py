@@ -1,18 +1,22 @@
 """When a run skips unlikely components, and when it makes an exact pass instead.
 
 An exact pass shortlists the components that matter to each row. EM on the shortlists alone climbs a lower bound on the
-likelihood (truncated EM: Forster and Lücke, 2018), until the next exact pass renews them.
+likelihood (truncated EM: Forster and Lücke, 2018), until the next exact pass renews them. The passes between are also
+rounded to float32, for as long as that resolves what they gain.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ..core.backend import ShortPass
 from ..core.mixture import Mixture
 from ..core.stats import Summary
-from ..models.m_step import MStep
-from .e_step import EStep, Request
+from .e_step import Request
+
+if TYPE_CHECKING:
+    from .run import Run
 
 FIRST_LIFE, LONGEST_LIFE = 12, 50
 """Shortlists are renewed after as many passes as the run had made by then, within these limits.
@@ -22,6 +26,14 @@ They also last until the passes over them have cost as much as an exact one.
 
 MOST_ENDINGS = 4
 """From this attempt to end on, all passes are exact. Shortlists may be too coarse for a very tight tolerance."""
+
+RESOLUTION = 2e-6
+"""The change in the mean log-likelihood that stands clear of the rounding of float32."""
+
+
+def _may_round(bounds: list[float]) -> bool:
+    """Whether float32 could resolve the gain of every three passes so far. One alone may be a dropped proposal."""
+    return all(later - earlier > 3 * RESOLUTION for earlier, later in zip(bounds, bounds[3:], strict=False))
 
 
 @dataclass(eq=False)
@@ -33,18 +45,22 @@ class Skipping:
     n_endings: int = 0  # exact passes that were made because the run might end
     short_pass: ShortPass | None = None
 
-    def one(self, e_step: EStep, m_step: MStep, mixture: Mixture, number: int, ending: bool) -> tuple[Summary, bool]:
-        """Make pass ``number`` at ``mixture``, and say whether it was exact. It is if the run may be ``ending``."""
+    def one(self, run: Run, mixture: Mixture) -> tuple[Summary, bool]:
+        """Make the next pass of ``run`` at ``mixture``, and say whether it was exact. It is if the run needs that."""
+        e_step, m_step, number = run.e_step, run.m_step, len(run.bounds)
         if self.made_at and not self.short_pass:  # the run was resumed
             self.short_pass = e_step.shortlist(Request.of(m_step, self.made_at))[1]
         request, life = Request.of(m_step, mixture), min(max(self.made_in, FIRST_LIFE), LONGEST_LIFE)
         is_due = number - self.made_in >= max(life, self.short_pass.speed_up if self.short_pass else 0)
-        if ending:
+        if run.needs_exact_pass:
             is_due = self.made_at is not None
             self.made_at, self.short_pass, self.n_endings = None, None, self.n_endings + is_due
         if is_due and self.n_endings < MOST_ENDINGS:
             self.short_pass = None  # free the old lists first
-            summary, self.short_pass = e_step.shortlist(request)
+            rounded = not run.goal.exact_end and _may_round(run.bounds)
+            summary, self.short_pass = e_step.shortlist(request, rounded)
             self.made_at, self.made_in = mixture if self.short_pass else None, number
-            return summary, True
-        return (self.short_pass.run(request.components), False) if self.short_pass else (e_step.one(request), True)
+            return summary, not rounded
+        if self.short_pass:
+            return self.short_pass.run(request.components, _may_round(run.bounds)), False
+        return e_step.one(request), True

@@ -11,8 +11,8 @@ from scipy.special import logsumexp
 
 from fastgmm.backends.numba import skipping
 from fastgmm.backends.numba.densities import DENSITIES
-from fastgmm.core.rows import DOUBLE
-from fastgmm.core.scatter import DIAG
+from fastgmm.core.rows import DOUBLE, SINGLE, Rows
+from fastgmm.core.scatter import DIAG, FULL
 
 pytestmark = pytest.mark.usefixtures("poisoned_scratch")
 
@@ -22,7 +22,7 @@ def short_pass(rows, components, form, margin, monkeypatch):
     summary, short = FAST.shortlist(rows, components, SCATTER[form], 1.0)
     exact = FAST.expectation(rows, components, SCATTER[form], ridge=1.0)
     assert_allclose(summary.log_likelihood, exact.log_likelihood, rtol=TOLERANCE[rows.X.dtype.name])
-    return short.run
+    return lambda moved: short.run(moved, False)
 
 
 def odds(joint, components):
@@ -82,7 +82,7 @@ def test_labels_an_index_and_threads(monkeypatch):
 @pytest.mark.native
 def test_shortlists_are_made_only_where_they_pay():
     def made(n, K, spread):
-        return FAST.shortlist(*problem(n, 17, K, "diag", "float64", spread=spread), DIAG, 0)[1] is not None
+        return FAST.shortlist(*problem(n, 17, K, "diag", "float32", spread=spread), DIAG, 0)[1] is not None
 
     assert made(5000, 100, spread=10)
     assert not made(5000, 100, spread=0.5)  # heavy overlap
@@ -92,10 +92,37 @@ def test_shortlists_are_made_only_where_they_pay():
 
 @pytest.mark.native
 def test_lists_that_the_probe_underestimated_are_dropped():
-    rows, components = problem(5000, 17, 200, "diag", "float64", spread=0.5)
+    rows, components = problem(5000, 17, 200, "diag", "float32", spread=0.5)
     components.means[0] += 50
     rows.X[:: len(rows) // skipping.PROBE | 1] = components.means[0]
     assert skipping._margin(rows, components)
     summary, short = FAST.shortlist(rows, components, DIAG, 0)
     assert short is None
     assert_same_stats(summary.stats, FAST.expectation(rows, components, DIAG).stats, 1e-12)
+
+
+@pytest.mark.native
+@each_form
+@pytest.mark.parametrize("margin", [None, 40])
+def test_a_rounded_pass_takes_float64_rows_in_float32(margin, form, monkeypatch):
+    monkeypatch.setattr(skipping, "_margin", lambda *_: margin)
+    monkeypatch.setattr(skipping, "LEAST_SAVING", 0)
+    monkeypatch.setattr(skipping, "NEGLIGIBLE", 0)
+    rows, components = problem(2001, 9, 12, form, "float64", spread=3)
+    want, densities = SLOW.expectation(rows, components, SCATTER[form]), DENSITIES[type(components.covariance)]
+    short = FAST.shortlist(rows, components, SCATTER[form], 0)[1]
+    for dtype in (SINGLE, DOUBLE):
+        with taking(Rows(rows.X.astype(dtype)), components, densities.shortlisted if margin else None):
+            got = short.run(components, dtype is SINGLE)
+        assert_allclose(got.log_likelihood, want.log_likelihood, rtol=TOLERANCE[dtype.name])
+        assert_same_stats(got.stats, want.stats, TOLERANCE[dtype.name])
+
+
+@pytest.mark.native
+def test_rows_are_not_rounded_where_float32_cannot_resolve_them():
+    rows, components = problem(20_000, 9, 12, "full", "float64")
+    assert FAST.shortlist(rows, components, FULL, 0)[1]
+    far = replace(rows, X=rows.X + 1e5), replace(components, means=components.means + 1e5)
+    assert not FAST.shortlist(*far, FULL, 0)[1]
+    rows.X[:, 1] = rows.X[:, 0] + 1e-4 * rows.X[:, 1]  # the model does not show this yet, but the statistics do
+    assert not FAST.shortlist(rows, components, FULL, 0)[1]

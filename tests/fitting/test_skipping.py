@@ -5,7 +5,7 @@ import pytest
 from cases import assert_same_model
 
 from fastgmm import GaussianMixture
-from fastgmm.backends.numba import skipping
+from fastgmm.backends.numba import estep, skipping
 from fastgmm.core.backend import get_backend
 from fastgmm.fitting import settings
 from fastgmm.storage import checkpoint
@@ -91,6 +91,23 @@ def test_nothing_is_skipped_under_heavy_overlap_or_for_scikit_learns_model(short
     X, means = ordinary()
     starting_at(means, tol=1e-3).fit(X)
     assert not short_passes
+
+
+def test_rounded_passes_end_at_the_maximum_of_exact_ones(monkeypatch):
+    """The tolerance is far below what float32 resolves, and the offset is nearly the most that it is used for."""
+    monkeypatch.setattr(settings, "nats_left", lambda *_: 1e-6)
+    rng, rounded, summary = np.random.default_rng(0), [], estep.Pass.summary
+    centres = 3000 + 1.5 * rng.normal(size=(8, 6))
+    X = centres[rng.integers(8, size=40_000)] + rng.normal(size=(40_000, 6))
+    monkeypatch.setattr(estep.Pass, "summary", lambda self: rounded.append(self.rounded) or summary(self))
+    model = GaussianMixture(8, means_init=centres + 0.5).fit(X)
+    assert model.converged_
+    assert sum(rounded) > 3
+    assert not any(rounded[-4:])
+
+    monkeypatch.setattr(skipping, "LEAST_SAVING", np.inf)
+    exact = GaussianMixture(8, means_init=centres + 0.5).fit(X)
+    assert model.lower_bound_ == pytest.approx(exact.lower_bound_, abs=1e-10)
 
 
 def test_the_search_skips_too(short_passes):

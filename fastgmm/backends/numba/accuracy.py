@@ -11,6 +11,12 @@ from ...core.stats import Array, ClusterStats
 # By how much cancellation may magnify a rounding error, for each size of number.
 ALLOWANCE = {4: 1e3, 8: 1e4}
 
+SLACK = 32
+"""By how much more float32 may err in a pass that only leads the way to an exact one.
+
+Near a maximum, an error in the parameters costs only its square in likelihood.
+"""
+
 NEGLIGIBLE = {4: 2.0**-23, 8: 2.0**-52}
 """The fraction of a component's mean responsibility below which a row is left out of its moments."""
 
@@ -33,7 +39,7 @@ def _low_rank_suits_float32(means: Array, covariance: LowRank) -> bool:
 
 
 @np.errstate(all="ignore")
-def suits_float32(components: Components, shifted: bool = False) -> bool:
+def suits_float32(components: Components, shifted: bool = False, slack: float = 1) -> bool:
     """Whether float32 can hold the means to a small part of a deviation, and whiten without cancellation.
 
     If the kernels are ``shifted``, they make up for the rounding of the means, which may then reach a deviation.
@@ -46,8 +52,8 @@ def suits_float32(components: Components, shifted: bool = False) -> bool:
     return (
         lowest(scales) > 1e-12
         and highest(sensitivity) < 1e12
-        and highest(np.abs(components.means) * sensitivity) < (2**24 if shifted else 256)
-        and highest(sensitivity / scales) ** 2 < ALLOWANCE[4] / 2
+        and highest(np.abs(components.means) * sensitivity) < (2**24 if shifted else 256 * slack)
+        and highest(sensitivity / scales) ** 2 < ALLOWANCE[4] / 2 * slack
     )
 
 
@@ -67,7 +73,7 @@ def common_centre(components: Components, dtype: np.dtype) -> Array | None:
 
 
 @np.errstate(all="ignore")
-def resolved(stats: ClusterStats, ridge: Array | float, dtype: np.dtype, n_rows: int) -> bool:
+def resolved(stats: ClusterStats, ridge: Array | float, dtype: np.dtype, n_rows: int, slack: float = 1) -> bool:
     """Whether rounding in ``dtype`` has left every count, and every direction of every covariance, intact."""
     if dtype.itemsize == 4 and stats.counts.min() < 1e-16 * max(n_rows, stats.counts.sum()):
         return False  # what a nearly empty component has may have been flushed
@@ -80,4 +86,4 @@ def resolved(stats: ClusterStats, ridge: Array | float, dtype: np.dtype, n_rows:
         except np.linalg.LinAlgError:
             return False
         smallest = stats.form.diagonal(root) ** 2
-    return bool((stats.form.diagonal(stats.squares) <= ALLOWANCE[dtype.itemsize] * smallest).all())
+    return bool((stats.form.diagonal(stats.squares) <= ALLOWANCE[dtype.itemsize] * slack * smallest).all())

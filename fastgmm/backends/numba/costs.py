@@ -11,6 +11,11 @@ def shortlisted(d: int, pairs: float, matrices: bool) -> float:
     return 8 + d / 3 + pairs * (4 + (d * d / 20 + d / 3 if matrices else d / 6))
 
 
+def rounding(d: int) -> float:
+    """Converting a row to float32."""
+    return d / 2
+
+
 def low_rank(d: int, K: int, rank: int) -> float:
     """The same for low-rank covariances."""
     return em(d, K, matrices=False) + (d * d + K * d * rank) / 25

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, reduce
 from math import isfinite
 from typing import cast
@@ -13,7 +13,7 @@ import numpy as np
 from ...core.covariance import Full
 from ...core.low_rank import Sketch
 from ...core.mixture import Components
-from ...core.rows import Rows, float_type, raise_overflow
+from ...core.rows import SINGLE, Rows, float_type, raise_overflow
 from ...core.scatter import FULL, POOLED, Scatter
 from ...core.stats import Array, Summary
 from . import accuracy, patterns, plans
@@ -47,13 +47,27 @@ def program_for(
 
 @dataclass(eq=False)
 class Pass:
-    """Densities, Bayes' rule and moments, for rows that observe the same columns or only rare patterns of them."""
+    """Densities, Bayes' rule and moments, for rows that observe the same columns or only rare patterns of them.
+
+    If it may be ``rounded``, float32 serves for float64 rows too.
+    """
 
     rows: Rows
     components: Components
     scatter: Scatter | None
     hard: bool
     ridge: Array | float
+    rounded: bool = field(default=False, kw_only=True)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type whose accuracy is wanted."""
+        return SINGLE if self.rounded else float_type(self.rows.X.dtype)
+
+    @property
+    def slack(self) -> float:
+        """How many times the usual rounding error is acceptable."""
+        return accuracy.SLACK if self.rounded else 1
 
     def extra_steps(self, dtype: np.dtype) -> tuple[Step, ...]:
         """Return kernels to run after the softmax."""
@@ -63,7 +77,7 @@ class Pass:
         """Return the careful route, or else the fastest that suits the model."""
         if careful:
             return careful_route(self.rows, self.components)
-        return fast_route(self.rows, self.components, float_type(self.rows.X.dtype), checked=self.scatter is not None)
+        return fast_route(self.rows, self.components, self.dtype, checked=self.scatter is not None, slack=self.slack)
 
     def runner(self, route: Route, keep_all: bool) -> Runner:
         """Return the loaded program. With ``keep_all``, no responsibility is too small to count."""
@@ -91,7 +105,7 @@ class Pass:
         rows, route = self.rows, self.route(careful=False)
         if not route.is_careful:
             totals, found = self._attempt(route)
-            resolved = found is None or accuracy.resolved(found.stats, self.ridge, route.dtype, len(rows))
+            resolved = found is None or accuracy.resolved(found.stats, self.ridge, route.dtype, len(rows), self.slack)
             if isfinite(totals[0]) and resolved:
                 return Summary(rows.weight, float(totals[0]), float(totals[1]), found and found.stats)
             route = self.route(careful=True)

@@ -50,7 +50,7 @@ def careful_route(rows: Rows, components: Components) -> Route:
     return Route(DOUBLE, _with_noise(choices.incomplete if rows.missing else choices.complete, rows, components))
 
 
-def fast_route(rows: Rows, components: Components, dtype: np.dtype, checked: bool = False) -> Route:
+def fast_route(rows: Rows, components: Components, dtype: np.dtype, checked: bool = False, slack: float = 1) -> Route:
     """Return the cheapest route that suits the model, for results in ``dtype``.
 
     If the result will be ``checked``, a common centre must also save more time than that takes.
@@ -58,7 +58,7 @@ def fast_route(rows: Rows, components: Components, dtype: np.dtype, checked: boo
     if rows.missing or rows.errors is not None or not rows.modest_weights:
         return careful_route(rows, components)
     (K, d), choices = components.means.shape, DENSITIES[type(components.covariance)]
-    wanted, dtype = dtype, SINGLE if dtype == SINGLE and accuracy.suits_float32(components) else DOUBLE
+    wanted, dtype = dtype, SINGLE if dtype == SINGLE and accuracy.suits_float32(components, slack=slack) else DOUBLE
     if components.noise:  # the other routes take each row's responsibilities to add up to one
         return Route(dtype, _with_noise(choices.complete, rows, components))
     worth_checking = len(rows) * costs.em(d, K, matrices=False) > 4 * CHECKING

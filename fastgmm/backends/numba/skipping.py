@@ -23,7 +23,7 @@ from .kernels.shortlists import KEY_ROWS
 from .kernels.totals import unpack
 from .kernels.variables import Sizes
 from .program import Program
-from .routes import Route
+from .routes import Route, fast_route
 from .runner import Runner
 from .simd import target
 
@@ -40,7 +40,7 @@ PROBE = 256
 """Rows from which the length of the shortlists is estimated."""
 
 LEAST_SAVING = 3e5
-"""The nanoseconds that shortlists must save in each pass, to repay making them."""
+"""The nanoseconds that shortlists or float32 must save in each pass, to repay preparing for them."""
 
 
 class Pairs(NamedTuple):
@@ -119,8 +119,8 @@ class _Shortlisted(Pass):
     def route(self, careful: bool) -> Route:
         densities, rows = DENSITIES[type(self.components.covariance)].shortlisted, self.rows
         assert densities is not None
-        single = not careful and float_type(rows.X.dtype) is SINGLE and rows.modest_weights
-        single = single and accuracy.suits_float32(self.components, shifted=not densities.matrices)
+        single = not careful and self.dtype is SINGLE and rows.modest_weights
+        single = single and accuracy.suits_float32(self.components, shifted=not densities.matrices, slack=self.slack)
         return Route(SINGLE if single else DOUBLE, densities)
 
     def runner(self, route: Route, keep_all: bool) -> Runner:
@@ -141,7 +141,7 @@ class _Shortlisted(Pass):
 def _margin(rows: Rows, components: Components) -> float | None:
     """Return the widest margin that costs little more than the narrowest, or None if skipping would not pay."""
     (K, d), choices = components.means.shape, DENSITIES[type(components.covariance)]
-    if rows.missing or not choices.shortlisted:
+    if not choices.shortlisted:
         return None
     exact, matrices = (choices.whitened or choices.complete).cost(d, K), choices.complete.matrices
     affordable = min(0.6 * exact, exact - LEAST_SAVING / len(rows))
@@ -158,19 +158,43 @@ def _margin(rows: Rows, components: Components) -> float | None:
     return max(suitable, default=None)
 
 
+def _rounding_pays(rows: Rows, components: Components) -> bool:
+    """Whether float32, which halves the cost of a pass, would serve rows that are otherwise taken in float64."""
+    (K, d), matrices = components.means.shape, components.covariance.scatter.matrices
+    saving = len(rows) * (costs.em(d, K, matrices) / 2 - costs.rounding(d))
+    is_double = float_type(rows.X.dtype) is DOUBLE
+    return (
+        is_double
+        and saving > LEAST_SAVING
+        and fast_route(rows, components, SINGLE, slack=accuracy.SLACK).dtype is SINGLE
+    )
+
+
 def shortlist(
-    rows: Rows, components: Components, scatter: Scatter, ridge: Array | float
+    rows: Rows, components: Components, scatter: Scatter, ridge: Array | float, rounded: bool = False
 ) -> tuple[Summary, ShortPass | None]:
-    """The E-step, and a pass that skips what is unlikely under these components."""
+    """The E-step, and a pass that skips what is unlikely under these components, or at least rounds to float32."""
     if rows.missing and rows.common_patterns[0].index is None:  # no value is missing after all
         rows = rows.common_patterns[0]
-    if components.noise or rows.errors is not None or (margin := _margin(rows, components)) is None:
+    if rows.missing or rows.errors is not None:
         return expectation(rows, components, scatter, ridge=ridge), None
-    recording = _Recording(rows, components, scatter, False, ridge, margin)
-    summary = recording.summary()
-    if (pairs := recording.pairs) is None:
-        return summary, None
-    (K, d), matrices = components.means.shape, components.covariance.scatter.matrices
-    exact = recording.route(careful=False).densities.cost(d, K)
-    speed_up = exact / costs.shortlisted(d, len(pairs.rows) / len(rows), matrices)
-    return summary, ShortPass(lambda moved: _Shortlisted(rows, moved, scatter, False, ridge, pairs).summary(), speed_up)
+    rounds, pairs = _rounding_pays(rows, components), None
+    if components.noise or (margin := _margin(rows, components)) is None:
+        summary = Pass(rows, components, scatter, False, ridge, rounded=rounded and rounds).summary()
+    else:
+        recording = _Recording(rows, components, scatter, False, ridge, margin, rounded=rounded and rounds)
+        summary, pairs = recording.summary(), recording.pairs
+    assert summary.stats is not None
+    # Statistics that float32 cannot resolve would have to be taken twice in every pass.
+    rounds = rounds and accuracy.resolved(summary.stats, ridge, SINGLE, len(rows), accuracy.SLACK)
+
+    def run(moved: Components, may_round: bool) -> Summary:
+        if pairs:
+            return _Shortlisted(rows, moved, scatter, False, ridge, pairs, rounded=may_round and rounds).summary()
+        return Pass(rows, moved, scatter, False, ridge, rounded=may_round).summary()
+
+    if pairs is None:
+        return summary, ShortPass(run, speed_up=2) if rounds else None
+    (K, d), choices = components.means.shape, DENSITIES[type(components.covariance)]
+    exact, matrices = (choices.whitened or choices.complete).cost(d, K), choices.complete.matrices
+    return summary, ShortPass(run, exact / costs.shortlisted(d, len(pairs.rows) / len(rows), matrices))
