@@ -143,7 +143,7 @@ class Exploration:
         best = next((deviances[entry] for entry in ranked if entry.verdict() == OK), math.inf)
         return [entry for entry in ranked if deviances[entry] < best + MARGIN + entry.n_parameters]
 
-    def _resized(self, parent: Candidate, search: Search) -> list[ClusterStats]:
+    def _resized(self, parent: Candidate, search: Search) -> Plan[list[ClusterStats]]:
         """Return starts for the ``search``, made by splitting or merging the components of a ``parent``."""
         sample, clutter, mixture = self.starts.sample, self.starts.clutter, parent.mixture
         if (n_new := search.n_components - len(mixture.means)) < 0:
@@ -152,13 +152,13 @@ class Exploration:
             choices = [first, merges.cheapest(-n_new, barred=first[-1])] if first else []
             return [merges.merge(pairs) for pairs in choices if len(pairs) == -n_new]
         rng = stream(self.starts.seed, search.n_components, len(self._spread))
-        cuts = Cuts.of(mixture, parent.model, sample, parent.fewest, rng)
+        cuts = yield from Cuts.of(mixture, parent.model, sample, parent.fewest, rng)
         grown = [cuts.split(cuts.ranking[i : i + n_new]) for i in range(len(cuts.ranking) - n_new + 1)[:OFFSPRING]]
         if clutter and len(peaks := clutter.peaks(mixture, n_new)) == n_new:
             grown.append(clutter.with_components_at(mixture, peaks, parent.model.scatter))
         return grown
 
-    def _offspring(self, parent: Entry, contenders: list[Entry]) -> dict[Entry, list[ClusterStats]]:
+    def _offspring(self, parent: Entry, contenders: list[Entry]) -> Plan[dict[Entry, list[ClusterStats]]]:
         best, K = parent.best, parent.settings.n_components
         rivals = [e for e in contenders if e.settings.n_components == K and e is not parent and K > 1]
         offspring = dict.fromkeys(rivals, self.starts.found_by([best])) if rivals else {}
@@ -172,7 +172,7 @@ class Exploration:
                     and entry.search.model is best.model
                     and entry.search.n_components > 1
                 ):
-                    offspring[entry] = self._resized(best, entry.search)
+                    offspring[entry] = yield from self._resized(best, entry.search)
         return offspring
 
     def _parents(self, ranking: list[Entry]) -> list[Entry]:
@@ -198,7 +198,7 @@ class Exploration:
             contenders = list(dict.fromkeys(entry for ranking in rankings for entry in ranking))
             origins: dict[Entry, list[ClusterStats]] = {}
             for ranking in rankings:
-                lots = [self._offspring(parent, contenders) for parent in self._parents(ranking)]
+                lots = yield from together([self._offspring(parent, contenders) for parent in self._parents(ranking)])
                 for lot in [*lots, (yield from self._restarts(ranking))]:
                     origins |= {entry: origins.get(entry, []) + each for entry, each in lot.items()}
             if not origins:

@@ -11,6 +11,7 @@ from .estep import expectation
 from .evaluation import evaluate
 from .groups import grouped
 from .kmeans import lloyd, seeding
+from .overlaps import pair_entropies
 from .skipping import shortlist
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "grouped",
     "labelled",
     "lloyd",
+    "pair_entropies",
     "row_cost",
     "seeding",
     "shortlist",

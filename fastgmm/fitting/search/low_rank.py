@@ -111,5 +111,5 @@ class LowRankSearch(Search):
         (larger,) = yield from self.climb([self._split(mixture, labels, sides, chosen)], SPLIT_PASSES)
         return larger and (yield from self.climb([self._pruned(larger)], self.n_passes))[0]
 
-    def moves(self, size: int) -> list[Plan[Candidate | None]]:
-        return [self._split_and_prune(size)]
+    def moves(self, size: int) -> Plan[list[Candidate | None]]:
+        return [(yield from self._split_and_prune(size))]

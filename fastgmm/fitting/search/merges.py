@@ -15,11 +15,14 @@ from ...core.rows import DOUBLE, Rows
 from ...core.stats import Array, ClusterStats
 from ...models.covariance_models import CovarianceModel
 from ...models.m_step import as_statistics
+from .bisection import split_entropy
 from .sample import Sample
-from .splits import split_entropy
 
 NEGLIGIBLE = 0.005
 """Smaller responsibilities are left out of the entropy."""
+
+BLOCK_NUMBERS = 2**18
+"""Responsibilities that are held at once."""
 
 NEIGHBOURS = 3
 """Partners that are priced for each component."""
@@ -27,25 +30,18 @@ NEIGHBOURS = 3
 
 def _pair_entropies(mixture: Mixture, sample: Sample) -> Array:
     """Return the entropy of the rows' division between each pair of components, (K, K)."""
-    K = len(mixture.means)
+    K, backend, components = len(mixture.means), sample.backend, mixture.components()
+    step = max(1, BLOCK_NUMBERS // K)
 
     def task(block: Rows, span: slice) -> Array:
-        pairs, entropies = [np.zeros(0, np.intp)], [np.zeros(0)]
-        for start, resp in sample.responsibilities(mixture, block):
-            resp = resp[:, :K]  # without the noise
-            rows, owners = np.divmod(kept := np.flatnonzero(resp > NEGLIGIBLE), K)
-            masses = resp.take(kept) * sample.weights[span][start + rows]
-            own, first, lag = masses * np.log(masses), np.arange(len(kept) - 1), 1
-            while len(first := first[rows[first + lag] == rows[first]]):  # each pair of entries in one row
-                joint = masses[first] + masses[first + lag]
-                pairs.append(owners[first] * K + owners[first + lag])
-                entropies.append(joint * np.log(joint) - own[first] - own[first + lag])
-                lag += 1
-                first = first[first + lag < len(kept)]
-        return np.bincount(np.concatenate(pairs), np.concatenate(entropies), K * K).reshape(K, K)
+        entropies, weights = np.zeros((K, K)), sample.weights[span]
+        for start in range(0, len(block), step):
+            some = slice(start, start + step)
+            resp = backend.evaluate(block.take(some), components, "proba", sample.e_step.data.dtype)
+            entropies += backend.pair_entropies(resp[:, :K], weights[some], NEGLIGIBLE)  # without the noise
+        return entropies
 
-    upper = sample.rows.fold(task, mixture.means.size + 10 * K, result_size=K * K)
-    return upper + upper.T
+    return sample.rows.fold(task, mixture.means.size + 10 * K, result_size=K * K, grain=step)
 
 
 def _removal_losses(mixture: Mixture, sample: Sample) -> Array:
@@ -63,7 +59,8 @@ def _likely_pairs(mixture: Mixture, entropies: Array) -> tuple[Array, Array]:
     """Return pairs ``a < b``: each component with those that overlap it most, and with the nearest."""
     K = len(entropies)
     if K <= 2 * NEIGHBOURS + 2:
-        return np.divmod(np.flatnonzero(np.tri(K, k=-1).T), K)
+        a, b = (np.arange(K)[:, None] < np.arange(K)).nonzero()
+        return a, b
     centred = mixture.means - mixture.weights @ mixture.means
     Z = mixture.covariance.standardise(int(mixture.weights.argmax()), centred)
     distances = np.square(Z).sum(1) - 2 * Z @ Z.T + np.diag(np.full(K, np.inf))
@@ -121,7 +118,7 @@ class Merges:
                 np.r_[b, free],
                 np.r_[costs, (_removal_losses(mixture, sample) - penalties)[free]],
             )
-        return cls(stats, a, b, np.nan_to_num(costs, nan=np.inf))
+        return cls(stats, a, b, np.where(np.isnan(costs), np.inf, costs))
 
     def cheapest(self, n_merges: int, barred: int | None = None) -> list[int]:
         """Return up to ``n_merges`` pairs with no component in common, other than the pair ``barred``.
@@ -150,5 +147,5 @@ class Merges:
             scatter += form.outer(between, between)
         else:
             scatter[a] += scatter[b] + form.outer(between, between)
-        kept = np.delete(np.arange(len(counts)), b)
+        kept = np.bincount(b, minlength=len(counts)) == 0
         return ClusterStats.centred(counts[kept], means[kept], scatter if form.pooled else scatter[kept], form)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,9 +29,6 @@ from ..run import Goal, Run
 from .far_rows import with_far_rows
 
 FEWEST_ROWS, ROWS_PER_PARAMETER = 10_000, 5
-
-BLOCK_NUMBERS = 2**19
-"""Responsibilities that are held at once."""
 
 LEAST_NOISE = 0.01
 """The least weight with which the noise begins a climb. From zero it could never grow."""
@@ -140,13 +136,6 @@ class Sample:
         """Return the statistics of a partition of the `filled` rows, or of ``rows`` filled in another way."""
         rows = replace(self.filled if rows is None else rows, labels=labels)
         return centre_empty_clusters(self.backend.labelled(rows, range(n_clusters), form))
-
-    def responsibilities(self, mixture: Mixture, rows: Rows) -> Iterator[tuple[int, Array]]:
-        """Yield the responsibilities of some of the ``rows`` at a time, each with the position of its first row."""
-        components, step = mixture.components(), max(1, BLOCK_NUMBERS // len(mixture.means))
-        for start in range(0, len(rows), step):
-            block = rows.take(slice(start, start + step))
-            yield start, self.backend.evaluate(block, components, "proba", self.e_step.data.dtype)
 
     def assign(self, mixture: Mixture) -> Array:
         """Return each row's label, or else its likeliest component. That is -1 for noise, unless all rows are."""

@@ -38,7 +38,7 @@ WHOLE_PASSES, FREE_WORK = 20, 3e9
 NOISE_BUDGET = 400
 """The least budget if there is noise, in which a group that the search has missed would stay hidden."""
 
-CUT_WORK = 3e6
+CUT_WORK = 1e6
 """Finding one component's cut and merges takes about as long as this many multiplications in a pass."""
 
 SPLIT_PASSES = 8
@@ -234,17 +234,18 @@ class Search:
         grown = [self._clutter.with_components_at(mixture, lot, self.model.scatter) for lot in lots]
         return [self._move(stats, np.arange(K, len(stats.counts))) for stats in grown]
 
-    def moves(self, size: int) -> list[Plan[Candidate | None]]:
-        """Return the moves of one round, each of which replaces about ``size`` components."""
+    def moves(self, size: int) -> Plan[list[Candidate | None]]:
+        """Make the moves of one round, each of which replaces about ``size`` components."""
         best, rng = self.best, stream(self.state.seed, self.state.n_rounds)
-        cuts = Cuts.of(best.mixture, self.model, self.sample, max(best.fewest, 1) * self.sample.row_weight, rng)
+        fewest = max(best.fewest, 1) * self.sample.row_weight
+        cuts = yield from Cuts.of(best.mixture, self.model, self.sample, fewest, rng)
         # A cheap search tries several moves at once: the worst components, and then the next worst.
         firsts = range(0, len(cuts.ranking), size)[: 3 if self.is_cheap else 1]
         moves = [(cuts.split(chosen), chosen) for chosen in (cuts.ranking[i : i + size] for i in firsts)]
         if moves and not (self.state.n_failures or self._clutter) and (far := best.badly_fitted()).any():
             newborn = self.sample.statistics(np.where(far, 0, -1), 1, self.model.scatter)  # no cut can part so few
             moves[0] = with_newborn(moves[0][0], newborn, best.mixture), np.append(moves[0][1], self.n_components)
-        return [self._move(*move) for move in moves] + self._moves_from_noise(size)
+        return (yield from together([self._move(*move) for move in moves] + self._moves_from_noise(size)))
 
     def _can_move(self) -> bool:
         state, labels, K = self.state, self.sample.rows.labels, self.n_components
@@ -262,7 +263,7 @@ class Search:
         while self._can_move():
             state.n_rounds += 1
             size = max(1, round(K / 3 * 0.7**state.n_failures))
-            found = yield from together(self.moves(size))
+            found = yield from self.moves(size)
             significant = self.tol * self.sample.rows.weight
             likelier = (
                 each for each in found if each and each.bound * self.sample.rows.weight > best.merit + significant

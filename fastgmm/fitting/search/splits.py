@@ -1,100 +1,120 @@
-"""Split the components that fit their rows worst.
-
-Each component's rows are projected onto a few telling directions, and cut in two where the halves differ most. The
-misfit is the classification likelihood that the best cut gains, beyond what it would gain on a true Gaussian.
-"""
+"""Split the components that fit their rows worst. Those of many searches are cut at once, by `bisection`."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import entr
 
 from ...core.mixture import Mixture
 from ...core.rows import Rows
+from ...core.scatter import DIAG, FULL
 from ...core.stats import Array, ClusterStats
 from ...models.covariance_models import CovarianceModel
 from ...models.m_step import as_statistics
-from .sample import WIDE, Sample
+from ..plans import Plan, batched
+from .bisection import JITTER, MOST_CUTS, Groups, best_cuts
+from .sample import Sample
 
-BINS, BINS_PER_DEVIATION = 48, 6
+LOT_NUMBERS = 2**17
+"""The most numbers in the groups that are cut at once, so that their arrays stay in cache."""
 
-RADIAL_GAIN = -0.36
-"""The gain for each row when a true Gaussian is cut into its core and its tails. It hardly depends on the dimension."""
-
-JITTER = 0.02
-"""Noise on each gain, so that later rounds try other cuts."""
-
-
-def split_entropy(fraction: Array) -> Array:
-    """Return the entropy of a split into a ``fraction`` and the rest."""
-    return entr(fraction) + entr(1 - fraction)
+FREE_NUMBERS = 2**15
+"""Padding a mixture's groups to this many numbers costs less than cutting the short ones apart from the long."""
 
 
-def _directions(Z: Array, pooled: Array, weights: Array, model: CovarianceModel, rng: np.random.RandomState) -> Array:
-    """Return unit directions (d, c) in which the whitened rows ``Z`` may hold two groups.
-
-    ``pooled`` are the same rows in the units of a typical component.
-    """
-    d = Z.shape[1]
-    if d == 1:
-        return np.ones((1, 1))
-    random = rng.standard_normal(d)
-    along = pooled @ random
-    for _ in range(3):  # towards the longest axis
-        along = pooled @ ((weights * along) @ pooled)
-        along /= np.abs(along).max() or 1
-    radii = weights * np.einsum("ij,ij->i", Z, Z)
-    found = [(weights * along) @ Z, radii @ Z, random]  # the second is the direction of skew
-    if not model.scatter.matrices:
-        squares = Z * Z
-        found.append(np.arange(d) == (weights @ (squares * squares) / ((weights @ squares) ** 2 + 1e-300)).argmin())
-    elif d <= WIDE:  # two groups of like size give the least kurtosis (Peña, Prieto and Viladomat, 2010)
-        found.append(np.linalg.eigh((Z.T * radii) @ Z)[1][:, 0])
-    directions = np.array(found).T
-    return directions / (np.sqrt((directions * directions).sum(0)) + 1e-300)
+class _Request(NamedTuple):
+    mixture: Mixture
+    model: CovarianceModel
+    sample: Sample
+    fewest: float
+    rng: np.random.RandomState
 
 
-def _best_thresholds(projections: Array, weights: Array, least: float) -> tuple[Array, Array, Array]:
-    """Cut each column where the variance between its halves is greatest (Otsu, 1979), leaving both ``least`` weight.
+class _Assigned(NamedTuple):
+    """The rows of one or more requests, and the components that they are assigned to."""
 
-    Returns which rows lie beyond the cut, their weight, and that variance.
-    """
-    n_columns, deviations = projections.shape[1], np.sqrt(weights @ projections**2) + 1e-300
-    bins = (projections * (BINS_PER_DEVIATION / deviations) + BINS / 2).clip(0, BINS - 1).astype(np.intp)
-    flat, size = (bins + BINS * np.arange(n_columns)).ravel(), BINS * n_columns
-    below = np.bincount(flat, weights.repeat(n_columns), size).reshape(-1, BINS).cumsum(1)
-    sums = np.bincount(flat, (projections * weights[:, None]).ravel(), size).reshape(-1, BINS).cumsum(1)
-    between = np.where(np.minimum(below, 1 - below) >= least, sums**2 / (below * (1 - below)), 0)
-    best = np.arange(n_columns), between.argmax(1)
-    return bins > best[1], 1 - below[best], between[best]
+    X: Array
+    weights: Array
+    is_labelled: Array
+    owners: Array  # the component of each row; -1 for noise
+    sizes: Array  # the rows of each component
+    counts: Array  # their weight
+    lengths: Array  # their number with the padding; 0 if they are too few to cut
+    least_misfits: Array  # random, so that components that all fit well take turns
 
 
-@np.errstate(all="ignore")
-def _best_cut(
-    Z: Array, pooled: Array, weights: Array, least: float, model: CovarianceModel, rng: np.random.RandomState
-) -> tuple[Array, float]:
-    """Return which rows lie beyond the best cut, and the misfit for each row. The ``weights`` add up to 1."""
-    d, projections = Z.shape[1], Z @ _directions(Z, pooled, weights, model, rng)
-    sides, fractions, between = _best_thresholds(projections, weights, least)
-    radii = np.einsum("ij,ij->i", Z, Z)
-    total = weights @ radii
-    if model.own_matrices:  # a half can narrow along the cut alone
-        gains = -np.log1p(-np.minimum(between / (weights @ projections**2), 0.999)) / 2 + math.log1p(-2 / math.pi) / 2
-    else:
-        gains = d / 2 * (math.log1p(-2 / math.pi / d) - np.log1p(-np.minimum(between / total, 0.999)))
-    gains = np.where(between > 0, gains + math.log(2) - split_entropy(fractions), -np.inf)
+def _assign(request: _Request, first: int) -> tuple[_Assigned, Groups]:
+    """Return the rows and the components of a ``request``, with the components numbered from ``first``."""
+    mixture, model, sample, fewest, rng = request
+    (K, d), covariance, rows = mixture.means.shape, mixture.covariance, sample.filled_by(mixture)
+    weights, labels = sample.weights if rows.weights is None else rows.weights, sample.assign(mixture)
+    sizes, counts = np.bincount(labels + 1, None, K + 1)[1:], np.bincount(labels + 1, weights, K + 1)[1:]
+    # The padding depends on this request alone, so that its rounding does not depend on the rest of a batch.
+    lengths = np.maximum(sizes, min(sizes.max(), FREE_NUMBERS // (K * (d + 4)))).clip(16)
+    steps = np.minimum(1 << np.frexp(lengths - 1)[1], 512)
+    lengths = -(-lengths // steps) * steps * ((counts >= 2 * fewest) & (sizes > 1))
+    is_labelled = np.zeros(len(rows), bool) if rows.labels is None else rows.labels >= 0
+    owners = np.where(labels < 0, -1, labels + first) if mixture.noise else labels + first
+    factors = np.broadcast_to(covariance.factors, (K, d, d) if model.scatter.matrices else (K, d))
+    units = np.sqrt(covariance.scatter.pool(mixture.weights) @ covariance.variances) * np.ones((K, d))
+    least, draws = fewest / np.maximum(counts, fewest), rng.standard_normal((K, d + MOST_CUTS))
+    return (
+        _Assigned(rows.X, weights, is_labelled, owners, sizes, counts, lengths, JITTER * rng.random((K,))),
+        Groups(mixture.means, factors, units, least, np.full(K, model.own_volumes), draws),
+    )
 
-    outer = radii > total
-    fraction, in_tails = weights @ outer, weights @ (radii * outer) / total
-    if model.own_volumes and least <= fraction <= 1 - least:
-        logs = fraction * np.log(in_tails / fraction) + (1 - fraction) * np.log((1.001 - in_tails) / (1 - fraction))
-        gain = -d / 2 * logs - split_entropy(fraction) - RADIAL_GAIN
-        gains, sides = np.append(gains, gain), np.column_stack([sides, outer])
-    gains = np.where(np.isfinite(gains), gains + JITTER * rng.standard_normal(len(gains)), -np.inf)
-    return sides[:, gains.argmax()], float(gains.max())
+
+def _joined(records: tuple[tuple[Array, ...], ...]) -> Iterator[Array]:
+    """Return the arrays of some records end to end. A lone record's, which may be large, are not copied."""
+    return iter(records[0]) if len(records) == 1 else map(np.concatenate, zip(*records, strict=True))
+
+
+def _lots(lengths: Array, n_features: int) -> Iterator[tuple[Array, int]]:
+    """Yield components of one padded length, and that length."""
+    for length in sorted(set(lengths.tolist()) - {0}):
+        alike, size = np.flatnonzero(lengths == length), max(1, LOT_NUMBERS // (length * max(n_features, 4)))
+        for first in range(0, len(alike), size):
+            yield alike[first : first + size], length
+
+
+def _cut(rows: _Assigned, groups: Groups, own_matrices: bool) -> tuple[Array, Array]:
+    """Return the half of each row, ``2 * owner + side``, and the misfit of each component: -inf if it has no cut."""
+    K, sizes = len(rows.sizes), rows.sizes
+    order = rows.owners.astype(np.min_scalar_type(-K)).argsort(kind="stable")  # a radix sort; the noise comes first
+    firsts = len(order) - sizes[::-1].cumsum()[::-1]
+    sides, misfits = np.zeros(len(order), bool), np.full(K, -np.inf)
+    for lot, length in _lots(rows.lengths, rows.X.shape[1]):
+        places = np.arange(length)
+        real = places < sizes[lot, None]
+        members = order.take(firsts[lot, None] + places * real)
+        weights = rows.weights.take(members) * real / rows.counts[lot, None]
+        some = Groups(*(values[lot] for values in groups))
+        sides[members], misfits[lot] = best_cuts(rows.X[members].mT, weights[:, None], some, own_matrices)
+    halves = 2 * rows.owners + sides
+    if rows.is_labelled.any():  # Most of those stay in the first half, which keeps its number.
+        labelled = np.bincount(halves[rows.is_labelled], None, 2 * K)
+        halves ^= (labelled[1::2] > labelled[::2])[rows.owners]
+    return halves, np.where(misfits > -np.inf, rows.counts * np.maximum(misfits, rows.least_misfits), -np.inf)
+
+
+def _cuts(requests: list[_Request]) -> list[Cuts]:
+    edges = np.cumsum([0] + [len(request.mixture.means) for request in requests]).tolist()
+    each_rows, each_groups = zip(*map(_assign, requests, edges), strict=True)
+    rows, groups, (_, model, sample, _, _) = _Assigned(*_joined(each_rows)), Groups(*_joined(each_groups)), requests[0]
+    labels, misfits = _cut(rows, groups, model.own_matrices)
+    form = FULL if any(request.model.scatter is FULL for request in requests) else DIAG
+    labelled = Rows(rows.X, rows.weights, labels, n_jobs=sample.rows.n_jobs)
+    halves = sample.backend.labelled(labelled, range(2 * edges[-1]), form, groups.means.repeat(2, 0))
+    found = []
+    for (mixture, model, sample, _, _), first, end in zip(requests, edges, edges[1:], strict=False):
+        own, parents = slice(2 * first, 2 * end), as_statistics(mixture, sample.rows.weight, model.scatter)
+        ranking = np.argsort(-misfits[first:end], kind="stable")[: np.count_nonzero(misfits[first:end] > -np.inf)]
+        own_halves = ClusterStats.centred(halves.counts[own], halves.means[own], halves.scatter[own], form)
+        found.append(Cuts(parents, own_halves, ranking))
+    return found
 
 
 @dataclass
@@ -102,55 +122,31 @@ class Cuts:
     """The best cut of each component, as the statistics of its two ``halves``; and the components, worst first."""
 
     parents: ClusterStats
-    halves: ClusterStats  # the first halves, and then the second halves
+    halves: ClusterStats  # those of the component k are 2 k and 2 k + 1
     ranking: Array
 
-    @classmethod
+    @staticmethod
     def of(
-        cls, mixture: Mixture, model: CovarianceModel, sample: Sample, fewest: float, rng: np.random.RandomState
-    ) -> Cuts:
+        mixture: Mixture, model: CovarianceModel, sample: Sample, fewest: float, rng: np.random.RandomState
+    ) -> Plan[Cuts]:
         """Find the cuts that leave each half at least ``fewest`` observations."""
-        K, rows, labels = len(mixture.means), sample.filled_by(mixture), sample.assign(mixture)
-        variances = mixture.covariance.variances
-        units = np.sqrt(mixture.covariance.scatter.pool(mixture.weights) @ variances)
-        all_weights = sample.weights if rows.weights is None else rows.weights
-        misfits, order = np.full(K, -np.inf), labels.argsort(kind="stable")
-        for k, members in enumerate(np.split(order, labels[order].searchsorted(np.arange(K)))[1:]):  # noise is first
-            count = (weights := all_weights[members]).sum()
-            if count < 2 * fewest or len(members) < 2:
-                continue
-            residuals = rows.X[members] - mixture.means[k]
-            residuals -= (weights := weights / count) @ residuals
-            Z = mixture.covariance.standardise(k, residuals)
-            pooled = residuals / units if model.own_matrices else Z
-            side, misfit = _best_cut(Z, pooled, weights, fewest / count, model, rng)
-            if misfit > -np.inf:
-                labels[members] += K * _keeping_classes(side, rows, members)
-                misfits[k] = count * max(misfit, JITTER * rng.random_sample())
-        ranking = np.argsort(-misfits, kind="stable")[: np.count_nonzero(misfits > -np.inf)]
-        halves = sample.statistics(labels, 2 * K, model.scatter, rows)
-        return cls(as_statistics(mixture, sample.rows.weight, model.scatter), halves, ranking)
+        X = sample.rows.X
+        data = (X.shape[1], X.dtype, sample.backend) if sample.e_step.is_small else sample
+        kind = data, model.scatter.matrices, model.own_matrices
+        return batched(_cuts, kind, _Request(mixture, model, sample, fewest, rng))
 
     def split(self, chosen: Array) -> ClusterStats:
         """Return statistics in which each ``chosen`` component is its first half, and the second halves come last."""
         parents, halves, K, form = self.parents, self.halves, len(self.parents.counts), self.parents.form
-        both, twice = np.concatenate([chosen, chosen + K]), np.concatenate([chosen, chosen])
-        places, order = np.concatenate([chosen, K + np.arange(len(chosen))]), np.concatenate([np.arange(K), chosen])
+        order = np.concatenate([np.arange(K), chosen])
+        places = np.concatenate([chosen, np.arange(K, len(order))])
+        both = np.concatenate([2 * chosen, 2 * chosen + 1])
         counts, means, scatter = parents.counts[order], parents.means[order], parents.scatter
-        fractions = halves.counts[both] / (halves.counts[twice] + halves.counts[twice + K])
+        fractions = (own_counts := halves.counts[both]) / (own_counts + halves.counts[both ^ 1])
         counts[places] *= fractions
-        shifts = halves.means[chosen + K] - halves.means[chosen]
-        means[places] += np.concatenate([-shifts, shifts]) * (1 - fractions)[:, None]
+        means[places] += (halves.means[both] - halves.means[both ^ 1]) * (1 - fractions)[:, None]
         if not form.pooled:  # A hard cut is too narrow, and may have few rows, so it is blended with its parent.
-            own = halves.scatter[both] * form.per_matrix(counts[places] / halves.counts[both])
+            own = halves.scatter[both] * form.per_matrix(0.75 * counts[places] / own_counts)
             scatter = scatter[order]
-            scatter[places] = 0.75 * own + 0.25 * scatter[places] * form.per_matrix(fractions)
+            scatter[places] = own + scatter[places] * form.per_matrix(0.25 * fractions)
         return ClusterStats.centred(counts, means, scatter, form)
-
-
-def _keeping_classes(side: Array, rows: Rows, members: Array) -> Array:
-    """Swap the halves if need be, so that most labelled rows stay in the first, which keeps its number."""
-    if rows.labels is None:
-        return side
-    labelled = side[rows.labels[members] >= 0]
-    return ~side if 2 * labelled.sum() > len(labelled) else side
