@@ -5,6 +5,7 @@ Variable, or the Identity. Scatters ``W`` are laid out in a ``form``, full or di
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
@@ -16,6 +17,9 @@ Eigh = Callable[[Array], tuple[Array, Array]]
 
 TOLERANCE, MAX_ROUNDS = 1e-13, 2000
 
+MOST_HALVINGS = 12
+"""A rotation that still fits worse after this many halvings is not made."""
+
 TILT = 1e-6
 """How much of the pooled scatter decides the axes that a component's own rows do not."""
 
@@ -26,22 +30,27 @@ PARTIAL_ROUNDS = 2
 def _size(W: Array, form: Scatter) -> Array:
     """``det(W) ** (1 / d)`` of each scatter."""
     if not form.matrices:
-        return np.exp(np.log(W).mean(-1))
+        return np.exp(np.log(W).sum(-1) / W.shape[-1])
     sign, log_det = np.linalg.slogdet(W)
     return sign * np.exp(log_det / W.shape[-1])
 
 
 def _equal_shape(W: Array, form: Scatter, n: Array, before: Covariance | None, rounds: int) -> Array:
-    """Variable volumes and one shape: alternate the two closed forms."""
-    volumes = _size(before.values, before.scatter) if before else form.diagonal(W).sum(-1) / n
+    """Variable volumes and one shape: alternate the two closed forms.
+
+    Only their product matters, so the shape may have any determinant, and traces can stand for the first volumes.
+    """
+    volumes = before.variances.sum(-1) if before else form.diagonal(W).sum(-1) / n
+    volumes = volumes / volumes[..., :1]  # or else the shape could underflow
+    flat, totals = W.reshape(*n.shape, -1), n.sum(-1, keepdims=True).repeat(n.shape[-1], -1)
+    numbers, one_matrix = W.shape[-1] * n, (*n.shape[:-1], *W.shape[-2:])
     for _ in range(rounds):
-        shape = (W / form.per_matrix(volumes)).sum(form.axis, keepdims=True)
-        shape /= form.per_matrix(_size(shape, form))
-        traces = (W * np.linalg.inv(shape)).sum((-2, -1)) if form.matrices else (W / shape).sum(-1)
-        previous, volumes = volumes, traces / (W.shape[-1] * n)
+        shape = (1 / (totals * volumes))[..., None, :] @ flat
+        inverse = np.linalg.inv(shape.reshape(one_matrix)).reshape(shape.shape) if form.matrices else 1 / shape
+        previous, volumes = volumes, np.vecdot(flat, inverse) / numbers
         if rounds > PARTIAL_ROUNDS and not (n * np.log(volumes / previous) ** 2).sum() > TOLERANCE**1.5 * n.sum():
             break
-    return form.per_matrix(volumes) * shape
+    return (volumes[..., None] * shape).reshape(W.shape)
 
 
 def _on_fixed_axes(
@@ -59,46 +68,55 @@ def _on_fixed_axes(
     return W * form.per_matrix(sizes.sum(-1, keepdims=True) / total / sizes)
 
 
-def _turned(W: Array, variances: Array) -> Array:
-    """Return a rotation of the axes in which the scatters ``W`` fit the diagonal ``variances`` no worse.
+@lru_cache(maxsize=16)
+def _patterns(d: int) -> tuple[Array, Array]:
+    """Return the identity, and ones above the diagonal."""
+    return np.eye(d), np.tri(d, k=-1).T
+
+
+def _rotated(W: Array, axes: Array) -> Array:
+    """Return ``axes' W_k axes`` for each symmetric ``W_k``, as two tall products and not many small ones."""
+    tall = (*axes.shape[:-2], -1, axes.shape[-1])
+    return ((W.reshape(tall) @ axes).reshape(W.shape).mT.reshape(tall) @ axes).reshape(W.shape)
+
+
+def _turned(W: Array, variances: Array) -> tuple[Array, Array]:
+    """Return a rotation after which the scatters ``W`` fit the diagonal ``variances`` no worse, and ``W`` after it.
 
     Each pair of axes has a best angle, were it to turn alone. All turn at once, by less if they hinder each other.
     """
-    precisions, spreads, identity = 1 / variances, FULL.diagonal(W), np.eye(W.shape[-1])
-    pulls, products = (precisions[..., None] * W).sum(-3), precisions.mT @ spreads
-    stiffness = products - FULL.diagonal(products)[..., None]
-    angles = np.arctan2(2 * (pulls.mT - pulls), stiffness + stiffness.mT) / 2
-    angles *= identity.cumsum(1) - identity  # keep the upper triangle
-    angles = angles - angles.mT
-    misfit, turn = (precisions * spreads).sum((-2, -1)), identity + 0 * angles
-    waiting = np.ones(misfit.shape, bool)
-    for n_halvings in range(12):
-        half = np.tan(0.5 ** (n_halvings + 1) * angles)
-        trial = np.linalg.solve(identity + half, identity - half)  # the Cayley transform, which is orthogonal
-        new_spreads = ((W @ trial[..., None, :, :]) * trial[..., None, :, :]).sum(-2)
-        better = waiting & ((precisions * new_spreads).sum((-2, -1)) <= misfit * (1 + 1e-14))
-        turn[better], waiting = trial[better], waiting & ~better
-        if not waiting.any():
+    precisions, spreads, (identity, upper) = 1 / variances, FULL.diagonal(W), _patterns(W.shape[-1])
+    pulls, products = np.einsum("...ki,...kij->...ij", precisions + precisions, W), precisions.mT @ spreads
+    misfits = FULL.diagonal(products)
+    stiffness = products - misfits[..., None]
+    angles = np.arctan2(pulls.mT - pulls, stiffness + stiffness.mT) * upper
+    angles, allowed = (angles - angles.mT) / 4, misfits.sum(-1) * (1 + 1e-14)  # each is half of a best angle
+    for halvings_left in range(MOST_HALVINGS, -1, -1):
+        half = np.tan(angles)
+        turn = np.linalg.solve(identity + half, identity - half)  # the Cayley transform, which is orthogonal
+        turned = _rotated(W, turn)
+        better = np.einsum("...ki,...kii->...", precisions, turned) <= allowed
+        if better.all():
             break
-    return turn
+        angles *= np.where(better, 1, 0.5 * (halvings_left > 1))[..., None, None]
+    return turn, turned
 
 
 def _common_axes(
     volume: str, W: Array, n: Array, start: Array, floor: float, rounds: int, eigh: Eigh
 ) -> tuple[Array, Array]:
     """Variable shapes on shared axes, which begin as those of ``start``. Each round turns the axes, then refits."""
-    axes, best = eigh(start)[1][..., None, :, :], np.inf
-    W = axes.mT @ W @ axes
+    axes, best = eigh(start)[1], np.inf
+    W = _rotated(W, axes)
     variances = _on_fixed_axes(volume, "V", _floored(FULL.diagonal(W), floor), DIAG, n)
     for _ in range(rounds):
-        turn = _turned(W, variances)[..., None, :, :]
-        axes, W = axes @ turn, turn.mT @ W @ turn
-        variances = _on_fixed_axes(volume, "V", _floored(FULL.diagonal(W), floor), DIAG, n)
+        turn, W = _turned(W, variances)
+        axes, variances = axes @ turn, _on_fixed_axes(volume, "V", _floored(FULL.diagonal(W), floor), DIAG, n)
         if rounds > PARTIAL_ROUNDS:
             last, best = best, (n * np.log(variances).sum(-1)).sum() / n.sum()
             if not last - best > TOLERANCE:
                 break
-    return axes, variances
+    return axes[..., None, :, :], variances
 
 
 def _floored(spreads: Array, floor: float) -> Array:
@@ -143,7 +161,7 @@ def _with_shared_parts(
     elif previous is None:
         axes, variances = _common_axes(volume, W, n, W.sum(-3), floor, rounds, eigh)
     else:  # Covariances with common axes share their eigenvectors with any blend of them.
-        amounts = np.sqrt(np.arange(2, n.shape[-1] + 2)) / _size(previous.values, FULL)
+        amounts = np.sqrt(np.arange(2, n.shape[-1] + 2)) / previous.variances.sum(-1)
         blend = (FULL.per_matrix(amounts) * previous.values).sum(-3)
         axes, variances = _common_axes(volume, W, n, blend, floor, rounds, eigh)
     root = axes * np.sqrt(variances)[..., None, :]
