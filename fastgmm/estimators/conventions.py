@@ -174,35 +174,3 @@ def check_width(model: Any, data: Dataset, n_features: int | None = None) -> Non
         raise ValueError(
             f"X has {data.n_features} features, but {type(model).__name__} is expecting {expected} features as input."
         )
-
-
-def column_positions(model: Any, columns: Any) -> np.ndarray:
-    """Return the positions of ``columns``, which are names or positions, or one of those."""
-    names, n_features = feature_names(model), np.shape(model.means_)[1]
-    positions = []
-    for column in [columns] if isinstance(columns, str) or np.ndim(columns) == 0 else columns:
-        if isinstance(column, str) and column in names:
-            if names.count(column) > 1:
-                raise ValueError(f"The model has {names.count(column)} columns named {column!r}. Give a position.")
-            positions.append(names.index(column))
-        elif (
-            isinstance(column, int | np.integer) and not isinstance(column, bool) and -n_features <= column < n_features
-        ):
-            positions.append(int(column) % n_features)
-        else:
-            known = f"the names {names} or " if names else ""
-            raise ValueError(f"The model has no column {column!r}: use {known}positions below {n_features}.")
-    if not positions or len(set(positions)) < len(positions):
-        raise ValueError(f"columns must name at least one column, and none twice; got {columns!r}.")
-    return np.array(positions)
-
-
-def by_name(model: Any, values: Any, positions: np.ndarray) -> Any:
-    """Put ``values`` that are keyed by column names, as a dict or Series may be, in the order of ``positions``."""
-    keys = list(values.keys()) if hasattr(values, "keys") else []
-    if not (hasattr(model, "feature_names_in_") and any(isinstance(key, str) for key in keys)):
-        return values
-    names = list(model.feature_names_in_[positions])
-    if absent := [name for name in names if name not in keys]:
-        raise ValueError(f"values has no entry for the columns {absent}; it has {keys}.")
-    return np.ravel([values[name] for name in names])

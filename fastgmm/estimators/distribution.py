@@ -11,7 +11,7 @@ from ..data.frames import is_frame
 from ..models import queries
 from ..models.univariate import Univariate
 from .attributes import attributes
-from .conventions import column_positions
+from .columns import column_positions
 
 
 def column_distribution(model: Any, column: Any) -> tuple[int, Univariate]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -10,59 +9,30 @@ import numpy as np
 import sklearn.mixture
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from ..core.covariance import Full
-from ..core.low_rank import LowRank
 from ..core.mixture import Mixture
 from ..core.noise import Noise
 from ..core.rows import float_type
-from ..core.stats import Array
 from ..data.arrays import as_parameter, check_same_order
 from ..data.conversion import as_numbers
 from ..data.frames import column_names
 from ..fitting.settings import Result
 from ..functions import read_means
-from ..models import criteria, queries
-from ..models.covariance_models import MODELS, SKLEARN_NAMES
+from ..models import queries
+from ..models.covariance_models import MODELS
 from .adaptation import Adaptation
 from .attributes import attributes
-from .base import CONSTRAINTS, Estimator, blank
+from .base import CONSTRAINTS, Estimator
+from .columns import by_name, column_positions, model_of_columns, seed_for
 from .combinations import check_combinations
-from .conventions import by_name, column_positions
-from .evaluation import totals
-from .fixed import FIXABLE, read_fixed
-from .parameters import backend_of, read_noise, read_weights
+from .criteria import Criteria
+from .fitting import blank
+from .fixed import FIXABLE
+from .parameters import backend_of, read_weights
 
 STOCK = sklearn.mixture.GaussianMixture._parameter_constraints
 
 
-def _of_columns(source: GaussianMixture, mixture: Mixture, columns: Array, random_state: Any) -> GaussianMixture:
-    """Return a model of some columns of ``source``. Covariance models that do not survive this become "full"."""
-    view = attributes(source)
-    params = {name: getattr(source, name) for name in ("n_jobs", "backend", "missing", "reg_covar")}
-    params["covariance_type"] = source.covariance_type if view.model.name in SKLEARN_NAMES.values() else "full"
-    if mixture.noise:
-        params["noise"] = read_noise(source) is True or float(np.exp(mixture.noise.log_density))
-    if isinstance(covariance := mixture.covariance, LowRank):
-        if (rank := covariance.loadings.shape[1]) < len(columns):
-            params |= {"covariance_type": source.covariance_type, "rank": rank}
-        else:
-            mixture = replace(mixture, covariance=Full(covariance.values))
-    model = blank(GaussianMixture, len(mixture.means), params | {"random_state": random_state})
-    classes = np.array(source.classes_) if hasattr(source, "classes_") else None
-    names = source.feature_names_in_[columns] if hasattr(source, "feature_names_in_") else None
-    attributes(model).write(Result(mixture, np.zeros(len(columns)), classes=classes), view.dtype, names)
-    return model
-
-
-def _seed_for(random_state: Any, columns: Array, values: Array) -> Any:
-    """Derive a seed from an integer one, so that models conditioned on different values draw different noise."""
-    if not isinstance(random_state, Integral):
-        return random_state
-    entropy = [int(random_state), *columns.tolist(), *values.view(np.uint64).tolist()]
-    return int(np.random.SeedSequence(entropy).generate_state(1)[0])
-
-
-class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
+class GaussianMixture(Estimator, Criteria, Adaptation, sklearn.mixture.GaussianMixture):
     """A Gaussian mixture fitted by maximum likelihood: scikit-learn's estimator, faster and with more features.
 
     By default it searches for the best maximum. With ``tol=1e-3, init_params="kmeans", reg_covar=1e-6`` it gives
@@ -291,7 +261,9 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
         (3, 2)
         """
         components, positions = attributes(self).point_estimate(), column_positions(self, columns)
-        return _of_columns(self, queries.marginal(components, positions), positions, self.random_state)
+        return model_of_columns(
+            GaussianMixture, self, queries.marginal(components, positions), positions, self.random_state
+        )
 
     def condition(self, columns: Any, values: Any) -> GaussianMixture:
         """Return the model of the other columns, given the values of some.
@@ -322,57 +294,4 @@ class GaussianMixture(Estimator, Adaptation, sklearn.mixture.GaussianMixture):
             np.atleast_1d(as_numbers(by_name(self, values, positions), "values")), "values", positions.shape
         )
         mixture = queries.conditional(components, backend_of(self), positions, values)
-        return _of_columns(self, mixture, others, _seed_for(self.random_state, positions, values))
-
-    def _n_parameters(self) -> int:
-        K, d = np.shape(self.means_)
-        noise = hasattr(self, "noise_weight_") and (read_noise(self) or True)
-        return criteria.count_parameters(attributes(self).model, K, d, *read_fixed(self.fixed, K), noise)
-
-    def bic(self, X: Any, sample_weight: Any = None, *, error_covariance: Any = None) -> float:
-        """Return the Bayesian information criterion, ``-2 log L + p log n``. Lower is better.
-
-        Parameters
-        ----------
-        X, sample_weight, error_covariance
-            As for `score`, with ``X`` of shape (n, d). ``n`` is the total weight.
-
-        Examples
-        --------
-        >>> round(model.bic(X))
-        581
-        """
-        summary = totals(self, X, sample_weight, error_covariance, criterion="BIC")
-        return float(criteria.bic(summary.log_likelihood, self._n_parameters(), summary.weight))
-
-    def aic(self, X: Any, sample_weight: Any = None, *, error_covariance: Any = None) -> float:
-        """Return Akaike's information criterion, ``-2 log L + 2 p``. Lower is better.
-
-        Parameters
-        ----------
-        X, sample_weight, error_covariance
-            As for `score`, with ``X`` of shape (n, d).
-
-        Examples
-        --------
-        >>> round(model.aic(X))
-        448
-        """
-        summary = totals(self, X, sample_weight, error_covariance, criterion="AIC")
-        return float(criteria.aic(summary.log_likelihood, self._n_parameters()))
-
-    def icl(self, X: Any, sample_weight: Any = None, *, error_covariance: Any = None) -> float:
-        """Return the integrated completed likelihood, ``BIC - 2 sum log(largest responsibility)``. Lower is better.
-
-        Parameters
-        ----------
-        X, sample_weight, error_covariance
-            As for `score`, with ``X`` of shape (n, d).
-
-        Examples
-        --------
-        >>> round(model.icl(X))
-        584
-        """
-        summary = totals(self, X, sample_weight, error_covariance, hard=True, criterion="ICL")
-        return float(criteria.bic(summary.log_likelihood, self._n_parameters(), summary.weight))
+        return model_of_columns(GaussianMixture, self, mixture, others, seed_for(self.random_state, positions, values))

@@ -18,10 +18,10 @@ from ..data.dataset import InMemory
 from ..data.sampling import everything
 from ..data.sources import open_data
 from ..estimators.attributes import attributes
-from ..estimators.base import to_continue
 from ..estimators.combinations import check_combinations
 from ..estimators.conventions import check_columns
 from ..estimators.errors import check_errors
+from ..estimators.fitting import to_continue
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import reading_of, settings_of
 from ..fitting.classes import with_components

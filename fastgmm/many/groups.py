@@ -16,9 +16,10 @@ from ..data.labels import encode
 from ..data.sampling import everything
 from ..data.sources import open_data
 from ..estimators.attributes import attributes
-from ..estimators.base import Estimator, to_continue
+from ..estimators.base import Estimator
 from ..estimators.conventions import check_columns, is_original, random_stream
 from ..estimators.errors import check_errors
+from ..estimators.fitting import to_continue
 from ..estimators.parameters import reading_of, settings_of
 from ..fitting.fit import plan_fit
 from ..fitting.plans import Plan

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core.stats import Array
 from ..estimators.attributes import attributes
-from ..estimators.conventions import column_positions
+from ..estimators.columns import column_positions
 from ..extras import require
 from .histogram import draw_density, histogram
 from .inputs import read_model, read_scene

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.stats import Array
 from ..estimators.attributes import attributes
-from ..estimators.conventions import column_positions
+from ..estimators.columns import column_positions
 from .inputs import Scene, predicted, read_model, read_scene
 from .style import axes, column_name, halo, legend, shades
 

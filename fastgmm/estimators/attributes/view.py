@@ -1,4 +1,4 @@
-"""The fitted attributes, which are the only state of a model: reading them as records, and writing records to them."""
+"""A view through which the attributes of a model are read and written."""
 
 from typing import Any, ClassVar
 
@@ -6,26 +6,19 @@ import numpy as np
 import sklearn.mixture
 from sklearn.exceptions import NotFittedError
 
-from ..core.covariance import Covariance, Diagonal
-from ..core.low_rank import LowRank
-from ..core.mixture import Components, Mixture
-from ..core.noise import Noise
-from ..core.reductions import all_finite, lowest
-from ..core.rows import DOUBLE, SINGLE, float_type
-from ..core.scatter import FULL, Array
-from ..fitting.settings import Result
-from ..models.bayes import Posterior, Prior
-from ..models.covariance_models import covariance_model
+from ...core.covariance import Covariance
+from ...core.low_rank import LowRank
+from ...core.mixture import Components, Mixture
+from ...core.noise import Noise
+from ...core.reductions import all_finite, lowest
+from ...core.rows import DOUBLE, SINGLE, float_type
+from ...core.scatter import FULL, Array
+from ...fitting.settings import Result
+from ...models.bayes import Prior
+from ...models.covariance_models import covariance_model
 from . import low_rank
-from .casting import cast_matrices, cast_weights
-from .low_rank import MATRICES
-
-DIAGONALS = "__diagonals__"
-"""Where an axis-aligned model keeps the diagonals of its `MATRICES`, each (K, d) or (K, 1)."""
-
-NOISE = ("noise_weight_", "noise_bounds_")
-
-PRIORS = ("weight_concentration", "mean_precision", "mean", "degrees_of_freedom", "covariance")
+from .dense import DIAGONALS, KEPT, MATRICES, is_edited
+from .values import values_of
 
 
 def _log(weights: Array) -> Array:
@@ -33,28 +26,6 @@ def _log(weights: Array) -> Array:
         return np.log(weights)
     with np.errstate(divide="ignore"):
         return np.log(weights)
-
-
-class DenseOnRead:
-    """One of the `MATRICES`, made when first read. If made from diagonals, it is then an ordinary attribute."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, model: Any, owner: type | None = None) -> Any:
-        if model is None:
-            return self
-        if low_rank.has_parts(model):
-            return low_rank.dense_attribute(model, self.name, lambda: self._from_parts(model))
-        if DIAGONALS not in vars(model):
-            raise AttributeError(f"{type(model).__name__!r} object has no attribute {self.name!r}")
-        diagonals = vars(model)[DIAGONALS]
-        dense = Diagonal.as_matrices(diagonals[self.name], *diagonals["shape"])
-        return vars(model).setdefault(self.name, dense)
-
-    def _from_parts(self, model: Any) -> Array:
-        view = Attributes(model)
-        return cast_matrices(low_rank.read_parts(model, *view.means().shape), view.dtype)[MATRICES.index(self.name)]
 
 
 class Attributes:
@@ -67,7 +38,7 @@ class Attributes:
     )
     own: ClassVar[tuple[str, ...]] = (
         *("reg_covar_", "classes_", "n_samples_seen_", "n_batches_", "shrinkage_"),
-        *NOISE,
+        *("noise_weight_", "noise_bounds_"),
         *low_rank.PARTS,
     )
 
@@ -91,7 +62,7 @@ class Attributes:
         return (
             self.model.form is LowRank
             and low_rank.has_parts(model)
-            and not any(low_rank.is_edited(model, name) for name in names)
+            and not any(is_edited(model, name) for name in names)
         )
 
     def has(self, name: str) -> bool:
@@ -232,39 +203,11 @@ class Attributes:
 
     # ------------------------------------------------------------ writing
 
-    def _covariances(self, mixture: Mixture, dtype: np.dtype) -> tuple[dict[str, Any], np.dtype]:
-        """Return the attributes that hold the covariances, and their type, which may be wider than ``dtype``."""
-        if isinstance(mixture.covariance, LowRank):
-            return low_rank.parts_of(mixture, dtype), dtype
-        shape, form, public = mixture.means.shape, type(mixture.covariance), self.model.public_form
-        matrices = dict(zip(MATRICES, cast_matrices(mixture.covariance, dtype), strict=True))
-        dtype, public_shape = matrices["covariances_"].dtype, public.public_shape(*shape)
-        if public.scatter.matrices and not form.scatter.matrices:
-            return {DIAGONALS: {"form": form.name, "shape": shape, **matrices}}, dtype
-        if matrices["covariances_"].shape != public_shape:
-            matrices = {name: array.reshape(public_shape) for name, array in matrices.items()}
-        return matrices, dtype
-
     def _values(self, result: Result, dtype: np.dtype) -> dict[str, Any]:
-        mixture, d = result.mixture, result.mixture.means.shape[1]
-        values, dtype = self._covariances(mixture, dtype)
-        values |= {"weights_": cast_weights(mixture.weights, dtype), "means_": mixture.means.astype(dtype)}
+        values = values_of(result, self.model.public_form, dtype)
         if getattr(self.estimator, "shrinkage", 0):
             values["shrinkage_"] = result.shrinkage
-        if mixture.noise:
-            values |= {"noise_weight_": float(mixture.noise.weight), "noise_bounds_": mixture.noise.bounds.copy()}
-        if result.classes is not None:
-            values["classes_"] = result.classes
-        return values | {
-            "reg_covar_": result.ridge,
-            "converged_": result.converged,
-            "n_iter_": len(result.bounds),
-            "lower_bound_": result.bound,
-            "lower_bounds_": result.bounds,
-            "n_features_in_": d,
-            "n_samples_seen_": float(result.weight),
-            "n_batches_": result.n_batches,
-        }
+        return values
 
     def write(self, result: Result, dtype: np.dtype, columns: Any = None) -> None:
         """Replace all the attributes, or none if that fails. ``columns`` are the names of the features."""
@@ -276,7 +219,7 @@ class Attributes:
     def assign(self, values: dict[str, Any], names: tuple[str, ...]) -> None:
         """Set the attributes ``names`` to their ``values``, and remove those that have none."""
         estimator, state = self.estimator, vars(self.estimator)
-        for name in (*names, *low_rank.KEPT.values()):
+        for name in (*names, *KEPT.values()):
             if name in values:
                 setattr(estimator, name, values[name])
             elif name in state:
@@ -285,90 +228,3 @@ class Attributes:
     def public(self, names: tuple[str, ...]) -> dict[str, Any]:
         """Return those of the attributes ``names`` that the estimator has, as a user would read them."""
         return {name: getattr(self.estimator, name) for name in names if hasattr(self.estimator, name)}
-
-
-class BayesianAttributes(Attributes):
-    """A view of a `BayesianGaussianMixture`'s attributes."""
-
-    stock = sklearn.mixture.BayesianGaussianMixture
-    shared = (
-        *Attributes.shared,
-        *("weight_concentration_", "mean_precision_", "degrees_of_freedom_"),
-        *(f"{name}_prior_" for name in PRIORS),
-    )
-    own = (*Attributes.own, "prior_reach_")
-
-    def by_component(self) -> tuple[str, ...]:
-        return (
-            *super().by_component(),
-            "mean_precision_",
-            *(() if self.model.scatter.pooled else ["degrees_of_freedom_"]),
-        )
-
-    @property
-    def stick_breaking(self) -> bool:
-        """Whether the prior on the weights is a Dirichlet process."""
-        return bool(self.estimator.weight_concentration_prior_type == "dirichlet_process")
-
-    def _posterior(self, weights: Array, means: Array, covariance: Covariance) -> Posterior:
-        K = len(means)
-        concentration = self.array("weight_concentration_", (2, K) if self.stick_breaking else (K,))
-        dof = self.array("degrees_of_freedom_", () if self.model.scatter.pooled else (K,)).reshape(-1)
-        return Posterior(weights, means, covariance, concentration, self.array("mean_precision_", (K,)), dof)
-
-    def _for_scoring(self) -> Posterior:
-        """As `mixture`, but reading neither ``weights_`` nor ``covariances_``."""
-        return self._posterior(np.empty(0), *self.gaussians())
-
-    def mixture(self) -> Posterior:
-        plain = super().mixture()
-        return self._posterior(plain.weights, plain.means, plain.covariance)
-
-    def components(self) -> Components:
-        return self._for_scoring().components()
-
-    def densities(self) -> Components:
-        posterior = self._for_scoring()
-        return Components(posterior.uncertainty(), posterior.means, posterior.covariance)
-
-    def log_weights(self) -> Array:
-        return self._for_scoring().expected_log_weights()
-
-    def prior(self) -> Prior | None:
-        if not all(hasattr(self.estimator, f"{name}_prior_") for name in PRIORS):
-            return None
-        concentration, precision, mean, dof, covariance = (self.array(f"{name}_prior_") for name in PRIORS)
-        covariance, reach = np.atleast_1d(covariance)[None], getattr(self.estimator, "prior_reach_", np.inf)
-        return Prior(self.stick_breaking, float(concentration), float(precision), mean, float(dof), covariance, reach)
-
-    def prior_shape(self, n_features: int) -> tuple[int, ...]:
-        """Return the shape of ``covariance_prior``: that of one component's covariance."""
-        shape = self.model.form.public_shape(1, n_features)
-        return shape if self.model.scatter.pooled else shape[1:]
-
-    def _values(self, result: Result, dtype: np.dtype) -> dict[str, Any]:
-        values, posterior, prior = super()._values(result, dtype), result.mixture, result.prior
-        assert isinstance(posterior, Posterior) and prior is not None
-        dtype = values["means_"].dtype
-        concentration, dof = posterior.concentration.astype(dtype), posterior.degrees_of_freedom.astype(dtype)
-        return values | {
-            "weight_concentration_": tuple(concentration) if self.stick_breaking else concentration,
-            "mean_precision_": posterior.mean_precision.astype(dtype),
-            "degrees_of_freedom_": dof[0] if self.model.scatter.pooled else dof,
-            "weight_concentration_prior_": prior.concentration,
-            "mean_precision_prior_": prior.mean_precision,
-            "mean_prior_": prior.mean,
-            "degrees_of_freedom_prior_": prior.degrees_of_freedom,
-            "covariance_prior_": prior.covariance.reshape(self.prior_shape(len(prior.mean)))[()],
-            "prior_reach_": prior.reach,
-        }
-
-
-def view_of(cls: type) -> type[Attributes]:
-    """Return the kind of view that suits a class of estimator, ours or scikit-learn's."""
-    return BayesianAttributes if issubclass(cls, BayesianAttributes.stock) else Attributes
-
-
-def attributes(estimator: Any) -> Attributes:
-    """Return the view of an estimator's attributes."""
-    return view_of(type(estimator))(estimator)

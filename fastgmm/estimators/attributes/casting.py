@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..core.covariance import Covariance
-from ..core.reductions import all_finite, lowest
-from ..core.rows import DOUBLE, SINGLE
-from ..core.scatter import Array
+from ...core.covariance import Covariance
+from ...core.reductions import all_finite, lowest
+from ...core.rows import DOUBLE, SINGLE
+from ...core.scatter import Array
 
 TINY = {dtype: np.finfo(dtype).tiny for dtype in (SINGLE, DOUBLE)}
 
