@@ -236,8 +236,9 @@ class Rows:
         """
 
         def scan(block: Rows, _: slice) -> list[tuple[Array, Array]]:
-            missing = np.isnan(block.X)
-            return [(incomplete := missing.any(1), np.packbits(~missing[incomplete], axis=1))]
+            missing, incomplete = np.isnan(block.X), np.zeros(len(block), bool)
+            incomplete[np.flatnonzero(missing) // self.n_features] = True  # any(1) is slow on short rows
+            return [(incomplete, np.packbits(~missing.compress(incomplete, axis=0), axis=1))]
 
         incomplete, keys = map(np.concatenate, zip(*self.fold(scan, 4 * self.n_features), strict=True))
         if not incomplete.any():
