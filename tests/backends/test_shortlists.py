@@ -126,3 +126,13 @@ def test_rows_are_not_rounded_where_float32_cannot_resolve_them():
     assert not FAST.shortlist(*far, FULL, 0)[1]
     rows.X[:, 1] = rows.X[:, 0] + 1e-4 * rows.X[:, 1]  # the model does not show this yet, but the statistics do
     assert not FAST.shortlist(rows, components, FULL, 0)[1]
+
+
+@pytest.mark.native
+def test_lists_may_be_long_among_very_many_components_while_memory_allows(monkeypatch):
+    rows, components = problem(1000, 17, 1000, "diag", "float32", spread=5.2)
+    listed = odds(SLOW.evaluate(rows, components, "joint", DOUBLE), components) > np.exp(-skipping.MARGINS[0])
+    assert listed.sum(1).mean() > skipping.PAIRS_PER_ROW
+    assert FAST.shortlist(rows, components, DIAG, 1)[1]
+    monkeypatch.setattr(skipping, "PAIRS_IN_ALL", 10_000)
+    assert not FAST.shortlist(rows, components, DIAG, 1)[1]

@@ -33,8 +33,8 @@ MARGINS = (12, 14, 16, 20, 25, 30, 40)
 NEGLIGIBLE = 1e-4
 """Odds against a row's best component below which a pair adds nothing to the moments."""
 
-MOST_PAIRS = 48
-"""The longest that shortlists may be on average. Each entry takes two bytes."""
+PAIRS_PER_ROW, PAIRS_IN_ALL = 48, 2**24
+"""Shortlists may have this many entries for each row, or this many in all. Each takes two bytes."""
 
 PROBE = 256
 """Rows from which the length of the shortlists is estimated."""
@@ -56,6 +56,11 @@ def _cutoffs(components: Components, odds: float) -> Array:
     """Return ``odds`` for each component, and less for a light one, so that a starved component keeps its rows."""
     weights = np.exp(components.log_weights - components.log_weights.max())
     return odds * np.minimum(weights / weights.mean(), 1)
+
+
+def _longest(n_rows: int, K: int) -> int:
+    """Return how long shortlists may be on average. Among thousands of components, hundreds may overlap."""
+    return max(PAIRS_PER_ROW, min(K // 8, PAIRS_IN_ALL // n_rows))
 
 
 def _stretch(d: int, K: int, dtype: np.dtype) -> int:
@@ -82,7 +87,7 @@ class _Recording(Pass):
         runner.state.stretch = stretch = _stretch(d, K, float_type(self.rows.X.dtype))
 
         def task(block: Rows, span: slice) -> Array:
-            room = 2 * MOST_PAIRS * len(block)
+            room = 2 * _longest(len(self.rows), K) * len(block)
             keys, n_pairs = np.empty(room + stretch, np.int32), np.array([0, room])
             totals = runner.run(block, span, pair_keys=keys, n_pairs=n_pairs)
             (keys := keys[: n_pairs[0]]).sort()
@@ -154,7 +159,8 @@ def _margin(rows: Rows, components: Components) -> float | None:
         gaps = joint.max(1, keepdims=True) - joint + np.log(_cutoffs(components, 1)).astype(joint.dtype)
     lengths = {margin: np.count_nonzero(gaps < margin) / len(gaps) for margin in MARGINS}
     affordable = min(affordable, costs.shortlisted(d, lengths[MARGINS[0]], matrices) * 1.25 + exact / 100)
-    suitable = (m for m, n in lengths.items() if n <= MOST_PAIRS and costs.shortlisted(d, n, matrices) <= affordable)
+    longest = _longest(len(rows), K)
+    suitable = (m for m, n in lengths.items() if n <= longest and costs.shortlisted(d, n, matrices) <= affordable)
     return max(suitable, default=None)
 
 
