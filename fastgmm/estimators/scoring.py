@@ -58,13 +58,14 @@ def _tails(
     return data, lambda rows: job(rows).astype(dtype)
 
 
-def _ranker(model: Any, X: Any, k: int = 5, error_covariance: Any = None) -> tuple[Dataset, Job]:
+def _ranker(model: Any, X: Any, k: int | None = None, error_covariance: Any = None) -> tuple[Dataset, Job, int]:
     components, backend = attributes(model).components(), backend_of(model)
+    k = min(5, components.n_columns) if k is None else k
     if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= k <= components.n_columns:
         raise ValueError(f"k must be an integer from 1 to the {components.n_columns} components, got {k!r}.")
     data = open_for(model, X, error_covariance=error_covariance)
     dtype = result_type(model, data)
-    return data, lambda rows: backend.evaluate(rows, components, "top", dtype, int(k))
+    return data, lambda rows: backend.evaluate(rows, components, "top", dtype, int(k)), int(k)
 
 
 def _unzip(ranked: Any) -> tuple[Any, Any]:
@@ -123,14 +124,14 @@ class Scoring:
         """
         return _predict(self, X, "proba", error_covariance)
 
-    def predict_top(self, X: Any, k: int = 5, *, error_covariance: Any = None) -> tuple[Any, Any]:
+    def predict_top(self, X: Any, k: int | None = None, *, error_covariance: Any = None) -> tuple[Any, Any]:
         """Return each row's ``k`` likeliest components and their responsibilities, with no array of shape (n, K).
 
         Parameters
         ----------
         X : array-like of shape (n, d), or a source
-        k : int, default=5
-            From 1 to the number of components.
+        k : int, optional
+            From 1 to the number of components. The default is 5, or all of them if there are fewer.
         error_covariance : array-like of shape (n, d) or (n, d, d), optional
             Each row's measurement errors, as for `fit`.
 
@@ -147,7 +148,7 @@ class Scoring:
         >>> components.shape
         (150, 2)
         """
-        data, job = _ranker(self, X, k, error_covariance)
+        data, job, k = _ranker(self, X, k, error_covariance)
         return _unzip(data.map(job, (2, k), result_type(self, data)))
 
     def score_samples(self, X: Any, *, error_covariance: Any = None) -> Any:
@@ -221,7 +222,7 @@ class Scoring:
         if method not in (methods := (*OUTPUTS, "predict_top", "impute", "tail_probability")):
             raise ValueError(f"method must be one of {', '.join(methods)}; got {method!r}.")
         if method == "predict_top":
-            data, job = _ranker(self, X, **options)
+            data, job, _ = _ranker(self, X, **options)
             return map(_unzip, map(job, data.chunks()))
         if method in OUTPUTS:
             components = attributes(self).components()
