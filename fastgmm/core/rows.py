@@ -68,6 +68,7 @@ class RowColumn:
     # The shapes that an entry may have, with a letter for each axis: "" is a scalar, and "dd" is (d, d). An axis "d"
     # runs over the features, and is cut down with them. An axis "K" may have any length.
     shapes: tuple[str, ...] = ("",)
+    times: bool = False  # whether its labels may be dates, times or durations
 
     def axes(self, values: Array) -> str | None:
         """Return the letters for the axes of ``values`` after the first, or None if no shape has that many."""
@@ -87,7 +88,7 @@ class Rows:
     weights: Annotated[Array | None, RowColumn("sample_weight", "non-negative numbers", equal_rows="add")] = None
     labels: Annotated[Array | None, RowColumn("labels", "labels", equal_rows="must match")] = None
     resp: Annotated[Array | None, RowColumn("resp", "non-negative numbers", "must match", shapes=("K",))] = None
-    groups: Annotated[Array | None, RowColumn("groups", "labels", equal_rows="must match")] = None
+    groups: Annotated[Array | None, RowColumn("groups", "labels", equal_rows="must match", times=True)] = None
     errors: Annotated[Array | None, RowColumn("error_covariance", "numbers", "must match", shapes=("d", "dd"))] = None
 
     _: KW_ONLY

@@ -14,6 +14,11 @@ from .frames import column_titles, is_frame, is_instance
 TIMES = (np.datetime64, np.timedelta64, datetime.date, datetime.time, datetime.timedelta)
 
 
+def is_time(kind: type) -> bool:
+    """Whether a class is one of dates, times or durations."""
+    return issubclass(kind, (*TIMES, getattr(sys.modules.get("pandas"), "Period", ())))
+
+
 def is_missing(value: Any) -> bool:
     """Whether a Python object is None, NaN, NaT or pandas' NA."""
     same = value == value
@@ -110,8 +115,7 @@ def _from_objects(array: Array, name: str) -> Array:
         )
     if not all(issubclass(kind, int | float | str | NoneType) for kind in types):
         array = np.where(np.vectorize(is_missing, [bool])(array), np.nan, array)
-        times = (*TIMES, getattr(sys.modules.get("pandas"), "Period", ()))
-        if any(issubclass(kind, times) for kind in set(map(type, array.flat))):
+        if any(map(is_time, set(map(type, array.flat)))):
             raise _times_refused(name)
     try:
         return array.astype(np.float64)

@@ -1,18 +1,32 @@
 """Labels: integers or strings, of which some may be unknown."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from ..core.stats import Array
-from .conversion import decoded, is_missing
+from .conversion import decoded, is_missing, is_time
 
 
-def as_labels(labels: Any, name: str) -> Array:
-    """Return an array of exactly the same labels. Masked entries become None."""
+def _as_python_times(times: Array, name: str) -> Array:
+    """Return NumPy's times in a unit that ``tolist`` turns into those of ``datetime``, and not into integers."""
+    coarse = np.dtype(f"{times.dtype.kind}8[us]")
+    if np.can_cast(times.dtype, coarse):
+        return times
+    if not np.array_equal(rounded := times.astype(coarse), times, equal_nan=True):
+        raise ValueError(f"{name} holds times with fractions of a microsecond. Round them, or pass them as integers.")
+    return rounded
+
+
+def as_labels(labels: Any, name: str, times: bool = False) -> Array:
+    """Return an array of exactly the same labels, which may be ``times`` if so allowed. Masked entries become None."""
     labels = decoded(labels)
+    if getattr(getattr(labels, "dtype", None), "time_zone", None):  # NumPy would drop the zone of Polars or Arrow
+        labels = labels.to_list()
+    elif hasattr(labels, "to_pylist") and getattr(getattr(labels, "type", None), "tz", None):
+        labels = labels.to_pylist()
     if isinstance(labels, np.ma.MaskedArray) and np.ma.is_masked(labels):
         labels = np.where(labels.mask, np.array(None), labels.data.astype(object))
     array = np.asarray(labels)
@@ -21,6 +35,8 @@ def as_labels(labels: Any, name: str) -> Array:
         array = np.array(labels.to_pylist() if hasattr(labels, "to_pylist") else list(labels), dtype=object)
     if array.dtype.kind in "US" and isinstance(labels, list | tuple):  # NumPy would spell NaN and -1 as text
         array = np.array(labels, dtype=object)
+    if times and array.dtype.kind in "mM":
+        return _as_python_times(array, name)
     if array.dtype.kind not in "iubfUSOT":
         raise ValueError(f"{name} must be integers or strings, got dtype {array.dtype}.")
     return array
@@ -54,7 +70,19 @@ def as_classes(values: list[Any]) -> Array:
     return np.unique(np.array(values))
 
 
-def encode(labels: Array, minus_one_unknown: bool = False) -> tuple[Array, Array]:
+def as_groups(values: list[Any]) -> Array:
+    """As `as_classes`, but the labels may also be dates, times or durations."""
+    if not any(map(is_time, set(map(type, values)))):
+        return as_classes(values)
+    try:
+        return np.array(sorted(values), object)
+    except TypeError as error:
+        raise ValueError(f"groups must be of one kind, so that they can be sorted: {error}.") from None
+
+
+def encode(
+    labels: Array, minus_one_unknown: bool = False, sort: Callable[[list[Any]], Array] = as_classes
+) -> tuple[Array, Array]:
     """Return the sorted classes, and each row's position among them or -1 if its label is unknown."""
     if labels.dtype.kind in "OT":
         seen: dict[Any, int] = {}
@@ -64,7 +92,7 @@ def encode(labels: Array, minus_one_unknown: bool = False) -> tuple[Array, Array
         values, inverse = np.unique(labels, return_inverse=True)
         distinct = values.tolist()
     known = [i for i, v in enumerate(distinct) if not (is_missing(v) or (minus_one_unknown and v == -1))]
-    classes = as_classes([distinct[i] for i in known])
+    classes = sort([distinct[i] for i in known])
     codes = np.full(len(distinct), -1)
     codes[known] = np.searchsorted(classes, np.array([distinct[i] for i in known], classes.dtype))
     return classes, codes[inverse]

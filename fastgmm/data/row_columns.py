@@ -33,7 +33,9 @@ def is_constant(values: Any) -> bool:
 
 def _converted(name: str, values: Any) -> Array:
     column = ROW_COLUMNS[name]
-    return (as_labels if column.holds == "labels" else as_numbers)(values, column.argument)
+    if column.holds == "labels":
+        return as_labels(values, column.argument, column.times)
+    return as_numbers(values, column.argument)
 
 
 def _allowed_shapes(column: RowColumn, array: Array, n_rows: int, n_features: int) -> list[tuple[int | str, ...]]:

@@ -14,11 +14,12 @@ from ..core.stats import ClusterStats
 from ..fitting.e_step import EStep, Request
 from ..fitting.grouped import grouped_stats
 from ..models import adaptation
+from ..models.held import Held
 from .attributes import attributes
 from .combinations import ADAPTED_COVARIANCES, check_combinations
 from .conventions import feature_names
 from .evaluation import open_for
-from .fixed import FIXABLE
+from .fixed import FIXABLE, read_fixed
 from .parameters import backend_of
 
 
@@ -78,7 +79,7 @@ class Statistics:
         X : array-like of shape (n, d), or a source
         sample_weight : array-like of shape (n,), optional
         groups : array-like of shape (n,), optional
-            Integers or strings in any order, such as each row's recording or image. Rows whose group is None or NaN
+            Integers, strings or dates in any order, such as each row's recording. Rows whose group is None or NaN
             are left out. May name a column of ``X``, or come with a function's blocks under the key "groups".
         scatter : {"full", "diag"}, optional
             Whole scatter matrices, or their diagonals. The default is what the model's covariances need, but
@@ -103,6 +104,8 @@ class Statistics:
 class Adaptation:
     """Gives the maximum-likelihood estimator its `adapt` method."""
 
+    fixed: Any
+
     def adapt(
         self,
         X: Any,
@@ -123,7 +126,8 @@ class Adaptation:
         relevance : float, default=16
             The number of rows that each component of this model is worth.
         update : collection of {"weights", "means", "covariances"}, default=("means",)
-            The parameters to adapt. Covariances keep the constraints of the ``covariance_type``.
+            The parameters to adapt. Covariances keep the constraints of the ``covariance_type``, and what ``fixed``
+            holds does not move.
         sample_weight : array-like of shape (n,), optional
         error_covariance : array-like of shape (n, d) or (n, d, d), optional
             Each row's measurement errors, as for `fit`.
@@ -155,7 +159,9 @@ class Adaptation:
             raise TypeError("adapt makes one model, so it takes no groups or dict. Call it on each group's statistics.")
         _check_statistics(self, stats, needs_matrices)
 
-        mixture = adaptation.adapt(previous.mixture, view.model, stats, relevance, names)
+        fixed, held = read_fixed(self.fixed, len(previous.mixture.means))
+        held = Held(**{name: getattr(held, name) for name in names})
+        mixture = adaptation.adapt(previous.mixture, view.model, stats, relevance, {*names} - {*fixed}, held)
         history = {"bound": -np.inf, "bounds": [], "weight": stats.counts.sum() + stats.noise, "n_batches": 1}
         model, result = deepcopy((self, replace(previous, mixture=mixture, **history)))
         attributes(model).write(result, view.dtype, _column_names(self))

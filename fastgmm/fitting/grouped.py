@@ -15,7 +15,7 @@ from ..core.rows import Rows
 from ..core.scatter import Scatter
 from ..core.stats import Array, ClusterStats
 from ..data.dataset import Dataset
-from ..data.labels import as_classes, encode
+from ..data.labels import as_groups, encode
 
 
 @dataclass
@@ -36,7 +36,8 @@ def _gathered(groups: Array) -> tuple[list[Any], Array, Array | None]:
         starts = np.flatnonzero(np.r_[True, groups[1:] != groups[:-1]])
     # Sorting one label for each run of rows is far quicker than sorting them all.
     heads, lengths = groups[starts], np.diff(starts, append=len(groups))
-    names, codes = np.unique(heads, return_inverse=True) if groups.dtype.kind in "iubUS" else encode(heads)
+    plain = groups.dtype.kind in "iubUS"
+    names, codes = np.unique(heads, return_inverse=True) if plain else encode(heads, sort=as_groups)
     if len(names) == len(heads):
         return names[codes].tolist(), lengths, None
     codes = np.repeat(codes, lengths)
@@ -55,5 +56,5 @@ def grouped_stats(data: Dataset, backend: Backend, components: Components, scatt
 
     if not (found := data.counted().fold(job).each):
         raise ValueError("No row has a group: they are all None or NaN.")
-    names = sorted(found) if len(set(map(type, found))) == 1 else as_classes(list(found)).tolist()
+    names = sorted(found) if len(set(map(type, found))) == 1 else as_groups(list(found)).tolist()
     return {name: found[name] for name in names}

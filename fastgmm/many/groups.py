@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from ..core.table import MOST_ROWS, Report, Table, format_count, plural
 from ..core.warn import warn
 from ..data.dataset import InMemory
-from ..data.labels import encode
+from ..data.labels import as_groups, encode
 from ..data.sampling import everything
 from ..data.sources import open_data
 from ..estimators.attributes import attributes
@@ -115,7 +115,7 @@ def fit_groups(
     X : array-like of shape (n, d), or a source
         A source is read into memory.
     groups : array-like of shape (n,), or the name of a column of X
-        Integers or strings. Rows whose group is None or NaN are left out.
+        Integers, strings or dates. Rows whose group is None or NaN are left out.
     sample_weight, labels, error_covariance : array-like or the name of a column, optional
         As for `GaussianMixture.fit`.
     random_state, n_jobs, progress : optional
@@ -144,7 +144,7 @@ def fit_groups(
         names = list(getattr(template, "feature_names_in_", ())) or None
     settings = settings_of(template, data.n_features, names)
 
-    keys, codes = encode(rows.groups)
+    keys, codes = encode(rows.groups, sort=as_groups)
     order = codes.argsort(kind="stable")
     edges = codes[order].searchsorted(np.arange(len(keys) + 1)).tolist()
     rows, members = replace(rows, groups=None), [order[start:stop] for start, stop in pairwise(edges)]

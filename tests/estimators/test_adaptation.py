@@ -6,6 +6,7 @@ from dataclasses import replace
 import dask.array as da
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.dataset
 import pytest
@@ -83,6 +84,22 @@ def test_groups_in_any_order_from_any_source():
     assert from_file["b"].columns == tuple("vwxyz")
 
 
+@pytest.mark.parametrize(
+    "kind",
+    [pa.date32(), pa.timestamp("s"), pa.timestamp("ns"), pa.timestamp("us", "Asia/Tokyo"), pa.duration("ns")],
+    ids=str,
+)
+def test_groups_may_be_times(kind):
+    numbers = pa.array(G * 1000, pa.int32() if kind == pa.date32() else pa.int64(), mask=G == 6)
+    table = pa.table({**dict(zip("vwxyz", X.T, strict=True)), "day": numbers.cast(kind)})
+    days = np.array(table["day"].to_pylist())
+    expected = {day: MODEL.statistics(X[days == day]) for day in sorted(set(days) - {None})}
+    named = GaussianMixture.from_labels(pd.DataFrame(X, columns=[*"vwxyz"]), Y)
+    for source in (table, table.to_pandas(), pl.from_arrow(table), pyarrow.dataset.dataset(table.to_batches(200))):
+        assert_same_stats(named.statistics(source, groups="day"), expected)
+    assert_same_stats(MODEL.statistics(da.from_array(X, (250, 5)), groups=table["day"].to_pandas()), expected)
+
+
 def test_a_component_without_rows_keeps_its_mean():
     model = GaussianMixture.from_parameters([0.5, 0.5], [3, 1e4], [1, 1])
     for stats in (model.statistics([1.0, 2.0]), model.statistics([1.0, 2.0], groups=[0, 0])[0]):
@@ -112,6 +129,22 @@ def test_adapt_follows_reynolds(kind, update):
         assert_close(matrices(adapted), covariances, 1e-12)
         assert adapted.score(rows) > model.score(rows)
     assert_array_equal(model.means_, before)
+
+
+@pytest.mark.parametrize("name", ["weights", "means", "covariances"])
+@pytest.mark.parametrize("held", [[1], [0, 1, 2, 3]], ids=["one", "all"])
+def test_adapt_leaves_what_is_fixed(name, held):
+    model, update = GaussianMixture.from_labels(X, Y), ("weights", "means", "covariances")
+    adapted = model.set_params(fixed={name: held}).adapt(1.2 * X[:200] + 0.3, update=update)
+    for each in update:
+        same = [np.array_equal(getattr(adapted, f"{each}_")[k], getattr(model, f"{each}_")[k]) for k in range(4)]
+        assert same == [each == name and k in held for k in range(4)]
+    assert adapted.weights_.sum() == pytest.approx(1)
+    if name == "means":  # the scatter is about the mean that stays
+        assert_allclose(
+            adapted.covariances_[1],
+            model.set_params(fixed=()).adapt(1.2 * X[:200] + 0.3, update="covariances").covariances_[1],
+        )
 
 
 @pytest.mark.parametrize("kind", ["tied", "spherical", "EEI", "EEV"])
@@ -144,6 +177,11 @@ def test_predict_top_orders_ties_and_components_of_no_probability(dtype):
     )
     components, probabilities = model.predict_top(np.zeros(1, dtype), 6)
     assert components.tolist() == [[2, 5, 4, 1, 0, 3]] and probabilities.tolist() == [[0.5, 0.5, 0, 0, 0, 0]]
+
+
+def test_predict_top_gives_five_components_or_all():
+    assert MODEL.predict_top(X)[0].shape == next(MODEL.predict_blocks(X, "predict_top"))[0].shape == (len(X), 4)
+    assert GaussianMixture.from_labels(X, G).predict_top(X)[0].shape == (len(X), 5)
 
 
 def test_predict_top_from_sources_with_missing_values():

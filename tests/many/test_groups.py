@@ -39,6 +39,19 @@ def test_each_model_is_the_fit_of_its_group_alone(estimator, weights):
         assert model.n_iter_ == alone.n_iter_
 
 
+def test_groups_may_be_dates():
+    days = pd.Series(pd.to_datetime(["2024-03-02", "2024-03-01", None, "2023-12-31"]).as_unit("ns")[GROUPS])
+    estimator = GaussianMixture(2, random_state=0, **SKLEARN_FIT)
+    for dates in (days, days.dt.date, days.dt.to_period("D")):
+        models = fit_groups(estimator, X, dates)
+        assert list(models) == sorted(set(dates.dropna())) and models.n_ungrouped == (GROUPS == 2).sum()
+        assert_same_model(models[dates[GROUPS == 1].iloc[0]], clone(estimator).fit(X[GROUPS == 1]), 1e-9)
+    with pytest.raises(ValueError, match="fractions of a microsecond"):
+        fit_groups(estimator, X, GROUPS.astype("M8[ns]"))
+    with pytest.raises(ValueError, match="groups must be of one kind"):
+        fit_groups(estimator, X, days.dt.date.where(GROUPS != 2, "never"))
+
+
 def test_groups_of_very_unequal_size_do_not_depend_on_the_threads():
     sizes = [30, 40, 9000, 9100, 9200, 9300, 9400, 60_000]
     data, which = groups(sum(sizes), 2, 2)[0], np.repeat(np.arange(len(sizes)), sizes)
