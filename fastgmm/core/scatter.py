@@ -60,7 +60,7 @@ class _Full(Scatter):
         return a[..., None] * b[..., None, :]
 
     def diagonal(self, values: Array) -> Array:
-        return values.diagonal(axis1=-2, axis2=-1)
+        return values.diagonal(0, -2, -1)
 
     def per_matrix(self, numbers: Array) -> Array:
         return self.pool(numbers)[..., None, None]

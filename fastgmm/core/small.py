@@ -30,7 +30,7 @@ class Passes(Protocol):
     def __call__(self, mixture: Mixture) -> tuple[Summary, list[int]]:
         """Return the summaries as one, and the positions of those that rounding or overflow may have spoilt.
 
-        The next call overwrites all their arrays but the means.
+        The next call overwrites their arrays.
         """
 
 
@@ -71,8 +71,12 @@ class SmallKernels(Protocol):
         ridges: Array,
         hard: bool = False,
         blurred: bool = False,
+        scores: Array | None = None,
     ) -> Passes:
-        """Prepare `Backend.expectation` for mixtures such as ``like``, on rows perhaps ``blurred`` by the ridges."""
+        """Prepare `Backend.expectation` for mixtures such as ``like``, on rows perhaps ``blurred`` by the ridges.
+
+        Each pass writes the log-likelihood of every row of every problem to any ``scores``.
+        """
 
     def accelerating(self, accelerator: Any, sizes: Array, like: Mixture, **rules: float) -> Accelerating:
         """Prepare to work, in place, on the arrays of an ``accelerator`` of mixtures such as ``like``."""

@@ -80,6 +80,8 @@ class Batch:
         following, failed = maximise_each(self.m_step, summary.stats, evaluated)
         if following is None:
             return self.mixture, [np.nan] * len(self.runs)
+        if self.small:  # its next pass overwrites the statistics
+            following.means = following.means.copy()
         bounds = self.m_step.lower_bound(summary, following)
         bounds = bounds.tolist() if self.stacked else [float(bounds)]
         for index in failed:

@@ -64,7 +64,7 @@ class Goal:
         return self.most_gain, self.confirmations > 0
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Run:
     """A climb from one start."""
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
+from ..core.garbage import collection_paused
 from ..core.threads import check_n_jobs, ordered_sum, thread_count
 from ..extras import require
 from ..fitting.e_step import SMALL
@@ -53,7 +54,8 @@ def carry_out_all(
             return len(jobs)
 
         for first in range(0, len(small), IN_STEP):  # Python's lock would make threads slow these down
-            run(small[first : first + IN_STEP], 1)
+            with collection_paused():
+                run(small[first : first + IN_STEP], 1)
         # A job that would keep the other threads waiting gets them all. The rest get one each, the largest first.
         left = sum(sizes[job] for job in large)
         while large and 2 * sizes[large[0]] * thread_count(n_jobs) > left:

@@ -71,9 +71,8 @@ class CovarianceModel:
 
     def n_parameters(self, n_components: int, n_features: int) -> int:
         """Return the number of free parameters in the covariances."""
-        copies = {"I": 0, "E": 1, "V": n_components}
-        sizes = (1, n_features - 1, n_features * (n_features - 1) // 2)
-        return sum(copies[letter] * size for letter, size in zip(self.name, sizes, strict=True))
+        copies, (volume, shape, axes), d = {"I": 0, "E": 1, "V": n_components}, tuple(self.name), n_features
+        return copies[volume] + copies[shape] * (d - 1) + copies[axes] * (d * (d - 1) // 2)
 
     def continues_from(self, covariance: Covariance) -> bool:
         """Whether EM in this model can go on from such covariances."""

@@ -8,6 +8,8 @@ import numpy as np
 from .covariance_models import CovarianceModel
 from .held import Held
 
+_NOTHING_HELD = Held()
+
 
 def count_parameters(
     model: CovarianceModel,
@@ -18,14 +20,11 @@ def count_parameters(
     noise: bool | float = False,
 ) -> int:
     """Return the number of free parameters in a mixture. A ``noise`` of True has its density estimated too."""
-    K, d, held = n_components, n_features, held or Held()
-    counts = {
-        "weights": K + bool(noise) - len(held.weights) - 1,
-        "noise density": int(noise is True),
-        "means": (K - len(held.means)) * d,
-        "covariances": model.n_parameters(K - len(held.covariances), d),
-    }
-    return sum(count for name, count in counts.items() if name not in fixed)
+    K, d, held = n_components, n_features, held or _NOTHING_HELD
+    weights = 0 if "weights" in fixed else K + bool(noise) - len(held.weights) - 1
+    means = 0 if "means" in fixed else (K - len(held.means)) * d
+    covariances = 0 if "covariances" in fixed else model.n_parameters(K - len(held.covariances), d)
+    return weights + means + covariances + (noise is True)
 
 
 def bic(log_likelihood: Any, n_parameters: Any, weight: Any) -> Any:

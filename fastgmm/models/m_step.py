@@ -134,7 +134,9 @@ class MaximumLikelihood:
 
     def _maximise(self, stats: ClusterStats, previous: Mixture | None) -> Mixture:
         counts, means, scatter = stats.counts, stats.means, stats.scatter
-        total = sum(counts.tolist()) if counts.ndim == 1 else counts.cumsum(-1)[:, -1:]  # the same bits either way
+        total = (
+            sum(counts.tolist()) if counts.ndim == 1 else np.add.accumulate(counts, -1)[:, -1:]
+        )  # the same bits either way
         some_empty = stats.any_empty  # never in a batch
         weights = _proportions(counts, total) if some_empty else counts / total
         if previous:

@@ -20,6 +20,9 @@ UNDERFLOW = 1e-150
 RELATIVE_FLOOR = 1e-13
 """A positive ridge is at least this part, times the number of columns, of the variance that it is added to."""
 
+GRAINS = {4: 2.0**-23, 8: 16 * 2.0**-52}
+"""For each size of number, the part of a value below which a spread is only its rounding."""
+
 MANY_COLUMNS = 16
 """This many columns of about one spread show that the data have one unit, as embeddings and spectra do."""
 
@@ -28,7 +31,7 @@ MANY_COLUMNS = 16
 def _real_variance(stats: ClusterStats, dtype: np.dtype) -> Array:
     """The pooled within-cluster variance of each column, leaving out what is only rounding noise in the data."""
     squares, counts = stats.sums_of_squares, stats.form.pool(stats.counts)[..., None]
-    grain = max(16 * np.finfo(np.float64).eps, np.finfo(dtype).eps) * stats.means
+    grain = GRAINS[dtype.itemsize] * stats.means
     if stats.form.pooled:  # the finest grain is the only one known to apply
         grain = np.where(stats.counts[..., None] > 0, np.abs(grain), np.inf).min(-2, keepdims=True)
     return np.where(squares > counts * grain**2, squares, 0).sum(-2) / counts.sum(-2)

@@ -5,13 +5,17 @@ import pytest
 from cases import assert_close, groups
 
 from fastgmm.core.backend import get_backend
+from fastgmm.core.batches import stack
 from fastgmm.core.rows import Rows
 from fastgmm.core.scatter import FULL
 from fastgmm.fitting.plans import batched as call
 from fastgmm.fitting.plans import carry_out, together
 from fastgmm.fitting.search import batched, pairs, starts
+from fastgmm.fitting.search.candidates import Candidate
 from fastgmm.fitting.search.sample import Sample
 from fastgmm.fitting.search.search import stream
+from fastgmm.models.covariance_models import MODELS
+from fastgmm.models.m_step import MaximumLikelihood
 
 
 @pytest.mark.parametrize(("d", "K"), [(1, 2), (2, 1), (3, 4), (9, 3)])
@@ -48,7 +52,23 @@ def test_pieces_are_joined_into_the_likeliest_two_groups():
     labels = np.arange(300) % 5
     X = np.random.default_rng(0).normal(size=(300, 2)) + np.array([[0, 0], [3, 0], [0, 20], [6, 0], [3, 20]])[labels]
     sample = Sample(Rows(X + 1e6), get_backend("numpy"), 300)
-    best = carry_out(pairs.regrouped([sample.statistics(labels, 5, FULL)]))[0]
+    best = pairs.regrouped(stack([sample.statistics(labels, 5, FULL)]), [1])[0][0]
     want = sample.statistics(np.isin(labels, [0, 1, 3]).astype(int), 2, FULL)
     for name in ("counts", "means", "scatter"):
         assert_close(getattr(best, name), getattr(want, name), 1e-9)
+
+
+@pytest.mark.parametrize("name", ["full", "tied", "spherical"])
+def test_scores_taken_together_are_those_of_the_reference(name):
+    def candidates(backend, n, K):
+        X, labels = groups(n, 2, K, separation=2.0, seed=n)
+        sample, m_step = Sample(Rows(X), get_backend(backend), n), MaximumLikelihood(MODELS[name], np.full(2, 0.1))
+        stats = [sample.statistics(each, K, m_step.model.scatter) for each in (labels, np.arange(n) % K)]
+        return [Candidate(m_step.maximise(each, None), 0.0, m_step.model, m_step.ridge, sample) for each in stats]
+
+    shapes = [(30, 2), (900, 3)]
+    lots = [candidates("numba", *shape) for shape in shapes]
+    carry_out(together(map(batched.score, lots)))
+    for lot, shape in zip(lots, shapes, strict=True):
+        for got, want in zip(lot, candidates("numpy", *shape), strict=True):
+            assert_close(vars(got)["scores"], want.scores, 1e-12)

@@ -1,16 +1,14 @@
 """Compile each variant of a kernel on first use, or load it from the cache."""
 
 import functools
-import gc
 import pickle
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numba
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
+from ...core.garbage import collection_paused
 from ...core.imports import FORK_WAITS_FOR
 from . import cache
 from .kernels.declaration import OPTIONS, Step
@@ -26,18 +24,6 @@ class Compiled(NamedTuple):
     library: Any
 
 
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """Numba makes so many objects that collecting them as it goes adds a tenth to its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 @functools.cache
 def _compiled(step: Step, real: str) -> Compiled:
     factory = step.kernel.factory
@@ -50,7 +36,7 @@ def _compiled(step: Step, real: str) -> Compiled:
         else:
             body = factory(*step.constants)
             body.__qualname__ = name  # the symbol is made from it, and must differ between variants
-            with _no_garbage_collection():
+            with collection_paused():  # it would add a tenth to the time
                 function = numba.cfunc(numba.void(StateType(step.kernel, real)), **OPTIONS)(body)
             symbol, library = function.native_name, function._library
             cache.write(name, pickle.dumps((symbol, library.serialize_using_object_code())))

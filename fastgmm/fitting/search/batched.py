@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import islice
-from typing import Any, NamedTuple
+from itertools import accumulate, islice, pairwise
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from ...core.batches import mixture_at, stack_mixtures, stack_statistics, statistics_at
+from ...core.batches import mixture_at, part, stack_mixtures, stack_statistics, statistics_at
+from ...core.covariance import FORMS
 from ...core.mixture import Mixture
 from ...core.scatter import FULL
 from ...core.small import SmallKernels, Starts
@@ -18,9 +19,10 @@ from ...models.ridge import automatic_ridges
 from ..e_step import EStep, SmallBatch
 from ..kmeans import n_trials
 from ..labelled import centre_empty_clusters
-from ..plans import Plan, batched
+from ..plans import Call, Plan, batched
 from ..stacked import maximise_each
 from . import starts
+from .candidates import Candidate
 from .sample import Sample
 
 
@@ -32,6 +34,12 @@ class Wanted(NamedTuple):
     repeats: int
     correlated: bool  # whether the views include the whitened ones
     rng: np.random.RandomState
+
+    @property
+    def kind(self) -> tuple[Any, ...]:
+        """What the requests of a batch must have in common."""
+        data = self.sample.e_step.data
+        return data.n_features, data.dtype, self.n_clusters, self.repeats, self.correlated
 
 
 class Partitions(NamedTuple):
@@ -71,41 +79,39 @@ def _measure(samples: list[Sample], correlated: bool) -> None:
         sample.views[correlated] = views
 
 
-def _partitions(requests: list[Wanted]) -> list[Partitions]:
+def k_means(requests: list[Wanted], n_rounds: int) -> tuple[ClusterStats, list[int], list[bool]]:
+    """Return the statistics of all the partitions as a batch, how many each request has, and which are bold."""
     (first, K, repeats, correlated, _), samples = requests[0], [request.sample for request in requests]
-    kernels, rows = first.e_step.kernels, [sample.rows for sample in samples]
-    assert kernels is not None
-    if unmeasured := [sample for sample in samples if correlated not in sample.views]:
+    if unmeasured := [sample for sample in dict.fromkeys(samples) if correlated not in sample.views]:
         _measure(unmeasured, correlated)
-    if K == 1:
-        return [Partitions([sample.whole], [False], sample.ridge("auto", sample.whole)) for sample in samples]
-
     centres, transforms, variances, used = map(np.array, zip(*(s.views[correlated] for s in samples), strict=True))
-    bold = np.arange(used.shape[1]) >= 2
-    owners, views = np.tile(used, repeats).nonzero()
-    views, counts, n_draws = views % len(bold), (used.sum(1) * repeats).tolist(), 1 + (K - 1) * n_trials(K)
+    owners, views = np.concatenate([used] * repeats, 1).nonzero()
+    views, counts, n_draws = views % used.shape[1], (used.sum(1) * repeats).tolist(), 1 + (K - 1) * n_trials(K)
     draws = np.concatenate([r.rng.random_sample((count, n_draws)) for r, count in zip(requests, counts, strict=True)])
-    origins, tolerances = centres[owners] * bold[views, None], starts.TOLERANCE * variances[owners, views]
-    wanted = Starts([rows[i] for i in owners.tolist()], origins, transforms[owners, views], draws, tolerances)
-    found = kernels.partitions(wanted, K, starts.LLOYD_ROUNDS)
+    rows, bold = [samples[i].rows for i in owners.tolist()], views >= 2
+    origins, tolerances = centres[owners] * bold[:, None], starts.TOLERANCE * variances[owners, views]
+    wanted = Starts(rows, origins, transforms[owners, views], draws, tolerances)
+    return cast(SmallKernels, first.e_step.kernels).partitions(wanted, K, n_rounds), counts, bold.tolist()
 
+
+def _partitions(requests: list[Wanted]) -> list[Partitions]:
+    found, counts, bold = k_means(requests, starts.LLOYD_ROUNDS)
+    firsts, K = [0, *accumulate(counts[:-1])], requests[0].n_clusters
+    ridges = automatic_ridges(part(found, np.array(firsts)), requests[0].sample.e_step.data.dtype)
     # Partitions that differ only in the clusters' names have the same numbers in another order.
-    keys = np.sort(np.concatenate([found.counts, found.means.reshape(len(owners), -1)], 1))
-    firsts, each = np.cumsum([0, *counts[:-1]]), enumerate(zip(keys, bold[views].tolist(), strict=True))
-    outcomes = []
-    for count, ridge in zip(counts, automatic_ridges(found, first.e_step.data.dtype)[firsts], strict=True):
-        distinct: dict[bytes, tuple[int, bool]] = {}
-        for i, (key, is_bold) in islice(each, count):
-            distinct.setdefault(key.tobytes(), (i, is_bold))
-        stats = [centre_empty_clusters(statistics_at(found, i, K)) for i, _ in distinct.values()]
-        outcomes.append(Partitions(stats, [is_bold for _, is_bold in distinct.values()], ridge))
+    keys = np.sort(np.concatenate([found.counts, found.means.reshape(len(bold), -1)], 1)).tolist()
+    outcomes, any_empty = [], found.any_empty
+    for first, count, ridge in zip(firsts, counts, ridges, strict=True):
+        distinct = [i for i in range(first, first + count) if keys[i] not in keys[first:i]]
+        stats = [statistics_at(found, i, K) for i in distinct]
+        stats = list(map(centre_empty_clusters, stats)) if any_empty else stats
+        outcomes.append(Partitions(stats, [bold[i] for i in distinct], ridge))
     return outcomes
 
 
 def partitions(wanted: Wanted) -> Plan[Partitions]:
     """Find what `starts.views`, `starts.distinct` and `starts.statistics` would."""
-    data = wanted.sample.e_step.data
-    return batched(_partitions, (data.n_features, data.dtype, *wanted[1:4]), wanted)
+    return batched(_partitions, wanted.kind, wanted)
 
 
 def _first_mixtures(requests: list[tuple[MaximumLikelihood, list[ClusterStats], Any]]) -> list[list[Mixture | None]]:
@@ -145,11 +151,33 @@ def one_pass(e_step: EStep, mixture: Mixture, m_step: MaximumLikelihood) -> Plan
     return batched(_passes, kind, (e_step, mixture, m_step))
 
 
+def _scores(requests: list[tuple[Sample, Mixture]]) -> list[Array | None]:
+    rows, mixtures = [sample.rows for sample, _ in requests], [mixture for _, mixture in requests]
+    sizes, edges = np.array([len(mixture.means) for mixture in mixtures]), [0, *accumulate(map(len, rows))]
+    stacked, scores, kernels = stack_mixtures(mixtures, sizes), np.empty(edges[-1]), requests[0][0].e_step.kernels
+    ridges = np.zeros((len(rows), rows[0].n_features))
+    spoilt = set(cast(SmallKernels, kernels).passes(rows, sizes, stacked, ridges, scores=scores)(stacked)[1])
+    return [None if i in spoilt else scores[start:stop] for i, (start, stop) in enumerate(pairwise(edges))]
+
+
+def score(candidates: list[Candidate]) -> Plan[None]:
+    """Give candidates on one sample their `Candidate.scores`, if those can be taken together."""
+    if not (unscored := [candidate for candidate in candidates if "scores" not in vars(candidate)]):
+        return
+    sample, mixture = unscored[0].sample, unscored[0].mixture
+    if sample.suits_kernels(len(mixture.means)) and type(mixture.covariance) in FORMS.values():
+        kind = type(mixture.covariance), sample.rows.n_features
+        yield (calls := [Call(_scores, kind, (sample, candidate.mixture)) for candidate in unscored])
+        for candidate, call in zip(unscored, calls, strict=True):
+            if call.outcome is not None:
+                candidate.scores = call.outcome
+
+
 def assigned_statistics(sample: Sample, mixture: Mixture, m_step: MaximumLikelihood) -> Plan[ClusterStats]:
     """Return the statistics of the rows of a ``sample``, each in its likeliest component."""
     K, form = len(mixture.means), m_step.model.scatter
-    if not (sample.is_plain and sample.e_step.suits_kernels(K) and type(m_step) is MaximumLikelihood):
+    if not (sample.suits_kernels(K) and type(m_step) is MaximumLikelihood):
         return sample.statistics(sample.assign(mixture), K, form)
-    summary = yield from one_pass(replace(sample.e_step, hard=True), mixture, m_step)
+    summary = yield from one_pass(EStep(sample.e_step.data, sample.backend, hard=True), mixture, m_step)
     assert summary.stats is not None
     return centre_empty_clusters(summary.stats)

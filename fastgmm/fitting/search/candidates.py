@@ -54,19 +54,24 @@ class Candidate:
     @lazy
     def faulty(self) -> Array:
         """Which components have too few rows, or sit on one tied value."""
-        mixture, blurs = self.mixture, blur_penalty(self.mixture.covariance, self.ridge)
-        flat = blurs > blurs.min() + 0.4  # each direction that only the ridge keeps open adds a half
-        needed = np.where(flat, 2 * (self.fewest + FEW), self.fewest)  # a flat component's rows may be repeats
-        too_few = self.sizes < np.maximum(needed - 0.5, 0.5)
-        rounding = self.sample.rounding
-        return too_few | rounding.collapses(mixture).any(1) if rounding.wide_steps else too_few
+        fewest, rounding = self.fewest, self.sample.rounding
+        blurs = blur_penalty(self.mixture.covariance, self.ridge).tolist()
+        flat = min(blurs) + 0.4  # each direction that only the ridge keeps open adds a half
+        needed = [2 * (fewest + FEW) if blur > flat else max(fewest, 1) for blur in blurs]  # flat rows may be repeats
+        too_few = self.sizes + 0.5 < needed
+        return too_few | rounding.collapses(self.mixture).any(1) if rounding.wide_steps else too_few
+
+    @property
+    def has_faults(self) -> bool:
+        """Whether any component is `faulty`."""
+        return bool(np.count_nonzero(self.faulty))
 
     @lazy
     def _distances(self) -> Array:
         """The squared distance from each faulty component that has any rows to the nearest other; zero for the rest."""
         mixture, sample = self.mixture, self.sample
         nearest = np.zeros(len(self.faulty))
-        if self.faulty.all() or not self.faulty.any():
+        if not self.has_faults or self.faulty.all():
             return nearest
         present = self.sizes > 0.5 * len(sample.rows) / sample.n_all
         suspects, typical = np.flatnonzero(self.faulty & present), int((mixture.weights * ~self.faulty).argmax())
@@ -102,13 +107,13 @@ class Candidate:
 
     def badly_fitted(self) -> Array:
         """Return which rows are gross outliers from every component."""
-        return self._scores < np.median(self._scores) - self._gross / 2
+        return self.scores < np.median(self.scores) - self._gross / 2
 
     @lazy
     def penalties(self) -> Array:
         """What a fault costs, unless it is `isolated`: all the gain of being narrow, and the parameters' BIC."""
         faulty, mixture, weight = self.faulty, self.mixture, self.sample.rows.weight
-        if not faulty.any():
+        if not self.has_faults:
             return np.zeros(len(faulty))
         K, d = mixture.means.shape
         narrowness, sound = mixture.covariance.log_determinants(d), mixture.weights * (faulty.all() | ~faulty)
@@ -119,7 +124,7 @@ class Candidate:
     @lazy
     def penalty(self) -> float:
         """The total of the `penalties`."""
-        return float(self.penalties.sum()) if np.count_nonzero(self.faulty) else 0.0
+        return float(self.penalties.sum()) if self.has_faults else 0.0
 
     @lazy
     def merit(self) -> float:
@@ -127,7 +132,8 @@ class Candidate:
         return self.bound * self.sample.rows.weight - self.penalty
 
     @lazy
-    def _scores(self) -> Array:
+    def scores(self) -> Array:
+        """The log-likelihood of each row."""
         sample = self.sample
         return sample.backend.evaluate(sample.rows, self.mixture.components(), "score", sample.e_step.data.dtype)
 
@@ -144,8 +150,7 @@ class Candidate:
             return False
         if self.penalty < other.penalty:  # it mends a fault, whose rows would swamp that error
             return True
-        weights, differences = self.sample.weights, self._scores.astype(np.float64) - other._scores
         # A row that was fitted very badly, and no longer is, is evidence and not noise.
-        differences = differences.clip(None, 5)
-        centred = differences - np.average(differences, weights=weights)
-        return bool(gain**2 > (weights * centred**2).sum())
+        weights, differences = self.sample.weights, np.minimum(np.subtract(self.scores, other.scores, dtype=float), 5)
+        differences -= np.einsum("i,i", weights, differences) / self.sample.rows.weight
+        return bool(gain**2 > np.einsum("i,i,i", weights, differences, differences))

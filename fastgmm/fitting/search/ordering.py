@@ -34,4 +34,5 @@ def by_first_column(mixture: Mixture, n_classes: int) -> Array:
     """Return the order that sorts all but the first ``n_classes`` by their means in the first column that varies."""
     means = mixture.means[n_classes:]
     varies = np.square(means - means[:1]).sum(0) > 1e-12 * mixture.covariance.variances.min(0)
-    return np.concatenate([np.arange(n_classes), n_classes + means[:, varies.argmax()].argsort(kind="stable")])
+    order = means[:, varies.argmax()].argsort(kind="stable")
+    return np.concatenate([np.arange(n_classes), n_classes + order]) if n_classes else order

@@ -86,6 +86,10 @@ class Sample:
         """Whether the rows are few, and have no noise, so that the steps of their search can be `batched`."""
         return self.e_step.kernels is not None and self.noise_bounds is None
 
+    def suits_kernels(self, n_components: int) -> bool:
+        """Whether it `is_plain`, and passes with this many components can be batched too."""
+        return self.is_plain and self.e_step.suits_kernels(n_components)
+
     @lazy
     def rounding(self) -> Rounding:
         """How coarsely the columns were recorded."""

@@ -164,9 +164,9 @@ class Search:
         means = None if classes is None else classes.means
         return starts.distinct([view.partition(K, rng, means) for view in views * repeats])
 
-    def _origins(self, K: int, repeats: int) -> Plan[batched.Partitions]:
-        sample, form, rng = self.sample, self.model.scatter, stream(self.state.seed)
-        if self.is_cheap and sample.is_plain and sample.e_step.suits_kernels(K):
+    def _origins(self, rng: np.random.RandomState, repeats: int) -> Plan[batched.Partitions]:
+        sample, form, K = self.sample, self.model.scatter, self.n_components
+        if self.is_cheap and sample.suits_kernels(K):
             return (yield from batched.partitions(batched.Wanted(sample, K, repeats, form.matrices, rng)))
         partitions = self.partitions(rng, K, repeats)
         origins, bold = [starts.statistics(sample, p.labels, K, form) for p in partitions], [p.bold for p in partitions]
@@ -176,28 +176,36 @@ class Search:
             origins, bold = dense + origins[:3], [False] * len(dense) + bold[:3]
         return batched.Partitions(origins, bold, sample.ridge("auto", origins[0]))
 
+    def _winner(self, best: Candidate, found: Iterable[Candidate | None]) -> Plan[Candidate | None]:
+        """Return the candidate with the most merit of those that clearly beat the ``best``."""
+        weight, rivals = self.sample.rows.weight, list[Candidate]()
+        least = best.merit + self.tol * weight
+        for each in sorted(filter(None, found), key=lambda each: -each.bound):
+            is_repeat = rivals and each.bound > rivals[-1].bound - self.tol / 10
+            if not is_repeat and each.bound * weight > least and each.merit > least:
+                rivals.append(each)
+        if rivals:
+            yield from batched.score([best, *rivals])
+        return next((rival for rival in sorted(rivals, key=_demerit) if rival.clearly_beats(best)), None)
+
     def begin(self, reg_covar: float | str) -> Plan[None]:
         """Climb from each partition, and keep the best."""
-        sample, K = self.sample, self.n_components
-        origins, bold, automatic = yield from self._origins(K, repeats=min(K, 3) if self.is_cheap else 1)
-        self.state.ridge = search_ridge(sample, automatic, reg_covar)
-        if is_pair := self._is_pair:
-            pieces = (yield from self._origins(pairs.N_PIECES, repeats=2)).origins
-            more = [*(yield from pairs.regrouped(pieces)), pairs.core_and_tails(sample.whole)]
+        rng, is_pair = stream(self.state.seed), self._is_pair
+        is_thorough = self.is_cheap and not is_pair
+        origins, bold, automatic = yield from self._origins(rng, min(self.n_components, 3) if is_thorough else 1)
+        self.state.ridge = search_ridge(self.sample, automatic, reg_covar)
+        if is_pair:
+            more = yield from pairs.origins(self.sample, rng)
             origins, bold = origins + more, bold + [True] * len(more)
-        found = yield from self.climb(origins, self.n_passes if self.is_cheap and not is_pair else 12)
+        found = yield from self.climb(origins, self.n_passes if is_thorough else 12)
         plain, daring = (
             [c for c, is_bold in zip(found, bold, strict=True) if c and is_bold == b] for b in (False, True)
         )
         if not (best := _best_of(plain or daring)):
             raise SingularCovariance
-        rivals = sorted(
-            (rival for rival in daring if rival.bound > best.bound + self.tol or best.penalty), key=_demerit
-        )
-        self._keep(best := next((rival for rival in rivals if rival.clearly_beats(best)), best))
-        # Those starts stand for the one round of moves, unless they show that the maxima differ widely.
-        if is_pair and found[0] and not best.faulty.any():
-            self.state.n_failures = int((best.bound - found[0].bound) * sample.rows.weight < self.n_parameters / 2)
+        self._keep(best := (yield from self._winner(best, daring)) or best)
+        if is_pair and not best.has_faults:  # its further starts stand for the one round of moves
+            self.state.n_failures = 1
 
     @property
     def _is_pair(self) -> bool:
@@ -263,13 +271,7 @@ class Search:
         while self._can_move():
             state.n_rounds += 1
             size = max(1, round(K / 3 * 0.7**state.n_failures))
-            found = yield from self.moves(size)
-            significant = self.tol * self.sample.rows.weight
-            likelier = (
-                each for each in found if each and each.bound * self.sample.rows.weight > best.merit + significant
-            )
-            rivals = sorted(likelier, key=_demerit)
-            winner = next((r for r in rivals if r.merit > best.merit + significant and r.clearly_beats(best)), None)
+            winner = yield from self._winner(best, (yield from self.moves(size)))
             state.n_passes += self._round_cost
             state.n_failures = 0 if winner else state.n_failures + 1
             state.gain = winner.merit - best.merit if winner else 0.0

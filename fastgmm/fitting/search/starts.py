@@ -50,13 +50,15 @@ class View:
         )
         return scaled.astype(self.sample.e_step.data.dtype, copy=False)
 
-    def partition(self, n_clusters: int, rng: np.random.RandomState, class_means: Array | None) -> Partition:
+    def partition(
+        self, n_clusters: int, rng: np.random.RandomState, class_means: Array | None, n_rounds: int = LLOYD_ROUNDS
+    ) -> Partition:
         """Return a partition. With ``class_means``, those are the first centres, and no centre moves."""
         kmeans, known = self._kmeans, self.sample.rows.labels
         centres = kmeans.seeds(n_clusters, rng, None if class_means is None else self._apply(class_means))
         labels = np.zeros(len(kmeans.rows), np.int64)
         rounds = kmeans.backend.lloyd(replace(kmeans.rows, labels=labels), centres, kmeans.dtype)
-        for _ in range(LLOYD_ROUNDS if class_means is None else 1):
+        for _ in range(n_rounds if class_means is None else 1):
             if next(rounds)[2] <= TOLERANCE * kmeans.variance:
                 break
         return Partition(labels if known is None else np.where(known >= 0, known, labels), self.bold)

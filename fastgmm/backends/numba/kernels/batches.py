@@ -22,6 +22,7 @@ define(
     all_factors=Variable("borrowed", "float64"),
     all_ridges=Variable("borrowed", "float64"),
     blurred=Variable("number", "int64"),  # 1 if each row is a cloud whose variances are the ridge
+    found_scores=Variable("borrowed", "float64"),  # of each row, one problem after another
     n_spoilt=Variable("number", "int64"),
     found_tallies=Variable("borrowed", "float64"),  # (3, n_problems): log-likelihoods, entropies, and 1 where spoilt
     found_counts=Variable("borrowed", "float64"),
@@ -35,10 +36,21 @@ define(
 )
 
 
+@kernel(reads="score offset start size", writes="found_scores")
+def keep_scores() -> Body:
+    """Write ``score`` to ``found_scores``."""
+
+    def body(s: State) -> None:
+        for t in range(s.size):
+            s.found_scores[s.offset + s.start + t] = s.score[t]
+
+    return body
+
+
 @kernel(
     reads="n_problems problems sizes most_K n_covariances covariance_size d side square_step totals_size "
     "all_weights all_means all_factors all_ridges blurred to_prepare to_driver to_unpack out_means padding_weight",
-    writes="n source weights weight_step K n_joint factors log_weights means diagonals ridge tally out_counts "
+    writes="n offset source weights weight_step K n_joint factors log_weights means diagonals ridge tally out_counts "
     "out_firsts out_squares n_unanchored n_spoilt found_tallies found_counts found_means found_scatter",
 )
 def each_problem() -> Body:
@@ -49,7 +61,7 @@ def each_problem() -> Body:
         d, most, size, side, own = s.d, s.most_K, s.covariance_size, s.side, table(s)
         pooled, n_problems = s.square_step == 0, s.n_problems
         diagonal_step = 0 if size == 1 else d + 1 if size > d else 1
-        s.n_spoilt = 0
+        s.n_spoilt = s.offset = 0
         for b in range(n_problems):
             problem, K = advance(s.problems, 3 * b), s.sizes[b]
             if not K:
@@ -72,6 +84,7 @@ def each_problem() -> Body:
             call(own[s.to_prepare], advance(own, s.to_prepare))
             call(own[s.to_driver], advance(own, s.to_driver))
             call(own[s.to_unpack], advance(own, s.to_unpack))
+            s.offset += s.n
             s.found_tallies[b], s.found_tallies[n_problems + b] = s.tally[0], s.tally[1]
             spoilt = 0 if s.n_unanchored == 0 and math.isfinite(s.tally[0]) else 1
             s.found_tallies[2 * n_problems + b], s.n_spoilt = spoilt, s.n_spoilt + spoilt

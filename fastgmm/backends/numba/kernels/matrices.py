@@ -92,6 +92,7 @@ def precision_factors() -> Body:
     """`factorise` each matrix, and count those that are singular."""
 
     def body(s: State) -> None:
+        s.n_singular = 0
         for at in range(0, s.n * s.d * s.d, s.d * s.d):
             if not factorise(advance(s.found_matrices, at), advance(s.given_matrices, at), s.d):
                 s.n_singular += 1

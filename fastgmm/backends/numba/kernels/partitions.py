@@ -3,15 +3,13 @@
 import math
 from typing import Any
 
-from numpy import int64
-
-from ..simd.elementary import short_loops
+from ..simd.elementary import short_loops, smaller, squared
 from ..simd.pointers import advance, pointer_to
 from ..simd.target import WIDE
 from ..simd.vector import add_square, load, minimum, store, total, where, zeros
 from . import batches  # noqa: F401 (it defines the variables of a batch)
 from .declaration import Body, State, Variable, define, kernel, shared
-from .matrices import blend, dot, product
+from .matrices import blend, dot
 
 define(
     origins=Variable("borrowed", "float64"),
@@ -48,78 +46,99 @@ def _approach(work: Any, centre: Any, k: int, pitch: int, d: int) -> float:
     return total(potential)
 
 
+@shared("int64", "in in float64 int64")
+def _first_beyond(weights: Any, distances: Any, target: float, n: int) -> int:
+    """Return the first of ``n`` rows at which the running sum of ``weights * distances`` reaches the ``target``."""
+    short_loops()
+    t, running = 0, 0.0
+    while t + STEP < n:
+        ahead = running + total(load(weights, t, 2) * load(distances, t, 2))
+        if not ahead < target:
+            break
+        t, running = t + STEP, ahead
+    running += weights[t] * distances[t]
+    while running < target and t < n - 1:
+        t += 1
+        running += weights[t] * distances[t]
+    return t
+
+
+@shared("float64", "in in in float64 int64")
+def _cluster_sum(weights: Any, x: Any, y: Any, k: float, pitch: int) -> float:
+    """Return the weighted sum of ``x * y`` over the rows in cluster ``k``. The ``weights`` begin `_approach`'s work."""
+    short_loops()
+    lanes = zeros(x, 1, 2)
+    for t in range(0, pitch, STEP):
+        weight = where(load(weights, 2 * pitch + t, 2) == k, load(weights, t, 2), 0.0)
+        lanes += weight * (load(x, t, 2) * load(y, t, 2))
+    return total(lanes)
+
+
 @kernel(
     reads="n_problems problems K d origins transforms draws tolerances n_trials n_rounds",
     writes="work found_counts found_means found_scatter",
 )
 def partition() -> Body:
-    """Greedy k-means++, then Lloyd's rounds, then each cluster's statistics. What is found must begin as zeros."""
+    """Greedy k-means++, then Lloyd's rounds, then each cluster's statistics. Lanes are rows."""
 
     def body(s: State) -> None:
         short_loops()
-        d, K, n_trials = s.d, s.K, s.n_trials
-        centres, sums, row = s.work, advance(s.work, K * d), advance(s.work, K * (2 * d + 1))
+        d, K, n_trials, centres = s.d, s.K, s.n_trials, s.work
         for b in range(s.n_problems):
             problem, draws = advance(s.problems, 3 * b), advance(s.draws, b * (1 + (K - 1) * n_trials))
             X, n, given_weights = pointer_to(s.draws, problem[0]), problem[1], pointer_to(s.draws, problem[2])
-            pitch, Z = (n + STEP - 1) // STEP * STEP, advance(row, d)
-            weights = advance(Z, pitch * d)
-            closest, clusters = advance(weights, pitch), advance(weights, 2 * pitch)
+            pitch, weights = (n + STEP - 1) // STEP * STEP, advance(centres, K * d)
+            closest, Z = advance(weights, pitch), advance(weights, 3 * pitch)
+            columns, ones = advance(Z, d * pitch), advance(Z, 2 * d * pitch)
             for t in range(pitch):
-                weights[t], closest[t] = 0.0 if t >= n else given_weights[t] if problem[2] else 1.0, 1.0
-                for j in range(d):
-                    row[j] = X[t * d + j] - s.origins[b * d + j] if t < n else 0.0
-                product(advance(Z, t * d), 1.0, row, False, advance(s.transforms, b * d * d), False, 1, d)
-                for j in range(d):
-                    weights[(3 + j) * pitch + t] = Z[t * d + j]
+                weights[t], closest[t], ones[t] = 0.0 if t >= n else given_weights[t] if problem[2] else 1.0, 1.0, 1.0
+            for j in range(d):
+                for t in range(pitch):
+                    columns[j * pitch + t] = X[smaller(t, n - 1) * d + j]
+            for i in range(d):
+                for t in range(0, pitch, STEP):
+                    z = zeros(Z, 1, 2)
+                    for j in range(d):
+                        offsets = load(columns, j * pitch + t, 2) - s.origins[b * d + j]
+                        z += offsets * s.transforms[(b * d + j) * d + i]
+                    store(Z, i * pitch + t, z)
 
             for k in range(K):
                 potential, least, best = dot(weights, closest, pitch), math.inf, 0
-                for _ in range(n_trials if k else 1):
-                    t, target, running = 0, draws[0] * potential, weights[0] * closest[0]
-                    while running < target and t < n - 1:
-                        t += 1
-                        running += weights[t] * closest[t]
-                    draws, outcome = advance(draws, 1), _approach(weights, advance(Z, t * d), -1, pitch, d)
+                centre, n_left = advance(centres, k * d), n_trials if k else 1
+                while n_left >= 0:  # the last round adds the best of the trials
+                    t = _first_beyond(weights, closest, draws[0] * potential, n) if n_left else best
+                    for j in range(d):
+                        centre[j] = Z[j * pitch + t]
+                    outcome = _approach(weights, centre, -1 if n_left else k, pitch, d)
                     if outcome < least:
                         least, best = outcome, t
-                blend(advance(centres, k * d), 1.0, advance(Z, best * d), 0.0, row, d)
-                _approach(weights, advance(centres, k * d), k, pitch, d)
+                    draws, n_left = advance(draws, 1 if n_left else 0), n_left - 1
 
             for rounds_left in range(s.n_rounds - 1, -1, -1):
-                for e in range(K * (d + 1)):
-                    sums[e] = 0
-                for t in range(n):
-                    own = advance(sums, int64(clusters[t]) * (d + 1))
-                    own[d] += weights[t]
-                    for j in range(d):
-                        own[j] += weights[t] * Z[t * d + j]
                 shift = 0.0
                 for k in range(K):
-                    own, centre = advance(sums, k * (d + 1)), advance(centres, k * d)
-                    if own[d] > 0:
-                        blend(row, 1 / own[d], own, -1.0, centre, d)
-                        blend(centre, 1.0, centre, 1.0, row, d)
-                        shift += dot(row, row, d)
+                    count = _cluster_sum(weights, ones, ones, k, pitch)
+                    for j in range(d if count > 0 else 0):
+                        mean = _cluster_sum(weights, advance(Z, j * pitch), ones, k, pitch) / count
+                        shift, centres[k * d + j] = shift + squared(mean - centres[k * d + j]), mean
                 if shift <= s.tolerances[b] or not rounds_left:
                     break
                 for k in range(K):
                     _approach(weights, advance(centres, k * d), k, pitch, d)
 
-            for t in range(n):  # one row at a time about the running mean (West, 1979), so offsets cost no accuracy
-                at = b * K + int64(clusters[t])
-                mean, scatter, before = (
-                    advance(s.found_means, at * d),
-                    advance(s.found_scatter, at * d * d),
-                    s.found_counts[at],
-                )
-                s.found_counts[at] = before + weights[t]
-                fraction = weights[t] / (before + weights[t])
-                for j in range(d):
-                    row[j] = X[t * d + j] - mean[j]
-                    mean[j] += fraction * row[j]
-                for i in range(d if before else 0):
-                    for j in range(d):
-                        scatter[i * d + j] += before * fraction * (row[i] * row[j])
+            for k in range(K):  # the mean is corrected once, so that offsets cost no accuracy
+                at = b * K + k
+                s.found_counts[at] = count = _cluster_sum(weights, ones, ones, k, pitch)
+                for i in range(d if count > 0 else 0):
+                    deviations, column, mean = advance(Z, i * pitch), advance(columns, i * pitch), 0.0
+                    for _ in range(2):
+                        mean += _cluster_sum(weights, column, ones, k, pitch) / count
+                        blend(deviations, 1.0, advance(columns, i * pitch), -mean, ones, pitch)
+                        column = deviations
+                    s.found_means[at * d + i] = mean
+                    for j in range(i + 1):
+                        product = _cluster_sum(weights, deviations, advance(Z, j * pitch), k, pitch)
+                        s.found_scatter[(at * d + i) * d + j] = s.found_scatter[(at * d + j) * d + i] = product
 
     return body

@@ -16,7 +16,7 @@ from ....core.stats import Array, ClusterStats, Summary
 from .. import estep
 from ..densities import DENSITIES
 from ..kernels import density
-from ..kernels.batches import each_problem
+from ..kernels.batches import each_problem, keep_scores
 from ..kernels.totals import unpack
 from ..kernels.variables import round_up
 from ..program import Program
@@ -25,9 +25,10 @@ from .routines import Routine, locate
 
 
 @lru_cache(maxsize=256)
-def _runner(thread: int, form: type[Covariance], d: int, K: int, hard: bool) -> Runner:
+def _runner(thread: int, form: type[Covariance], d: int, K: int, hard: bool, scored: bool) -> Runner:
     """Return a thread's runner for mixtures of up to ``K`` components. It takes the careful route."""
-    program = estep.program_for(DOUBLE, DENSITIES[form].complete, d, K, form.scatter, False, hard, False, ())
+    extra = (keep_scores(),) if scored else ()
+    program = estep.program_for(DOUBLE, DENSITIES[form].complete, d, K, form.scatter, False, hard, False, extra)
     once = [density.prepare(), unpack(), each_problem()]
     program = Program(program.sizes, program.steps, once, padding_weight=PADDING, **program.numbers)
     runner, own = Runner(program), program.once[each_problem]
@@ -51,24 +52,32 @@ class Passes:
         ridges: Array,
         hard: bool = False,
         blurred: bool = False,
+        scores: Array | None = None,
     ) -> None:
         form, shape, factors = type(like.covariance), like.means.shape, like.covariance.factors
-        (K, d), batch, n, self._form = shape[-2:], shape[:-2], len(rows), form.scatter
-        n_covariances, width = 1 if self._form.pooled else K, rows[0].X.shape[1]
-        size = d * d if self._form.matrices else factors.shape[-1]
+        (K, d), batch, n = shape[-2:], shape[:-2], len(rows)
+        n_covariances, width = 1 if form.scatter.pooled else K, rows[0].X.shape[1]
+        size = d * d if form.scatter.matrices else factors.shape[-1]
         if (like.means.size, factors.size, ridges.size, d) != (n * K * d, n * n_covariances * size, n * d, width):
             raise ValueError(f"X has {width} features, but the model has means of shape {shape}.")
         self._rows, self._shapes = rows, (shape, factors.shape)  # the rows must stay alive
         self._sizes = sizes
-        self._weight = np.array([each.weight for each in rows]) if batch else rows[0].weight
-        self._tallies, self._counts, self._means = np.zeros((3, *batch)), np.empty(shape[:-1]), np.empty(shape)
-        self._scatter = np.empty((*batch, *self._form.shape(K, d)))
+        self._tallies = tallies = np.zeros((3, *batch))
+        counts, means, scatter = np.empty(shape[:-1]), np.empty(shape), np.empty((*batch, *form.scatter.shape(K, d)))
+        weight = np.array([each.weight for each in rows]) if batch else rows[0].weight
+        stats = ClusterStats.centred(counts, means, scatter, form.scatter)
+        self._summary = Summary(weight, tallies[0, ...], tallies[1, ...], stats)
         capacity = 3 if K <= 3 else round_up(K, 12)  # so that few programs are planned; 1 would count as pooled
-        self._runner = _runner(threading.get_ident(), form, d, capacity, hard)  # its memory serves each problem in turn
+        # The runner's memory serves each problem in turn.
+        self._runner = _runner(threading.get_ident(), form, d, capacity, hard, scores is not None)
         self._routine = routine = Routine(self._runner.program, self._runner.state)
         routine.set(n_problems=n, most_K=K, n_covariances=n_covariances, covariance_size=size, blurred=blurred)
         routine.set(problems=locate(rows), sizes=sizes, all_ridges=ridges, found_tallies=self._tallies)
-        routine.set(found_counts=self._counts, found_means=self._means, found_scatter=self._scatter)
+        routine.set(found_counts=counts, found_means=means, found_scatter=scatter)
+        if scores is not None:
+            if scores.size != sum(map(len, rows)):
+                raise ValueError("There must be room for the score of each row.")
+            routine.set(found_scores=scores)
         self._run = routine.entry(each_problem, release_gil=True)
 
     def __call__(self, mixture: Mixture) -> tuple[Summary, list[int]]:
@@ -77,7 +86,5 @@ class Passes:
             raise ValueError(f"A mixture has means of shape {means.shape}, not {self._shapes[0]}.")
         self._routine.set(all_weights=mixture.weights, all_means=means, all_factors=factors)
         self._run()
-        tallies = self._tallies
-        stats = ClusterStats.centred(self._counts, self._means.copy(), self._scatter, self._form)
-        spoilt = np.flatnonzero(tallies[2] * self._sizes).tolist() if self._routine.state.n_spoilt else []
-        return Summary(self._weight, tallies[0], tallies[1], stats), spoilt
+        spoilt = np.flatnonzero(self._tallies[2] * self._sizes).tolist() if self._routine.state.n_spoilt else []
+        return self._summary, spoilt

@@ -2,22 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from ctypes import addressof
-from functools import cache, partial
+from functools import cache, lru_cache, partial
+from threading import get_ident
 from typing import Any
 
 import numpy as np
 
 from ....core.rows import DOUBLE, Rows
 from ....core.stats import Array
+from ..kernels import acceleration, partitions  # noqa: F401 (they define variables)
 from ..kernels.declaration import VARIABLES, Kernel
 from ..kernels.variables import Sizes
 from ..program import Program
 from ..runner import address, as_function
 
-
-@cache
-def _type_of(variable: str) -> np.dtype:
-    return np.dtype(VARIABLES[variable].dtype)
+_TYPES = {name: np.dtype(variable.dtype) for name, variable in VARIABLES.items() if variable.dtype != "real"}
 
 
 class Routine:
@@ -29,12 +28,13 @@ class Routine:
 
     def set(self, **values: Any) -> None:
         """Set numbers, and lend arrays. Those that kernels write must be contiguous, and of the declared type."""
+        state, lent = self.state, self._lent
         for name, value in values.items():
             if type(value) is not np.ndarray:
-                setattr(self.state, name, value)
-            elif value is not self._lent.get(name):
-                self._lent[name] = array = np.ascontiguousarray(value, _type_of(name))
-                setattr(self.state, name, address(array))
+                setattr(state, name, value)
+            elif value is not lent.get(name):
+                lent[name] = array = np.ascontiguousarray(value, _TYPES[name])
+                setattr(state, name, address(array))
 
     def entry(self, kernel: Kernel, release_gil: bool = False) -> Callable[[], None]:
         """Return a function that runs one of the program's ``once`` kernels, for as long as this routine lives."""
@@ -47,11 +47,16 @@ def _program(kernel: Kernel) -> Program:
     return Program(Sizes(DOUBLE, d=1, K=1, tile=1), [], [kernel()])
 
 
+@lru_cache(maxsize=256)
+def _routine(thread: int, kernel: Kernel) -> tuple[Routine, Callable[[], None]]:
+    return (routine := Routine(_program(kernel))), routine.entry(kernel)
+
+
 def run(kernel: Kernel, **values: Any) -> Any:
-    """Run a ``kernel`` once with these variables, and return its state."""
-    routine = Routine(_program(kernel))
+    """Run a ``kernel`` with these variables, and return its state. Any others are as this thread last left them."""
+    routine, entry = _routine(get_ident(), kernel)
     routine.set(**values)
-    routine.entry(kernel)()
+    entry()
     return routine.state
 
 
