@@ -31,6 +31,16 @@ def batched(function: Callable[[list[Argument]], list[Outcome]], kind: Any, argu
     return call.outcome
 
 
+def _climb_lots(lots: list[list[Run]]) -> list[None]:
+    climb([run for lot in lots for run in lot])
+    return [None] * len(lots)
+
+
+def climb_first(runs: list[Run]) -> Plan[None]:
+    """Climb briefly while other plans wait, so that this one can join them in their next climb."""
+    return batched(_climb_lots, None, runs)
+
+
 def together(plans: Iterable[Plan[Outcome]]) -> Plan[list[Outcome]]:
     """Advance several plans in step, and return what each returns.
 

@@ -18,9 +18,9 @@ from ...models import criteria
 from ...models.covariance_models import CovarianceModel
 from ...models.low_rank import likelihood_of
 from ...models.m_step import MaximumLikelihood
-from ..plans import Plan, together
+from ..plans import Plan, climb_first, together
 from ..progress import SearchState
-from ..run import Goal, Run, Status, noise_floor
+from ..run import Goal, Run, Status
 from . import batched, pairs, starts
 from .candidates import Candidate
 from .clutter import Clutter
@@ -41,8 +41,11 @@ NOISE_BUDGET = 400
 CUT_WORK = 1e6
 """Finding one component's cut and merges takes about as long as this many multiplications in a pass."""
 
-SPLIT_PASSES = 8
-"""Passes with the extra components."""
+SPLIT_PASSES, MERGE_PASSES = 8, 2
+"""Passes with the extra components, and between two lots of merges."""
+
+SLIGHT_GAIN = 5e-4
+"""A round that gains less than this for each row counts as a failure. With very many rows, some move always gains."""
 
 NATS_PER_PARAMETER = 0.02
 """What a candidate may have left to gain when it is compared."""
@@ -94,7 +97,7 @@ class Search:
             self.budget = max(self.budget, NOISE_BUDGET)
         self._round_cost = 3 + min(CUT_WORK * self.n_components / (len(rows) * row_cost), 15)  # beyond its climbs
         self.is_cheap = sample.e_step.is_small and self.budget == MOST_BUDGET
-        self.tol = max(NATS_PER_PARAMETER * n_parameters / rows.weight, noise_floor(sample.e_step.data.dtype))
+        self.tol = max(NATS_PER_PARAMETER * n_parameters / rows.weight, SLIGHT_GAIN / 50)
         self.n_passes = 100 if self.is_cheap else int(min(max(self.budget / 10, 12), 30))
         self._best: Candidate | None = None
 
@@ -139,7 +142,10 @@ class Search:
         m_step, mixtures = self.m_step, (yield from self._mixtures(origins := list(origins)))
         goal = Goal(self.tol, n_passes, accelerate=True, confirmations=1, skip=True, exact_end=False)
         runs = {i: Run(mixture, m_step, self.sample.e_step, goal) for i, mixture in enumerate(mixtures) if mixture}
-        yield list(runs.values())
+        if n_passes <= MERGE_PASSES:
+            yield from climb_first(list(runs.values()))
+        else:
+            yield list(runs.values())
         costs = [len(run.bounds) * len(run.mixture.means) / self.n_components for run in runs.values()]
         self.state.n_passes += sum(costs)
         found: list[Candidate | None] = [None] * len(origins)
@@ -229,7 +235,9 @@ class Search:
             parents = np.delete(parents, merges.b[pairs])
             if not pairs:
                 return None
-            (larger,) = yield from self.climb([merges.merge(pairs)], self.n_passes if len(pairs) == excess else 2)
+            (larger,) = yield from self.climb(
+                [merges.merge(pairs)], self.n_passes if len(pairs) == excess else MERGE_PASSES
+            )
         return larger
 
     def _moves_from_noise(self, size: int) -> list[Plan[Candidate | None]]:
@@ -273,7 +281,7 @@ class Search:
             size = max(1, round(K / 3 * 0.7**state.n_failures))
             winner = yield from self._winner(best, (yield from self.moves(size)))
             state.n_passes += self._round_cost
-            state.n_failures = 0 if winner else state.n_failures + 1
             state.gain = winner.merit - best.merit if winner else 0.0
+            state.n_failures = 0 if state.gain > SLIGHT_GAIN * self.sample.rows.weight else state.n_failures + 1
             self._keep(best := winner or best)
             after_round()

@@ -44,6 +44,7 @@ class Accelerating:
         routine.set(accepted=self._accepted, moved=self._moved, step_gains=self._gains, work=work)
         self._proposal = [np.empty(array.shape) for array in (like.weights, like.means, values, values)]
         routine.set(**dict(zip(PROPOSAL, self._proposal, strict=True)))
+        self._current: Mixture | None = None
         kernels = acceleration.em_steps, acceleration.learn, acceleration.propose
         self._em_steps, self._learn, self._propose = map(routine.entry, kernels)
 
@@ -53,7 +54,9 @@ class Accelerating:
         return values
 
     def _stand_at(self, mixture: Mixture) -> None:
-        values, factors = self._values_of(mixture), mixture.covariance.factors
+        if mixture is self._current:
+            return
+        self._current, values, factors = mixture, self._values_of(mixture), mixture.covariance.factors
         self._routine.set(all_weights=mixture.weights, all_means=mixture.means, all_values=values, all_factors=factors)
 
     def learn(self, before: Mixture, after: Mixture, accepted: list[bool], n_learnt: int) -> Array:
