@@ -10,7 +10,7 @@ from .densities import NARROW, Densities, Incomplete, Stretched, Whitened
 from .kernels import density, moments, noise, posterior
 from .kernels.declaration import Step
 from .kernels.totals import unpack
-from .kernels.variables import Sizes, Totals, round_up
+from .kernels.variables import OVERREAD, Sizes, Totals, round_up
 from .noise import WithNoise
 from .program import Program
 from .simd import target
@@ -18,7 +18,7 @@ from .simd import target
 DIRECT = 16
 """Up to this many columns, a labelled row is added straight to its totals."""
 
-TILE_BYTES = 2**17
+TILE_BYTES = 2**19
 
 
 def tile_rows(dtype: np.dtype, d: int, K: int, matrices: bool) -> int:
@@ -30,10 +30,10 @@ def tile_rows(dtype: np.dtype, d: int, K: int, matrices: bool) -> int:
     return rows
 
 
-def _column_vectors(d: int, lanes: int) -> int:
-    """Split a row into equal runs of vectors, few enough that their sums stay in registers."""
+def _column_vectors(d: int, lanes: int, most: int) -> int:
+    """Split a row into equal runs of at ``most`` so many vectors, so that their sums stay in registers."""
     vectors = -(-d // lanes)
-    runs = -(-vectors // (target.REGISTERS // 8))
+    runs = -(-vectors // most)
     return -(-vectors // runs)
 
 
@@ -67,7 +67,7 @@ def listed_moments(
     """Return the kernel that takes moments of listed rows, and the shape of its totals."""
     lanes = target.lanes(dtype.itemsize)
     if not scatter.matrices:
-        vectors = _column_vectors(d, lanes)
+        vectors = _column_vectors(d, lanes, most=min(5, OVERREAD // lanes))
         return moments.column_sums(vectors=vectors, by_pair=by_pair), Totals(round_up(d, vectors * lanes), 1, K)
     height, totals = matrix_totals(dtype, d, 1 if scatter.pooled else K)
     if with_firsts and sum(d - j + 3 for j in range(0, d, lanes)) <= target.REGISTERS:
@@ -89,7 +89,7 @@ def soft_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter, white: bool 
 def _pooled_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter) -> tuple[list[Step], Totals]:
     """As `soft_moments`, about one anchor for all components. A pooled second moment then needs no responsibilities."""
     lanes = target.lanes(dtype.itemsize)
-    vectors = _column_vectors(d, lanes)
+    vectors = _column_vectors(d, lanes, most=target.REGISTERS // 8)
     squares, totals = listed_moments(dtype, d, K, scatter, with_firsts=False)
     steps = [moments.list_live(lanes=lanes, listing=False), moments.all_firsts(vectors=vectors), moments.list_all()]
     return [*steps, squares], totals._replace(width=max(totals.width, round_up(d, vectors * lanes)))

@@ -9,7 +9,7 @@ from numpy import int64, uint64
 
 from ..simd.elementary import smaller
 from ..simd.pointers import advance
-from ..simd.target import LINE, STRIP, WIDE
+from ..simd.target import LINE, REGISTERS, STRIP, WIDE
 from ..simd.vector import (
     add_lower_sums_to,
     add_lower_to,
@@ -164,6 +164,7 @@ def all_firsts(vectors: int) -> Body:
 @kernel(reads="rows live ends resp resp_step tile_anchors d K width square_step", writes="firsts squares")
 def column_sums(vectors: int, by_pair: bool) -> Body:
     """First and diagonal second moments of the listed rows. Lanes are columns."""
+    height = 2 if 8 * vectors <= REGISTERS else 1  # short rows go two at once, to hide the latency of adding
 
     def body(s: State) -> None:
         d, rows, live = s.d, s.rows, s.live
@@ -173,15 +174,15 @@ def column_sums(vectors: int, by_pair: bool) -> Body:
             for j in range(0, d if end > begin else 0, vectors * s.lanes):
                 anchor = load(s.tile_anchors, k * d + j, vectors)
                 first = square = zeros(rows, 1, vectors)
-                if (end - begin) % 2:
+                if (end - begin) % height:
                     deviation = load(rows, live[begin] * d + j, vectors) - anchor
                     first = deviation * resp[begin if by_pair else live[begin]]
                     square = first * deviation
-                firsts = squares = zeros(rows, 2, vectors)  # two rows at once, to hide the latency of adding
-                for m in range(begin + (end - begin) % 2, end, 2):
-                    t, gap = int64(live[m]), int64(live[m + 1] - live[m])
-                    deviations = load(rows, t * d + j, vectors, 2, gap * d) - anchor
-                    weighted = deviations * splat(resp, m if by_pair else t, 2, 1 if by_pair else gap)
+                firsts = squares = zeros(rows, height, vectors)
+                for m in range(begin + (end - begin) % height, end, height):
+                    t, gap = int64(live[m]), int64(live[m + height - 1] - live[m])
+                    deviations = load(rows, t * d + j, vectors, height, gap * d) - anchor
+                    weighted = deviations * splat(resp, m if by_pair else t, height, 1 if by_pair else gap)
                     firsts += weighted
                     squares += weighted * deviations
                 add_to(s.firsts, k * s.width + j, add_rows(first, firsts))

@@ -31,7 +31,7 @@ from .variables import OVERREAD, round_up
 KEY_ROWS = 2**12
 """A pair's key is ``(stretch * K + component) * KEY_ROWS + row``, with the row counted from the stretch's first."""
 
-_PER_PAIR = Variable("scratch", "real", lambda n: (n.tile * n.per_row + 2 * OVERREAD,))
+_PER_PAIR = Variable("scratch", "real", lambda n: (n.tile * (n.per_row or n.K) + 2 * OVERREAD,))
 
 define(
     cutoffs=Variable("model", "real", lambda n: (n.K,)),  # odds against a row's best component that count for nothing
