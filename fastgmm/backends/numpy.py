@@ -9,7 +9,7 @@ from itertools import repeat
 
 import numpy as np
 
-from ..core.backend import FLOOR, Output
+from ..core.backend import FLOOR, Output, Screen
 from ..core.covariance import Full
 from ..core.low_rank import LowRank, Sketch, Sketched
 from ..core.mixture import LOG_2PI, Components
@@ -266,6 +266,11 @@ def shortlist(
 ) -> tuple[Summary, None]:
     """The E-step. The reference skips nothing."""
     return expectation(rows, components, scatter), None
+
+
+def screen() -> Screen:
+    """The E-step. The reference remembers nothing."""
+    return lambda rows, components, scatter, _: expectation(rows, components, scatter)
 
 
 def grouped(rows: Rows, sizes: Array, components: Components, scatter: Scatter) -> list[ClusterStats]:

@@ -27,6 +27,10 @@ MANY_CLASSES = 256
 BACKENDS = {"numba": "fastgmm.backends.numba", "numpy": "fastgmm.backends.numpy"}
 
 
+Screen = Callable[[Rows, Components, Scatter, Array | float], Summary]
+"""An exact E-step, given also the ridge, that may remember its last call in order to skip what is below rounding."""
+
+
 class ShortPass(NamedTuple):
     """An inexact E-step, and roughly how many times faster it is.
 
@@ -66,6 +70,9 @@ class Backend(Protocol):
         That pass is for models near this one. Its log-likelihood is a lower bound, and its entropy may be NaN.
         If ``rounded``, float32 is accurate enough for the E-step that is made now.
         """
+
+    def screen(self) -> Screen:
+        """A `Screen` for the passes of one run, which are all over the same rows."""
 
     def grouped(self, rows: Rows, sizes: Array, components: Components, scatter: Scatter) -> list[ClusterStats]:
         """The statistics of `expectation` for each of consecutive groups of rows, which have these ``sizes``."""

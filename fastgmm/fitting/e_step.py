@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import small
-from ..core.backend import Backend, ShortPass
+from ..core.backend import Backend, Screen, ShortPass
 from ..core.batches import mixture_at, stack, stack_statistics
 from ..core.lazy import lazy
 from ..core.mixture import Components, Mixture
@@ -71,19 +71,27 @@ class EStep:
         """Answer one request."""
         return self.run([request])[0]
 
-    def shortlist(self, request: Request, rounded: bool = False) -> tuple[Summary, ShortPass | None]:
-        """Answer one request, and if it pays, return a pass that skips the components that are unlikely under it.
+    def _may_skip(self, request: Request) -> bool:
+        """Only rows in memory get shortlists or bounds, so that a stream's memory stays flat."""
+        sketched = request.components.covariance.gathering(request.scatter) is not request.scatter
+        return isinstance(self.data, InMemory) and not (self.hard or sketched)
 
-        Only rows in memory get shortlists, so that a stream's memory stays flat.
-        """
+    def shortlist(self, request: Request, rounded: bool = False) -> tuple[Summary, ShortPass | None]:
+        """Answer one request, and if it pays, return a pass that skips the components that are unlikely under it."""
         components, scatter, ridge = request
-        sketched = components.covariance.gathering(scatter) is not scatter
-        if self.hard or sketched or scatter is None or not isinstance(self.data, InMemory):
+        if scatter is None or not self._may_skip(request):
             return self.one(request), None
         shortlist = self.backend.shortlist
         summary, short_pass = self.data.total(lambda rows: shortlist(rows, components, scatter, ridge, rounded))
         check_total_weight(summary.weight)
         return summary, short_pass
+
+    def screened(self, request: Request, screen: Screen) -> Summary:
+        """Answer one of a run's later requests, by its ``screen`` where that can serve."""
+        components, scatter, ridge = request
+        if scatter is None or not self._may_skip(request):
+            return self.one(request)
+        return self.data.total(lambda rows: screen(rows, components, scatter, ridge))
 
     @lazy
     def is_small(self) -> bool:

@@ -70,7 +70,7 @@ class Batch:
         if self.small:
             return self.small.at(evaluated), True
         run = self.runs[0]
-        if run.goal.skip and not run.e_step.is_small:
+        if not run.e_step.is_small:
             return run.skipping.one(run, evaluated)
         return run.e_step.one(Request.of(self.m_step, evaluated)), True
 
@@ -143,7 +143,7 @@ class Batch:
     def release_finished(self) -> None:
         """Give the runs that are over their results. The kernels pass over them, until it pays to take them out."""
         if over := [(i, run) for i, run in self.live if run.is_over]:
-            self.runs[0].skipping.short_pass = None  # only a lone run has shortlists, and it is over
+            self.runs[0].skipping.release()  # only a lone run has shortlists, and it is over
             for i, run in over if self.stacked else ():
                 run.mixture, self.sizes[i] = mixture_at(self.mixture, i, len(run.mixture.means)), 0
             self.live = [(i, run) for i, run in self.live if not run.is_over]

@@ -3,6 +3,8 @@
 An exact pass shortlists the components that matter to each row. EM on the shortlists alone climbs a lower bound on the
 likelihood (truncated EM: Forster and Lücke, 2018), until the next exact pass renews them. The passes between are also
 rounded to float32, for as long as that resolves what they gain.
+
+A run whose every pass must be exact has a screen instead, which skips only what is below rounding.
 """
 
 from __future__ import annotations
@@ -10,7 +12,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ..core.backend import ShortPass
+from ..core.backend import Screen, ShortPass
 from ..core.mixture import Mixture
 from ..core.stats import Summary
 from .e_step import Request
@@ -26,6 +28,9 @@ They also last until the passes over them have cost as much as an exact one.
 
 MOST_ENDINGS = 4
 """From this attempt to end on, all passes are exact. Shortlists may be too coarse for a very tight tolerance."""
+
+UNSCREENED = 2
+"""Passes before a run starts its screen, whose own first pass skips nothing. Many runs are over by then."""
 
 RESOLUTION = 2e-6
 """The change in the mean log-likelihood that stands clear of the rounding of float32."""
@@ -44,10 +49,20 @@ class Skipping:
     made_in: int = -FIRST_LIFE  # the pass that last tried to make them
     n_endings: int = 0  # exact passes that were made because the run might end
     short_pass: ShortPass | None = None
+    screen: Screen | None = None
+
+    def release(self) -> None:
+        """Free the memory of a run that is over."""
+        self.short_pass = self.screen = None
 
     def one(self, run: Run, mixture: Mixture) -> tuple[Summary, bool]:
         """Make the next pass of ``run`` at ``mixture``, and say whether it was exact. It is if the run needs that."""
         e_step, m_step, number = run.e_step, run.m_step, len(run.bounds)
+        if not run.goal.skip:
+            if number < UNSCREENED:
+                return e_step.one(Request.of(m_step, mixture)), True
+            self.screen = self.screen or e_step.backend.screen()
+            return e_step.screened(Request.of(m_step, mixture), self.screen), True
         if self.made_at and not self.short_pass:  # the run was resumed
             self.short_pass = e_step.shortlist(Request.of(m_step, self.made_at))[1]
         request, life = Request.of(m_step, mixture), min(max(self.made_in, FIRST_LIFE), LONGEST_LIFE)

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from cases import assert_same_model
+from sklearn.base import clone
 
 from fastgmm import GaussianMixture
-from fastgmm.backends.numba import estep, skipping
+from fastgmm.backends.numba import estep, screening, skipping
 from fastgmm.core.backend import get_backend
 from fastgmm.fitting import settings
 from fastgmm.storage import checkpoint
@@ -134,3 +135,28 @@ def test_a_checkpoint_resumes_exactly(stop, short_passes, tmp_path, monkeypatch)
     assert len(short_passes) < whole.n_iter_
     assert resumed.lower_bounds_ == whole.lower_bounds_
     assert_same_model(resumed, whole, 0)
+
+
+def test_a_screened_fit_is_the_plain_one_and_resumes_exactly(tmp_path, monkeypatch):
+    rng, passes, summary = np.random.default_rng(0), [], screening._ScreenedPass.trusted_summary
+    X = rng.normal(size=(40, 40))[rng.integers(40, size=3000)] * 3 + rng.normal(size=(3000, 40))
+    model = GaussianMixture(50, covariance_type="diag", init_params="kmeans", tol=0, max_iter=10, random_state=0)
+    plain = clone(model).fit(X)
+
+    def counted(self):
+        passes.append(found := summary(self))
+        if len(passes) == 12:
+            raise KeyboardInterrupt
+        return found
+
+    monkeypatch.setattr(screening, "_pays", lambda *_: True)
+    monkeypatch.setattr(screening._ScreenedPass, "trusted_summary", counted)
+    monkeypatch.setattr(checkpoint, "WORK_PER_WRITE", 0)
+    whole = clone(model).fit(X)
+    assert len(passes) == 8
+    assert all(passes)
+    assert_same_model(whole, plain, 1e-10)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, checkpoint=tmp_path / "fit")
+    assert_same_model(model.fit(X, checkpoint=tmp_path / "fit"), whole, 0)
+    assert len(passes) < 20

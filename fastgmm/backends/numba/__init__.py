@@ -12,6 +12,7 @@ from .evaluation import evaluate
 from .groups import grouped
 from .kmeans import lloyd, seeding
 from .overlaps import pair_entropies
+from .screening import Screen as screen
 from .skipping import shortlist
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "lloyd",
     "pair_entropies",
     "row_cost",
+    "screen",
     "seeding",
     "shortlist",
     "small",

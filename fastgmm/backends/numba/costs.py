@@ -11,6 +11,16 @@ def shortlisted(d: int, pairs: float, matrices: bool) -> float:
     return 8 + d / 3 + pairs * (4 + (d * d / 20 + d / 3 if matrices else d / 6))
 
 
+def screened(d: int, K: int, fraction: float, matrices: bool) -> float:
+    """The same if that ``fraction`` of the pairs matter. Bounds fail to rule out some more."""
+    return 1.3 * K + shortlisted(d, K * (1.5 * fraction + 0.02), matrices)
+
+
+def changes(d: int, K: int, matrices: bool) -> float:
+    """Finding how far the components have changed: once for a pass, and not for each row."""
+    return K * (d**3 / 4 + 40 * d * d if matrices else 5 * d)
+
+
 def rounding(d: int) -> float:
     """Converting a row to float32."""
     return d / 2

@@ -90,7 +90,8 @@ class Pass:
         """Run on all the rows, each of which takes about ``cost`` nanoseconds."""
         return self.rows.fold(runner.run, cost, gather=False, result_size=runner.program.totals_size)
 
-    def _attempt(self, route: Route, anchors: Array | None = None) -> tuple[Array, Moments | None]:
+    def attempt(self, route: Route, anchors: Array | None = None) -> tuple[Array, Moments | None]:
+        """Make one pass by a ``route``, with moments about the means or the ``anchors``."""
         runner, (K, d) = self.runner(route, keep_all=anchors is not None), self.components.means.shape
         if anchors is not None:
             set_anchors(runner, anchors)
@@ -104,16 +105,16 @@ class Pass:
         """Take the fast route, and then the careful one if the result shows that rounding mattered."""
         rows, route = self.rows, self.route(careful=False)
         if not route.is_careful:
-            totals, found = self._attempt(route)
+            totals, found = self.attempt(route)
             resolved = found is None or accuracy.resolved(found.stats, self.ridge, route.dtype, len(rows), self.slack)
             if isfinite(totals[0]) and resolved:
                 return Summary(rows.weight, float(totals[0]), float(totals[1]), found and found.stats)
             route = self.route(careful=True)
-        totals, found = self._attempt(route)
+        totals, found = self.attempt(route)
         if not isfinite(totals[0]):
             rows.check_finite()
             raise_overflow()
-        stats = found and reanchor(rows, lambda anchors: cast(Moments, self._attempt(route, anchors)[1]), found)
+        stats = found and reanchor(rows, lambda anchors: cast(Moments, self.attempt(route, anchors)[1]), found)
         return Summary(rows.weight, float(totals[0]), float(totals[1]), stats)
 
 

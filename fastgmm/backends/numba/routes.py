@@ -69,3 +69,10 @@ def fast_route(rows: Rows, components: Components, dtype: np.dtype, checked: boo
         if (saving > CHECKING or not checked) and (centre := accuracy.common_centre(components, dtype)) is not None:
             return Route(dtype, choices.whitened, centre)
     return Route(dtype, choices.complete)
+
+
+def pair_route(rows: Rows, components: Components, densities: Densities, dtype: np.dtype, slack: float = 1) -> Route:
+    """Return the route of ``densities`` that measure only listed pairs, for results in ``dtype``."""
+    single = dtype is SINGLE and rows.modest_weights
+    single = single and accuracy.suits_float32(components, shifted=not densities.matrices, slack=slack)
+    return Route(SINGLE if single else DOUBLE, densities)

@@ -23,7 +23,7 @@ from .kernels.shortlists import KEY_ROWS
 from .kernels.totals import unpack
 from .kernels.variables import Sizes
 from .program import Program
-from .routes import Route, fast_route
+from .routes import Route, fast_route, pair_route
 from .runner import Runner
 from .simd import target
 
@@ -122,11 +122,9 @@ class _Shortlisted(Pass):
     pairs: Pairs
 
     def route(self, careful: bool) -> Route:
-        densities, rows = DENSITIES[type(self.components.covariance)].shortlisted, self.rows
+        densities = DENSITIES[type(self.components.covariance)].shortlisted
         assert densities is not None
-        single = not careful and self.dtype is SINGLE and rows.modest_weights
-        single = single and accuracy.suits_float32(self.components, shifted=not densities.matrices, slack=self.slack)
-        return Route(SINGLE if single else DOUBLE, densities)
+        return pair_route(self.rows, self.components, densities, DOUBLE if careful else self.dtype, self.slack)
 
     def runner(self, route: Route, keep_all: bool) -> Runner:
         (K, d), pairs = self.components.means.shape, self.pairs

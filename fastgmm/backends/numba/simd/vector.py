@@ -20,7 +20,7 @@ from . import target
 # The only licence the optimiser gets: a multiply and an add may fuse. NaN and infinity keep their meaning.
 FLAGS = ("contract",)
 
-I32, I64 = ir.IntType(32), ir.IntType(64)
+I16, I32, I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)
 
 
 class Block(types.Type):
@@ -138,6 +138,18 @@ def load_wide(p: Any, i: Any, cols: Any, lanes: Any) -> Any:
 
 
 @primitive
+def load_whole(like: Any, p: Any, i: Any) -> Any:
+    """The uint16 numbers from ``p[i]``, as one vector of the number type that ``like`` points to."""
+    block = Block(like.dtype, 1, 1)
+
+    def emit(b: Any, _: Any, p: Any, i: Any) -> Any:
+        whole = _read(b, b.gep(p, [i]), ir.VectorType(I16, block.lanes))
+        return _build(b, block, lambda r, c: b.uitofp(whole, block.register))
+
+    return block, emit
+
+
+@primitive
 def load_rows(p: Any, i: Any, offsets: Any) -> Any:
     """A column whose entry ``r`` is the vector at ``p[i + offsets[r]]``, for a tuple of ``offsets``."""
     block = Block(p.dtype, offsets.count, 1)
@@ -233,6 +245,16 @@ def _add_sum(b: Any, address: Any, vector: Any) -> None:
 def store(p: Any, i: Any, x: Block, pitch: Any = None) -> Any:
     """Write row ``r`` of ``x`` at ``p[i + r * pitch]``."""
     return _each_cell(p, x, _write, x.lanes)
+
+
+@primitive
+def store_whole(p: Any, i: Any, x: Block) -> Any:
+    """Round ``x`` down, and write it at the uint16 ``p[i]``. It must lie in that type's range."""
+
+    def write(b: Any, address: Any, vector: Any) -> None:
+        _write(b, address, b.fptoui(vector, ir.VectorType(I16, x.lanes)))
+
+    return _each_cell(p, x, write, x.lanes)
 
 
 @primitive
