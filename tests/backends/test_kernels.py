@@ -177,7 +177,7 @@ def test_seeding_rounds(d, K, vectors, group, dtype, monkeypatch):
 
 
 @each_dtype
-@pytest.mark.parametrize(("d", "K", "clump_size"), [(3, 5, None), (17, 5, None), (3, 20, 6), (17, 9, 3)])
+@pytest.mark.parametrize(("d", "K", "clump_size"), [(3, 5, None), (17, 5, None), (3, 20, 6), (17, 9, 3), (197, 7, 4)])
 def test_lloyd_rounds(d, K, clump_size, dtype, monkeypatch):
     monkeypatch.setattr(kmeans, "_clump_size", lambda *_: clump_size)
     for n in (7, 385, 3001):
@@ -198,7 +198,7 @@ def test_clumps_of_centres_change_no_label():
     X = np.random.default_rng(0).integers(0, 12, (60_001, 4)).astype(float)
     X[::1000] += 100
     centres = np.r_[X[1:98], X[1:3], X[:1] * 1.5]
-    assert kmeans._clump_size(*X.shape, len(centres))
+    assert kmeans._clump_size(*X.shape, len(centres), X.dtype)
     clumped, plain = (Rows(X, labels=np.zeros(len(X), np.int64), n_jobs=2) for _ in range(2))
     rounds = FAST.lloyd(clumped, centres, X.dtype)
     for _ in range(15):

@@ -102,10 +102,19 @@ def _hamerly(rows: Rows, centres: Array, dtype: np.dtype) -> tuple[Runner, Itera
     return runner, runner.passes(rows, costs.lloyd(d, K))
 
 
+def _is_wide(d: int, dtype: np.dtype) -> bool:
+    """Whether a row is so many vectors that adding up lanes costs less than transposing."""
+    return d >= 12 * target.lanes(dtype.itemsize)
+
+
 @lru_cache(maxsize=256)
 def _for_yinyang(dtype: np.dtype, d: int, K: int) -> Program:
-    steps = [yinyang.pick_rows(), yinyang.search_clumps(lanes=target.lanes(dtype.itemsize)), kmeans.move_rows()]
-    return Program(_sizes(dtype, d, K, 4 * GRAIN), steps, [kmeans.move_centres()])
+    wide = _is_wide(d, dtype)
+    search = yinyang.search_clumps(lanes=target.lanes(dtype.itemsize), wide=wide)
+    tile = plans.tile_rows(dtype, d, K, matrices=False) if wide else 4 * GRAIN  # a strip for each clump must fill up
+    return Program(
+        _sizes(dtype, d, K, tile), [yinyang.pick_rows(), search, kmeans.move_rows()], [kmeans.move_centres()]
+    )
 
 
 def _clumps(centres: Array, which: Array, size: int) -> list[Array]:
@@ -126,34 +135,38 @@ def _yinyang(rows: Rows, centres: Array, dtype: np.dtype, size: int) -> tuple[Ru
     (K, d), order = centres.shape, np.concatenate(_clumps(centres, np.arange(len(centres)), size))
     runner, n_clumps = Runner(_for_yinyang(dtype, d, K)), -(-K // size)
     means, moves = runner.array("means"), np.zeros(K + 1 + n_clumps, dtype)
-    clumped, clump_of = np.full((n_clumps * size, d), np.inf, dtype), np.zeros(K + 1, np.int64)
+    padded = np.zeros((n_clumps * size, round_up(d, target.lanes(dtype.itemsize))), dtype)
+    padded[K:, 0], clumped, clump_of = np.inf, padded[:K, :d], np.zeros(K + 1, np.int64)
     clump_of[order] = np.arange(K) // size
     bounds = np.zeros((n_clumps + 1, round_up(len(rows), 128) + OVERREAD + 16), dtype)
     runner.state.n_clumps, runner.state.clump_size, runner.state.bound_step = n_clumps, size, bounds.shape[1]
     members, mask = np.resize(order, n_clumps * size), _column_mask(d, dtype)
     for name, array in zip(
         ("members", "clumped_means", "clump_of", "moves", "bounds", "column_mask"),
-        (members, clumped, clump_of, moves, bounds, mask),
+        (members, padded, clump_of, moves, bounds, mask),
         strict=True,
     ):
         runner.lend(name, array)
 
     def passes() -> Iterator[Array]:
         while True:
-            clumped[:K] = means[order]
+            clumped[...] = means[order]
             yield rows.fold(runner.run, costs.yinyang(d, K, n_clumps), result_size=runner.program.totals_size)
-            moves[order] = lengths = np.sqrt(np.square(means[order] - clumped[:K], dtype=np.float64).sum(1))
+            moves[order] = lengths = np.sqrt(np.square(means[order] - clumped, dtype=np.float64).sum(1))
             moves[K + 1 :] = np.maximum.reduceat(lengths, np.arange(0, K, size))
 
     return runner, passes()
 
 
-def _clump_size(n_rows: int, d: int, K: int) -> int | None:
+def _clump_size(n_rows: int, d: int, K: int, dtype: np.dtype) -> int | None:
     """Return how many centres share a bound, or None if one bound for them all is quicker.
 
-    A clump must repay packing its rows, and there are few enough bounds that they take little memory beside the rows.
+    A clump must repay packing its rows, unless those are wide, and the bounds take little memory beside the rows.
     """
-    size = round_up(max(18 if d < 48 else 9, -(-K // (8 if d < 16 else 16))), GROUP)
+    if _is_wide(d, dtype):
+        size = round_up(max(4, -(-K // max(d // 8, 16))), 2)
+    else:
+        size = round_up(max(18 if d < 48 else 9, -(-K // (8 if d < 16 else 16))), GROUP)
     return size if 2.5 * size <= K and n_rows * costs.lloyd(d, K) > LEAST_WORK else None
 
 
@@ -164,7 +177,7 @@ def lloyd(rows: Rows, centres: Array, dtype: np.dtype) -> Iterator[tuple[Array, 
     """
     assert rows.labels is not None and contiguous(rows.labels, np.int64) is rows.labels  # kernels write them in place
     K, d = centres.shape
-    size = _clump_size(len(rows), d, K)
+    size = _clump_size(len(rows), d, K, dtype)
     while True:  # begin with every row out of its cluster, and again whenever rounding may have built up
         rows.labels[:] = K
         runner, passes = _yinyang(rows, centres, dtype, size) if size else _hamerly(rows, centres, dtype)
