@@ -74,6 +74,12 @@ class CovarianceModel:
         copies, (volume, shape, axes), d = {"I": 0, "E": 1, "V": n_components}, tuple(self.name), n_features
         return copies[volume] + copies[shape] * (d - 1) + copies[axes] * (d * (d - 1) // 2)
 
+    def contains(self, other: "CovarianceModel") -> bool:
+        """Whether both are among the 14 models, and this allows any covariances that the ``other`` does."""
+        if not (self.name in NAMES and other.name in NAMES):
+            return False
+        return all("IEV".index(own) >= "IEV".index(its) for own, its in zip(self.name, other.name, strict=True))
+
     def continues_from(self, covariance: Covariance) -> bool:
         """Whether EM in this model can go on from such covariances."""
         return not isinstance(covariance, LowRank)

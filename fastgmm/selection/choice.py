@@ -201,8 +201,10 @@ def select(
     template = _read_params(params | {"n_jobs": n_jobs, "random_state": random_state})
     bar = require("tqdm.auto", "progress").tqdm if progress else None
     data = open_data(X, reading_of(template), sample_weight, error_covariance=error_covariance).counted()
+    candidate = copy(template)
     for name in types:
-        check_combinations(copy(template).set_params(covariance_type=name), *([ERRORS] if data.has_errors else []))
+        candidate.covariance_type = name
+        check_combinations(candidate, *([ERRORS] if data.has_errors else []))
     check_errors(template, data)
     if data.has_labels:
         raise ValueError("select does not take labels, but the source's blocks have them.")

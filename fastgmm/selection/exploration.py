@@ -10,31 +10,26 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core.covariance import SingularCovariance
 from ..core.lazy import lazy
-from ..core.scatter import FULL, Scatter
 from ..core.stats import ClusterStats
 from ..fitting.plans import Plan, together
-from ..fitting.search import batched, starts
-from ..fitting.search.candidates import Candidate
-from ..fitting.search.clutter import Clutter
+from ..fitting.search.candidates import Candidate, fewest_rows
 from ..fitting.search.low_rank import LowRankSearch
 from ..fitting.search.merges import Merges
 from ..fitting.search.sample import Sample
 from ..fitting.search.search import Search, stream
 from ..fitting.search.splits import Cuts
 from .entries import OK, Entry
+from .partitions import Starts
 
 PILOTS = ("VVV", "EEE", "VVI", "VII")
 """The covariance models that climb first. They differ widely, and their M-steps are quick."""
 
-FIRST_PASSES, LATER_PASSES = 10, 25
-"""Passes from each start of every candidate, and from each start of a contender."""
-
-PARENTS, OFFSPRING = 8, 3
-"""The leading candidates that have offspring in a round, and the splits that each of them tries."""
+OFFSPRING = 3
+"""The splits that a parent tries."""
 
 MARGIN = 10
 """A contender's criterion lies within this, plus its number of parameters, of the best. A new start may gain that."""
@@ -42,51 +37,38 @@ MARGIN = 10
 SAME_MAXIMUM = 0.5
 """Climbs that end within this many nats of each other have found the same groups."""
 
-RESTARTED = 12
-"""The leading contenders that get k-means partitions of their own."""
+
+class Effort(NamedTuple):
+    """How hard a sweep searches."""
+
+    pilot_passes: int  # from each k-means partition
+    donors: int  # the leading pilots, whose partitions start the other models
+    first_passes: int  # from each of those
+    later_passes: int  # from each start of a contender
+    parents: int  # the leading candidates that have offspring in a round
+    restarted: int  # the leading contenders that get k-means partitions of their own
+    reach: float  # the part of the `MARGIN` within which a candidate contends
+
+    @classmethod
+    def for_sample(cls, sample: Sample, n_init: int) -> Effort:
+        """The more numbers a table has, the more nats lie between its maxima. In a large one, passes are dear."""
+        numbers = sample.rows.weight * sample.rows.n_features * n_init
+        if not sample.e_step.is_small:
+            return USUAL
+        return LIGHT if numbers < 500 else USUAL if numbers < 1500 else THOROUGH
 
 
-@dataclass(eq=False)
-class Starts:
-    """The partitions of a ``sample`` that all the covariance models share."""
-
-    sample: Sample
-    form: Scatter
-    repeats: int
-    seed: int
-
-    @lazy
-    def _views(self) -> list[starts.View]:
-        return starts.views(self.sample, correlated=True, spherical=False, few=False, classes=None)
-
-    @lazy
-    def clutter(self) -> Clutter | None:
-        """Where the rows are dense, if the models have noise."""
-        return None if self.sample.noise_bounds is None else Clutter.of(self.sample, stream(self.seed, 0, 1))
-
-    def of_size(self, K: int, lot: int = 0) -> Plan[list[ClusterStats]]:
-        """Return the statistics of some partitions into ``K`` clusters. Each ``lot`` is drawn anew."""
-        sample, rng = self.sample, stream(self.seed, K, 0, lot)
-        if sample.is_plain and sample.e_step.suits_kernels(K):
-            return (yield from batched.partitions(batched.Wanted(sample, K, self.repeats, True, rng))).origins
-        found = self.statistics([view.partition(K, rng, None) for view in self._views * self.repeats], K)
-        return self.clutter.origins(K, self.form, rng) + found[:1] if self.clutter else found
-
-    def statistics(self, partitions: list[starts.Partition], K: int) -> list[ClusterStats]:
-        """Return the statistics of those ``partitions`` that differ."""
-        return [starts.statistics(self.sample, labels, K, self.form) for labels, _ in starts.distinct(partitions)]
-
-    def found_by(self, candidates: list[Candidate]) -> list[ClusterStats]:
-        """Return the statistics of the partitions that some candidates of one size make."""
-        partitions = [starts.Partition(self.sample.assign(candidate.mixture), False) for candidate in candidates]
-        return self.statistics(partitions, len(candidates[0].mixture.means))
+LIGHT = Effort(pilot_passes=7, donors=2, first_passes=4, later_passes=10, parents=5, restarted=6, reach=0.5)
+USUAL = Effort(pilot_passes=10, donors=2, first_passes=10, later_passes=25, parents=8, restarted=12, reach=1)
+THOROUGH = USUAL._replace(pilot_passes=20, donors=4)
 
 
-def shared_form(entries: list[Entry]) -> Scatter:
-    """Return the form of statistics from which all the ``entries`` can start."""
-    return (
-        FULL if any(entry.settings.model.scatter.matrices for entry in entries) else entries[0].settings.model.scatter
-    )
+class Ranking(NamedTuple):
+    """The ``contenders``, best first, at a ``price`` for each parameter, and the best sound one's criterion."""
+
+    contenders: list[Entry]
+    price: float
+    lead: float
 
 
 @dataclass(eq=False)
@@ -96,6 +78,7 @@ class Exploration:
     entries: list[Entry]
     starts: Starts
     criterion: str
+    effort: Effort
     _spread: dict[Entry, float] = field(default_factory=dict)  # the merit of each parent when it last had offspring
     _restarted: set[Entry] = field(default_factory=set)
 
@@ -113,7 +96,7 @@ class Exploration:
             self.criterion != "aic"
         )
 
-    def _begin(self, entry: Entry, origins: list[ClusterStats]) -> Plan[None]:
+    def _begin(self, entry: Entry, origins: list[ClusterStats], n_passes: int) -> Plan[None]:
         """Make a candidate's first climbs. The low-rank model has starts and splits of its own."""
         assert entry.search is not None
         if isinstance(entry.search, LowRankSearch):
@@ -121,27 +104,39 @@ class Exploration:
                 yield from entry.search.begin("auto")
                 yield from entry.search.improve()
         else:
-            yield from entry.search.take_best(origins, FIRST_PASSES)
+            yield from entry.search.take_best(origins, n_passes)
 
     def begin(self, entries: list[Entry], shared: list[ClusterStats]) -> Plan[None]:
         """Give every one of some ``entries`` of one size a fit, from the ``shared`` partitions or from a pilot's."""
         pilots = [entry for entry in entries if entry.settings.model.name in PILOTS]
         if len(entries) <= len(PILOTS) or len(pilots) < 2:
             pilots = entries
-        yield from together(self._begin(entry, shared) for entry in pilots)
+        yield from together(self._begin(entry, shared, self.effort.pilot_passes) for entry in pilots)
         if others := [entry for entry in entries if entry not in pilots]:
             leaders = sorted(
                 (e for e in pilots if e.has_fit), key=lambda entry: self._deviance(entry, self._prices[-1])
             )
-            found = self.starts.found_by([entry.best for entry in leaders[:2]]) if leaders else shared
-            yield from together(self._begin(entry, found) for entry in others)
+            donors = [entry.best for entry in leaders[: self.effort.donors]]
+            found = (yield from self.starts.found_by(donors)) if donors else []
+            yield from together(self._begin(entry, found or shared, self.effort.first_passes) for entry in others)
 
-    def _contenders(self, price: float) -> list[Entry]:
-        """Return those near the best sound fit, best first."""
+    def _margin(self, entry: Entry) -> float:
+        return self.effort.reach * (MARGIN + entry.n_parameters)
+
+    def _ranking(self, price: float) -> Ranking:
         deviances = {entry: self._deviance(entry, price) for entry in self.entries if entry.has_fit}
         ranked = sorted(deviances, key=deviances.__getitem__)
-        best = next((deviances[entry] for entry in ranked if entry.verdict() == OK), math.inf)
-        return [entry for entry in ranked if deviances[entry] < best + MARGIN + entry.n_parameters]
+        lead = next((deviances[entry] for entry in ranked if entry.verdict() == OK), math.inf)
+        return Ranking([entry for entry in ranked if deviances[entry] < lead + self._margin(entry)], price, lead)
+
+    def _could_catch_up(self, entry: Entry, parent: Entry, ranking: Ranking) -> bool:
+        """Whether an ``entry`` is behind only for a poor start: it allows a ``parent``'s mixture, and would contend."""
+        best, model = parent.best, entry.best.model
+        if not (model.contains(best.model) and entry.best.merit < best.merit - SAME_MAXIMUM):
+            return False
+        deviance = self._deviance(parent, ranking.price) + ranking.price * (entry.n_parameters - parent.n_parameters)
+        has_rows = best.sizes.min() + 0.5 >= fewest_rows(model, best.mixture.means.shape[1])
+        return has_rows and deviance < ranking.lead + self._margin(entry)
 
     def _resized(self, parent: Candidate, search: Search) -> Plan[list[ClusterStats]]:
         """Return starts for the ``search``, made by splitting or merging the components of a ``parent``."""
@@ -158,10 +153,13 @@ class Exploration:
             grown.append(clutter.with_components_at(mixture, peaks, parent.model.scatter))
         return grown
 
-    def _offspring(self, parent: Entry, contenders: list[Entry]) -> Plan[dict[Entry, list[ClusterStats]]]:
+    def _offspring(
+        self, parent: Entry, contenders: list[Entry], ranking: Ranking
+    ) -> Plan[dict[Entry, list[ClusterStats]]]:
         best, K = parent.best, parent.settings.n_components
-        rivals = [e for e in contenders if e.settings.n_components == K and e is not parent and K > 1]
-        offspring = dict.fromkeys(rivals, self.starts.found_by([best])) if rivals else {}
+        peers = [e for e in self.entries if e.settings.n_components == K > 1 and e is not parent and e.has_fit]
+        rivals = [entry for entry in peers if entry in contenders or self._could_catch_up(entry, parent, ranking)]
+        offspring = dict.fromkeys(rivals, (yield from self.starts.found_by([best]))) if rivals else {}
         if not isinstance(parent.search, LowRankSearch):
             family = [entry for entry in self.entries if entry.settings.model is parent.settings.model]
             place = family.index(parent)
@@ -177,7 +175,7 @@ class Exploration:
 
     def _parents(self, ranking: list[Entry]) -> list[Entry]:
         """Return the leaders that have had no offspring since they last gained much."""
-        leaders = [entry for entry in ranking if entry.verdict() == OK][:PARENTS] or ranking[:PARENTS]
+        leaders = ([entry for entry in ranking if entry.verdict() == OK] or ranking)[: self.effort.parents]
         gains = [entry.best.merit - self._spread.get(entry, -math.inf) for entry in leaders]
         parents = [e for e, gain in zip(leaders, gains, strict=True) if gain > max(SAME_MAXIMUM, e.n_parameters / 20)]
         self._spread.update({entry: entry.best.merit for entry in parents})
@@ -185,7 +183,9 @@ class Exploration:
 
     def _restarts(self, ranking: list[Entry]) -> Plan[dict[Entry, list[ClusterStats]]]:
         """Many components leave many maxima, so a close contender also gets partitions that it has not yet seen."""
-        close = [e for e in ranking[:RESTARTED] if e.settings.n_components > 2 and e not in self._restarted]
+        close = [
+            e for e in ranking[: self.effort.restarted] if e.settings.n_components > 2 and e not in self._restarted
+        ]
         self._restarted.update(close)
         sizes = sorted({entry.settings.n_components for entry in close})
         fresh = yield from together(self.starts.of_size(K, len(self._restarted)) for K in sizes)
@@ -194,15 +194,17 @@ class Exploration:
     def refine(self) -> Plan[None]:
         """Go on until every leading candidate has had offspring. Meanwhile the contenders go on climbing."""
         while True:
-            rankings = [self._contenders(price) for price in self._prices]
-            contenders = list(dict.fromkeys(entry for ranking in rankings for entry in ranking))
+            rankings = [self._ranking(price) for price in self._prices]
+            contenders = list(dict.fromkeys(entry for ranking in rankings for entry in ranking.contenders))
             origins: dict[Entry, list[ClusterStats]] = {}
             for ranking in rankings:
-                lots = yield from together([self._offspring(parent, contenders) for parent in self._parents(ranking)])
-                for lot in [*lots, (yield from self._restarts(ranking))]:
+                parents = self._parents(ranking.contenders)
+                lots = yield from together(self._offspring(parent, contenders, ranking) for parent in parents)
+                for lot in [*lots, (yield from self._restarts(ranking.contenders))]:
                     origins |= {entry: origins.get(entry, []) + each for entry, each in lot.items()}
             if not origins:
                 return
             unfinished = [(entry, [entry.best.mixture]) for entry in contenders if not entry.best.converged]
             climbs: list[tuple[Entry, Any]] = [*origins.items(), *unfinished]
-            yield from together(entry.search.take_best(each, LATER_PASSES) for entry, each in climbs if entry.search)
+            n_passes = self.effort.later_passes
+            yield from together(entry.search.take_best(each, n_passes) for entry, each in climbs if entry.search)

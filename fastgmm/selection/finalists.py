@@ -1,15 +1,17 @@
 """Score the fits of a sweep on all the rows, and converge the best few there."""
 
+from collections import defaultdict
 from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 
+from ..core.batches import stack_mixtures
 from ..core.rows import Rows
 from ..core.stats import Array
 from ..data.dataset import Dataset, InMemory
-from ..fitting.e_step import EStep
+from ..fitting.e_step import EStep, SmallBatch
 from ..fitting.plans import carry_out, together
-from ..fitting.search.batched import one_pass
 from ..models import criteria
 from .entries import Entry
 from .sweep import Sweep
@@ -26,11 +28,18 @@ def _likelihoods(fits: list[Entry], data: Dataset) -> Array:
     backend, totals = fits[0].settings.backend, np.full((3, len(fits)), np.nan)
     e_steps = [EStep(data, backend, hard) for hard in (False, True)]
     sound = {i: fit.result.mixture for i, fit in enumerate(fits) if fit.result}
-    small = [i for i, mixture in sound.items() if e_steps[0].suits_kernels(len(mixture.means)) and fits[i].is_plain]
-    passes = carry_out(together(one_pass(e_step, sound[i], fits[i].scorer) for i in small for e_step in e_steps))
-    for i, soft, hard in zip(small, passes[::2], passes[1::2], strict=True):
-        totals[:, i] = soft.weight, soft.log_likelihood, hard.log_likelihood
-    others = {i: fits[i].scorer.components(sound[i]) for i in sorted(sound.keys() - small)}
+    scorers, batches, others = {i: fits[i].scorer for i in sound}, defaultdict(list), {}
+    for i, mixture in sound.items():
+        if e_steps[0].suits_kernels(len(mixture.means)) and fits[i].is_plain:
+            batches[type(mixture.covariance), scorers[i].blurred].append(i)
+        else:
+            others[i] = scorers[i].components(mixture)
+    for alike in batches.values():
+        sizes = np.array([len(sound[i].means) for i in alike])
+        batch = stack_mixtures([sound[i] for i in alike], sizes)
+        scorer = replace(scorers[alike[0]], ridge=np.array([scorers[i].ridge for i in alike]))
+        soft, hard = (SmallBatch([e_step] * len(alike), sizes, scorer, batch).at(batch) for e_step in e_steps)
+        totals[:, alike] = soft.weight, soft.log_likelihood, hard.log_likelihood
 
     def job(rows: Rows) -> Array:
         found = np.empty((3, len(others)))
@@ -76,26 +85,28 @@ def finish(
     elif not held:  # Fits to a sample overfit it, the larger ones most, so each of the two rankings can hide the best.
         waiting += ranking(_scores(entries, sampled)[criterion])[:FINALISTS]
 
-    own: dict[int, Entry] = {}
-    refitted: set[int] = set()
-    while waiting := sorted(set(waiting) - refitted):
+    def enter(i: int, entry: Entry, scores: dict[str, Array], place: int) -> None:
+        entries[i] = entry
+        for name, column in scores.items():
+            table[name][i] = column[place]
+
+    converged: set[int] = set()
+    led: set[int] = set()
+    while waiting := sorted(set(waiting) - led):
         # The leader's default fit is made at once. It is a whole search, so the others get theirs only if they lead.
-        leader, fresh = min(waiting, key=lambda i: values[i]), [i for i in waiting if i not in own]
+        leader, fresh = min(waiting, key=lambda i: values[i]), [i for i in waiting if i not in converged]
         plans = [sweep.finished(entries[i], data) for i in fresh]
-        *done, default = carry_out(together([*plans, sweep.refitted(entries[leader], data, deepcopy(rng))]))
-        own.update(zip(fresh, done, strict=True))
-        refitted.add(leader)
-        scores = _scores([*done, default], data)
-
-        def enter(i: int, entry: Entry, place: int, scores: dict[str, Array] = scores) -> None:
-            entries[i] = entry
-            for name, column in scores.items():
-                table[name][i] = column[place]
-
+        if refits := not sweep.covers_default_fit(entries[leader]):
+            plans.append(sweep.refitted(entries[leader], data, deepcopy(rng)))
+        converged.update(fresh)
+        led.add(leader)
+        if not plans:
+            break
+        scores = _scores(done := carry_out(together(plans)), data)
         for place, i in enumerate(fresh):
-            enter(i, own[i], place)
-        if default.result and not table["log_likelihood"][leader] > scores["log_likelihood"][-1] + TIE:
-            enter(leader, default, -1)
+            enter(i, done[place], scores, place)
+        if refits and done[-1].result and not table["log_likelihood"][leader] > scores["log_likelihood"][-1] + TIE:
+            enter(leader, done[-1], scores, -1)
         values[np.isnan(table["bic"])] = np.nan
         waiting = ranking(values)[:1]
     return table

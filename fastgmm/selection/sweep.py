@@ -17,12 +17,13 @@ from ..fitting.search.candidates import Candidate
 from ..fitting.search.ordering import by_first_column
 from ..fitting.search.sample import Sample
 from ..fitting.search.search import search_ridge, stream
-from ..fitting.settings import Result, Settings
+from ..fitting.settings import Result
 from ..fitting.stages import Fit
 from ..fitting.stand_in import search_for
 from ..models.m_step import blur_penalty
 from .entries import COLLAPSED, OK, Entry, has_room, judged_model, status_of
-from .exploration import Exploration, Starts, shared_form
+from .exploration import Effort, Exploration
+from .partitions import Starts, shared_form
 
 NEGLIGIBLE_NATS = 0.5
 """If the search's blur costs a fit less likelihood than this, only a finalist is refitted without it."""
@@ -53,7 +54,7 @@ class Sweep:
             if K in shared and has_room(judged_model(entry.settings, sample), K, rows.n_features, rows.weight):
                 entry.search = search_for(entry.settings, sample, SearchState(self.seed, self._blur))
         searched = [entry for entry in self.entries if entry.search]
-        exploration = Exploration(searched, starts, criterion)
+        exploration = Exploration(searched, starts, criterion, Effort.for_sample(sample, template.n_init))
 
         def begin(K: int) -> Plan[None]:
             yield from exploration.begin([entry for entry in sizes[K] if entry.search], shared.get(K, []))
@@ -74,13 +75,16 @@ class Sweep:
         if same_m_step and weight * (best.mixture.weights * widening**2).sum() / 4 < NEGLIGIBLE_NATS:
             entry.result = Result(best.mixture, self._ridge, converged=best.converged)
         else:
-            settings = replace(entry.settings, tol=entry.search.tol)
-            yield from self._converge(entry, settings, best, self.sample.e_step.data)
+            yield from self._converge(entry, self.sample.e_step.data, entry.search.tol)
 
-    def _converge(self, entry: Entry, settings: Settings, start: Candidate, data: Dataset) -> Plan[None]:
-        """Give the ``entry`` the maximum on ``data`` that lies above a ``start``, unless that has a fault."""
-        e_step, previous = EStep(data, settings.backend, settings.hard), Result(start.mixture, self._ridge)
+    def _converge(self, entry: Entry, data: Dataset, rough_tol: float | None = None) -> Plan[None]:
+        """Give the ``entry`` the maximum on ``data`` that lies above its best start, unless that has a fault."""
+        # A tolerance among the settings would also ask for exact M-steps, which can take thousands of rounds.
+        settings = replace(entry.settings, tol=None) if rough_tol else entry.settings
+        e_step, previous = EStep(data, settings.backend, settings.hard), Result(entry.best.mixture, self._ridge)
         work = Fit(e_step, settings, Progress(stream(self.seed)), previous=previous, sample=self.sample)
+        if rough_tol:
+            work.goal = replace(work.goal, tol=rough_tol, confirmations=1)
         try:
             result = yield from work.plan(keep_unfinished=False)
         except SingularCovariance:
@@ -98,10 +102,20 @@ class Sweep:
 
     def finished(self, entry: Entry, data: Dataset) -> Plan[Entry]:
         """Return a finalist's maximum on all the ``data``."""
-        yield from self._converge(own := replace(entry), entry.settings, entry.best, data)
+        yield from self._converge(own := replace(entry), data)
         if own.result:
             own.result.mixture = own.result.mixture.take(by_first_column(own.result.mixture, 0))
         return own
+
+    def covers_default_fit(self, entry: Entry) -> bool:
+        """Whether the sweep has tried what a finalist's default fit would, so that this could only cost time.
+
+        On a line there are few ways to cut and merge, and the fits with one component more and fewer have tried them.
+        """
+        sample, K = self.sample, entry.settings.n_components
+        sizes = {other.settings.n_components for other in self.entries if other.has_fit}
+        is_line = sample.rows.n_features == 1 and sample.suits_kernels(K) and sample.n_all == len(sample.rows)
+        return is_line and {max(K - 1, 1), K + 1} <= sizes
 
     def refitted(self, entry: Entry, data: Dataset, rng: np.random.RandomState) -> Plan[Entry]:
         """Return a finalist's default fit from ``rng``."""

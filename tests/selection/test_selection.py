@@ -7,6 +7,10 @@ from sklearn.datasets import load_iris, load_wine
 from sklearn.exceptions import ConvergenceWarning
 
 from fastgmm import GaussianMixture, select
+from fastgmm.core.scatter import FULL
+from fastgmm.core.stats import ClusterStats
+from fastgmm.selection.exploration import Exploration
+from fastgmm.selection.sweep import Sweep
 
 any_edge = pytest.mark.filterwarnings("ignore:The best number of components")
 
@@ -200,3 +204,28 @@ def test_progress(capsys):
 def test_bad_input(options, error, message):
     with pytest.raises(error, match=message):
         select(**{"X": blobs()} | options)
+
+
+@pytest.mark.parametrize(("counts", "n_refits"), [(range(1, 6), 0), ([3], 1)])
+def test_one_column_needs_no_default_fit_once_the_neighbours_are_searched(counts, n_refits, monkeypatch):
+    X, refits, refitted = blobs() @ [[1], [-1]], [], Sweep.refitted
+    monkeypatch.setattr(Sweep, "refitted", lambda *arguments: refits.append(1) or refitted(*arguments))
+    best = quick(X, counts, "all").best_estimator_
+    assert (best.n_components, len(refits)) == (3, n_refits)
+    np.testing.assert_allclose(clone(best).fit(X).means_, best.means_, atol=1e-3)
+
+
+def test_a_model_that_contains_the_leader_recovers_from_a_poor_start(monkeypatch):
+    X = np.random.default_rng(0).normal(np.repeat([0, 30], 100), np.repeat([1, 3], 100), (2, 200)).T
+    begin = Exploration._begin
+
+    def spoilt(self, entry, origins, n_passes):
+        if entry.settings.model.name == "VII":  # equal components, which EM cannot part
+            whole = self.starts.sample.whole
+            origins = [
+                ClusterStats.centred(*(a.repeat(2, 0) for a in (whole.counts, whole.means, whole.scatter)), FULL)
+            ]
+        return begin(self, entry, origins, n_passes)
+
+    monkeypatch.setattr(Exploration, "_begin", spoilt)
+    assert choice(quick(X, 2, ["EII", "VII"])) == ("VII", 2)
