@@ -179,5 +179,10 @@ class Initialiser:
             partition = self._partition(centres)
             single = ClusterStats.centred(np.ones(K), centres, np.zeros_like(partition.squares), partition.form)
             return Start(single, partition)
-        stats = self._partition(self._kmeans.lloyd(self._kmeans.seeds(K, self.rng)))
+        kmeans, data = self._kmeans, self.e_step.data
+        seeds, has_all_rows = kmeans.seeds(K, self.rng), isinstance(data, InMemory) and kmeans.rows.X is data.rows.X
+        if has_all_rows and K > 1:
+            stats = kmeans.clusters(seeds, self.settings.model.scatter)
+        else:
+            stats = self._partition(kmeans.lloyd(seeds))
         return Start(stats, stats)

@@ -1,15 +1,15 @@
 """k-means++ and Lloyd's algorithm. They draw from the random stream exactly as scikit-learn's do."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from ..core.backend import Backend
 from ..core.rows import DOUBLE, GRAIN, Rows, float_type
-from ..core.scatter import DIAG
-from ..core.stats import Array
+from ..core.scatter import DIAG, Scatter
+from ..core.stats import Array, ClusterStats
 from ..data.merging import Merged
 
 MAX_ROUNDS, TOLERANCE = 300, 1e-4
@@ -133,10 +133,8 @@ class KMeans:
                 means[k], counts[donor] = rows.X[row], counts[donor] - weight
                 means[donor] += (means[donor] - means[k]) * (weight / counts[donor] if counts[donor] > 0 else 0)
 
-    def lloyd(self, centres: Array) -> Array:
-        """Refine ``centres`` until they barely move."""
-        if len(centres) == 1:
-            return self.mean[None]
+    def _converge(self, centres: Array) -> tuple[Array, Rows, Iterator[object]]:
+        """Return the final centres, the measured rows with their labels, and the rounds that would follow."""
         rows = replace(self._measured, labels=np.empty(len(self._measured), np.int64))
         rounds = self.backend.lloyd(rows, centres, self.dtype)
         for _ in range(MAX_ROUNDS):
@@ -147,4 +145,14 @@ class KMeans:
             centres = means
             if shift <= TOLERANCE * self.variance:  # labels that repeat give no shift at all
                 break
-        return centres
+        return centres, rows, rounds
+
+    def lloyd(self, centres: Array) -> Array:
+        """Refine ``centres`` until they barely move."""
+        return self.mean[None] if len(centres) == 1 else self._converge(centres)[0]
+
+    def clusters(self, centres: Array, scatter: Scatter) -> ClusterStats:
+        """Return the statistics of the rows nearest to each centre that `lloyd` gives."""
+        centres, rows, rounds = self._converge(centres)
+        next(rounds)  # labels the rows by the final centres, and measures only those that may have changed
+        return self.backend.labelled(rows, range(len(centres)), scatter, centres)

@@ -35,7 +35,7 @@ def both_routes(monkeypatch):
 
     def run(call):
         results, lengths = [], []
-        for name in ("expectation", "evaluate"):
+        for name in ("expectation", "evaluate", "labelled"):
 
             def watched(rows, *args, original=getattr(FAST, name)):  # noqa: B008
                 lengths.append(len(rows))
