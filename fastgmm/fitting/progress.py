@@ -47,11 +47,12 @@ class Progress:
     def best(self) -> Run:
         """The first run with the highest bound; or the last, if none has made a pass.
 
-        Runs that climb to the maximum often reach the same one, and rounding must not then choose between them.
+        Runs often share a maximum, or a start in another order, and rounding must not then choose between them.
         """
         best, *_ = runs = list(self.runs.values())
         for run in runs:
-            best = run if run.bound > best.bound + 1e-11 * bool(run.goal.confirmations) else best
+            rounding = 1e-11 if run.goal.confirmations else 1e-14 * abs(run.bound)
+            best = run if run.bound - rounding > best.bound else best
         return best if best.bound > -np.inf else runs[-1]
 
     def is_over(self, index: int) -> bool:

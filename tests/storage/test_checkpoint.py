@@ -218,11 +218,11 @@ def test_the_progress_bar_shows_the_likelihood_and_the_rate(cls, capsys):
 
 def test_the_progress_bar_counts_restarts_and_resumes(path, passes, capsys):
     model = estimator(GaussianMixture, progress=True, n_init=2, max_iter=7, tol=0)
-    passes.limit = 12  # a start and seven steps, then a start and three steps
+    passes.limit = 10  # seven steps from the first start, and three from the second
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, checkpoint=path)
     assert re.search(r"EM 2/2.* 3/7 .*\n$", capsys.readouterr().err)
-    passes.limit = 16
+    passes.limit = 14
     with pytest.warns(UserWarning, match="did not converge"):
         model.fit(X, checkpoint=path)
     err = capsys.readouterr().err
