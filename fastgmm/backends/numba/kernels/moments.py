@@ -7,7 +7,7 @@ Only lower triangles are meaningful. Sums within a tile are in the tile's precis
 
 from numpy import int64, uint64
 
-from ..simd.elementary import smaller
+from ..simd.elementary import short_loops, smaller
 from ..simd.pointers import advance
 from ..simd.target import LINE, REGISTERS, STRIP, WIDE
 from ..simd.vector import (
@@ -49,17 +49,22 @@ define(
 
 @kernel(reads="strips joint scale size K pitch tile_anchors width square_step", writes="counts firsts squares")
 def narrow(d: int) -> Body:
-    """A few columns: lanes are rows, and all of a component's moments stay in registers for the whole tile."""
+    """A few columns: lanes are rows, and a component's moments stay in registers for the whole tile.
+
+    Sixteen registers hold those of three columns, if the loop is not unrolled. A fourth then gets a sweep of its own.
+    """
+    held = min(d, 3) if REGISTERS == 16 else d
 
     def body(s: State) -> None:
+        short_loops()
         strips, scale, size = s.strips, s.scale, s.size
         for k in range(s.K):
-            joint, anchor = advance(s.joint, k * s.pitch), splat(s.tile_anchors, k * d, d, 1)
-            count, first, square = zeros(joint, 1, 1), zeros(joint, d, 1), zeros(joint, d, d)
-            for t in range(0, size, s.strip):
-                for v in range(0, s.strip, s.lanes):
+            joint, anchor = advance(s.joint, k * s.pitch), advance(s.tile_anchors, k * d)
+            count, first, square = zeros(joint, 1, 1), zeros(joint, held, 1), zeros(joint, held, held)
+            for v in range(0, s.strip, s.lanes):
+                for t in range(0, size, s.strip):
                     r = load(joint, t + v, 1) * load(scale, t + v, 1)
-                    deviation = load(strips, t * d + v, 1, d, s.strip) - anchor
+                    deviation = load(strips, t * d + v, 1, held, s.strip) - splat(anchor, 0, held, 1)
                     weighted = r * deviation
                     count += r
                     first += weighted
@@ -67,6 +72,16 @@ def narrow(d: int) -> Body:
             s.counts[k] += total(count)
             add_lower_sums_to(s.firsts, k * s.width, first, 1)
             add_lower_sums_to(s.squares, k * s.square_step, square, s.width)
+            if held < d:
+                last_first, last_row = zeros(joint, 1, 1), zeros(joint, d, 1)
+                for v in range(0, s.strip, s.lanes):
+                    for t in range(0, size, s.strip):
+                        last = load(strips, t * d + v + held * s.strip, 1) - anchor[held]
+                        last = last * load(joint, t + v, 1) * load(scale, t + v, 1)
+                        last_first += last
+                        last_row += last * (load(strips, t * d + v, 1, d, s.strip) - splat(anchor, 0, d, 1))
+                s.firsts[k * s.width + held] += total(last_first)
+                add_lower_sums_to(s.squares, k * s.square_step + held * s.width, last_row, 1)
 
     return body
 
