@@ -16,6 +16,7 @@ define(
     # The hash table has 2^slot_bits slots, of which at least one is free. Each holds 0, or 1 + the index of a key.
     slots=Variable("borrowed", "int32"),
     slot_bits=Variable("number", "int64"),
+    unhashed=Variable("number", "int64"),  # whether each row is one word so small that it can be its own slot
     # The distinct rows so far: their bits, where each first appeared, and their total weights.
     n_keys=Variable("number", "int64"),
     keys=Variable("borrowed", "int64"),
@@ -28,7 +29,8 @@ BATCH = 64
 
 
 @kernel(
-    reads="words n d offset weights weight_step slot_bits", writes="key_of_row slots n_keys keys key_rows key_weights"
+    reads="words n d offset weights weight_step slot_bits unhashed",
+    writes="key_of_row slots n_keys keys key_rows key_weights",
 )
 def find_keys(fixed_d: int) -> Body:
     """Give each row the index of the key that equals it, which is added if it is new, and add its weight to that key.
@@ -46,7 +48,7 @@ def find_keys(fixed_d: int) -> Body:
                     mixed ^= uint64(s.words[t * d + j])
                     mixed = (mixed ^ mixed >> uint64(32)) * MULTIPLIER  # short floats leave the low bits empty
                 mixed = (mixed ^ mixed >> uint64(32)) * MULTIPLIER
-                key_of_row[t] = slot = int64(mixed >> uint64(64 - s.slot_bits))
+                key_of_row[t] = slot = s.words[t] if s.unhashed else int64(mixed >> uint64(64 - s.slot_bits))
                 prefetch(slots, slot)
             for t in range(start, stop):
                 key = slots[key_of_row[t]] - 1
