@@ -12,6 +12,7 @@ import numpy as np
 
 from .covariance import Covariance
 from .mixture import Mixture
+from .reductions import highest, lowest
 from .scatter import Array
 from .stats import ClusterStats
 
@@ -47,6 +48,8 @@ def stack(records: Sequence[Record]) -> Record:
 
 def _padder(sizes: Array, length: int) -> tuple[Callable[[list[Array]], Array], Array]:
     """Return a function that stacks arrays of these lengths, and what each entry's weight is then multiplied by."""
+    if lowest(sizes) == length:
+        return np.array, np.ones((1, 1))
     places = np.arange(length)
     real = places < sizes[:, None]
     index = (sizes.cumsum() - sizes)[:, None] + places * real
@@ -55,9 +58,8 @@ def _padder(sizes: Array, length: int) -> tuple[Callable[[list[Array]], Array], 
 
 def stack_mixtures(mixtures: Sequence[Mixture], sizes: Array) -> Mixture:
     """Return the batch of some mixtures of one form, which have these numbers of components."""
-    if sizes.min() == sizes.max():
-        return stack(mixtures)
-    (padded, scales), covariances = _padder(sizes, sizes.max()), [mixture.covariance for mixture in mixtures]
+    covariances, length = [mixture.covariance for mixture in mixtures], int(highest(sizes))
+    padded, scales = _padder(sizes, length)
     join: Any = np.array if covariances[0].scatter.pooled else padded
     covariance = type(covariances[0])(join([c.values for c in covariances]), join([c.factors for c in covariances]))
     return Mixture(padded([m.weights for m in mixtures]) * scales, padded([m.means for m in mixtures]), covariance)
@@ -65,8 +67,6 @@ def stack_mixtures(mixtures: Sequence[Mixture], sizes: Array) -> Mixture:
 
 def stack_statistics(each: Sequence[ClusterStats], sizes: Array, length: int) -> ClusterStats:
     """Return the batch of some statistics of one form, which have these numbers of clusters, padded to a ``length``."""
-    if sizes.min() == length:
-        return stack(each)
     (padded, scales), form, scatters = _padder(sizes, length), each[0].form, [stats.scatter for stats in each]
     scatter = np.array(scatters) if form.pooled else padded(scatters) * form.per_matrix(scales)
     return ClusterStats.centred(

@@ -31,7 +31,7 @@ STRETCH = 2.0
 RADIUS = 0.3
 """How far a proposal may move a component beyond the plain step, in standard deviations."""
 
-TINY = 1e-300
+TINY, IDENTITY = 1e-300, np.eye(MEMORY)
 
 Proposed = tuple[Mixture, list[bool]]
 """Where a pass is to be made, and for which runs that is beyond the last M-step's result."""
@@ -95,9 +95,9 @@ class Accelerator:
     def begin(cls, step: Array) -> Accelerator:
         """Return the state after a first EM ``step``."""
         batch, history = step.shape[:-1], (*step.shape[:-1], MEMORY, step.shape[-1])
-        curvatures = np.zeros((*batch, MEMORY, MEMORY)) + np.eye(MEMORY)
-        reach, remaining = np.full(batch, 2.0), np.full(batch, np.inf)
-        return cls(step, np.zeros_like(step), np.zeros(history), np.zeros(history), curvatures, reach, remaining)
+        curvatures, reach, remaining = np.empty((*batch, MEMORY, MEMORY)), np.empty(batch), np.empty(batch)
+        curvatures[...], reach[...], remaining[...] = IDENTITY, 2, np.inf
+        return cls(step, np.zeros(step.shape), np.zeros(history), np.zeros(history), curvatures, reach, remaining)
 
     def changed(self, change: Callable[[Array], Array]) -> Accelerator:
         """Return the state with a ``change`` made to each of its arrays."""

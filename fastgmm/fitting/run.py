@@ -9,6 +9,7 @@ from math import inf, isnan
 
 import numpy as np
 
+from ..core.lazy import lazy
 from ..core.mixture import Mixture
 from ..models.m_step import MStep
 from .acceleration import Accelerator
@@ -48,17 +49,17 @@ class Goal:
     skip: bool = False  # whether passes may skip unlikely components
     exact_end: bool = True  # whether the last pass must not
 
-    @property
+    @lazy
     def needs_history(self) -> bool:
         """Whether the run must learn the curvature."""
         return self.accelerate or self.confirmations > 0
 
-    @property
+    @lazy
     def most_gain(self) -> float:
         """The run extrapolates only after an EM step that gains less than this."""
         return (self.careful or inf) if self.accelerate else 0.0
 
-    @property
+    @lazy
     def kind(self) -> tuple[float, bool]:
         """What the runs of a batch must have in common."""
         return self.most_gain, self.confirmations > 0

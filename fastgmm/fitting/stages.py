@@ -8,14 +8,15 @@ import numpy as np
 from ..core.covariance import SingularCovariance
 from ..core.lazy import lazy
 from ..core.mixture import Mixture
+from ..core.reductions import lowest
 from ..core.rows import Rows
-from ..core.stats import Array
+from ..core.stats import Array, ClusterStats
 from ..data.dataset import Dataset
 from ..data.sampling import all_or_sample
 from ..models.covariance_models import LowRankModel
 from ..models.errors import continued_ridge, ridge_under_errors
 from ..models.low_rank import LowRankLikelihood
-from ..models.m_step import MaximumLikelihood, MStep
+from ..models.m_step import MaximumLikelihood, MStep, as_statistics
 from ..models.ridge import ridge_for_missing_values
 from ..models.rounding import MOST_ROWS, Rounding
 from .e_step import EStep, Request
@@ -133,7 +134,8 @@ class Fit:
         ridge = self._rounding.ridge_for(mixture, m_step.ridge, times)
         if self.e_step.data.missing and not m_step.blurred:
             ridge = np.maximum(ridge, ridge_for_missing_values(mixture, self._rows))
-        return replace(m_step, ridge=ridge, blurred=True) if (ridge > m_step.ridge).any() else m_step
+        has_risen = ridge is not m_step.ridge and (ridge > m_step.ridge).any()
+        return replace(m_step, ridge=ridge, blurred=True) if has_risen else m_step
 
     def _with_shrinkage(self, m_step: MStep, start: Mixture) -> MStep:
         """Return the M-step, with its shrinkage if that is a low-rank model's and has yet to be chosen."""
@@ -161,6 +163,16 @@ class Fit:
             mixture = first_mixture(start, m_step, self.settings, self._noise_bounds)
         return Run(mixture, m_step, self.e_step, self.goal, weight=start.partition.counts.sum())
 
+    def _partition_by(self, mixture: Mixture, m_step: MaximumLikelihood) -> Plan[ClusterStats]:
+        """Return statistics of the sample, divided as by the ``mixture`` that a search with this M-step has found."""
+        settings, sample = self.settings, self._sample
+        if m_step.model != settings.model:
+            return sample.statistics(sample.assign(mixture), settings.n_components, settings.model.scatter)
+        is_own = m_step.model.name in ("VVV", "VVI") and not settings.shrinkage and sample.rows.errors is None
+        if is_own and lowest(mixture.covariance.variances - 2 * m_step.ridge) > 0:  # it shows each column's own spread
+            return as_statistics(mixture, sample.rows.weight, settings.model.scatter)
+        return (yield from assigned_statistics(sample, mixture, m_step))
+
     def _searched_run(self, index: int) -> Plan[Run]:
         progress, settings, rows = self.progress, self.settings, self._draw_sample()
 
@@ -177,10 +189,7 @@ class Fit:
         yield from search.improve(report)
         mixture, progress.search = search.best.for_all_rows(), None
 
-        if progress.partition is None and search.model == settings.model:
-            progress.partition = yield from assigned_statistics(rows, mixture, search.m_step)
-        elif progress.partition is None:
-            progress.partition = rows.statistics(rows.assign(mixture), settings.n_components, settings.model.scatter)
+        progress.partition = progress.partition or (yield from self._partition_by(mixture, search.m_step))
         m_step = self._against_collapse(self._m_step, mixture, times=2)  # the search has added the rounding once
         if search.model != settings.model:
             mixture = handed_over(mixture, m_step, rows)

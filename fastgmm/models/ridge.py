@@ -4,6 +4,7 @@ import numpy as np
 
 from ..core.batches import part
 from ..core.mixture import Mixture
+from ..core.reductions import highest, lowest
 from ..core.rows import Rows
 from ..core.scatter import Scatter
 from ..core.stats import Array, ClusterStats
@@ -57,17 +58,18 @@ def dead_columns(partition: ClusterStats, within: Array) -> Array:
     return (negligible | residue | vanishing) & (within > variances / 2) & (within > 0)
 
 
-def _is_ordinary(within: Array) -> Array:
+def _are_ordinary(within: Array) -> bool:
     """Whether every column varies, and none is so small that it may be dead or underflow."""
-    return within.min(-1) > 1e-10 * within.max(-1) + UNDERFLOW**2
+    return lowest(within) > 1e-10 * highest(within) + UNDERFLOW**2
 
 
 def automatic_ridges(partitions: ClusterStats, dtype: np.dtype) -> Array:
     """Return what `choose_ridge` makes of "auto" for each of a batch of ``partitions``."""
     within = _real_variance(partitions, dtype)
     ridges = np.minimum(LARGEST_RIDGE, FRACTION * within)
-    for index in np.logical_not(_is_ordinary(within)).nonzero()[0].tolist():
-        ridges[index] = choose_ridge("auto", part(partitions, index), dtype)
+    for index in range(0 if _are_ordinary(within) else len(within)):
+        if not _are_ordinary(within[index]):
+            ridges[index] = choose_ridge("auto", part(partitions, index), dtype)
     return ridges
 
 
@@ -75,7 +77,7 @@ def choose_ridge(reg_covar: float | str, partition: ClusterStats, dtype: np.dtyp
     """Return the ridge for each column, from the statistics of the starting ``partition``."""
     within = _real_variance(partition, dtype)
     if isinstance(reg_covar, str):
-        if _is_ordinary(within):
+        if _are_ordinary(within):
             return np.minimum(LARGEST_RIDGE, FRACTION * within)
         scale = within if within.all() else np.where(within > 0, within, _real_variance(partition.overall(), dtype))
         if scale.max() < UNDERFLOW**2 and 0 < np.abs(partition.means).max() < UNDERFLOW:

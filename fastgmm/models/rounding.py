@@ -76,9 +76,12 @@ class Rounding:
         if weights is not None:
             X, weights = X[weights[::stride] > 0], weights[::stride][weights[::stride] > 0]
         columns = np.sort(X.T.astype(np.float64, order="C"))
-        variances, wide_steps, rises = np.zeros(len(columns)), {}, columns[:, 1:] > columns[:, :-1]
-        sparse = np.zeros(len(columns))
-        n_rises, has_ties = rises.sum(1), (columns[:, 1:] == columns[:, :-1]).any(1)
+        variances, wide_steps, sparse = np.zeros(len(columns)), dict[int, tuple[Array, Array]](), np.zeros(len(columns))
+        ties = columns[:, 1:] == columns[:, :-1]
+        if weights is None and not np.count_nonzero(ties):
+            return cls(variances, wide_steps, sparse)
+        rises = columns[:, 1:] > columns[:, :-1]
+        n_rises, has_ties = rises.sum(1), ties.any(1)
         for j in np.flatnonzero((has_ties | (weights is not None)) & (n_rises > 0)).tolist():
             column = columns[j][~np.isnan(columns[j])]
             edges = np.flatnonzero(np.concatenate([[True], rises[j, : len(column) - 1], [True]]))

@@ -12,6 +12,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
+from ..core.garbage import collection_paused
 from ..core.memory import check_size
 from ..core.rows import Rows
 from ..core.stats import Array
@@ -24,6 +25,7 @@ from ..estimators.errors import check_errors
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import reading_of, settings_of
 from ..extras import require
+from ..fitting.e_step import SMALL
 from ..fitting.noise import noise_bounds
 from ..fitting.sample_size import WeightTotals, check_frequencies
 from ..fitting.search.sample import Sample
@@ -228,7 +230,10 @@ def select(
         check_size(most, data.n_features, model.scatter, n_jobs, n_rows)
     fits = [Entry(replace(settings, n_components=K, model=model)) for K in counts for model in models]
     sweep = Sweep(sample, fits, seed)
-    with bar(total=len(counts), desc="select", unit="K") if bar else nullcontext() as shown:
+    with (
+        bar(total=len(counts), desc="select", unit="K") if bar else nullcontext() as shown,
+        collection_paused() if data.n_rows * data.n_features <= SMALL else nullcontext(),
+    ):
         sweep.explore(criterion, after_size=lambda: shown is None or shown.update())
         scores = finish(sweep, data, criterion, held, refit_rng)
 

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from ...core.batches import mixture_at, part, stack_mixtures, stack_statistics, statistics_at
+from ...core.batches import mixture_at, stack_mixtures, stack_statistics, statistics_at
 from ...core.covariance import FORMS
 from ...core.mixture import Mixture
+from ...core.reductions import all_finite, highest
 from ...core.scatter import FULL
 from ...core.small import SmallKernels, Starts
 from ...core.stats import Array, ClusterStats, Summary
@@ -50,33 +51,36 @@ class Partitions(NamedTuple):
     ridge: Array
 
 
-def _views(samples: list[Sample], wholes: ClusterStats, correlated: bool) -> tuple[Array, Array]:
+def _views(samples: list[Sample], covariances: Array, ridges: Array, correlated: bool) -> tuple[Array, Array]:
     """As `starts.views`. Return their transforms (B, V, d, d), the bold ones last, and which are used (B, V)."""
-    covariances, identity = wholes.covariances[:, 0], np.eye(wholes.means.shape[-1])
-    deviations = np.sqrt(FULL.diagonal(covariances) + automatic_ridges(wholes, samples[0].e_step.data.dtype))
-    if len(identity) == 1:
-        return np.ones((len(samples), 1, 1, 1)), np.ones((len(samples), 1), bool)
-    units, uneven = starts.column_units(deviations, np.array([starts.central_ranges(s.rows.X) for s in samples]))
-    transforms = [identity / units[:, None], np.broadcast_to(identity, covariances.shape)]
-    if correlated:
-        transforms += starts.whitenings(covariances, deviations, starts.POWERS)
-    used = np.ones((len(samples), len(transforms)), bool)
-    used[:, 0] = uneven
-    return np.stack(transforms, 1), used
+    (n, d), deviations = ridges.shape, np.sqrt(FULL.diagonal(covariances) + ridges)
+    n_views = 1 if d == 1 else 2 + correlated * len(starts.POWERS)
+    transforms, used = np.zeros((n, n_views, d, d)), np.ones((n, n_views), bool)
+    diagonals = transforms.reshape(n, n_views, -1)[..., :: d + 1]
+    diagonals[...] = 1
+    if d > 1:
+        units, used[:, 0] = starts.column_units(
+            deviations, np.array([starts.central_ranges(s.rows.X) for s in samples])
+        )
+        diagonals[:, 0] /= units
+    if n_views > 2:
+        transforms.swapaxes(0, 1)[2:] = starts.whitenings(covariances, deviations, starts.POWERS)
+    return transforms, used
 
 
 def _measure(samples: list[Sample], correlated: bool) -> None:
     """Give each of the ``samples`` its statistics and its views, which all its partitions then use."""
-    kernels, n, d = samples[0].e_step.kernels, len(samples), samples[0].rows.n_features
-    assert kernels is not None
+    e_step, n, d = samples[0].e_step, len(samples), samples[0].rows.n_features
     unmeasured = Starts([s.rows for s in samples], np.zeros((n, d)), np.zeros((n, d, d)), np.zeros((n, 1)), np.zeros(n))
-    wholes = kernels.partitions(unmeasured, 1, 1)
-    for i, is_finite in enumerate(np.isfinite(wholes.scatter).all((1, 2, 3)).tolist()):
-        samples[i].whole = statistics_at(wholes, i, 1) if is_finite else samples[i].whole  # which raises
-    transforms, used = _views(samples, wholes, correlated)
-    variances = (transforms * (wholes.covariances @ transforms)).sum((2, 3)) / d
-    for sample, *views in zip(samples, wholes.means[:, 0], transforms, variances, used, strict=True):
-        sample.views[correlated] = views
+    wholes = cast(SmallKernels, e_step.kernels).partitions(unmeasured, 1, 1)
+    are_finite = all_finite(wholes.scatter)
+    for i, sample in enumerate(samples):  # a sample's own statistics raise an error if they are not finite
+        sample.whole = statistics_at(wholes, i, 1) if are_finite or all_finite(wholes.scatter[i]) else sample.whole
+    covariances = wholes.scatter / FULL.per_matrix(wholes.counts)
+    transforms, used = _views(samples, covariances[:, 0], automatic_ridges(wholes, e_step.data.dtype), correlated)
+    variances = (transforms * (covariances @ transforms)).sum((2, 3)) / d
+    for i, sample in enumerate(samples):
+        sample.views[correlated] = wholes.means[i, 0], transforms[i], variances[i], used[i]
 
 
 def k_means(requests: list[Wanted], n_rounds: int) -> tuple[ClusterStats, list[int], list[bool]]:
@@ -97,15 +101,15 @@ def k_means(requests: list[Wanted], n_rounds: int) -> tuple[ClusterStats, list[i
 def _partitions(requests: list[Wanted]) -> list[Partitions]:
     found, counts, bold = k_means(requests, starts.LLOYD_ROUNDS)
     firsts, K = [0, *accumulate(counts[:-1])], requests[0].n_clusters
-    ridges = automatic_ridges(part(found, np.array(firsts)), requests[0].sample.e_step.data.dtype)
+    ridges = automatic_ridges(found, requests[0].sample.e_step.data.dtype)
     # Partitions that differ only in the clusters' names have the same numbers in another order.
     keys = np.sort(np.concatenate([found.counts, found.means.reshape(len(bold), -1)], 1)).tolist()
     outcomes, any_empty = [], found.any_empty
-    for first, count, ridge in zip(firsts, counts, ridges, strict=True):
+    for first, count in zip(firsts, counts, strict=True):
         distinct = [i for i in range(first, first + count) if keys[i] not in keys[first:i]]
         stats = [statistics_at(found, i, K) for i in distinct]
         stats = list(map(centre_empty_clusters, stats)) if any_empty else stats
-        outcomes.append(Partitions(stats, [bold[i] for i in distinct], ridge))
+        outcomes.append(Partitions(stats, [bold[i] for i in distinct], ridges[first]))
     return outcomes
 
 
@@ -117,7 +121,7 @@ def partitions(wanted: Wanted) -> Plan[Partitions]:
 def _first_mixtures(requests: list[tuple[MaximumLikelihood, list[ClusterStats], Any]]) -> list[list[Mixture | None]]:
     (m_step, _, kernels), origins = requests[0], [stats for _, each, _ in requests for stats in each]
     sizes = np.array([len(stats.counts) for stats in origins])
-    stats = stack_statistics(origins, sizes, sizes.max()).reduced(m_step.model.scatter)
+    stats = stack_statistics(origins, sizes, int(highest(sizes))).reduced(m_step.model.scatter)
     m_step = replace(m_step, ridge=np.array([own.ridge for own, each, _ in requests for _ in each]), kernels=kernels)
     mixtures, failed = maximise_each(m_step, stats, starts.rough(m_step, stats))
     found = (None if i in failed else mixture_at(mixtures, i, size) for i, size in enumerate(sizes.tolist()))  # type: ignore[arg-type]

@@ -146,11 +146,10 @@ class Candidate:
 
     def clearly_beats(self, other: Candidate) -> bool:
         """Whether it gains more than the standard error of the rows' differences in log-likelihood."""
-        if not (gain := self.merit - other.merit) > 0:
-            return False
-        if self.penalty < other.penalty:  # it mends a fault, whose rows would swamp that error
-            return True
+        if other.penalty and self.penalty < other.penalty:  # it mends a fault, whose rows would swamp that error
+            return self.merit > other.merit
         # A row that was fitted very badly, and no longer is, is evidence and not noise.
         weights, differences = self.sample.weights, np.minimum(np.subtract(self.scores, other.scores, dtype=float), 5)
         differences -= np.einsum("i,i", weights, differences) / self.sample.rows.weight
-        return bool(gain**2 > np.einsum("i,i,i", weights, differences, differences))
+        least = other.merit + math.sqrt(np.einsum("i,i,i", weights, differences, differences))
+        return self.bound * self.sample.rows.weight > least and self.merit > least  # the first spares judging it

@@ -77,7 +77,7 @@ class Sample:
         return EStep(InMemory(self.rows), self.backend)
 
     @lazy
-    def views(self) -> dict[bool, list[Array]]:
+    def views(self) -> dict[bool, tuple[Array, ...]]:
         """What `batched.partitions` has learnt of these rows, with the whitened views or without."""
         return {}
 

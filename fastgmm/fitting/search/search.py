@@ -62,15 +62,13 @@ def search_ridge(sample: Sample, automatic: Array, reg_covar: float | str) -> Ar
     return np.maximum(blur, automatic if isinstance(reg_covar, str) else reg_covar or automatic)
 
 
-def _demerit(candidate: Candidate) -> float:
-    return -candidate.merit
-
-
-def _best_of(candidates: Iterable[Candidate | None]) -> Candidate | None:
-    """Return the first with the most merit. One whose likelihood alone is too low need not be judged."""
+def _best_of(
+    candidates: Iterable[Candidate | None], qualifies: Callable[[Candidate], bool] = lambda _: True
+) -> Candidate | None:
+    """Return the first with the most merit that ``qualifies``. One whose likelihood is too low need not be judged."""
     best = None
     for each in sorted(filter(None, candidates), key=lambda each: -each.bound):
-        if best is None or (best.penalty and each.merit > best.merit):
+        if (best is None or (best.penalty and each.merit > best.merit)) and qualifies(each):
             best = each
     return best
 
@@ -188,11 +186,11 @@ class Search:
         least = best.merit + self.tol * weight
         for each in sorted(filter(None, found), key=lambda each: -each.bound):
             is_repeat = rivals and each.bound > rivals[-1].bound - self.tol / 10
-            if not is_repeat and each.bound * weight > least and each.merit > least:
+            if not is_repeat and each.bound * weight > least:
                 rivals.append(each)
         if rivals:
             yield from batched.score([best, *rivals])
-        return next((rival for rival in sorted(rivals, key=_demerit) if rival.clearly_beats(best)), None)
+        return _best_of(rivals, lambda rival: rival.clearly_beats(best) and rival.merit > least)
 
     def begin(self, reg_covar: float | str) -> Plan[None]:
         """Climb from each partition, and keep the best."""

@@ -15,7 +15,7 @@ def partitions(starts: Starts, n_clusters: int, n_rounds: int) -> ClusterStats:
     counts, means, scatter = np.zeros((n, K)), np.zeros((n, K, d)), np.zeros((n, K, d, d))
     arrays = {name: getattr(starts, name) for name in ("origins", "transforms", "draws", "tolerances")}
     arrays |= {"problems": problems, "found_counts": counts, "found_means": means, "found_scatter": scatter}
-    arrays["work"] = np.zeros(K * d + (problems[:, 1].max() + STEP) * (2 * d + 4))
+    arrays["work"] = np.empty(K * d + (max(map(len, starts.rows)) + STEP) * (2 * d + 4))
     n_trials = (starts.draws.shape[1] - 1) // max(K - 1, 1)
     run(partition, **arrays, n_problems=n, K=K, d=d, n_trials=n_trials, n_rounds=n_rounds)
     return ClusterStats.centred(counts, means, scatter, FULL)
