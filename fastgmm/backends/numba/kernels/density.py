@@ -6,6 +6,7 @@ The mean is subtracted before anything is multiplied, so large offsets cost no a
 import math
 from typing import Any
 
+from ..simd.elementary import short_loops
 from ..simd.pointers import advance
 from ..simd.target import STRIP
 from ..simd.vector import (
@@ -118,6 +119,7 @@ def diagonal(spherical: bool, shifted: bool) -> Body:
     """
 
     def body(s: State) -> None:
+        short_loops()
         d, K, pitch, means, factors, biases, joint = s.d, s.K, s.pitch, s.means, s.scales, s.biases, s.joint
         ahead, stride = s.ahead, s.strip * GROUP // K + 1
         for t in range(0, s.active, s.strip):

@@ -96,6 +96,7 @@ def list_live(lanes: int, listing: bool) -> Body:
     vectors = 64 // lanes  # one bit for each row fills a word
 
     def body(s: State) -> None:
+        short_loops()
         size, scale, outlyingness, live = s.size, s.scale, s.outlyingness, s.live
         s.resp, s.resp_step, end = s.joint, s.pitch, 0
         for k in range(s.K):
@@ -241,6 +242,7 @@ def outer_products(height: int, with_firsts: bool, by_pair: bool) -> Body:
     """
 
     def body(s: State) -> None:
+        short_loops()
         d, width, rows, deviations, weighted = s.d, s.width, s.rows, s.deviations, s.weighted_deviations
         begin = 0
         for k in range(s.K):

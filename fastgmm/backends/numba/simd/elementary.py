@@ -108,5 +108,5 @@ def squared(x: Any) -> Any:
 
 @primitive
 def short_loops() -> Any:
-    """Say that this function's loops are short. Vectorising and unrolling them would slow it, and its compilation."""
+    """Keep this function's loops as written. Unrolling a short loop, or one that fills the registers, would slow it."""
     return types.void, lambda b: b.function.attributes.add("optsize")
