@@ -270,7 +270,7 @@ def shortlist(
 
 def screen() -> Screen:
     """The E-step. The reference remembers nothing."""
-    return lambda rows, components, scatter, _: expectation(rows, components, scatter)
+    return lambda rows, components, scatter, *_: expectation(rows, components, scatter)
 
 
 def grouped(rows: Rows, sizes: Array, components: Components, scatter: Scatter) -> list[ClusterStats]:

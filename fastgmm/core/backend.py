@@ -27,8 +27,9 @@ MANY_CLASSES = 256
 BACKENDS = {"numba": "fastgmm.backends.numba", "numpy": "fastgmm.backends.numpy"}
 
 
-Screen = Callable[[Rows, Components, Scatter, Array | float], Summary]
-"""An exact E-step, given also the ridge, that may remember its last call in order to skip what is below rounding."""
+Screen = Callable[[Rows, Components, Scatter, Array | float, int], Summary]
+"""An exact E-step that may remember its last call, to skip what is below rounding. It is also given the ridge, and how
+many passes the run has made."""
 
 
 class ShortPass(NamedTuple):

@@ -86,12 +86,12 @@ class EStep:
         check_total_weight(summary.weight)
         return summary, short_pass
 
-    def screened(self, request: Request, screen: Screen) -> Summary:
-        """Answer one of a run's later requests, by its ``screen`` where that can serve."""
+    def screened(self, request: Request, screen: Screen, n_passes: int) -> Summary:
+        """Answer the request of a run that has made ``n_passes``, by its ``screen`` where that can serve."""
         components, scatter, ridge = request
         if scatter is None or not self._may_skip(request):
             return self.one(request)
-        return self.data.total(lambda rows: screen(rows, components, scatter, ridge))
+        return self.data.total(lambda rows: screen(rows, components, scatter, ridge, n_passes))
 
     @lazy
     def is_small(self) -> bool:

@@ -29,9 +29,6 @@ They also last until the passes over them have cost as much as an exact one.
 MOST_ENDINGS = 4
 """From this attempt to end on, all passes are exact. Shortlists may be too coarse for a very tight tolerance."""
 
-UNSCREENED = 2
-"""Passes before a run starts its screen, whose own first pass skips nothing. Many runs are over by then."""
-
 RESOLUTION = 2e-6
 """The change in the mean log-likelihood that stands clear of the rounding of float32."""
 
@@ -59,10 +56,10 @@ class Skipping:
         """Make the next pass of ``run`` at ``mixture``, and say whether it was exact. It is if the run needs that."""
         e_step, m_step, number = run.e_step, run.m_step, len(run.bounds)
         if not run.goal.skip:
-            if number < UNSCREENED:
+            if number == 0:  # this may be the only pass, and it checks the rows
                 return e_step.one(Request.of(m_step, mixture)), True
             self.screen = self.screen or e_step.backend.screen()
-            return e_step.screened(Request.of(m_step, mixture), self.screen), True
+            return e_step.screened(Request.of(m_step, mixture), self.screen, number), True
         if self.made_at and not self.short_pass:  # the run was resumed
             self.short_pass = e_step.shortlist(Request.of(m_step, self.made_at))[1]
         request, life = Request.of(m_step, mixture), min(max(self.made_in, FIRST_LIFE), LONGEST_LIFE)

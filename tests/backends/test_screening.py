@@ -44,7 +44,7 @@ def test_each_pass_is_exact_and_independent_of_those_before(n, d, K, form, dtype
     for size in (0, 0.01, 0.1, 0.001, 0.02):
         components = changed(components, rng, size)
         with taking(rows, components, route):
-            got, fresh = (each(rows, components, SCATTER[form], 1.0) for each in (screen, FAST.screen()))
+            got, fresh = (each(rows, components, SCATTER[form], 1.0, 1) for each in (screen, FAST.screen()))
         want = SLOW.expectation(rows, components, SCATTER[form])
         assert_allclose(got.log_likelihood, want.log_likelihood, rtol=tolerance)
         assert got.entropy == pytest.approx(want.entropy, abs=tolerance * abs(want.log_likelihood))
@@ -67,7 +67,7 @@ def test_components_that_jump_widen_or_starve(form, always):
     starved.means[1] = first.means[0]
     screen = FAST.screen()
     for components in (first, swapped, first, widened, first, starved, first):
-        got, want = screen(rows, components, SCATTER[form], 0), SLOW.expectation(rows, components, SCATTER[form])
+        got, want = screen(rows, components, SCATTER[form], 0, 1), SLOW.expectation(rows, components, SCATTER[form])
         assert_allclose(got.log_likelihood, want.log_likelihood, rtol=1e-12)
         assert_allclose(got.stats.counts, want.stats.counts, rtol=1e-10)
         assert_allclose(got.stats.means, want.stats.means, atol=1e-9)
@@ -75,13 +75,14 @@ def test_components_that_jump_widen_or_starve(form, always):
 
 @pytest.mark.native
 def test_the_screen_serves_only_where_it_pays():
-    def pays(n, d, K, spread):
-        return screening._pays(*problem(n, d, K, "diag", "float32", spread=spread))
+    def pays(n, d, K, spread, n_passes=50):
+        return screening._pays(*problem(n, d, K, "diag", "float64", spread=spread), n_passes)
 
-    assert pays(3000, 100, 150, spread=12)
-    assert not pays(3000, 100, 150, spread=3)  # heavy overlap
-    assert not pays(3000, 100, 2, spread=12)
-    assert not pays(300, 100, 150, spread=12)
+    assert pays(10_000, 100, 100, spread=15)
+    assert not pays(10_000, 100, 100, spread=15, n_passes=1)
+    assert not pays(10_000, 100, 100, spread=3)  # heavy overlap
+    assert not pays(10_000, 100, 2, spread=15)
+    assert not pays(300, 100, 100, spread=15)
 
 
 @pytest.mark.native
@@ -89,4 +90,4 @@ def test_a_bad_row_is_reported(always):
     rows, components = problem(1000, 9, 4, "diag", "float64", spread=12)
     rows.X[500, 0] = np.nan
     with pytest.raises(ValueError, match="in row 500"):
-        FAST.screen()(rows, components, DIAG, 0)
+        FAST.screen()(rows, components, DIAG, 0, 1)

@@ -153,10 +153,10 @@ def test_a_screened_fit_is_the_plain_one_and_resumes_exactly(tmp_path, monkeypat
     monkeypatch.setattr(screening._ScreenedPass, "trusted_summary", counted)
     monkeypatch.setattr(checkpoint, "WORK_PER_WRITE", 0)
     whole = clone(model).fit(X)
-    assert len(passes) == 8
+    assert len(passes) == 9
     assert all(passes)
     assert_same_model(whole, plain, 1e-10)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, checkpoint=tmp_path / "fit")
     assert_same_model(model.fit(X, checkpoint=tmp_path / "fit"), whole, 0)
-    assert len(passes) < 20
+    assert len(passes) < 21

@@ -11,9 +11,14 @@ def shortlisted(d: int, pairs: float, matrices: bool) -> float:
     return 8 + d / 3 + pairs * (4 + (d * d / 20 + d / 3 if matrices else d / 6))
 
 
-def screened(d: int, K: int, fraction: float, matrices: bool) -> float:
-    """The same if that ``fraction`` of the pairs matter. Bounds fail to rule out some more."""
-    return 1.3 * K + shortlisted(d, K * (1.5 * fraction + 0.02), matrices)
+def density(d: int, lanes: int, matrices: bool, spherical: bool = False) -> float:
+    """The density alone of one component, with so many ``lanes`` in a vector."""
+    return (d * d / 11 if matrices else d / 5 if spherical else d / 2.8) / lanes
+
+
+def screened(d: int, lanes: int, matrices: bool, measured: float) -> float:
+    """The same behind a screen, if that fraction of the pairs is ``measured``."""
+    return 4 / lanes + measured * (6 + density(d, lanes, matrices) + d * (2 if matrices else 0.5) / lanes)
 
 
 def changes(d: int, K: int, matrices: bool) -> float:

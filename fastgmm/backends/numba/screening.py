@@ -12,13 +12,13 @@ from math import isfinite
 
 import numpy as np
 
-from ...core.covariance import invert_upper
+from ...core.covariance import Spherical, invert_upper
 from ...core.mixture import Components
 from ...core.rows import DOUBLE, Rows, float_type
 from ...core.scatter import Scatter
 from ...core.stats import Array, Summary
 from . import accuracy, costs
-from .densities import DENSITIES, NARROW, Densities
+from .densities import DENSITIES, Densities
 from .estep import Pass, expectation
 from .evaluation import evaluate
 from .kernels import screening
@@ -26,6 +26,7 @@ from .kernels.declaration import Step
 from .kernels.variables import OVERREAD
 from .routes import Route, pair_route
 from .runner import Runner
+from .simd import target
 
 SHRINKING = 100
 """By how many times a component's count may fall short of its weight, before the screen has cost it accuracy."""
@@ -33,8 +34,8 @@ SHRINKING = 100
 PROBE = 64
 """Rows from which the fraction of pairs that matter is estimated."""
 
-LEAST_SAVING = 2e6
-"""The nanoseconds that the screen must save in each pass, to repay the probe."""
+PROBING = 1.5e6
+"""The rough nanoseconds that it takes to make that estimate, and to prepare a screened pass."""
 
 FREE_BYTES = 2**25
 """The bounds may take this much memory, or a quarter of what the rows take."""
@@ -54,7 +55,7 @@ class Screened(Densities):
         self.pairs.load(runner, components, n_rows, centre)
 
     def cost(self, d: int, K: int) -> float:
-        return costs.screened(d, K, 0.1, self.matrices)  # a typical fraction
+        return K + costs.shortlisted(d, K / 6, self.matrices)  # a typical fraction of the pairs
 
 
 def _log_weights(components: Components) -> Array:
@@ -79,21 +80,30 @@ def _changes(old: Components, new: Components) -> Array:
     return np.sqrt(np.column_stack(np.broadcast_arrays(least, greatest, np.square(whitened).sum(1))))
 
 
-def _pays(rows: Rows, components: Components) -> bool:
-    """Whether so few pairs matter that the screen saves time. A resumed fit must decide alike, so no bound is read."""
-    (K, d), n, choices = components.means.shape, len(rows), DENSITIES[type(components.covariance)]
+def _pays(rows: Rows, components: Components, n_passes: int) -> bool:
+    """Whether the screen would by now have repaid its first pass, which measures every pair the slow way.
+
+    A resumed fit must decide alike, so this estimates how many pairs matter from a sample, and reads no bound.
+    """
+    (K, d), n, form = components.means.shape, len(rows), type(components.covariance)
     if rows.missing or rows.errors is not None or rows.labels is not None or components.noise:
         return False
-    if not choices.shortlisted or d <= NARROW or 2 * n * K > max(FREE_BYTES, rows.X.nbytes / 4):
+    if DENSITIES[form].whitened or not DENSITIES[form].shortlisted or 2 * n * K > max(FREE_BYTES, rows.X.nbytes / 4):
         return False
-    exact, matrices = (choices.whitened or choices.complete).cost(d, K), choices.complete.matrices
-    affordable = min(0.8 * exact, exact - LEAST_SAVING / n) - costs.changes(d, K, matrices) / n
-    if costs.screened(d, K, 1 / K, matrices) > affordable or _log_weights(components).min() < np.log(1e-3 / n):
+    dtype, matrices = float_type(rows.X.dtype), form.scatter.matrices
+    lanes = target.lanes(dtype.itemsize)
+    plain = costs.density(d, lanes, matrices, spherical=form is Spherical)
+    overhead = (PROBING + costs.changes(d, K, matrices)) / (n * K)
+
+    def repays(fraction: float) -> bool:
+        measured = 1.5 * fraction + 0.02  # bounds fail to rule out some pairs that do not matter
+        saving = plain - costs.screened(d, lanes, matrices, measured) - overhead
+        return saving > plain / 5 and n_passes * saving > costs.screened(d, lanes, matrices, 1) - plain
+
+    if not repays(1 / K) or _log_weights(components).min() < np.log(1e-3 / n):
         return False  # a nearly empty component would have every pass made again
-    dtype = float_type(rows.X.dtype)
     joint = evaluate(rows.take(slice(None, None, n // PROBE | 1)), components, "joint", dtype)
-    fraction = np.mean(joint > joint.max(1, keepdims=True) + _log_cutoffs(components, dtype))
-    return costs.screened(d, K, float(fraction), matrices) < affordable
+    return repays(float(np.mean(joint > joint.max(1, keepdims=True) + _log_cutoffs(components, dtype))))
 
 
 @dataclass(eq=False)
@@ -139,11 +149,13 @@ class Screen:
         self._last: _ScreenedPass | None = None
 
     @np.errstate(all="ignore")
-    def __call__(self, rows: Rows, components: Components, scatter: Scatter, ridge: Array | float) -> Summary:
-        """The E-step. The result does not depend on the earlier calls, and only its time does."""
+    def __call__(
+        self, rows: Rows, components: Components, scatter: Scatter, ridge: Array | float, n_passes: int
+    ) -> Summary:
+        """The E-step of a run that has made ``n_passes``. Earlier calls change its time, but not its result."""
         if rows.missing and rows.common_patterns[0].index is None:  # no value is missing after all
             rows = rows.common_patterns[0]
-        if _pays(rows, components):
+        if _pays(rows, components, n_passes):
             last, self._last, K = self._last, None, len(components.means)
             if last:
                 state = last.bounds, last.leaders, _changes(last.components, components)
