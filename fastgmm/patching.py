@@ -14,7 +14,7 @@ from .data.sources import is_stored_array
 from .estimators.attributes import view_of
 from .estimators.base import Estimator
 from .estimators.bayesian import BayesianGaussianMixture
-from .estimators.conventions import check_parameters, is_original, overridden
+from .estimators.conventions import HOOKS, PRINTERS, check_parameters, is_original, overridden
 from .estimators.conversion import share_attributes, twin_of
 from .estimators.gaussian import GaussianMixture
 from .estimators.overfitting import SILENCED
@@ -25,13 +25,16 @@ logger = logging.getLogger("fastgmm")
 # score, bic and aic go through score_samples.
 METHODS = ("fit", "fit_predict", "predict", "predict_proba", "score_samples")
 
+STEPS = (*HOOKS, *PRINTERS)
+"""What scikit-learn's methods call and ours do not. A model that overrides any of them is left to scikit-learn."""
+
 _replaced: dict[tuple[type, str], Any] = {}  # what each class itself held: None where the method is inherited
 _reported: set[tuple[str, ...]] = set()
 
 
 def _obstacle(model: Any, method: str) -> str | None:
     """Say why our pass cannot serve this call, if it cannot."""
-    if hook := overridden(model, ("fit_predict",) * (method == "fit")):
+    if hook := overridden(model, (*STEPS, "fit_predict") if method == "fit" else STEPS):
         return f"it overrides {hook}"
     if get_config()["array_api_dispatch"]:
         return "array API dispatch is on"

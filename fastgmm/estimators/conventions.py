@@ -16,6 +16,14 @@ from ..data.dataset import Dataset, InMemory
 from ..fitting.progress import Observer, Progress
 from ..fitting.run import Status
 
+SCORING_HOOKS = (
+    "_estimate_log_prob",
+    "_estimate_log_weights",
+    "_estimate_weighted_log_prob",
+    "_estimate_log_prob_resp",
+)
+"""The `HOOKS` that scikit-learn also calls to predict and score."""
+
 HOOKS = (
     "_check_parameters",
     "_initialize_parameters",
@@ -25,10 +33,7 @@ HOOKS = (
     "_compute_lower_bound",
     "_get_parameters",
     "_set_parameters",
-    "_estimate_log_prob",
-    "_estimate_log_weights",
-    "_estimate_weighted_log_prob",
-    "_estimate_log_prob_resp",
+    *SCORING_HOOKS,
     "_estimate_weights",
     "_estimate_means",
     "_estimate_precisions",
@@ -61,9 +66,9 @@ def is_original(method: Any) -> bool:
         return False
 
 
-def overridden(model: Any, also: Iterable[str] | None = None) -> str | None:
-    """Return the name of an EM hook that ``model`` replaces. ``also`` names more, and brings in the printers."""
-    for name in HOOKS if also is None else (*HOOKS, *PRINTERS, *also):
+def overridden(model: Any, names: Iterable[str] = HOOKS) -> str | None:
+    """Return the first of these methods that ``model`` replaces, if it replaces any."""
+    for name in names:
         if (hook := getattr(model, name, None)) and not is_original(hook):
             return name
     return None

@@ -12,7 +12,7 @@ from ..fitting.settings import Settings
 from ..models.bayes import PriorSettings
 from ..models.covariance_models import CovarianceModel, positive_definite
 from .attributes import BayesianAttributes, attributes, view_of
-from .conventions import overridden
+from .conventions import HOOKS, SCORING_HOOKS, overridden
 from .fixed import fixed_components, read_fixed
 
 
@@ -35,9 +35,9 @@ def stopping_of(estimator: Any) -> dict[str, Any]:
     }
 
 
-def backend_of(estimator: Any) -> Backend:
-    """Return the estimator's backend, unless a subclass counts on steps that no backend takes."""
-    if hook := overridden(estimator):
+def backend_of(estimator: Any, hooks: tuple[str, ...] = SCORING_HOOKS) -> Backend:
+    """Return the estimator's backend, unless a subclass counts on any of these steps, which no backend takes."""
+    if hook := overridden(estimator, hooks):
         raise TypeError(
             f"{type(estimator).__name__} overrides {hook}, which fastgmm's fused pass never calls. "
             f"Subclass sklearn.mixture.{view_of(type(estimator)).stock.__name__} instead."
@@ -119,7 +119,7 @@ def settings_of(estimator: Any, n_features: int, columns: list[str] | None = Non
     return Settings(
         estimator.n_components,
         view.model,
-        backend_of(estimator),
+        backend_of(estimator, HOOKS),
         reg_covar=estimator.reg_covar,
         init_params=estimator.init_params,
         n_init=estimator.n_init,

@@ -50,11 +50,6 @@ class CovarianceModel:
         return self.name[0] == "V"
 
     @property
-    def own_shapes(self) -> bool:
-        """Whether each component has its own shape, and so can flatten by itself."""
-        return self.name[1] == "V"
-
-    @property
     def own_matrices(self) -> bool:
         """Whether components have correlations, and differ by more than a volume."""
         return self.name[2] != "I" and "V" in self.name[1:]
@@ -116,7 +111,7 @@ class LowRankModel(CovarianceModel):
     public_form: type[Covariance] = Full
     rank: int | None = None
 
-    varies = own_volumes = own_shapes = own_matrices = iterates = True
+    varies = own_volumes = own_matrices = iterates = True
     scatter = POOLED
 
     def rank_in(self, n_features: int) -> int:

@@ -85,6 +85,25 @@ def test_an_overridden_hook_is_an_error(cls, hook):
 
 
 @each_class
+@each("hook", ["_estimate_log_prob", "_estimate_log_weights", "_estimate_log_prob_resp"])
+def test_a_hook_replaced_after_the_fit_stops_scoring(cls, hook, monkeypatch):
+    model = cls(**PARAMS).fit(X)
+    model.predict(X)
+    monkeypatch.setattr(cls, hook, lambda *args, **kwargs: None)
+    for method in (model.predict, model.score):
+        with pytest.raises(TypeError, match=f"overrides {hook}"):
+            method(X)
+
+
+@each_class
+@each(("name", "valid", "invalid"), [("n_init", 2, 2.0), ("warm_start", True, 1), ("max_iter", 50, -50)])
+def test_a_value_that_passed_does_not_vouch_for_another(cls, name, valid, invalid):
+    model = cls(**PARAMS).set_params(**{name: valid}).fit(X)
+    with pytest.raises(ValueError, match=f"The '{name}' parameter"):
+        model.set_params(**{name: invalid}).fit(X)
+
+
+@each_class
 def test_overridden_public_methods_are_used_as_scikit_learn_uses_them(cls):
     class Custom(cls):
         def fit_predict(self, X, y=None):
