@@ -36,7 +36,8 @@ class Posterior(Mixture):
         if self.concentration.ndim == 1:
             return digamma(self.concentration) - digamma(self.concentration.sum())
         broken, left = digamma(self.concentration) - digamma(self.concentration.sum(0))
-        return broken + np.concatenate([[0], left[:-1].cumsum()])
+        broken[1:] += left[:-1].cumsum()
+        return broken
 
     def uncertainty(self) -> Array:
         """``E log N(x; mean_k, precision_k)`` less the density at the posterior means."""
