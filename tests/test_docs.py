@@ -7,7 +7,6 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
-from threadpoolctl import threadpool_limits
 
 import fastgmm
 
@@ -31,7 +30,7 @@ def run(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     plt.switch_backend("agg")
-    with plt.rc_context(), threadpool_limits(1):  # on a busy machine, BLAS threads spin for minutes
+    with plt.rc_context():
         yield run_script
     plt.close("all")
     fastgmm.unpatch()

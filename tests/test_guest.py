@@ -26,6 +26,12 @@ def fit():
 """
 
 
+@pytest.fixture(autouse=True)
+def usual_threads(monkeypatch):
+    """The processes of these tests have the BLAS threads that a user's would."""
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS")
+
+
 @posix
 def test_forks_during_the_first_fit_and_after_it():
     """The first fit is held up while it imports the backend, and again while it loads a kernel."""

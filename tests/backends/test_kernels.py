@@ -318,6 +318,7 @@ def test_nothing_is_read_past_the_callers_arrays(d, form):
             assert_same_stats(*(backend.labelled(rows, range(4), FULL) for backend in (FAST, SLOW)), 1e-12)
 
 
+@native
 def test_a_thin_direction_does_not_cost_a_tied_model_its_common_centre():
     rows, components = problem(3001, 130, 4, "tied", "float64", spread=6)
     flatten = np.eye(130) - (1 - 1e-2) / 130  # as layer normalisation nearly does to embeddings

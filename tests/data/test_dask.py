@@ -2,7 +2,6 @@
 
 import os
 import signal
-from contextlib import contextmanager
 
 import dask
 import dask.array as da
@@ -37,8 +36,8 @@ def merged():
     return left.merge(frame(pd.DataFrame({"key": np.arange(len(X)), "y": CLUSTERS})[::-1]), on="key")
 
 
-@contextmanager
-def two_workers():
+@pytest.fixture(scope="module")
+def cluster():
     settings = {
         "host": "127.0.0.1",
         "dashboard_address": None,
@@ -48,18 +47,6 @@ def two_workers():
         LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **settings) as workers,
         Client(workers, set_as_default=False) as client,
     ):
-        yield client
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with two_workers() as client:
-        yield client
-
-
-@pytest.fixture
-def own_client():
-    with two_workers() as client, client.as_current(), dask.config.set(scheduler=client):
         yield client
 
 
@@ -206,6 +193,7 @@ def test_the_rows_stay_on_their_workers(client):
     def moved():
         return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
 
+    client.wait_for_workers(2)  # in case one has just been killed
     source = generated(8, 100_000).persist()
     wait(source)
     assert all(client.has_what().values())
@@ -216,12 +204,12 @@ def test_the_rows_stay_on_their_workers(client):
 
 
 @pytest.mark.filterwarnings("ignore:Best performing")
-def test_a_killed_worker_changes_nothing(own_client):
+def test_a_killed_worker_changes_nothing(client):
     class Killing(GaussianMixture):
         def _print_verbose_msg_iter_end(self, n_iter, change):
             if n_iter == 2:
-                holder = own_client.who_has(futures_of(source))[futures_of(source)[0].key][0]
-                killed.append(own_client.run(os.getpid)[holder])
+                holder = client.who_has(futures_of(source))[futures_of(source)[0].key][0]
+                killed.append(client.run(os.getpid)[holder])
                 os.kill(killed[0], getattr(signal, "SIGKILL", signal.SIGTERM))
 
     killed, source, weights = [], generated(12, 2000).persist(), np.random.default_rng(0).random(24_000)

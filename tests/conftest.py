@@ -1,0 +1,19 @@
+"""Settings that keep the tests quick when several processes share the cores."""
+
+import gc
+import os
+
+import pytest
+import sklearn.cluster  # noqa: F401  (loads the OpenMP and BLAS libraries that are limited below)
+from threadpoolctl import threadpool_limits
+
+# For the processes that tests start. OMP_NUM_THREADS is left alone, since our own threads follow it.
+os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_wasted_time():
+    """Idle BLAS and OpenMP threads spin, and the garbage collector would visit every test again and again."""
+    gc.freeze()
+    with threadpool_limits(1):
+        yield
