@@ -2,7 +2,7 @@
 
 import math
 
-from ..simd.elementary import larger, smaller
+from ..simd.elementary import larger, short_loops, smaller
 from ..simd.pointers import advance
 from .declaration import Body, State, Variable, define, kernel
 from .variables import Sizes
@@ -42,6 +42,7 @@ def unpack() -> Body:
     """
 
     def body(s: State) -> None:
+        short_loops()
         d, copies, side, pitch, pooled = s.d, s.copies, s.side, s.square_pitch, s.square_step == 0
         counts, firsts, means, anchors = s.out_counts, s.out_firsts, s.out_means, s.anchors
         scatter_step, diagonal_step = 0 if pooled else d, d + 1 if side > 1 else 1
