@@ -193,6 +193,16 @@ def test_lloyd_rounds(d, K, clump_size, dtype, monkeypatch):
 
 
 @native
+@pytest.mark.parametrize("form", ["full", "diag"])
+def test_means_that_move_far_are_followed_in_float32(form):
+    rows, components = problem(2000, 9, 3, form, "float32", spread=30)
+    rows.X[:] = rows.X / 100 + 3 * components.means[np.arange(2000) % 3]
+    with taking(rows, components):
+        got = FAST.expectation(rows, components, SCATTER[form])
+    assert_close(got.stats.scatter, SLOW.expectation(rows, components, SCATTER[form]).stats.scatter, 2e-5)
+
+
+@native
 def test_clumps_of_centres_change_no_label():
     """Whole numbers give exact ties, some centres are equal, and one starts far away and comes back."""
     X = np.random.default_rng(0).integers(0, 12, (60_001, 4)).astype(float)

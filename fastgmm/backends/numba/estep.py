@@ -100,17 +100,24 @@ class Pass:
         totals = self.totals(runner, route.densities.cost(d, K))
         return totals, read_moments(runner, totals, self.scatter, self.ridge) if self.scatter else None
 
+    def _is_resolved(self, found: Moments | None, route: Route) -> bool:
+        return found is None or accuracy.resolved(found.stats, self.ridge, route.dtype, len(self.rows), self.slack)
+
     @np.errstate(all="ignore")
     def summary(self) -> Summary:
         """Take the fast route, and then the careful one if the result shows that rounding mattered."""
-        rows, route = self.rows, self.route(careful=False)
+        rows, route, new_means = self.rows, self.route(careful=False), None
         if not route.is_careful:
             totals, found = self.attempt(route)
-            resolved = found is None or accuracy.resolved(found.stats, self.ridge, route.dtype, len(rows), self.slack)
+            resolved = self._is_resolved(found, route)
+            moved_far = found and not (resolved or found.anchored) and route.centre is None
+            if found and moved_far and np.isfinite(found.stats.means).all():  # float64 alone would not mend that
+                totals, found = self.attempt(route, new_means := found.stats.means)
+                resolved = self._is_resolved(found, route)
             if isfinite(totals[0]) and resolved:
                 return Summary(rows.weight, float(totals[0]), float(totals[1]), found and found.stats)
             route = self.route(careful=True)
-        totals, found = self.attempt(route)
+        totals, found = self.attempt(route, new_means)
         if not isfinite(totals[0]):
             rows.check_finite()
             raise_overflow()
