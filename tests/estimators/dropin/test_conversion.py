@@ -96,7 +96,7 @@ def test_a_hook_replaced_after_the_fit_stops_scoring(cls, hook, monkeypatch):
 
 
 @each_class
-@each(("name", "valid", "invalid"), [("n_init", 2, 2.0), ("warm_start", True, 1), ("max_iter", 50, -50)])
+@each(("name", "valid", "invalid"), [("n_init", 2, 2.0), ("warm_start", True, 1), ("max_iter", 500, -500)])
 def test_a_value_that_passed_does_not_vouch_for_another(cls, name, valid, invalid):
     model = cls(**PARAMS).set_params(**{name: valid}).fit(X)
     with pytest.raises(ValueError, match=f"The '{name}' parameter"):
