@@ -4,7 +4,7 @@ Measured in each component's own standard deviations, the step that EM takes is 
 L-BFGS (Nocedal, 1980) can learn the curvature from the last few steps, at no cost in passes. Anderson mixing uses the
 same history but seeks any fixed point, saddles included, and SQUAREM keeps only two steps; both measured worse.
 
-Arrays may have an axis in front, for a batch of runs. Small runs use compiled twins of this code, where there are any.
+Arrays may have an axis in front, for a batch of runs. On few columns, plain runs use a backend's kernels instead.
 """
 
 from __future__ import annotations

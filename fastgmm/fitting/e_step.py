@@ -104,10 +104,15 @@ class EStep:
         assert isinstance(self.data, InMemory)
         return self.data.merged.rows if self.data.merged else self.data.rows
 
+    @property
+    def narrow_kernels(self) -> small.SmallKernels | None:
+        """The backend's kernels for small problems, if it has any and the data have few enough columns."""
+        return self.backend.small if self.data.n_features <= small.MOST_COLUMNS else None
+
     @lazy
     def kernels(self) -> small.SmallKernels | None:
-        """The backend's kernels for small problems, if it has any and these data are small and narrow enough."""
-        return self.backend.small if self.is_small and self.data.n_features <= small.MOST_COLUMNS else None
+        """The `narrow_kernels`, if the rows are few as well."""
+        return self.narrow_kernels if self.is_small else None
 
     def suits_kernels(self, n_components: int) -> bool:
         """Whether the backend can make this pass along with others, in one call."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any, cast
 
@@ -21,15 +22,14 @@ from .stacked import maximise_each
 BATCH_NUMBERS = 2**16
 """The most numbers in the mixtures of a batch, so that its arrays stay in cache."""
 
-
 REGROUPING = 3000
 """Taking finished runs out of a batch takes about as long as an M-step on this many numbers."""
 
 
 def _is_plain(run: Run) -> bool:
-    """Whether a run is small, and has nothing that only a lone run can have."""
+    """Whether a run has nothing that only a lone run in NumPy can have."""
     m_step, mixture = run.m_step, run.mixture
-    if not (type(m_step) is MaximumLikelihood and type(mixture) is Mixture and run.e_step.is_small):
+    if not (type(m_step) is MaximumLikelihood and type(mixture) is Mixture):
         return False
     return m_step.is_plain and not mixture.noise and type(mixture.covariance) is m_step.model.form
 
@@ -51,12 +51,13 @@ class Batch:
         self._wasted = 0.0  # numbers of finished runs that the M-step has worked on
         if self.stacked:
             self.mixture = stack_mixtures([run.mixture for run in runs], self.sizes)
-        if self.stacked or _is_plain(first):
-            if kernels := first.e_step.kernels:
+        if (first.e_step.is_small or first.goal.needs_history) and _is_plain(first):
+            if kernels := first.e_step.narrow_kernels:
                 self.extrapolation = CompiledExtrapolation(first.accelerator, first.goal.most_gain, kernels, self.sizes)
             ridge = np.array([run.m_step.ridge for run in runs]) if self.stacked else first.m_step.ridge
             self.m_step = replace(cast(MaximumLikelihood, first.m_step), ridge=ridge, kernels=kernels)
-            self.small = SmallBatch([run.e_step for run in runs], self.sizes, self.m_step, self.mixture)
+            if first.e_step.is_small:
+                self.small = SmallBatch([run.e_step for run in runs], self.sizes, self.m_step, self.mixture)
 
     def _mask(self, flags: list[bool]) -> Array:
         return np.array(flags if self.stacked else flags[0])
@@ -71,7 +72,8 @@ class Batch:
             return self.small.at(evaluated), True
         run = self.runs[0]
         if not run.e_step.is_small:
-            return run.skipping.one(run, evaluated)
+            is_lent = type(self.extrapolation) is CompiledExtrapolation  # it overwrites proposals, which may be kept
+            return run.skipping.one(run, deepcopy(evaluated) if is_lent else evaluated)
         return run.e_step.one(Request.of(self.m_step, evaluated)), True
 
     def _maximise(self, summary: Summary, evaluated: Mixture) -> tuple[Mixture, list[float]]:
@@ -166,7 +168,7 @@ class Batch:
 def _kind(run: Run) -> Any:
     """Return a key that is equal for runs that can be stacked."""
     m_step, mixture, e_step = run.m_step, run.mixture, run.e_step
-    if not _is_plain(run) or run.bounds or run.after_pass:
+    if not (e_step.is_small and _is_plain(run)) or run.bounds or run.after_pass:
         return run
     assert isinstance(m_step, MaximumLikelihood)
     K, d = mixture.means.shape

@@ -134,7 +134,8 @@ class Result:
         if run.status is Status.SINGULAR:
             raise SingularCovariance
         prior, converged = getattr(run.m_step, "prior", None), run.status is Status.CONVERGED
-        result = cls(run.mixture, run.m_step.ridge, prior, classes, converged, run.bound, run.bounds, run.weight)
+        bounds = run.skipping.reported(run.bounds)
+        result = cls(run.mixture, run.m_step.ridge, prior, classes, converged, run.bound, bounds, run.weight)
         result.shrinkage = getattr(run.m_step, "shrinkage", 0.0)
         result.blurred = getattr(run.m_step, "blurred", False)
         return result

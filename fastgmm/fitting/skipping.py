@@ -12,6 +12,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ..core.backend import Screen, ShortPass
 from ..core.mixture import Mixture
 from ..core.stats import Summary
@@ -51,6 +53,13 @@ class Skipping:
     def release(self) -> None:
         """Free the memory of a run that is over."""
         self.short_pass = self.screen = None
+
+    def reported(self, bounds: list[float]) -> list[float]:
+        """Return a run's ``bounds``, less what float32 has added. EM climbs, so none truly exceeds a later one."""
+        if not (self.n_endings and bounds):
+            return bounds
+        ceilings = np.minimum.accumulate(bounds[::-1])[::-1]
+        return np.where(bounds - ceilings < RESOLUTION * (1 + np.abs(ceilings)), ceilings, bounds).tolist()
 
     def one(self, run: Run, mixture: Mixture) -> tuple[Summary, bool]:
         """Make the next pass of ``run`` at ``mixture``, and say whether it was exact. It is if the run needs that."""

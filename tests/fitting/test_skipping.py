@@ -98,7 +98,7 @@ def test_rounded_passes_end_at_the_maximum_of_exact_ones(monkeypatch):
     """The tolerance is far below what float32 resolves, and the offset is nearly the most that it is used for."""
     monkeypatch.setattr(settings, "nats_left", lambda *_: 1e-6)
     rng, rounded, summary = np.random.default_rng(0), [], estep.Pass.summary
-    centres = 3000 + 1.5 * rng.normal(size=(8, 6))
+    centres = 3000 + 2 * rng.normal(size=(8, 6))  # any closer, and even exact passes stop 1e-10 short
     X = centres[rng.integers(8, size=40_000)] + rng.normal(size=(40_000, 6))
     monkeypatch.setattr(estep.Pass, "summary", lambda self: rounded.append(self.rounded) or summary(self))
     model = GaussianMixture(8, means_init=centres + 0.5).fit(X)
@@ -109,6 +109,15 @@ def test_rounded_passes_end_at_the_maximum_of_exact_ones(monkeypatch):
     monkeypatch.setattr(skipping, "LEAST_SAVING", np.inf)
     exact = GaussianMixture(8, means_init=centres + 0.5).fit(X)
     assert model.lower_bound_ == pytest.approx(exact.lower_bound_, abs=1e-10)
+
+
+def test_rounded_passes_leave_no_fall_in_the_bounds():
+    rng = np.random.default_rng(0)
+    X = 1e3 * (6 * rng.normal(size=(8, 12))[rng.integers(8, size=30_000)] + rng.normal(size=(30_000, 12)))
+    for units in (1, 3, 7):  # each rounds in another way
+        model = GaussianMixture(8, random_state=0).fit(X * units)
+        assert np.diff(model.lower_bounds_).min() >= 0
+        assert model.lower_bounds_[-1] == model.lower_bound_
 
 
 def test_the_search_skips_too(short_passes):
