@@ -2,7 +2,7 @@
 
 import math
 
-from ..simd.elementary import larger, short_loops
+from ..simd.elementary import short_loops
 from ..simd.pointers import advance, call, pointer_to
 from . import density, totals  # noqa: F401 (they define the variables of a pass)
 from .declaration import Body, State, Variable, define, kernel
@@ -49,7 +49,7 @@ def keep_scores() -> Body:
 
 @kernel(
     reads="n_problems problems sizes most_K n_covariances covariance_size d side square_step totals_size "
-    "all_weights all_means all_factors all_ridges blurred to_prepare to_driver to_unpack out_means padding_weight",
+    "all_weights all_means all_factors all_ridges blurred to_prepare to_driver to_unpack out_means",
     writes="n offset source weights weight_step K n_joint factors log_weights means diagonals ridge tally out_counts "
     "out_firsts out_squares n_unanchored n_spoilt found_tallies found_counts found_means found_scatter",
 )
@@ -107,12 +107,26 @@ def each_problem() -> Body:
                         s.out_squares[e] = 0
                 for j in range(d):
                     firsts[j] = 0
-            for k in range(K, most):
-                counts[k] = s.padding_weight * counts[0]
-                for e in range(larger(d, 0 if pooled else side * d)):
-                    if e < d:
-                        means[k * d + e] = means[e]
-                    if not pooled:
-                        scatters[k * side * d + e] = s.padding_weight * scatters[e]
+
+    return body
+
+
+@kernel(
+    reads="n_problems sizes most_K d covariance_size padding_weight", writes="found_counts found_means found_scatter"
+)
+def pad() -> Body:
+    """Fill up each problem's statistics with light copies of its first. A scatter has ``covariance_size`` numbers."""
+
+    def body(s: State) -> None:
+        short_loops()
+        size = s.covariance_size
+        for b in range(s.n_problems):
+            first = b * s.most_K
+            for k in range(first + (s.sizes[b] or s.most_K), first + s.most_K):
+                s.found_counts[k] = s.padding_weight * s.found_counts[first]
+                for j in range(s.d):
+                    s.found_means[k * s.d + j] = s.found_means[first * s.d + j]
+                for e in range(size):
+                    s.found_scatter[k * size + e] = s.padding_weight * s.found_scatter[first * size + e]
 
     return body

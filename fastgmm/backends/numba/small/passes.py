@@ -11,17 +11,18 @@ import numpy as np
 from ....core.batches import PADDING
 from ....core.covariance import Covariance
 from ....core.mixture import Mixture
+from ....core.reductions import lowest
 from ....core.rows import DOUBLE, Rows
 from ....core.stats import Array, ClusterStats, Summary
 from .. import estep
 from ..densities import DENSITIES
 from ..kernels import density
-from ..kernels.batches import each_problem, keep_scores
+from ..kernels.batches import each_problem, keep_scores, pad
 from ..kernels.totals import unpack
 from ..kernels.variables import round_up
 from ..program import Program
 from ..runner import Runner
-from .routines import Routine, locate
+from .routines import Routine, locate, program_of
 
 
 @lru_cache(maxsize=256)
@@ -30,7 +31,7 @@ def _runner(thread: int, form: type[Covariance], d: int, K: int, hard: bool, sco
     extra = (keep_scores(),) if scored else ()
     program = estep.program_for(DOUBLE, DENSITIES[form].complete, d, K, form.scatter, False, hard, False, extra)
     once = [density.prepare(), unpack(), each_problem()]
-    program = Program(program.sizes, program.steps, once, padding_weight=PADDING, **program.numbers)
+    program = Program(program.sizes, program.steps, once, **program.numbers)
     runner, own = Runner(program), program.once[each_problem]
     runner.keep_block_memory()
     state = runner.state
@@ -78,13 +79,20 @@ class Passes:
             if scores.size != sum(map(len, rows)):
                 raise ValueError("There must be room for the score of each row.")
             routine.set(found_scores=scores)
-        self._run = routine.entry(each_problem, release_gil=True)
+        self._steps = [routine.entry(each_problem, release_gil=True)]
+        if lowest(sizes) < K:
+            self._padding = padding = Routine(program_of(pad))
+            padding.set(n_problems=n, sizes=sizes, most_K=K, d=d, padding_weight=PADDING)
+            padding.set(covariance_size=0 if form.scatter.pooled else scatter.size // (n * K))
+            padding.set(found_counts=counts, found_means=means, found_scatter=scatter)
+            self._steps.append(padding.entry(pad))
 
     def __call__(self, mixture: Mixture) -> tuple[Summary, list[int]]:
         means, factors = mixture.means, mixture.covariance.factors
         if (means.shape, factors.shape) != self._shapes:
             raise ValueError(f"A mixture has means of shape {means.shape}, not {self._shapes[0]}.")
         self._routine.set(all_weights=mixture.weights, all_means=means, all_factors=factors)
-        self._run()
+        for step in self._steps:
+            step()
         spoilt = np.flatnonzero(self._tallies[2] * self._sizes).tolist() if self._routine.state.n_spoilt else []
         return self._summary, spoilt

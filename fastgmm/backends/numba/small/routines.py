@@ -43,13 +43,14 @@ class Routine:
 
 
 @cache
-def _program(kernel: Kernel) -> Program:
+def program_of(kernel: Kernel) -> Program:
+    """Return the program of one ``kernel`` that has no memory of its own."""
     return Program(Sizes(DOUBLE, d=1, K=1, tile=1), [], [kernel()])
 
 
 @lru_cache(maxsize=256)
 def _routine(thread: int, kernel: Kernel) -> tuple[Routine, Callable[[], None]]:
-    return (routine := Routine(_program(kernel))), routine.entry(kernel)
+    return (routine := Routine(program_of(kernel))), routine.entry(kernel)
 
 
 def run(kernel: Kernel, **values: Any) -> Any:
