@@ -242,7 +242,7 @@ class InMemory(Dataset):
     def map(self, job: Callable[[Rows], Array], shape: tuple[int, ...], dtype: Any, offsets: bool = False) -> Any:
         if offsets or not (merged := self._repeats.merged):  # once the rows have been merged, using them always pays
             return job(self.rows)
-        return job(merged.rows).take(merged.inverse, axis=0)
+        return merged.expanded(job(merged.rows))
 
     def changed(self, change: Callable[[Rows], Rows]) -> Self:
         return type(self)(change(self.rows))

@@ -12,8 +12,9 @@ import numpy as np
 
 from ..core.backend import Backend
 from ..core.lazy import lazy
-from ..core.rows import Rows, float_type
+from ..core.rows import Rows, block_spans, float_type
 from ..core.stats import Array
+from ..core.threads import ordered_sum
 from .hashing import hash_rows
 
 SAMPLING_BUDGET = 0.02
@@ -44,6 +45,18 @@ class Merged:
         if 8 * rows.X.size <= original.X.nbytes:  # convert them once, and not in every pass, if that takes little room
             rows = replace(rows, X=rows.X.astype(float_type(rows.X.dtype), copy=False))
         return cls(replace(rows, weights=weights, n_jobs=original.n_jobs), inverse)
+
+    def expanded(self, values: Array) -> Array:
+        """Return, for each original row, the entry of ``values`` that belongs to its merged row."""
+        out = np.empty((len(self.inverse), *values.shape[1:]), values.dtype)
+
+        def fill(span: slice) -> int:
+            values.take(self.inverse[span], 0, out[span], mode="clip")  # the default mode would fill a buffer first
+            return 0
+
+        width = math.prod(values.shape[1:])
+        ordered_sum(fill, block_spans(len(out), width, cost=5 + width), self.rows.n_jobs)
+        return out
 
 
 class Repeats:
