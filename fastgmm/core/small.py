@@ -44,7 +44,7 @@ class Accelerating(Protocol):
         """Return 1 for each mixture that moves, and where they all then stand."""
 
 
-class Starts(NamedTuple):
+class KMeansRequests(NamedTuple):
     """Requests for k-means partitions of ``rows``, each measured as ``(x - origin) @ transform``."""
 
     rows: Sequence[Rows]  # (B,)
@@ -81,5 +81,5 @@ class SmallKernels(Protocol):
     def accelerating(self, accelerator: Any, sizes: Array, like: Mixture, **rules: float) -> Accelerating:
         """Prepare to work, in place, on the arrays of an ``accelerator`` of mixtures such as ``like``."""
 
-    def partitions(self, starts: Starts, n_clusters: int, n_rounds: int) -> ClusterStats:
+    def partitions(self, starts: KMeansRequests, n_clusters: int, n_rounds: int) -> ClusterStats:
         """As `fitting.search.starts.View.partition`, but return the full statistics of each partition."""

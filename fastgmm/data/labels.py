@@ -1,6 +1,7 @@
 """Labels: integers or strings, of which some may be unknown."""
 
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 from numbers import Real
 from typing import Any
 
@@ -15,20 +16,35 @@ def _as_python_times(times: Array, name: str) -> Array:
     coarse = np.dtype(f"{times.dtype.kind}8[us]")
     if np.can_cast(times.dtype, coarse):
         return times
+    if np.datetime_data(times.dtype)[0] in ("Y", "M"):
+        raise ValueError(f"{name} holds durations in months or years, whose length varies. Pass them as integers.")
     if not np.array_equal(rounded := times.astype(coarse), times, equal_nan=True):
         raise ValueError(f"{name} holds times with fractions of a microsecond. Round them, or pass them as integers.")
     return rounded
 
 
+def _in_utc(label: Any) -> Any:
+    """Within one zone, Python takes the two passes through an hour at the end of summer time to be equal."""
+    return label.astimezone(UTC) if type(label) is datetime and label.tzinfo else label
+
+
+def _has_zone(labels: Any) -> bool:
+    """Whether these are times of Polars or Arrow that NumPy turns into UTC, with no zone."""
+    kind = getattr(labels, "dtype", getattr(labels, "type", None))
+    return bool(getattr(kind, "time_zone", None) or (hasattr(labels, "to_pylist") and getattr(kind, "tz", None)))
+
+
 def as_labels(labels: Any, name: str, times: bool = False) -> Array:
     """Return an array of exactly the same labels, which may be ``times`` if so allowed. Masked entries become None."""
     labels = decoded(labels)
-    if getattr(getattr(labels, "dtype", None), "time_zone", None):  # NumPy would drop the zone of Polars or Arrow
-        labels = labels.to_list()
-    elif hasattr(labels, "to_pylist") and getattr(getattr(labels, "type", None), "tz", None):
-        labels = labels.to_pylist()
+    if times and _has_zone(labels):
+        instants = _as_python_times(np.asarray(labels), name).tolist()
+        return np.array([instant and instant.replace(tzinfo=UTC) for instant in instants], object)
     if isinstance(labels, np.ma.MaskedArray) and np.ma.is_masked(labels):
-        labels = np.where(labels.mask, np.array(None), labels.data.astype(object))
+        if labels.dtype.kind in "mM":
+            labels = labels.filled(labels.dtype.type("NaT"))
+        else:
+            labels = np.where(labels.mask, np.array(None), labels.data.astype(object))
     array = np.asarray(labels)
     if array.dtype.kind == "f" and not isinstance(labels, np.ndarray) and (np.abs(array) >= 2**53).any():
         # Long integers have been rounded, because of a null among them or because no integer type holds them all.
@@ -37,6 +53,8 @@ def as_labels(labels: Any, name: str, times: bool = False) -> Array:
         array = np.array(labels, dtype=object)
     if times and array.dtype.kind in "mM":
         return _as_python_times(array, name)
+    if times and array.dtype.kind == "O" and datetime in set(map(type, array.flat)):
+        return np.vectorize(_in_utc, [object])(array)
     if array.dtype.kind not in "iubfUSOT":
         raise ValueError(f"{name} must be integers or strings, got dtype {array.dtype}.")
     return array

@@ -117,13 +117,13 @@ def settings_of(estimator: Any, n_features: int, columns: list[str] | None = Non
     else:
         particular = _likelihood_settings(estimator, view.model, n_features, columns, warm)
     return Settings(
-        estimator.n_components,
+        int(estimator.n_components),
         view.model,
         backend_of(estimator, HOOKS),
         reg_covar=estimator.reg_covar,
         init_params=estimator.init_params,
-        n_init=estimator.n_init,
-        init_size=estimator.init_size,
+        n_init=int(estimator.n_init),
+        init_size=estimator.init_size and int(estimator.init_size),
         **stopping_of(estimator),
         **particular,
     )

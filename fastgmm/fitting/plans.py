@@ -36,7 +36,7 @@ def _climb_lots(lots: list[list[Run]]) -> list[None]:
     return [None] * len(lots)
 
 
-def climb_first(runs: list[Run]) -> Plan[None]:
+def climb_before_others(runs: list[Run]) -> Plan[None]:
     """Climb briefly while other plans wait, so that this one can join them in their next climb."""
     return batched(_climb_lots, None, runs)
 

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from ..core.table import MOST_ROWS, Report, Table, format_count, plural
 from ..core.warn import warn
 from ..data.dataset import InMemory
-from ..data.labels import as_groups, encode
+from ..data.labels import as_groups, as_labels, encode
 from ..data.sampling import everything
 from ..data.sources import open_data
 from ..estimators.attributes import attributes
@@ -51,6 +51,8 @@ class GroupModels(Report, Mapping[Any, Any]):
     n_ungrouped: int = 0
 
     def __getitem__(self, group: Any) -> Any:
+        if isinstance(group, np.datetime64 | np.timedelta64):
+            group = as_labels(group, "The group", times=True).item()
         if group in self.skipped:
             raise KeyError(f"The group {group!r} was skipped: {self.skipped[group]}")
         return self.models[group]

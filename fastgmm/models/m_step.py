@@ -134,9 +134,8 @@ class MaximumLikelihood:
 
     def _maximise(self, stats: ClusterStats, previous: Mixture | None) -> Mixture:
         counts, means, scatter = stats.counts, stats.means, stats.scatter
-        total = (
-            sum(counts.tolist()) if counts.ndim == 1 else np.add.accumulate(counts, -1)[:, -1:]
-        )  # the same bits either way
+        # Both add in the same order, so a run gets the same bits alone and in a batch.
+        total = sum(counts.tolist()) if counts.ndim == 1 else np.add.accumulate(counts, -1)[:, -1:]
         some_empty = stats.any_empty  # never in a batch
         weights = _proportions(counts, total) if some_empty else counts / total
         if previous:

@@ -91,3 +91,9 @@ def test_a_bad_row_is_reported(always):
     rows.X[500, 0] = np.nan
     with pytest.raises(ValueError, match="in row 500"):
         FAST.screen()(rows, components, DIAG, 0, 1)
+
+
+def test_narrow_rows_are_never_screened(always):
+    rows, components = problem(500, 3, 4, "diag", np.float64, spread=12)
+    got, want = FAST.screen()(rows, components, DIAG, 1.0, 1), SLOW.expectation(rows, components, DIAG)
+    assert_same_stats(got.stats, want.stats, 1e-10)

@@ -590,3 +590,10 @@ def test_a_fill_value_that_weighs_nothing_does_not_spoil_the_start(dtype, fill, 
 def test_the_start_finds_clusters_in_tiny_units(backend):
     model = GaussianMixture(5, backend=backend, random_state=0).fit(five_groups(300) * 1e-10)
     assert_allclose(np.sort(model.means_[:, 0]) * 1e10, 20 * np.arange(5), atol=0.5)
+
+
+@pytest.mark.parametrize("kind", [np.uint8, np.int8, np.uint64])
+def test_counts_may_be_any_of_numpys_integers(kind):
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    got, want = (GaussianMixture(K, init_size=size, random_state=0).fit(X) for K, size in (kind([12, 120]), (12, 120)))
+    assert_array_equal(got.means_, want.means_)

@@ -52,6 +52,27 @@ def test_groups_may_be_dates():
         fit_groups(estimator, X, days.dt.date.where(GROUPS != 2, "never"))
 
 
+def test_the_repeated_hour_at_the_end_of_summer_time_is_two_groups():
+    pl = pytest.importorskip("polars")
+    hours = pd.Series(pd.date_range("2020-10-25", periods=4, freq="h", tz="UTC")[GROUPS]).dt.tz_convert("Europe/Paris")
+    column = pl.from_pandas(hours).dt.cast_time_unit("us")
+    for times in (hours, column, column.to_arrow(), column.to_list()):
+        models = fit_groups(GaussianMixture(), X, times)
+        assert [model.n_samples_seen_ for model in models.values()] == np.bincount(GROUPS).tolist()
+    with pytest.raises(ValueError, match="fractions of a microsecond"):
+        fit_groups(GaussianMixture(), X, pl.Series(GROUPS.astype("M8[ns]")).dt.replace_time_zone("UTC"))
+
+
+@pytest.mark.parametrize("unit", ["D", "ns"])
+def test_numpy_dates_find_their_groups(unit):
+    days = GROUPS.astype("M8[D]").astype(f"M8[{unit}]")
+    models = fit_groups(GaussianMixture(), X, np.ma.array(days, mask=GROUPS == 2))
+    assert models[days[GROUPS == 1][0]].n_samples_seen_ == (GROUPS == 1).sum()
+    assert models.n_ungrouped == (GROUPS == 2).sum()
+    with pytest.raises(ValueError, match="months or years"):
+        fit_groups(GaussianMixture(), X, GROUPS.astype("m8[M]"))
+
+
 def test_groups_of_very_unequal_size_do_not_depend_on_the_threads():
     sizes = [30, 40, 9000, 9100, 9200, 9300, 9400, 60_000]
     data, which = groups(sum(sizes), 2, 2)[0], np.repeat(np.arange(len(sizes)), sizes)

@@ -18,7 +18,7 @@ from ...core.rows import DOUBLE, Rows, float_type
 from ...core.scatter import Scatter
 from ...core.stats import Array, Summary
 from . import accuracy, costs
-from .densities import DENSITIES, Densities
+from .densities import DENSITIES, NARROW, Densities
 from .estep import Pass, expectation
 from .evaluation import evaluate
 from .kernels import screening
@@ -155,7 +155,8 @@ class Screen:
         """The E-step of a run that has made ``n_passes``. Earlier calls change its time, but not its result."""
         if rows.missing and rows.common_patterns[0].index is None:  # no value is missing after all
             rows = rows.common_patterns[0]
-        if _pays(rows, components, n_passes):
+        # The moments of narrow rows are read from strips, which a screened pass does not fill.
+        if rows.n_features > NARROW and _pays(rows, components, n_passes):
             last, self._last, K = self._last, None, len(components.means)
             if last:
                 state = last.bounds, last.leaders, _changes(last.components, components)

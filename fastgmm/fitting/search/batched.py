@@ -13,7 +13,7 @@ from ...core.covariance import FORMS
 from ...core.mixture import Mixture
 from ...core.reductions import all_finite, highest
 from ...core.scatter import FULL
-from ...core.small import SmallKernels, Starts
+from ...core.small import KMeansRequests, SmallKernels
 from ...core.stats import Array, ClusterStats, Summary
 from ...models.m_step import MaximumLikelihood
 from ...models.ridge import automatic_ridges
@@ -71,7 +71,9 @@ def _views(samples: list[Sample], covariances: Array, ridges: Array, correlated:
 def _measure(samples: list[Sample], correlated: bool) -> None:
     """Give each of the ``samples`` its statistics and its views, which all its partitions then use."""
     e_step, n, d = samples[0].e_step, len(samples), samples[0].rows.n_features
-    unmeasured = Starts([s.rows for s in samples], np.zeros((n, d)), np.zeros((n, d, d)), np.zeros((n, 1)), np.zeros(n))
+    unmeasured = KMeansRequests(
+        [s.rows for s in samples], np.zeros((n, d)), np.zeros((n, d, d)), np.zeros((n, 1)), np.zeros(n)
+    )
     wholes = cast(SmallKernels, e_step.kernels).partitions(unmeasured, 1, 1)
     are_finite = all_finite(wholes.scatter)
     for i, sample in enumerate(samples):  # a sample's own statistics raise an error if they are not finite
@@ -94,7 +96,7 @@ def k_means(requests: list[Wanted], n_rounds: int) -> tuple[ClusterStats, list[i
     draws = np.concatenate([r.rng.random_sample((count, n_draws)) for r, count in zip(requests, counts, strict=True)])
     rows, bold = [samples[i].rows for i in owners.tolist()], views >= 2
     origins, tolerances = centres[owners] * bold[:, None], starts.TOLERANCE * variances[owners, views]
-    wanted = Starts(rows, origins, transforms[owners, views], draws, tolerances)
+    wanted = KMeansRequests(rows, origins, transforms[owners, views], draws, tolerances)
     return cast(SmallKernels, first.e_step.kernels).partitions(wanted, K, n_rounds), counts, bold.tolist()
 
 

@@ -18,7 +18,7 @@ from ...models import criteria
 from ...models.covariance_models import CovarianceModel
 from ...models.low_rank import likelihood_of
 from ...models.m_step import MaximumLikelihood
-from ..plans import Plan, climb_first, together
+from ..plans import Plan, climb_before_others, together
 from ..progress import SearchState
 from ..run import Goal, Run, Status
 from . import batched, pairs, starts
@@ -141,7 +141,7 @@ class Search:
         goal = Goal(self.tol, n_passes, accelerate=True, confirmations=1, skip=True, exact_end=False)
         runs = {i: Run(mixture, m_step, self.sample.e_step, goal) for i, mixture in enumerate(mixtures) if mixture}
         if n_passes <= MERGE_PASSES:
-            yield from climb_first(list(runs.values()))
+            yield from climb_before_others(list(runs.values()))
         else:
             yield list(runs.values())
         costs = [len(run.bounds) * len(run.mixture.means) / self.n_components for run in runs.values()]

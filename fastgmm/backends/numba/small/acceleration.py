@@ -53,14 +53,14 @@ class Accelerating:
             raise ValueError("The state of the acceleration does not fit the mixture.")
         return values
 
-    def _stand_at(self, mixture: Mixture) -> None:
+    def _lend_current(self, mixture: Mixture) -> None:
         if mixture is self._current:
             return
         self._current, values, factors = mixture, self._values_of(mixture), mixture.covariance.factors
         self._routine.set(all_weights=mixture.weights, all_means=mixture.means, all_values=values, all_factors=factors)
 
     def learn(self, before: Mixture, after: Mixture, accepted: list[bool], n_learnt: int) -> Array:
-        self._stand_at(after)
+        self._lend_current(after)
         self._routine.set(other_weights=before.weights, other_means=before.means, other_values=self._values_of(before))
         self._accepted[:], self._routine.state.n_learnt = accepted, n_learnt
         self._em_steps()
@@ -68,7 +68,7 @@ class Accelerating:
         return self._gains
 
     def propose(self, mixture: Mixture) -> tuple[Array, Mixture]:
-        self._stand_at(mixture)
+        self._lend_current(mixture)
         self._propose()
         weights, means, values, factors = self._proposal
         return self._moved, Mixture(weights, means, type(mixture.covariance)(values, factors))

@@ -3,13 +3,13 @@
 import numpy as np
 
 from ....core.scatter import FULL
-from ....core.small import Starts
+from ....core.small import KMeansRequests
 from ....core.stats import ClusterStats
 from ..kernels.partitions import STEP, partition
 from .routines import locate, run
 
 
-def partitions(starts: Starts, n_clusters: int, n_rounds: int) -> ClusterStats:
+def partitions(starts: KMeansRequests, n_clusters: int, n_rounds: int) -> ClusterStats:
     """The statistics of a k-means partition for each of the ``starts``. Every row must have a positive weight."""
     (n, d), K, problems = starts.origins.shape, n_clusters, locate(starts.rows)
     counts, means, scatter = np.zeros((n, K)), np.zeros((n, K, d)), np.zeros((n, K, d, d))
