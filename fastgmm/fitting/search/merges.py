@@ -58,7 +58,7 @@ def _removal_losses(mixture: Mixture, sample: Sample) -> Array:
 def _likely_pairs(mixture: Mixture, entropies: Array) -> tuple[Array, Array]:
     """Return pairs ``a < b``: each component with those that overlap it most, and with the nearest."""
     K = len(entropies)
-    if K <= 2 * NEIGHBOURS + 2:
+    if K <= 2 * NEIGHBOURS + 2 or mixture.means.size <= 32:  # pricing them all is quicker than choosing
         a, b = (np.arange(K)[:, None] < np.arange(K)).nonzero()
         return a, b
     centred = mixture.means - mixture.weights @ mixture.means
