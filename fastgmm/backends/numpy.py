@@ -22,16 +22,15 @@ small = None
 """The reference takes small problems one at a time, as it does any other."""
 
 
-def pair_entropies(resp: Array, weights: Array, least: float) -> Array:
-    """The entropy with which the rows are divided between each pair of components."""
-    resp, entropies = resp.astype(np.float64), np.zeros((resp.shape[1], resp.shape[1]))
+def pair_entropies(resp: Array, weights: Array, least: float, lower: Array) -> None:
+    """Add the entropy with which the rows are divided between each pair of components."""
+    resp = resp.astype(np.float64)
     for k, own in enumerate(resp.T):
         rows = np.flatnonzero(own > least)
         row, other = np.nonzero(resp[rows, :k] > least)
         p, q = own[rows[row]], resp[rows[row], other]
         terms = weights[rows[row]] * (p * np.log((p + q) / p) + q * np.log((p + q) / q))
-        entropies[k, :k] = entropies[:k, k] = np.bincount(other, terms, k)
-    return entropies
+        lower[k, :k] += np.bincount(other, terms, k)
 
 
 def row_cost(d: int, K: int, matrices: bool) -> float:

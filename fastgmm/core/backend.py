@@ -81,8 +81,8 @@ class Backend(Protocol):
     def evaluate(self, rows: Rows, components: Components, output: Output, dtype: np.dtype, n_top: int = 0) -> Array:
         """One `Output` for each row, in ``dtype`` unless it is a label."""
 
-    def pair_entropies(self, resp: Array, weights: Array, least: float) -> Array:
-        """The entropy with which the rows are divided between each pair of components, (K, K), with a zero diagonal.
+    def pair_entropies(self, resp: Array, weights: Array, least: float, lower: Array) -> None:
+        """Add the entropy with which rows are divided between each pair of components to the triangle ``lower`` (K, K).
 
         A row counts, by its weight, for the pairs whose responsibilities ``resp`` (n, K) both exceed ``least``.
         """

@@ -7,8 +7,11 @@ from numpy.testing import assert_array_equal
 from scipy.special import entr
 
 from fastgmm.core.backend import get_backend
+from fastgmm.core.covariance import Spherical
+from fastgmm.core.mixture import Mixture
 from fastgmm.core.rows import Rows
 from fastgmm.fitting.plans import carry_out, together
+from fastgmm.fitting.search import merges
 from fastgmm.fitting.search.sample import Sample
 from fastgmm.fitting.search.search import stream
 from fastgmm.fitting.search.splits import Cuts
@@ -74,5 +77,21 @@ def test_pair_entropies_are_those_of_the_definition(backend, K):
     resp[0], resp[1] = 1 / K, 0  # all the pairs, and none
     p, q = resp[:, :, None], resp[:, None, :]
     terms = (entr(p) + entr(q) - entr(p + q)) * (np.minimum(p, q) > 0.005) * (1 - np.eye(K))
-    found = get_backend(backend).pair_entropies(resp, weights, 0.005)
+    lower = np.zeros((K, K))
+    for some in (slice(3), slice(3, None)):
+        get_backend(backend).pair_entropies(resp[some], weights[some], 0.005, lower)
+    found = lower + lower.T
     np.testing.assert_allclose(found, np.tensordot(weights, terms, 1), 1e-11)
+
+
+def test_overlaps_from_some_rows_are_near_those_from_all(monkeypatch):
+    owners = np.arange(48_000) % 4  # an even stride would miss some components
+    means = np.array([[0.0], [2], [10], [11]])
+    sample = Sample(
+        Rows(means[owners] + np.random.default_rng(0).normal(size=(48_000, 1))), get_backend("numba"), 48_000
+    )
+    mixture = Mixture(np.full(4, 0.25), means, Spherical(np.ones((4, 1))))
+    some = merges._pair_entropies(mixture, sample)
+    monkeypatch.setattr(merges, "LEAST_ROWS", 48_000)
+    whole = merges._pair_entropies(mixture, sample)
+    assert 0 < np.abs(some - whole).max() < 0.03 * whole.max()

@@ -6,7 +6,7 @@ divided between the two. For a pair that overlaps nothing else, that is exactly 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,9 @@ NEGLIGIBLE = 0.005
 BLOCK_NUMBERS = 2**18
 """Responsibilities that are held at once."""
 
+LEAST_ROWS, ROWS_PER_COMPONENT = 20_000, 40
+"""Rows that are enough to measure the entropies, in all and for each component."""
+
 NEIGHBOURS = 3
 """Partners that are priced for each component."""
 
@@ -31,17 +34,21 @@ NEIGHBOURS = 3
 def _pair_entropies(mixture: Mixture, sample: Sample) -> Array:
     """Return the entropy of the rows' division between each pair of components, (K, K)."""
     K, backend, components = len(mixture.means), sample.backend, mixture.components()
-    step = max(1, BLOCK_NUMBERS // K)
+    rows, weights, step = sample.rows, sample.weights, max(1, BLOCK_NUMBERS // K)
+    if len(rows) > 1.5 * (enough := max(LEAST_ROWS, ROWS_PER_COMPONENT * K)):
+        chosen = np.sort(np.random.default_rng(0).choice(len(rows), enough, replace=False))
+        rows, weights = replace(rows.take(chosen), n_jobs=rows.n_jobs), weights[chosen] * (len(rows) / enough)
 
     def task(block: Rows, span: slice) -> Array:
-        entropies, weights = np.zeros((K, K)), sample.weights[span]
+        lower = np.zeros((K, K))
         for start in range(0, len(block), step):
             some = slice(start, start + step)
             resp = backend.evaluate(block.take(some), components, "proba", sample.e_step.data.dtype)
-            entropies += backend.pair_entropies(resp[:, :K], weights[some], NEGLIGIBLE)  # without the noise
-        return entropies
+            backend.pair_entropies(resp[:, :K], weights[span][some], NEGLIGIBLE, lower)  # without the noise
+        return lower
 
-    return sample.rows.fold(task, mixture.means.size + 10 * K, result_size=K * K, grain=step)
+    lower = rows.fold(task, mixture.means.size / 10 + 10 * K, result_size=K * K, grain=step)
+    return lower + lower.T
 
 
 def _removal_losses(mixture: Mixture, sample: Sample) -> Array:
