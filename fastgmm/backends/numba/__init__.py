@@ -10,7 +10,8 @@ from .equal_rows import distinct
 from .estep import expectation
 from .evaluation import evaluate
 from .groups import grouped
-from .kmeans import lloyd, seeding
+from .kmeans import lloyd
+from .seeds import seeding
 from .overlaps import pair_entropies
 from .screening import Screen as screen
 from .skipping import shortlist

@@ -1,5 +1,7 @@
 """The rough nanoseconds that one row takes. They set the size of the blocks, and choose between routes."""
 
+import math
+
 
 def em(d: int, K: int, matrices: bool) -> float:
     """A row's densities and moments."""
@@ -41,9 +43,20 @@ def labelled(d: int, matrices: bool) -> float:
     return 1 + d / 3 + matrices * d * d / 25
 
 
-def seeding(d: int, K: int) -> float:
-    """A row in k-means++."""
-    return 2 + d / 3 + K * d / 20
+def seeding(d: int, K: int, lanes: int) -> float:
+    """A row in a round of k-means++ that measures ``K`` centres."""
+    return 1 + d * (1.6 + K / 5) / lanes
+
+
+def quantising(d: int) -> float:
+    """Giving a row its code of 8-bit integers."""
+    return 10 + 1.5 * d
+
+
+def quantised_seeding(d: int, K: int, lanes: int, n_rounds: float) -> float:
+    """A row in a typical one of so many rounds, if its code rules out most centres. The first rule out fewest."""
+    measured = min(2 * math.log(n_rounds + 1) / n_rounds, 1)
+    return 1.5 + K * d / 150 + K * measured * (2 + d / lanes)
 
 
 def lloyd(d: int, K: int) -> float:

@@ -1,8 +1,8 @@
-"""The rounds of k-means++ and of Lloyd's algorithm."""
+"""The rounds of Lloyd's algorithm."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -10,9 +10,9 @@ import numpy as np
 from ...core.covariance import Spherical
 from ...core.rows import GRAIN, Rows
 from ...core.stats import Array
-from . import costs, plans
+from . import costs, plans, repeated
 from .densities import DENSITIES, NARROW
-from .kernels import kmeans, posterior, tiles, yinyang
+from .kernels import kmeans, posterior, yinyang
 from .kernels.variables import GROUP, OVERREAD, Sizes, Totals, round_up
 from .program import Program
 from .runner import Runner, contiguous
@@ -24,58 +24,15 @@ LEAST_WORK = 5e5
 """The rough nanoseconds in a round of k-means from which it pays to divide the centres into clumps."""
 
 
-def _spheres(program: Program) -> Runner:
+def spheres(program: Program) -> Runner:
     """Return a runner for which ``joint = -|x - means[k]|^2 / 2``."""
     runner = Runner(program)
     runner.array("scales").fill(1)
     return runner
 
 
-def _column_mask(d: int, dtype: np.dtype) -> Array:
+def column_mask(d: int, dtype: np.dtype) -> Array:
     return (np.arange(d + OVERREAD) < d).astype(dtype)
-
-
-def _lanes_for_centres(n_rows: int, d: int, K: int, dtype: np.dtype) -> int:
-    """Return the lanes that `kmeans.few_centres` would fill, or 0 if it is quicker for lanes to be rows."""
-    width = round_up(K - 1, target.lanes(dtype.itemsize))
-    packing = 4  # costs as much as this many centres
-    fits = width <= 3 * target.lanes(dtype.itemsize) and width + (width < K) < round_up(K, GROUP) + packing
-    return width if fits and d > 2 * NARROW and n_rows * costs.seeding(d, K) > LEAST_WORK / 10 else 0
-
-
-@lru_cache(maxsize=256)
-def _for_seeding(dtype: np.dtype, d: int, K: int, group: int, width: int) -> Program:
-    steps, lanes = SPHERES.steps(dtype, d), target.lanes(dtype.itemsize)
-    tile = min(GRAIN, plans.tile_rows(dtype, d, K, matrices=False))
-    if width:
-        steps, tile = [kmeans.few_centres(lanes=lanes, vectors=width // lanes, first_apart=width < K)], max(tile, 48)
-    sizes = Sizes(dtype, d, max(K, width), tile)
-    return Program(sizes, [*steps, tiles.weigh(), kmeans.potentials()], group=group, K=K)
-
-
-def seeding(rows: Rows, n_centres: int, closest: Array, group: int) -> Callable[[Array], Array]:
-    """Rounds of k-means++, in the precision of ``closest``."""
-    K, d, n_groups, dtype = n_centres, rows.n_features, -(-len(rows) // group), closest.dtype
-    width = _lanes_for_centres(len(rows), d, K, dtype)
-    runner = (Runner if width else _spheres)(_for_seeding(dtype, d, K, group, width))
-    potentials, means = np.empty((K, n_groups + OVERREAD)), runner.array("means")[:K]  # strips are written whole
-    runner.state.potential_step, outcomes = potentials.shape[1], potentials[:, :n_groups]
-    runner.lend("potentials", potentials)
-    runner.lend("closest", closest)
-    if width:
-        runner.lend("lane_centres", in_lanes := np.zeros((d, width), dtype))
-        runner.lend("column_mask", _column_mask(d, dtype))
-    passes = runner.passes(rows, costs.seeding(d, K))
-
-    def one_round(centres: Array) -> Array:
-        means[...] = centres
-        if width:
-            in_lanes[:, :K] = centres[-width:].T
-        potentials.fill(0)
-        next(passes)
-        return outcomes
-
-    return one_round
 
 
 def _sizes(dtype: np.dtype, d: int, K: int, tile: int) -> Sizes:
@@ -97,9 +54,9 @@ def _for_hamerly(dtype: np.dtype, d: int, K: int) -> Program:
 def _hamerly(rows: Rows, centres: Array, dtype: np.dtype) -> tuple[Runner, Iterator[Array]]:
     """Return a runner and its passes, with one bound for each row."""
     K, d = centres.shape
-    runner = _spheres(_for_hamerly(dtype, d, K))
+    runner = spheres(_for_hamerly(dtype, d, K))
     runner.lend("margins", np.zeros(len(rows), dtype))
-    return runner, runner.passes(rows, costs.lloyd(d, K))
+    return runner, repeated.passes(runner, rows, costs.lloyd(d, K))
 
 
 def _is_wide(d: int, dtype: np.dtype) -> bool:
@@ -140,7 +97,7 @@ def _yinyang(rows: Rows, centres: Array, dtype: np.dtype, size: int) -> tuple[Ru
     clump_of[order] = np.arange(K) // size
     bounds = np.zeros((n_clumps + 1, round_up(len(rows), 128) + OVERREAD + 16), dtype)
     runner.state.n_clumps, runner.state.clump_size, runner.state.bound_step = n_clumps, size, bounds.shape[1]
-    members, mask = np.resize(order, n_clumps * size), _column_mask(d, dtype)
+    members, mask = np.resize(order, n_clumps * size), column_mask(d, dtype)
     for name, array in zip(
         ("members", "clumped_means", "clump_of", "moves", "bounds", "column_mask"),
         (members, padded, clump_of, moves, bounds, mask),
@@ -149,9 +106,10 @@ def _yinyang(rows: Rows, centres: Array, dtype: np.dtype, size: int) -> tuple[Ru
         runner.lend(name, array)
 
     def passes() -> Iterator[Array]:
+        each_pass = repeated.passes(runner, rows, costs.yinyang(d, K, n_clumps))
         while True:
             clumped[...] = means[order]
-            yield rows.fold(runner.run, costs.yinyang(d, K, n_clumps), result_size=runner.program.totals_size)
+            yield next(each_pass)
             moves[order] = lengths = np.sqrt(np.square(means[order] - clumped, dtype=np.float64).sum(1))
             moves[K + 1 :] = np.maximum.reduceat(lengths, np.arange(0, K, size))
 

@@ -12,16 +12,11 @@ from ..simd.vector import (
     add_scaled_square,
     add_square,
     add_to,
-    gather_columns,
-    lane_offsets,
     load,
     load_rows,
     load_wide,
     maximum,
-    prefetch,
-    splat,
     store,
-    store_sums,
     total,
     where,
     zeros,
@@ -37,8 +32,6 @@ define(
     potentials=Variable("borrowed", "float64"),
     potential_step=Variable("number", "int64"),
     group=Variable("number", "int64"),
-    lane_centres=Variable("borrowed", "real"),  # transposed, and padded to whole vectors
-    row_distances=Variable("scratch", "real", lambda n: (n.tile, n.K)),
     column_mask=Variable("borrowed", "real"),  # d ones, then zeros
     # Lloyd's algorithm. Each cluster has a running count, and a running first moment about its centre.
     margins=Variable("borrowed", "real"),
@@ -59,34 +52,6 @@ def four_distances(X: Any, rows: Any, means: Any, centres: Any, mask: Any, d: in
     for j in range(0, last, lanes):
         distances = add_square(distances, load_rows(X, j, rows), load_rows(means, j, centres))
     return add_scaled_square(distances, load_rows(X, last, rows), load_rows(means, last, centres), load(mask, last, 1))
-
-
-@kernel(reads="rows ahead picked size d pitch means lane_centres column_mask", writes="row_distances joint")
-def few_centres(lanes: int, vectors: int, first_apart: bool) -> Body:
-    """Fill ``joint`` for so few centres that transposing the rows would not pay. Lanes are centres.
-
-    If ``first_apart``, centre 0 does not fit in the ``vectors`` and is measured by itself. Tiles are multiples of 16.
-    """
-    height, width = 8 if vectors == 1 else 4, vectors * lanes
-
-    def body(s: State) -> None:
-        d, rows, out, ahead = s.d, s.rows, s.row_distances, s.ahead
-        for t in range(0, s.size, height):
-            distances = zeros(rows, height, vectors)
-            for j in range(d):
-                prefetch(ahead, t * d + j * height)
-                centres = load(s.lane_centres, j * width, vectors)
-                distances = add_square(distances, splat(rows, t * d + j, height, d), centres)
-            store(out, t * width, distances * -0.5, width)
-        for t in range(0, s.size, lanes):
-            offsets = lane_offsets(out, s.picked, t, width)
-            for k in range(0, width, lanes):
-                store(s.joint, (first_apart + k) * s.pitch + t, gather_columns(out, k, offsets, lanes), s.pitch)
-        for t in range(0, s.size if first_apart else 0, 4):
-            four = t * d, (t + 1) * d, (t + 2) * d, (t + 3) * d
-            store_sums(s.joint, t, four_distances(rows, four, s.means, (0, 0, 0, 0), s.column_mask, d, lanes) * -0.5)
-
-    return body
 
 
 @kernel(reads="joint row_weights offset start size K pitch group potential_step", writes="closest score potentials")

@@ -12,10 +12,13 @@ from .variables import OVERREAD
 
 define(
     tile=Variable("number", "int64", lambda n: n.tile),
+    n_after=Variable("number", "int64"),  # finite rows that are known to follow a contiguous block in memory
     copy=Variable("scratch", "real", lambda n: (n.tile * n.d + OVERREAD,)),  # rows that cannot be read in place
 )
 
-fetch_kernel = kernel(reads="source index n d row_step column_step start size", writes="rows ahead copy columns")
+fetch_kernel = kernel(
+    reads="source index n n_after d row_step column_step start size", writes="rows ahead copy columns"
+)
 """The kernels that point ``rows`` at a tile and ``ahead`` at the next. One declaration lets them replace each other."""
 
 
@@ -44,7 +47,7 @@ def fetch_contiguous() -> Body:
     def body(s: State) -> None:
         source, length, copy = advance(s.source, s.start * s.d), s.size * s.d, s.copy
         s.rows, s.ahead = source, advance(source, length)
-        if (s.n - s.start - s.size) * s.d < OVERREAD:
+        if (s.n + s.n_after - s.start - s.size) * s.d < OVERREAD:
             for j in range(length):
                 copy[j] = source[j]
             for j in range(OVERREAD):

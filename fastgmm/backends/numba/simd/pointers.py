@@ -8,7 +8,7 @@ from numba.core import types
 from numba.core.typeconv import Conversion
 from numba.extending import lower_builtin, lower_cast, models, register_model
 
-from .vector import primitive
+from .vector import I64, primitive
 
 
 class ReadOnly(types.CPointer):
@@ -54,3 +54,9 @@ def call(address: Any, p: Any) -> Any:
         b.call(b.inttoptr(address, ir.FunctionType(ir.VoidType(), [p.type]).as_pointer()), [p])
 
     return types.void, emit
+
+
+@primitive
+def take_number(counter: Any) -> Any:
+    """Return ``counter[0]`` and raise it by one. No two threads get the same number."""
+    return types.int64, lambda b, counter: b.atomic_rmw("add", counter, I64(1), "monotonic")

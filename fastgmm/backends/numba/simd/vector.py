@@ -35,7 +35,7 @@ class Block(types.Type):
     @property
     def register(self) -> Any:
         """The LLVM type of one entry."""
-        number = ir.DoubleType() if self.dtype.bitwidth == 64 else ir.FloatType()
+        number = {types.float64: ir.DoubleType(), types.float32: ir.FloatType(), types.int32: I32}[self.dtype]
         return ir.VectorType(ir.IntType(1) if self.mask else number, self.lanes)
 
 
