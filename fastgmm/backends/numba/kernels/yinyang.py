@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy import int64
 
-from ..simd.elementary import smaller, sqrt
+from ..simd.elementary import short_loops, smaller, sqrt
 from ..simd.pointers import advance
 from ..simd.target import STRIP
 from ..simd.vector import (
@@ -36,7 +36,7 @@ from .variables import GROUP, OVERREAD, PER_ROW
 
 INF = math.inf
 
-AHEAD = 12
+AHEAD = 32
 """How far ahead in a list of rows `pick_rows` prefetches."""
 
 define(
@@ -63,6 +63,7 @@ def pick_rows() -> Body:
     """Widen the bounds by the last moves, and pick the rows whose centre may have changed. Label K means none yet."""
 
     def body(s: State) -> None:
+        short_loops()
         d, K, size, step, moves, picked = s.d, s.K, s.size, s.bound_step, s.moves, s.picked
         lower, labels, lowest = advance(s.bounds, s.offset + s.start), advance(s.labels, s.start), s.lowest_bound
         upper = advance(lower, s.n_clumps * step)
@@ -73,12 +74,11 @@ def pick_rows() -> Body:
                 store(lower, g * step + t, bound)
                 least = minimum(least, bound)
             store(lowest, t, least)
-        for t in range(size):
-            upper[t] += moves[labels[t]]
         n_unsure = 0
         for t in range(size):
+            upper[t] = farthest = upper[t] + moves[labels[t]]
             picked[n_unsure] = t
-            n_unsure += not lowest[t] > upper[t]
+            n_unsure += not lowest[t] > farthest
 
         # Measure each unsure row against its own centre, four at a time with lanes as columns. That settles most.
         for m in range(n_unsure, n_unsure + AHEAD + 3):
@@ -147,8 +147,8 @@ def search_clumps(lanes: int, wide: bool) -> Body:
         width = (d + lanes - 1) // lanes * lanes
         lower, least, next_least, nearest = advance(s.bounds, s.offset + s.start), s.score, s.second, s.nearest_centre
         upper, shrink = advance(lower, s.n_clumps * step), 1 - (d + 512) * s.eps  # an allowance for rounding
-        for t in range(size):
-            least[t], next_least[t], nearest[t] = INF, 0, 0
+        for m in range(s.active):
+            least[s.picked[m]], next_least[s.picked[m]], nearest[s.picked[m]] = INF, 0, 0
         for g in range(s.n_clumps if s.active else 0):
             bound, count = advance(lower, g * step), 0
             members, means = advance(s.members, g * s.clump_size), advance(s.clumped_means, g * s.clump_size * width)
@@ -177,8 +177,9 @@ def search_clumps(lanes: int, wide: bool) -> Body:
                 for i in range(n_rows):
                     t, distance_to, centre = listed[m + i], found[i], members[int64(found[128 + i])]
                     bound[t] = found[192 + i]
-                    if distance_to < least[t] or (distance_to == least[t] and centre < nearest[t]):
-                        least[t], next_least[t], nearest[t] = distance_to, found[64 + i], centre
+                    wins = (distance_to < least[t]) | ((distance_to == least[t]) & (centre < nearest[t]))
+                    place = size + (t - size) * wins  # a branch here would often be mispredicted
+                    least[place], next_least[place], nearest[place] = distance_to, found[64 + i], centre
         for m in range(s.active):
             t = s.picked[m]
             s.best[m], upper[t] = nearest[t], math.sqrt(least[t])
