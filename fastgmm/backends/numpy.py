@@ -267,7 +267,7 @@ def shortlist(
     return expectation(rows, components, scatter), None
 
 
-def screen() -> Screen:
+def screen(start: Components) -> Screen:
     """The E-step. The reference remembers nothing."""
     return lambda rows, components, scatter, *_: expectation(rows, components, scatter)
 

@@ -72,8 +72,8 @@ class Backend(Protocol):
         If ``rounded``, float32 is accurate enough for the E-step that is made now.
         """
 
-    def screen(self) -> Screen:
-        """A `Screen` for the passes of one run, which are all over the same rows."""
+    def screen(self, start: Components) -> Screen:
+        """A `Screen` for the passes of one run from this ``start``, which are all over the same rows."""
 
     def grouped(self, rows: Rows, sizes: Array, components: Components, scatter: Scatter) -> list[ClusterStats]:
         """The statistics of `expectation` for each of consecutive groups of rows, which have these ``sizes``."""

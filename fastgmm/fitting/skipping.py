@@ -65,9 +65,9 @@ class Skipping:
         """Make the next pass of ``run`` at ``mixture``, and say whether it was exact. It is if the run needs that."""
         e_step, m_step, number = run.e_step, run.m_step, len(run.bounds)
         if not run.goal.skip:
-            if number == 0:  # this may be the only pass, and it checks the rows
+            if number == 0 or not run.origin:  # the first may be the only pass, and it checks the rows
                 return e_step.one(Request.of(m_step, mixture)), True
-            self.screen = self.screen or e_step.backend.screen()
+            self.screen = self.screen or e_step.backend.screen(run.origin.components())
             return e_step.screened(Request.of(m_step, mixture), self.screen, number), True
         if self.made_at and not self.short_pass:  # the run was resumed
             self.short_pass = e_step.shortlist(Request.of(m_step, self.made_at))[1]

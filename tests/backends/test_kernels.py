@@ -26,9 +26,8 @@ from problems import (
     taking,
 )
 
-from fastgmm.backends.numba import assignments, kmeans
+from fastgmm.backends.numba import assignments, kmeans, seeds
 from fastgmm.backends.numba.densities import DENSITIES
-from fastgmm.backends.numba.simd import target
 from fastgmm.core.covariance import FORMS, Diagonal
 from fastgmm.core.mixture import Components
 from fastgmm.core.rows import GRAIN, Rows
@@ -159,21 +158,51 @@ def test_many_classes_take_memory_in_proportion_to_their_statistics():
     assert_close(stats.means, rows.X.reshape(4, -1, 9).mean(0), 1e-12)
 
 
+def check_seeding(rows, centres, K, group, dtype):
+    closest = [np.full(len(rows), np.inf, dtype) for _ in range(2)]
+    rounds = [backend.seeding(rows, K, state, group) for backend, state in zip((FAST, SLOW), closest, strict=True)]
+    for k in range(len(centres) - K + 1):
+        assert_allclose(*(one_round(centres[k : k + K]) for one_round in rounds), TOLERANCE[dtype])
+        assert_allclose(*closest, TOLERANCE[dtype])
+
+
 @each_dtype
 @pytest.mark.parametrize("group", [1, GRAIN])
-@pytest.mark.parametrize(("d", "K", "vectors"), [(3, 3, 0), (17, 3, 0), (17, 2, 1), (130, None, 2)])
-def test_seeding_rounds(d, K, vectors, group, dtype, monkeypatch):
-    """With ``vectors``, lanes are centres. The last case has one centre more than those hold."""
-    width = vectors * target.lanes(np.dtype(dtype).itemsize)
-    monkeypatch.setattr(kmeans, "_lanes_for_centres", lambda *_: width)
-    K = K or width + 1
-    for n in (7, 385, 3001, 40_001 if d == 3 else 1):
-        rows, components = problem(n, d, K + 2, "spherical", dtype, spread=2)
-        closest = [np.full(n, np.inf, dtype) for _ in range(2)]
-        rounds = [backend.seeding(rows, K, state, group) for backend, state in zip((FAST, SLOW), closest, strict=True)]
-        for k in range(3):
-            assert_close(*(one_round(components.means[k : k + K]) for one_round in rounds), TOLERANCE[dtype])
-            assert_close(*closest, TOLERANCE[dtype])
+@pytest.mark.parametrize(("d", "K", "quantised"), [(3, 3, False), (17, 3, False), (17, 2, True), (130, 7, True)])
+def test_seeding_rounds(d, K, quantised, group, dtype, monkeypatch):
+    monkeypatch.setattr(seeds, "_quantising_pays", lambda *_: quantised)
+    for n in (7, 385, 3001, 40_001 if K < 4 else 1):
+        rows, components = problem(n, d, K + 4, "spherical", dtype, spread=2)
+        check_seeding(rows, components.means, K, group, dtype)
+
+
+@native
+@each_dtype
+@pytest.mark.parametrize("trouble", ["outliers", "offset", "tight groups", "constant", "one wide column"])
+def test_codes_never_rule_out_a_closer_centre(trouble, dtype, monkeypatch):
+    monkeypatch.setattr(seeds, "_quantising_pays", lambda *_: True)
+    X, numbers = np.random.default_rng(0).normal(size=(5000, 9)), np.arange(5000)[:, None]
+    X = {
+        "outliers": np.where(numbers % 499 == 3, X * 1e6, X),
+        "offset": X + 1e4,
+        "tight groups": X / 1000 + numbers % 3,
+        "constant": X * (numbers % 499 == 3),
+        "one wide column": X * [300, *[1] * 8],
+    }[trouble].astype(dtype)
+    check_seeding(Rows(X, n_jobs=2), X[:40].astype(np.float64), 4, 1, dtype)
+
+
+@native
+def test_codes_rule_out_most_pairs(monkeypatch):
+    """Rows that change once they have their codes show which pairs are measured."""
+    monkeypatch.setattr(seeds, "_quantising_pays", lambda *_: True)
+    X, closest = np.random.default_rng(0).normal(size=(5000, 9)), np.full(5000, np.inf)
+    one_round, centres = FAST.seeding(Rows(X), 1, closest, 1), X[:51, None].copy()
+    for centre in centres[:-1]:
+        one_round(centre)
+    X[:] = centres[-1]
+    one_round(centres[-1])
+    assert 0 < np.mean(closest[51:] == 0) < 0.1
 
 
 @each_dtype

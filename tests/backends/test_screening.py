@@ -5,19 +5,23 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from problems import FAST, SCATTER, SLOW, TOLERANCE, assert_same_stats, each_dtype, each_form, problem, taking
+from problems import FAST, SCATTER, SLOW, TOLERANCE, assert_same_stats, each_dtype, problem, taking
 
-from fastgmm.backends.numba import screening
 from fastgmm.backends.numba.densities import DENSITIES
-from fastgmm.backends.numba.kernels.screening import STEPS
+from fastgmm.backends.numba.kernels.pair_bounds import STEPS
+from fastgmm.backends.numba.screening import screen as screening
+from fastgmm.backends.numba.screening.by_pair import ByPair, Screened
+from fastgmm.backends.numba.screening.by_tile import TILE, ByTile
 from fastgmm.core.scatter import DIAG
 
 pytestmark = pytest.mark.usefixtures("poisoned_scratch")
 
 
-@pytest.fixture
-def always(monkeypatch):
+@pytest.fixture(params=[ByPair, ByTile])
+def kind(request, monkeypatch):
+    monkeypatch.setattr(screening, "KINDS", (request.param,))
     monkeypatch.setattr(screening, "_pays", lambda *_: True)
+    return request.param
 
 
 def changed(components, rng, size):
@@ -34,38 +38,53 @@ def distances(rows, components):
     return np.array([np.linalg.norm(standardise(k, rows.X - mean), axis=1) for k, mean in enumerate(components.means)])
 
 
+def slack_of_bounds(last):
+    """Return how far each bound of the ``last`` pass is below the truth."""
+    rows, components = last.rows.take(slice(None)), last.components
+    exact = distances(rows, components)
+    if isinstance(last, ByPair):
+        return exact - last.bounds[:, : len(rows)] / STEPS
+    leads = np.minimum.reduceat(exact**2 / 2 + last.tops[: len(rows)], np.arange(0, len(rows), TILE), axis=1)
+    return leads - last.leads[:, : len(exact)].T
+
+
 @each_dtype
-@each_form
-@pytest.mark.parametrize(("n", "d", "K"), [(1001, 17, 10), pytest.param(7000, 70, 5, marks=pytest.mark.native)])
-def test_each_pass_is_exact_and_independent_of_those_before(n, d, K, form, dtype, always):
-    rows, components = problem(n, d, K, form, dtype, spread=12)
-    screen, rng, tolerance = FAST.screen(), np.random.default_rng(0), TOLERANCE[dtype]
-    route = screening.Screened(DENSITIES[type(components.covariance)].shortlisted)
+@pytest.mark.parametrize("form", ["full", "diag", "spherical"])
+@pytest.mark.parametrize(
+    ("n", "d", "K"),
+    [(1001, 17, 10), *(pytest.param(*shape, marks=pytest.mark.native) for shape in [(7000, 70, 5), (9001, 6, 131)])],
+)
+def test_each_pass_is_exact_and_independent_of_those_before(n, d, K, form, dtype, kind):
+    rows, start = problem(n, d, K, form, dtype, spread=20)
+    screen, components, rng, tolerance = FAST.screen(start), start, np.random.default_rng(0), TOLERANCE[dtype]
+    choices = DENSITIES[type(components.covariance)]
     for size in (0, 0.01, 0.1, 0.001, 0.02):
-        components = changed(components, rng, size)
-        with taking(rows, components, route):
-            got, fresh = (each(rows, components, SCATTER[form], 1.0, 1) for each in (screen, FAST.screen()))
+        components, fresh_screen = changed(components, rng, size), FAST.screen(start)
+        with taking(rows, components, Screened(choices.shortlisted) if kind is ByPair else choices.complete):
+            got = screen(rows, components, SCATTER[form], 1.0, 1)
+            fresh = fresh_screen(replace(rows, n_jobs=1), components, SCATTER[form], 1.0, 1)
+        assert type(screen._last) is type(fresh_screen._last) is kind  # neither fell back to a plain pass
         want = SLOW.expectation(rows, components, SCATTER[form])
         assert_allclose(got.log_likelihood, want.log_likelihood, rtol=tolerance)
         assert got.entropy == pytest.approx(want.entropy, abs=tolerance * abs(want.log_likelihood))
         assert_same_stats(got.stats, want.stats, tolerance)
         assert (got.log_likelihood, got.entropy) == (fresh.log_likelihood, fresh.entropy)
         assert_array_equal(got.stats.squares, fresh.stats.squares)
-        slack = distances(rows, components) - screen._last.bounds[:, :n] / STEPS
+        slack = slack_of_bounds(screen._last)
         assert slack.min() > -1e-3
-    assert np.mean(slack > 2 / STEPS) > 0.3  # those pairs were not measured
+    assert np.mean(slack > 2 / STEPS) > 0.3  # those were not measured
 
 
 @pytest.mark.native
 @pytest.mark.parametrize("form", ["full", "diag"])
-def test_components_that_jump_widen_or_starve(form, always):
+def test_components_that_jump_widen_or_starve(form, kind):
     rows, first = problem(3001, 9, 6, form, "float64", spread=40)
     kind, factors = type(first.covariance), first.covariance.factors
     swapped = replace(first, means=np.roll(first.means, 1, axis=0))
     widened = replace(first, covariance=kind(factors=np.concatenate([factors[:1] / 20, factors[1:]])))
     starved = replace(first, means=np.r_[first.means[:1] + 6, first.means[1:]])
     starved.means[1] = first.means[0]
-    screen = FAST.screen()
+    screen = FAST.screen(first)
     for components in (first, swapped, first, widened, first, starved, first):
         got, want = screen(rows, components, SCATTER[form], 0, 1), SLOW.expectation(rows, components, SCATTER[form])
         assert_allclose(got.log_likelihood, want.log_likelihood, rtol=1e-12)
@@ -74,26 +93,43 @@ def test_components_that_jump_widen_or_starve(form, always):
 
 
 @pytest.mark.native
-def test_the_screen_serves_only_where_it_pays():
-    def pays(n, d, K, spread, n_passes=50):
-        return screening._pays(*problem(n, d, K, "diag", "float64", spread=spread), n_passes)
-
-    assert pays(10_000, 100, 100, spread=15)
-    assert not pays(10_000, 100, 100, spread=15, n_passes=1)
-    assert not pays(10_000, 100, 100, spread=3)  # heavy overlap
-    assert not pays(10_000, 100, 2, spread=15)
-    assert not pays(300, 100, 100, spread=15)
+def test_a_component_that_moves_off_leaves_its_rows_to_one_that_was_ruled_out(kind):
+    rows, first = problem(3000, 9, 6, "diag", "float64", spread=60)
+    screen, moved = FAST.screen(first), replace(first, means=first.means.copy())
+    screen(rows, first, DIAG, 1.0, 1)
+    moved.means[0] += 200
+    attempt = kind(screen._rows, moved, DIAG, False, 1.0, screen._last)
+    totals, _ = attempt.attempt(attempt.route(careful=False))
+    assert_allclose(totals[0], SLOW.expectation(rows, moved, DIAG).log_likelihood, rtol=1e-12)
 
 
 @pytest.mark.native
-def test_a_bad_row_is_reported(always):
+def test_the_screen_serves_only_where_it_pays():
+    def chosen(n, d, K, spread, n_passes=50):
+        rows, components = problem(n, d, K, "diag", "float64", spread=spread)
+        screen = FAST.screen(components)
+        return screen._kinds[0] if screen._serves(rows, components, n_passes) else None
+
+    assert chosen(10_000, 200, 50, spread=15) is ByPair
+    assert chosen(40_000, 20, 500, spread=25) is ByTile
+    assert not chosen(10_000, 200, 50, spread=15, n_passes=1)
+    assert not chosen(10_000, 100, 100, spread=3)  # heavy overlap
+    assert not chosen(10_000, 100, 2, spread=15)
+    assert not chosen(300, 100, 100, spread=15)
+
+
+@pytest.mark.native
+def test_a_bad_row_is_reported(kind):
     rows, components = problem(1000, 9, 4, "diag", "float64", spread=12)
+    screen = FAST.screen(components)
+    screen(rows, components, DIAG, 0, 1)
     rows.X[500, 0] = np.nan
-    with pytest.raises(ValueError, match="in row 500"):
-        FAST.screen()(rows, components, DIAG, 0, 1)
+    for each in (screen, FAST.screen(components)):
+        with pytest.raises(ValueError, match="in row 500"):
+            each(rows, components, DIAG, 0, 1)
 
 
-def test_narrow_rows_are_never_screened(always):
+def test_narrow_rows_are_never_screened(kind):
     rows, components = problem(500, 3, 4, "diag", np.float64, spread=12)
-    got, want = FAST.screen()(rows, components, DIAG, 1.0, 1), SLOW.expectation(rows, components, DIAG)
+    got, want = FAST.screen(components)(rows, components, DIAG, 1.0, 1), SLOW.expectation(rows, components, DIAG)
     assert_same_stats(got.stats, want.stats, 1e-10)

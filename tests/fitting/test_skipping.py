@@ -6,7 +6,8 @@ from cases import assert_same_model
 from sklearn.base import clone
 
 from fastgmm import GaussianMixture
-from fastgmm.backends.numba import estep, screening, skipping
+from fastgmm.backends.numba import estep, skipping
+from fastgmm.backends.numba.screening import screen as screening
 from fastgmm.core.backend import get_backend
 from fastgmm.fitting import settings
 from fastgmm.storage import checkpoint
@@ -146,8 +147,9 @@ def test_a_checkpoint_resumes_exactly(stop, short_passes, tmp_path, monkeypatch)
     assert_same_model(resumed, whole, 0)
 
 
-def test_a_screened_fit_is_the_plain_one_and_resumes_exactly(tmp_path, monkeypatch):
-    rng, passes, summary = np.random.default_rng(0), [], screening._ScreenedPass.trusted_summary
+@pytest.mark.parametrize("kind", screening.KINDS)
+def test_a_screened_fit_is_the_plain_one_and_resumes_exactly(kind, tmp_path, monkeypatch):
+    rng, passes, summary = np.random.default_rng(0), [], kind.trusted_summary
     X = rng.normal(size=(40, 40))[rng.integers(40, size=3000)] * 3 + rng.normal(size=(3000, 40))
     model = GaussianMixture(50, covariance_type="diag", init_params="kmeans", tol=0, max_iter=10, random_state=0)
     plain = clone(model).fit(X)
@@ -159,7 +161,8 @@ def test_a_screened_fit_is_the_plain_one_and_resumes_exactly(tmp_path, monkeypat
         return found
 
     monkeypatch.setattr(screening, "_pays", lambda *_: True)
-    monkeypatch.setattr(screening._ScreenedPass, "trusted_summary", counted)
+    monkeypatch.setattr(screening, "KINDS", (kind,))
+    monkeypatch.setattr(kind, "trusted_summary", counted)
     monkeypatch.setattr(checkpoint, "WORK_PER_WRITE", 0)
     whole = clone(model).fit(X)
     assert len(passes) == 9

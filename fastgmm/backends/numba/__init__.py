@@ -11,9 +11,9 @@ from .estep import expectation
 from .evaluation import evaluate
 from .groups import grouped
 from .kmeans import lloyd
-from .seeds import seeding
 from .overlaps import pair_entropies
 from .screening import Screen as screen
+from .seeds import seeding
 from .skipping import shortlist
 
 __all__ = [

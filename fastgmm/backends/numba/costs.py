@@ -13,14 +13,19 @@ def shortlisted(d: int, pairs: float, matrices: bool) -> float:
     return 8 + d / 3 + pairs * (4 + (d * d / 20 + d / 3 if matrices else d / 6))
 
 
-def density(d: int, lanes: int, matrices: bool, spherical: bool = False) -> float:
-    """The density alone of one component, with so many ``lanes`` in a vector."""
-    return (d * d / 11 if matrices else d / 5 if spherical else d / 2.8) / lanes
+def pair(d: int, lanes: int, matrices: bool, spherical: bool) -> float:
+    """A row's density and responsibility under one component, with so many ``lanes`` in a vector."""
+    return (4 + (d * d / 11 if matrices else d / 5 if spherical else d / 2.8)) / lanes
 
 
-def screened(d: int, lanes: int, matrices: bool, measured: float) -> float:
-    """The same behind a screen, if that fraction of the pairs is ``measured``."""
-    return 4 / lanes + measured * (6 + density(d, lanes, matrices) + d * (2 if matrices else 0.5) / lanes)
+def screened_pair(d: int, lanes: int, matrices: bool, measured: float) -> float:
+    """The same behind a bound of its own, if that fraction of the pairs is ``measured``."""
+    return 8 / lanes + measured * (6 + pair(d, lanes, matrices, False) + d * (2 if matrices else 0.5) / lanes)
+
+
+def screened_tile(d: int, K: int, lanes: int) -> float:
+    """Fetching a row out of order, and its part in keeping the bounds of its tile."""
+    return 5 + 6 * d / lanes + K / 20
 
 
 def changes(d: int, K: int, matrices: bool) -> float:

@@ -42,6 +42,10 @@ class Densities(ABC):
         runner.array("diagonals")[...] = components.covariance.scales
         runner.once(density.prepare)
 
+    def listed(self) -> Step:
+        """Return the kernel that measures packed rows against the listed components alone, if the form `screens`."""
+        raise NotImplementedError
+
     def cost(self, d: int, K: int) -> float:
         """Return the rough nanoseconds that a row takes in a pass of EM."""
         return costs.em(d, K, self.matrices)
@@ -58,6 +62,9 @@ class AxisAligned(Densities):
     def steps(self, dtype: np.dtype, d: int) -> list[Step]:
         return [packing(dtype, d), density.diagonal(spherical=self.spherical or d == 1, shifted=False)]
 
+    def listed(self) -> Step:
+        return density.diagonal(spherical=self.spherical, shifted=False, listed=True)
+
 
 def _shifts(components: Components, dtype: np.dtype) -> Array:
     """Return what makes up for rounding the means to ``dtype``, in deviations."""
@@ -71,6 +78,9 @@ class Shifted(Densities):
 
     def steps(self, dtype: np.dtype, d: int) -> list[Step]:
         return [packing(dtype, d), density.diagonal(spherical=False, shifted=True)]
+
+    def listed(self) -> Step:
+        return density.diagonal(spherical=False, shifted=True, listed=True)
 
     def load(self, runner: Runner, components: Components, n_rows: int, centre: Array | None) -> None:
         super().load(runner, components, n_rows, centre)
@@ -87,6 +97,9 @@ class Triangular(Densities):
 
     def steps(self, dtype: np.dtype, d: int) -> list[Step]:
         return [packing(dtype, d), density.triangular(fixed_d=d if d <= NARROW else 0)]
+
+    def listed(self) -> Step:
+        return density.triangular(fixed_d=0, listed=True)
 
     def load(self, runner: Runner, components: Components, n_rows: int, centre: Array | None) -> None:
         super().load(runner, components, n_rows, centre)
@@ -244,6 +257,11 @@ class Choices(NamedTuple):
     whitened: Densities | None = None  # faster for complete rows, if the means are near a common centre
     shifted: Densities | None = None  # keeps float32 tiles where those cannot hold the means
     shortlisted: Densities | None = None  # lets a fit skip unlikely components
+
+    @property
+    def screens(self) -> bool:
+        """Whether exact passes can skip components, by `Densities.listed`."""
+        return self.shortlisted is not None and self.whitened is None
 
 
 _TRIANGULAR = Choices(Triangular(), Incomplete(matrices=True), shortlisted=ShortlistedTriangular())

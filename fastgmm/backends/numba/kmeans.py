@@ -11,7 +11,7 @@ from ...core.covariance import Spherical
 from ...core.rows import GRAIN, Rows
 from ...core.stats import Array
 from . import costs, plans, repeated
-from .densities import DENSITIES, NARROW
+from .densities import DENSITIES
 from .kernels import kmeans, posterior, yinyang
 from .kernels.variables import GROUP, OVERREAD, Sizes, Totals, round_up
 from .program import Program

@@ -56,7 +56,10 @@ def passes(runner: Runner, rows: Rows, cost: float) -> Iterator[Array]:
     blocks = [runner._set_up(rows.take(span), span) for span in spans]
     totals, next_block, queue = np.zeros((len(spans), program.totals_size)), np.zeros(1, np.int64), Runner(_sharing())
     for (state, _, _), own, span in zip(blocks, totals, spans, strict=True):
-        state.totals, state.n_after = address(own), len(rows) - span.stop if in_place and rows.X.flags.c_contiguous else 0
+        state.totals, state.n_after = (
+            address(own),
+            len(rows) - span.stop if in_place and rows.X.flags.c_contiguous else 0,
+        )
     queue.state.n_blocks, queue.state.block_step = totals.shape
     queue.lend("block_drivers", np.array([addressof(state.tables) + 8 * program.driver for state, _, _ in blocks]))
     queue.lend("block_totals", totals)

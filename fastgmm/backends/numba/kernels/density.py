@@ -6,7 +6,9 @@ The mean is subtracted before anything is multiplied, so large offsets cost no a
 import math
 from typing import Any
 
-from ..simd.elementary import short_loops
+from numpy import int64
+
+from ..simd.elementary import larger, short_loops
 from ..simd.pointers import advance
 from ..simd.target import STRIP
 from ..simd.vector import (
@@ -18,7 +20,9 @@ from ..simd.vector import (
     load,
     prefetch,
     splat,
+    splat_rows,
     store,
+    store_rows,
     zeros,
 )
 from .declaration import Body, State, Variable, define, inlined, kernel
@@ -41,7 +45,7 @@ define(
 )
 
 
-@kernel(reads="d K width log_weights diagonals means", writes="biases scales anchors tile_anchors")
+@kernel(reads="d K width log_weights diagonals means", writes="biases ceiling scales anchors tile_anchors")
 def prepare() -> Body:
     """``biases[k] = log_weights[k] - d log(2 pi) / 2 + sum_j log diagonals[k, j]``: the log-density at the mean.
 
@@ -61,6 +65,7 @@ def prepare() -> Body:
                 if s.width:
                     s.anchors[i] = s.tile_anchors[i] = s.means[i]
             s.biases[k] = bias + math.log(product)
+            s.ceiling[0] = larger(s.ceiling[0], s.biases[k]) if k else s.biases[0]
 
     return body
 
@@ -91,15 +96,19 @@ def whitened_norms(x: Any, mean: Any, factor: Any, d: int, singles: int, steps: 
     return distance
 
 
-@kernel(reads="strips active ahead d K pitch means biases factors factor_step term_step output_step", writes="joint")
-def triangular(fixed_d: int) -> Body:
-    """Upper-triangular factors."""
+_READS = "strips active ahead d K pitch means biases listed_components first_listed n_listed"
+
+
+@kernel(reads=f"{_READS} factors factor_step term_step output_step", writes="joint")
+def triangular(fixed_d: int, listed: bool = False) -> Body:
+    """Upper-triangular factors, of all components or of those ``listed``."""
 
     def body(s: State) -> None:
         d, strips, pitch, active = fixed_d or s.d, s.strips, s.pitch, s.active
         singles, steps = d if fixed_d else d % PANEL, (s.term_step, s.output_step)
-        ahead, stride = s.ahead, s.strip * d // s.K + 1
-        for k in range(s.K):
+        ahead, stride = s.ahead, 0 if listed else s.strip * d // s.K + 1
+        for place in range(s.first_listed if listed else 0, s.n_listed if listed else s.K):
+            k = s.listed_components[place] if listed else place
             mean, factor = advance(s.means, k * d), advance(s.factors, k * s.factor_step)
             joint, bias = advance(s.joint, k * pitch), s.biases[k]
             for t in range(0, active, s.strip):
@@ -111,36 +120,40 @@ def triangular(fixed_d: int) -> Body:
     return body
 
 
-@kernel(reads="strips active ahead d K pitch means biases scales shifts", writes="joint")
-def diagonal(spherical: bool, shifted: bool) -> Body:
+@kernel(reads=f"{_READS} scales shifts", writes="joint")
+def diagonal(spherical: bool, shifted: bool, listed: bool = False) -> Body:
     """Diagonal factors (K, d), of which only the first column is read if ``spherical``.
 
-    If ``shifted``, the ``shifts`` make up for the rounding of the means.
+    If ``shifted``, the ``shifts`` make up for the rounding of the means. A group is three components.
     """
 
     def body(s: State) -> None:
         short_loops()
         d, K, pitch, means, factors, biases, joint = s.d, s.K, s.pitch, s.means, s.scales, s.biases, s.joint
-        ahead, stride = s.ahead, s.strip * GROUP // K + 1
+        ahead, stride, which = s.ahead, s.strip * GROUP // K + 1, s.listed_components
         for t in range(0, s.active, s.strip):
             x = advance(s.strips, t * d)
-            for k in range(0, K, GROUP):
-                distance = zeros(x, GROUP, STRIP)
+            for i in range(s.first_listed if listed else 0, s.n_listed if listed else K, GROUP):
+                a, b, c = (int64(which[i]), int64(which[i + 1]), int64(which[i + 2])) if listed else (i, i + 1, i + 2)
+                distance, group = zeros(x, GROUP, STRIP), (a * d, b * d, c * d)
                 for j in range(d):
-                    prefetch(ahead, 0)
-                    ahead = advance(ahead, stride)
-                    column, mean = load(x, j * s.strip, STRIP), splat(means, k * d + j, GROUP, d)
+                    if not listed:
+                        prefetch(ahead, 0)
+                        ahead = advance(ahead, stride)
+                    column, mean = load(x, j * s.strip, STRIP), splat_rows(means, j, group)
                     if spherical:
                         distance = add_square(distance, column, mean)
                     elif shifted:
-                        u, shift = splat(factors, k * d + j, GROUP, d), splat(s.shifts, k * d + j, GROUP, d)
+                        u, shift = splat_rows(factors, j, group), splat_rows(s.shifts, j, group)
                         distance = add_shifted_square(distance, column, mean, u, shift)
                     else:
-                        distance = add_scaled_square(distance, column, mean, splat(factors, k * d + j, GROUP, d))
+                        distance = add_scaled_square(distance, column, mean, splat_rows(factors, j, group))
                 if spherical:
-                    u = splat(factors, k * d, GROUP, d)
+                    u = splat_rows(factors, 0, group)
                     distance = distance * (u * u)
-                store(joint, k * pitch + t, splat(biases, k, GROUP, 1) - 0.5 * distance, pitch)
+                store_rows(
+                    joint, t, splat_rows(biases, 0, (a, b, c)) - 0.5 * distance, (a * pitch, b * pitch, c * pitch)
+                )
 
     return body
 

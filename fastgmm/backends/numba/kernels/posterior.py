@@ -4,7 +4,7 @@ import math
 
 from numpy import finfo, int64
 
-from ..simd.elementary import exp, larger, log, smaller
+from ..simd.elementary import exp, log, smaller
 from ..simd.pointers import advance
 from ..simd.target import STRIP
 from ..simd.vector import gather, lane_offsets, load, maximum, minimum, store, total, where, zeros
@@ -76,29 +76,32 @@ def restrict() -> Body:
     return body
 
 
-@kernel(reads="row_weights active d K n_joint pitch biases floor", writes="joint scale outlyingness score tally")
-def softmax() -> Body:
+@kernel(
+    reads="row_weights active d n_joint pitch ceiling floor listed_components n_listed",
+    writes="joint scale outlyingness score tally",
+)
+def softmax(listed: bool = False) -> Body:
     """Bayes' rule: leave ``joint[k, t] * scale[t]`` equal to the responsibility times the row's weight.
 
     Also write each row's log-likelihood to ``score``, and add the weighted log-likelihood and entropy to ``tally``.
-    ``outlyingness`` marks the rows whose small responsibilities carry large squares.
+    ``outlyingness`` marks the rows whose small responsibilities carry large squares. If ``listed``, only those
+    components count.
     """
 
     def body(s: State) -> None:
-        K, pitch, joint, floor = s.n_joint, s.pitch, s.joint, s.floor
-        ceiling = s.biases[0]
-        for k in range(s.K):
-            ceiling = larger(ceiling, s.biases[k])
+        K, pitch, joint, floor = s.n_listed if listed else s.n_joint, s.pitch, s.joint, s.floor
+        which, ceiling = s.listed_components, s.ceiling[0]
         likelihood = entropy = zeros(joint, 1, STRIP)
         for t in range(0, s.active, s.strip):
-            top = load(joint, t, STRIP)
+            top = load(joint, (which[0] if listed else 0) * pitch + t, STRIP)
             for k in range(1, K):
-                top = maximum(load(joint, k * pitch + t, STRIP), top)
+                top = maximum(load(joint, (which[k] if listed else k) * pitch + t, STRIP), top)
             mass = moment = zeros(joint, 1, STRIP)
             for k in range(K):
-                z = maximum(load(joint, k * pitch + t, STRIP) - top, floor)
+                place = (which[k] if listed else k) * pitch + t
+                z = maximum(load(joint, place, STRIP) - top, floor)
                 e = exp(z, floor)
-                store(joint, k * pitch + t, e)
+                store(joint, place, e)
                 mass += e
                 moment += e * z
             weight, log_mass = load(s.row_weights, t, STRIP), log(mass)

@@ -41,7 +41,9 @@ define(
     limits=Variable("borrowed", "float32"),
     centre_codes=Variable("model", "int32", lambda n: (n.padded_K, (n.d + 1) // 2)),  # pairs of int16
     centre_norms=Variable("model", "float32", lambda n: (n.padded_K,)),
-    code_distances=Variable("scratch", "float32", lambda n: (n.padded_K, n.pitch)),  # squared, less the norms of the rows
+    code_distances=Variable(
+        "scratch", "float32", lambda n: (n.padded_K, n.pitch)
+    ),  # squared, less the norms of the rows
     measured=Variable("scratch", "real", lambda n: (n.tile + OVERREAD,)),
 )
 
@@ -77,7 +79,7 @@ def encode_centres() -> Body:
         short_loops()
         d = s.d
         for k in range(s.K):
-            code, norm, is_new = advance(s.centre_codes, k * ((d + 1) // 2)), 0, k == 0
+            code, norm, is_new = advance(s.centre_codes, k * ((d + 1) // 2)), int64(0), k == 0
             for j in range(d):
                 steps = (s.means[k * d + j] - s.code_origin[j]) * s.steps_per_unit
                 whole = int64(rint(FINER * larger(smaller(steps, LARGEST_CODE), -LARGEST_CODE)))

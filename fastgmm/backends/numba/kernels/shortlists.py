@@ -34,7 +34,6 @@ KEY_ROWS = 2**12
 _PER_PAIR = Variable("scratch", "real", lambda n: (n.tile * (n.per_row or n.K) + 2 * OVERREAD,))
 
 define(
-    cutoffs=Variable("model", "real", lambda n: (n.K,)),  # odds against a row's best component that count for nothing
     stretch=Variable("number", "int64"),  # rows in one
     pair_keys=Variable("borrowed", "int32"),
     n_pairs=Variable("borrowed", "int64"),  # how many there are, and how many there is room for
@@ -126,7 +125,7 @@ def triangular(lanes: int) -> Body:
 
 
 @kernel(
-    reads="live ends row_weights size d K biases floor", writes="pair_joint pair_resp score scale outlyingness tally"
+    reads="live ends row_weights size d K ceiling floor", writes="pair_joint pair_resp score scale outlyingness tally"
 )
 def softmax() -> Body:
     """`posterior.softmax` for pairs, which leaves their odds in ``pair_resp``. The entropy is not taken."""
@@ -156,9 +155,7 @@ def softmax() -> Body:
             mass[c] += odds[m + 2]
             mass[e] += odds[m + 3]
 
-        ceiling, likelihood = s.biases[0], zeros(joint, 1, STRIP)
-        for k in range(s.K):
-            ceiling = larger(ceiling, s.biases[k])
+        ceiling, likelihood = s.ceiling[0], zeros(joint, 1, STRIP)
         for t in range(0, size, s.strip):
             weight, best, log_mass = load(s.row_weights, t, STRIP), load(top, t, STRIP), log(load(mass, t, STRIP))
             store(s.scale, t, weight / load(mass, t, STRIP))

@@ -5,10 +5,13 @@ from typing import Any
 from ..simd.elementary import larger, smaller
 from ..simd.pointers import advance, call
 from ..simd.target import STRIP
-from ..simd.vector import gather_columns, lane_offsets, load, store, zeros
+from ..simd.vector import gather_columns, lane_offsets, load, prefetch, store, zeros
 from .declaration import Body, State, Variable, define, inlined, kernel
 from .state import table
 from .variables import OVERREAD
+
+AHEAD = 16
+"""How far ahead in an index `fetch_scattered` prefetches."""
 
 define(
     tile=Variable("number", "int64", lambda n: n.tile),
@@ -93,6 +96,8 @@ def fetch_scattered(indexed: bool) -> Body:
                 last = larger(last, index[t] * row_step)
             for t in range(size):
                 first = index[t] * row_step
+                for j in range(0, d + s.line - 1 if s.start + t + AHEAD < s.n else 0, s.line):
+                    prefetch(s.source, index[t + AHEAD] * row_step + j)
                 if column_step == 1 and first + s.lanes <= last:  # whole vectors, where they end inside the source
                     for j in range(0, d, s.lanes):
                         store(copy, t * d + j, load(s.source, first + j, 1))

@@ -104,6 +104,7 @@ define(
     # The model. Moments are taken about the anchors.
     means=Variable("model", "real", lambda n: (n.K, n.d)),
     biases=Variable("model", "real", lambda n: (n.K,)),  # log p(x, k) at the mean
+    ceiling=Variable("model", "real", lambda n: (1,)),  # the highest of those
     anchors=Variable("model", "float64", lambda n: n.anchors),
     tile_anchors=Variable("model", "real", lambda n: n.anchors),
     factors=Variable("cursor", "real"),  # of the precisions
@@ -126,6 +127,12 @@ define(
     best=PER_ROW,  # the index of the likeliest component
     score=PER_ROW,  # the highest log p(x, k), or log p(x) after `posterior.softmax`
     second=PER_ROW,  # the second highest log p(x, k)
+    # A kernel that is `listed` works only on the components in the places from `first_listed` up to `n_listed`.
+    listed_components=Variable("scratch", "int32", lambda n: (2 * n.K + OVERREAD,)),  # each may be listed twice
+    first_listed=Variable("number", "int64"),
+    n_listed=Variable("number", "int64"),
+    log_cutoffs=Variable("model", "real", lambda n: (n.K,)),  # log-odds against a row's best that are negligible
+    cutoffs=Variable("model", "real", lambda n: (n.K,)),  # odds or responsibilities that count for nothing
     # Each component's rows that matter, as consecutive lists that end at ends[k].
     live=Variable("scratch", "int32", lambda n: (n.tile * (n.per_row or n.K) + OVERREAD,)),
     ends=Variable("scratch", "int64", lambda n: (n.K + 1,)),

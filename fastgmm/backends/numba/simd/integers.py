@@ -1,4 +1,4 @@
-"""Dot products of short integers, of which a register holds twice as many as it does float32 numbers.
+"""Short integers: compact storage, and dot products that take twice as many numbers at once as in float32.
 
 A block of int32 holds either sums, or in each lane a pair of int16 numbers.
 """
@@ -8,7 +8,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import types
 
-from .vector import I16, I32, Block, _address, _build, _entry, _read, lanewise, primitive
+from .vector import I16, I32, Block, _address, _build, _each_cell, _entry, _read, _write, lanewise, primitive
 
 
 @primitive
@@ -41,3 +41,25 @@ def as_float32(x: Block) -> Any:
     """The sums ``x``, rounded to float32."""
     block = Block(types.float32, x.rows, x.cols)
     return block, lambda b, value: _build(b, block, lambda r, c: b.sitofp(_entry(b, x, value, r, c), block.register))
+
+
+@primitive
+def load_whole(like: Any, p: Any, i: Any) -> Any:
+    """The uint16 numbers from ``p[i]``, as one vector of the number type that ``like`` points to."""
+    block = Block(like.dtype, 1, 1)
+
+    def emit(b: Any, _: Any, p: Any, i: Any) -> Any:
+        whole = _read(b, b.gep(p, [i]), ir.VectorType(I16, block.lanes))
+        return _build(b, block, lambda r, c: b.uitofp(whole, block.register))
+
+    return block, emit
+
+
+@primitive
+def store_whole(p: Any, i: Any, x: Block) -> Any:
+    """Round ``x`` down, and write it at the uint16 ``p[i]``. It must lie in that type's range."""
+
+    def write(b: Any, address: Any, vector: Any) -> None:
+        _write(b, address, b.fptoui(vector, ir.VectorType(I16, x.lanes)))
+
+    return _each_cell(p, x, write, x.lanes)

@@ -95,11 +95,16 @@ def _widen(builder: Any, vector: Any) -> Any:
     return vector if vector.type == wide else builder.fpext(vector, wide)
 
 
+def _halves(builder: Any, vector: Any) -> list[Any]:
+    half = vector.type.count // 2
+    picks = (ir.VectorType(I32, half)(list(range(first, first + half))) for first in (0, half))
+    return [builder.shuffle_vector(vector, vector, pick) for pick in picks]
+
+
 def _sum_lanes(builder: Any, vector: Any) -> Any:
     vector = _widen(builder, vector)
-    while (half := vector.type.count // 2) > 0:
-        picks = (ir.VectorType(I32, half)(list(range(first, first + half))) for first in (0, half))
-        vector = builder.fadd(*(builder.shuffle_vector(vector, vector, pick) for pick in picks))
+    while vector.type.count > 1:
+        vector = builder.fadd(*_halves(builder, vector))
     return builder.extract_element(vector, I32(0))
 
 
@@ -138,18 +143,6 @@ def load_wide(p: Any, i: Any, cols: Any, lanes: Any) -> Any:
 
 
 @primitive
-def load_whole(like: Any, p: Any, i: Any) -> Any:
-    """The uint16 numbers from ``p[i]``, as one vector of the number type that ``like`` points to."""
-    block = Block(like.dtype, 1, 1)
-
-    def emit(b: Any, _: Any, p: Any, i: Any) -> Any:
-        whole = _read(b, b.gep(p, [i]), ir.VectorType(I16, block.lanes))
-        return _build(b, block, lambda r, c: b.uitofp(whole, block.register))
-
-    return block, emit
-
-
-@primitive
 def load_rows(p: Any, i: Any, offsets: Any) -> Any:
     """A column whose entry ``r`` is the vector at ``p[i + offsets[r]]``, for a tuple of ``offsets``."""
     block = Block(p.dtype, offsets.count, 1)
@@ -164,6 +157,15 @@ def splat(p: Any, i: Any, rows: Any, pitch: Any) -> Any:
     block = Block(p.dtype, rows.literal_value, 1)
     return block, lambda b, p, i, _, pitch: _build(
         b, block, lambda r, c: _splat(b, b.load(_address(b, p, i, pitch, r, 0)), block.lanes)
+    )
+
+
+@primitive
+def splat_rows(p: Any, i: Any, offsets: Any) -> Any:
+    """A column whose entry ``r`` holds ``p[i + offsets[r]]`` in every lane, for a tuple of ``offsets``."""
+    block = Block(p.dtype, offsets.count, 1)
+    return block, lambda b, p, i, offsets: _build(
+        b, block, lambda r, c: _splat(b, b.load(b.gep(p, [b.add(i, b.extract_value(offsets, r))])), block.lanes)
     )
 
 
@@ -248,13 +250,16 @@ def store(p: Any, i: Any, x: Block, pitch: Any = None) -> Any:
 
 
 @primitive
-def store_whole(p: Any, i: Any, x: Block) -> Any:
-    """Round ``x`` down, and write it at the uint16 ``p[i]``. It must lie in that type's range."""
+def store_rows(p: Any, i: Any, x: Block, offsets: Any) -> Any:
+    """Write row ``r`` of ``x`` at ``p[i + offsets[r]]``, for a tuple of ``offsets``."""
 
-    def write(b: Any, address: Any, vector: Any) -> None:
-        _write(b, address, b.fptoui(vector, ir.VectorType(I16, x.lanes)))
+    def emit(b: Any, p: Any, i: Any, value: Any, offsets: Any) -> None:
+        for r, c in x.cells:
+            address = _address(b, p, b.add(i, b.extract_value(offsets, r)), I64(0), 0, c * x.lanes)
+            _write(b, address, _entry(b, x, value, r, c))
 
-    return _each_cell(p, x, write, x.lanes)
+    assert p.mutable
+    return types.void, emit
 
 
 @primitive
@@ -285,9 +290,8 @@ def store_sums(p: Any, i: Any, x: Block) -> Any:
             return b.fadd(*(b.shuffle_vector(first, second, pick) for pick in picks))
 
         def narrowed(vector: Any) -> Any:  # to 128 bits, within which shuffles are cheap
-            while (half := vector.type.count // 2) * x.dtype.bitwidth >= 128:
-                picks = (ir.VectorType(I32, half)(list(range(first, first + half))) for first in (0, half))
-                vector = b.fadd(*(b.shuffle_vector(vector, vector, pick) for pick in picks))
+            while vector.type.count * x.dtype.bitwidth > 128:
+                vector = b.fadd(*_halves(b, vector))
             return vector
 
         parts = [narrowed(vector) for vector in cgutils.unpack_tuple(b, value, x.rows)]
@@ -350,6 +354,22 @@ def add_rows(start: Block, x: Block) -> Any:
 def total(x: Block) -> Any:
     """The float64 sum of every lane of every register."""
     return types.float64, lambda b, value: _sum_lanes(b, reduce(b.fadd, cgutils.unpack_tuple(b, value, len(x.cells))))
+
+
+@primitive
+def greatest(x: Block) -> Any:
+    """The greatest number in any lane of any register. None may be NaN."""
+
+    def emit(b: Any, value: Any) -> Any:
+        def greater(first: Any, second: Any) -> Any:
+            return b.select(b.fcmp_ordered(">", first, second), first, second)
+
+        vector = reduce(greater, cgutils.unpack_tuple(b, value, len(x.cells)))
+        while vector.type.count > 1:
+            vector = greater(*_halves(b, vector))
+        return b.extract_element(vector, I32(0))
+
+    return x.dtype, emit
 
 
 @primitive

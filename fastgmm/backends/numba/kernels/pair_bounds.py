@@ -10,9 +10,10 @@ from typing import Any
 from numpy import int64
 
 from ..simd.elementary import larger, log, smaller
+from ..simd.integers import load_whole, store_whole
 from ..simd.pointers import advance
 from ..simd.target import STRIP
-from ..simd.vector import append_bits, bits, load, load_whole, low_bits, maximum, minimum, store, store_whole, zeros
+from ..simd.vector import append_bits, bits, load, low_bits, maximum, minimum, store, zeros
 from .declaration import Body, State, Variable, define, inlined, kernel
 from .posterior import MINUS_INF
 from .variables import OVERREAD
@@ -30,23 +31,19 @@ define(
     # Since the last pass: the least and the greatest factor by which a component's distances have been stretched, and
     # how far its mean has moved.
     changes=Variable("model", "real", lambda n: (n.K, 3)),
-    log_cutoffs=Variable("model", "real", lambda n: (n.K,)),  # log-odds against a row's best that are negligible
 )
 
 
 @inlined
-def allow_for_outliers(top: Any, biases: Any, size: int, d: int, K: int, lanes: int) -> None:
+def allow_for_outliers(top: Any, ceiling: float, size: int, d: int, lanes: int) -> None:
     """Lower each row's ``top`` score by the log of its outlyingness, as `posterior.softmax` defines that."""
-    ceiling = biases[0]
-    for k in range(K):
-        ceiling = larger(ceiling, biases[k])
     for t in range(0, size, lanes):
         score = load(top, t, 1)
         store(top, t, score - log(1.0 + maximum(ceiling - score, 0.0) * (1.0 / d)))
 
 
 @kernel(
-    reads="offset start size d K biases leaders changes log_cutoffs distance_step",
+    reads="offset start size d K biases ceiling leaders changes log_cutoffs distance_step",
     writes="distance_bounds score live ends",
 )
 def screen() -> Body:
@@ -59,7 +56,7 @@ def screen() -> Body:
             leader = int64(leaders[2 * t])
             farthest = leaders[2 * t + 1] * changes[3 * leader + 1] + changes[3 * leader + 2]
             top[t] = biases[leader] - 0.501 * farthest * farthest - SAFETY
-        allow_for_outliers(top, biases, size, s.d, s.K, s.lanes)
+        allow_for_outliers(top, s.ceiling[0], size, s.d, s.lanes)
         for k in range(s.K):
             bounds = advance(s.distance_bounds, k * s.distance_step + s.offset + s.start)
             stretch, move, reach = changes[3 * k], changes[3 * k + 2] * STEPS, biases[k] - s.log_cutoffs[k]
@@ -80,7 +77,7 @@ def screen() -> Body:
 
 
 @kernel(
-    reads="pair_joint live ends offset start size d K pitch biases log_cutoffs distance_step",
+    reads="pair_joint live ends offset start size d K pitch biases ceiling log_cutoffs distance_step",
     writes="distance_bounds leaders score joint",
 )
 def keep() -> Body:
@@ -102,7 +99,7 @@ def keep() -> Body:
                 if measured[m] > top[t]:
                     top[t], leaders[2 * t], leaders[2 * t + 1] = measured[m], k, distance
             begin = s.ends[k]
-        allow_for_outliers(top, s.biases, size, s.d, s.K, s.lanes)
+        allow_for_outliers(top, s.ceiling[0], size, s.d, s.lanes)
         begin = 0
         for k in range(s.K):
             joint, cutoff = advance(s.joint, k * s.pitch), s.log_cutoffs[k]
