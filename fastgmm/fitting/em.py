@@ -53,7 +53,9 @@ class Batch:
             self.mixture = stack_mixtures([run.mixture for run in runs], self.sizes)
         if (first.e_step.is_small or first.goal.needs_history) and _is_plain(first):
             # Plain EM gains too little from these kernels to be worth their compilation.
-            if kernels := first.e_step.narrow_kernels if first.goal.needs_history else None:
+            e_step, matrices = first.e_step, first.m_step.model.scatter.matrices
+            kernels = e_step.narrow_kernels if matrices or e_step.is_small else e_step.backend.small
+            if kernels := kernels if first.goal.needs_history else None:
                 self.extrapolation = CompiledExtrapolation(first.accelerator, first.goal.most_gain, kernels, self.sizes)
             ridge = np.array([run.m_step.ridge for run in runs]) if self.stacked else first.m_step.ridge
             self.m_step = replace(cast(MaximumLikelihood, first.m_step), ridge=ridge, kernels=kernels)
