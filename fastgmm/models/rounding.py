@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core.covariance import Covariance
 from ..core.mixture import Mixture
-from ..core.rows import Rows
+from ..core.rows import Rows, float_type
 from ..core.stats import Array
 from .errors import ridge_under_errors
 from .m_step import one_gaussian
@@ -19,6 +19,9 @@ from .ridge import LARGEST_RIDGE
 
 MOST_ROWS = 4096
 """Rows that are looked at."""
+
+FEW_GAPS = 64
+"""Gaps that are enough to show that the values of a column are not evenly spaced."""
 
 SPARSE = 0.2
 """A column is sparse if fewer than this part of the rows differ from its commonest value."""
@@ -44,6 +47,14 @@ def _step(values: Array, counts: Array, gaps: Array, only_column: bool) -> float
     order = gaps[tied].argsort()
     votes = say[order].cumsum()
     return float(gaps[tied][order[votes.searchsorted(votes[-1] / 2)]])
+
+
+def _may_be_even(columns: Array) -> Array:
+    """Return which sorted ``columns`` may be evenly spaced, by a few gaps of each. Most are not, and need no `_step`."""
+    places = np.linspace(1, columns.shape[1] - 2, FEW_GAPS).astype(np.intp)
+    below, at, above = (columns[:, places + shift].astype(np.float64) for shift in (-1, 0, 1))
+    gaps = np.sort(np.minimum(at - below, above - at))
+    return np.count_nonzero(np.diff(gaps) > 2e-3 * gaps[:, 1:], axis=1) < 0.8 * FEW_GAPS
 
 
 def _narrowness(covariance: Covariance, floors: Array) -> Array:
@@ -75,15 +86,19 @@ class Rounding:
         X, weights = rows.X[:: (stride := -(-len(rows) // MOST_ROWS))], rows.weights
         if weights is not None:
             X, weights = X[weights[::stride] > 0], weights[::stride][weights[::stride] > 0]
-        columns = np.sort(X.T.astype(np.float64, order="C"))
+        columns = X.copy().T.astype(float_type(X.dtype), order="C")  # the copy keeps the transposition in cache
+        columns.sort()
         variances, wide_steps, sparse = np.zeros(len(columns)), dict[int, tuple[Array, Array]](), np.zeros(len(columns))
         ties = columns[:, 1:] == columns[:, :-1]
         if weights is None and not np.count_nonzero(ties):
             return cls(variances, wide_steps, sparse)
         rises = columns[:, 1:] > columns[:, :-1]
-        n_rises, has_ties = rises.sum(1), ties.any(1)
-        for j in np.flatnonzero((has_ties | (weights is not None)) & (n_rises > 0)).tolist():
-            column = columns[j][~np.isnan(columns[j])]
+        n_rises, n_ties = rises.sum(1, np.int16), ties.sum(1, np.int16)
+        suspects = ((n_ties > 0) | (weights is not None)) & (n_rises > 0)
+        if weights is None and len(X) > 4 * FEW_GAPS:  # one or two ties may be chance, or a repeated row
+            suspects &= (n_ties > 2) | _may_be_even(columns)
+        for j in np.flatnonzero(suspects).tolist():
+            column = columns[j][~np.isnan(columns[j])].astype(np.float64, copy=False)
             edges = np.flatnonzero(np.concatenate([[True], rises[j, : len(column) - 1], [True]]))
             values, counts = column[edges[:-1]], edges[1:] - edges[:-1]
             if weights is not None and not (weights % 1).any():  # they count repeats
