@@ -13,6 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import entr
 
+from ...core.products import product
+from ...core.rows import DOUBLE, SINGLE
 from ...core.stats import Array
 from .sample import WIDE
 
@@ -26,6 +28,9 @@ JITTER = 0.02
 
 MOST_CUTS = 5
 """Those along four directions, and the one between core and tails."""
+
+LONG_ROW = 32
+"""Rows of this many columns are not transposed in memory, and stay float32 if they are."""
 
 
 class Groups(NamedTuple):
@@ -44,25 +49,45 @@ def split_entropy(fraction: Array) -> Array:
     return entr(fraction) + entr(1 - fraction)
 
 
+def _mean(values: Array, weights: Array) -> Array:
+    """Return the mean of ``values`` (G, c, m) over each group's rows."""
+    return np.einsum("gct,gt->gc", values, weights[:, 0])
+
+
+def _whitened(X: Array, weights: Array, groups: Groups, own_matrices: bool) -> tuple[Array, Array]:
+    """Return the centred rows in the deviations of their own component, and in the units of a typical one."""
+    real, is_long = weights.dtype, X.shape[1] >= LONG_ROW
+    residuals = np.subtract(X, groups.means.astype(real, copy=False)[..., None], order="K" if is_long else "C")
+    residuals -= product(residuals, weights.mT)
+    factors = groups.factors.astype(real, copy=False)
+    Z = product(factors.mT, residuals) if factors.ndim == 3 else factors[..., None] * residuals
+    if not own_matrices:
+        return Z, Z
+    residuals *= (1 / groups.units[..., None]).astype(real, copy=False)
+    return Z, residuals
+
+
 def _directions(Z: Array, pooled: Array, weights: Array, radii: Array, random: Array, correlated: bool) -> Array:
     """Return unit directions (G, c, d) in which the whitened rows ``Z``, of squared ``radii``, may hold two groups.
 
     ``pooled`` are the same rows in the units of a typical component.
     """
-    axis, d = random, Z.shape[1]
+    axis, d, tiny = random, Z.shape[1], np.finfo(Z.dtype).tiny
     for _ in range(3):  # towards the longest axis
-        axis = (weights * (axis @ pooled)) @ pooled.mT
-        axis /= np.abs(axis).max(2, keepdims=True) + 1e-300
+        axis = product(weights * product(axis, pooled), pooled.mT)
+        axis /= np.abs(axis).max(2, keepdims=True) + tiny
     radii = weights * radii
-    found = [(weights * (axis @ pooled)) @ Z.mT, radii @ Z.mT, random]  # the second is the direction of skew
+    longest, skew = product(weights * product(axis, pooled), Z.mT), product(radii, Z.mT)
+    found = [longest, skew, random]
     if not correlated:
         squares = Z * Z
-        kurtoses = np.square(squares) @ weights.mT / ((squares @ weights.mT) ** 2 + 1e-300)
+        variances = product(squares, weights.mT)
+        kurtoses = product(np.square(squares, out=squares), weights.mT) / (variances**2 + tiny)
         found.append(np.arange(d) == kurtoses.argmin(1, keepdims=True))
     elif d <= WIDE:  # two groups of like size give the least kurtosis (Peña, Prieto and Viladomat, 2010)
-        found.append(np.linalg.eigh((Z * radii) @ Z.mT)[1].mT[:, :1])
+        found.append(np.linalg.eigh(product(Z * radii, Z.mT))[1].mT[:, :1])
     directions = np.concatenate(found, 1)
-    return directions / (np.sqrt(np.square(directions).sum(2, keepdims=True)) + 1e-300)
+    return directions / (np.sqrt(np.square(directions).sum(2, keepdims=True)) + tiny)
 
 
 def _best_thresholds(scores: Array, weights: Array, least: Array) -> tuple[Array, Array, Array]:
@@ -85,7 +110,7 @@ def _core_and_tails(radii: Array, weights: Array, total: Array, least: Array, d:
     """Return which rows lie further out than is usual, and the misfit that parting them from the rest shows."""
     outer = radii > total[..., None]
     tail_weights = weights * outer
-    fraction, in_tails = tail_weights.sum(2), np.vecdot(tail_weights, radii) / total
+    fraction, in_tails = tail_weights.sum(2), _mean(radii, tail_weights) / total
     logs = fraction * np.log(in_tails / fraction) + (1 - fraction) * np.log((1.001 - in_tails) / (1 - fraction))
     allowed = np.minimum(fraction, 1 - fraction) >= least[:, None]
     return outer, np.where(allowed, -d / 2 * logs - split_entropy(fraction) - RADIAL_GAIN, -np.inf)
@@ -95,14 +120,15 @@ def _core_and_tails(radii: Array, weights: Array, total: Array, least: Array, d:
 def best_cuts(X: Array, weights: Array, groups: Groups, own_matrices: bool) -> tuple[Array, Array]:
     """Return which rows lie beyond each group's best cut (G, m), and its misfit for one row: -inf if there is none."""
     d, correlated = X.shape[1], groups.factors.ndim == 3
-    residuals = np.subtract(X, groups.means[..., None], order="C")
-    residuals -= residuals @ weights.mT
-    Z = groups.factors.mT @ residuals if correlated else groups.factors[..., None] * residuals
+    real = SINGLE if X.dtype == SINGLE and d >= LONG_ROW else DOUBLE
+    rounded = weights.astype(real, copy=False)
+    Z, pooled = _whitened(X, rounded, groups, own_matrices)
     radii, projections = np.einsum("gjt,gjt->gt", Z, Z)[:, None], Z
     if d > 1:
-        pooled = residuals / groups.units[..., None] if own_matrices else Z
-        projections = _directions(Z, pooled, weights, radii, groups.draws[:, None, :d], correlated) @ Z
-    variances, total = np.vecdot(projections * projections, weights), np.vecdot(radii, weights)
+        random = groups.draws[:, None, :d].astype(real, copy=False)
+        projections = product(_directions(Z, pooled, rounded, radii, random, correlated), Z)
+    projections, radii = projections.astype(DOUBLE, copy=False), radii.astype(DOUBLE, copy=False)
+    variances, total = _mean(projections * projections, weights), _mean(radii, weights)
     scores = projections * (1 / (np.sqrt(variances) + 1e-300))[..., None]
     sides, fractions, between = _best_thresholds(scores, weights, groups.least)
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...core.mixture import Mixture
+from ...core.products import product
 from ...core.rows import DOUBLE, Rows
 from ...core.stats import Array, ClusterStats
 from ...models.covariance_models import CovarianceModel
@@ -70,7 +71,7 @@ def _likely_pairs(mixture: Mixture, entropies: Array) -> tuple[Array, Array]:
         return a, b
     centred = mixture.means - mixture.weights @ mixture.means
     Z = mixture.covariance.standardise(int(mixture.weights.argmax()), centred)
-    distances = np.square(Z).sum(1) - 2 * Z @ Z.T + np.diag(np.full(K, np.inf))
+    distances = np.square(Z).sum(1) - 2 * product(Z, Z.T) + np.diag(np.full(K, np.inf))
     overlaps = entropies / (mixture.weights + mixture.weights[:, None])
     partners = np.column_stack([np.argpartition(-overlaps, NEIGHBOURS)[:, :NEIGHBOURS], distances.argmin(1)])
     own = np.arange(K)[:, None]

@@ -15,10 +15,10 @@ from ...core.stats import Array, ClusterStats
 from ...models.covariance_models import CovarianceModel
 from ...models.m_step import as_statistics
 from ..plans import Plan, batched
-from .bisection import JITTER, MOST_CUTS, Groups, best_cuts
+from .bisection import JITTER, LONG_ROW, MOST_CUTS, Groups, best_cuts
 from .sample import Sample
 
-LOT_NUMBERS = 2**17
+LOT_NUMBERS = 2**18
 """The most numbers in the groups that are cut at once, so that their arrays stay in cache."""
 
 FREE_NUMBERS = 2**15
@@ -54,7 +54,7 @@ def _assign(request: _Request, first: int) -> tuple[_Assigned, Groups]:
     sizes, counts = np.bincount(labels + 1, None, K + 1)[1:], np.bincount(labels + 1, weights, K + 1)[1:]
     # The padding depends on this request alone, so that its rounding does not depend on the rest of a batch.
     lengths = np.maximum(sizes, min(sizes.max(), FREE_NUMBERS // (K * (d + 4)))).clip(16)
-    steps = np.minimum(1 << np.frexp(lengths - 1)[1], 512)
+    steps = np.minimum(1 << np.frexp(lengths - 1)[1], 512 if d < LONG_ROW else 64)
     lengths = -(-lengths // steps) * steps * ((counts >= 2 * fewest) & (sizes > 1))
     is_labelled = np.zeros(len(rows), bool) if rows.labels is None else rows.labels >= 0
     owners = np.where(labels < 0, -1, labels + first) if mixture.noise else labels + first
