@@ -286,10 +286,12 @@ def evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype
         joint = _block_joint(_values(block), block.errors, components)
         numbers = np.append(np.arange(len(components.means)), NOISE)
         resp, score = _posterior(joint)
-        if output in ("proba", "label", "top") and not np.isfinite(score).all():
+        if output in ("proba", "label", "best", "top") and not np.isfinite(score).all():
             raise_overflow()
         if output == "label":
             return [numbers[joint.argmax(1)]]
+        if output == "best":
+            return [np.column_stack([numbers[joint.argmax(1)], score]).astype(dtype)]
         if output == "top":
             order = np.argsort(-joint, axis=1, kind="stable")[:, :n_top]
             return [np.stack([numbers[order], np.take_along_axis(resp, order, 1)], 1).astype(dtype)]

@@ -13,9 +13,9 @@ from .scatter import Scatter
 from .small import SmallKernels
 from .stats import Array, ClusterStats, Summary
 
-Output = Literal["joint", "proba", "score", "label", "top"]
-"""``log p(x, k)`` (n, K); responsibilities (n, K); ``log p(x)`` (n,); the likeliest component (n,); and the
-likeliest few, in order, stacked on their responsibilities (n, 2, n_top).
+Output = Literal["joint", "proba", "score", "label", "best", "top"]
+"""``log p(x, k)`` (n, K); responsibilities (n, K); ``log p(x)`` (n,); the likeliest component (n,); that beside
+``log p(x)`` (n, 2); and the likeliest few, in order, stacked on their responsibilities (n, 2, n_top).
 Any noise is a last column, and the component -1."""
 
 FLOOR = -640.0

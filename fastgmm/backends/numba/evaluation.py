@@ -25,6 +25,7 @@ STEPS: dict[Output, list[Step]] = {
     "proba": [tiles.weigh(), posterior.softmax(), posterior.write_matrix(scaled=True)],
     "score": [tiles.weigh(), posterior.softmax(), posterior.write_scores()],
     "label": [posterior.rank(), posterior.write_labels()],
+    "best": [posterior.rank(), posterior.write_labels(), tiles.weigh(), posterior.softmax(), posterior.write_scores()],
     "top": [posterior.write_top(), tiles.weigh(), posterior.softmax(), posterior.write_top_responsibilities()],
 }
 
@@ -36,7 +37,8 @@ def _program(dtype: np.dtype, densities: Densities, d: int, K: int, output: Outp
 
 def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype, n_top: int) -> Array:
     K, d = components.means.shape
-    shape = {"joint": (components.n_columns,), "proba": (components.n_columns,), "top": (2, n_top)}.get(output, ())
+    columns = (components.n_columns,)
+    shape = {"joint": columns, "proba": columns, "best": (2,), "top": (2, n_top)}.get(output, ())
     out = np.empty((len(rows), *shape), np.int64 if output == "label" else dtype)
 
     def runner_for(route: Route, n_rows: int) -> Runner:
@@ -52,8 +54,13 @@ def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtyp
         target, real = out[span], runner.program.sizes.dtype
         if output == "label":
             return isfinite(runner.run(Rows(block.X, labels=target, errors=block.errors), span)[0])
-        written = target if target.dtype == real else np.empty(target.shape, real)
-        finite = isfinite(runner.run(Rows(block.X, errors=block.errors), span, output=written)[0])
+        labels = None
+        if output == "best":
+            labels, target = np.empty(len(block), np.int64), target[:, 1]
+        written = target if target.dtype == real and labels is None else np.empty(target.shape, real)
+        finite = isfinite(runner.run(Rows(block.X, labels=labels, errors=block.errors), span, output=written)[0])
+        if labels is not None:
+            out[span, 0] = labels
         if written is not target:
             with np.errstate(over="ignore", under="ignore"):
                 target[...] = written
@@ -63,13 +70,13 @@ def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtyp
         if not fill(fast, block, span):
             block.check_finite()
             if not fill(runner_for(careful, len(block)), block, span):
-                if output in ("proba", "label", "top"):
+                if output in ("proba", "label", "best", "top"):
                     raise_overflow()
                 out[span][np.isnan(out[span])] = -np.inf
         return 0
 
     rows.fold(task, careful.densities.cost(d, K))
-    if components.noise and output in ("label", "top"):
+    if components.noise and output in ("label", "best", "top"):
         numbers = out if output == "label" else out[:, 0]
         numbers[numbers == K] = NOISE
     return out

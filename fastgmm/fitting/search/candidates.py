@@ -134,8 +134,7 @@ class Candidate:
     @lazy
     def scores(self) -> Array:
         """The log-likelihood of each row."""
-        sample = self.sample
-        return sample.backend.evaluate(sample.rows, self.mixture.components(), "score", sample.e_step.data.dtype)
+        return self.sample.evaluate(self.mixture, "score")
 
     @lazy
     def ambiguity(self) -> float:

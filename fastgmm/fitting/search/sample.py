@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import deque
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -141,10 +143,24 @@ class Sample:
         rows = replace(self.filled if rows is None else rows, labels=labels)
         return centre_empty_clusters(self.backend.labelled(rows, range(n_clusters), form))
 
+    @lazy
+    def _evaluated(self) -> deque[tuple[Mixture, Array]]:
+        return deque(maxlen=2)  # the best mixture, and its rival
+
+    def evaluate(self, mixture: Mixture, output: Literal["label", "score"]) -> Array:
+        """Return each row's likeliest component or its log-likelihood. On many rows, one pass serves for both."""
+        dtype = self.e_step.data.dtype
+        if self.e_step.is_small:
+            return self.backend.evaluate(self.rows, mixture.components(), output, dtype)
+        both = next((found for known, found in self._evaluated if known is mixture), None)
+        if both is None:
+            both = self.backend.evaluate(self.rows, mixture.components(), "best", dtype)
+            self._evaluated.append((mixture, both))
+        return both[:, 0].astype(np.int64) if output == "label" else both[:, 1]
+
     def assign(self, mixture: Mixture) -> Array:
         """Return each row's label, or else its likeliest component. That is -1 for noise, unless all rows are."""
-        rows = self.rows
-        likeliest = self.backend.evaluate(rows, mixture.components(), "label", self.e_step.data.dtype)
+        rows, likeliest = self.rows, self.evaluate(mixture, "label")
         if mixture.noise and likeliest.max() < 0:
             return self.assign(replace(mixture, noise=None))
         return likeliest if rows.labels is None else np.where(rows.labels >= 0, rows.labels, likeliest)
