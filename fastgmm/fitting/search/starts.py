@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.mixture import Mixture
+from ...core.products import product
 from ...core.scatter import DIAG, FULL, Array, Scatter
 from ...core.stats import ClusterStats
 from ...models.m_step import MaximumLikelihood
@@ -45,10 +46,10 @@ class View:
     def _apply(self, points: Array) -> Array:
         if self.transform is None:
             return points
-        scaled = (
-            points * self.transform if self.transform.ndim == 1 else (points - self.sample.whole.means) @ self.transform
-        )
-        return scaled.astype(self.sample.e_step.data.dtype, copy=False)
+        dtype = self.sample.e_step.data.dtype
+        if self.transform.ndim == 1:  # with no copy in float64 on the way
+            return np.multiply(points, self.transform, out=np.empty_like(points, dtype))
+        return product(points - self.sample.whole.means, self.transform).astype(dtype, copy=False)
 
     def partition(
         self, n_clusters: int, rng: np.random.RandomState, class_means: Array | None, n_rounds: int = LLOYD_ROUNDS
