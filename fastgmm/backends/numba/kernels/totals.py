@@ -56,11 +56,13 @@ def unpack() -> Body:
             lower = advance(s.squares, slot * s.square_step)
             for i in range(0 if pooled and slot > 0 else side):
                 squares = advance(s.out_squares, (k * side + i) * d)
-                for j in range(d):
-                    row = i if side > 1 else j
-                    squares[j] += lower[larger(row, j) * pitch + smaller(row, j)]
-                    if row == j:
-                        s.out_scatter[k * d + j] = squares[j]
+                if side > 1:
+                    for j in range(d):
+                        squares[j] += lower[larger(i, j) * pitch + smaller(i, j)]
+                    s.out_scatter[k * d + i] = squares[i]
+                else:
+                    for j in range(d):
+                        s.out_scatter[k * d + j] = squares[j] = squares[j] + lower[j * (pitch + 1)]
         for k in range(s.K):
             divisor, scatter = counts[k] if counts[k] > 0 else 1.0, advance(s.out_scatter, k * scatter_step)
             for j in range(d):
