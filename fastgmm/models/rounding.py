@@ -50,7 +50,7 @@ def _step(values: Array, counts: Array, gaps: Array, only_column: bool) -> float
 
 
 def _may_be_even(columns: Array) -> Array:
-    """Return which sorted ``columns`` may be evenly spaced, by a few gaps of each. Most are not, and need no `_step`."""
+    """Return which sorted ``columns`` may be evenly spaced, by a few gaps of each."""
     places = np.linspace(1, columns.shape[1] - 2, FEW_GAPS).astype(np.intp)
     below, at, above = (columns[:, places + shift].astype(np.float64) for shift in (-1, 0, 1))
     gaps = np.sort(np.minimum(at - below, above - at))

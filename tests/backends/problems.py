@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from cases import assert_close
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from fastgmm.backends.numba import routes
 from fastgmm.backends.numba.densities import DENSITIES
@@ -81,3 +81,7 @@ def check_outputs(rows, components):
     with taking(rows, components):
         labels = FAST.evaluate(rows, components, "label", dtype)
     assert_allclose(joint[np.arange(len(joint)), labels], joint.max(1), rtol=0, atol=slack)
+    with taking(rows, components):
+        best, scores = (FAST.evaluate(rows, components, output, dtype) for output in ("best", "score"))
+    assert_array_equal(best, np.column_stack([labels, scores]))
+    assert_allclose(best[:, 1], SLOW.evaluate(rows, components, "best", dtype)[:, 1], rtol=0, atol=slack)

@@ -96,6 +96,18 @@ def test_accelerated_runs_of_several_sizes_follow_the_reference(name):
         assert_close(got.mixture.covariance.values, want.mixture.covariance.values, 1e-6)
 
 
+@pytest.mark.parametrize("name", ["VVI", "VII", "EEI"])
+def test_wide_diagonal_runs_are_accelerated_on_the_kernels_too(name):
+    rows, m_step, start = problem(600, 41, 3, name, separation=0.2)
+    got, want = (Run(start, m_step, EStep(InMemory(rows), b), Goal(1e-12, 12, True, 1)) for b in (KERNELS, REFERENCE))
+    assert isinstance(Batch([got]).extrapolation, CompiledExtrapolation)
+    climb([got])
+    climb([want])
+    assert len(got.bounds) > 5
+    assert_close(got.bounds, want.bounds, 1e-9)
+    assert_close(got.mixture.covariance.values, want.mixture.covariance.values, 1e-6)
+
+
 def test_partitions_find_clear_groups_and_take_their_statistics():
     rng, data = np.random.default_rng(0), [groups(n, 3, 4, separation=50, seed=n) for n in (41, 200)]
     rows = [Rows(data[0][0]), Rows(data[1][0], rng.random(200) + 0.1)]

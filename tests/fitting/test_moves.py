@@ -95,3 +95,15 @@ def test_overlaps_from_some_rows_are_near_those_from_all(monkeypatch):
     monkeypatch.setattr(merges, "LEAST_ROWS", 48_000)
     whole = merges._pair_entropies(mixture, sample)
     assert 0 < np.abs(some - whole).max() < 0.03 * whole.max()
+
+
+@pytest.mark.parametrize("name", ["VVI", "VVV", "EII"])
+@pytest.mark.parametrize("scale", [1, 1e-15, 1e15])
+def test_long_rows_are_cut_alike_in_float32(name, scale):
+    X, labels = in_a_line([300, 5000, 450, 300], 40)
+    X = ((X + 1000) * scale).astype(np.float32)
+    single, double = (carry_out(cuts_of(rows, np.minimum(labels, 2), name)) for rows in (X, X.astype(float)))
+    assert_array_equal(single.ranking, double.ranking)
+    assert_close(single.halves.counts, double.halves.counts, 1e-2)
+    if scale >= 1:  # or else the ridge hides the groups
+        assert sorted(single.halves.counts[4:]) == [300, 450]

@@ -22,6 +22,8 @@ NORMAL = np.random.default_rng(0).normal(size=2000)
         pytest.param(np.where(NORMAL > 0.5, NORMAL.round(2) + 3, 0), 0.01, id="zeros among rounded values"),
         pytest.param(np.where(NORMAL > 0, 10, 0), 1, id="two integers and nothing else"),
         pytest.param(np.where(NORMAL > 1, np.nan, (NORMAL * 4).round()), 1, id="missing values"),
+        pytest.param(np.append(NORMAL, NORMAL[:2]), 0, id="two repeated rows"),
+        pytest.param(np.append(np.arange(1500) * 0.25, [0, *NORMAL[:200]]), 0.25, id="mostly even, with one tie"),
         pytest.param(np.full(2000, 2.5), 0, id="constant"),
     ],
 )
