@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, NoReturn, cast, get_type_hints
 
 import numpy as np
 
+from .all_but import AllBut
 from .lazy import lazy
 from .stats import Array
 from .threads import ordered_sum
@@ -22,6 +23,9 @@ GRAIN = 384
 
 SHORTEST, LONGEST = 3e5, 5e7  # nanoseconds of work in a block: worth a thread, yet quick to interrupt
 LARGEST = 2**20  # numbers in a block, which bounds the memory that converting one takes
+
+LONG_RUN = 12
+"""Complete rows are copied a run at a time, if there are this many for each incomplete one."""
 
 
 @lru_cache(maxsize=64)
@@ -48,6 +52,16 @@ def block_spans(
 def float_type(dtype: np.dtype) -> np.dtype:
     """Return the type of results for data of ``dtype``: float32 stays float32, and everything else is float64."""
     return SINGLE if dtype.kind == "f" and dtype.itemsize == 4 else DOUBLE
+
+
+def _flagged_rows(flags: Array) -> Array:
+    """Return ``flatnonzero(flags.any(1))``, which is slow on short rows."""
+    if (d := flags.shape[1]) in (1, 2, 4, 8) and flags.flags.c_contiguous:  # a row is one integer
+        return np.flatnonzero(flags.view(f"u{d}") != 0)
+    found = np.flatnonzero(flags) // d
+    is_first = np.ones(len(found), bool)
+    is_first[1:] = found[1:] != found[:-1]
+    return found[is_first]
 
 
 def raise_overflow() -> NoReturn:
@@ -95,7 +109,7 @@ class Rows:
     missing: bool = False  # NaN means missing
     n_jobs: int | None = 1
     offset: int = 0  # where these rows begin in their data set
-    index: Array | None = None
+    index: Array | AllBut | None = None
     columns: Array | None = None
     feature_names: Sequence[Any] | None = None  # of the columns of X
     row_numbers: range | Array | None = None  # of the rows of X in the caller's data, for errors; None counts from 0
@@ -153,7 +167,7 @@ class Rows:
 
     def take(self, which: slice | Array) -> Rows:
         """Return some of the rows, given by a slice or by integers, as plain arrays for one thread."""
-        which = which if self.index is None else self.index[which]
+        which = which if self.index is None else np.asarray(self.index[which])
         # ndarray.take is the fastest gather, but it would first copy a whole array that is not contiguous.
         X = self.X.take(which, axis=0) if not isinstance(which, slice) and self._contiguous else self.X[which]
         taken, names = {name: values[which] for name, values in self.row_columns().items()}, self.feature_names
@@ -230,37 +244,45 @@ class Rows:
 
         self.fold(check, self.n_features)
 
+    @lazy
+    def incomplete(self) -> tuple[Array, Array]:
+        """The positions of the rows that hold NaN, and for each the columns that it observes, packed as bits."""
+        d, n_bytes = self.n_features, -(-self.n_features // 8)
+
+        def scan(block: Rows, span: slice) -> list[tuple[Array, Array]]:
+            found = _flagged_rows(missing := np.isnan(block.X))
+            observed = np.zeros((len(found), 8 * n_bytes), bool)  # packing short rows one by one is slow
+            observed[:, :d] = ~(missing.take(found, 0) if missing.flags.c_contiguous else missing[found])
+            return [(found + span.start, np.packbits(observed).reshape(-1, n_bytes))]
+
+        positions, keys = map(np.concatenate, zip(*self.fold(scan, d / 2), strict=True))
+        return positions, keys
+
     def patterns(self, fewest: int = 0) -> list[Rows]:
         """Group the rows by which values they have: each group has an ``index`` and its observed ``columns``.
 
         Given ``fewest``, patterns with fewer rows than that, or with nothing observed, stay together in a last group.
         """
-
-        def scan(block: Rows, _: slice) -> list[tuple[Array, Array]]:
-            missing, incomplete = np.isnan(block.X), np.zeros(len(block), bool)
-            incomplete[np.flatnonzero(missing) // self.n_features] = True  # any(1) is slow on short rows
-            return [(incomplete, np.packbits(~missing.compress(incomplete, axis=0), axis=1))]
-
-        incomplete, keys = map(np.concatenate, zip(*self.fold(scan, 4 * self.n_features), strict=True))
-        if not incomplete.any():
+        incomplete, keys = self.incomplete
+        if not len(incomplete):
             return [replace(self, missing=False)]
-        index = np.flatnonzero(incomplete)
         order = np.lexsort(keys.T)
-        edges = np.flatnonzero(np.r_[True, np.diff(keys[order], axis=0).any(1), True])
-        sizes = np.diff(edges)
-        common = (sizes >= fewest) & (keys[order[edges[:-1]]].any(1) | (fewest == 0))
+        index, keys = incomplete[order], keys.take(order, 0)
+        edges = np.flatnonzero(np.concatenate([[True], (keys[1:] != keys[:-1]).any(1), [True]]))
+        sizes = edges[1:] - edges[:-1]
+        common = (sizes >= fewest) & (keys[edges[:-1]].any(1) | (fewest == 0))
         groups = [
-            replace(
-                self,
-                missing=False,
-                index=index[order[start:stop]],
-                columns=np.unpackbits(keys[order[start]]).nonzero()[0],
-            )
+            replace(self, missing=False, index=index[start:stop], columns=np.unpackbits(keys[start]).nonzero()[0])
             for start, stop in zip(edges[:-1][common], edges[1:][common], strict=True)
         ]
-        complete = replace(self, missing=False, index=np.flatnonzero(~incomplete))
-        rest = replace(self, index=index[order[np.repeat(~common, sizes)]])
-        return [group for group in (complete, *groups, rest) if len(group)]
+        rest = replace(self, index=index[np.repeat(~common, sizes)])
+        return [group for group in (self._without(incomplete), *groups, rest) if len(group)]
+
+    def _without(self, incomplete: Array) -> Rows:
+        """Return the complete rows. Other layouts, and the columns that travel with rows, need their index in full."""
+        index = AllBut(0, len(self), incomplete)
+        in_runs = len(index) >= LONG_RUN * len(incomplete) and self._contiguous and not self.row_columns()
+        return replace(self, missing=False, index=index if in_runs else np.asarray(index))
 
     @lazy
     def common_patterns(self) -> list[Rows]:

@@ -110,7 +110,7 @@ class Imputer:
     def _fill(self, out: Array, group: Rows, pattern: _SharedPattern | _AnyPattern, cost: float) -> None:
         def task(block: Rows, span: slice) -> int:
             assert group.index is not None
-            index, noise = group.index[span], None
+            index, noise = np.asarray(group.index[span]), None
             resp = self.backend.evaluate(block, pattern.given, "proba", DOUBLE)
             if self.seed is not None:
                 first = (group.offset + index[:, None]) * (out.shape[1] + 1)

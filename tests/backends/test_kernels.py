@@ -26,7 +26,7 @@ from problems import (
     taking,
 )
 
-from fastgmm.backends.numba import assignments, kmeans
+from fastgmm.backends.numba import assignments, kmeans, runner
 from fastgmm.backends.numba.densities import DENSITIES
 from fastgmm.backends.numba.simd import target
 from fastgmm.core.covariance import FORMS, Diagonal
@@ -117,6 +117,21 @@ def test_gaps_in_common_and_rare_patterns(n, d, share, form):
     check_pass(rows, components, form)
     check_pass(rows, components, form, hard=True)
     check_pass(rows, components, "full")  # as the start of a full model does, under spheres
+    check_outputs(rows, components)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+@pytest.mark.parametrize(("d", "dtype"), [(3, "float64"), pytest.param(4, "float64", marks=native), (9, "float32")])
+@pytest.mark.parametrize("n", [400, 60_000])
+def test_few_incomplete_rows_are_read_in_place(n, d, dtype, monkeypatch):
+    rows, components = problem(n, d, 3, "full", dtype)
+    X, rng = at_end_of_memory(rows.X), np.random.default_rng(d)
+    X[rng.random(n) < 0.03, 1] = np.nan
+    X[[0, 1, 3, 191, 192, 385, 386, 387, n - 3, n - d % 2 - 1], 0] = np.nan  # short runs, and the edges of tiles
+    rows, layouts, layout = replace(rows, X=X, missing=True), set(), runner._layout
+    monkeypatch.setattr(runner, "_layout", lambda *args: layouts.add(layout(*args)) or layout(*args))
+    check_pass(rows, components, "full")
+    assert layouts >= ({"runs", "observed"} if n > 1024 else {"runs"})
     check_outputs(rows, components)
 
 

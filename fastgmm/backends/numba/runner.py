@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator
 from ctypes import CFUNCTYPE, PYFUNCTYPE, addressof, c_size_t, c_void_p
 from functools import cache
-from typing import Any
+from typing import Any, Literal, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from ...core.all_but import AllBut
 from ...core.rows import DOUBLE, Rows, block_spans
 from ...core.stats import Array
 from .compiler import address_of
@@ -24,7 +26,7 @@ def address(array: Array) -> int:
     return c_size_t.from_address(id(array) + DATA).value
 
 
-def contiguous(array: Array, dtype: Any) -> Array:
+def contiguous(array: ArrayLike, dtype: Any) -> Array:
     """Return the array, or a copy of it, contiguous and aligned in ``dtype``."""
     array = np.ascontiguousarray(array, dtype)
     return array if array.flags.aligned else array.copy()
@@ -42,13 +44,30 @@ def call(state: Any, position: int, release_gil: bool) -> None:
     as_function(tables[position], release_gil)(addressof(tables) + 8 * position)
 
 
+Layout = Literal["C", "F", "strided", "indexed", "runs", "observed"]
+
+
+def _layout(X: Array, block: Rows) -> Layout:
+    """Name the way in which the rows of a ``block`` lie in its matrix ``X``."""
+    if block.index is None:
+        return "C" if X.flags.c_contiguous else "F" if X.strides[0] == X.itemsize else "strided"
+    if block.columns is not None:
+        return "observed"
+    return "runs" if isinstance(block.index, AllBut) and X.flags.c_contiguous else "indexed"
+
+
 @cache
-def _fetcher(real: str, indexed: bool, c_order: bool, fortran_order: bool) -> int:
+def _fetcher(real: str, layout: Layout) -> int:
     """Return the address of the kernel that fetches tiles from rows in this layout."""
-    if indexed or not (c_order or fortran_order):
-        return address_of(tiles.fetch_scattered(indexed=indexed), real)
-    lanes = target.lanes(np.dtype(real).itemsize)
-    return address_of(tiles.fetch_contiguous() if c_order else tiles.fetch_columns(lanes=lanes), real)
+    steps = {
+        "C": tiles.fetch_contiguous(),
+        "F": tiles.fetch_columns(lanes=target.lanes(np.dtype(real).itemsize)),
+        "strided": tiles.fetch_scattered(indexed=False),
+        "indexed": tiles.fetch_scattered(indexed=True),
+        "runs": tiles.fetch_runs(),
+        "observed": tiles.fetch_observed(),
+    }
+    return address_of(steps[layout], real)
 
 
 class Runner:
@@ -83,9 +102,9 @@ class Runner:
         """Return the state for one block, its zeroed totals, and what must stay alive while it is in use."""
         program, sizes, X = self.program, self.program.sizes, block.X
         in_place = X.dtype == sizes.dtype and X.flags.aligned
-        if block.index is not None and (block.columns is not None or not in_place):
+        if block.index is not None and not (in_place and (block.columns is None or block.errors is None)):
             return self._set_up(block.take(slice(None)), span)
-        if X.ndim != 2 or X.shape[1] != sizes.d:
+        if X.ndim != 2 or (X.shape[1] if block.index is None else block.n_features) != sizes.d:
             raise ValueError(f"X has shape {X.shape}, but the model has {sizes.d} features.")
         if not in_place:
             with np.errstate(over="ignore"):
@@ -94,9 +113,13 @@ class Runner:
         row_step, column_step = X.strides[0] // X.itemsize, X.strides[1] // X.itemsize
         state.source, state.row_step, state.column_step = address(X), row_step, column_step
         state.n, state.offset = len(X), span.start
-        state.tables[program.fetch] = _fetcher(program.real, index is not None, X.flags.c_contiguous, row_step == 1)
+        state.tables[program.fetch] = _fetcher(program.real, layout := _layout(X, block))
+        listed = observed = None
         if index is not None:
-            state.index, state.n = address(index := contiguous(index, np.int64)), len(index)
+            listed = contiguous(cast(AllBut, index).edges if layout == "runs" else index, np.int64)
+            state.index, state.n = address(listed), len(index)
+        if layout == "observed":
+            state.source_columns = address(observed := contiguous(cast(Array, block.columns), np.int64))
         if weights is not None:
             weights = contiguous(weights if index is None else weights[index], np.float64)
             state.weights, state.weight_step = address(weights), 1
@@ -110,7 +133,7 @@ class Runner:
         start = address(totals)
         skip = -start % 64 // 8  # both begin on a cache line
         state.scratch, state.totals = (address(scratch) + 63) & -64, start + 8 * skip
-        return state, totals[skip : skip + program.totals_size], (X, index, weights, labels, errors, scratch)
+        return state, totals[skip : skip + program.totals_size], (X, listed, observed, weights, labels, errors, scratch)
 
     def keep_block_memory(self) -> None:
         """Give the runner's own state the memory of a block of contiguous rows, for a kernel that calls the driver."""
