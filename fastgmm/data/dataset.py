@@ -160,21 +160,20 @@ def _counted_rows(rows: Rows) -> Rows:
     """Return what `Dataset.counted` keeps of a chunk."""
 
     def find(block: Rows, _: slice) -> list[Array]:
-        dropped = np.zeros(len(block), bool)
-        if block.missing:
-            suspects = np.flatnonzero(np.isnan(block.X[:, 0]))
-            dropped[suspects] = np.isnan(block.X[suspects]).all(1)
-        if block.weights is not None:
-            suspects = np.flatnonzero(block.weights == 0)
-            sizes = np.abs(block.X[suspects], dtype=np.promote_types(block.X.dtype, np.float32))
-            dropped[suspects] |= (sizes > HUGE).any(1) if block.missing else ~(sizes <= HUGE).all(1)
-            if block.errors is not None:
-                dropped[suspects] |= ~np.isfinite(block.errors[suspects]).all(tuple(range(1, block.errors.ndim)))
+        dropped, suspects = np.zeros(len(block), bool), np.flatnonzero(block.weights == 0)
+        sizes = np.abs(block.X[suspects], dtype=np.promote_types(block.X.dtype, np.float32))
+        dropped[suspects] = (sizes > HUGE).any(1) if block.missing else ~(sizes <= HUGE).all(1)
+        if block.errors is not None:
+            dropped[suspects] |= ~np.isfinite(block.errors[suspects]).all(tuple(range(1, block.errors.ndim)))
         return [dropped]
 
     if not rows.missing and (rows.weights is None or rows.weights.all()):
         return rows
-    if not (dropped := np.concatenate(rows.fold(find, rows.n_features))).any():
+    dropped = np.zeros(len(rows), bool) if rows.weights is None else np.concatenate(rows.fold(find, rows.n_features))
+    if rows.missing:  # the passes need this scan too
+        positions, observed = rows.incomplete
+        dropped[positions[~observed.any(1)]] = True
+    if not dropped.any():
         return rows
     return replace(rows.take(np.flatnonzero(~dropped)), n_jobs=rows.n_jobs, offset=rows.offset)
 
