@@ -12,12 +12,13 @@ from .variables import OVERREAD
 
 define(
     tile=Variable("number", "int64", lambda n: n.tile),
+    n_after=Variable("number", "int64"),  # finite rows that are known to follow a contiguous block in memory
     copy=Variable("scratch", "real", lambda n: (n.tile * n.d + OVERREAD,)),  # rows that cannot be read in place
     source_columns=Variable("borrowed", "int64"),  # those that a pattern of missing values observes
 )
 
 fetch_kernel = kernel(
-    reads="source index source_columns n d row_step column_step start size", writes="rows ahead copy columns"
+    reads="source index source_columns n n_after d row_step column_step start size", writes="rows ahead copy columns"
 )
 """The kernels that point ``rows`` at a tile and ``ahead`` at the next. One declaration lets them replace each other."""
 
@@ -47,7 +48,7 @@ def fetch_contiguous() -> Body:
     def body(s: State) -> None:
         source, length, copy = advance(s.source, s.start * s.d), s.size * s.d, s.copy
         s.rows, s.ahead = source, advance(source, length)
-        if (s.n - s.start - s.size) * s.d < OVERREAD:
+        if (s.n + s.n_after - s.start - s.size) * s.d < OVERREAD:
             for j in range(length):
                 copy[j] = source[j]
             for j in range(OVERREAD):
