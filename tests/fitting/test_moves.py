@@ -21,11 +21,11 @@ from fastgmm.models.m_step import MaximumLikelihood
 KERNELS = get_backend("numba")
 
 
-def cuts_of(X, labels, name, seed=0, weights=None, given=None):
+def cuts_of(X, labels, name, seed=0, weights=None, given=None, ridge=1e-6):
     """Plan the cuts of the mixture that has a component for each label."""
     sample, model = Sample(Rows(X, weights, given), KERNELS, len(X)), MODELS[name]
     stats = sample.statistics(labels, labels.max() + 1, model.scatter)
-    mixture = MaximumLikelihood(model, np.full(X.shape[1], 1e-6)).maximise(stats, None)
+    mixture = MaximumLikelihood(model, np.full(X.shape[1], ridge)).maximise(stats, None)
     return Cuts.of(mixture, model, sample, 5, stream(seed))
 
 
@@ -102,8 +102,8 @@ def test_overlaps_from_some_rows_are_near_those_from_all(monkeypatch):
 def test_long_rows_are_cut_alike_in_float32(name, scale):
     X, labels = in_a_line([300, 5000, 450, 300], 40)
     X = ((X + 1000) * scale).astype(np.float32)
-    single, double = (carry_out(cuts_of(rows, np.minimum(labels, 2), name)) for rows in (X, X.astype(float)))
+    labels, ridge = np.minimum(labels, 2), 1e-6 * scale**2
+    single, double = (carry_out(cuts_of(rows, labels, name, ridge=ridge)) for rows in (X, X.astype(float)))
     assert_array_equal(single.ranking, double.ranking)
     assert_close(single.halves.counts, double.halves.counts, 1e-2)
-    if scale >= 1:  # or else the ridge hides the groups
-        assert sorted(single.halves.counts[4:]) == [300, 450]
+    assert sorted(single.halves.counts[4:]) == [300, 450]
