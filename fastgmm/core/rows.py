@@ -179,6 +179,10 @@ class Rows:
                         taken[name] = taken[name].take(self.columns, axis)
         return Rows(X, **taken, missing=self.missing, feature_names=names, row_numbers=self.numbers_of(which))
 
+    def block(self, span: slice) -> Rows:
+        """Return consecutive rows without copying any: they keep their part of an ``index``."""
+        return self.take(span) if self.index is None else replace(self, index=self.index[span])
+
     def bits(self) -> Array:
         """Return what must be equal for rows to merge, as (n, w) 64-bit words: ``X``, and columns that must match."""
         matched = [values for name, values in self.row_columns().items() if ROW_COLUMNS[name].equal_rows != "add"]
@@ -212,9 +216,7 @@ class Rows:
             return task(self, spans[0])
 
         def run(span: slice) -> Any:
-            return task(
-                self.take(span) if gather or self.index is None else replace(self, index=self.index[span]), span
-            )
+            return task(self.take(span) if gather else self.block(span), span)
 
         return ordered_sum(run, spans, self.n_jobs)
 

@@ -5,6 +5,7 @@ import mmap
 import os
 import tracemalloc
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -25,9 +26,11 @@ from problems import (
     problem,
     taking,
 )
+from scipy.spatial.distance import cdist
 
 from fastgmm.backends.numba import assignments, kmeans, runner, seeds
 from fastgmm.backends.numba.densities import DENSITIES
+from fastgmm.backends.numba.kernels.kmeans import move_centres
 from fastgmm.core.covariance import FORMS, Diagonal
 from fastgmm.core.mixture import Components
 from fastgmm.core.rows import GRAIN, Rows
@@ -183,34 +186,42 @@ def check_seeding(rows, centres, K, group, dtype):
 
 @each_dtype
 @pytest.mark.parametrize("group", [1, GRAIN])
-@pytest.mark.parametrize(("d", "K", "quantised"), [(3, 3, False), (17, 3, False), (17, 2, True), (130, 7, True)])
-def test_seeding_rounds(d, K, quantised, group, dtype, monkeypatch):
-    monkeypatch.setattr(seeds, "_quantising_pays", lambda *_: quantised)
+@pytest.mark.parametrize(("d", "K", "coded"), [(3, 3, False), (17, 3, False), (17, 2, True), (130, 7, True)])
+def test_seeding_rounds(d, K, coded, group, dtype, monkeypatch):
+    monkeypatch.setattr(seeds, "_codes_pay", lambda *_: coded)
     for n in (7, 385, 3001, 40_001 if K < 4 else 1):
         rows, components = problem(n, d, K + 4, "spherical", dtype, spread=2)
         check_seeding(rows, components.means, K, group, dtype)
 
 
-@native
-@each_dtype
-@pytest.mark.parametrize("trouble", ["outliers", "offset", "tight groups", "constant", "one wide column"])
-def test_codes_never_rule_out_a_closer_centre(trouble, dtype, monkeypatch):
-    monkeypatch.setattr(seeds, "_quantising_pays", lambda *_: True)
+each_trouble = pytest.mark.parametrize("trouble", ["outliers", "offset", "tight groups", "constant", "one wide column"])
+
+
+def troubled(trouble, dtype):
+    """Return rows that codes resolve badly."""
     X, numbers = np.random.default_rng(0).normal(size=(5000, 9)), np.arange(5000)[:, None]
-    X = {
+    return {
         "outliers": np.where(numbers % 499 == 3, X * 1e6, X),
         "offset": X + 1e4,
         "tight groups": X / 1000 + numbers % 3,
         "constant": X * (numbers % 499 == 3),
         "one wide column": X * [300, *[1] * 8],
     }[trouble].astype(dtype)
+
+
+@native
+@each_dtype
+@each_trouble
+def test_codes_never_rule_out_a_closer_centre(trouble, dtype, monkeypatch):
+    monkeypatch.setattr(seeds, "_codes_pay", lambda *_: True)
+    X = troubled(trouble, dtype)
     check_seeding(Rows(X, n_jobs=2), X[:40].astype(np.float64), 4, 1, dtype)
 
 
 @native
 def test_codes_rule_out_most_pairs(monkeypatch):
     """Rows that change once they have their codes show which pairs are measured."""
-    monkeypatch.setattr(seeds, "_quantising_pays", lambda *_: True)
+    monkeypatch.setattr(seeds, "_codes_pay", lambda *_: True)
     X, closest = np.random.default_rng(0).normal(size=(5000, 9)), np.full(5000, np.inf)
     one_round, centres = FAST.seeding(Rows(X), 1, closest, 1), X[:51, None].copy()
     for centre in centres[:-1]:
@@ -221,9 +232,11 @@ def test_codes_rule_out_most_pairs(monkeypatch):
 
 
 @each_dtype
-@pytest.mark.parametrize(("d", "K", "clump_size"), [(3, 5, None), (17, 5, None), (3, 20, 6), (17, 9, 3), (197, 7, 4)])
-def test_lloyd_rounds(d, K, clump_size, dtype, monkeypatch):
-    monkeypatch.setattr(kmeans, "_clump_size", lambda *_: clump_size)
+@pytest.mark.parametrize(
+    ("d", "K", "coded"), [(3, 5, False), (17, 5, False), (3, 70, True), (17, 9, True), (196, 7, True)]
+)
+def test_lloyd_rounds(d, K, coded, dtype, monkeypatch):
+    monkeypatch.setattr(kmeans, "_codes_pay", lambda *_: coded)
     for n in (7, 385, 3001):
         rows, components = problem(n, d, K, "diag", dtype, spread=2)
         both = [replace(rows, labels=np.zeros(n, np.int64)) for _ in range(2)]
@@ -247,19 +260,44 @@ def test_means_that_move_far_are_followed_in_float32(form):
 
 
 @native
-def test_clumps_of_centres_change_no_label():
-    """Whole numbers give exact ties, some centres are equal, and one starts far away and comes back."""
+@pytest.mark.parametrize("form", ["C", "F", "uint8"])
+def test_codes_change_no_label(form):
+    """Whole numbers give exact ties, some centres are equal, some rows are far, and a centre comes back from afar."""
     X = np.random.default_rng(0).integers(0, 12, (60_001, 4)).astype(float)
-    X[::1000] += 100
+    X[::1000] += 200
     centres = np.r_[X[1:98], X[1:3], X[:1] * 1.5]
-    assert kmeans._clump_size(*X.shape, len(centres), X.dtype)
-    clumped, plain = (Rows(X, labels=np.zeros(len(X), np.int64), n_jobs=2) for _ in range(2))
-    rounds = FAST.lloyd(clumped, centres, X.dtype)
+    assert kmeans._codes_pay(*X.shape, len(centres))
+    given = X.astype(form) if form == "uint8" else np.asarray(X, order=form)
+    coded, plain = (Rows(each, labels=np.zeros(len(X), np.int64), n_jobs=2) for each in (given, X))
+    rounds = FAST.lloyd(coded, centres, X.dtype)
     for _ in range(15):
         following = next(rounds)[1]
         plain.labels[:] = FAST.evaluate(plain, Components.unit(centres), "label", X.dtype)
-        assert_array_equal(clumped.labels, plain.labels)
+        assert_array_equal(coded.labels, plain.labels)
         centres = following
+
+
+@native
+@each_dtype
+@each_trouble
+def test_codes_never_rule_out_the_nearest_centre(trouble, dtype, monkeypatch):
+    monkeypatch.setattr(kmeans, "_codes_pay", lambda *_: True)
+    X = troubled(trouble, dtype)
+    rows, centres = Rows(X, labels=np.zeros(len(X), np.int64), n_jobs=2), X[:40].astype(np.float64)
+    rounds = FAST.lloyd(rows, centres, X.dtype)
+    for _ in range(25):
+        distances, centres = cdist(X, centres.astype(dtype)), next(rounds)[1]
+        assert_allclose(distances[np.arange(len(X)), rows.labels], distances.min(1), TOLERANCE[dtype])
+
+
+@native
+def test_late_rounds_on_codes_skip_most_centres():
+    X = np.random.default_rng(0).normal(size=(20_000, 3))
+    made, passes = kmeans._coded(Rows(X, labels=np.full(len(X), 100)), X[:100], X.dtype)
+    made.array("centres")[...] = made.array("means")[...] = X[:100]
+    for totals in islice(passes, 20):
+        made.once(move_centres, totals)
+    assert np.mean(made._lent["gaps"][:, :100] > 0) > 0.8
 
 
 @native

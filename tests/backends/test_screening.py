@@ -10,7 +10,7 @@ from problems import FAST, SCATTER, SLOW, TOLERANCE, assert_same_stats, each_dty
 from fastgmm.backends.numba.densities import DENSITIES
 from fastgmm.backends.numba.kernels.pair_bounds import STEPS
 from fastgmm.backends.numba.screening import screen as screening
-from fastgmm.backends.numba.screening.by_pair import ByPair, Screened
+from fastgmm.backends.numba.screening.by_pair import ByPair
 from fastgmm.backends.numba.screening.by_tile import TILE, ByTile
 from fastgmm.core.scatter import DIAG
 
@@ -60,7 +60,7 @@ def test_each_pass_is_exact_and_independent_of_those_before(n, d, K, form, dtype
     choices = DENSITIES[type(components.covariance)]
     for size in (0, 0.01, 0.1, 0.001, 0.02):
         components, fresh_screen = changed(components, rng, size), FAST.screen(start)
-        with taking(rows, components, Screened(choices.shortlisted) if kind is ByPair else choices.complete):
+        with taking(rows, components, choices.shortlisted if kind is ByPair else choices.complete):
             got = screen(rows, components, SCATTER[form], 1.0, 1)
             fresh = fresh_screen(replace(rows, n_jobs=1), components, SCATTER[form], 1.0, 1)
         assert type(screen._last) is type(fresh_screen._last) is kind  # neither fell back to a plain pass

@@ -20,7 +20,7 @@ def pair(d: int, lanes: int, matrices: bool, spherical: bool) -> float:
 
 def screened_pair(d: int, lanes: int, matrices: bool, measured: float) -> float:
     """The same behind a bound of its own, if that fraction of the pairs is ``measured``."""
-    return 8 / lanes + measured * (6 + pair(d, lanes, matrices, False) + d * (2 if matrices else 0.5) / lanes)
+    return 4 / lanes + measured * (8 + pair(d, lanes, matrices, False) + d * (2 if matrices else 0.5) / lanes)
 
 
 def screened_tile(d: int, K: int, lanes: int) -> float:
@@ -53,12 +53,12 @@ def seeding(d: int, K: int, lanes: int) -> float:
     return 1 + d * (1.6 + K / 5) / lanes
 
 
-def quantising(d: int) -> float:
-    """Giving a row its code of 8-bit integers."""
-    return 10 + 1.5 * d
+def encoding(d: int) -> float:
+    """Giving a row its code of 16-bit integers."""
+    return 3 + d / 2
 
 
-def quantised_seeding(d: int, K: int, lanes: int, n_rounds: float) -> float:
+def coded_seeding(d: int, K: int, lanes: int, n_rounds: float) -> float:
     """A row in a typical one of so many rounds, if its code rules out most centres. The first rule out fewest."""
     measured = min(2 * math.log(n_rounds + 1) / n_rounds, 1)
     return 1.5 + K * d / 150 + K * measured * (2 + d / lanes)
@@ -69,6 +69,6 @@ def lloyd(d: int, K: int) -> float:
     return 2 + d / 6 + K * (4 + d) / 96
 
 
-def yinyang(d: int, K: int, n_clumps: int) -> float:
-    """The same, with a bound for each clump of centres."""
-    return 4 + d / 6 + n_clumps / 2 + K * (4 + d) / 300
+def coded_lloyd(d: int, K: int) -> float:
+    """The same, on the codes of rows that are in the order of their clusters."""
+    return 6.5 + d / 8 + K / 200

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
+from typing import cast
 
 import numpy as np
 
 from ...core.covariance import Spherical
 from ...core.rows import GRAIN, Rows
 from ...core.stats import Array
-from . import costs, plans, repeated
+from . import codes, costs, plans, repeated
 from .densities import DENSITIES
-from .kernels import kmeans, posterior, yinyang
-from .kernels.variables import GROUP, OVERREAD, Sizes, Totals, round_up
+from .kernels import kmeans, posterior, rivals
+from .kernels.codes import encode_centres
+from .kernels.variables import OVERREAD, Sizes, Totals, round_up
 from .program import Program
 from .runner import Runner, contiguous
 from .simd import target
@@ -21,7 +24,7 @@ from .simd import target
 SPHERES = DENSITIES[Spherical].complete
 
 LEAST_WORK = 5e5
-"""The rough nanoseconds in a round of k-means from which it pays to divide the centres into clumps."""
+"""The rough nanoseconds in a round of k-means from which it pays to give the rows codes."""
 
 
 def spheres(program: Program) -> Runner:
@@ -59,73 +62,41 @@ def _hamerly(rows: Rows, centres: Array, dtype: np.dtype) -> tuple[Runner, Itera
     return runner, repeated.passes(runner, rows, costs.lloyd(d, K))
 
 
-def _is_wide(d: int, dtype: np.dtype) -> bool:
-    """Whether a row is so many vectors that adding up lanes costs less than transposing."""
-    return d >= 12 * target.lanes(dtype.itemsize)
-
-
 @lru_cache(maxsize=256)
-def _for_yinyang(dtype: np.dtype, d: int, K: int) -> Program:
-    wide = _is_wide(d, dtype)
-    search = yinyang.search_clumps(lanes=target.lanes(dtype.itemsize), wide=wide)
-    tile = plans.tile_rows(dtype, d, K, matrices=False) if wide else 4 * GRAIN  # a strip for each clump must fill up
-    return Program(
-        _sizes(dtype, d, K, tile), [yinyang.pick_rows(), search, kmeans.move_rows()], [kmeans.move_centres()]
-    )
+def _for_codes(dtype: np.dtype, d: int, K: int) -> Program:
+    steps, once = [rivals.find_unsure(), rivals.move_unsure()], [encode_centres(), kmeans.move_centres()]
+    return Program(_sizes(dtype, d, K, GRAIN), steps, once, gap_step=round_up(K, 64))
 
 
-def _clumps(centres: Array, which: Array, size: int) -> list[Array]:
-    """Cut the centres ``which`` across their longest direction, again and again, into clumps of at most ``size``."""
-    if len(which) <= size:
-        return [np.sort(which)]
-    centred = centres[which] - centres[which].mean(0)
-    centred /= np.abs(centred).max() or 1
-    along = centred[:, centred.var(0).argmax()]
-    for _ in range(4):  # power iteration
-        along = np.einsum("kj,j->k", centred, np.einsum("k,kj->j", along, centred))
-    which, half = which[along.argsort(kind="stable")], -(-len(which) // size) // 2 * size
-    return _clumps(centres, which[:half], size) + _clumps(centres, which[half:], size)
-
-
-def _yinyang(rows: Rows, centres: Array, dtype: np.dtype, size: int) -> tuple[Runner, Iterator[Array]]:
-    """Return a runner and its passes, with a bound for each row and each clump of ``size`` centres."""
-    (K, d), order = centres.shape, np.concatenate(_clumps(centres, np.arange(len(centres)), size))
-    runner, n_clumps = Runner(_for_yinyang(dtype, d, K)), -(-K // size)
-    means, moves = runner.array("means"), np.zeros(K + 1 + n_clumps, dtype)
-    padded = np.zeros((n_clumps * size, round_up(d, target.lanes(dtype.itemsize))), dtype)
-    padded[K:, 0], clumped, clump_of = np.inf, padded[:K, :d], np.zeros(K + 1, np.int64)
-    clump_of[order] = np.arange(K) // size
-    bounds = np.zeros((n_clumps + 1, round_up(len(rows), 128) + OVERREAD + 16), dtype)
-    runner.state.n_clumps, runner.state.clump_size, runner.state.bound_step = n_clumps, size, bounds.shape[1]
-    members, mask = np.resize(order, n_clumps * size), column_mask(d, dtype)
-    for name, array in zip(
-        ("members", "clumped_means", "clump_of", "moves", "bounds", "column_mask"),
-        (members, padded, clump_of, moves, bounds, mask),
-        strict=True,
-    ):
+def _coded(rows: Rows, centres: Array, dtype: np.dtype) -> tuple[Runner, Iterator[Array]]:
+    """Return a runner and its passes, which go by codes. After the first, they visit the rows cluster by cluster."""
+    (K, d), n, labels = centres.shape, len(rows), cast(Array, rows.labels)
+    runner, rows = Runner(_for_codes(dtype, d, K)), replace(rows, labels=None)
+    coded, gaps = codes.Codes(rows, runner), np.empty((-(-n // rivals.RUN), runner.state.gap_step), np.float32)
+    run_labels, order = np.zeros(n + OVERREAD, np.float32), np.arange(n)
+    for name, array in {"gaps": gaps, "run_labels": run_labels, "row_order": order, "all_labels": labels}.items():
         runner.lend(name, array)
+    runner.lend("column_mask", column_mask(d, dtype))
+
+    def rounds(ordered: Rows, cost: float) -> Iterator[Array]:
+        coded.write(ordered)
+        gaps[...], run_labels[:n] = 0, labels[order]
+        each_pass = repeated.passes(runner, ordered, cost)
+        while True:
+            runner.once(encode_centres)
+            yield next(each_pass)
 
     def passes() -> Iterator[Array]:
-        each_pass = repeated.passes(runner, rows, costs.yinyang(d, K, n_clumps))
-        while True:
-            clumped[...] = means[order]
-            yield next(each_pass)
-            moves[order] = lengths = np.sqrt(np.square(means[order] - clumped, dtype=np.float64).sum(1))
-            moves[K + 1 :] = np.maximum.reduceat(lengths, np.arange(0, K, size))
+        yield next(rounds(rows, costs.lloyd(d, K)))
+        keys = np.where(coded.norms[:n] < np.inf, labels, K)  # a far row would keep its whole run from skipping
+        order[...] = keys.astype(np.min_scalar_type(K)).argsort(kind="stable")
+        yield from rounds(replace(rows, index=order), costs.coded_lloyd(d, K))
 
     return runner, passes()
 
 
-def _clump_size(n_rows: int, d: int, K: int, dtype: np.dtype) -> int | None:
-    """Return how many centres share a bound, or None if one bound for them all is quicker.
-
-    A clump must repay packing its rows, unless those are wide, and the bounds take little memory beside the rows.
-    """
-    if _is_wide(d, dtype):
-        size = round_up(max(4, -(-K // max(d // 8, 16))), 2)
-    else:
-        size = round_up(max(18 if d < 48 else 9, -(-K // (8 if d < 16 else 16))), GROUP)
-    return size if 2.5 * size <= K and n_rows * costs.lloyd(d, K) > LEAST_WORK else None
+def _codes_pay(n_rows: int, d: int, K: int) -> bool:
+    return costs.coded_lloyd(d, K) < costs.lloyd(d, K) and n_rows * costs.lloyd(d, K) > LEAST_WORK
 
 
 def lloyd(rows: Rows, centres: Array, dtype: np.dtype) -> Iterator[tuple[Array, Array, float]]:
@@ -135,10 +106,10 @@ def lloyd(rows: Rows, centres: Array, dtype: np.dtype) -> Iterator[tuple[Array, 
     """
     assert rows.labels is not None and contiguous(rows.labels, np.int64) is rows.labels  # kernels write them in place
     K, d = centres.shape
-    size = _clump_size(len(rows), d, K, dtype)
+    route = _coded if codes.have_room(rows) and _codes_pay(len(rows), d, K) else _hamerly
     while True:  # begin with every row out of its cluster, and again whenever rounding may have built up
         rows.labels[:] = K
-        runner, passes = _yinyang(rows, centres, dtype, size) if size else _hamerly(rows, centres, dtype)
+        runner, passes = route(rows, centres, dtype)
         counts, means = runner.array("cluster_counts"), runner.array("centres")
         means[...] = runner.array("means")[...] = centres
         for totals in passes:

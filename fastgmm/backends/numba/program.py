@@ -20,7 +20,7 @@ class Program:
     """The ``steps`` to run on each tile, and the layout of their memory. It never changes, so passes can share it.
 
     The kernels in ``once`` are run by the caller, before or after a pass. ``numbers`` give variables their values,
-    where a kernel declares them.
+    where a kernel declares them. Each tile is fetched first, unless the first step reads the ``source`` itself.
     """
 
     def __init__(self, sizes: Sizes, steps: Sequence[Step], once: Sequence[Step] = (), **numbers: float) -> None:
@@ -36,7 +36,8 @@ class Program:
 
         self._tables: list[int] = []
         self.driver = self._add_table(tiles.driver, address_of(tiles.driver(), self.real))
-        self.fetch = self._add_table(tiles.fetch_contiguous, 0)
+        fetches = not steps or "source" not in steps[0].kernel.variables
+        self.fetch = self._add_table(tiles.fetch_contiguous, 0) if fetches else None
         for step in steps:
             self._add_table(step.kernel, address_of(step, self.real))
         self._tables.append(0)  # the driver stops here

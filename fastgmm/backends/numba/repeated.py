@@ -41,24 +41,24 @@ def passes(runner: Runner, rows: Rows, cost: float) -> Iterator[Array]:
     Between passes change the contents of the runner's arrays, but nothing in its ``state``.
     """
     program, work = runner.program, len(rows) * cost
-    in_place = rows.X.dtype == program.sizes.dtype and rows.X.flags.aligned and rows.index is None
+    in_place = rows.X.dtype == program.sizes.dtype and rows.X.flags.aligned
     if work > BRIEF or not (in_place or rows.X.size <= LARGEST):  # a copy of all the rows would be kept
         while True:
-            yield rows.fold(runner.run, cost, result_size=program.totals_size)
+            yield rows.fold(runner.run, cost, gather=False, result_size=program.totals_size)
     spans = _spans(len(rows), work, program.totals_size)
     if len(spans) == 1:
-        state, totals, _alive = runner._set_up(rows, spans[0])
+        state, totals, _alive = runner.set_up(rows, spans[0])
         while True:
             call(state, program.driver, release_gil=True)
             yield totals
             totals.fill(0)
 
-    blocks = [runner._set_up(rows.take(span), span) for span in spans]
+    blocks = [runner.set_up(rows.block(span), span) for span in spans]
     totals, next_block, queue = np.zeros((len(spans), program.totals_size)), np.zeros(1, np.int64), Runner(_sharing())
     for (state, _, _), own, span in zip(blocks, totals, spans, strict=True):
         state.totals, state.n_after = (
             address(own),
-            len(rows) - span.stop if in_place and rows.X.flags.c_contiguous else 0,
+            len(rows) - span.stop if in_place and rows.index is None and rows.X.flags.c_contiguous else 0,
         )
     queue.state.n_blocks, queue.state.block_step = totals.shape
     queue.lend("block_drivers", np.array([addressof(state.tables) + 8 * program.driver for state, _, _ in blocks]))

@@ -1,6 +1,6 @@
 """Give a program a model and rows, and run it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from ctypes import CFUNCTYPE, PYFUNCTYPE, addressof, c_size_t, c_void_p
 from functools import cache
 from typing import Any, Literal, cast
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...core.all_but import AllBut
-from ...core.rows import DOUBLE, Rows, block_spans
+from ...core.rows import DOUBLE, Rows
 from ...core.stats import Array
 from .compiler import address_of
 from .kernels import tiles
@@ -98,12 +98,12 @@ class Runner:
         self._lent[name] = array = np.ascontiguousarray(array, DOUBLE)
         setattr(self.state, name, address(array))
 
-    def _set_up(self, block: Rows, span: slice) -> tuple[Any, Array, Any]:
+    def set_up(self, block: Rows, span: slice) -> tuple[Any, Array, Any]:
         """Return the state for one block, its zeroed totals, and what must stay alive while it is in use."""
         program, sizes, X = self.program, self.program.sizes, block.X
         in_place = X.dtype == sizes.dtype and X.flags.aligned
         if block.index is not None and not (in_place and (block.columns is None or block.errors is None)):
-            return self._set_up(block.take(slice(None)), span)
+            return self.set_up(block.take(slice(None)), span)
         if X.ndim != 2 or (X.shape[1] if block.index is None else block.n_features) != sizes.d:
             raise ValueError(f"X has shape {X.shape}, but the model has {sizes.d} features.")
         if not in_place:
@@ -113,7 +113,9 @@ class Runner:
         row_step, column_step = X.strides[0] // X.itemsize, X.strides[1] // X.itemsize
         state.source, state.row_step, state.column_step = address(X), row_step, column_step
         state.n, state.offset = len(X), span.start
-        state.tables[program.fetch] = _fetcher(program.real, layout := _layout(X, block))
+        layout = _layout(X, block)
+        if program.fetch:
+            state.tables[program.fetch] = _fetcher(program.real, layout)
         listed = observed = None
         if index is not None:
             listed = contiguous(cast(AllBut, index).edges if layout == "runs" else index, np.int64)
@@ -137,30 +139,15 @@ class Runner:
 
     def keep_block_memory(self) -> None:
         """Give the runner's own state the memory of a block of contiguous rows, for a kernel that calls the driver."""
-        self.state, *self._block_memory = self._set_up(Rows(np.zeros((1, self.program.sizes.d))), slice(0, 1))
+        self.state, *self._block_memory = self.set_up(Rows(np.zeros((1, self.program.sizes.d))), slice(0, 1))
 
     def run(self, block: Rows, span: slice, **borrowed: Array) -> Array:
         """Run on the block at ``span``, lending arrays for this block alone; return the totals as one flat array."""
-        state, totals, _alive = self._set_up(block, span)
+        state, totals, _alive = self.set_up(block, span)
         for name in borrowed:
             setattr(state, name, address(borrowed[name]))
         call(state, self.program.driver, release_gil=True)
         return totals
-
-    def passes(self, rows: Rows, cost: float) -> Iterator[Array]:
-        """Yield the totals of one pass over ``rows`` after another. Each may overwrite the last.
-
-        A lone block is set up only once, so between passes change the contents of arrays, but nothing in ``state``.
-        """
-        spans = block_spans(len(rows), rows.n_features, cost)
-        if len(spans) > 1:
-            while True:
-                yield rows.fold(self.run, cost)
-        state, totals, _alive = self._set_up(rows, spans[0])
-        while True:
-            call(state, self.program.driver, release_gil=True)
-            yield totals
-            totals.fill(0)
 
     def once(self, kernel: Kernel, totals: Array | None = None, release_gil: bool = False) -> None:
         """Run one of the program's ``once`` kernels, perhaps on the merged ``totals`` of a pass."""

@@ -74,7 +74,7 @@ class Variable(NamedTuple):
     """
 
     storage: Storage
-    dtype: Literal["real", "float64", "float32", "int64", "int32", "uint16", "int8"]
+    dtype: Literal["real", "float64", "float32", "int64", "int32", "uint16"]
     initial: Callable[[Any], Any] = lambda _: 0
 
 

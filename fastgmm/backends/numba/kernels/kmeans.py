@@ -107,28 +107,29 @@ def pick_unsure() -> Body:
     return body
 
 
+@inlined
+def move_row(s: Any, row: Any, old: int, new: int, weight: float) -> None:
+    """Move a row's count and first moment from one cluster to another. Lanes are columns. Label K means no cluster."""
+    for leaving in range(1 + (old < s.K)):
+        k, change = old if leaving else new, -weight if leaving else weight
+        s.counts[k] += change
+        for j in range(0, s.d, WIDE):
+            deviation = load_wide(row, j, 1, WIDE) - load(s.centres, k * s.d + j, 1)
+            add_to(s.firsts, k * s.width + j, deviation * change)
+
+
 @kernel(reads="rows best picked weights weight_step start active d K centres width", writes="labels counts firsts")
 def move_rows() -> Body:
-    """Give each picked row its ``best`` label, and move its count and first moment if that is new. Lanes are columns.
-
-    Label K means that the row was in no cluster.
-    """
+    """Give each picked row its ``best`` label, and move it if that is new."""
 
     def body(s: State) -> None:
-        d, K, width, counts, firsts, anchors = s.d, s.K, s.width, s.counts, s.firsts, s.centres
         best, picked, labels = s.best, s.picked, advance(s.labels, s.start)
         for m in range(s.active):
             t = picked[m]
             old, new = labels[t], int64(best[m])
-            if old == new:
-                continue
-            labels[t], weight = new, s.weights[(s.start + t) * s.weight_step]
-            for leaving in range(1 + (old < K)):
-                k, change = old if leaving else new, -weight if leaving else weight
-                counts[k] += change
-                for j in range(0, d, WIDE):
-                    deviation = load_wide(s.rows, t * d + j, 1, WIDE) - load(anchors, k * d + j, 1)
-                    add_to(firsts, k * width + j, deviation * change)
+            if old != new:
+                labels[t] = new
+                move_row(s, advance(s.rows, t * s.d), old, new, s.weights[(s.start + t) * s.weight_step])
 
     return body
 

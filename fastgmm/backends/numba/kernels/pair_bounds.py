@@ -12,8 +12,7 @@ from numpy import int64
 from ..simd.elementary import larger, log, smaller
 from ..simd.integers import load_whole, store_whole
 from ..simd.pointers import advance
-from ..simd.target import STRIP
-from ..simd.vector import append_bits, bits, load, low_bits, maximum, minimum, store, zeros
+from ..simd.vector import append_bits, bits, load, low_bits, maximum, minimum, store
 from .declaration import Body, State, Variable, define, inlined, kernel
 from .posterior import MINUS_INF
 from .variables import OVERREAD
@@ -77,13 +76,13 @@ def screen() -> Body:
 
 
 @kernel(
-    reads="pair_joint live ends offset start size d K pitch biases ceiling log_cutoffs distance_step",
-    writes="distance_bounds leaders score joint",
+    reads="offset start size d K biases ceiling log_cutoffs distance_step",
+    writes="distance_bounds leaders score pair_joint live ends",
 )
 def keep() -> Body:
-    """Renew the bounds of the pairs that were measured, and fill ``joint`` with those that are not negligible.
+    """Renew the bounds of the pairs that were measured, and drop those that are negligible.
 
-    All others get minus infinity, so the result does not depend on how tight the bounds were.
+    What is left does not depend on how tight the bounds were, and so neither does the result.
     """
 
     def body(s: State) -> None:
@@ -100,14 +99,15 @@ def keep() -> Body:
                     top[t], leaders[2 * t], leaders[2 * t + 1] = measured[m], k, distance
             begin = s.ends[k]
         allow_for_outliers(top, s.ceiling[0], size, s.d, s.lanes)
-        begin = 0
+        begin = n_kept = 0
         for k in range(s.K):
-            joint, cutoff = advance(s.joint, k * s.pitch), s.log_cutoffs[k]
-            for t in range(0, size, s.strip):
-                store(joint, t, zeros(joint, 1, STRIP) + MINUS_INF)
-            store(joint, size, zeros(joint, 1, STRIP))  # padding rows weigh nothing, but must stay finite
-            for m in range(begin, s.ends[k]):
-                joint[live[m]] = MINUS_INF if measured[m] < top[live[m]] + cutoff else measured[m]
-            begin = s.ends[k]
+            end, cutoff = s.ends[k], s.log_cutoffs[k]
+            for m in range(begin, end):
+                t, value = live[m], measured[m]
+                live[n_kept], measured[n_kept] = t, value
+                n_kept += not value < top[t] + cutoff
+            begin, s.ends[k] = end, n_kept
+        for m in range(n_kept, n_kept + OVERREAD):
+            live[m] = 0
 
     return body

@@ -1,39 +1,33 @@
 """The screen for wide rows, with a bound for each pair of a row and a component."""
 
-from functools import cache
+from functools import lru_cache
 from math import inf
 
 import numpy as np
 
 from ....core.mixture import Components
 from ....core.rows import Rows, float_type
+from ....core.scatter import Scatter
 from ....core.stats import Array
-from .. import costs
+from .. import accuracy, costs, plans
 from ..densities import DENSITIES, Densities
-from ..kernels import pair_bounds
-from ..kernels.declaration import Step
-from ..kernels.variables import OVERREAD
+from ..kernels import density, pair_bounds, shortlists, tiles
+from ..kernels.totals import unpack
+from ..kernels.variables import OVERREAD, Sizes
+from ..program import Program
 from ..routes import Route, pair_route
 from ..runner import Runner
 from ..simd import target
 from .passes import FREE_BYTES, ScreenedPass, changes, log_cutoffs
 
 
-@cache
-class Screened(Densities):
-    """Densities for listed ``pairs``, between the kernels that list those and keep their bounds."""
-
-    def __init__(self, pairs: Densities) -> None:
-        self.pairs, self.matrices = pairs, pairs.matrices
-
-    def steps(self, dtype: np.dtype, d: int) -> list[Step]:
-        return [pair_bounds.screen(), *self.pairs.steps(dtype, d), pair_bounds.keep()]
-
-    def load(self, runner: Runner, components: Components, n_rows: int, centre: Array | None) -> None:
-        self.pairs.load(runner, components, n_rows, centre)
-
-    def cost(self, d: int, K: int) -> float:
-        return K + costs.shortlisted(d, K / 12, self.matrices)  # a typical fraction of the pairs
+@lru_cache(maxsize=64)
+def _program(dtype: np.dtype, densities: Densities, d: int, K: int, scatter: Scatter) -> Program:
+    moments, totals = plans.listed_moments(dtype, d, K, scatter, by_pair=True)
+    steps = [pair_bounds.screen(), *densities.steps(dtype, d), pair_bounds.keep(), tiles.weigh()]
+    steps += [shortlists.softmax(with_entropy=True), shortlists.keep_live(lanes=target.lanes(dtype.itemsize)), moments]
+    sizes = Sizes(dtype, d, K, plans.tile_rows(dtype, d, K, densities.matrices or scatter.matrices), totals)
+    return Program(sizes, steps, [density.prepare(), unpack()], floor=accuracy.FLOORS[dtype.itemsize])
 
 
 class ByPair(ScreenedPass):
@@ -53,10 +47,11 @@ class ByPair(ScreenedPass):
     def route(self, careful: bool) -> Route:
         pairs = DENSITIES[type(self.components.covariance)].shortlisted
         assert pairs is not None
-        return pair_route(self.rows, self.components, Screened(pairs), self.dtype)
+        return pair_route(self.rows, self.components, pairs, self.dtype)
 
     def runner(self, route: Route, keep_all: bool) -> Runner:
-        runner, last, n, K = super().runner(route, keep_all), self.last, len(self.rows), len(self.components.means)
+        (K, d), n, last = self.components.means.shape, len(self.rows), self.last
+        runner = route.runner(_program(route.dtype, route.densities, d, K, self.scatter), self.components, n)
         if last:
             self.bounds, self.leaders = last.bounds, last.leaders
             runner.array("changes")[...] = changes(last.components, self.components)
@@ -68,3 +63,6 @@ class ByPair(ScreenedPass):
         runner.lend("distance_bounds", self.bounds)
         runner.lend("leaders", self.leaders)
         return runner
+
+    def totals(self, runner: Runner, cost: float) -> Array:
+        return super().totals(runner, cost / 6)  # few of the pairs are measured

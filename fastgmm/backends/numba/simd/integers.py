@@ -8,23 +8,28 @@ from typing import Any
 from llvmlite import ir
 from numba.core import types
 
-from .vector import I16, I32, Block, _address, _build, _each_cell, _entry, _read, _write, lanewise, primitive
+from .vector import I16, I32, Block, _build, _each_cell, _entry, _read, _write, lanewise, primitive
+
+
+@lanewise
+def rounded(b: Any, x: Any) -> Any:
+    """The nearest whole numbers, for ``|x| < 2^22``. Adding a large number leaves no room for a fraction."""
+    large = x.type([1.5 * 2.0 ** (52 if x.type.element == ir.DoubleType() else 23)] * x.type.count)
+    return b.fsub(b.fadd(x, large), large)
 
 
 @primitive
-def load_pairs(p: Any, i: Any, cols: Any) -> Any:
-    """``cols`` vectors of pairs, from the int8 numbers at ``p[i]``."""
-    block = Block(types.int32, 1, cols.literal_value)
-    count = 2 * block.lanes
+def store_pairs(p: Any, i: Any, first: Block, second: Block) -> Any:
+    """Write two vectors of whole numbers in the range of int16, as pairs at the int32 ``p[i]``."""
+    kind = ir.VectorType(I32, first.lanes)
 
-    def emit(b: Any, p: Any, i: Any, _: Any) -> Any:
-        def entry(_: int, c: int) -> Any:
-            stored = _read(b, _address(b, p, i, i, 0, c * count), ir.VectorType(ir.IntType(8), count))
-            return b.bitcast(b.sext(stored, ir.VectorType(I16, count)), block.register)
+    def emit(b: Any, p: Any, i: Any, *values: Any) -> None:
+        low, high = (b.fptosi(b.extract_value(value, 0), kind) for value in values)
+        pairs = b.or_(b.and_(low, kind([0xFFFF] * kind.count)), b.shl(high, kind([16] * kind.count)))
+        _write(b, b.gep(p, [i]), pairs)
 
-        return _build(b, block, entry)
-
-    return block, emit
+    assert p.mutable
+    return types.void, emit
 
 
 @lanewise

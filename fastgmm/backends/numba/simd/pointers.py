@@ -47,6 +47,12 @@ def pointer_to(like: Any, address: Any) -> Any:
 
 
 @primitive
+def is_null(p: Any) -> Any:
+    """Whether a pointer was never given an address."""
+    return types.boolean, lambda b, p: b.icmp_unsigned("==", b.ptrtoint(p, I64), I64(0))
+
+
+@primitive
 def call(address: Any, p: Any) -> Any:
     """Call the function at ``address`` with the pointer ``p``."""
 
