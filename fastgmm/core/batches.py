@@ -82,6 +82,18 @@ def mixture_at(batch: Mixture, index: int, size: int) -> Mixture:
     )
 
 
+def mixtures_at(batch: Mixture, which: Array) -> Mixture:
+    """Return a copy of some mixtures of a batch, as a smaller batch."""
+    covariance = type(batch.covariance)(batch.covariance.values.take(which, 0), batch.covariance.factors.take(which, 0))
+    return Mixture(batch.weights.take(which, 0), batch.means.take(which, 0), covariance)
+
+
+def put_mixtures(batch: Mixture, which: Array, others: Mixture) -> None:
+    """Overwrite some mixtures of a batch with ``others``."""
+    batch.weights[which], batch.means[which] = others.weights, others.means
+    batch.covariance.values[which], batch.covariance.factors[which] = others.covariance.values, others.covariance.factors
+
+
 def statistics_at(batch: ClusterStats, index: int, size: int) -> ClusterStats:
     """Return one of a batch of statistics, without its padding."""
     own = index, slice(size)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum
 from math import inf, isnan
+from typing import Any
 
 import numpy as np
 
@@ -41,8 +42,8 @@ class Goal:
     Otherwise ``tol`` limits the estimate of all that is left to gain, in that many passes running.
     """
 
-    tol: float
-    max_iter: int
+    tol: Any  # a float; for stacked runs, this and the next are arrays
+    max_iter: Any
     accelerate: bool = False
     confirmations: int = 0
     careful: float = 0.0  # if positive, extrapolate only once an EM step gains less than this
@@ -60,9 +61,18 @@ class Goal:
         return (self.careful or inf) if self.accelerate else 0.0
 
     @lazy
-    def kind(self) -> tuple[float, bool]:
+    def kind(self) -> tuple[float, int]:
         """What the runs of a batch must have in common."""
-        return self.most_gain, self.confirmations > 0
+        return self.most_gain, self.confirmations
+
+    def judge(self, n_confirmed: Any, change: Any, proposed: Any, gain: Any, remaining: Any) -> tuple[Any, Any]:
+        """Return `Run.n_confirmed` after a pass, and whether the run has converged. All are scalars, or all arrays."""
+        if not self.confirmations:
+            return n_confirmed, np.logical_not(proposed) & (abs(change) < self.tol)
+        is_near = (gain < self.tol) & (remaining < self.tol) & (change < self.tol)
+        was_dropped = proposed & (change == 0)  # that shows nothing either way
+        n_confirmed = (n_confirmed + is_near) * (is_near | was_dropped)
+        return n_confirmed, (n_confirmed >= self.confirmations) | (gain < STANDSTILL * self.tol)
 
 
 @dataclass(eq=False, slots=True)
@@ -105,18 +115,12 @@ class Run:
         if isnan(bound):
             self.status = Status.SINGULAR
             return
-        self.bound, self.change, self.weight, goal = bound, bound - self.bound, weight, self.goal
+        bound, goal = float(bound), self.goal
+        self.bound, self.change, self.weight = bound, bound - self.bound, float(weight)
         self.bounds.append(bound)
-        if goal.confirmations:
-            if self.n_confirmed >= goal.confirmations:
-                # This exact pass checks passes that skipped components. The switch spoils the estimate of curvature.
-                remaining = min(remaining, 4 * max(gain, self.change))
-            if max(gain, remaining, self.change) < goal.tol:
-                self.n_confirmed += 1
-            elif self.change or not proposed:  # a dropped proposal shows nothing either way
-                self.n_confirmed = 0
-            converged = self.n_confirmed >= goal.confirmations or gain < STANDSTILL * goal.tol
-        else:
-            converged = not proposed and abs(self.change) < goal.tol
+        if 0 < goal.confirmations <= self.n_confirmed:
+            # This exact pass checks passes that skipped components. The switch spoils the estimate of curvature.
+            remaining = min(remaining, 4 * max(gain, self.change))
+        self.n_confirmed, converged = goal.judge(self.n_confirmed, self.change, bool(proposed), gain, remaining)
         if converged and (exact or not goal.exact_end):
             self.status = Status.CONVERGED

@@ -16,6 +16,7 @@ from fastgmm.fitting.acceleration import CompiledExtrapolation
 from fastgmm.fitting.e_step import EStep, SmallBatch
 from fastgmm.fitting.em import Batch, climb
 from fastgmm.fitting.run import Goal, Run
+from fastgmm.fitting.runs import Runs
 from fastgmm.models.covariance_models import MODELS, NAMES
 from fastgmm.models.m_step import MaximumLikelihood
 
@@ -86,9 +87,9 @@ def test_accelerated_runs_of_several_sizes_follow_the_reference(name):
             for rows, m_step, start in problems
         ]
 
-    batch, plain = Batch(compiled := runs(KERNELS)), runs(REFERENCE)
+    batch, plain = Batch(Runs.of(compiled := runs(KERNELS))), runs(REFERENCE)
     assert isinstance(batch.extrapolation, CompiledExtrapolation) and batch.small.passes
-    assert_close(mixture_at(batch.mixture, 2, 2).means, compiled[2].mixture.means, 0)
+    assert_close(mixture_at(batch.runs.mixture, 2, 2).means, compiled[2].mixture.means, 0)
     climb(compiled)
     climb(plain)
     for got, want in zip(compiled, plain, strict=True):

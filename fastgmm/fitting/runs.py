@@ -1,0 +1,108 @@
+"""Many small runs as one record of arrays, so that a pass costs no Python for each of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..core.batches import mixture_at, mixtures_at, put_mixtures, stack_mixtures
+from ..core.mixture import Mixture
+from ..core.stats import Array
+from ..models.m_step import MaximumLikelihood
+from .e_step import EStep
+from .run import Goal, Run, Status
+
+
+@dataclass(eq=False)
+class Ends:
+    """Where each of some `Runs` has ended."""
+
+    mixtures: Mixture
+    bounds: Array  # NaN where a covariance was singular
+    weights: Array  # of the data
+    converged: Array
+    n_passes: Array
+
+
+class Runs:
+    """Plain runs of one kind on small data, from their first pass on. Each field of a `Run` has an axis in front.
+
+    The ``sizes`` are their numbers of components, and become 0 as they end. The limits of the ``goal`` are arrays.
+    """
+
+    def __init__(
+        self, mixture: Mixture, sizes: Array, m_step: MaximumLikelihood, e_steps: list[EStep], goal: Goal
+    ) -> None:
+        self.mixture, self.sizes, self.m_step, self.e_steps, self.goal = mixture, sizes, m_step, e_steps, goal
+        self.n_live = n = len(sizes)
+        self.places = np.arange(n)  # in `ends`
+        self.bound, self.change, self.n_confirmed = np.full(n, -np.inf), np.full(n, np.inf), np.zeros(n, np.int64)
+        self.ends = Ends(
+            mixtures_at(mixture, self.places), np.zeros(n), np.zeros(n), np.zeros(n, bool), np.zeros(n, np.int64)
+        )
+        self._history: list[tuple[Array, Array]] = []  # the places and the bounds in each pass
+
+    @classmethod
+    def of(cls, runs: Sequence[Run]) -> Runs:
+        """Stack some runs that have made no pass."""
+        sizes, first = np.array([len(run.mixture.means) for run in runs]), runs[0]
+        assert isinstance(first.m_step, MaximumLikelihood)
+        stacked = cls(
+            stack_mixtures([run.mixture for run in runs], sizes),
+            sizes,
+            replace(first.m_step, ridge=np.array([run.m_step.ridge for run in runs])),
+            [run.e_step for run in runs],
+            replace(
+                first.goal,
+                tol=np.array([run.goal.tol for run in runs]),
+                max_iter=np.array([run.goal.max_iter for run in runs]),
+            ),
+        )
+        stacked.bound[:] = [run.bound for run in runs]
+        return stacked
+
+    def hand_back(self, runs: Sequence[Run]) -> None:
+        """Give their results to the ``runs`` from which these were stacked."""
+        ends, table = self.ends, np.empty((len(runs), len(self._history)))
+        for number, (places, bounds) in enumerate(self._history):
+            table[places, number] = bounds
+        singular = np.isnan(ends.bounds)
+        n_bounds, weights, converged = (ends.n_passes - singular).tolist(), ends.weights.tolist(), ends.converged.tolist()
+        for i, run in enumerate(runs):
+            run.mixture, run.bounds = mixture_at(ends.mixtures, i, len(run.mixture.means)), table[i, : n_bounds[i]].tolist()
+            if run.bounds:
+                run.bound, run.weight = run.bounds[-1], weights[i]
+            run.status = Status.SINGULAR if singular[i] else Status.CONVERGED if converged[i] else Status.RUNNING
+
+    @property
+    def is_over(self) -> bool:
+        """Whether none makes any more passes."""
+        return not self.n_live
+
+    @property
+    def needs_plain_step(self) -> Array:
+        """As `Run.needs_plain_step`, under scikit-learn's rule."""
+        return self.change < self.goal.tol
+
+    def record(self, bound: Array, weight: Array, proposed: Array, gain: Array, remaining: Array, exact: bool) -> None:
+        """As `Run.record`. Every pass over small data is exact."""
+        self.bound, self.change = bound, bound - self.bound
+        self._history.append((self.places, bound))
+        self.n_confirmed, converged = self.goal.judge(self.n_confirmed, self.change, proposed, gain, remaining)
+        is_over = converged | np.isnan(bound) | (self.goal.max_iter <= len(self._history))
+        if len(over := np.logical_and(is_over, self.sizes).nonzero()[0]):
+            ends, places = self.ends, self.places[over]
+            put_mixtures(ends.mixtures, places, mixtures_at(self.mixture, over))
+            ends.bounds[places], ends.weights[places] = bound[over], weight[over]
+            ends.converged[places], ends.n_passes[places] = converged[over], len(self._history)
+            self.sizes[over], self.n_live = 0, self.n_live - len(over)
+
+    def keep(self, which: Array) -> None:
+        """Go on with only some of the runs."""
+        goal, self.e_steps = self.goal, [self.e_steps[i] for i in which.tolist()]
+        self.mixture, self.sizes, self.places = mixtures_at(self.mixture, which), self.sizes[which], self.places[which]
+        self.bound, self.change, self.n_confirmed = self.bound[which], self.change[which], self.n_confirmed[which]
+        self.m_step = replace(self.m_step, ridge=self.m_step.ridge[which])
+        self.goal = replace(goal, tol=goal.tol[which], max_iter=goal.max_iter[which])
