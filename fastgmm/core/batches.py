@@ -91,13 +91,25 @@ def mixtures_at(batch: Mixture, which: Array) -> Mixture:
 def put_mixtures(batch: Mixture, which: Array, others: Mixture) -> None:
     """Overwrite some mixtures of a batch with ``others``."""
     batch.weights[which], batch.means[which] = others.weights, others.means
-    batch.covariance.values[which], batch.covariance.factors[which] = others.covariance.values, others.covariance.factors
+    batch.covariance.values[which] = others.covariance.values
+    batch.covariance.factors[which] = others.covariance.factors
 
 
 def statistics_at(batch: ClusterStats, index: int, size: int) -> ClusterStats:
     """Return one of a batch of statistics, without its padding."""
     own = index, slice(size)
     return ClusterStats.centred(batch.counts[own], batch.means[own], batch.scatter[own], batch.form)
+
+
+def take_statistics(batch: ClusterStats, which: Array) -> ClusterStats:
+    """Return a copy of some statistics of a batch, as a smaller batch."""
+    counts, means, scatter = batch.counts.take(which, 0), batch.means.take(which, 0), batch.scatter.take(which, 0)
+    return ClusterStats.centred(counts, means, scatter, batch.form)
+
+
+def join_statistics(first: ClusterStats, second: ClusterStats) -> ClusterStats:
+    """Return two batches of statistics of one shape as one."""
+    return _map(lambda *arrays: np.concatenate(arrays), first, second)
 
 
 def part(batch: Record, which: int | Array) -> Record:

@@ -60,6 +60,9 @@ class SmallKernels(Protocol):
     def factors(self, values: Array) -> Array:
         """Return the precision factors of covariances (..., d, d), or raise `SingularCovariance`."""
 
+    def log_determinants(self, values: Array) -> Array:
+        """Return those of covariances (..., d, d). A singular one's is not finite."""
+
     def eigh(self, values: Array) -> tuple[Array, Array]:
         """As ``numpy.linalg.eigh``."""
 

@@ -106,9 +106,10 @@ def plan_fit(
             return Run(mixture, replace(m_step, **chosen), e_step, work.goal)
 
         work.progress, work.observers = store.resume(labelled, make_run) or work.progress, [store, *observers]
-    result = replace((yield from work.plan(keep_unfinished=bool(store))), classes=classes)
+    result = yield from work.plan(keep_unfinished=bool(store))
+    result.classes = classes
     if searches and not settings.gives_values:
-        result.mixture = result.mixture.take(ordering.by_first_column(result.mixture, work.n_classes))
+        result.mixture = ordering.by_first_column(result.mixture, work.n_classes)
     return result
 
 

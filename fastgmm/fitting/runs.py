@@ -23,7 +23,7 @@ class Ends:
     bounds: Array  # NaN where a covariance was singular
     weights: Array  # of the data
     converged: Array
-    n_passes: Array
+    n_passes: Array  # that gave a bound
 
 
 class Runs:
@@ -39,9 +39,8 @@ class Runs:
         self.n_live = n = len(sizes)
         self.places = np.arange(n)  # in `ends`
         self.bound, self.change, self.n_confirmed = np.full(n, -np.inf), np.full(n, np.inf), np.zeros(n, np.int64)
-        self.ends = Ends(
-            mixtures_at(mixture, self.places), np.zeros(n), np.zeros(n), np.zeros(n, bool), np.zeros(n, np.int64)
-        )
+        starts, unknown = mixtures_at(mixture, self.places), np.full(n, np.nan)
+        self.ends = Ends(starts, unknown, np.zeros(n), np.zeros(n, bool), np.zeros(n, np.int64))
         self._history: list[tuple[Array, Array]] = []  # the places and the bounds in each pass
 
     @classmethod
@@ -69,9 +68,10 @@ class Runs:
         for number, (places, bounds) in enumerate(self._history):
             table[places, number] = bounds
         singular = np.isnan(ends.bounds)
-        n_bounds, weights, converged = (ends.n_passes - singular).tolist(), ends.weights.tolist(), ends.converged.tolist()
+        n_bounds, weights, converged = ends.n_passes.tolist(), ends.weights.tolist(), ends.converged.tolist()
         for i, run in enumerate(runs):
-            run.mixture, run.bounds = mixture_at(ends.mixtures, i, len(run.mixture.means)), table[i, : n_bounds[i]].tolist()
+            run.mixture = mixture_at(ends.mixtures, i, len(run.mixture.means))
+            run.bounds = table[i, : n_bounds[i]].tolist()
             if run.bounds:
                 run.bound, run.weight = run.bounds[-1], weights[i]
             run.status = Status.SINGULAR if singular[i] else Status.CONVERGED if converged[i] else Status.RUNNING
@@ -91,17 +91,17 @@ class Runs:
         self.bound, self.change = bound, bound - self.bound
         self._history.append((self.places, bound))
         self.n_confirmed, converged = self.goal.judge(self.n_confirmed, self.change, proposed, gain, remaining)
-        is_over = converged | np.isnan(bound) | (self.goal.max_iter <= len(self._history))
+        is_over = converged | (failed := np.isnan(bound)) | (self.goal.max_iter <= len(self._history))
         if len(over := np.logical_and(is_over, self.sizes).nonzero()[0]):
             ends, places = self.ends, self.places[over]
             put_mixtures(ends.mixtures, places, mixtures_at(self.mixture, over))
             ends.bounds[places], ends.weights[places] = bound[over], weight[over]
-            ends.converged[places], ends.n_passes[places] = converged[over], len(self._history)
+            ends.converged[places], ends.n_passes[places] = converged[over], len(self._history) - failed[over]
             self.sizes[over], self.n_live = 0, self.n_live - len(over)
 
     def keep(self, which: Array) -> None:
-        """Go on with only some of the runs."""
-        goal, self.e_steps = self.goal, [self.e_steps[i] for i in which.tolist()]
+        """Go on with only some of the runs that have not ended."""
+        goal, self.n_live, self.e_steps = self.goal, len(which), [self.e_steps[i] for i in which.tolist()]
         self.mixture, self.sizes, self.places = mixtures_at(self.mixture, which), self.sizes[which], self.places[which]
         self.bound, self.change, self.n_confirmed = self.bound[which], self.change[which], self.n_confirmed[which]
         self.m_step = replace(self.m_step, ridge=self.m_step.ridge[which])

@@ -11,7 +11,7 @@ from ..core.mixture import Mixture
 from ..core.reductions import lowest
 from ..core.rows import Rows
 from ..core.stats import Array, ClusterStats
-from ..data.dataset import Dataset
+from ..data.dataset import Dataset, InMemory
 from ..data.sampling import all_or_sample
 from ..models.covariance_models import LowRankModel
 from ..models.errors import continued_ridge, ridge_under_errors
@@ -97,6 +97,12 @@ class Fit:
         progress.sample_seed = progress.sample_seed or int(progress.rng.randint(1, 2**31 - 1))
         self.sample = self.sample or Sample.draw(data, settings.backend, size, progress.sample_seed, self._sample_size)
         self.sample.noise_bounds = self._noise_bounds
+        if (
+            isinstance(data, InMemory)
+            and self.sample.rows is self.e_step.rows
+            and not (data.merged or self.e_step.hard)
+        ):
+            self.sample.e_step = self.e_step
         return self.sample
 
     @property

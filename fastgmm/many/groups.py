@@ -1,7 +1,7 @@
 """`fit_groups`: one model for each group of rows."""
 
 from collections.abc import Iterator, Mapping
-from copy import copy, deepcopy
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -154,8 +154,9 @@ def fit_groups(
     mutable = [name for name, value in template.get_params(deep=False).items() if deepcopy(value) is not value]
 
     def plan_of(job: int, n_jobs: int | None) -> Plan[Any]:
-        model, group = copy(template), InMemory(replace(rows.take(members[job]), n_jobs=n_jobs))
-        vars(model).update({name: deepcopy(getattr(template, name)) for name in mutable})
+        model, own = object.__new__(type(template)), rows.take(members[job])
+        vars(model).update(vars(template) | {name: deepcopy(getattr(template, name)) for name in mutable})
+        group = InMemory(own if n_jobs == own.n_jobs else replace(own, n_jobs=n_jobs))
         with random_stream(seeds[job] if seeds else model.random_state) as rng:
             result = yield from plan_fit(group, settings, rng, previous and deepcopy(previous))
         attributes(model).write(result, data.dtype, names)

@@ -18,7 +18,7 @@ from ..estimators.parameters import reading_of, settings_of
 from ..fitting.fit import plan_fit
 from ..fitting.plans import Plan, carry_out, together
 from ..fitting.sample_size import WeightTotals, check_frequencies
-from ..fitting.search.search import stream
+from ..fitting.search.streams import stream
 from ..fitting.settings import Result, Settings
 from ..models import queries
 from .resampling import describe_failures, draw_seeds, successes

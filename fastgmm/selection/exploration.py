@@ -20,8 +20,9 @@ from ..fitting.search.candidates import Candidate, fewest_rows
 from ..fitting.search.low_rank import LowRankSearch
 from ..fitting.search.merges import Merges
 from ..fitting.search.sample import Sample
-from ..fitting.search.search import Search, stream
+from ..fitting.search.search import Search
 from ..fitting.search.splits import Cuts
+from ..fitting.search.streams import stream
 from .entries import OK, Entry
 from .partitions import Starts
 
@@ -181,14 +182,14 @@ class Exploration:
         self._spread.update({entry: entry.best.merit for entry in parents})
         return parents
 
-    def _restarts(self, ranking: list[Entry]) -> Plan[dict[Entry, list[ClusterStats]]]:
+    def _restarts(self, ranking: list[Entry]) -> dict[Entry, list[ClusterStats]]:
         """Many components leave many maxima, so a close contender also gets partitions that it has not yet seen."""
         close = [
             e for e in ranking[: self.effort.restarted] if e.settings.n_components > 2 and e not in self._restarted
         ]
         self._restarted.update(close)
         sizes = sorted({entry.settings.n_components for entry in close})
-        fresh = yield from together(self.starts.of_size(K, len(self._restarted)) for K in sizes)
+        fresh = [self.starts.of_size(K, len(self._restarted)) for K in sizes]
         return {entry: fresh[sizes.index(entry.settings.n_components)] for entry in close}
 
     def refine(self) -> Plan[None]:
@@ -200,7 +201,7 @@ class Exploration:
             for ranking in rankings:
                 parents = self._parents(ranking.contenders)
                 lots = yield from together(self._offspring(parent, contenders, ranking) for parent in parents)
-                for lot in [*lots, (yield from self._restarts(ranking.contenders))]:
+                for lot in [*lots, self._restarts(ranking.contenders)]:
                     origins |= {entry: origins.get(entry, []) + each for entry, each in lot.items()}
             if not origins:
                 return

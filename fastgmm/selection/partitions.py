@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..core.batches import statistics_at
 from ..core.covariance import Full
 from ..core.lazy import lazy
 from ..core.mixture import Mixture
@@ -16,7 +17,8 @@ from ..fitting.search import batched, starts
 from ..fitting.search.candidates import Candidate
 from ..fitting.search.clutter import Clutter
 from ..fitting.search.sample import Sample
-from ..fitting.search.search import stream
+from ..fitting.search.small_starts import Views
+from ..fitting.search.streams import Draws, stream
 from ..models.covariance_models import MODELS, LowRankModel
 from ..models.m_step import MaximumLikelihood
 from .entries import Entry
@@ -36,15 +38,21 @@ class Starts:
         return starts.views(self.sample, correlated=True, spherical=False, few=False, classes=None)
 
     @lazy
+    def _small_views(self) -> Views:
+        return Views.of([self.sample], correlated=True)
+
+    @lazy
     def clutter(self) -> Clutter | None:
         """Where the rows are dense, if the models have noise."""
         return None if self.sample.noise_bounds is None else Clutter.of(self.sample, stream(self.seed, 0, 1))
 
-    def of_size(self, K: int, lot: int = 0) -> Plan[list[ClusterStats]]:
+    def of_size(self, K: int, lot: int = 0) -> list[ClusterStats]:
         """Return the statistics of some partitions into ``K`` clusters. Each ``lot`` is drawn anew."""
-        sample, rng = self.sample, stream(self.seed, K, 0, lot)
-        if sample.is_plain and sample.e_step.suits_kernels(K):
-            return (yield from batched.partitions(batched.Wanted(sample, K, self.repeats, True, rng))).origins
+        seeds = self.seed, K, 0, lot
+        if self.sample.suits_kernels(K):
+            stats = self._small_views.k_means(K, self.repeats, [Draws(seeds)]).distinct().stats
+            return [statistics_at(stats, i, K) for i in range(len(stats.counts))]
+        rng = stream(*seeds)
         found = self.statistics([view.partition(K, rng, None) for view in self._views * self.repeats], K)
         return self.clutter.origins(K, self.form, rng) + found[:1] if self.clutter else found
 

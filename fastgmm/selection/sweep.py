@@ -15,8 +15,8 @@ from ..fitting.plans import Plan, carry_out, together
 from ..fitting.progress import Progress, SearchState
 from ..fitting.search.candidates import Candidate
 from ..fitting.search.ordering import by_first_column
-from ..fitting.search.sample import Sample
-from ..fitting.search.search import search_ridge, stream
+from ..fitting.search.sample import Sample, search_ridge
+from ..fitting.search.streams import stream
 from ..fitting.settings import Result
 from ..fitting.stages import Fit
 from ..fitting.stand_in import search_for
@@ -46,9 +46,9 @@ class Sweep:
         n_models, counts = len(self.entries) // len(sizes), [K for K in sizes if len(rows) >= K]
         repeats = template.n_init * max(1, 4 // n_models)  # few models have few to learn from
         starts = Starts(sample, shared_form(self.entries), repeats, self.seed)
-        shared = dict(zip(counts, carry_out(together(map(starts.of_size, counts))), strict=True))
+        shared = {K: starts.of_size(K) for K in counts}
         self._ridge = sample.ridge(template.reg_covar, finest := shared[counts[-1]][0])
-        self._blur = search_ridge(sample, sample.ridge("auto", finest), template.reg_covar)
+        self._blur = search_ridge(sample.blur, sample.ridge("auto", finest), template.reg_covar)
         for entry in self.entries:
             K = entry.settings.n_components
             if K in shared and has_room(judged_model(entry.settings, sample), K, rows.n_features, rows.weight):
@@ -104,7 +104,7 @@ class Sweep:
         """Return a finalist's maximum on all the ``data``."""
         yield from self._converge(own := replace(entry), data)
         if own.result:
-            own.result.mixture = own.result.mixture.take(by_first_column(own.result.mixture, 0))
+            own.result.mixture = by_first_column(own.result.mixture, 0)
         return own
 
     def covers_default_fit(self, entry: Entry) -> bool:

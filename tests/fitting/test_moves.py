@@ -13,8 +13,8 @@ from fastgmm.core.rows import Rows
 from fastgmm.fitting.plans import carry_out, together
 from fastgmm.fitting.search import merges
 from fastgmm.fitting.search.sample import Sample
-from fastgmm.fitting.search.search import stream
 from fastgmm.fitting.search.splits import Cuts
+from fastgmm.fitting.search.streams import stream
 from fastgmm.models.covariance_models import MODELS
 from fastgmm.models.m_step import MaximumLikelihood
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,20 @@ def fewest_rows(model: CovarianceModel, n_features: int) -> int:
     return max(FEW, 2 * (n_features + 1)) if model.own_matrices else FEW
 
 
+def _rows_needed(model: CovarianceModel, n_components: int, n_features: int, n_rows: Any) -> Any:
+    """A higher bar would reward padding a small group with others' rows."""
+    return np.minimum(min(fewest_rows(model, n_features), n_features + 1 + FEW), n_rows / n_components / 2)
+
+
+def has_too_few_rows(mixture: Mixture, model: CovarianceModel, ridge: Array, n_rows: Any) -> Array:
+    """Mark the components that rest on too few of ``n_rows``, which for a batch of mixtures is (B, 1)."""
+    K, d = mixture.means.shape[-2:]
+    fewest, blurs = _rows_needed(model, K, d, n_rows), blur_penalty(mixture.covariance, ridge)
+    is_flat = blurs > blurs.min(-1, keepdims=True) + 0.4  # each direction that only the ridge keeps open adds a half
+    needed = np.where(is_flat, 2 * (fewest + FEW), np.maximum(fewest, 1))  # flat rows may be repeats
+    return mixture.weights * n_rows + 0.5 < needed
+
+
 @dataclass(eq=False)
 class Candidate:
     """A mixture on a sample. Its ``bound`` is the mean log-likelihood of the rows, each blurred by its rounding."""
@@ -43,25 +58,22 @@ class Candidate:
     @lazy
     def sizes(self) -> Array:
         """The number of rows in each component."""
-        return self.mixture.weights * (self.sample.rows.weight / self.sample.row_weight)
+        return self.mixture.weights * self.sample.n_observations
 
     @property
     def fewest(self) -> float:
-        """The rows that each component needs. A higher bar would reward padding a small group with others' rows."""
+        """The rows that each component needs."""
         K, d = self.mixture.means.shape
-        return min(fewest_rows(self.model, d), d + 1 + FEW, self.sample.rows.weight / self.sample.row_weight / K / 2)
+        return float(_rows_needed(self.model, K, d, self.sample.n_observations))
 
     @lazy
     def faulty(self) -> Array:
         """Which components have too few rows, or sit on one tied value."""
-        fewest, rounding = self.fewest, self.sample.rounding
-        blurs = blur_penalty(self.mixture.covariance, self.ridge).tolist()
-        flat = min(blurs) + 0.4  # each direction that only the ridge keeps open adds a half
-        needed = [2 * (fewest + FEW) if blur > flat else max(fewest, 1) for blur in blurs]  # flat rows may be repeats
-        too_few = self.sizes + 0.5 < needed
+        too_few = has_too_few_rows(self.mixture, self.model, self.ridge, self.sample.n_observations)
+        rounding = self.sample.rounding
         return too_few | rounding.collapses(self.mixture).any(1) if rounding.wide_steps else too_few
 
-    @property
+    @lazy
     def has_faults(self) -> bool:
         """Whether any component is `faulty`."""
         return bool(np.count_nonzero(self.faulty))

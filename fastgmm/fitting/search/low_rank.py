@@ -20,7 +20,8 @@ from ..plans import Plan
 from ..progress import SearchState
 from . import low_rank_starts, starts
 from .candidates import Candidate
-from .search import SPLIT_PASSES, Search, stream
+from .search import SPLIT_PASSES, Search
+from .streams import stream
 
 LEAST_BUDGET, N_PASSES = 70, 20
 """Passes for the whole search, and for each climb. Components that overlap take many to find their own subspaces."""

@@ -30,9 +30,18 @@ def matching_given(mixture: Mixture, settings: Settings, n_classes: int) -> Arra
     return np.concatenate([np.arange(n_classes), n_classes + free])
 
 
-def by_first_column(mixture: Mixture, n_classes: int) -> Array:
-    """Return the order that sorts all but the first ``n_classes`` by their means in the first column that varies."""
-    means = mixture.means[n_classes:]
-    varies = np.square(means - means[:1]).sum(0) > 1e-12 * mixture.covariance.variances.min(0)
-    order = means[:, varies.argmax()].argsort(kind="stable")
-    return np.concatenate([np.arange(n_classes), n_classes + order]) if n_classes else order
+def _first_that_varies(means: Array, variances: Array) -> list[float]:
+    """Return the first column of the ``means`` that differs between components by more than rounding."""
+    for j in range(means.shape[1]):
+        column, least = means[:, j].tolist(), min(variances[:, j % variances.shape[1]].tolist())
+        if sum([(mean - column[0]) * (mean - column[0]) for mean in column]) > 1e-12 * least:
+            return column
+    return means[:, 0].tolist()
+
+
+def by_first_column(mixture: Mixture, n_classes: int) -> Mixture:
+    """Sort all but the first ``n_classes`` components by their means in the first column that varies."""
+    keys = [-np.inf] * n_classes + _first_that_varies(mixture.means[n_classes:], mixture.covariance.variances)
+    if keys == sorted(keys):
+        return mixture
+    return mixture.take(np.array(sorted(range(len(keys)), key=keys.__getitem__)))

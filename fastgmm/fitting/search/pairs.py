@@ -1,15 +1,12 @@
 """More starts for two components. A small table has so few good maxima that these find them sooner than moves do."""
 
-from itertools import accumulate, pairwise
-
 import numpy as np
 
-from ...core.batches import stack, statistics_at
+from ...core.batches import join_statistics, stack, statistics_at, take_statistics
 from ...core.scatter import FULL
-from ...core.stats import ClusterStats
-from ..plans import Plan, batched
+from ...core.small import SmallKernels
+from ...core.stats import Array, ClusterStats
 from . import starts
-from .batched import Wanted, k_means
 from .sample import Sample
 
 N_PIECES, N_REGROUPED = 5, 4
@@ -44,42 +41,40 @@ def _groupings(pieces: ClusterStats) -> ClusterStats:
 
 
 @np.errstate(all="ignore")
-def regrouped(pieces: ClusterStats, n_partitions: list[int]) -> list[list[ClusterStats]]:
-    """Return the ways of joining the ``pieces`` into two that are likeliest as classifications.
+def regrouped(pieces: ClusterStats, owners: Array, kernels: SmallKernels | None = None) -> tuple[ClusterStats, Array]:
+    """Return the ways of joining the ``pieces`` into two that are likeliest as classifications, and whose they are.
 
-    The batch of partitions is in consecutive lots of these lengths, and each lot gets a list.
+    The ``owners`` say, in rising order, which sample each of the batch of partitions is of.
     """
     pairs = _groupings(pieces)
     # Each group is scored with one more row that has the pooled covariance, so that a tiny one is not the likeliest.
     counts, scatter = pairs.counts, pairs.scatter
-    pooled = (scatter[:, 0] + scatter[:, 1]) / FULL.per_matrix(counts[:, 0] + counts[:, 1])
-    log_volumes = np.linalg.slogdet(scatter + pooled[:, None])[1] - scatter.shape[-1] * np.log(counts + 1)
-    each = counts * (log_volumes / 2 - np.log(counts))
+    widened = scatter + ((scatter[:, 0] + scatter[:, 1]) / FULL.per_matrix(counts[:, 0] + counts[:, 1]))[:, None]
+    log_volumes = kernels.log_determinants(widened) if kernels else np.linalg.slogdet(widened)[1]
+    each = counts * ((log_volumes - scatter.shape[-1] * np.log(counts + 1)) / 2 - np.log(counts))
     losses = (each[:, 0] + each[:, 1]).astype(np.float32)  # so that repeats are equal
-    owners = np.repeat(np.arange(len(n_partitions)), np.multiply(n_partitions, len(GROUPINGS)))
+    owners = owners.repeat(len(GROUPINGS))
     order = np.lexsort((losses, owners))
     is_new = np.isfinite(ranked := losses[order])
     is_new[1:] &= (ranked[1:] != ranked[:-1]) | (owners[1:] != owners[:-1])
-    order, ends = order[is_new], np.bincount(owners[is_new], minlength=len(n_partitions)).tolist()
-    lots = [order[start:stop][:N_REGROUPED].tolist() for start, stop in pairwise([0, *accumulate(ends)])]
-    return [[statistics_at(pairs, i, 2) for i in lot] for lot in lots]
+    order, owners = order[is_new], owners[is_new]
+    is_among_best = np.ones(len(owners), bool)
+    is_among_best[N_REGROUPED:] = owners[N_REGROUPED:] != owners[:-N_REGROUPED]
+    return take_statistics(pairs, order[is_among_best]), owners[is_among_best]
 
 
-def _with_nested(lots: list[list[ClusterStats]], samples: list[Sample]) -> list[list[ClusterStats]]:
-    nested = _cores_and_tails(stack([sample.whole for sample in samples]))
-    return [[*lot, statistics_at(nested, i, 2)] for i, lot in enumerate(lots)]
+def from_pieces(
+    pieces: ClusterStats, owners: Array, wholes: ClusterStats, kernels: SmallKernels | None = None
+) -> tuple[ClusterStats, Array]:
+    """Return the further starts on some samples, whose own statistics are the ``wholes``, and whose each start is."""
+    joined, owners = regrouped(pieces, owners, kernels)
+    return join_statistics(joined, _cores_and_tails(wholes)), np.concatenate([owners, np.arange(len(wholes.counts))])
 
 
-def _origins(requests: list[Wanted]) -> list[list[ClusterStats]]:
-    pieces, n_partitions, _ = k_means(requests, LLOYD_ROUNDS)
-    return _with_nested(regrouped(pieces, n_partitions), [request.sample for request in requests])
-
-
-def origins(sample: Sample, rng: np.random.RandomState) -> Plan[list[ClusterStats]]:
-    """Return the statistics of the further starts on a ``sample``."""
-    if sample.suits_kernels(N_PIECES):
-        return (yield from batched(_origins, (wanted := Wanted(sample, N_PIECES, 1, True, rng)).kind, wanted))
+def origins(sample: Sample, rng: np.random.RandomState) -> list[ClusterStats]:
+    """Return the statistics of the further starts on one ``sample`` of any kind."""
     views = starts.views(sample, correlated=True, spherical=False, few=False, classes=None)
     partitions = [view.partition(N_PIECES, rng, None, LLOYD_ROUNDS) for view in views]
     pieces = stack([starts.statistics(sample, labels, N_PIECES, FULL) for labels, _ in partitions])
-    return _with_nested(regrouped(pieces, [len(views)]), [sample])[0]
+    found, owners = from_pieces(pieces, np.zeros(len(views), np.int64), stack([sample.whole]))
+    return [statistics_at(found, i, 2) for i in range(len(owners))]

@@ -43,6 +43,11 @@ def rows_wanted(data: Dataset, n_components: int, n_parameters: int) -> int:
     return max(min(wanted, SAMPLE_NUMBERS // data.n_features), 20 * n_components)
 
 
+def search_ridge(blur: Array, automatic: Array, reg_covar: float | str) -> Array:
+    """Return a `Sample.blur`, or the ridge of the fit if that is more. It is never zero."""
+    return np.maximum(blur, automatic if isinstance(reg_covar, str) else reg_covar or automatic)
+
+
 @dataclass(eq=False)
 class Sample:
     """Rows in memory that stand for ``n_all`` rows. Their weights add up to the number of observations they hold."""
@@ -69,17 +74,12 @@ class Sample:
             check_observed(np.isnan(rows.X), data.n_rows > size)
         if data.n_rows > size:
             rows = with_far_rows(rows, data, backend)
-        return cls(replace(rows, n_jobs=data.n_jobs), backend, data.n_rows)
+        return cls(rows if rows.n_jobs == data.n_jobs else replace(rows, n_jobs=data.n_jobs), backend, data.n_rows)
 
     @lazy
     def e_step(self) -> EStep:
         """The passes over these rows."""
         return EStep(InMemory(self.rows), self.backend)
-
-    @lazy
-    def views(self) -> dict[bool, tuple[Array, ...]]:
-        """What `batched.partitions` has learnt of these rows, with the whitened views or without."""
-        return {}
 
     @property
     def is_plain(self) -> bool:
@@ -95,6 +95,11 @@ class Sample:
         """How coarsely the columns were recorded."""
         return Rounding.of(self.rows)
 
+    @property
+    def blur(self) -> Array:
+        """The variances by which a search blurs the rows, if the ridge is less."""
+        return np.maximum(self.rounding.variances, self.rounding.sparse)
+
     @lazy
     def weights(self) -> Array:
         """The weight of each row."""
@@ -105,6 +110,11 @@ class Sample:
         """The weight of a light row. Counts do not give a covariance more rows to rest on, so guards go by this."""
         weights = self.rows.weights
         return 1.0 if weights is None or self.rows.n_features <= 2 else max(1.0, np.sort(weights)[len(weights) // 10])
+
+    @property
+    def n_observations(self) -> float:
+        """The weight of the rows, counted in light ones."""
+        return self.rows.weight / self.row_weight
 
     @lazy
     def filled(self) -> Rows:

@@ -20,14 +20,16 @@ from ...models.low_rank import likelihood_of
 from ...models.m_step import MaximumLikelihood
 from ..plans import Plan, climb_before_others, together
 from ..progress import SearchState
-from ..run import Goal, Run, Status
+from ..run import Run, Status
 from . import batched, pairs, starts
 from .candidates import Candidate
 from .clutter import Clutter
 from .far_rows import with_newborn
 from .merges import Merges
-from .sample import Sample
+from .opening import Opened, Opening, climbing_goal, open_together
+from .sample import Sample, search_ridge
 from .splits import Cuts
+from .streams import stream
 
 LEAST_BUDGET, MOST_BUDGET = 30, 900
 """Passes over the sample that a search may make. While its rounds gain much, it may make three times as many."""
@@ -49,17 +51,6 @@ SLIGHT_GAIN = 5e-4
 
 NATS_PER_PARAMETER = 0.02
 """What a candidate may have left to gain when it is compared."""
-
-
-def stream(*seeds: int) -> np.random.RandomState:
-    """Return the random stream of one stage, so that a resumed search draws what it would have."""
-    return np.random.RandomState(np.random.PCG64(seeds))
-
-
-def search_ridge(sample: Sample, automatic: Array, reg_covar: float | str) -> Array:
-    """Return the blur: the rounding, or the ridge of the fit if that is more. It is never zero."""
-    blur = np.maximum(sample.rounding.variances, sample.rounding.sparse)
-    return np.maximum(blur, automatic if isinstance(reg_covar, str) else reg_covar or automatic)
 
 
 def _best_of(
@@ -138,7 +129,7 @@ class Search:
     def climb(self, origins: Iterable[ClusterStats | Mixture], n_passes: int) -> Plan[list[Candidate | None]]:
         """Run EM from each of some statistics or mixtures. None stands for a run that failed."""
         m_step, mixtures = self.m_step, (yield from self._mixtures(origins := list(origins)))
-        goal = Goal(self.tol, n_passes, accelerate=True, confirmations=1, skip=True, exact_end=False)
+        goal = climbing_goal(self.tol, n_passes)
         runs = {i: Run(mixture, m_step, self.sample.e_step, goal) for i, mixture in enumerate(mixtures) if mixture}
         if n_passes <= MERGE_PASSES:
             yield from climb_before_others(list(runs.values()))
@@ -168,17 +159,24 @@ class Search:
         means = None if classes is None else classes.means
         return starts.distinct([view.partition(K, rng, means) for view in views * repeats])
 
-    def _origins(self, rng: np.random.RandomState, repeats: int) -> Plan[batched.Partitions]:
-        sample, form, K = self.sample, self.model.scatter, self.n_components
-        if self.is_cheap and sample.suits_kernels(K):
-            return (yield from batched.partitions(batched.Wanted(sample, K, repeats, form.matrices, rng)))
-        partitions = self.partitions(rng, K, repeats)
+    def open_alone(self, opening: Opening) -> Plan[Opened]:
+        """Draw the starts on a sample of any kind, choose the ridge, and climb from each."""
+        sample, form, K, rng = self.sample, self.model.scatter, self.n_components, stream(self.state.seed)
+        partitions = self.partitions(rng, K, opening.repeats)
         origins, bold = [starts.statistics(sample, p.labels, K, form) for p in partitions], [p.bold for p in partitions]
         if self._clutter:
             means = None if self.classes is None else self.classes.means
             dense = self._clutter.origins(K, form, stream(self.state.seed, 0, 2), means)
             origins, bold = dense + origins[:3], [False] * len(dense) + bold[:3]
-        return batched.Partitions(origins, bold, sample.ridge("auto", origins[0]))
+        self.state.ridge = ridge = search_ridge(sample.blur, sample.ridge("auto", origins[0]), opening.reg_covar)
+        if opening.is_pair:
+            more = pairs.origins(sample, rng)
+            origins, bold = origins + more, bold + [True] * len(more)
+        found = yield from self.climb(origins, opening.n_passes)
+        plain, daring = (
+            [c for c, is_bold in zip(found, bold, strict=True) if c and is_bold == b] for b in (False, True)
+        )
+        return Opened(plain, daring, ridge, self.state.n_passes)
 
     def _winner(self, best: Candidate, found: Iterable[Candidate | None]) -> Plan[Candidate | None]:
         """Return the candidate with the most merit of those that clearly beat the ``best``."""
@@ -194,17 +192,14 @@ class Search:
 
     def begin(self, reg_covar: float | str) -> Plan[None]:
         """Climb from each partition, and keep the best."""
-        rng, is_pair = stream(self.state.seed), self._is_pair
-        is_thorough = self.is_cheap and not is_pair
-        origins, bold, automatic = yield from self._origins(rng, min(self.n_components, 3) if is_thorough else 1)
-        self.state.ridge = search_ridge(self.sample, automatic, reg_covar)
-        if is_pair:
-            more = yield from pairs.origins(self.sample, rng)
-            origins, bold = origins + more, bold + [True] * len(more)
-        found = yield from self.climb(origins, self.n_passes if is_thorough else 12)
-        plain, daring = (
-            [c for c, is_bold in zip(found, bold, strict=True) if c and is_bold == b] for b in (False, True)
-        )
+        state, K, is_pair = self.state, self.n_components, self._is_pair
+        repeats, n_passes = (min(K, 3), self.n_passes) if self.is_cheap and not is_pair else (1, 12)
+        opening = Opening(self.model, K, repeats, is_pair, n_passes, reg_covar)
+        if self.is_cheap and self.sample.suits_kernels(K):
+            opened = yield from open_together(opening, self.sample, state.seed, self.tol)
+        else:
+            opened = yield from self.open_alone(opening)
+        plain, daring, state.ridge, state.n_passes = opened
         if not (best := _best_of(plain or daring)):
             raise SingularCovariance
         self._keep(best := (yield from self._winner(best, daring)) or best)

@@ -19,6 +19,9 @@ from .sample import Sample
 LLOYD_ROUNDS, TOLERANCE = 10, 1e-3
 """EM carries on from a partition, so k-means need not converge."""
 
+RANGE_ROWS = 512
+"""The range of a column is taken from fewer rows than this."""
+
 POWERS = (0.25, 0.5)
 """The bold views whiten the rows halfway, and wholly."""
 
@@ -73,7 +76,7 @@ def whitenings(covariance: Array, deviations: Array, powers: Sequence[float]) ->
 
 def central_ranges(X: Array) -> Array:
     """Return the range of each column without its outer tenths."""
-    some = np.sort(X[:: len(X) // 512 + 1], 0)
+    some = np.sort(X[:: len(X) // RANGE_ROWS + 1], 0)
     return np.subtract(some[-1 - len(some) // 10], some[len(some) // 10], dtype=np.float64)
 
 

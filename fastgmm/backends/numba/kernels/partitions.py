@@ -90,11 +90,13 @@ def partition() -> Body:
             pitch, weights = (n + STEP - 1) // STEP * STEP, advance(centres, K * d)
             closest, Z = advance(weights, pitch), advance(weights, 3 * pitch)
             columns, ones = advance(Z, d * pitch), advance(Z, 2 * d * pitch)
-            for t in range(pitch):
-                weights[t], closest[t], ones[t] = 0.0 if t >= n else given_weights[t] if problem[2] else 1.0, 1.0, 1.0
-            for j in range(d):
+            if not (b and problem[0] == problem[-3] and n == problem[-2] and problem[2] == problem[-1]):  # other rows
                 for t in range(pitch):
-                    columns[j * pitch + t] = X[smaller(t, n - 1) * d + j]
+                    weights[t], ones[t] = 0.0 if t >= n else given_weights[t] if problem[2] else 1.0, 1.0
+                for j in range(d):
+                    for t in range(pitch):
+                        columns[j * pitch + t] = X[smaller(t, n - 1) * d + j]
+            blend(closest, 1.0, ones, 0.0, ones, pitch)
             for i in range(d):
                 for t in range(0, pitch, STEP):
                     z = zeros(Z, 1, 2)

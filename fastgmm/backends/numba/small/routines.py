@@ -63,8 +63,9 @@ def run(kernel: Kernel, **values: Any) -> Any:
 
 def locate(batch: Sequence[Rows]) -> Array:
     """Return the table that `kernels.batches.problems` describes. It is valid as long as the rows live."""
-    places = {}
-    for rows in dict.fromkeys(batch):
+    places, table = dict.fromkeys(batch, 0), list[int]()
+    for place, rows in enumerate(places):
         X, weights = rows.doubles
-        places[rows] = address(X), len(X), 0 if weights is None else address(weights)
-    return np.array([places[rows] for rows in batch])
+        places[rows] = place
+        table += address(X), len(X), 0 if weights is None else address(weights)
+    return np.array(table, np.int64).reshape(-1, 3).take(list(map(places.__getitem__, batch)), 0)
