@@ -88,11 +88,11 @@ def mixtures_at(batch: Mixture, which: Array) -> Mixture:
     return Mixture(batch.weights.take(which, 0), batch.means.take(which, 0), covariance)
 
 
-def put_mixtures(batch: Mixture, which: Array, others: Mixture) -> None:
-    """Overwrite some mixtures of a batch with ``others``."""
-    batch.weights[which], batch.means[which] = others.weights, others.means
-    batch.covariance.values[which] = others.covariance.values
-    batch.covariance.factors[which] = others.covariance.factors
+def copy_mixtures(source: Mixture, which: Array, target: Mixture, places: Array) -> None:
+    """Write some mixtures of one batch to ``places`` in another."""
+    target.weights[places], target.means[places] = source.weights.take(which, 0), source.means.take(which, 0)
+    target.covariance.values[places] = source.covariance.values.take(which, 0)
+    target.covariance.factors[places] = source.covariance.factors.take(which, 0)
 
 
 def statistics_at(batch: ClusterStats, index: int, size: int) -> ClusterStats:
@@ -107,9 +107,11 @@ def take_statistics(batch: ClusterStats, which: Array) -> ClusterStats:
     return ClusterStats.centred(counts, means, scatter, batch.form)
 
 
-def join_statistics(first: ClusterStats, second: ClusterStats) -> ClusterStats:
-    """Return two batches of statistics of one shape as one."""
-    return _map(lambda *arrays: np.concatenate(arrays), first, second)
+def join_statistics(batches: Sequence[ClusterStats]) -> ClusterStats:
+    """Return some batches of statistics of one shape as one."""
+    arrays = zip(*[(batch.counts, batch.means, batch.scatter) for batch in batches], strict=True)
+    counts, means, scatter = map(np.concatenate, arrays)
+    return ClusterStats.centred(counts, means, scatter, batches[0].form)
 
 
 def part(batch: Record, which: int | Array) -> Record:

@@ -50,7 +50,6 @@ class KMeansRequests(NamedTuple):
     rows: Sequence[Rows]  # (B,)
     origins: Array  # (B, d)
     transforms: Array  # (B, d, d)
-    draws: Array  # (B, 1 + (K - 1) * trials): the uniform numbers that k-means++ takes
     tolerances: Array  # (B,): Lloyd's rounds stop once the squared moves add up to no more than this
 
 
@@ -59,9 +58,6 @@ class SmallKernels(Protocol):
 
     def factors(self, values: Array) -> Array:
         """Return the precision factors of covariances (..., d, d), or raise `SingularCovariance`."""
-
-    def log_determinants(self, values: Array) -> Array:
-        """Return those of covariances (..., d, d). A singular one's is not finite."""
 
     def eigh(self, values: Array) -> tuple[Array, Array]:
         """As ``numpy.linalg.eigh``."""
@@ -84,5 +80,11 @@ class SmallKernels(Protocol):
     def accelerating(self, accelerator: Any, sizes: Array, like: Mixture, **rules: float) -> Accelerating:
         """Prepare to work, in place, on the arrays of an ``accelerator`` of mixtures such as ``like``."""
 
-    def partitions(self, starts: KMeansRequests, n_clusters: int, n_rounds: int) -> ClusterStats:
-        """As `fitting.search.starts.View.partition`, but return the full statistics of each partition."""
+    def partitions(self, starts: KMeansRequests, draws: Array, n_clusters: int, n_rounds: int) -> ClusterStats:
+        """As `fitting.search.starts.View.partition`, but return the full statistics of each partition.
+
+        The ``draws`` are the uniform numbers that k-means++ takes, (B, 1 + (K - 1) * trials).
+        """
+
+    def regrouped(self, pieces: ClusterStats, owners: Array, n_best: int) -> tuple[ClusterStats, Array]:
+        """As `fitting.search.pairs.regrouped`, for the partitions of many ``owners``. Also return whose each way is."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..core.batches import mixture_at, mixtures_at, put_mixtures, stack_mixtures
+from ..core.batches import copy_mixtures, mixture_at, mixtures_at, stack_mixtures
 from ..core.mixture import Mixture
 from ..core.stats import Array
 from ..models.m_step import MaximumLikelihood
@@ -23,7 +23,12 @@ class Ends:
     bounds: Array  # NaN where a covariance was singular
     weights: Array  # of the data
     converged: Array
-    n_passes: Array  # that gave a bound
+    n_passes: Array
+
+    @property
+    def n_bounds(self) -> Array:
+        """The passes that gave a bound."""
+        return np.maximum(self.n_passes - np.isnan(self.bounds), 0)
 
 
 class Runs:
@@ -68,7 +73,7 @@ class Runs:
         for number, (places, bounds) in enumerate(self._history):
             table[places, number] = bounds
         singular = np.isnan(ends.bounds)
-        n_bounds, weights, converged = ends.n_passes.tolist(), ends.weights.tolist(), ends.converged.tolist()
+        n_bounds, weights, converged = ends.n_bounds.tolist(), ends.weights.tolist(), ends.converged.tolist()
         for i, run in enumerate(runs):
             run.mixture = mixture_at(ends.mixtures, i, len(run.mixture.means))
             run.bounds = table[i, : n_bounds[i]].tolist()
@@ -89,15 +94,17 @@ class Runs:
     def record(self, bound: Array, weight: Array, proposed: Array, gain: Array, remaining: Array, exact: bool) -> None:
         """As `Run.record`. Every pass over small data is exact."""
         self.bound, self.change = bound, bound - self.bound
+        if not self._history:
+            self.ends.weights[self.places] = weight
         self._history.append((self.places, bound))
         self.n_confirmed, converged = self.goal.judge(self.n_confirmed, self.change, proposed, gain, remaining)
-        is_over = converged | (failed := np.isnan(bound)) | (self.goal.max_iter <= len(self._history))
+        is_over = converged | np.isnan(bound) | (self.goal.max_iter == len(self._history))
         if len(over := np.logical_and(is_over, self.sizes).nonzero()[0]):
             ends, places = self.ends, self.places[over]
-            put_mixtures(ends.mixtures, places, mixtures_at(self.mixture, over))
-            ends.bounds[places], ends.weights[places] = bound[over], weight[over]
-            ends.converged[places], ends.n_passes[places] = converged[over], len(self._history) - failed[over]
-            self.sizes[over], self.n_live = 0, self.n_live - len(over)
+            copy_mixtures(self.mixture, over, ends.mixtures, places)
+            ends.bounds[places], ends.converged[places] = bound[over], converged[over]
+            ends.n_passes[places], self.sizes[over] = len(self._history), 0
+            self.n_live -= len(over)
 
     def keep(self, which: Array) -> None:
         """Go on with only some of the runs that have not ended."""

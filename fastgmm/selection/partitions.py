@@ -39,7 +39,7 @@ class Starts:
 
     @lazy
     def _small_views(self) -> Views:
-        return Views.of([self.sample], correlated=True)
+        return Views.of([self.sample], correlated=True, repeats=self.repeats)
 
     @lazy
     def clutter(self) -> Clutter | None:
@@ -50,7 +50,7 @@ class Starts:
         """Return the statistics of some partitions into ``K`` clusters. Each ``lot`` is drawn anew."""
         seeds = self.seed, K, 0, lot
         if self.sample.suits_kernels(K):
-            stats = self._small_views.k_means(K, self.repeats, [Draws(seeds)]).distinct().stats
+            stats = self._small_views.k_means(K, [Draws(seeds)]).distinct().stats
             return [statistics_at(stats, i, K) for i in range(len(stats.counts))]
         rng = stream(*seeds)
         found = self.statistics([view.partition(K, rng, None) for view in self._views * self.repeats], K)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.batches import join_statistics, mixture_at, take_statistics
+from ...core.batches import mixture_at, take_statistics
 from ...core.stats import Array
 from ...models.covariance_models import CovarianceModel
 from ...models.m_step import MaximumLikelihood
@@ -60,17 +60,12 @@ def climbing_goal(tol: float | Array, n_passes: int | Array) -> Goal:
 
 def _starts(opening: Opening, samples: list[Sample], draws: list[Draws]) -> tuple[Partitions, Array]:
     """Return the starts of all the searches, and the ridge of each search, which suits its first partition."""
-    views = Views.of(samples, opening.model.scatter.matrices)
-    found = views.k_means(opening.n_components, opening.repeats, draws).distinct()
+    views = Views.of(samples, opening.model.scatter.matrices, opening.repeats)
+    found = views.k_means(opening.n_components, draws).distinct()
     firsts = take_statistics(found.stats, found.owners.searchsorted(np.arange(len(samples))))
     automatic = automatic_ridges(firsts, samples[0].e_step.data.dtype)
     ridges = search_ridge(np.array([sample.blur for sample in samples]), automatic, opening.reg_covar)
-    if opening.is_pair:
-        pieces = views.k_means(pairs.N_PIECES, 1, draws, pairs.LLOYD_ROUNDS)
-        more, owners = pairs.from_pieces(pieces.stats, pieces.owners, views.wholes, views.kernels)
-        bold = np.concatenate([found.bold, np.ones(len(owners), bool)])
-        found = Partitions(join_statistics(found.stats, more), np.concatenate([found.owners, owners]), bold)
-    return found, ridges
+    return pairs.with_origins(found, views, draws) if opening.is_pair else found, ridges
 
 
 def _climb(opening: Opening, samples: list[Sample], found: Partitions, ridges: Array, tols: Array) -> Ends | None:
@@ -96,7 +91,7 @@ def _open(requests: list[_Request]) -> list[Opened]:
     tols, own_ridges = np.array([request.tol for request in requests])[owners], ridges[owners]
     if not (ends := _climb(opening, samples, found, own_ridges, tols)):
         return [Opened([], [], ridge, 0) for ridge in ridges]
-    costs = np.bincount(owners, ends.n_passes).tolist()
+    costs = np.bincount(owners, ends.n_bounds).tolist()
     opened = [Opened([], [], ridge, cost) for ridge, cost in zip(ridges, costs, strict=True)]
 
     # A start cannot win from below a plain one that has no fault, nor a bold one unless it is clearly above.

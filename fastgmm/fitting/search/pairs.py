@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from ...core.batches import join_statistics, stack, statistics_at, take_statistics
+from ...core.batches import join_statistics, stack, statistics_at
 from ...core.scatter import FULL
-from ...core.small import SmallKernels
-from ...core.stats import Array, ClusterStats
+from ...core.stats import ClusterStats
 from . import starts
 from .sample import Sample
+from .small_starts import Partitions, Views
+from .streams import Draws
 
 N_PIECES, N_REGROUPED = 5, 4
 """The clusters of the partitions that are regrouped into two, and how many of the results become starts."""
@@ -24,7 +25,7 @@ def _cores_and_tails(wholes: ClusterStats) -> ClusterStats:
     """Return two clusters with one mean, a narrow and a wide one. No partition by distance gives such a start."""
     fractions, spreads = np.array([0.7, 0.3]), np.array([0.4, 2.4])
     scatter = wholes.scatter * FULL.per_matrix(fractions * spreads)
-    return ClusterStats.centred(wholes.counts * fractions, wholes.means.repeat(2, 1), scatter, FULL)
+    return ClusterStats.centred(wholes.counts * fractions, wholes.means.repeat(2, -2), scatter, FULL)
 
 
 def _groupings(pieces: ClusterStats) -> ClusterStats:
@@ -41,40 +42,30 @@ def _groupings(pieces: ClusterStats) -> ClusterStats:
 
 
 @np.errstate(all="ignore")
-def regrouped(pieces: ClusterStats, owners: Array, kernels: SmallKernels | None = None) -> tuple[ClusterStats, Array]:
-    """Return the ways of joining the ``pieces`` into two that are likeliest as classifications, and whose they are.
-
-    The ``owners`` say, in rising order, which sample each of the batch of partitions is of.
-    """
+def regrouped(pieces: ClusterStats) -> list[ClusterStats]:
+    """Return the ways of joining the ``pieces`` of some partitions into two that are likeliest as classifications."""
     pairs = _groupings(pieces)
     # Each group is scored with one more row that has the pooled covariance, so that a tiny one is not the likeliest.
     counts, scatter = pairs.counts, pairs.scatter
-    widened = scatter + ((scatter[:, 0] + scatter[:, 1]) / FULL.per_matrix(counts[:, 0] + counts[:, 1]))[:, None]
-    log_volumes = kernels.log_determinants(widened) if kernels else np.linalg.slogdet(widened)[1]
-    each = counts * ((log_volumes - scatter.shape[-1] * np.log(counts + 1)) / 2 - np.log(counts))
-    losses = (each[:, 0] + each[:, 1]).astype(np.float32)  # so that repeats are equal
-    owners = owners.repeat(len(GROUPINGS))
-    order = np.lexsort((losses, owners))
-    is_new = np.isfinite(ranked := losses[order])
-    is_new[1:] &= (ranked[1:] != ranked[:-1]) | (owners[1:] != owners[:-1])
-    order, owners = order[is_new], owners[is_new]
-    is_among_best = np.ones(len(owners), bool)
-    is_among_best[N_REGROUPED:] = owners[N_REGROUPED:] != owners[:-N_REGROUPED]
-    return take_statistics(pairs, order[is_among_best]), owners[is_among_best]
-
-
-def from_pieces(
-    pieces: ClusterStats, owners: Array, wholes: ClusterStats, kernels: SmallKernels | None = None
-) -> tuple[ClusterStats, Array]:
-    """Return the further starts on some samples, whose own statistics are the ``wholes``, and whose each start is."""
-    joined, owners = regrouped(pieces, owners, kernels)
-    return join_statistics(joined, _cores_and_tails(wholes)), np.concatenate([owners, np.arange(len(wholes.counts))])
+    pooled = scatter.sum(1, keepdims=True) / FULL.per_matrix(counts.sum(1, keepdims=True))
+    log_volumes = np.linalg.slogdet(scatter + pooled)[1] - scatter.shape[-1] * np.log(counts + 1)
+    losses = (counts * (log_volumes / 2 - np.log(counts))).sum(1).astype(np.float32)  # so that repeats are equal
+    distinct, order = np.unique(losses, return_index=True)
+    return [statistics_at(pairs, i, 2) for i in order[np.isfinite(distinct)][:N_REGROUPED]]
 
 
 def origins(sample: Sample, rng: np.random.RandomState) -> list[ClusterStats]:
-    """Return the statistics of the further starts on one ``sample`` of any kind."""
+    """Return the statistics of the further starts on a ``sample``."""
     views = starts.views(sample, correlated=True, spherical=False, few=False, classes=None)
     partitions = [view.partition(N_PIECES, rng, None, LLOYD_ROUNDS) for view in views]
     pieces = stack([starts.statistics(sample, labels, N_PIECES, FULL) for labels, _ in partitions])
-    found, owners = from_pieces(pieces, np.zeros(len(views), np.int64), stack([sample.whole]))
-    return [statistics_at(found, i, 2) for i in range(len(owners))]
+    return [*regrouped(pieces), _cores_and_tails(sample.whole)]
+
+
+def with_origins(found: Partitions, views: Views, draws: list[Draws]) -> Partitions:
+    """Add the `origins` of some samples that suit the kernels to the partitions that were ``found``. They are bold."""
+    pieces = views.k_means(N_PIECES, draws, LLOYD_ROUNDS)
+    joined, joined_owners = views.kernels.regrouped(pieces.stats, pieces.owners, N_REGROUPED)
+    owners = np.concatenate([found.owners, joined_owners, np.arange(len(draws))])
+    bold = np.concatenate([found.bold, np.ones(len(owners) - len(found.owners), bool)])
+    return Partitions(join_statistics([found.stats, joined, _cores_and_tails(views.wholes)]), owners, bold)

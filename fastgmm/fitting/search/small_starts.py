@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -14,6 +14,7 @@ from ...core.scatter import FULL
 from ...core.small import KMeansRequests, SmallKernels
 from ...core.stats import Array, ClusterStats
 from ...models.ridge import automatic_ridges
+from ...models.rounding import Rounding
 from ..kmeans import n_trials
 from ..labelled import centre_empty_clusters
 from . import starts
@@ -48,14 +49,16 @@ def _sort_columns(samples: list[Sample]) -> Array:
     columns, stops = np.concatenate([sample.rows.X for sample in samples]).T.astype(float, "C"), lengths.cumsum()
     for start, stop in pairwise([0, *stops.tolist()]):
         columns[:, start:stop].sort()
-    ties = np.flatnonzero(columns[:, 1:] == columns[:, :-1]) % max(columns.shape[1] - 1, 1)
-    tied = set(np.flatnonzero(np.bincount(stops.searchsorted(ties, "right"))).tolist()) if len(ties) else ()
-    continuous = [sample for i, sample in enumerate(samples) if i not in tied and sample.rows.weights is None]
-    for sample in continuous:
-        sample.rounding = continuous[0].rounding
+    is_continuous = [sample.rows.weights is None for sample in samples]
+    if np.count_nonzero(ties := columns[:, 1:] == columns[:, :-1]):
+        for i in np.flatnonzero(np.bincount(stops.searchsorted(np.flatnonzero(ties.any(0)), "right"))):
+            is_continuous[i] = False
+    none = Rounding(np.zeros(len(columns)), {}, np.zeros(len(columns)))
+    for sample in compress(samples, is_continuous):
+        sample.rounding = none
     tenths = lengths // 10
     ranges = (columns[:, stops - 1 - tenths] - columns[:, stops - lengths + tenths]).T
-    for i in np.flatnonzero(lengths >= starts.RANGE_ROWS):
+    for i in (lengths >= starts.RANGE_ROWS).nonzero()[0]:
         ranges[i] = starts.central_ranges(samples[i].rows.X)
     return ranges
 
@@ -75,40 +78,46 @@ def _transforms(covariances: Array, ridges: Array, ranges: Array, correlated: bo
     return transforms, used
 
 
+def _wholes(samples: list[Sample], kernels: SmallKernels) -> ClusterStats:
+    """Return each `Sample.whole`, as a batch."""
+    n, d = len(samples), samples[0].rows.n_features
+    unmeasured = KMeansRequests([s.rows for s in samples], np.zeros((n, d)), np.zeros((n, d, d)), np.zeros(n))
+    wholes = kernels.partitions(unmeasured, np.zeros((n, 1)), 1, 1)
+    for i in range(0 if all_finite(wholes.scatter) else n):
+        if not all_finite(wholes.scatter[i]):  # a sample's own statistics raise the error that says why
+            wholes.means[i], wholes.scatter[i] = samples[i].whole.means, samples[i].whole.scatter
+    return wholes
+
+
 @dataclass
 class Views:
-    """The ways of measuring distance in each of some ``samples`` of one width and type."""
+    """The ways of measuring distance in each of some samples of one width and type."""
 
-    samples: list[Sample]
     kernels: SmallKernels
     wholes: ClusterStats  # of each sample as one cluster
-    transforms: Array  # (B, V, d, d)
-    variances: Array  # (B, V): the mean over the columns, in each view
-    used: Array  # (B, V)
+    requests: KMeansRequests  # one for each view
+    owners: Array  # the sample that each view is of, in rising order
+    bold: Array
 
     @classmethod
-    def of(cls, samples: list[Sample], correlated: bool) -> Views:
-        """Measure the samples. With ``correlated``, their views include the whitened ones."""
-        e_step, n, d = samples[0].e_step, len(samples), samples[0].rows.n_features
-        kernels, rows = cast(SmallKernels, e_step.kernels), [sample.rows for sample in samples]
-        unmeasured = KMeansRequests(rows, np.zeros((n, d)), np.zeros((n, d, d)), np.zeros((n, 1)), np.zeros(n))
-        wholes = kernels.partitions(unmeasured, 1, 1)
-        for i in range(0 if all_finite(wholes.scatter) else n):
-            if not all_finite(wholes.scatter[i]):  # a sample's own statistics raise the error that says why
-                wholes.means[i], wholes.scatter[i] = samples[i].whole.means, samples[i].whole.scatter
+    def of(cls, samples: list[Sample], correlated: bool, repeats: int) -> Views:
+        """Give each sample its views ``repeats`` times over. With ``correlated``, they include the whitened ones."""
+        e_step, d = samples[0].e_step, samples[0].rows.n_features
+        wholes = _wholes(samples, kernels := cast(SmallKernels, e_step.kernels))
         covariances = wholes.scatter / FULL.per_matrix(wholes.counts)
         ridges = automatic_ridges(wholes, e_step.data.dtype)
         transforms, used = _transforms(covariances[:, 0], ridges, _sort_columns(samples), correlated)
-        variances = (transforms * (covariances @ transforms)).sum((2, 3)) / d
-        return cls(samples, kernels, wholes, transforms, variances, used)
+        owners, views = np.concatenate([used] * repeats, 1).nonzero()
+        views %= used.shape[1]
+        transforms, bold = transforms[owners, views], views >= 2
+        variances = (transforms * (covariances[owners, 0] @ transforms)).sum((1, 2)) / d
+        rows, origins = [samples[i].rows for i in owners.tolist()], wholes.means[owners, 0] * bold[:, None]
+        return cls(
+            kernels, wholes, KMeansRequests(rows, origins, transforms, starts.TOLERANCE * variances), owners, bold
+        )
 
-    def k_means(self, K: int, repeats: int, draws: list[Draws], n_rounds: int = starts.LLOYD_ROUNDS) -> Partitions:
-        """Return ``repeats`` partitions into ``K`` clusters in each view of each sample, from that one's ``draws``."""
-        owners, views = np.concatenate([self.used] * repeats, 1).nonzero()
-        views, counts = views % self.used.shape[1], (np.bincount(owners) * (1 + (K - 1) * n_trials(K))).tolist()
-        numbers = np.concatenate(list(map(Draws.take, draws, counts))).reshape(len(owners), -1)
-        rows, bold = [self.samples[i].rows for i in owners.tolist()], views >= 2
-        origins = self.wholes.means[owners, 0] * bold[:, None]
-        tolerances = starts.TOLERANCE * self.variances[owners, views]
-        wanted = KMeansRequests(rows, origins, self.transforms[owners, views], numbers, tolerances)
-        return Partitions(self.kernels.partitions(wanted, K, n_rounds), owners, bold)
+    def k_means(self, K: int, draws: list[Draws], n_rounds: int = starts.LLOYD_ROUNDS) -> Partitions:
+        """Return a partition into ``K`` clusters in each view, from the ``draws`` of its sample."""
+        counts = (np.bincount(self.owners) * (1 + (K - 1) * n_trials(K))).tolist()
+        numbers = np.concatenate(list(map(Draws.take, draws, counts))).reshape(len(self.owners), -1)
+        return Partitions(self.kernels.partitions(self.requests, numbers, K, n_rounds), self.owners, self.bold)

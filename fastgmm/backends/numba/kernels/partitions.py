@@ -3,13 +3,15 @@
 import math
 from typing import Any
 
+from numpy import float32
+
 from ..simd.elementary import short_loops, smaller, squared
 from ..simd.pointers import advance, pointer_to
 from ..simd.target import WIDE
 from ..simd.vector import add_square, load, minimum, store, total, where, zeros
 from . import batches  # noqa: F401 (it defines the variables of a batch)
 from .declaration import Body, State, Variable, define, kernel, shared
-from .matrices import blend, dot
+from .matrices import blend, dot, factorise
 
 define(
     origins=Variable("borrowed", "float64"),
@@ -18,6 +20,9 @@ define(
     tolerances=Variable("borrowed", "float64"),
     n_trials=Variable("number", "int64"),
     n_rounds=Variable("number", "int64"),
+    **dict.fromkeys(["piece_counts", "piece_means", "piece_scatter", "losses"], Variable("borrowed", "float64")),
+    piece_owners=Variable("borrowed", "int64"),
+    n_best=Variable("number", "int64"),
 )
 
 STEP = 2 * WIDE
@@ -142,5 +147,58 @@ def partition() -> Body:
                     for j in range(i + 1):
                         product = _cluster_sum(weights, deviations, advance(Z, j * pitch), k, pitch)
                         s.found_scatter[(at * d + i) * d + j] = s.found_scatter[(at * d + j) * d + i] = product
+
+    return body
+
+
+@kernel(
+    reads="n_problems K d n_best piece_owners piece_counts piece_means piece_scatter",
+    writes="work losses found_counts found_means found_scatter",
+)
+def regroup() -> Body:
+    """Join each partition's ``K`` pieces into two groups in every way. Keep each owner's ``n_best``, in any order."""
+
+    def body(s: State) -> None:
+        short_loops()
+        d, K, size, counts = s.d, s.K, s.d * s.d, s.work
+        means, scatters = advance(counts, 2), advance(counts, 2 + 2 * d)
+        gap, widened, U = advance(scatters, 2 * size), advance(scatters, 3 * size), advance(scatters, 4 * size)
+        for b in range(s.n_problems):
+            for way in range(1, 1 << (K - 1)):
+                for e in range(2 * (1 + d + size)):
+                    counts[e] = 0
+                for k in range(K):
+                    group, piece = way >> k & 1, b * K + k
+                    before, added = counts[group], s.piece_counts[piece]
+                    counts[group] += added
+                    fraction = added / counts[group] if added > 0 else 0.0
+                    for i in range(d):
+                        gap[i] = s.piece_means[piece * d + i] - means[group * d + i]
+                        means[group * d + i] += fraction * gap[i]
+                    for i in range(d):
+                        for j in range(d):
+                            between = before * fraction * (gap[i] * gap[j]) if before > 0 else 0.0
+                            scatters[group * size + i * d + j] += s.piece_scatter[piece * size + i * d + j] + between
+
+                loss, pooling = 0.0, 1 / (counts[0] + counts[1])
+                for group in range(2):
+                    for e in range(size):
+                        pooled = (scatters[e] + scatters[size + e]) * pooling
+                        widened[e] = (scatters[group * size + e] + pooled) / (counts[group] + 1)
+                    factorise(U, widened, d)
+                    for i in range(d):
+                        loss -= counts[group] * math.log(U[i * d + i])
+                    loss -= counts[group] * math.log(counts[group])
+                loss, first = float32(loss), s.piece_owners[b] * s.n_best  # rounded, so that repeats are equal
+
+                worst, is_new = first, math.isfinite(loss)
+                for at in range(first, first + s.n_best):
+                    is_new &= s.losses[at] != loss
+                    worst = at if s.losses[at] > s.losses[worst] else worst
+                if is_new and loss < s.losses[worst]:
+                    s.losses[worst] = loss
+                    blend(advance(s.found_counts, 2 * worst), 1.0, counts, 0.0, counts, 2)
+                    blend(advance(s.found_means, 2 * worst * d), 1.0, means, 0.0, means, 2 * d)
+                    blend(advance(s.found_scatter, 2 * worst * size), 1.0, scatters, 0.0, scatters, 2 * size)
 
     return body

@@ -17,13 +17,6 @@ def factors(values: Array) -> Array:
     return out
 
 
-def log_determinants(values: Array) -> Array:
-    """Those of covariances (..., d, d)."""
-    d, out = values.shape[-1], np.empty(values.shape)
-    run(matrices.precision_factors, given_matrices=values, found_matrices=out, n=out.size // d**2, d=d)
-    return np.log(out.diagonal(0, -2, -1)) @ np.full(d, -2.0)
-
-
 def eigh(values: Array) -> tuple[Array, Array]:
     """The eigenvalues, in rising order, and the eigenvectors of symmetric matrices (..., d, d)."""
     d, spreads, axes = values.shape[-1], np.full(values.shape[:-1], np.nan), np.full(values.shape, np.nan)

@@ -5,20 +5,39 @@ import numpy as np
 from ....core.reductions import highest
 from ....core.scatter import FULL
 from ....core.small import KMeansRequests
-from ....core.stats import ClusterStats
-from ..kernels.partitions import STEP, partition
+from ....core.stats import Array, ClusterStats
+from ..kernels.partitions import STEP, partition, regroup
 from ..runner import address
 from .routines import locate, run
 
 
-def partitions(starts: KMeansRequests, n_clusters: int, n_rounds: int) -> ClusterStats:
+def partitions(starts: KMeansRequests, draws: Array, n_clusters: int, n_rounds: int) -> ClusterStats:
     """The statistics of a k-means partition for each of the ``starts``. Every row must have a positive weight."""
     (n, d), K, problems = starts.origins.shape, n_clusters, locate(starts.rows)
     counts, means, scatter = np.zeros((n, K)), np.zeros((n, K, d)), np.zeros((n, K, d, d))
-    arrays = {name: getattr(starts, name) for name in ("origins", "transforms", "draws", "tolerances")}
+    arrays = {
+        "origins": starts.origins,
+        "transforms": starts.transforms,
+        "draws": draws,
+        "tolerances": starts.tolerances,
+    }
     arrays |= {"problems": problems, "found_counts": counts, "found_means": means, "found_scatter": scatter}
     work = np.empty(K * d + (int(highest(problems[:, 1])) + STEP) * (2 * d + 4) + 8)
     arrays["work"] = work[-(address(work) // 8 + K * d) % 8 :]  # so that the rows' arrays begin on a cache line
-    n_trials = (starts.draws.shape[1] - 1) // max(K - 1, 1)
+    n_trials = (draws.shape[1] - 1) // max(K - 1, 1)
     run(partition, **arrays, n_problems=n, K=K, d=d, n_trials=n_trials, n_rounds=n_rounds)
     return ClusterStats.centred(counts, means, scatter, FULL)
+
+
+def regrouped(pieces: ClusterStats, owners: Array, n_best: int) -> tuple[ClusterStats, Array]:
+    """The likeliest ways of joining each owner's ``pieces`` into two, and whose they are."""
+    (n, K, d), room = pieces.means.shape, (int(highest(owners)) + 1) * n_best
+    counts, means, scatter = np.empty((room, 2)), np.empty((room, 2, d)), np.empty((room, 2, d, d))
+    arrays = {"piece_counts": pieces.counts, "piece_means": pieces.means, "piece_scatter": pieces.scatter}
+    arrays |= {"piece_owners": owners, "found_counts": counts, "found_means": means, "found_scatter": scatter}
+    losses, work = np.full(room, np.inf), np.empty(2 + 2 * d + 5 * d * d)
+    run(regroup, **arrays, losses=losses, work=work, n_problems=n, K=K, d=d, n_best=n_best)
+    found = np.isfinite(losses).nonzero()[0]
+    return ClusterStats.centred(
+        counts.take(found, 0), means.take(found, 0), scatter.take(found, 0), FULL
+    ), found // n_best
