@@ -101,9 +101,11 @@ class Batch:
         if m_step.shrinkage:
             new, old = (divergence_from_pooled(each, mixture) for each in (evaluated, mixture))
             return m_step.shrinkage * max(float(old - new), 0) / self.runs.weight
-        new, old = (blur_penalty(each.covariance, m_step.ridge) for each in (evaluated, mixture))
-        saved = (mixture.weights * (old - new)).sum(-1)
-        return np.where((mixture.weights * old).sum(-1) > 1e-3, np.maximum(saved, 0), 0)
+        old = blur_penalty(mixture.covariance, m_step.ridge)
+        if not np.count_nonzero(is_large := (mixture.weights * old).sum(-1) > 1e-3):
+            return 0.0
+        saved = (mixture.weights * (old - blur_penalty(evaluated.covariance, m_step.ridge))).sum(-1)
+        return np.where(is_large, np.maximum(saved, 0), 0)
 
     def _estimate_gains(self, evaluated: Mixture, following: Mixture, accepted: Any) -> tuple[Any, Any]:
         """Learn from a pass. Return the gain of each EM step, and what may be left to gain, both for one row."""

@@ -65,14 +65,20 @@ class Goal:
         """What the runs of a batch must have in common."""
         return self.most_gain, self.confirmations
 
+    @lazy
+    def _standstill(self) -> Any:
+        return STANDSTILL * self.tol
+
     def judge(self, n_confirmed: Any, change: Any, proposed: Any, gain: Any, remaining: Any) -> tuple[Any, Any]:
         """Return `Run.n_confirmed` after a pass, and whether the run has converged. All are scalars, or all arrays."""
         if not self.confirmations:
             return n_confirmed, np.logical_not(proposed) & (abs(change) < self.tol)
         is_near = (gain < self.tol) & (remaining < self.tol) & (change < self.tol)
+        if self.confirmations == 1:
+            return is_near, is_near | (gain < self._standstill)
         was_dropped = proposed & (change == 0)  # that shows nothing either way
         n_confirmed = (n_confirmed + is_near) * (is_near | was_dropped)
-        return n_confirmed, (n_confirmed >= self.confirmations) | (gain < STANDSTILL * self.tol)
+        return n_confirmed, (n_confirmed >= self.confirmations) | (gain < self._standstill)
 
 
 @dataclass(eq=False, slots=True)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core.batches import copy_mixtures, mixture_at, mixtures_at, stack_mixtures
 from ..core.mixture import Mixture
+from ..core.reductions import lowest
 from ..core.stats import Array
 from ..models.m_step import MaximumLikelihood
 from .e_step import EStep
@@ -46,6 +47,7 @@ class Runs:
         self.bound, self.change, self.n_confirmed = np.full(n, -np.inf), np.full(n, np.inf), np.zeros(n, np.int64)
         starts, unknown = mixtures_at(mixture, self.places), np.full(n, np.nan)
         self.ends = Ends(starts, unknown, np.zeros(n), np.zeros(n, bool), np.zeros(n, np.int64))
+        self._fewest_passes = lowest(goal.max_iter)
         self._history: list[tuple[Array, Array]] = []  # the places and the bounds in each pass
 
     @classmethod
@@ -98,7 +100,9 @@ class Runs:
             self.ends.weights[self.places] = weight
         self._history.append((self.places, bound))
         self.n_confirmed, converged = self.goal.judge(self.n_confirmed, self.change, proposed, gain, remaining)
-        is_over = converged | np.isnan(bound) | (self.goal.max_iter == len(self._history))
+        is_over = converged | np.isnan(bound)
+        if len(self._history) >= self._fewest_passes:
+            is_over |= self.goal.max_iter == len(self._history)
         if len(over := np.logical_and(is_over, self.sizes).nonzero()[0]):
             ends, places = self.ends, self.places[over]
             copy_mixtures(self.mixture, over, ends.mixtures, places)

@@ -243,7 +243,8 @@ class Fit:
             yield from self._finish(index)
             for observer in self.observers:
                 observer.ended(progress, index)
-            progress.drop_losers(keep_unfinished)
+            if len(progress.runs) > 1:
+                progress.drop_losers(keep_unfinished)
         result = Result.of(best := progress.best)
         if result.blurred and result.bounds:  # what is reported is the likelihood of the rows as they are
             summary = self.e_step.one(Request(result.mixture.components()))

@@ -160,35 +160,41 @@ def regroup() -> Body:
 
     def body(s: State) -> None:
         short_loops()
-        d, K, size, counts = s.d, s.K, s.d * s.d, s.work
-        means, scatters = advance(counts, 2), advance(counts, 2 + 2 * d)
-        gap, widened, U = advance(scatters, 2 * size), advance(scatters, 3 * size), advance(scatters, 4 * size)
+        d, K, size, gap = s.d, s.K, s.d * s.d, s.work
+        widened, U, subsets = advance(gap, d), advance(gap, d + size), advance(gap, d + 2 * size)
+        pitch, everything = 1 + d + size, (1 << K) - 1
+        for e in range(pitch):
+            subsets[e] = 0
         for b in range(s.n_problems):
-            for way in range(1, 1 << (K - 1)):
-                for e in range(2 * (1 + d + size)):
-                    counts[e] = 0
-                for k in range(K):
-                    group, piece = way >> k & 1, b * K + k
-                    before, added = counts[group], s.piece_counts[piece]
-                    counts[group] += added
-                    fraction = added / counts[group] if added > 0 else 0.0
+            # The count, the mean and the scatter of each subset of the pieces: an earlier subset, and one more piece.
+            for k in range(K):
+                added, mean = s.piece_counts[b * K + k], advance(s.piece_means, (b * K + k) * d)
+                scatter = advance(s.piece_scatter, (b * K + k) * size)
+                for subset in range(1 << k):
+                    old, new = advance(subsets, subset * pitch), advance(subsets, (subset + (1 << k)) * pitch)
+                    new[0] = old[0] + added
+                    fraction = added / new[0] if added > 0 else 0.0
                     for i in range(d):
-                        gap[i] = s.piece_means[piece * d + i] - means[group * d + i]
-                        means[group * d + i] += fraction * gap[i]
+                        gap[i] = mean[i] - old[1 + i]
+                        new[1 + i] = old[1 + i] + fraction * gap[i]
                     for i in range(d):
                         for j in range(d):
-                            between = before * fraction * (gap[i] * gap[j]) if before > 0 else 0.0
-                            scatters[group * size + i * d + j] += s.piece_scatter[piece * size + i * d + j] + between
+                            between = (old[0] * fraction) * (gap[i] * gap[j]) if old[0] > 0 else 0.0
+                            new[1 + d + i * d + j] = old[1 + d + i * d + j] + scatter[i * d + j] + between
 
-                loss, pooling = 0.0, 1 / (counts[0] + counts[1])
-                for group in range(2):
-                    for e in range(size):
-                        pooled = (scatters[e] + scatters[size + e]) * pooling
-                        widened[e] = (scatters[group * size + e] + pooled) / (counts[group] + 1)
+            for way in range(1, 1 << (K - 1)):
+                one, other = advance(subsets, (everything - way) * pitch), advance(subsets, way * pitch)
+                loss, pooling = 0.0, 1 / (one[0] + other[0])
+                for g in range(2):
+                    group = other if g else one
+                    for e in range(1 + d, pitch):
+                        widened[e - 1 - d] = (group[e] + (one[e] + other[e]) * pooling) / (group[0] + 1)
                     factorise(U, widened, d)
+                    density = group[0]  # at its centre, but for a constant
                     for i in range(d):
-                        loss -= counts[group] * math.log(U[i * d + i])
-                    loss -= counts[group] * math.log(counts[group])
+                        density *= U[i * d + i]
+                        if i == d - 1 or not 1e-100 < density < 1e100:  # a logarithm costs as much as all the rest
+                            loss, density = loss - group[0] * math.log(density), 1.0
                 loss, first = float32(loss), s.piece_owners[b] * s.n_best  # rounded, so that repeats are equal
 
                 worst, is_new = first, math.isfinite(loss)
@@ -197,8 +203,12 @@ def regroup() -> Body:
                     worst = at if s.losses[at] > s.losses[worst] else worst
                 if is_new and loss < s.losses[worst]:
                     s.losses[worst] = loss
-                    blend(advance(s.found_counts, 2 * worst), 1.0, counts, 0.0, counts, 2)
-                    blend(advance(s.found_means, 2 * worst * d), 1.0, means, 0.0, means, 2 * d)
-                    blend(advance(s.found_scatter, 2 * worst * size), 1.0, scatters, 0.0, scatters, 2 * size)
+                    for g in range(2):
+                        group, at = other if g else one, 2 * worst + g
+                        s.found_counts[at] = group[0]
+                        for i in range(d):
+                            s.found_means[at * d + i] = group[1 + i]
+                        for e in range(size):
+                            s.found_scatter[at * size + e] = group[1 + d + e]
 
     return body

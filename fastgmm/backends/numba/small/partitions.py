@@ -35,7 +35,7 @@ def regrouped(pieces: ClusterStats, owners: Array, n_best: int) -> tuple[Cluster
     counts, means, scatter = np.empty((room, 2)), np.empty((room, 2, d)), np.empty((room, 2, d, d))
     arrays = {"piece_counts": pieces.counts, "piece_means": pieces.means, "piece_scatter": pieces.scatter}
     arrays |= {"piece_owners": owners, "found_counts": counts, "found_means": means, "found_scatter": scatter}
-    losses, work = np.full(room, np.inf), np.empty(2 + 2 * d + 5 * d * d)
+    losses, work = np.full(room, np.inf), np.empty((2 + 2**K) * (1 + d + d * d))
     run(regroup, **arrays, losses=losses, work=work, n_problems=n, K=K, d=d, n_best=n_best)
     found = np.isfinite(losses).nonzero()[0]
     return ClusterStats.centred(
