@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from ..core.batches import choose
 from ..core.mixture import Mixture
 from ..core.reductions import lowest
 from ..core.stats import Summary
@@ -128,9 +127,10 @@ class Batch:
         if any_fell := not (accepted if lone else lowest(accepted)):
             accepted |= bounds >= runs.bound - self._allowances(evaluated)
         gains, remaining = self._estimate_gains(evaluated, following, accepted)
-        if any_fell:
-            following, bounds = choose(accepted, following, runs.mixture), np.where(accepted, bounds, runs.bound)
-            exact = not lone.skipping.made_at if lone and not accepted else exact
+        if any_fell and not lone:
+            following = runs.restored(following, bounds, (~accepted).nonzero()[0])
+        elif lone and not accepted:
+            following, bounds, exact = lone.mixture, lone.bound, not lone.skipping.made_at
         runs.mixture = following
         runs.record(bounds, summary.weight, proposed, gains, remaining, exact)
 

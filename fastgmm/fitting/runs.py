@@ -93,6 +93,12 @@ class Runs:
         """As `Run.needs_plain_step`, under scikit-learn's rule."""
         return self.change < self.goal.tol
 
+    def restored(self, following: Mixture, bounds: Array, dropped: Array) -> Mixture:
+        """Put the runs whose proposals are ``dropped`` back where they stand, in the ``following`` and its ``bounds``."""
+        copy_mixtures(self.mixture, dropped, following, dropped)
+        bounds[dropped] = self.bound[dropped]
+        return Mixture(following.weights, following.means, following.covariance)  # kernels have a copy of the old one
+
     def record(self, bound: Array, weight: Array, proposed: Array, gain: Array, remaining: Array, exact: bool) -> None:
         """As `Run.record`. Every pass over small data is exact."""
         self.bound, self.change = bound, bound - self.bound

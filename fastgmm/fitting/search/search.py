@@ -59,7 +59,9 @@ def _best_of(
     """Return the first with the most merit that ``qualifies``. One whose likelihood is too low need not be judged."""
     best = None
     for each in sorted(filter(None, candidates), key=lambda each: -each.bound):
-        if (best is None or (best.penalty and each.merit > best.merit)) and qualifies(each):
+        if best and each.bound * each.sample.rows.weight <= best.merit:
+            break
+        if (best is None or each.merit > best.merit) and qualifies(each):
             best = each
     return best
 

@@ -17,6 +17,7 @@ STATE = {"step": "em_steps", "extra": "extras", "moves": "past_moves", "falls": 
 STATE |= {"curvatures": "curvatures", "reach": "reaches", "remaining": "remainders"}
 """The kernels' name for each array of an accelerator."""
 
+CURRENT = "all_weights", "all_means", "all_values", "all_factors"
 PROPOSAL = "moved_weights", "moved_means", "moved_values", "moved_factors"
 
 
@@ -42,8 +43,9 @@ class Accelerating:
         self._accepted, self._moved, self._gains = np.empty(n, np.int64), np.empty(n, np.int64), np.zeros(n)
         work = np.empty((n + 1) * vector_size + 2 * d * d + memory)
         routine.set(accepted=self._accepted, moved=self._moved, step_gains=self._gains, work=work)
-        self._proposal = [np.empty(array.shape) for array in (like.weights, like.means, values, values)]
-        routine.set(**dict(zip(PROPOSAL, self._proposal, strict=True)))
+        shapes = like.weights.shape, like.means.shape, values.shape, values.shape
+        self._copies, self._proposal = list(map(np.empty, shapes)), list(map(np.empty, shapes))
+        routine.set(**dict(zip(CURRENT + PROPOSAL, self._copies + self._proposal, strict=True)))
         self._current: Mixture | None = None
         kernels = acceleration.em_steps, acceleration.learn, acceleration.propose
         self._em_steps, self._learn, self._propose = map(routine.entry, kernels)
@@ -53,14 +55,15 @@ class Accelerating:
             raise ValueError("The state of the acceleration does not fit the mixture.")
         return values
 
-    def _lend_current(self, mixture: Mixture) -> None:
-        if mixture is self._current:
-            return
-        self._current, values, factors = mixture, self._values_of(mixture), mixture.covariance.factors
-        self._routine.set(all_weights=mixture.weights, all_means=mixture.means, all_values=values, all_factors=factors)
+    def _load(self, mixture: Mixture) -> None:
+        """Copy in the current mixture, which on small arrays is quicker than lending them."""
+        if mixture is not self._current:
+            self._current, (weights, means, values, factors) = mixture, self._copies
+            values[...], factors[...] = self._values_of(mixture), mixture.covariance.factors
+            weights[...], means[...] = mixture.weights, mixture.means
 
     def learn(self, before: Mixture, after: Mixture, accepted: list[bool], n_learnt: int) -> Array:
-        self._lend_current(after)
+        self._load(after)
         self._routine.set(other_weights=before.weights, other_means=before.means, other_values=self._values_of(before))
         self._accepted[:], self._routine.state.n_learnt = accepted, n_learnt
         self._em_steps()
@@ -68,7 +71,7 @@ class Accelerating:
         return self._gains
 
     def propose(self, mixture: Mixture) -> tuple[Array, Mixture]:
-        self._lend_current(mixture)
+        self._load(mixture)
         self._propose()
         weights, means, values, factors = self._proposal
         return self._moved, Mixture(weights, means, type(mixture.covariance)(values, factors))
