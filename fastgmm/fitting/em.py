@@ -1,11 +1,11 @@
-"""The EM loop. It drives a batch of runs in step, and one fit is a batch of one."""
+"""The EM loop. It drives a lone run, or a batch of runs in step."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -56,8 +56,8 @@ class Batch:
             # Plain EM gains too little from these kernels to be worth their compilation.
             if kernels := e_steps[0].narrow_kernels if goal.needs_history else None:
                 self.extrapolation = CompiledExtrapolation(accelerator, goal.most_gain, kernels, self.sizes)
-            if kernels is not self.m_step.kernels:
-                self.m_step = replace(self.m_step, kernels=kernels)
+            if kernels is not (m_step := cast(MaximumLikelihood, runs.m_step)).kernels:
+                self.m_step = replace(m_step, kernels=kernels)
             if e_steps[0].is_small:
                 self.small = SmallBatch(e_steps, self.sizes, self.m_step, runs.mixture)
 

@@ -94,7 +94,7 @@ class Runs:
         return self.change < self.goal.tol
 
     def restored(self, following: Mixture, bounds: Array, dropped: Array) -> Mixture:
-        """Put the runs whose proposals are ``dropped`` back where they stand, in the ``following`` and its ``bounds``."""
+        """Undo the ``dropped`` proposals, in place, in the ``following`` mixtures and in their ``bounds``."""
         copy_mixtures(self.mixture, dropped, following, dropped)
         bounds[dropped] = self.bound[dropped]
         return Mixture(following.weights, following.means, following.covariance)  # kernels have a copy of the old one

@@ -100,10 +100,8 @@ def test_accelerated_runs_of_several_sizes_follow_the_reference(name):
 def test_partitions_find_clear_groups_and_take_their_statistics():
     rng, data = np.random.default_rng(0), [groups(n, 3, 4, separation=50, seed=n) for n in (41, 200)]
     rows = [Rows(data[0][0]), Rows(data[1][0], rng.random(200) + 0.1)]
-    starts = KMeansRequests(
-        rows, np.ones((2, 3)), np.tile(np.diag([1.0, 2, 3]), (2, 1, 1)), rng.random((2, 10)), np.zeros(2)
-    )
-    got = small.partitions(starts, n_clusters=4, n_rounds=10)
+    starts = KMeansRequests(rows, np.ones((2, 3)), np.tile(np.diag([1.0, 2, 3]), (2, 1, 1)), np.zeros(2))
+    got = small.partitions(starts, rng.random((2, 10)), n_clusters=4, n_rounds=10)
     for i, (X, labels) in enumerate(data):
         want, order = REFERENCE.labelled(Rows(X, rows[i].weights, labels), range(4), FULL), got.means[i, :, 0].argsort()
         for name in ("counts", "means", "scatter"):

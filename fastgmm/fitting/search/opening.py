@@ -116,6 +116,6 @@ def _open_in_lots(requests: list[_Request]) -> list[Opened]:
 
 
 def open_together(opening: Opening, sample: Sample, seed: int, tol: float) -> Plan[Opened]:
-    """Do as `Search.open_alone`, on a ``sample`` that suits the kernels."""
+    """Do as `search.Search.open_alone`, on a ``sample`` that suits the kernels."""
     data = sample.e_step.data
     return batched(_open_in_lots, (opening, data.n_features, data.dtype), _Request(opening, sample, seed, tol))

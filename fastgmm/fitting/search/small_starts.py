@@ -38,7 +38,7 @@ class Partitions(NamedTuple):
         keys = zip(self.owners.tolist(), numbers.view(f"V{numbers[0].nbytes}").ravel().tolist(), strict=True)
         kept = np.array([i for i, key in enumerate(keys) if firsts.setdefault(key, i) == i])
         stats = take_statistics(stats, kept)
-        for i in np.flatnonzero(stats.counts.min(1) == 0) if stats.any_empty else ():
+        for i in np.flatnonzero(stats.counts.min(1) == 0).tolist() if stats.any_empty else ():
             stats.means[i] = centre_empty_clusters(statistics_at(stats, i, stats.counts.shape[1])).means
         return Partitions(stats, self.owners[kept], self.bold[kept])
 

@@ -195,14 +195,14 @@ def regroup() -> Body:
                         density *= U[i * d + i]
                         if i == d - 1 or not 1e-100 < density < 1e100:  # a logarithm costs as much as all the rest
                             loss, density = loss - group[0] * math.log(density), 1.0
-                loss, first = float32(loss), s.piece_owners[b] * s.n_best  # rounded, so that repeats are equal
+                rounded, first = float32(loss), s.piece_owners[b] * s.n_best  # so that repeats are equal
 
-                worst, is_new = first, math.isfinite(loss)
+                worst, is_new = first, math.isfinite(rounded)
                 for at in range(first, first + s.n_best):
-                    is_new &= s.losses[at] != loss
+                    is_new &= s.losses[at] != rounded
                     worst = at if s.losses[at] > s.losses[worst] else worst
-                if is_new and loss < s.losses[worst]:
-                    s.losses[worst] = loss
+                if is_new and rounded < s.losses[worst]:
+                    s.losses[worst] = rounded
                     for g in range(2):
                         group, at = other if g else one, 2 * worst + g
                         s.found_counts[at] = group[0]
