@@ -82,10 +82,36 @@ def mixture_at(batch: Mixture, index: int, size: int) -> Mixture:
     )
 
 
+def mixtures_at(batch: Mixture, which: Array) -> Mixture:
+    """Return a copy of some mixtures of a batch, as a smaller batch."""
+    covariance = type(batch.covariance)(batch.covariance.values.take(which, 0), batch.covariance.factors.take(which, 0))
+    return Mixture(batch.weights.take(which, 0), batch.means.take(which, 0), covariance)
+
+
+def copy_mixtures(source: Mixture, which: Array, target: Mixture, places: Array) -> None:
+    """Write some mixtures of one batch to ``places`` in another."""
+    target.weights[places], target.means[places] = source.weights.take(which, 0), source.means.take(which, 0)
+    target.covariance.values[places] = source.covariance.values.take(which, 0)
+    target.covariance.factors[places] = source.covariance.factors.take(which, 0)
+
+
 def statistics_at(batch: ClusterStats, index: int, size: int) -> ClusterStats:
     """Return one of a batch of statistics, without its padding."""
     own = index, slice(size)
     return ClusterStats.centred(batch.counts[own], batch.means[own], batch.scatter[own], batch.form)
+
+
+def take_statistics(batch: ClusterStats, which: Array) -> ClusterStats:
+    """Return a copy of some statistics of a batch, as a smaller batch."""
+    counts, means, scatter = batch.counts.take(which, 0), batch.means.take(which, 0), batch.scatter.take(which, 0)
+    return ClusterStats.centred(counts, means, scatter, batch.form)
+
+
+def join_statistics(batches: Sequence[ClusterStats]) -> ClusterStats:
+    """Return some batches of statistics of one shape as one."""
+    arrays = zip(*[(batch.counts, batch.means, batch.scatter) for batch in batches], strict=True)
+    counts, means, scatter = map(np.concatenate, arrays)
+    return ClusterStats.centred(counts, means, scatter, batches[0].form)
 
 
 def part(batch: Record, which: int | Array) -> Record:

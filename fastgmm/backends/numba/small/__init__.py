@@ -2,7 +2,7 @@
 
 from .acceleration import Accelerating as accelerating
 from .algebra import eigh, factors
-from .partitions import partitions
+from .partitions import partitions, regrouped
 from .passes import Passes as passes
 
-__all__ = ["accelerating", "eigh", "factors", "partitions", "passes"]
+__all__ = ["accelerating", "eigh", "factors", "partitions", "passes", "regrouped"]
