@@ -13,6 +13,7 @@ import numpy as np
 from ...core.mixture import Mixture
 from ...core.products import product
 from ...core.rows import DOUBLE, Rows
+from ...core.scatter import FULL
 from ...core.stats import Array, ClusterStats
 from ...models.covariance_models import CovarianceModel
 from ...models.m_step import as_statistics
@@ -25,8 +26,11 @@ NEGLIGIBLE = 0.005
 BLOCK_NUMBERS = 2**18
 """Responsibilities that are held at once."""
 
-LEAST_ROWS, ROWS_PER_COMPONENT = 20_000, 40
+LEAST_ROWS, ROWS_PER_COMPONENT = 4000, 40
 """Rows that are enough to measure the entropies, in all and for each component."""
+
+AMPLE_ROWS, AMPLE_WORK = 20_000, 2e8
+"""Up to this many rows are taken, if a pass over them takes no more than these multiplications."""
 
 NEIGHBOURS = 3
 """Partners that are priced for each component."""
@@ -36,7 +40,9 @@ def _pair_entropies(mixture: Mixture, sample: Sample) -> Array:
     """Return the entropy of the rows' division between each pair of components, (K, K)."""
     K, backend, components = len(mixture.means), sample.backend, mixture.components()
     rows, weights, step = sample.rows, sample.weights, max(1, BLOCK_NUMBERS // K)
-    if len(rows) > 1.5 * (enough := max(LEAST_ROWS, ROWS_PER_COMPONENT * K)):
+    row_work = mixture.means.size * (rows.n_features / 2 if mixture.covariance.scatter is FULL else 1)
+    enough = max(LEAST_ROWS, ROWS_PER_COMPONENT * K, min(AMPLE_ROWS, int(AMPLE_WORK / row_work)))
+    if len(rows) > 1.5 * enough:
         chosen = np.sort(np.random.default_rng(0).choice(len(rows), enough, replace=False))
         rows, weights = replace(rows.take(chosen), n_jobs=rows.n_jobs), weights[chosen] * (len(rows) / enough)
 
