@@ -4,7 +4,8 @@ Measured in each component's own standard deviations, the step that EM takes is 
 L-BFGS (Nocedal, 1980) can learn the curvature from the last few steps, at no cost in passes. Anderson mixing uses the
 same history but seeks any fixed point, saddles included, and SQUAREM keeps only two steps; both measured worse.
 
-Arrays may have an axis in front, for a batch of runs. On few columns, plain runs use a backend's kernels instead.
+Arrays may have an axis in front, for a batch of runs. Plain runs use a backend's kernels instead, unless they have
+wide matrices.
 """
 
 from __future__ import annotations
@@ -109,16 +110,18 @@ class Accelerator:
         self.moves[..., slot, :] = move * useful[..., None]
         self.falls[..., slot, :] = fall = fall * useful[..., None]
         self.curvatures[..., slot, :] = 0
-        self.curvatures[..., slot] = _dots(self.moves, fall)
+        self.curvatures[..., : self.n_passes, slot] = _dots(self.moves[..., : self.n_passes, :], fall)
         self.curvatures[..., slot, slot] += ~useful
 
     def _newton_step(self) -> Array:
         """The two loops of L-BFGS, each as one triangular solve (Byrd, Nocedal and Schnabel, 1994)."""
-        inverse = np.linalg.inv(self.curvatures)
-        first = _dots(inverse, _dots(self.moves, self.step))
-        rest = STRETCH * (self.step - _combine(first, self.falls))
-        second = _combine(self.curvatures.diagonal(axis1=-2, axis2=-1) * first - _dots(self.falls, rest), inverse)
-        return rest + _combine(second, self.moves)
+        used = slice(self.n_passes)  # most climbs of a search never fill the memory
+        moves, falls, curvatures = self.moves[..., used, :], self.falls[..., used, :], self.curvatures[..., used, used]
+        inverse = np.linalg.inv(curvatures)
+        first = _dots(inverse, _dots(moves, self.step))
+        rest = STRETCH * (self.step - _combine(first, falls))
+        second = _combine(curvatures.diagonal(axis1=-2, axis2=-1) * first - _dots(falls, rest), inverse)
+        return rest + _combine(second, moves)
 
     @np.errstate(all="ignore")
     def learn(self, step: Array, accepted: Array) -> None:
