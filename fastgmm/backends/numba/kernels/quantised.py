@@ -79,7 +79,7 @@ def encode_centres() -> Body:
         short_loops()
         d = s.d
         for k in range(s.K):
-            code, norm, is_new = advance(s.centre_codes, k * ((d + 1) // 2)), 0, k == 0
+            code, norm, is_new = advance(s.centre_codes, k * ((d + 1) // 2)), int64(0), k == 0
             for j in range(d):
                 steps = (s.means[k * d + j] - s.code_origin[j]) * s.steps_per_unit
                 whole = int64(rint(FINER * larger(smaller(steps, LARGEST_CODE), -LARGEST_CODE)))
