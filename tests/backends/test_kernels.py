@@ -266,9 +266,9 @@ def test_codes_change_no_label(form):
     X = np.random.default_rng(0).integers(0, 12, (60_001, 4)).astype(float)
     X[::1000] += 200
     centres = np.r_[X[1:98], X[1:3], X[:1] * 1.5]
-    assert kmeans._codes_pay(*X.shape, len(centres))
     given = X.astype(form) if form == "uint8" else np.asarray(X, order=form)
     coded, plain = (Rows(each, labels=np.zeros(len(X), np.int64), n_jobs=2) for each in (given, X))
+    assert kmeans._codes_pay(coded, len(centres), X.dtype)
     rounds = FAST.lloyd(coded, centres, X.dtype)
     for _ in range(15):
         following = next(rounds)[1]

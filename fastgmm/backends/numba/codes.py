@@ -17,13 +17,18 @@ from .runner import Runner
 PROBE = 512
 """Rows from which the origin and the step are chosen."""
 
-FREE_BYTES = 2**25
-"""Codes may take this much memory, or half of what the rows take."""
+FREE_BYTES, BYTES_PER_ROW = 2**28, 100
+"""Codes may take this much memory in all, or this much for each row."""
 
 
 def have_room(rows: Rows) -> bool:
     """Whether the codes of these rows would take little enough memory."""
-    return rows.X.itemsize >= 4 or 2 * rows.X.size <= FREE_BYTES
+    return 2 * rows.X.size <= max(FREE_BYTES, BYTES_PER_ROW * len(rows))
+
+
+def conversion_cost(rows: Rows, dtype: np.dtype) -> float:
+    """Return the nanoseconds that a row takes in every round, with codes or without, if it is not yet in ``dtype``."""
+    return 0 if rows.X.dtype == dtype else costs.rounding(rows.n_features)
 
 
 @lru_cache(maxsize=256)

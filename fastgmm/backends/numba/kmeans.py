@@ -95,8 +95,10 @@ def _coded(rows: Rows, centres: Array, dtype: np.dtype) -> tuple[Runner, Iterato
     return runner, passes()
 
 
-def _codes_pay(n_rows: int, d: int, K: int) -> bool:
-    return costs.coded_lloyd(d, K) < costs.lloyd(d, K) and n_rows * costs.lloyd(d, K) > LEAST_WORK
+def _codes_pay(rows: Rows, K: int, dtype: np.dtype) -> bool:
+    plain, coded = costs.lloyd(rows.n_features, K), costs.coded_lloyd(rows.n_features, K)
+    coded += codes.conversion_cost(rows, dtype)  # rows that are out of order take twice as long to convert
+    return coded < plain and len(rows) * plain > LEAST_WORK and codes.have_room(rows)
 
 
 def lloyd(rows: Rows, centres: Array, dtype: np.dtype) -> Iterator[tuple[Array, Array, float]]:
@@ -105,8 +107,8 @@ def lloyd(rows: Rows, centres: Array, dtype: np.dtype) -> Iterator[tuple[Array, 
     Distances are taken only for rows whose nearest centre may have changed, and sums only for those whose has.
     """
     assert rows.labels is not None and contiguous(rows.labels, np.int64) is rows.labels  # kernels write them in place
-    K, d = centres.shape
-    route = _coded if codes.have_room(rows) and _codes_pay(len(rows), d, K) else _hamerly
+    K = len(centres)
+    route = _coded if _codes_pay(rows, K, dtype) else _hamerly
     while True:  # begin with every row out of its cluster, and again whenever rounding may have built up
         rows.labels[:] = K
         runner, passes = route(rows, centres, dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -19,11 +20,14 @@ from .runner import Runner
 from .simd import target
 
 
-def _codes_pay(n_rows: int, d: int, n_centres: int, itemsize: int) -> bool:
-    """Whether codes would repay their making, in as many rounds as have ``n_centres``."""
-    n_rounds, lanes = np.exp(n_centres - 2.5), target.lanes(itemsize)  # each tries 2 + log(rounds) rows
-    plain, screened = costs.seeding(d, n_centres, lanes), costs.coded_seeding(d, n_centres, lanes, n_rounds)
-    return n_rows * (n_rounds * (plain - screened) - costs.encoding(d)) > 1e6
+def _codes_pay(rows: Rows, n_centres: int, dtype: np.dtype) -> bool:
+    """Whether codes would clearly repay their making, in as many rounds as have ``n_centres``."""
+    d, lanes = rows.n_features, target.lanes(dtype.itemsize)
+    n_rounds = math.exp(n_centres - 2.5)  # a round has the last centre, and 2 + log(rounds) new ones
+    plain = costs.seeding(d, n_centres, lanes)
+    saving = plain - costs.coded_seeding(d, n_centres, lanes, n_rounds) - costs.encoding(d) / n_rounds
+    is_worth_it = saving > (plain + codes.conversion_cost(rows, dtype)) / 5 and len(rows) * n_rounds * saving > 1e6
+    return is_worth_it and codes.have_room(rows)
 
 
 @lru_cache(maxsize=256)
@@ -50,7 +54,7 @@ def seeding(rows: Rows, n_centres: int, closest: Array, group: int) -> Callable[
     """Rounds of k-means++, in the precision of ``closest``."""
     K, d, n_groups, dtype = n_centres, rows.n_features, -(-len(rows) // group), closest.dtype
     lanes = target.lanes(dtype.itemsize)
-    if has_codes := codes.have_room(rows) and _codes_pay(len(rows), d, K, dtype.itemsize):
+    if has_codes := _codes_pay(rows, K, dtype):
         runner, cost = _with_codes(rows, _screened(dtype, d, K, group)), costs.coded_seeding(d, K, lanes, 100)
     else:
         runner, cost = spheres(_plain(dtype, d, K, group)), costs.seeding(d, K, lanes)
