@@ -28,7 +28,7 @@ from problems import (
 )
 from scipy.spatial.distance import cdist
 
-from fastgmm.backends.numba import assignments, kmeans, runner, seeds
+from fastgmm.backends.numba import assignments, codes, kmeans, runner, seeds
 from fastgmm.backends.numba.densities import DENSITIES
 from fastgmm.backends.numba.kernels.kmeans import move_centres
 from fastgmm.core.covariance import FORMS, Diagonal
@@ -176,6 +176,16 @@ def test_many_classes_take_memory_in_proportion_to_their_statistics():
     assert_close(stats.means, rows.X.reshape(4, -1, 9).mean(0), 1e-12)
 
 
+def always_code(monkeypatch, coded=True):
+    """Take the route by codes, or never. Return a list that gains an entry whenever rows are encoded."""
+    written, write = [], codes.Codes.write
+    monkeypatch.setattr(codes.Codes, "write", lambda *args: written.append(write(*args)))
+    monkeypatch.setattr(codes, "MOST_BLURRED", 1)
+    for module in (seeds, kmeans):
+        monkeypatch.setattr(module, "_codes_pay", lambda *_: coded)
+    return written
+
+
 def check_seeding(rows, centres, K, group, dtype):
     closest = [np.full(len(rows), np.inf, dtype) for _ in range(2)]
     rounds = [backend.seeding(rows, K, state, group) for backend, state in zip((FAST, SLOW), closest, strict=True)]
@@ -188,13 +198,14 @@ def check_seeding(rows, centres, K, group, dtype):
 @pytest.mark.parametrize("group", [1, GRAIN])
 @pytest.mark.parametrize(("d", "K", "coded"), [(3, 3, False), (17, 3, False), (17, 2, True), (130, 7, True)])
 def test_seeding_rounds(d, K, coded, group, dtype, monkeypatch):
-    monkeypatch.setattr(seeds, "_codes_pay", lambda *_: coded)
+    written = always_code(monkeypatch, coded)
     for n in (7, 385, 3001, 40_001 if K < 4 else 1):
         rows, components = problem(n, d, K + 4, "spherical", dtype, spread=2)
         check_seeding(rows, components.means, K, group, dtype)
+    assert bool(written) == coded
 
 
-each_trouble = pytest.mark.parametrize("trouble", ["outliers", "offset", "tight groups", "constant", "one wide column"])
+each_trouble = pytest.mark.parametrize("trouble", ["outliers", "offset", "tight groups", "repeats", "one wide column"])
 
 
 def troubled(trouble, dtype):
@@ -204,7 +215,7 @@ def troubled(trouble, dtype):
         "outliers": np.where(numbers % 499 == 3, X * 1e6, X),
         "offset": X + 1e4,
         "tight groups": X / 1000 + numbers % 3,
-        "constant": X * (numbers % 499 == 3),
+        "repeats": X * (numbers % 5 == 3),
         "one wide column": X * [300, *[1] * 8],
     }[trouble].astype(dtype)
 
@@ -213,15 +224,26 @@ def troubled(trouble, dtype):
 @each_dtype
 @each_trouble
 def test_codes_never_rule_out_a_closer_centre(trouble, dtype, monkeypatch):
-    monkeypatch.setattr(seeds, "_codes_pay", lambda *_: True)
-    X = troubled(trouble, dtype)
+    X, written = troubled(trouble, dtype), always_code(monkeypatch)
     check_seeding(Rows(X, n_jobs=2), X[:40].astype(np.float64), 4, 1, dtype)
+    assert written
+
+
+@native
+def test_rows_that_codes_cannot_tell_apart_get_none():
+    def has_grid(X):
+        return codes.grid_for(Rows(X), X.dtype) is not None
+
+    assert has_grid(troubled("outliers", "float64"))
+    assert has_grid(troubled("offset", "float32"))
+    assert not has_grid(troubled("tight groups", "float64"))
+    assert not has_grid(np.zeros((100, 3)))
 
 
 @native
 def test_codes_rule_out_most_pairs(monkeypatch):
     """Rows that change once they have their codes show which pairs are measured."""
-    monkeypatch.setattr(seeds, "_codes_pay", lambda *_: True)
+    always_code(monkeypatch)
     X, closest = np.random.default_rng(0).normal(size=(5000, 9)), np.full(5000, np.inf)
     one_round, centres = FAST.seeding(Rows(X), 1, closest, 1), X[:51, None].copy()
     for centre in centres[:-1]:
@@ -236,7 +258,7 @@ def test_codes_rule_out_most_pairs(monkeypatch):
     ("d", "K", "coded"), [(3, 5, False), (17, 5, False), (3, 70, True), (17, 9, True), (196, 7, True)]
 )
 def test_lloyd_rounds(d, K, coded, dtype, monkeypatch):
-    monkeypatch.setattr(kmeans, "_codes_pay", lambda *_: coded)
+    written = always_code(monkeypatch, coded)
     for n in (7, 385, 3001):
         rows, components = problem(n, d, K, "diag", dtype, spread=2)
         both = [replace(rows, labels=np.zeros(n, np.int64)) for _ in range(2)]
@@ -247,6 +269,7 @@ def test_lloyd_rounds(d, K, coded, dtype, monkeypatch):
             assert_close(got[0], want[0], 1e-12)
             assert_close(got[1], want[1], 1e-12)
             assert got[2] == pytest.approx(want[2], rel=1e-10, abs=1e-24)
+    assert bool(written) == coded
 
 
 @native
@@ -281,19 +304,20 @@ def test_codes_change_no_label(form):
 @each_dtype
 @each_trouble
 def test_codes_never_rule_out_the_nearest_centre(trouble, dtype, monkeypatch):
-    monkeypatch.setattr(kmeans, "_codes_pay", lambda *_: True)
-    X = troubled(trouble, dtype)
+    X, written = troubled(trouble, dtype), always_code(monkeypatch)
     rows, centres = Rows(X, labels=np.zeros(len(X), np.int64), n_jobs=2), X[:40].astype(np.float64)
     rounds = FAST.lloyd(rows, centres, X.dtype)
     for _ in range(25):
         distances, centres = cdist(X, centres.astype(dtype)), next(rounds)[1]
         assert_allclose(distances[np.arange(len(X)), rows.labels], distances.min(1), TOLERANCE[dtype])
+    assert written
 
 
 @native
 def test_late_rounds_on_codes_skip_most_centres():
     X = np.random.default_rng(0).normal(size=(20_000, 3))
-    made, passes = kmeans._coded(Rows(X, labels=np.full(len(X), 100)), X[:100], X.dtype)
+    rows = Rows(X, labels=np.full(len(X), 100))
+    made, passes = kmeans._coded(rows, X[:100], X.dtype, codes.grid_for(rows, X.dtype))
     made.array("centres")[...] = made.array("means")[...] = X[:100]
     for totals in islice(passes, 20):
         made.once(move_centres, totals)

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 from math import sqrt
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,13 +18,35 @@ from .runner import Runner
 PROBE = 512
 """Rows from which the origin and the step are chosen."""
 
+MOST_BLURRED = 0.03
+"""The fraction of pairs of rows that may be too close for their codes, as in tight groups that lie far apart."""
+
 FREE_BYTES, BYTES_PER_ROW = 2**28, 100
 """Codes may take this much memory in all, or this much for each row."""
 
 
-def have_room(rows: Rows) -> bool:
-    """Whether the codes of these rows would take little enough memory."""
-    return 2 * rows.X.size <= max(FREE_BYTES, BYTES_PER_ROW * len(rows))
+class Grid(NamedTuple):
+    """The origin of the codes, their steps in a unit, and the steps by which a distance between two may err."""
+
+    origin: Array
+    steps_per_unit: float
+    error: float
+
+
+@np.errstate(all="ignore")
+def grid_for(rows: Rows, dtype: np.dtype) -> Grid | None:
+    """Return the grid for some rows, unless their codes would take too much memory, or tell too few of them apart."""
+    if 2 * rows.X.size > max(FREE_BYTES, BYTES_PER_ROW * len(rows)):
+        return None
+    some = rows.take(np.random.default_rng(0).integers(len(rows), size=PROBE)).X.astype(dtype)
+    origin = np.sort(some[:15], 0)[7]
+    lengths, gaps = np.sort(np.linalg.norm(some - origin, axis=1)), np.linalg.norm(some[1:] - some[:-1], axis=1)
+    radius = float(min(1.5 * lengths[-1], 4 * lengths[PROBE * 49 // 50]))  # a few outliers do not set it
+    if not 1e-30 < radius < 1e30:
+        return None
+    error = 1.01 * sqrt(rows.n_features)  # half a step in each column, for the row and for the centre
+    is_blurred = (gaps > 0) & (gaps * (RADIUS / radius) < 50 * error)
+    return Grid(origin, RADIUS / radius, error) if is_blurred.mean() <= MOST_BLURRED else None
 
 
 def conversion_cost(rows: Rows, dtype: np.dtype) -> float:
@@ -44,21 +67,15 @@ def _aligned_zeros(size: int) -> Array:
 
 
 class Codes:
-    """Memory for the codes of ``rows``, lent to a ``runner`` that is also given their origin and step."""
+    """Memory for the codes of ``rows``, lent to a ``runner`` that is also given their ``grid``."""
 
-    @np.errstate(all="ignore")
-    def __init__(self, rows: Rows, runner: Runner) -> None:
+    def __init__(self, rows: Rows, grid: Grid, runner: Runner) -> None:
         dtype, d, n_padded = runner.program.sizes.dtype, rows.n_features, round_up(len(rows), GRAIN)
-        some = rows.take(slice(None, None, len(rows) // PROBE | 1)).X
-        origin = np.sort(few := some[:: len(some) // 16 | 1], 0)[len(few) // 2].astype(dtype)
-        lengths = np.sort(np.sqrt(np.vecdot(offsets := some - origin, offsets), dtype=np.float64))
-        radius = min(1.5 * lengths[-1], 4 * lengths[len(lengths) * 49 // 50])  # a few outliers do not set it
         self._encoder, codes = Runner(_program(dtype, d)), _aligned_zeros(n_padded * ((d + 1) // 2))
         self.norms = _aligned_zeros(n_padded).view(np.float32)
-        runner.state.code_error = 1.01 * sqrt(d)  # half a step in each column, for the row and for the centre
+        runner.state.code_error = grid.error
         for each in (self._encoder, runner):
-            each.array("code_origin")[...] = origin
-            each.state.steps_per_unit = RADIUS / radius if 1e-30 < radius < 1e30 else 1.0
+            each.array("code_origin")[...], each.state.steps_per_unit = grid.origin, grid.steps_per_unit
             each.lend("codes", codes)
             each.lend("code_norms", self.norms)
 

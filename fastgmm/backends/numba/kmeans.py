@@ -68,11 +68,11 @@ def _for_codes(dtype: np.dtype, d: int, K: int) -> Program:
     return Program(_sizes(dtype, d, K, GRAIN), steps, once, gap_step=round_up(K, 64))
 
 
-def _coded(rows: Rows, centres: Array, dtype: np.dtype) -> tuple[Runner, Iterator[Array]]:
+def _coded(rows: Rows, centres: Array, dtype: np.dtype, grid: codes.Grid) -> tuple[Runner, Iterator[Array]]:
     """Return a runner and its passes, which go by codes. After the first, they visit the rows cluster by cluster."""
     (K, d), n, labels = centres.shape, len(rows), cast(Array, rows.labels)
     runner, rows = Runner(_for_codes(dtype, d, K)), replace(rows, labels=None)
-    coded, gaps = codes.Codes(rows, runner), np.empty((-(-n // rivals.RUN), runner.state.gap_step), np.float32)
+    coded, gaps = codes.Codes(rows, grid, runner), np.empty((-(-n // rivals.RUN), runner.state.gap_step), np.float32)
     run_labels, order = np.zeros(n + OVERREAD, np.float32), np.arange(n)
     for name, array in {"gaps": gaps, "run_labels": run_labels, "row_order": order, "all_labels": labels}.items():
         runner.lend(name, array)
@@ -98,7 +98,7 @@ def _coded(rows: Rows, centres: Array, dtype: np.dtype) -> tuple[Runner, Iterato
 def _codes_pay(rows: Rows, K: int, dtype: np.dtype) -> bool:
     plain, coded = costs.lloyd(rows.n_features, K), costs.coded_lloyd(rows.n_features, K)
     coded += codes.conversion_cost(rows, dtype)  # rows that are out of order take twice as long to convert
-    return coded < plain and len(rows) * plain > LEAST_WORK and codes.have_room(rows)
+    return coded < plain and len(rows) * plain > LEAST_WORK
 
 
 def lloyd(rows: Rows, centres: Array, dtype: np.dtype) -> Iterator[tuple[Array, Array, float]]:
@@ -108,10 +108,10 @@ def lloyd(rows: Rows, centres: Array, dtype: np.dtype) -> Iterator[tuple[Array, 
     """
     assert rows.labels is not None and contiguous(rows.labels, np.int64) is rows.labels  # kernels write them in place
     K = len(centres)
-    route = _coded if _codes_pay(rows, K, dtype) else _hamerly
+    grid = codes.grid_for(rows, dtype) if _codes_pay(rows, K, dtype) else None
     while True:  # begin with every row out of its cluster, and again whenever rounding may have built up
         rows.labels[:] = K
-        runner, passes = route(rows, centres, dtype)
+        runner, passes = _coded(rows, centres, dtype, grid) if grid else _hamerly(rows, centres, dtype)
         counts, means = runner.array("cluster_counts"), runner.array("centres")
         means[...] = runner.array("means")[...] = centres
         for totals in passes:

@@ -26,8 +26,7 @@ def _codes_pay(rows: Rows, n_centres: int, dtype: np.dtype) -> bool:
     n_rounds = math.exp(n_centres - 2.5)  # a round has the last centre, and 2 + log(rounds) new ones
     plain = costs.seeding(d, n_centres, lanes)
     saving = plain - costs.coded_seeding(d, n_centres, lanes, n_rounds) - costs.encoding(d) / n_rounds
-    is_worth_it = saving > (plain + codes.conversion_cost(rows, dtype)) / 5 and len(rows) * n_rounds * saving > 1e6
-    return is_worth_it and codes.have_room(rows)
+    return saving > (plain + codes.conversion_cost(rows, dtype)) / 5 and len(rows) * n_rounds * saving > 1e6
 
 
 @lru_cache(maxsize=256)
@@ -42,9 +41,9 @@ def _screened(dtype: np.dtype, d: int, K: int, group: int) -> Program:
     return Program(Sizes(dtype, d, K, GRAIN), steps, [encode_centres()], group=group)
 
 
-def _with_codes(rows: Rows, program: Program) -> Runner:
+def _with_codes(rows: Rows, grid: codes.Grid, program: Program) -> Runner:
     """Return a runner of the screened ``program`` that has the codes of the rows."""
-    codes.Codes(rows, runner := Runner(program)).write(rows)
+    codes.Codes(rows, grid, runner := Runner(program)).write(rows)
     runner.lend("limits", np.full(len(rows) + OVERREAD, np.inf, np.float32))
     runner.lend("column_mask", column_mask(rows.n_features, program.sizes.dtype))
     return runner
@@ -54,8 +53,8 @@ def seeding(rows: Rows, n_centres: int, closest: Array, group: int) -> Callable[
     """Rounds of k-means++, in the precision of ``closest``."""
     K, d, n_groups, dtype = n_centres, rows.n_features, -(-len(rows) // group), closest.dtype
     lanes = target.lanes(dtype.itemsize)
-    if has_codes := _codes_pay(rows, K, dtype):
-        runner, cost = _with_codes(rows, _screened(dtype, d, K, group)), costs.coded_seeding(d, K, lanes, 100)
+    if grid := codes.grid_for(rows, dtype) if _codes_pay(rows, K, dtype) else None:
+        runner, cost = _with_codes(rows, grid, _screened(dtype, d, K, group)), costs.coded_seeding(d, K, lanes, 100)
     else:
         runner, cost = spheres(_plain(dtype, d, K, group)), costs.seeding(d, K, lanes)
     potentials, means = np.empty((K, n_groups + OVERREAD)), runner.array("means")  # strips are written whole
@@ -66,7 +65,7 @@ def seeding(rows: Rows, n_centres: int, closest: Array, group: int) -> Callable[
 
     def one_round(centres: Array) -> Array:
         means[...] = centres
-        if has_codes:
+        if grid:
             runner.array("n_new")[0] = K if np.count_nonzero(centres != centres[0]) else 1
             runner.once(encode_centres)
         potentials.fill(0)
