@@ -9,7 +9,7 @@ from itertools import repeat
 
 import numpy as np
 
-from ..core.backend import FLOOR, Output, Screen
+from ..core.backend import FLOOR, Output
 from ..core.covariance import Full
 from ..core.low_rank import LowRank, Sketch, Sketched
 from ..core.mixture import LOG_2PI, Components
@@ -267,9 +267,8 @@ def shortlist(
     return expectation(rows, components, scatter), None
 
 
-def screen(start: Components) -> Screen:
-    """The E-step. The reference remembers nothing."""
-    return lambda rows, components, scatter, *_: expectation(rows, components, scatter)
+def screen(start: Components) -> None:
+    """The reference skips nothing."""
 
 
 def grouped(rows: Rows, sizes: Array, components: Components, scatter: Scatter) -> list[ClusterStats]:

@@ -27,9 +27,14 @@ MANY_CLASSES = 256
 BACKENDS = {"numba": "fastgmm.backends.numba", "numpy": "fastgmm.backends.numpy"}
 
 
-Screen = Callable[[Rows, Components, Scatter, Array | float, int], Summary]
-"""An exact E-step that may remember its last call, to skip what is below rounding. It is also given the ridge, and how
-many passes the run has made."""
+class Screen(Protocol):
+    """Exact E-steps on the same rows, which may remember their last pass, to skip what is below rounding."""
+
+    def pays(self, rows: Rows, components: Components, n_passes: int) -> bool:
+        """Whether that would save time in a run that has made ``n_passes``."""
+
+    def expectation(self, rows: Rows, components: Components, scatter: Scatter, ridge: Array | float) -> Summary:
+        """The E-step. Earlier calls change its time, but not its result."""
 
 
 class ShortPass(NamedTuple):
@@ -72,7 +77,7 @@ class Backend(Protocol):
         If ``rounded``, float32 is accurate enough for the E-step that is made now.
         """
 
-    def screen(self, start: Components) -> Screen:
+    def screen(self, start: Components) -> Screen | None:
         """A `Screen` for the passes of one run from this ``start``, which are all over the same rows."""
 
     def grouped(self, rows: Rows, sizes: Array, components: Components, scatter: Scatter) -> list[ClusterStats]:

@@ -86,12 +86,16 @@ class EStep:
         check_total_weight(summary.weight)
         return summary, short_pass
 
-    def screened(self, request: Request, screen: Screen, n_passes: int) -> Summary:
-        """Answer the request of a run that has made ``n_passes``, by its ``screen`` where that can serve."""
+    def gains_by(self, screen: Screen, request: Request, n_passes: int) -> bool:
+        """Whether a run that has made ``n_passes`` would answer its requests sooner by a ``screen``."""
+        return self._may_skip(request) and screen.pays(self.rows, request.components, n_passes)
+
+    def screened(self, request: Request, screen: Screen) -> Summary:
+        """Answer a request, by the ``screen`` where that can serve."""
         components, scatter, ridge = request
         if scatter is None or not self._may_skip(request):
             return self.one(request)
-        return self.data.total(lambda rows: screen(rows, components, scatter, ridge, n_passes))
+        return self.data.total(lambda rows: screen.expectation(rows, components, scatter, ridge))
 
     @lazy
     def is_small(self) -> bool:

@@ -45,7 +45,7 @@ class Skipping:
     """The shortlists of one run. They follow from the mixture that they were made at, so a checkpoint holds that."""
 
     made_at: Mixture | None = None  # None while there are none
-    made_in: int = -FIRST_LIFE  # the pass that last tried to make them
+    made_in: int = -FIRST_LIFE  # the pass that last tried to make them, or that last found the screen to pay
     n_endings: int = 0  # exact passes that were made because the run might end
     short_pass: ShortPass | None = None
     screen: Screen | None = None
@@ -61,14 +61,20 @@ class Skipping:
         ceilings = np.minimum.accumulate(bounds[::-1])[::-1]
         return np.where(bounds - ceilings < RESOLUTION * (1 + np.abs(ceilings)), ceilings, bounds).tolist()
 
+    def _exact_pass(self, run: Run, request: Request) -> Summary:
+        """Make a pass, behind the screen if that pays. Once it does, that is asked again after twice as many passes."""
+        e_step, number = run.e_step, len(run.bounds)
+        if number and run.origin:  # the first pass may be the only one, and it checks the rows
+            self.screen = self.screen or e_step.backend.screen(run.origin.components())
+        if self.screen and number >= 2 * self.made_in:
+            self.made_in = number if e_step.gains_by(self.screen, request, number) else 0
+        return e_step.screened(request, self.screen) if self.screen and self.made_in > 0 else e_step.one(request)
+
     def one(self, run: Run, mixture: Mixture) -> tuple[Summary, bool]:
         """Make the next pass of ``run`` at ``mixture``, and say whether it was exact. It is if the run needs that."""
         e_step, m_step, number = run.e_step, run.m_step, len(run.bounds)
         if not run.goal.skip:
-            if number == 0 or not run.origin:  # the first may be the only pass, and it checks the rows
-                return e_step.one(Request.of(m_step, mixture)), True
-            self.screen = self.screen or e_step.backend.screen(run.origin.components())
-            return e_step.screened(Request.of(m_step, mixture), self.screen, number), True
+            return self._exact_pass(run, Request.of(m_step, mixture)), True
         if self.made_at and not self.short_pass:  # the run was resumed
             self.short_pass = e_step.shortlist(Request.of(m_step, self.made_at))[1]
         request, life = Request.of(m_step, mixture), min(max(self.made_in, FIRST_LIFE), LONGEST_LIFE)

@@ -24,7 +24,7 @@ each_form = pytest.mark.parametrize("form", SCATTER)
 
 
 @contextmanager
-def taking(rows, components, densities=None):
+def taking(rows, components, *densities):
     """Fail unless every pass takes the fastest route. The careful one would mend the result of a wrong kernel."""
     (K, d), choices, taken = components.means.shape, DENSITIES[type(components.covariance)], []
     fastest = choices.whitened if choices.whitened and K >= 3 and d > 4 else choices.complete
@@ -35,7 +35,9 @@ def taking(rows, components, densities=None):
     if rows.missing:  # common patterns take the routes of complete rows
         assert choices.incomplete in [route.densities for route in taken] or len(rows) > 1024
     else:
-        assert {(route.dtype, route.densities) for route in taken} == {(rows.X.dtype, densities or fastest)}
+        assert {(route.dtype, route.densities) for route in taken} == {
+            (rows.X.dtype, each) for each in densities or [fastest]
+        }
 
 
 def problem(n, d, K, form, dtype, seed=0, spread=1.0):

@@ -60,9 +60,9 @@ def test_each_pass_is_exact_and_independent_of_those_before(n, d, K, form, dtype
     choices = DENSITIES[type(components.covariance)]
     for size in (0, 0.01, 0.1, 0.001, 0.02):
         components, fresh_screen = changed(components, rng, size), FAST.screen(start)
-        with taking(rows, components, choices.shortlisted if kind is ByPair else choices.complete):
-            got = screen(rows, components, SCATTER[form], 1.0, 1)
-            fresh = fresh_screen(replace(rows, n_jobs=1), components, SCATTER[form], 1.0, 1)
+        with taking(rows, components, choices.complete, choices.shortlisted if kind is ByPair else choices.complete):
+            got = screen.expectation(rows, components, SCATTER[form], 1.0)
+            fresh = fresh_screen.expectation(replace(rows, n_jobs=1), components, SCATTER[form], 1.0)
         assert type(screen._last) is type(fresh_screen._last) is kind  # neither fell back to a plain pass
         want = SLOW.expectation(rows, components, SCATTER[form])
         assert_allclose(got.log_likelihood, want.log_likelihood, rtol=tolerance)
@@ -86,7 +86,10 @@ def test_components_that_jump_widen_or_starve(form, kind):
     starved.means[1] = first.means[0]
     screen = FAST.screen(first)
     for components in (first, swapped, first, widened, first, starved, first):
-        got, want = screen(rows, components, SCATTER[form], 0, 1), SLOW.expectation(rows, components, SCATTER[form])
+        got, want = (
+            screen.expectation(rows, components, SCATTER[form], 0),
+            SLOW.expectation(rows, components, SCATTER[form]),
+        )
         assert_allclose(got.log_likelihood, want.log_likelihood, rtol=1e-12)
         assert_allclose(got.stats.counts, want.stats.counts, rtol=1e-10)
         assert_allclose(got.stats.means, want.stats.means, atol=1e-9)
@@ -96,7 +99,7 @@ def test_components_that_jump_widen_or_starve(form, kind):
 def test_a_component_that_moves_off_leaves_its_rows_to_one_that_was_ruled_out(kind):
     rows, first = problem(3000, 9, 6, "diag", "float64", spread=60)
     screen, moved = FAST.screen(first), replace(first, means=first.means.copy())
-    screen(rows, first, DIAG, 1.0, 1)
+    screen.expectation(rows, first, DIAG, 1.0)
     moved.means[0] += 200
     attempt = kind(screen._rows, moved, DIAG, False, 1.0, screen._last)
     totals, _ = attempt.attempt(attempt.route(careful=False))
@@ -108,11 +111,11 @@ def test_the_screen_serves_only_where_it_pays():
     def chosen(n, d, K, spread, n_passes=50):
         rows, components = problem(n, d, K, "diag", "float64", spread=spread)
         screen = FAST.screen(components)
-        return screen._kinds[0] if screen._serves(rows, components, n_passes) else None
+        return screen._kind if screen.pays(rows, components, n_passes) else None
 
     assert chosen(10_000, 200, 50, spread=15) is ByPair
     assert chosen(40_000, 20, 500, spread=25) is ByTile
-    assert not chosen(10_000, 200, 50, spread=15, n_passes=1)
+    assert not chosen(10_000, 200, 50, spread=15, n_passes=0)
     assert not chosen(10_000, 100, 100, spread=3)  # heavy overlap
     assert not chosen(10_000, 100, 2, spread=15)
     assert not chosen(300, 100, 100, spread=15)
@@ -122,14 +125,17 @@ def test_the_screen_serves_only_where_it_pays():
 def test_a_bad_row_is_reported(kind):
     rows, components = problem(1000, 9, 4, "diag", "float64", spread=12)
     screen = FAST.screen(components)
-    screen(rows, components, DIAG, 0, 1)
+    screen.expectation(rows, components, DIAG, 0)
     rows.X[500, 0] = np.nan
     for each in (screen, FAST.screen(components)):
         with pytest.raises(ValueError, match="in row 500"):
-            each(rows, components, DIAG, 0, 1)
+            each.expectation(rows, components, DIAG, 0)
 
 
 def test_narrow_rows_are_never_screened(kind):
     rows, components = problem(500, 3, 4, "diag", np.float64, spread=12)
-    got, want = FAST.screen(components)(rows, components, DIAG, 1.0, 1), SLOW.expectation(rows, components, DIAG)
-    assert_same_stats(got.stats, want.stats, 1e-10)
+    screen = FAST.screen(components)
+    assert not screen.pays(rows, components, 1)
+    assert_same_stats(
+        screen.expectation(rows, components, DIAG, 1.0).stats, SLOW.expectation(rows, components, DIAG).stats, 1e-10
+    )

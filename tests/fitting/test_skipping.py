@@ -172,3 +172,13 @@ def test_a_screened_fit_is_the_plain_one_and_resumes_exactly(kind, tmp_path, mon
         model.fit(X, checkpoint=tmp_path / "fit")
     assert_same_model(model.fit(X, checkpoint=tmp_path / "fit"), whole, 0)
     assert len(passes) < 21
+
+
+def test_a_screened_fit_resumes_from_a_source_that_cannot_be_screened(tmp_path, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(3000, 9))
+    model = GaussianMixture(8, covariance_type="diag", init_params="kmeans", tol=0, max_iter=5, random_state=0)
+    plain = clone(model).set_params(max_iter=8).fit(X)
+    monkeypatch.setattr(screening, "_pays", lambda *_: True)
+    model.fit(X, checkpoint=tmp_path / "fit")
+    model.set_params(max_iter=8).fit(lambda: iter(np.split(X, 3)), checkpoint=tmp_path / "fit")
+    assert_same_model(model, plain, 1e-10)

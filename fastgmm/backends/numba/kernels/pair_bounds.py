@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy import int64
 
-from ..simd.elementary import larger, log, smaller
+from ..simd.elementary import larger, log, short_loops, smaller, sqrt
 from ..simd.integers import load_whole, store_whole
 from ..simd.pointers import advance
 from ..simd.vector import append_bits, bits, load, low_bits, maximum, minimum, store
@@ -39,6 +39,25 @@ def allow_for_outliers(top: Any, ceiling: float, size: int, d: int, lanes: int) 
     for t in range(0, size, lanes):
         score = load(top, t, 1)
         store(top, t, score - log(1.0 + maximum(ceiling - score, 0.0) * (1.0 / d)))
+
+
+@kernel(reads="joint best score offset start size K pitch biases distance_step", writes="distance_bounds leaders")
+def begin() -> Body:
+    """Make the first bounds, after a kernel that has measured every pair and `posterior.rank`."""
+
+    def body(s: State) -> None:
+        short_loops()
+        leaders = advance(s.leaders, 2 * (s.offset + s.start))
+        for k in range(s.K):
+            bounds = advance(s.distance_bounds, k * s.distance_step + s.offset + s.start)
+            for t in range(0, s.size, s.lanes):
+                squares = maximum((s.biases[k] - load(s.joint, k * s.pitch + t, 1)) * 2.0, 0.0)
+                store_whole(bounds, t, minimum(sqrt(squares) * STEPS, MOST_STEPS))
+        for t in range(s.size):
+            leader = int64(s.best[t])
+            leaders[2 * t], leaders[2 * t + 1] = leader, math.sqrt(larger(2.0 * (s.biases[leader] - s.score[t]), 0.0))
+
+    return body
 
 
 @kernel(

@@ -40,7 +40,7 @@ def _fraction_that_matters(rows: Rows, components: Components) -> float:
 
 
 def _pays(rows: Rows, components: Components, n_passes: int, kinds: tuple[type[ScreenedPass], ...]) -> bool:
-    """Whether one of these ``kinds`` of screen would by now have repaid its first pass, which measures every pair."""
+    """Whether one of these ``kinds`` of screen would by now have repaid its beginning, about one plain pass."""
     (K, d), n, form = components.means.shape, len(rows), type(components.covariance)
     lanes, matrices = target.lanes(float_type(rows.X.dtype).itemsize), form.scatter.matrices
     plain = K * costs.pair(d, lanes, matrices, spherical=form is Spherical)
@@ -48,42 +48,49 @@ def _pays(rows: Rows, components: Components, n_passes: int, kinds: tuple[type[S
 
     def repays(kind: type[ScreenedPass], fraction: float) -> bool:
         saving = plain - kind.row_cost(rows, components, fraction) - overhead
-        return saving > plain / 5 and n_passes * saving > kind.row_cost(rows, components, 1) - plain / 2
+        return saving > plain / 5 and (n_passes + 1) * saving > plain
 
     if plain < overhead or not any(repays(kind, 1 / K) for kind in kinds):
         return False
-    if log_weights(components).min() < np.log(1e-3 / n):
-        return False  # a nearly empty component would have every pass made again
     fraction = _fraction_that_matters(rows, components)
     return any(repays(kind, fraction) for kind in kinds)
 
 
+def _ready(rows: Rows) -> Rows:
+    """Return the rows without their flag for missing values, if they have none after all."""
+    return rows.common_patterns[0] if rows.missing and rows.common_patterns[0].index is None else rows
+
+
 class Screen:
-    """E-steps on the same rows. The ``start`` of their run decides the kind of screen, and the order of the rows."""
+    """See `core.backend.Screen`. The ``start`` of the run decides the kind of screen, and the order of the rows."""
 
     def __init__(self, start: Components) -> None:
-        self._start, self._kinds = start, KINDS
+        self._start = start
+        self._kind: type[ScreenedPass] | None = None
         self._rows: Rows | None = None
         self._last: ScreenedPass | None = None
 
-    def _serves(self, rows: Rows, components: Components, n_passes: int) -> bool:
-        if not (_can_screen(rows, components) and _pays(rows, components, n_passes, self._kinds)):
-            return False
-        if len(self._kinds) == 1:
-            return True
-        fraction = _fraction_that_matters(rows, self._start)
-        self._kinds = (min(KINDS, key=lambda kind: kind.row_cost(rows, components, fraction)),)
-        return _pays(rows, components, n_passes, self._kinds)
+    def _kind_for(self, rows: Rows) -> type[ScreenedPass]:
+        if self._kind is None:
+            fraction = _fraction_that_matters(rows, self._start)
+            self._kind = min(KINDS, key=lambda kind: kind.row_cost(rows, self._start, fraction))
+        return self._kind
 
     @np.errstate(all="ignore")
-    def __call__(
-        self, rows: Rows, components: Components, scatter: Scatter, ridge: Array | float, n_passes: int
-    ) -> Summary:
-        """The E-step of a run that has made ``n_passes``. Earlier calls change its time, but not its result."""
-        if rows.missing and rows.common_patterns[0].index is None:  # no value is missing after all
-            rows = rows.common_patterns[0]
-        if self._serves(rows, components, n_passes):
-            (kind,), last, self._last = self._kinds, self._last, None
+    def pays(self, rows: Rows, components: Components, n_passes: int) -> bool:
+        rows = _ready(rows)
+        if not _can_screen(rows, components):
+            return False
+        if self._kind is None and not _pays(rows, components, n_passes, KINDS):  # spares choosing one
+            return False
+        return _pays(rows, components, n_passes, (self._kind_for(rows),))
+
+    @np.errstate(all="ignore")
+    def expectation(self, rows: Rows, components: Components, scatter: Scatter, ridge: Array | float) -> Summary:
+        rows = _ready(rows)
+        is_starved = log_weights(components).min() < np.log(1e-3 / len(rows))  # the pass would have to be made again
+        if _can_screen(rows, components) and not is_starved:
+            kind, last, self._last = self._kind_for(rows), self._last, None
             self._rows = self._rows or kind.arranged(rows, self._start)
             attempt = kind(self._rows, components, scatter, False, ridge, last)
             if summary := attempt.trusted_summary():
