@@ -50,7 +50,7 @@ def labelled(d: int, matrices: bool) -> float:
 
 def seeding(d: int, K: int, lanes: int) -> float:
     """A row in a round of k-means++ that measures ``K`` centres."""
-    return 1 + d * (1.6 + K / 5) / lanes
+    return 1 + d * (2 + K / 5) / lanes
 
 
 def encoding(d: int) -> float:

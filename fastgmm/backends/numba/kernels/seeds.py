@@ -58,9 +58,13 @@ def measure() -> Body:
     def body(s: State) -> None:
         short_loops()
         d, live, first, measured, begin = s.d, s.live, s.offset + s.start, s.measured, 0
-        for m in range(s.ends[s.K - 1]):
-            for j in range(0, smaller(d, 4 * s.line) + s.line - 1, s.line):
-                prefetch(s.rows, live[m] * d + j)
+        if 2 * s.ends[s.K - 1] > s.size:  # most rows are wanted
+            for j in range(0, s.size * smaller(d, 4 * s.line), s.line):
+                prefetch(s.rows, j)
+        else:
+            for m in range(s.ends[s.K - 1]):
+                for j in range(0, smaller(d, 4 * s.line) + s.line - 1, s.line):
+                    prefetch(s.rows, live[m] * d + j)
         for k in range(s.K):
             joint, end, centre = advance(s.joint, k * s.pitch), s.ends[k], advance(s.means, k * d)
             for t in range(0, s.size, s.strip):

@@ -65,9 +65,10 @@ def unpack() -> Body:
                         s.out_scatter[k * d + j] = squares[j] = squares[j] + lower[j * (pitch + 1)]
         for k in range(s.K):
             divisor, scatter = counts[k] if counts[k] > 0 else 1.0, advance(s.out_scatter, k * scatter_step)
+            root_count = math.sqrt(divisor)
             for j in range(d):
                 means[k * d + j] = anchors[k * d + j] + firsts[k * d + j] / divisor
-                root = firsts[k * d + j] / math.sqrt(divisor)
+                root = firsts[k * d + j] / root_count
                 scatter[j] -= root * root
         for k in range(s.K):
             count, scatter = total_count if pooled else counts[k], advance(s.out_scatter, k * scatter_step)

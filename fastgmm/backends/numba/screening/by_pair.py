@@ -26,7 +26,7 @@ def _program(dtype: np.dtype, densities: Densities, d: int, K: int, scatter: Sca
     moments, totals = plans.listed_moments(dtype, d, K, scatter, by_pair=True)
     steps = [pair_bounds.screen(), *densities.steps(dtype, d), pair_bounds.keep(), tiles.weigh()]
     steps += [shortlists.softmax(with_entropy=True), shortlists.keep_live(lanes=target.lanes(dtype.itemsize)), moments]
-    sizes = Sizes(dtype, d, K, plans.tile_rows(dtype, d, K, densities.matrices or scatter.matrices), totals)
+    sizes = Sizes(dtype, d, K, plans.tile_rows(dtype, d, K, matrices=True), totals)  # long tiles give long lists
     return Program(sizes, steps, [density.prepare(), unpack()], floor=accuracy.FLOORS[dtype.itemsize])
 
 

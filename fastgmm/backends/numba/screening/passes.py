@@ -43,11 +43,11 @@ def changes(old: Components, new: Components) -> Array:
     if new.covariance.scatter.matrices:
         change = invert_upper(before) @ after
         squares, whitened = np.linalg.eigvalsh(change.mT @ change), (shifts[:, None] @ after)[:, 0]
+        stretches = np.sqrt(np.maximum(squares - 1e-9 * squares[:, -1:], 0))  # with an allowance for rounding
     else:
-        squares, whitened = (after / before) ** 2, shifts * after
-    greatest = squares.max(1)
-    least = np.maximum(squares.min(1) - 1e-9 * greatest, 0)  # an allowance for rounding
-    return np.sqrt(np.column_stack(np.broadcast_arrays(least, greatest, np.square(whitened).sum(1))))
+        stretches, whitened = after / before, shifts * after
+    moves = np.sqrt(np.vecdot(whitened, whitened))
+    return np.column_stack(np.broadcast_arrays(stretches.min(1), stretches.max(1), moves))
 
 
 @dataclass(eq=False)
