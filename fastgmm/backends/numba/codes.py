@@ -22,7 +22,12 @@ MOST_BLURRED = 0.03
 """The fraction of pairs of rows that may be too close for their codes, as in tight groups that lie far apart."""
 
 FREE_BYTES, BYTES_PER_ROW = 2**28, 100
-"""Codes may take this much memory in all, or this much for each row."""
+"""Codes, and the bounds that go with them, may each take this much memory in all, or this much for each row."""
+
+
+def has_room(rows: Rows, bytes_per_row: float) -> bool:
+    """Whether k-means may keep an array of this size."""
+    return bytes_per_row <= max(BYTES_PER_ROW, FREE_BYTES / len(rows))
 
 
 class Grid(NamedTuple):
@@ -36,7 +41,7 @@ class Grid(NamedTuple):
 @np.errstate(all="ignore")
 def grid_for(rows: Rows, dtype: np.dtype) -> Grid | None:
     """Return the grid for some rows, unless their codes would take too much memory, or tell too few of them apart."""
-    if 2 * rows.X.size > max(FREE_BYTES, BYTES_PER_ROW * len(rows)):
+    if not has_room(rows, 2 * rows.n_features):
         return None
     some = rows.take(np.random.default_rng(0).integers(len(rows), size=PROBE)).X.astype(dtype)
     origin = np.sort(some[:15], 0)[7]

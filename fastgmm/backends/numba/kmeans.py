@@ -98,7 +98,7 @@ def _coded(rows: Rows, centres: Array, dtype: np.dtype, grid: codes.Grid) -> tup
 def _codes_pay(rows: Rows, K: int, dtype: np.dtype) -> bool:
     plain, coded = costs.lloyd(rows.n_features, K), costs.coded_lloyd(rows.n_features, K)
     coded += codes.conversion_cost(rows, dtype)  # rows that are out of order take twice as long to convert
-    return coded < plain and len(rows) * plain > LEAST_WORK
+    return coded < plain and len(rows) * plain > LEAST_WORK and codes.has_room(rows, 4 * K / rivals.RUN)  # the gaps
 
 
 def lloyd(rows: Rows, centres: Array, dtype: np.dtype) -> Iterator[tuple[Array, Array, float]]:
