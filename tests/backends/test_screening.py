@@ -139,3 +139,18 @@ def test_narrow_rows_are_never_screened(kind):
     assert_same_stats(
         screen.expectation(rows, components, DIAG, 1.0).stats, SLOW.expectation(rows, components, DIAG).stats, 1e-10
     )
+
+
+@each_dtype
+def test_where_the_rows_lie_in_memory_changes_no_bit(dtype, monkeypatch):
+    monkeypatch.setattr(screening, "KINDS", (ByPair,))
+    rows, components = problem(2000, 64, 7, "diag", dtype, spread=12)
+    found = []
+    for start in range(16, 33):
+        X = np.full(start + rows.X.size, np.nan, dtype)[start:].reshape(rows.X.shape)
+        X[...], screen = rows.X, FAST.screen(components)
+        found.append(screen.expectation(replace(rows, X=X), components, DIAG, 1.0))
+        assert screen._last
+        assert found[-1].log_likelihood == found[0].log_likelihood
+        assert_array_equal(found[-1].stats.squares, found[0].stats.squares)
+    assert_same_stats(found[0].stats, SLOW.expectation(rows, components, DIAG).stats, TOLERANCE[dtype])

@@ -112,7 +112,7 @@ def test_a_rounded_pass_takes_float64_rows_in_float32(margin, form, monkeypatch)
     want, densities = SLOW.expectation(rows, components, SCATTER[form]), DENSITIES[type(components.covariance)]
     short = FAST.shortlist(rows, components, SCATTER[form], 0)[1]
     for dtype in (SINGLE, DOUBLE):
-        with taking(Rows(rows.X.astype(dtype)), components, densities.shortlisted if margin else None):
+        with taking(Rows(rows.X.astype(dtype)), components, *([densities.shortlisted] if margin else [])):
             got = short.run(components, dtype is SINGLE)
         assert_allclose(got.log_likelihood, want.log_likelihood, rtol=TOLERANCE[dtype.name])
         assert_same_stats(got.stats, want.stats, TOLERANCE[dtype.name])

@@ -237,7 +237,7 @@ class ShortlistedAxisAligned(Densities):
     def load(self, runner: Runner, components: Components, n_rows: int, centre: Array | None) -> None:
         super().load(runner, components, n_rows, centre)
         sizes = runner.program.sizes
-        padded = runner.array("padded_model")[:, :, : sizes.d]
+        padded = runner.array("padded_model")[:, :, target.lanes(sizes.dtype.itemsize) :][:, :, : sizes.d]
         padded[:, 0], padded[:, 1] = components.means, components.covariance.scales
         padded[:, 2] = _shifts(components, sizes.dtype)
 

@@ -12,7 +12,7 @@ from numpy import int64
 
 from ..simd import target
 from ..simd.elementary import short_loops, smaller, sqrt
-from ..simd.pointers import advance, is_null
+from ..simd.pointers import advance, location
 from ..simd.target import STRIP
 from ..simd.vector import (
     append_bits,
@@ -129,7 +129,7 @@ def find_unsure() -> Body:
             n_unsure = append_bits(s.unsure, n_unsure, word, start)
             for m in range(before, n_unsure):
                 t = s.unsure[m]
-                source = advance(s.source, (s.start + t if is_null(s.index) else s.index[s.start + t]) * s.row_step)
+                source = advance(s.source, (s.index[s.start + t] if location(s.index) else s.start + t) * s.row_step)
                 for j in range(0, smaller(s.d, 4 * s.line) + s.line - 1, s.line):
                     prefetch(source, j)
                 if s.run_nearest[t - start] >= 0:
@@ -159,7 +159,7 @@ def move_unsure() -> Body:
         store(x, d, zeros(x, 1, 1))
         for m in range(s.active):
             t, end = s.start + s.unsure[m], s.candidate_ends[m]
-            source = advance(s.source, (t if is_null(s.index) else s.index[t]) * s.row_step)
+            source = advance(s.source, (s.index[t] if location(s.index) else t) * s.row_step)
             for j in range(d):
                 x[j] = source[j * s.column_step]
             new, least = int64(live[begin]), math.inf

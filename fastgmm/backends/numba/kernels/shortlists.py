@@ -7,7 +7,7 @@ row. In a pass over shortlists a tile is one stretch, and ``live`` and ``ends`` 
 import math
 
 from ..simd.elementary import exp, larger, log
-from ..simd.pointers import advance
+from ..simd.pointers import advance, location
 from ..simd.target import STRIP, lanes
 from ..simd.vector import (
     add_shifted_square,
@@ -20,6 +20,7 @@ from ..simd.vector import (
     store,
     store_sums,
     total,
+    where,
     zeros,
 )
 from .declaration import Body, State, Variable, define, kernel
@@ -30,6 +31,11 @@ from .variables import OVERREAD, round_up
 
 KEY_ROWS = 2**12
 """A pair's key is ``(stretch * K + component) * KEY_ROWS + row``, with the row counted from the stretch's first."""
+
+
+def _padded_width(d: int, lanes: int) -> int:
+    return lanes + round_up(d, lanes)
+
 
 _PER_PAIR = Variable("scratch", "real", lambda n: (n.tile * (n.per_row or n.K) + 2 * OVERREAD,))
 
@@ -43,8 +49,8 @@ define(
     pair_joint=_PER_PAIR,
     pair_resp=_PER_PAIR,
     kept_pairs=Variable("scratch", "int32", lambda n: (n.tile + OVERREAD,)),
-    # Each component's means, scales and shifts, with zeros to fill the last vector.
-    padded_model=Variable("model", "real", lambda n: (n.K, 3, round_up(n.d, lanes(n.dtype.itemsize)))),
+    # Each component's means, scales and shifts, after a vector of zeros and with zeros to fill the last vector.
+    padded_model=Variable("model", "real", lambda n: (n.K, 3, _padded_width(n.d, lanes(n.dtype.itemsize)))),
 )
 
 
@@ -86,17 +92,24 @@ def read() -> Body:
 
 @kernel(reads="rows live ends d K biases padded_model", writes="pair_joint")
 def diagonal() -> Body:
-    """The log-density of each pair under diagonal factors. Lanes are columns, and four pairs go at once."""
+    """The log-density of each pair under diagonal factors. Lanes are columns, and four pairs go at once.
+
+    Long rows of whole vectors are read from the aligned address before each, since a vector that straddles two cache
+    lines takes twice as long. That only rotates the lanes, which changes no bit of their sum.
+    """
 
     def body(s: State) -> None:
-        d, rows, live, joint = s.d, s.rows, s.live, s.pair_joint
-        width, begin = (d + s.lanes - 1) // s.lanes * s.lanes, 0
+        d, live, joint, begin = s.d, s.live, s.pair_joint, 0
+        early = location(s.rows) % s.lanes if d % s.lanes == 0 and d >= 4 * s.lanes else 0
+        rows, width = advance(s.rows, -early), s.lanes + (d + s.lanes - 1) // s.lanes * s.lanes
         for k in range(s.K):
-            model, end = advance(s.padded_model, k * 3 * width), s.ends[k]
+            model, end = advance(s.padded_model, k * 3 * width + s.lanes - early), s.ends[k]
             for m in range(begin, end, 4):  # what is written past the end is overwritten for the next component
                 offsets = live[m] * d, live[m + 1] * d, live[m + 2] * d, live[m + 3] * d
-                distance = zeros(rows, 4, 1)
-                for j in range(0, width, s.lanes):
+                mean, scale, shift = load(model, 0, 1), load(model, width, 1), load(model, 2 * width, 1)
+                first = where(scale > 0.0, load_rows(rows, 0, offsets), 0.0)  # anything may precede the data
+                distance = add_shifted_square(zeros(rows, 4, 1), first, mean, scale, shift)
+                for j in range(s.lanes, d + early, s.lanes):
                     mean, scale, shift = load(model, j, 1), load(model, width + j, 1), load(model, 2 * width + j, 1)
                     distance = add_shifted_square(distance, load_rows(rows, j, offsets), mean, scale, shift)
                 store_sums(joint, m, s.biases[k] * (1 / s.lanes) - 0.5 * distance)

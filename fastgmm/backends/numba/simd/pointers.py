@@ -47,9 +47,10 @@ def pointer_to(like: Any, address: Any) -> Any:
 
 
 @primitive
-def is_null(p: Any) -> Any:
-    """Whether a pointer was never given an address."""
-    return types.boolean, lambda b, p: b.icmp_unsigned("==", b.ptrtoint(p, I64), I64(0))
+def location(p: Any) -> Any:
+    """The address of ``p``, counted in its numbers. It is 0 for a pointer that was never given one."""
+    itemsize = p.dtype.bitwidth // 8
+    return types.int64, lambda b, p: b.udiv(b.ptrtoint(p, I64), I64(itemsize))
 
 
 @primitive

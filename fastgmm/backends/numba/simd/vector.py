@@ -282,11 +282,15 @@ def add_lower_sums_to(p: Any, i: Any, x: Block, pitch: Any) -> Any:
 
 @primitive
 def store_sums(p: Any, i: Any, x: Block) -> Any:
-    """Write the sum of the lanes of ``x[r, 0]`` at ``p[i + r]``. There are 4, 8 or 16 rows."""
+    """Write the sum of the lanes of ``x[r, 0]`` at ``p[i + r]``. There are 4, 8 or 16 rows.
+
+    Each step adds the two halves of what is left of a row, so a rotation of its lanes gives the same bits.
+    """
 
     def emit(b: Any, p: Any, i: Any, value: Any) -> None:
-        def add_neighbours(first: Any, second: Any, count: int) -> Any:
-            picks = (ir.VectorType(I32, count)(list(range(odd, 2 * count, 2))) for odd in (0, 1))
+        def add_halves(first: Any, second: Any, count: int, half: int) -> Any:
+            lows = [lane for lane in range(2 * count) if not lane & half]
+            picks = (ir.VectorType(I32, count)([lane + shift for lane in lows]) for shift in (0, half))
             return b.fadd(*(b.shuffle_vector(first, second, pick) for pick in picks))
 
         def narrowed(vector: Any) -> Any:  # to 128 bits, within which shuffles are cheap
@@ -295,9 +299,9 @@ def store_sums(p: Any, i: Any, x: Block) -> Any:
             return vector
 
         parts = [narrowed(vector) for vector in cgutils.unpack_tuple(b, value, x.rows)]
-        count = parts[0].type.count
-        while len(parts) * count > x.rows:
-            parts = [add_neighbours(parts[r], parts[r + 1], count) for r in range(0, len(parts), 2)]
+        count = half = parts[0].type.count
+        while half := half // 2:
+            parts = [add_halves(parts[r], parts[r + 1], count, half) for r in range(0, len(parts), 2)]
         for r, part in enumerate(parts):
             _write(b, _address(b, p, i, I64(count), r, 0), part)
 
