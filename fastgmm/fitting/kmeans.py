@@ -103,7 +103,7 @@ class KMeans:
         if n_given == n_clusters:
             return centres
         closest = np.full(len(self._measured), np.inf, self.dtype)
-        one_round = self.backend.seeding(self._measured, len(trial), closest, self.group)
+        one_round = self.backend.seeding(self._measured, len(trial), n_clusters, closest, self.group)
         for k in range(n_given):
             trial[:] = centres[k]
             potentials = one_round(trial)[0]

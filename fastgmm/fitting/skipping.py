@@ -45,7 +45,8 @@ class Skipping:
     """The shortlists of one run. They follow from the mixture that they were made at, so a checkpoint holds that."""
 
     made_at: Mixture | None = None  # None while there are none
-    made_in: int = -FIRST_LIFE  # the pass that last tried to make them, or that last found the screen to pay
+    # The pass that last looked for a way to skip. Where passes must be exact, it is 0 if that found none.
+    made_in: int = -FIRST_LIFE
     n_endings: int = 0  # exact passes that were made because the run might end
     short_pass: ShortPass | None = None
     screen: Screen | None = None

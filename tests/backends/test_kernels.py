@@ -30,11 +30,13 @@ from scipy.spatial.distance import cdist
 
 from fastgmm.backends.numba import assignments, codes, kmeans, runner, seeds
 from fastgmm.backends.numba.densities import DENSITIES
+from fastgmm.backends.numba.kernels.codes import RADIUS
 from fastgmm.backends.numba.kernels.kmeans import move_centres
 from fastgmm.core.covariance import FORMS, Diagonal
 from fastgmm.core.mixture import Components
 from fastgmm.core.rows import GRAIN, Rows
 from fastgmm.core.scatter import DIAG, FULL
+from fastgmm.fitting.kmeans import KMeans
 
 pytestmark = pytest.mark.usefixtures("poisoned_scratch")
 native = pytest.mark.native
@@ -188,7 +190,7 @@ def always_code(monkeypatch, coded=True):
 
 def check_seeding(rows, centres, K, group, dtype):
     closest = [np.full(len(rows), np.inf, dtype) for _ in range(2)]
-    rounds = [backend.seeding(rows, K, state, group) for backend, state in zip((FAST, SLOW), closest, strict=True)]
+    rounds = [backend.seeding(rows, K, 50, state, group) for backend, state in zip((FAST, SLOW), closest, strict=True)]
     for k in range(len(centres) - K + 1):
         assert_allclose(*(one_round(centres[k : k + K]) for one_round in rounds), TOLERANCE[dtype])
         assert_allclose(*closest, TOLERANCE[dtype])
@@ -245,7 +247,7 @@ def test_codes_rule_out_most_pairs(monkeypatch):
     """Rows that change once they have their codes show which pairs are measured."""
     always_code(monkeypatch)
     X, closest = np.random.default_rng(0).normal(size=(5000, 9)), np.full(5000, np.inf)
-    one_round, centres = FAST.seeding(Rows(X), 1, closest, 1), X[:51, None].copy()
+    one_round, centres = FAST.seeding(Rows(X), 1, 50, closest, 1), X[:51, None].copy()
     for centre in centres[:-1]:
         one_round(centre)
     X[:] = centres[-1]
@@ -314,6 +316,36 @@ def test_codes_never_rule_out_the_nearest_centre(trouble, dtype, monkeypatch):
 
 
 @native
+def test_a_centre_beyond_the_codes_is_not_taken_for_the_point_it_is_drawn_in_to():
+    X = np.random.default_rng(0).normal(size=(3000, 2))
+    rows = Rows(X, labels=np.full(len(X), 2))
+    grid = codes.Grid(np.zeros(2), steps_per_unit=RADIUS / 3, error=2.0)  # rows at (2.5, 0) are nearer to (3, 0)
+    made, passes = kmeans._coded(rows, centres := np.array([[0.0, 0], [50, 0]]), X.dtype, grid)
+    made.array("centres")[...] = made.array("means")[...] = centres
+    next(passes)
+    assert not rows.labels.any()
+
+
+@native
+def test_float32_rounding_of_codes_decides_no_label():
+    """Far from the origin, the squared distances of close codes are small differences of large numbers."""
+    X = 0.99 + np.random.default_rng(0).random((3000, 1)) / 2000
+    rows, centres = Rows(X, labels=np.full(len(X), 4)), X[:4].copy()
+    made, passes = kmeans._coded(rows, centres, X.dtype, codes.Grid(np.zeros(1), RADIUS, error=1.01))
+    made.array("centres")[...] = made.array("means")[...] = centres
+    next(passes)
+    assert_array_equal(rows.labels, cdist(X, centres).argmin(1))
+
+
+@native
+def test_one_cluster_of_wide_rows_has_them_all():
+    X = np.random.default_rng(0).normal(size=(4000, 800))
+    counts, means, _ = next(FAST.lloyd(Rows(X, labels=np.zeros(len(X), np.int64)), X[:1], X.dtype))
+    assert counts == len(X)
+    assert_close(means[0], X.mean(0), 1e-10)
+
+
+@native
 def test_late_rounds_on_codes_skip_most_centres():
     X = np.random.default_rng(0).normal(size=(20_000, 3))
     rows = Rows(X, labels=np.full(len(X), 100))
@@ -321,7 +353,7 @@ def test_late_rounds_on_codes_skip_most_centres():
     made.array("centres")[...] = made.array("means")[...] = X[:100]
     for totals in islice(passes, 20):
         made.once(move_centres, totals)
-    assert np.mean(made._lent["gaps"][:, :100] > 0) > 0.8
+    assert np.mean(made._lent["clearances"][:, :100] > 0) > 0.8
 
 
 @native
@@ -443,3 +475,14 @@ def test_a_thin_direction_does_not_cost_a_tied_model_its_common_centre():
     components = replace(components, means=components.means @ flatten, covariance=covariance.implied)
     assert (np.abs(components.means - components.means.mean(0)) @ np.abs(covariance.factors[0])).max() > 100
     check_pass(rows, components, "tied")
+
+
+@native
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+@pytest.mark.parametrize("coded", [False, True])
+def test_k_means_in_several_blocks_reads_nothing_past_the_rows(coded, monkeypatch):
+    X, _ = at_end_of_memory(np.random.default_rng(0).normal(size=(40_001, 9))), always_code(monkeypatch, coded)
+    fast, slow = (KMeans(Rows(X, n_jobs=2), backend).seeds(8, np.random.RandomState(0)) for backend in (FAST, SLOW))
+    assert_array_equal(fast, slow)
+    got, want = (next(b.lloyd(Rows(X, labels=np.zeros(len(X), np.int64)), fast, X.dtype))[1] for b in (FAST, SLOW))
+    assert_close(got, want, 1e-12)

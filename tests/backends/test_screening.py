@@ -9,9 +9,10 @@ from problems import FAST, SCATTER, SLOW, TOLERANCE, assert_same_stats, each_dty
 
 from fastgmm.backends.numba.densities import DENSITIES
 from fastgmm.backends.numba.kernels.pair_bounds import STEPS
+from fastgmm.backends.numba.kernels.variables import BUNDLE
 from fastgmm.backends.numba.screening import screen as screening
 from fastgmm.backends.numba.screening.by_pair import ByPair
-from fastgmm.backends.numba.screening.by_tile import TILE, ByTile
+from fastgmm.backends.numba.screening.by_tile import ByTile
 from fastgmm.core.scatter import DIAG
 
 pytestmark = pytest.mark.usefixtures("poisoned_scratch")
@@ -44,7 +45,7 @@ def slack_of_bounds(last):
     exact = distances(rows, components)
     if isinstance(last, ByPair):
         return exact - last.bounds[:, : len(rows)] / STEPS
-    leads = np.minimum.reduceat(exact**2 / 2 + last.tops[: len(rows)], np.arange(0, len(rows), TILE), axis=1)
+    leads = np.minimum.reduceat(exact**2 / 2 + last.tops[: len(rows)], np.arange(0, len(rows), BUNDLE), axis=1)
     return leads - last.leads[:, : len(exact)].T
 
 

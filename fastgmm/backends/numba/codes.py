@@ -21,13 +21,13 @@ PROBE = 512
 MOST_BLURRED = 0.03
 """The fraction of pairs of rows that may be too close for their codes, as in tight groups that lie far apart."""
 
-FREE_BYTES, BYTES_PER_ROW = 2**28, 100
+CODE_BYTES, CODE_BYTES_PER_ROW = 2**28, 100
 """Codes, and the bounds that go with them, may each take this much memory in all, or this much for each row."""
 
 
 def has_room(rows: Rows, bytes_per_row: float) -> bool:
     """Whether k-means may keep an array of this size."""
-    return bytes_per_row <= max(BYTES_PER_ROW, FREE_BYTES / len(rows))
+    return bytes_per_row <= max(CODE_BYTES_PER_ROW, CODE_BYTES / len(rows))
 
 
 class Grid(NamedTuple):
@@ -52,11 +52,6 @@ def grid_for(rows: Rows, dtype: np.dtype) -> Grid | None:
     error = 1.01 * sqrt(rows.n_features)  # half a step in each column, for the row and for the centre
     is_blurred = (gaps > 0) & (gaps * (RADIUS / radius) < 50 * error)
     return Grid(origin, RADIUS / radius, error) if is_blurred.mean() <= MOST_BLURRED else None
-
-
-def conversion_cost(rows: Rows, dtype: np.dtype) -> float:
-    """Return the nanoseconds that a row takes in every round, with codes or without, if it is not yet in ``dtype``."""
-    return 0 if rows.X.dtype == dtype else costs.rounding(rows.n_features)
 
 
 @lru_cache(maxsize=256)

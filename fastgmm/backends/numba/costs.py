@@ -2,6 +2,10 @@
 
 import math
 
+import numpy as np
+
+from ...core.rows import Rows
+
 
 def em(d: int, K: int, matrices: bool) -> float:
     """A row's densities and moments."""
@@ -34,8 +38,19 @@ def changes(d: int, K: int, matrices: bool) -> float:
 
 
 def rounding(d: int) -> float:
-    """Converting a row to float32."""
+    """Converting a row to another type."""
     return d / 2
+
+
+def out_of_order(rows: Rows, dtype: np.dtype, every_row: bool) -> float:
+    """What it adds to visit rows out of order, if they are not contiguous or not in ``dtype``.
+
+    Rows of another type are all converted, even if the kernels do not read ``every_row``.
+    """
+    is_contiguous = rows.X.strides[1] == rows.X.itemsize
+    if rows.X.dtype != dtype:
+        return rounding(rows.n_features) * (1 if is_contiguous else 10)
+    return rows.n_features if every_row and not is_contiguous else 0
 
 
 def low_rank(d: int, K: int, rank: int) -> float:

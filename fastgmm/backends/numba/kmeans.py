@@ -16,7 +16,7 @@ from . import codes, costs, plans, repeated
 from .densities import DENSITIES
 from .kernels import kmeans, posterior, rivals
 from .kernels.codes import encode_centres
-from .kernels.variables import OVERREAD, Sizes, Totals, round_up
+from .kernels.variables import BUNDLE, OVERREAD, Sizes, Totals, round_up
 from .program import Program
 from .runner import Runner, contiguous
 from .simd import target
@@ -65,22 +65,30 @@ def _hamerly(rows: Rows, centres: Array, dtype: np.dtype) -> tuple[Runner, Itera
 @lru_cache(maxsize=256)
 def _for_codes(dtype: np.dtype, d: int, K: int) -> Program:
     steps, once = [rivals.find_unsure(), rivals.move_unsure()], [encode_centres(), kmeans.move_centres()]
-    return Program(_sizes(dtype, d, K, GRAIN), steps, once, gap_step=round_up(K, 64))
+    return Program(_sizes(dtype, d, K, GRAIN), steps, once, clearance_step=round_up(K, 64))
 
 
 def _coded(rows: Rows, centres: Array, dtype: np.dtype, grid: codes.Grid) -> tuple[Runner, Iterator[Array]]:
     """Return a runner and its passes, which go by codes. After the first, they visit the rows cluster by cluster."""
     (K, d), n, labels = centres.shape, len(rows), cast(Array, rows.labels)
     runner, rows = Runner(_for_codes(dtype, d, K)), replace(rows, labels=None)
-    coded, gaps = codes.Codes(rows, grid, runner), np.empty((-(-n // rivals.RUN), runner.state.gap_step), np.float32)
-    run_labels, order = np.zeros(n + OVERREAD, np.float32), np.arange(n)
-    for name, array in {"gaps": gaps, "run_labels": run_labels, "row_order": order, "all_labels": labels}.items():
+    coded, clearances = (
+        codes.Codes(rows, grid, runner),
+        np.empty((-(-n // BUNDLE), runner.state.clearance_step), np.float32),
+    )
+    bundle_labels, order = np.zeros(n + OVERREAD, np.float32), np.arange(n)
+    for name, array in {
+        "clearances": clearances,
+        "bundle_labels": bundle_labels,
+        "row_order": order,
+        "all_labels": labels,
+    }.items():
         runner.lend(name, array)
     runner.lend("column_mask", column_mask(d, dtype))
 
     def rounds(ordered: Rows, cost: float) -> Iterator[Array]:
         coded.write(ordered)
-        gaps[...], run_labels[:n] = 0, labels[order]
+        clearances[...], bundle_labels[:n] = 0, labels[order]
         each_pass = repeated.passes(runner, ordered, cost)
         while True:
             runner.once(encode_centres)
@@ -88,7 +96,7 @@ def _coded(rows: Rows, centres: Array, dtype: np.dtype, grid: codes.Grid) -> tup
 
     def passes() -> Iterator[Array]:
         yield next(rounds(rows, costs.lloyd(d, K)))
-        keys = np.where(coded.norms[:n] < np.inf, labels, K)  # a far row would keep its whole run from skipping
+        keys = np.where(coded.norms[:n] < np.inf, labels, K)  # a far row would keep its whole bundle from skipping
         order[...] = keys.astype(np.min_scalar_type(K)).argsort(kind="stable")
         yield from rounds(replace(rows, index=order), costs.coded_lloyd(d, K))
 
@@ -96,9 +104,11 @@ def _coded(rows: Rows, centres: Array, dtype: np.dtype, grid: codes.Grid) -> tup
 
 
 def _codes_pay(rows: Rows, K: int, dtype: np.dtype) -> bool:
-    plain, coded = costs.lloyd(rows.n_features, K), costs.coded_lloyd(rows.n_features, K)
-    coded += codes.conversion_cost(rows, dtype)  # rows that are out of order take twice as long to convert
-    return coded < plain and len(rows) * plain > LEAST_WORK and codes.has_room(rows, 4 * K / rivals.RUN)  # the gaps
+    if K == 1 or not codes.has_room(rows, 4 * K / BUNDLE):  # the clearances are float32
+        return False
+    plain = costs.lloyd(rows.n_features, K)
+    coded = costs.coded_lloyd(rows.n_features, K) + costs.out_of_order(rows, dtype, every_row=False)
+    return coded < plain and len(rows) * plain > LEAST_WORK
 
 
 def lloyd(rows: Rows, centres: Array, dtype: np.dtype) -> Iterator[tuple[Array, Array, float]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -19,14 +18,17 @@ from .program import Program
 from .runner import Runner
 from .simd import target
 
+LEAST_SAVING = 1e6
+"""The nanoseconds that codes must save in all."""
 
-def _codes_pay(rows: Rows, n_centres: int, dtype: np.dtype) -> bool:
-    """Whether codes would clearly repay their making, in as many rounds as have ``n_centres``."""
+
+def _codes_pay(rows: Rows, n_centres: int, n_rounds: int, dtype: np.dtype) -> bool:
+    """Whether codes would clearly repay their making."""
     d, lanes = rows.n_features, target.lanes(dtype.itemsize)
-    n_rounds = math.exp(n_centres - 2.5)  # a round has the last centre, and 2 + log(rounds) new ones
     plain = costs.seeding(d, n_centres, lanes)
     saving = plain - costs.coded_seeding(d, n_centres, lanes, n_rounds) - costs.encoding(d) / n_rounds
-    return saving > (plain + codes.conversion_cost(rows, dtype)) / 5 and len(rows) * n_rounds * saving > 1e6
+    converting = 0 if rows.X.dtype == dtype else costs.rounding(d)  # in every round, with codes or without
+    return saving > (plain + converting) / 6 and len(rows) * n_rounds * saving > LEAST_SAVING
 
 
 @lru_cache(maxsize=256)
@@ -43,18 +45,23 @@ def _screened(dtype: np.dtype, d: int, K: int, group: int) -> Program:
 
 def _with_codes(rows: Rows, grid: codes.Grid, program: Program) -> Runner:
     """Return a runner of the screened ``program`` that has the codes of the rows."""
-    codes.Codes(rows, grid, runner := Runner(program)).write(rows)
+    runner = Runner(program)
+    codes.Codes(rows, grid, runner).write(rows)
     runner.lend("limits", np.full(len(rows) + OVERREAD, np.inf, np.float32))
     runner.lend("column_mask", column_mask(rows.n_features, program.sizes.dtype))
     return runner
 
 
-def seeding(rows: Rows, n_centres: int, closest: Array, group: int) -> Callable[[Array], Array]:
+def seeding(rows: Rows, n_centres: int, n_rounds: int, closest: Array, group: int) -> Callable[[Array], Array]:
     """Rounds of k-means++, in the precision of ``closest``."""
     K, d, n_groups, dtype = n_centres, rows.n_features, -(-len(rows) // group), closest.dtype
     lanes = target.lanes(dtype.itemsize)
-    if grid := codes.grid_for(rows, dtype) if _codes_pay(rows, K, dtype) else None:
-        runner, cost = _with_codes(rows, grid, _screened(dtype, d, K, group)), costs.coded_seeding(d, K, lanes, 100)
+    grid = codes.grid_for(rows, dtype) if _codes_pay(rows, K, n_rounds, dtype) else None
+    if grid:
+        runner, cost = (
+            _with_codes(rows, grid, _screened(dtype, d, K, group)),
+            costs.coded_seeding(d, K, lanes, n_rounds),
+        )
     else:
         runner, cost = spheres(_plain(dtype, d, K, group)), costs.seeding(d, K, lanes)
     potentials, means = np.empty((K, n_groups + OVERREAD)), runner.array("means")  # strips are written whole

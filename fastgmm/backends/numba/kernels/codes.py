@@ -22,7 +22,7 @@ from .variables import GROUP
 RADIUS = 32000
 """Codes no longer than this fit in int16, and their dot products in int32."""
 
-SLACK = 2048.0
+SQUARES_ROUNDING = 2048.0
 """How far float32 may put a squared distance between codes from the truth."""
 
 CODE_STRIP = STRIP * target.lanes(4)

@@ -6,7 +6,7 @@ from ..simd.elementary import short_loops, smaller
 from ..simd.pointers import advance
 from ..simd.target import STRIP
 from ..simd.vector import append_bits, bits, load, low_bits, prefetch, store, store_sums, zeros
-from .codes import CODE_STRIP, SLACK, measure_codes
+from .codes import CODE_STRIP, SQUARES_ROUNDING, measure_codes
 from .declaration import Body, State, Variable, define, kernel
 from .kmeans import four_distances
 from .posterior import MINUS_INF
@@ -78,7 +78,8 @@ def measure() -> Body:
             for m in range(end if k == 0 else 0):
                 row = first + live[m]
                 reach = math.sqrt(smaller(measured[m], s.closest[row])) * s.steps_per_unit + s.code_error
-                s.limits[row] = reach * reach + SLACK - s.code_norms[row] if s.code_norms[row] < math.inf else math.inf
+                if s.code_norms[row] < math.inf:  # a row beyond the codes is always measured
+                    s.limits[row] = reach * reach + SQUARES_ROUNDING - s.code_norms[row]
             begin = end
 
     return body

@@ -14,6 +14,9 @@ OVERREAD = 64
 GROUP = 3
 """Components that `density.diagonal` measures at once."""
 
+BUNDLE = 64 if REGISTERS == 32 else 48
+"""Neighbouring rows that share a bound on a distance. They are whole strips, in either precision."""
+
 STACK = 6 if REGISTERS == 32 else 3
 """Components that `moments.all_firsts` takes at once."""
 

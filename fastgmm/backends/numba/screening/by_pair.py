@@ -18,7 +18,7 @@ from ..program import Program
 from ..routes import Route, pair_route
 from ..runner import Runner
 from ..simd import target
-from .passes import FREE_BYTES, ScreenedPass, changes, log_cutoffs
+from .passes import BOUND_BYTES, ScreenedPass, changes, log_cutoffs
 
 
 @lru_cache(maxsize=64)
@@ -44,7 +44,7 @@ class ByPair(ScreenedPass):
     @staticmethod
     def row_cost(rows: Rows, components: Components, fraction: float) -> float:
         (K, d), lanes = components.means.shape, target.lanes(float_type(rows.X.dtype).itemsize)
-        if 2 * len(rows) * K > max(FREE_BYTES, rows.X.nbytes / 4):
+        if 2 * len(rows) * K > max(BOUND_BYTES, rows.X.nbytes / 4):
             return inf
         measured = min(1.5 * fraction + 0.02, 1)  # bounds fail to rule out some pairs that do not matter
         return K * costs.screened_pair(d, lanes, components.covariance.scatter.matrices, measured)

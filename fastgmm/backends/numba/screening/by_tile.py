@@ -16,17 +16,14 @@ from ..densities import Densities, packing
 from ..evaluation import evaluate
 from ..kernels import density, posterior, tile_bounds, tiles
 from ..kernels.totals import unpack
-from ..kernels.variables import OVERREAD, Sizes, round_up
+from ..kernels.variables import BUNDLE, OVERREAD, Sizes, round_up
 from ..program import Program
 from ..routes import Route
 from ..runner import Runner
 from ..simd import target
-from .passes import FREE_BYTES, ScreenedPass, changes, log_cutoffs
+from .passes import BOUND_BYTES, ScreenedPass, changes, log_cutoffs
 
-TILE = 64 if target.STRIP == 4 else 48
-"""Rows that share a bound. They are whole strips."""
-
-BYTES_PER_ROW = 88
+BOUND_BYTES_PER_ROW = 88
 """The memory that the bounds may take for each row."""
 
 
@@ -46,7 +43,7 @@ def _program(dtype: np.dtype, densities: Densities, d: int, K: int, scatter: Sca
         moments,
     ]
     once = [density.prepare(), unpack()]
-    return Program(Sizes(dtype, d, K, TILE, totals), steps, once, floor=accuracy.FLOORS[dtype.itemsize])
+    return Program(Sizes(dtype, d, K, BUNDLE, totals), steps, once, floor=accuracy.FLOORS[dtype.itemsize])
 
 
 class ByTile(ScreenedPass):
@@ -58,11 +55,12 @@ class ByTile(ScreenedPass):
     @staticmethod
     def row_cost(rows: Rows, components: Components, fraction: float) -> float:
         (K, d), form, itemsize = components.means.shape, type(components.covariance), float_type(rows.X.dtype).itemsize
-        if K * itemsize / TILE > max(FREE_BYTES / len(rows), BYTES_PER_ROW):
+        if K * itemsize / BUNDLE > max(BOUND_BYTES / len(rows), BOUND_BYTES_PER_ROW):
             return inf
         measured = min(1.5 * sqrt(fraction), 1)  # a tile needs more components than a row, and bounds are not tight
         pair = costs.pair(d, target.lanes(itemsize), form.scatter.matrices, spherical=form is Spherical)
-        return K * measured * pair + costs.screened_tile(d, K, target.lanes(itemsize))
+        fetching = costs.out_of_order(rows, float_type(rows.X.dtype), every_row=True)
+        return K * measured * pair + costs.screened_tile(d, K, target.lanes(itemsize)) + fetching
 
     @staticmethod
     def arranged(rows: Rows, start: Components) -> Rows:
@@ -78,7 +76,7 @@ class ByTile(ScreenedPass):
             runner.array("stretches")[...] = np.minimum(least, 1) * (1 - 1e-4)  # with an allowance for rounding
             runner.array("mean_moves")[...] = moves / sqrt(2) + 1e-3
         else:  # these rule nothing out
-            self.leads = np.full((-(-n // TILE), round_up(K, 64)), -np.inf, route.dtype)
+            self.leads = np.full((-(-n // BUNDLE), round_up(K, 64)), -np.inf, route.dtype)
             self.tops = np.zeros(n + OVERREAD, route.dtype)
         runner.array("log_cutoffs")[...] = logs = log_cutoffs(self.components, route.dtype)
         runner.array("cutoffs")[...] = np.exp(logs) * (self.rows.weight / n)

@@ -23,7 +23,7 @@ from ..estep import Pass
 SHRINKING = 8
 """By how many times a component's count may fall short of its weight, before the screen has cost it accuracy."""
 
-FREE_BYTES = 2**25
+BOUND_BYTES = 2**25
 """The bounds may always take this much memory."""
 
 
