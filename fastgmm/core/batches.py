@@ -82,6 +82,12 @@ def mixture_at(batch: Mixture, index: int, size: int) -> Mixture:
     )
 
 
+def unstack_mixtures(batch: Mixture) -> list[Mixture]:
+    """Return each mixture of a batch, with any padding."""
+    covariance = batch.covariance
+    return list(map(Mixture, batch.weights, batch.means, map(type(covariance), covariance.values, covariance.factors)))
+
+
 def mixtures_at(batch: Mixture, which: Array) -> Mixture:
     """Return a copy of some mixtures of a batch, as a smaller batch."""
     covariance = type(batch.covariance)(batch.covariance.values.take(which, 0), batch.covariance.factors.take(which, 0))

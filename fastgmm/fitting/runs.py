@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..core.batches import copy_mixtures, mixture_at, mixtures_at, stack_mixtures
+from ..core.batches import copy_mixtures, mixture_at, mixtures_at, stack_mixtures, unstack_mixtures
 from ..core.mixture import Mixture
 from ..core.reductions import lowest
 from ..core.stats import Array
@@ -74,10 +74,11 @@ class Runs:
         ends, table = self.ends, np.empty((len(runs), len(self._history)))
         for number, (places, bounds) in enumerate(self._history):
             table[places, number] = bounds
-        singular = np.isnan(ends.bounds)
+        singular, length = np.isnan(ends.bounds).tolist(), ends.mixtures.means.shape[1]
         n_bounds, weights, converged = ends.n_bounds.tolist(), ends.weights.tolist(), ends.converged.tolist()
-        for i, run in enumerate(runs):
-            run.mixture = mixture_at(ends.mixtures, i, len(run.mixture.means))
+        for i, (run, mixture) in enumerate(zip(runs, unstack_mixtures(ends.mixtures), strict=True)):
+            size = len(run.mixture.means)
+            run.mixture = mixture if size == length else mixture_at(ends.mixtures, i, size)
             run.bounds = table[i, : n_bounds[i]].tolist()
             if run.bounds:
                 run.bound, run.weight = run.bounds[-1], weights[i]

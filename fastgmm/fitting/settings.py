@@ -92,6 +92,11 @@ class Settings:
         assert partition is not None
         return choose_shrinkage(self.model, partition, ridge)
 
+    def likelihood(self, ridge: Array, shrinkage: float = 0.0) -> MStep:
+        """Return the M-step of a fit that has no prior."""
+        kind = likelihood_of(self.model)
+        return kind(self.model, ridge, self.fixed, partial=self.tol is None, held=self.held, shrinkage=shrinkage)
+
     def m_step(self, partition: ClusterStats | None, dtype: np.dtype, previous: Result | None = None) -> MStep:
         """Return the M-step. Its ridge and prior are those of the model being continued, or come from ``partition``."""
         if previous and not isinstance(self.reg_covar, str):
@@ -102,10 +107,7 @@ class Settings:
             assert partition is not None
             ridge = choose_ridge(self.reg_covar, partition, dtype)
         if self.prior is None:
-            shrinkage = self._pseudo_rows(partition, ridge, previous)
-            return likelihood_of(self.model)(
-                self.model, ridge, self.fixed, partial=self.tol is None, held=self.held, shrinkage=shrinkage
-            )
+            return self.likelihood(ridge, self._pseudo_rows(partition, ridge, previous))
         if previous and previous.prior:
             return Variational(self.model, ridge, previous.prior)
         assert partition is not None

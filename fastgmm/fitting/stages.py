@@ -8,9 +8,8 @@ import numpy as np
 from ..core.covariance import SingularCovariance
 from ..core.lazy import lazy
 from ..core.mixture import Mixture
-from ..core.reductions import lowest
 from ..core.rows import Rows
-from ..core.stats import Array, ClusterStats
+from ..core.stats import Array
 from ..data.dataset import Dataset, InMemory
 from ..data.sampling import all_or_sample
 from ..models.covariance_models import LowRankModel
@@ -28,9 +27,11 @@ from .run import Goal, Run, Status
 from .sample_size import WeightTotals
 from .search import ordering
 from .search.batched import assigned_statistics
+from .search.candidates import shows_spreads
 from .search.low_rank_shrinkage import cross_validated_shrinkage
 from .search.low_rank_starts import from_nearest_centres
 from .search.sample import FEWEST_ROWS, Sample, rows_wanted
+from .search.search import Search
 from .settings import Result, Settings
 from .stand_in import handed_over, search_for
 
@@ -169,15 +170,20 @@ class Fit:
             mixture = first_mixture(start, m_step, self.settings, self._noise_bounds)
         return Run(mixture, m_step, self.e_step, self.goal, weight=start.partition.counts.sum())
 
-    def _partition_by(self, mixture: Mixture, m_step: MaximumLikelihood) -> Plan[ClusterStats]:
-        """Return statistics of the sample, divided as by the ``mixture`` that a search with this M-step has found."""
-        settings, sample = self.settings, self._sample
-        if m_step.model != settings.model:
-            return sample.statistics(sample.assign(mixture), settings.n_components, settings.model.scatter)
-        is_own = m_step.model.name in ("VVV", "VVI") and not settings.shrinkage and sample.rows.errors is None
-        if is_own and lowest(mixture.covariance.variances - 2 * m_step.ridge) > 0:  # it shows each column's own spread
-            return as_statistics(mixture, sample.rows.weight, settings.model.scatter)
-        return (yield from assigned_statistics(sample, mixture, m_step))
+    def _choose_ridge(self, search: Search, mixture: Mixture) -> Plan[None]:
+        """Fix the `_m_step` by the statistics of the sample, divided as by the ``mixture`` that was found first."""
+        settings, sample, progress, best = self.settings, search.sample, self.progress, search.best
+        is_own = search.model.name in ("VVV", "VVI") and not settings.shrinkage and sample.rows.errors is None
+        needs_statistics = self.observers or settings.prior or settings.reg_covar != "auto"  # checkpoints keep them
+        if is_own and best.own_ridge is not None and mixture is best.mixture and not needs_statistics:
+            self._m_step = settings.likelihood(best.own_ridge)
+        elif search.model != settings.model:
+            labels = sample.assign(mixture)
+            progress.partition = sample.statistics(labels, settings.n_components, settings.model.scatter)
+        elif is_own and shows_spreads(mixture, best.ridge):
+            progress.partition = as_statistics(mixture, sample.rows.weight, settings.model.scatter)
+        else:
+            progress.partition = yield from assigned_statistics(sample, mixture, search.m_step)
 
     def _searched_run(self, index: int) -> Plan[Run]:
         progress, settings, rows = self.progress, self.settings, self._draw_sample()
@@ -195,9 +201,10 @@ class Fit:
         yield from search.improve(report)
         mixture, progress.search = search.best.for_all_rows(), None
 
-        progress.partition = progress.partition or (yield from self._partition_by(mixture, search.m_step))
+        if index == 0:
+            yield from self._choose_ridge(search, mixture)
         m_step = self._against_collapse(self._m_step, mixture, times=2)  # the search has added the rounding once
-        if search.model != settings.model:
+        if search.model is not settings.model:
             mixture = handed_over(mixture, m_step, rows)
         if settings.gives_values:
             mixture = with_given(mixture.take(ordering.matching_given(mixture, settings, self.n_classes)), settings)

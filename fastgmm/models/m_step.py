@@ -55,14 +55,14 @@ class MStep(Protocol):
 
 def as_scatter(covariance: Covariance, counts: Array, form: Scatter, n_features: int) -> Array:
     """Return ``counts * covariance`` as a scatter of this ``form``."""
-    values = covariance.values if form.matrices else np.broadcast_to(covariance.variances, (len(counts), n_features))
+    values = covariance.values if form.matrices else np.broadcast_to(covariance.variances, (*counts.shape, n_features))
     return form.per_matrix(counts) * values
 
 
-def as_statistics(mixture: Mixture, weight: float, form: Scatter) -> ClusterStats:
+def as_statistics(mixture: Mixture, weight: float | Array, form: Scatter) -> ClusterStats:
     """Return the statistics of rows, of this total ``weight``, that have just the moments of a ``mixture``."""
     counts = mixture.weights * weight
-    scatter = as_scatter(mixture.covariance, counts, form, mixture.means.shape[1])
+    scatter = as_scatter(mixture.covariance, counts, form, mixture.means.shape[-1])
     return ClusterStats.centred(counts, mixture.means, scatter, form)
 
 

@@ -63,13 +63,18 @@ def _are_ordinary(within: Array) -> bool:
     return lowest(within) > 1e-10 * highest(within) + UNDERFLOW**2
 
 
+def ordinary_ridges(partitions: ClusterStats, dtype: np.dtype) -> tuple[Array, Array]:
+    """Return the ridge of ordinary columns for each of a batch of ``partitions``, and which have only such columns."""
+    within = _real_variance(partitions, dtype)
+    are_ordinary = [True] * len(within) if _are_ordinary(within) else list(map(_are_ordinary, within))
+    return np.minimum(LARGEST_RIDGE, FRACTION * within), np.array(are_ordinary)
+
+
 def automatic_ridges(partitions: ClusterStats, dtype: np.dtype) -> Array:
     """Return what `choose_ridge` makes of "auto" for each of a batch of ``partitions``."""
-    within = _real_variance(partitions, dtype)
-    ridges = np.minimum(LARGEST_RIDGE, FRACTION * within)
-    for index in range(0 if _are_ordinary(within) else len(within)):
-        if not _are_ordinary(within[index]):
-            ridges[index] = choose_ridge("auto", part(partitions, index), dtype)
+    ridges, are_ordinary = ordinary_ridges(partitions, dtype)
+    for index in (~are_ordinary).nonzero()[0].tolist():
+        ridges[index] = choose_ridge("auto", part(partitions, index), dtype)
     return ridges
 
 

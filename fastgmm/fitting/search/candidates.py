@@ -44,6 +44,25 @@ def has_too_few_rows(mixture: Mixture, model: CovarianceModel, ridge: Array, n_r
     return mixture.weights * n_rows + 0.5 < needed
 
 
+def standard_errors(differences: Array, weights: Array | None, lengths: Array) -> Array:
+    """Return the standard error of the total of each of some consecutive runs of ``differences`` in log-likelihood."""
+    firsts = lengths.cumsum() - lengths
+
+    def totals(values: Array) -> Array:
+        return np.add.reduceat(values if weights is None else weights * values, firsts)
+
+    # A row that was fitted very badly, and no longer is, is evidence and not noise.
+    differences = np.minimum(differences, 5, dtype=float)
+    means = totals(differences) / (lengths if weights is None else np.add.reduceat(weights, firsts))
+    differences -= means.repeat(lengths)
+    return np.sqrt(totals(np.square(differences, out=differences)))
+
+
+def shows_spreads(mixture: Mixture, ridge: Array) -> Array:
+    """Whether every variance of a mixture, or of each of a batch, is more the rows' own than the search's ``ridge``."""
+    return (mixture.covariance.variances > 2 * ridge[..., None, :]).all((-2, -1))
+
+
 @dataclass(eq=False)
 class Candidate:
     """A mixture on a sample. Its ``bound`` is the mean log-likelihood of the rows, each blurred by its rounding."""
@@ -54,6 +73,7 @@ class Candidate:
     ridge: Array
     sample: Sample
     converged: bool = True
+    own_ridge: Array | None = None  # the automatic ridge for its moments, if that is known and it `shows_spreads`
 
     @lazy
     def sizes(self) -> Array:
@@ -133,7 +153,7 @@ class Candidate:
         price = criteria.count_parameters(self.model, K, d) / K * math.log(max(weight, 2)) / 2
         return (faulty & ~self.isolated) * (weight * mixture.weights * np.maximum(narrowness - typical, 0) + price)
 
-    @lazy
+    @property
     def penalty(self) -> float:
         """The total of the `penalties`."""
         return float(self.penalties.sum()) if self.has_faults else 0.0
@@ -159,8 +179,8 @@ class Candidate:
         """Whether it gains more than the standard error of the rows' differences in log-likelihood."""
         if other.penalty and self.penalty < other.penalty:  # it mends a fault, whose rows would swamp that error
             return self.merit > other.merit
-        # A row that was fitted very badly, and no longer is, is evidence and not noise.
-        weights, differences = self.sample.weights, np.minimum(np.subtract(self.scores, other.scores, dtype=float), 5)
-        differences -= np.einsum("i,i", weights, differences) / self.sample.rows.weight
-        least = other.merit + math.sqrt(np.einsum("i,i,i", weights, differences, differences))
+        differences = np.subtract(self.scores, other.scores, dtype=float)
+        least = (
+            other.merit + standard_errors(differences, self.sample.rows.weights, np.array([len(differences)])).item()
+        )
         return self.bound * self.sample.rows.weight > least and self.merit > least  # the first spares judging it

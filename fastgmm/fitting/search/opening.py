@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from ...core.batches import mixture_at, take_statistics
+from ...core.batches import mixtures_at, take_statistics, unstack_mixtures
+from ...core.mixture import Mixture
+from ...core.small import SmallKernels
 from ...core.stats import Array
 from ...models.covariance_models import CovarianceModel
-from ...models.m_step import MaximumLikelihood
-from ...models.ridge import automatic_ridges
+from ...models.m_step import MaximumLikelihood, as_statistics
+from ...models.ridge import automatic_ridges, ordinary_ridges
 from ..em import BATCH_NUMBERS, Batch
 from ..plans import Plan, batched
 from ..run import Goal
 from ..runs import Ends, Runs
 from ..stacked import maximise_each
 from . import pairs, starts
-from .candidates import Candidate, has_too_few_rows
+from .candidates import Candidate, has_too_few_rows, shows_spreads, standard_errors
 from .sample import Sample, search_ridge
 from .small_starts import Partitions, Views
 from .streams import Draws
@@ -84,28 +86,73 @@ def _climb(opening: Opening, samples: list[Sample], found: Partitions, ridges: A
     return runs.ends
 
 
+@np.errstate(all="ignore")
+def _gain_by_chance(ends: Ends, rivals: Array, leaders: Array, samples: list[Sample]) -> Array:
+    """Mark the ``rivals`` that gain no more over their ``leaders`` than a standard error, each on its own sample."""
+    rows, mixtures = [sample.rows for sample in samples], mixtures_at(ends.mixtures, np.concatenate([rivals, leaders]))
+    lengths, (n, K, d) = np.array([len(each.X) for each in rows]), mixtures.means.shape
+    scores, kernels = np.empty((2, lengths.sum())), cast(SmallKernels, samples[0].e_step.kernels)
+    kernels.passes(rows + rows, np.full(n, K), mixtures, np.zeros((n, d)), scores=scores)(mixtures)
+    is_weighted = any(each.weights is not None for each in rows)
+    weights = np.concatenate([sample.weights for sample in samples]) if is_weighted else None
+    gains = (ends.bounds[rivals] - ends.bounds[leaders]) * ends.weights[rivals]
+    return gains <= standard_errors(scores[0] - scores[1], weights, lengths)
+
+
+def _contenders(found: Partitions, ends: Ends, is_sound: Array, tols: Array, samples: list[Sample]) -> Array:
+    """Return the starts that may win.
+
+    None can from below a plain one that has no fault, the leader. A bold one must beat that clearly.
+    """
+    owners, plain = found.owners, ~found.bold
+    bars = np.full(len(samples), -np.inf)
+    np.fmax.at(bars, owners, np.where(is_sound & plain, ends.bounds, -np.inf))
+    may_win = ends.bounds >= bars[owners] + found.bold * tols
+    leaders, plain_ones = np.full(len(samples), -1), np.flatnonzero(may_win & plain)
+    leaders[owners[plain_ones]] = plain_ones
+    leaders[owners[may_win & plain & ~is_sound]] = -1  # its penalty has yet to show which is the one to beat
+    if len(rivals := np.flatnonzero(may_win & found.bold & (leaders[owners] >= 0))):
+        theirs = [samples[i] for i in owners[rivals].tolist()]
+        may_win[rivals] = ~_gain_by_chance(ends, rivals, leaders[owners[rivals]], theirs)
+    return np.flatnonzero(may_win)
+
+
+def _own_ridges(mixtures: Mixture, weights: Array, ridges: Array, dtype: np.dtype) -> list[Array | None]:
+    """Return each `Candidate.own_ridge`, for mixtures of rows with these total ``weights``."""
+    form = mixtures.covariance.scatter
+    if form.pooled or mixtures.covariance.values.shape[-1] < ridges.shape[-1]:  # they hide the columns' spreads
+        return [None] * len(ridges)
+    found, is_known = ordinary_ridges(as_statistics(mixtures, weights[:, None], form), dtype)
+    is_known &= shows_spreads(mixtures, ridges)
+    return [ridge if known else None for ridge, known in zip(found, is_known.tolist(), strict=True)]
+
+
 def _open(requests: list[_Request]) -> list[Opened]:
     opening, samples = requests[0].opening, [request.sample for request in requests]
     found, ridges = _starts(opening, samples, [Draws((request.seed,)) for request in requests])
-    owners, model, K = found.owners, opening.model, opening.n_components
-    tols, own_ridges = np.array([request.tol for request in requests])[owners], ridges[owners]
-    if not (ends := _climb(opening, samples, found, own_ridges, tols)):
+    owners, model = found.owners, opening.model
+    tols, blurs = np.array([request.tol for request in requests])[owners], ridges[owners]
+    if not (ends := _climb(opening, samples, found, blurs, tols)):
         return [Opened([], [], ridge, 0) for ridge in ridges]
     costs = np.bincount(owners, ends.n_bounds).tolist()
     opened = [Opened([], [], ridge, cost) for ridge, cost in zip(ridges, costs, strict=True)]
 
-    # A start cannot win from below a plain one that has no fault, nor a bold one unless it is clearly above.
     n_rows = np.array([sample.n_observations for sample in samples])[owners, None]
     may_collapse = np.array([bool(sample.rounding.wide_steps) for sample in samples])[owners]
-    is_sound = ~(has_too_few_rows(ends.mixtures, model, own_ridges, n_rows).any(1) | may_collapse)
-    bars = np.full(len(samples), -np.inf)
-    np.fmax.at(bars, owners, np.where(is_sound & ~found.bold, ends.bounds, -np.inf))
-    for i in np.flatnonzero(ends.bounds >= bars[owners] + found.bold * tols).tolist():
-        each, mixture = opened[owner := owners[i]], mixture_at(ends.mixtures, i, K)
-        candidate = Candidate(mixture, ends.bounds.item(i), model, each.ridge, samples[owner], ends.converged.item(i))
-        if is_sound[i]:
+    is_sound = ~(has_too_few_rows(ends.mixtures, model, blurs, n_rows).any(1) | may_collapse)
+    if not len(kept := _contenders(found, ends, is_sound, tols, samples)):
+        return opened
+    mixtures = mixtures_at(ends.mixtures, kept)
+    own_ridges = _own_ridges(mixtures, ends.weights[kept], blurs[kept], samples[0].e_step.data.dtype)
+    facts = (values[kept].tolist() for values in (owners, found.bold, is_sound, ends.bounds, ends.converged))
+    for mixture, own_ridge, owner, bold, sound, bound, converged in zip(
+        unstack_mixtures(mixtures), own_ridges, *facts, strict=True
+    ):
+        each = opened[owner]
+        candidate = Candidate(mixture, bound, model, each.ridge, samples[owner], converged, own_ridge)
+        if sound:
             candidate.has_faults = False
-        (each.bold if found.bold[i] else each.plain).append(candidate)
+        (each.bold if bold else each.plain).append(candidate)
     return opened
 
 

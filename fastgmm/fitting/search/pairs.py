@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...core.batches import join_statistics, stack, statistics_at
+from ...core.batches import join_statistics, stack, statistics_at, take_statistics
 from ...core.scatter import FULL
 from ...core.stats import ClusterStats
 from . import starts
@@ -68,4 +68,6 @@ def with_origins(found: Partitions, views: Views, draws: list[Draws]) -> Partiti
     joined, joined_owners = views.kernels.regrouped(pieces.stats, pieces.owners, N_REGROUPED)
     owners = np.concatenate([found.owners, joined_owners, np.arange(len(draws))])
     bold = np.concatenate([found.bold, np.ones(len(owners) - len(found.owners), bool)])
-    return Partitions(join_statistics([found.stats, joined, _cores_and_tails(views.wholes)]), owners, bold)
+    stats = join_statistics([found.stats, joined, _cores_and_tails(views.wholes)])
+    order = owners.argsort(kind="stable")  # so that a sample's rows stay in cache for all its starts
+    return Partitions(take_statistics(stats, order), owners[order], bold[order])

@@ -204,7 +204,9 @@ class Search:
         plain, daring, state.ridge, state.n_passes = opened
         if not (best := _best_of(plain or daring)):
             raise SingularCovariance
-        self._keep(best := (yield from self._winner(best, daring)) or best)
+        if daring:
+            best = (yield from self._winner(best, daring)) or best
+        self._keep(best)
         if is_pair and not best.has_faults:  # its further starts stand for the one round of moves
             self.state.n_failures = 1
 

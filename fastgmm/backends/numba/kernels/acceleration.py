@@ -1,6 +1,7 @@
 """Kernels for a batch of small accelerators. `fitting/acceleration.py` explains the method, and is their reference.
 
-A run's vectors hold its weights, then its means, then its covariances, without the padding.
+A run's vectors hold its weights, then its means, then its covariances, without those of padding components. Zeros
+fill them up to whole registers.
 """
 
 import math
@@ -8,6 +9,7 @@ from typing import Any
 
 from ..simd.elementary import larger, short_loops, smaller
 from ..simd.pointers import advance
+from ..simd.target import WIDE
 from . import batches  # noqa: F401 (it defines the variables of a batch)
 from .declaration import Body, State, Variable, define, kernel, shared
 from .matrices import blend, dot, factorise, product
@@ -88,7 +90,7 @@ def learn() -> Body:
             K, accepted = s.sizes[b], s.accepted[b] > 0
             if not K:
                 continue
-            P = K * (1 + s.d) + smaller(K, s.n_covariances) * s.covariance_size
+            P = (K * (1 + s.d) + smaller(K, s.n_covariances) * s.covariance_size + WIDE - 1) // WIDE * WIDE
             step, extra, new = advance(s.em_steps, b * pitch), advance(s.extras, b * pitch), advance(s.work, b * pitch)
             moves, falls = advance(s.past_moves, b * memory * pitch), advance(s.past_falls, b * memory * pitch)
             curvatures = advance(s.curvatures, b * memory * memory)  # only the diagonal is used
@@ -146,10 +148,11 @@ def propose(matrices: bool) -> Body:
     def body(s: State) -> None:
         short_loops()
         d, size, pooled, radius, most = s.d, s.covariance_size, s.n_covariances < s.most_K, s.radius, s.most_K
-        colour, moved, wide = s.work, advance(s.work, d * d), radius * math.sqrt(math.sqrt(d))
+        colour = advance(s.work, s.n_problems * s.vector_size)
+        moved, wide = advance(colour, d * d), radius * math.sqrt(math.sqrt(d))
         for b in range(s.n_problems):
             K, extra, before, after = s.sizes[b], advance(s.extras, b * s.vector_size), 0.0, 0.0
-            P = K * (1 + d) + smaller(K, s.n_covariances) * size
+            P = (K * (1 + d) + smaller(K, s.n_covariances) * size + WIDE - 1) // WIDE * WIDE
             n_moved, sound = K if dot(extra, extra, P) > 0 else 0, True
             for k in range(n_moved):
                 at = b * most + k

@@ -25,10 +25,10 @@ define(
 def dot(x: Any, y: Any, n: int) -> float:
     """Return ``x[:n] @ y[:n]``."""
     short_loops()
-    lanes, t = zeros(x, 1, 2), 0
-    while t + 2 * WIDE <= n:
-        lanes += load(x, t, 2) * load(y, t, 2)
-        t += 2 * WIDE
+    lanes, t = zeros(x, 1, 1), 0
+    while t + WIDE <= n:
+        lanes += load(x, t, 1) * load(y, t, 1)
+        t += WIDE
     result = total(lanes)
     while t < n:
         result += x[t] * y[t]

@@ -9,12 +9,13 @@ from ....core.mixture import Mixture
 from ....core.rows import DOUBLE
 from ....core.stats import Array
 from ..kernels import acceleration
-from ..kernels.variables import Sizes
+from ..kernels.variables import Sizes, round_up
 from ..program import Program
-from .routines import Routine
+from ..simd.target import WIDE
+from .routines import Routine, aligned
 
-STATE = {"step": "em_steps", "extra": "extras", "moves": "past_moves", "falls": "past_falls"}
-STATE |= {"curvatures": "curvatures", "reach": "reaches", "remaining": "remainders"}
+VECTORS = {"step": "em_steps", "extra": "extras", "moves": "past_moves", "falls": "past_falls"}
+STATE = {"curvatures": "curvatures", "reach": "reaches", "remaining": "remainders"}
 """The kernels' name for each array of an accelerator."""
 
 CURRENT = "all_weights", "all_means", "all_values", "all_factors"
@@ -37,11 +38,19 @@ class Accelerating:
         vector_size, self._shapes = K * (1 + d) + values.size // n, (like.means.shape, values.shape)
         if accelerator.moves.size != n * memory * vector_size:
             raise ValueError("The state of the acceleration does not fit the mixture.")
+        pitch = round_up(vector_size, WIDE)
         routine.set(n_problems=n, most_K=K, d=d, n_covariances=n_covariances, memory=memory, sizes=sizes, **rules)
-        routine.set(covariance_size=values.size // (n * n_covariances), vector_size=vector_size)
+        routine.set(covariance_size=values.size // (n * n_covariances), vector_size=pitch)
         routine.set(**{variable: getattr(accelerator, name) for name, variable in STATE.items()})
+        for name, variable in VECTORS.items():  # the accelerator keeps a view of each, without its padding
+            given = getattr(accelerator, name)
+            padded = aligned(given.size // vector_size * pitch, np.zeros).reshape(*given.shape[:-1], -1)
+            if accelerator.n_passes or name == "step":  # the others begin as zeros
+                padded[..., :vector_size] = given
+            setattr(accelerator, name, padded[..., :vector_size])
+            routine.set(**{variable: padded})
         self._accepted, self._moved, self._gains = np.empty(n, np.int64), np.empty(n, np.int64), np.zeros(n)
-        work = np.empty((n + 1) * vector_size + 2 * d * d + memory)
+        work = aligned((n + 1) * pitch + 2 * d * d + memory, np.zeros)
         routine.set(accepted=self._accepted, moved=self._moved, step_gains=self._gains, work=work)
         shapes = like.weights.shape, like.means.shape, values.shape, values.shape
         self._copies, self._proposal = list(map(np.empty, shapes)), list(map(np.empty, shapes))

@@ -1,4 +1,4 @@
-"""The E-steps of a batch of small problems: the kernels of an ordinary pass, run for each problem by one more."""
+"""The E-steps of a batch of small problems: one kernel for a few columns, and else those of an ordinary pass."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from ....core.backend import FLOOR
 from ....core.batches import PADDING
 from ....core.covariance import Covariance
 from ....core.mixture import Mixture
@@ -15,14 +16,15 @@ from ....core.reductions import lowest
 from ....core.rows import DOUBLE, Rows
 from ....core.stats import Array, ClusterStats, Summary
 from .. import estep
-from ..densities import DENSITIES
+from ..densities import DENSITIES, NARROW
 from ..kernels import density
 from ..kernels.batches import each_problem, keep_scores, pad
+from ..kernels.narrow_batches import narrow_passes, work_size
 from ..kernels.totals import unpack
 from ..kernels.variables import round_up
 from ..program import Program
 from ..runner import Runner
-from .routines import Routine, locate, program_of
+from .routines import Routine, aligned, locate, program_of
 
 
 @lru_cache(maxsize=256)
@@ -68,10 +70,16 @@ class Passes:
         weight = np.array([each.weight for each in rows]) if batch else rows[0].weight
         stats = ClusterStats.centred(counts, means, scatter, form.scatter)
         self._summary = Summary(weight, tallies[0, ...], tallies[1, ...], stats)
-        capacity = 3 if K <= 3 else round_up(K, 12)  # so that few programs are planned; 1 would count as pooled
-        # The runner's memory serves each problem in turn.
-        self._runner = _runner(threading.get_ident(), form, d, capacity, hard, scores is not None)
-        self._routine = routine = Routine(self._runner.program, self._runner.state)
+        if d <= NARROW:
+            kernel, routine = narrow_passes, Routine(program_of(narrow_passes, d=d))
+            routine.set(hard=hard, scored=scores is not None, pooled=form.scatter.pooled, floor=FLOOR)
+            routine.set(side=d if form.scatter.matrices else 1, work=aligned(work_size(d, K)))
+        else:
+            capacity = 3 if K <= 3 else round_up(K, 12)  # so that few programs are planned; 1 would count as pooled
+            # The runner's memory serves each problem in turn.
+            self._runner = _runner(threading.get_ident(), form, d, capacity, hard, scores is not None)
+            kernel, routine = each_problem, Routine(self._runner.program, self._runner.state)
+        self._routine = routine
         routine.set(n_problems=n, most_K=K, n_covariances=n_covariances, covariance_size=size, blurred=blurred)
         routine.set(problems=locate(rows), sizes=sizes, all_ridges=ridges, found_tallies=self._tallies)
         routine.set(found_counts=counts, found_means=means, found_scatter=scatter)
@@ -79,7 +87,7 @@ class Passes:
             if scores.size != sum(map(len, rows)):
                 raise ValueError("There must be room for the score of each row.")
             routine.set(found_scores=scores)
-        self._steps = [routine.entry(each_problem, release_gil=True)]
+        self._steps = [routine.entry(kernel, release_gil=True)]
         if lowest(sizes) < K:
             self._padding = padding = Routine(program_of(pad))
             padding.set(n_problems=n, sizes=sizes, most_K=K, d=d, padding_weight=PADDING)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ....core.rows import DOUBLE, Rows
 from ....core.stats import Array
-from ..kernels import acceleration, partitions  # noqa: F401 (they define variables)
+from ..kernels import acceleration, narrow_batches, partitions  # noqa: F401 (they define variables)
 from ..kernels.declaration import VARIABLES, Kernel
 from ..kernels.variables import Sizes
 from ..program import Program
@@ -43,9 +43,9 @@ class Routine:
 
 
 @cache
-def program_of(kernel: Kernel) -> Program:
+def program_of(kernel: Kernel, **constants: int) -> Program:
     """Return the program of one ``kernel`` that has no memory of its own."""
-    return Program(Sizes(DOUBLE, d=1, K=1, tile=1), [], [kernel()])
+    return Program(Sizes(DOUBLE, d=1, K=1, tile=1), [], [kernel(**constants)])
 
 
 @lru_cache(maxsize=256)
@@ -59,6 +59,13 @@ def run(kernel: Kernel, **values: Any) -> Any:
     routine.set(**values)
     entry()
     return routine.state
+
+
+def aligned(size: int, allocate: Callable[[int], Array] = np.empty) -> Array:
+    """Return memory for ``size`` numbers that begins on a cache line."""
+    memory = allocate(size + 8)
+    first = -(address(memory) // 8) % 8
+    return memory[first : first + size]
 
 
 def locate(batch: Sequence[Rows]) -> Array:
