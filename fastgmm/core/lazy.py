@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 T = TypeVar("T")
 
+_assign = object.__setattr__
+
 
 class lazy(Generic[T]):
     """As ``functools.cached_property``, which in Python 3.11 makes all threads queue on one lock per class."""
@@ -15,7 +17,8 @@ class lazy(Generic[T]):
     def __get__(self, instance: Any, owner: Any = None) -> T:
         if instance is None:
             return self  # type: ignore[return-value]
-        value = instance.__dict__[self._name] = self._compute(instance)
+        # Touching `__dict__` would slow all the instance's attributes, and `setattr` is refused by frozen ones.
+        _assign(instance, self._name, value := self._compute(instance))
         return value
 
     if TYPE_CHECKING:  # it may be assigned, which simply fills the instance's dict

@@ -147,7 +147,7 @@ class Rows:
     @lazy
     def doubles(self) -> tuple[Array, Array | None]:
         """``X`` and the weights as contiguous float64, which may be copies."""
-        if self.X.dtype == DOUBLE and self._contiguous:
+        if self.X.dtype == DOUBLE and self.X.flags.c_contiguous and self.X.flags.aligned:
             X = self.X
         else:
             with np.errstate(over="ignore"):
@@ -160,10 +160,12 @@ class Rows:
 
     def numbers_of(self, which: slice | Array) -> range | Array:
         """Return the position in the caller's data of some rows of ``X``, given by a slice or by integers."""
+        if self.row_numbers is None and not isinstance(which, slice):
+            return np.array(which)
         numbers = range(len(self.X)) if self.row_numbers is None else self.row_numbers
         if isinstance(numbers, range) and not isinstance(which, slice):
             return numbers.start + numbers.step * np.asarray(which)
-        return cast(range | Array, numbers[which])
+        return cast("range | Array", numbers[which])
 
     def take(self, which: slice | Array) -> Rows:
         """Return some of the rows, given by a slice or by integers, as plain arrays for one thread."""

@@ -92,9 +92,14 @@ class Dataset(ABC):
 
     def __init__(self, schema: Schema, missing: bool, n_jobs: int | None) -> None:
         self.schema, self.missing, self.n_jobs = schema, missing, n_jobs
-        self.n_features, self.dtype, self.columns = len(schema.titles), schema.dtype, as_names(schema.titles)
+        self.n_features, self.dtype = len(schema.titles), schema.dtype
         self.has_errors = "errors" in schema.row_columns
         self.has_weights, self.has_labels = "weights" in schema.row_columns, "labels" in schema.row_columns
+
+    @lazy
+    def columns(self) -> list[str] | None:
+        """The names of the features, if they have any."""
+        return as_names(self.schema.titles)
 
     @abstractmethod
     def _chunks(self) -> Iterator[Rows]:
@@ -214,10 +219,10 @@ def concatenate(parts: list[Rows]) -> Rows:
 
 
 class InMemory(Dataset):
-    """One chunk."""
+    """One chunk. Give its ``schema`` if that is known."""
 
-    def __init__(self, rows: Rows) -> None:
-        super().__init__(Schema.of(rows), rows.missing, rows.n_jobs)
+    def __init__(self, rows: Rows, schema: Schema | None = None) -> None:
+        super().__init__(schema or Schema.of(rows), rows.missing, rows.n_jobs)
         self.rows, self.n_rows = rows, len(rows)
 
     def _chunks(self) -> Iterator[Rows]:

@@ -66,8 +66,7 @@ def _merging(data: Dataset, settings: Settings, previous: Result | None) -> Data
 
 def _at_hand(data: Dataset) -> Dataset:
     """Bring a small source into memory, where its many passes are cheap and end in the very same model."""
-    small = data.n_rows <= min(SAMPLE_ROWS, SAMPLE_NUMBERS // data.n_features)
-    if isinstance(data, InMemory) or not small:
+    if isinstance(data, InMemory) or data.n_rows > min(SAMPLE_ROWS, SAMPLE_NUMBERS // data.n_features):
         return data
     return InMemory(replace(everything(data), n_jobs=data.n_jobs))
 
@@ -83,7 +82,7 @@ def plan_fit(
     """Return the plan of `fit`, which can advance together with others."""
     _check_size(data, settings)
     _check_request(data, settings)
-    if not previous:
+    if settings.held and not previous:
         _check_held(settings)
     previous = previous and replace(previous, prior=None)  # as in scikit-learn, new data give new default priors
     labelled, classes = with_components(data, settings.n_components, previous, online=False)

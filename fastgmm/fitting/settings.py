@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 
 from ..core.backend import Backend
 from ..core.covariance import Covariance, SingularCovariance
+from ..core.lazy import lazy
 from ..core.mixture import Mixture
 from ..core.stats import Array, ClusterStats
 from ..models import criteria
@@ -23,6 +25,9 @@ from .run import Goal, Run, Status, noise_floor
 
 CAREFUL = 1e-4
 """A climb that must end where plain EM would extrapolates only once a step gains less than this for each row."""
+
+
+_shared_goal = lru_cache(maxsize=1024, typed=True)(Goal)  # for many small fits
 
 
 def nats_left(n_parameters: int, sample_size: float) -> float:
@@ -58,12 +63,12 @@ class Settings:
     prior: PriorSettings | None = None  # makes the fit Bayesian
     shrinkage: float | str = 0.0
 
-    @property
+    @lazy
     def searches(self) -> bool:
         """Whether a fresh fit begins with a search. Given means are never searched away from."""
         return self.init_params == "auto" and self.means_init is None
 
-    @property
+    @lazy
     def gives_values(self) -> bool:
         """Whether the caller has given starting weights or covariances, which fix the order of the components."""
         return self.weights_init is not None or self.covariance_init is not None
@@ -77,10 +82,10 @@ class Settings:
         accelerate = self.accelerate and not self.hard  # hard assignments move in jumps
         careful = 0.0 if self.searches else CAREFUL
         if self.tol is not None:
-            return Goal(self.tol, self.max_iter, accelerate, careful=careful)
+            return _shared_goal(self.tol, self.max_iter, accelerate, careful=careful)
         size = sample_size()
         tol = max(nats_left(self.n_parameters(n_features), size) / size, noise_floor(dtype))
-        return Goal(tol, self.max_iter, accelerate, confirmations=3, careful=careful, skip=self.prior is None)
+        return _shared_goal(tol, self.max_iter, accelerate, confirmations=3, careful=careful, skip=self.prior is None)
 
     def _pseudo_rows(self, partition: ClusterStats | None, ridge: Array, previous: Result | None) -> float:
         if not isinstance(self.shrinkage, str):

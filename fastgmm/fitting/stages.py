@@ -74,7 +74,8 @@ class Fit:
 
     @lazy
     def _sample_size(self) -> float:
-        return WeightTotals.of(self.e_step.data).sample_size
+        data = self.e_step.data
+        return WeightTotals.of(data).sample_size if data.has_weights else data.n_rows
 
     @lazy
     def goal(self) -> Goal:

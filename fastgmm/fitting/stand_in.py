@@ -16,8 +16,10 @@ from .settings import Settings
 def searched_model(settings: Settings, sample: Sample) -> CovarianceModel:
     """Return the model to search in: the fit's own, unless only shrinkage lets the sample support that."""
     model = settings.model
+    if not (settings.shrinkage and model.own_matrices):
+        return model
     needed = 2 * settings.n_components * fewest_rows(model, sample.rows.n_features)
-    return MODELS["tied"] if settings.shrinkage and model.own_matrices and sample.rows.weight < needed else model
+    return MODELS["tied"] if sample.rows.weight < needed else model
 
 
 def search_for(settings: Settings, sample: Sample, state: SearchState, classes: ClusterStats | None = None) -> Search:

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from ..core.table import MOST_ROWS, Report, Table, format_count, plural
 from ..core.warn import warn
-from ..data.dataset import InMemory
+from ..data.dataset import InMemory, Schema
 from ..data.labels import as_groups, as_labels, encode
 from ..data.sampling import everything
 from ..data.sources import open_data
@@ -24,6 +24,7 @@ from ..estimators.parameters import reading_of, settings_of
 from ..fitting.fit import plan_fit
 from ..fitting.plans import Plan
 from .schedule import carry_out_all
+from .shared_stream import SharedStream
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -152,13 +153,20 @@ def fit_groups(
     rows, members = replace(rows, groups=None), [order[start:stop] for start, stop in pairwise(edges)]
     seeds = np.random.randint(2**31 - 1, size=len(keys)).tolist() if template.random_state is None else None
     mutable = [name for name, value in template.get_params(deep=False).items() if deepcopy(value) is not value]
+    shares_draws = settings.searches and not previous and isinstance(template.random_state, int | np.integer)
+    schema = Schema.of(rows)
 
     def plan_of(job: int, n_jobs: int | None) -> Plan[Any]:
         model, own = object.__new__(type(template)), rows.take(members[job])
-        vars(model).update(vars(template) | {name: deepcopy(getattr(template, name)) for name in mutable})
-        group = InMemory(own if n_jobs == own.n_jobs else replace(own, n_jobs=n_jobs))
-        with random_stream(seeds[job] if seeds else model.random_state) as rng:
-            result = yield from plan_fit(group, settings, rng, previous and deepcopy(previous))
+        model.__dict__ = vars(template).copy()
+        for name in mutable:
+            setattr(model, name, deepcopy(getattr(template, name)))
+        group = InMemory(own if n_jobs == own.n_jobs else replace(own, n_jobs=n_jobs), schema)
+        if shares_draws:
+            result = yield from plan_fit(group, settings, cast(Any, SharedStream(model.random_state)))
+        else:
+            with random_stream(seeds[job] if seeds else model.random_state) as rng:
+                result = yield from plan_fit(group, settings, rng, previous and deepcopy(previous))
         attributes(model).write(result, data.dtype, names)
         return model
 

@@ -10,7 +10,7 @@ from ..extras import require
 from ..fitting.e_step import SMALL
 from ..fitting.plans import Outcome, Plan, carry_out, together
 
-IN_STEP = 256
+IN_STEP = 512
 """Small fits that advance together. More would save little of Python's cost, and fall out of cache."""
 
 

@@ -101,7 +101,7 @@ def test_accelerated_runs_of_several_sizes_follow_the_reference(name):
 def test_wide_diagonal_runs_are_accelerated_on_the_kernels_too(name):
     rows, m_step, start = problem(600, 41, 3, name, separation=0.2)
     got, want = (Run(start, m_step, EStep(InMemory(rows), b), Goal(1e-12, 12, True, 1)) for b in (KERNELS, REFERENCE))
-    assert isinstance(Batch([got]).extrapolation, CompiledExtrapolation)
+    assert isinstance(Batch(got).extrapolation, CompiledExtrapolation)
     climb([got])
     climb([want])
     assert len(got.bounds) > 5

@@ -27,6 +27,9 @@ from .streams import Draws
 USUAL_STARTS = 8
 """About how many starts a search has."""
 
+MOST_SEARCHES = 256
+"""Searches that open at once. The accelerators of more would fall out of cache."""
+
 
 class Opening(NamedTuple):
     """How a search begins."""
@@ -158,7 +161,7 @@ def _open(requests: list[_Request]) -> list[Opened]:
 
 def _open_in_lots(requests: list[_Request]) -> list[Opened]:
     opening, d = requests[0].opening, requests[0].sample.rows.n_features
-    size = max(1, BATCH_NUMBERS // (USUAL_STARTS * opening.n_components * d * (d + 1)))
+    size = min(max(1, BATCH_NUMBERS // (USUAL_STARTS * opening.n_components * d * (d + 1))), MOST_SEARCHES)
     return [each for first in range(0, len(requests), size) for each in _open(requests[first : first + size])]
 
 

@@ -78,15 +78,15 @@ class Search:
 
     def __post_init__(self) -> None:
         sample, rows = self.sample, self.sample.rows
-        self.n_parameters = n_parameters = criteria.count_parameters(self.model, self.n_components, rows.n_features)
-        form, d = self.model.scatter, rows.n_features
+        form, n, d = self.model.scatter, len(rows), rows.n_features
+        self.n_parameters = n_parameters = criteria.count_parameters(self.model, self.n_components, d)
         row_cost = self.n_components * (d + 6) + form.shape(self.n_components, d)[0] * d * d / 2 * form.matrices
         row_cost *= 1 if rows.errors is None else 8  # each pair of a row and a component is factorised
-        affordable = max(WHOLE_PASSES * sample.n_all / len(rows), FREE_WORK / (len(rows) * row_cost))
+        affordable = max(WHOLE_PASSES * sample.n_all / n, FREE_WORK / (n * row_cost))
         self.budget = min(max(LEAST_BUDGET, affordable), MOST_BUDGET)
         if sample.noise_bounds is not None:
             self.budget = max(self.budget, NOISE_BUDGET)
-        self._round_cost = 3 + min(CUT_WORK * self.n_components / (len(rows) * row_cost), 15)  # beyond its climbs
+        self._round_cost = 3 + min(CUT_WORK * self.n_components / (n * row_cost), 15)  # beyond its climbs
         self.is_cheap = sample.e_step.is_small and self.budget == MOST_BUDGET
         self.tol = max(NATS_PER_PARAMETER * n_parameters / rows.weight, SLIGHT_GAIN / 50)
         self.n_passes = 100 if self.is_cheap else int(min(max(self.budget / 10, 12), 30))

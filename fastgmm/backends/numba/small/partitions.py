@@ -6,9 +6,8 @@ from ....core.reductions import highest
 from ....core.scatter import FULL
 from ....core.small import KMeansRequests
 from ....core.stats import Array, ClusterStats
-from ..kernels.partitions import STEP, partition, regroup
-from ..runner import address
-from .routines import locate, run
+from ..kernels.partitions import partition, regroup, work_size
+from .routines import aligned, locate, run
 
 
 def partitions(starts: KMeansRequests, draws: Array, n_clusters: int, n_rounds: int) -> ClusterStats:
@@ -22,8 +21,7 @@ def partitions(starts: KMeansRequests, draws: Array, n_clusters: int, n_rounds: 
         "tolerances": starts.tolerances,
     }
     arrays |= {"problems": problems, "found_counts": counts, "found_means": means, "found_scatter": scatter}
-    work = np.empty(K * d + (int(highest(problems[:, 1])) + STEP) * (2 * d + 4) + 8)
-    arrays["work"] = work[-(address(work) // 8 + K * d) % 8 :]  # so that the rows' arrays begin on a cache line
+    arrays["work"] = aligned(work_size(int(highest(problems[:, 1])), d, K), np.zeros)
     n_trials = (draws.shape[1] - 1) // max(K - 1, 1)
     run(partition, **arrays, n_problems=n, K=K, d=d, n_trials=n_trials, n_rounds=n_rounds)
     return ClusterStats.centred(counts, means, scatter, FULL)
