@@ -19,6 +19,10 @@ MOST_WORK = 2**17
 """Rows times columns times components. A longer pass hides the cost of calling it, and has faster routes."""
 
 
+MOST_LANES = 8
+"""Numbers in the widest register. The kernels copy an accelerator's vectors, unless those are padded to a multiple."""
+
+
 def suits(rows: Rows, n_components: int) -> bool:
     """Whether these are few enough for `SmallKernels`, and plain: complete, with nothing but weights beside them."""
     return rows.is_plain and rows.X.size * n_components <= MOST_WORK

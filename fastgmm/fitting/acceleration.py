@@ -18,7 +18,7 @@ import numpy as np
 
 from ..core.batches import choose
 from ..core.mixture import Mixture
-from ..core.small import Accelerating, SmallKernels
+from ..core.small import MOST_LANES, Accelerating, SmallKernels
 from ..core.stats import Array
 from ..models.m_step import MStep
 from .stacked import Proposal, project_each
@@ -34,7 +34,7 @@ RADIUS = 0.3
 
 TINY, IDENTITY = 1e-300, np.eye(MEMORY)
 
-Proposed = tuple[Mixture, list[bool]]
+Proposed = tuple[Mixture, Array]
 """Where a pass is to be made, and for which runs that is beyond the last M-step's result."""
 
 
@@ -185,7 +185,7 @@ class Extrapolation:
         if failed:
             beyond.flat[failed] = False
             self.take_plain_steps(~beyond)
-        return choose(beyond, projected or mixture, mixture), beyond.ravel().tolist()
+        return choose(beyond, projected or mixture, mixture), beyond.ravel()
 
     def propose(self, m_step: MStep, mixture: Mixture) -> Proposed | None:
         """Return where the next pass is made, or None if that is at the ``mixture`` for every run."""
@@ -219,6 +219,8 @@ class CompiledExtrapolation(Extrapolation):
     def learn(self, before: Mixture, after: Mixture, accepted: list[bool]) -> Array:
         if self.accelerator is None:
             size = (after.weights.size + after.means.size + after.covariance.values.size) // len(self.sizes)
+            if after.weights.ndim > 1:  # a lone run's may be stored, and taken up by another backend
+                size += -size % MOST_LANES
             self.accelerator = Accelerator.begin(np.zeros((*after.weights.shape[:-1], size)))
             self.accelerator.n_passes = -1
         self.accelerator.n_passes += 1
@@ -229,7 +231,7 @@ class CompiledExtrapolation(Extrapolation):
             return None
         flags, moved = self._kernels_for(mixture).propose(mixture)
         if m_step.model.is_unconstrained:
-            return moved, flags.tolist()
+            return moved, flags > 0
         if not np.count_nonzero(flags):
             return None
         beyond = (flags > 0).reshape(mixture.weights.shape[:-1])

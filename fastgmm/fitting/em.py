@@ -68,8 +68,8 @@ class Batch:
         if self.lone and self.lone.skipping.made_at and self.lone.needs_exact_pass:
             self.extrapolation.take_plain_steps(np.array(True))  # a dropped proposal would leave an inexact bound
         proposal = self.extrapolation.propose(self.m_step, self.runs.mixture)
-        evaluated, flags = proposal or (self.runs.mixture, [False] * len(self.sizes))
-        return evaluated, np.bool_(flags[0]) if self.lone else np.frombuffer(bytes(flags), bool)
+        evaluated, flags = proposal or (self.runs.mixture, np.zeros(len(self.sizes), bool))
+        return evaluated, flags[0] if self.lone else flags
 
     def _expect(self, evaluated: Mixture) -> tuple[Summary, bool]:
         """Make the pass, and say whether it was exact."""

@@ -73,9 +73,15 @@ class Settings:
         """Whether the caller has given starting weights or covariances, which fix the order of the components."""
         return self.weights_init is not None or self.covariance_init is not None
 
+    @lazy
+    def _n_parameters(self) -> dict[int, int]:
+        return {}  # many small fits share their settings
+
     def n_parameters(self, n_features: int) -> int:
         """Return the number of parameters, fixed ones included."""
-        return criteria.count_parameters(self.model, self.n_components, n_features, noise=self.noise)
+        if n_features not in (known := self._n_parameters):
+            known[n_features] = criteria.count_parameters(self.model, self.n_components, n_features, noise=self.noise)
+        return known[n_features]
 
     def goal(self, n_features: int, dtype: np.dtype, sample_size: Callable[[], float]) -> Goal:
         """Return when a climb on all the rows stops."""

@@ -9,13 +9,14 @@ from typing import Any, cast
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from ..core.stats import Array
 from ..core.table import MOST_ROWS, Report, Table, format_count, plural
 from ..core.warn import warn
 from ..data.dataset import InMemory, Schema
 from ..data.labels import as_groups, as_labels, encode
 from ..data.sampling import everything
 from ..data.sources import open_data
-from ..estimators.attributes import attributes
+from ..estimators.attributes import view_of
 from ..estimators.base import Estimator
 from ..estimators.conventions import check_columns, is_original, random_stream
 from ..estimators.errors import check_errors
@@ -97,6 +98,18 @@ def _template(estimator: Any, **overrides: Any) -> Any:
     return template
 
 
+def _members(groups: Array) -> tuple[Array, list[Array]]:
+    """Return the groups in sorted order, and the numbers of each one's rows."""
+    if groups.dtype.kind in "iu" and len(groups) and (groups[1:] >= groups[:-1]).all():  # this spares two sorts
+        edges = [0, *(np.flatnonzero(groups[1:] != groups[:-1]) + 1).tolist(), len(groups)]
+        keys, order = as_groups(groups[edges[:-1]].tolist()), np.arange(len(groups))
+    else:
+        keys, codes = encode(groups, sort=as_groups)
+        order = codes.argsort(kind="stable")
+        edges = codes[order].searchsorted(np.arange(len(keys) + 1)).tolist()
+    return keys, [order[start:stop] for start, stop in pairwise(edges)]
+
+
 def fit_groups(
     estimator: Any,
     X: Any,
@@ -147,14 +160,12 @@ def fit_groups(
         names = list(getattr(template, "feature_names_in_", ())) or None
     settings = settings_of(template, data.n_features, names)
 
-    keys, codes = encode(rows.groups, sort=as_groups)
-    order = codes.argsort(kind="stable")
-    edges = codes[order].searchsorted(np.arange(len(keys) + 1)).tolist()
-    rows, members = replace(rows, groups=None), [order[start:stop] for start, stop in pairwise(edges)]
+    keys, members = _members(rows.groups)
+    rows = replace(rows, groups=None)
     seeds = np.random.randint(2**31 - 1, size=len(keys)).tolist() if template.random_state is None else None
     mutable = [name for name, value in template.get_params(deep=False).items() if deepcopy(value) is not value]
     shares_draws = settings.searches and not previous and isinstance(template.random_state, int | np.integer)
-    schema = Schema.of(rows)
+    schema, view = Schema.of(rows), view_of(type(template))
 
     def plan_of(job: int, n_jobs: int | None) -> Plan[Any]:
         model, own = object.__new__(type(template)), rows.take(members[job])
@@ -167,7 +178,7 @@ def fit_groups(
         else:
             with random_stream(seeds[job] if seeds else model.random_state) as rng:
                 result = yield from plan_fit(group, settings, rng, previous and deepcopy(previous))
-        attributes(model).write(result, data.dtype, names)
+        view(model).write(result, data.dtype, names)
         return model
 
     sizes = [len(each) * data.n_features for each in members]
@@ -187,4 +198,4 @@ def fit_groups(
     if settings.max_iter and (slow := [key for key, model in models.items() if not model.converged_]):
         message = f"{plural(len(slow), 'group')} did not converge, such as {slow[0]!r}. Increase max_iter or tol."
         warn(message, ConvergenceWarning)
-    return GroupModels(models, skipped, edges[0])
+    return GroupModels(models, skipped, len(rows) - sum(map(len, members)))

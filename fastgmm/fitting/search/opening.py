@@ -111,13 +111,14 @@ def _contenders(found: Partitions, ends: Ends, is_sound: Array, tols: Array, sam
     bars = np.full(len(samples), -np.inf)
     np.fmax.at(bars, owners, np.where(is_sound & plain, ends.bounds, -np.inf))
     may_win = ends.bounds >= bars[owners] + found.bold * tols
-    leaders, plain_ones = np.full(len(samples), -1), np.flatnonzero(may_win & plain)
-    leaders[owners[plain_ones]] = plain_ones
-    leaders[owners[may_win & plain & ~is_sound]] = -1  # its penalty has yet to show which is the one to beat
-    if len(rivals := np.flatnonzero(may_win & found.bold & (leaders[owners] >= 0))):
-        theirs = [samples[i] for i in owners[rivals].tolist()]
-        may_win[rivals] = ~_gain_by_chance(ends, rivals, leaders[owners[rivals]], theirs)
-    return np.flatnonzero(may_win)
+    if len(rivals := (may_win & found.bold).nonzero()[0]):
+        leaders, plain_ones = np.full(len(samples), -1), (may_win & plain).nonzero()[0]
+        leaders[owners[plain_ones]] = plain_ones
+        leaders[owners[may_win & plain & ~is_sound]] = -1  # its penalty has yet to show which is the one to beat
+        if len(rivals := rivals[leaders[owners[rivals]] >= 0]):
+            theirs = [samples[i] for i in owners[rivals].tolist()]
+            may_win[rivals] = ~_gain_by_chance(ends, rivals, leaders[owners[rivals]], theirs)
+    return may_win.nonzero()[0]
 
 
 def _own_ridges(mixtures: Mixture, weights: Array, ridges: Array, dtype: np.dtype) -> list[Array | None]:

@@ -1,5 +1,7 @@
 """The order of the components that a search has found."""
 
+import math
+
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
@@ -34,7 +36,7 @@ def _first_that_varies(means: Array, variances: Array) -> list[float]:
     """Return the first column of the ``means`` that differs between components by more than rounding."""
     for j in range(means.shape[1]):
         column, least = means[:, j].tolist(), min(variances[:, j % variances.shape[1]].tolist())
-        if sum([(mean - column[0]) * (mean - column[0]) for mean in column]) > 1e-12 * least:
+        if math.dist(column, column[:1] * len(column)) > 1e-6 * math.sqrt(least):
             return column
     return means[:, 0].tolist()
 

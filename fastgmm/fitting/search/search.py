@@ -86,7 +86,7 @@ class Search:
         self.budget = min(max(LEAST_BUDGET, affordable), MOST_BUDGET)
         if sample.noise_bounds is not None:
             self.budget = max(self.budget, NOISE_BUDGET)
-        self._round_cost = 3 + min(CUT_WORK * self.n_components / (n * row_cost), 15)  # beyond its climbs
+        self._pass_cost = n * row_cost
         self.is_cheap = sample.e_step.is_small and self.budget == MOST_BUDGET
         self.tol = max(NATS_PER_PARAMETER * n_parameters / rows.weight, SLIGHT_GAIN / 50)
         self.n_passes = 100 if self.is_cheap else int(min(max(self.budget / 10, 12), 30))
@@ -202,7 +202,7 @@ class Search:
         else:
             opened = yield from self.open_alone(opening)
         plain, daring, state.ridge, state.n_passes = opened
-        if not (best := _best_of(plain or daring)):
+        if not (best := plain[0] if len(plain) == 1 else _best_of(plain or daring)):
             raise SingularCovariance
         if daring:
             best = (yield from self._winner(best, daring)) or best
@@ -277,7 +277,7 @@ class Search:
             state.n_rounds += 1
             size = max(1, round(K / 3 * 0.7**state.n_failures))
             winner = yield from self._winner(best, (yield from self.moves(size)))
-            state.n_passes += self._round_cost
+            state.n_passes += 3 + min(CUT_WORK * K / self._pass_cost, 15)  # beyond its climbs
             state.gain = winner.merit - best.merit if winner else 0.0
             state.n_failures = 0 if state.gain > SLIGHT_GAIN * self.sample.rows.weight else state.n_failures + 1
             self._keep(best := winner or best)

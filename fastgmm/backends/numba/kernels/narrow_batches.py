@@ -5,16 +5,22 @@ and ending. This one has the same variables and results.
 """
 
 import math
+from functools import partial, reduce
+from typing import Any
+
+from numba.core import cgutils
 
 from ..simd.elementary import exp, larger, log, short_loops, smaller, squared
 from ..simd.pointers import advance, pointer_to
 from ..simd.ragged import load_before, load_columns, store_before
 from ..simd.target import WIDE
 from ..simd.vector import (
+    FLAGS,
+    Block,
     add_lower_sums_to,
-    add_rows,
     load,
     maximum,
+    primitive,
     splat,
     store,
     total,
@@ -37,6 +43,20 @@ define(
     scored=Variable("number", "int64"),  # 1 if `found_scores` are wanted
     pooled=Variable("number", "int64"),  # 1 if the components share one covariance
 )
+
+
+@primitive
+def _whitened_norm(deviation: Block, factor: Block) -> Any:
+    """``|deviation' factor|^2`` for a column and an upper-triangular matrix."""
+    d = factor.rows
+
+    def emit(b: Any, *values: Any) -> Any:
+        x, U = cgutils.unpack_tuple(b, values[0], d), cgutils.unpack_tuple(b, values[1], d * d)
+        add, times = partial(b.fadd, flags=FLAGS), partial(b.fmul, flags=FLAGS)
+        white = [reduce(add, map(times, x[: i + 1], U[i::d])) for i in range(d)]
+        return cgutils.pack_array(b, [reduce(add, map(times, white, white))])
+
+    return Block(factor.dtype, 1, 1), emit
 
 
 def work_size(d: int, K: int) -> int:
@@ -101,8 +121,8 @@ def narrow_passes(d: int) -> Body:
                     mean, bias = splat(anchors, k * d, d, 1), biases[k]
                     factor = load(factors, k * d * d * WIDE, d, d, d * WIDE)
                     for t in range(0, padded, WIDE):
-                        white = add_rows(zeros(joint, 1, d), (load(columns, t, 1, d, PITCH) - mean) * factor)
-                        store(joint, k * PITCH + t, bias - 0.5 * add_rows(zero, transpose(white * white)))
+                        distance = _whitened_norm(load(columns, t, 1, d, PITCH) - mean, factor)
+                        store(joint, k * PITCH + t, bias - 0.5 * distance)
 
                 # Bayes' rule. Without weights or scores, one logarithm serves for the masses of all a lane's rows.
                 by_row, masses = problem[2] != 0 or s.scored != 0, zeros(joint, 1, 2) + 1.0

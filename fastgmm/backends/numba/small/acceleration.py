@@ -7,15 +7,16 @@ import numpy as np
 
 from ....core.mixture import Mixture
 from ....core.rows import DOUBLE
+from ....core.small import MOST_LANES
 from ....core.stats import Array
 from ..kernels import acceleration
 from ..kernels.variables import Sizes, round_up
 from ..program import Program
-from ..simd.target import WIDE
-from .routines import Routine, aligned
+from .routines import Routine
 
-VECTORS = {"step": "em_steps", "extra": "extras", "moves": "past_moves", "falls": "past_falls"}
-STATE = {"curvatures": "curvatures", "reach": "reaches", "remaining": "remainders"}
+STATE = {"step": "em_steps", "extra": "extras", "moves": "past_moves", "falls": "past_falls"}
+VECTORS = tuple(STATE)
+STATE |= {"curvatures": "curvatures", "reach": "reaches", "remaining": "remainders"}
 """The kernels' name for each array of an accelerator."""
 
 CURRENT = "all_weights", "all_means", "all_values", "all_factors"
@@ -36,21 +37,20 @@ class Accelerating:
         self._routine = routine = Routine(_program(form.matrices))
         n_covariances, memory = values.shape[form.axis], accelerator.moves.shape[-2]
         vector_size, self._shapes = K * (1 + d) + values.size // n, (like.means.shape, values.shape)
-        if accelerator.moves.size != n * memory * vector_size:
+        width, pitch = accelerator.moves.shape[-1], round_up(vector_size, MOST_LANES)
+        if accelerator.moves.size != n * memory * width or width not in (vector_size, pitch):
             raise ValueError("The state of the acceleration does not fit the mixture.")
-        pitch = round_up(vector_size, WIDE)
         routine.set(n_problems=n, most_K=K, d=d, n_covariances=n_covariances, memory=memory, sizes=sizes, **rules)
         routine.set(covariance_size=values.size // (n * n_covariances), vector_size=pitch)
-        routine.set(**{variable: getattr(accelerator, name) for name, variable in STATE.items()})
-        for name, variable in VECTORS.items():  # the accelerator keeps a view of each, without its padding
+        state = {variable: getattr(accelerator, name) for name, variable in STATE.items()}
+        for name in VECTORS if width < pitch else ():  # the accelerator keeps a view of each, without the padding
             given = getattr(accelerator, name)
-            padded = aligned(given.size // vector_size * pitch, np.zeros).reshape(*given.shape[:-1], -1)
-            if accelerator.n_passes or name == "step":  # the others begin as zeros
-                padded[..., :vector_size] = given
-            setattr(accelerator, name, padded[..., :vector_size])
-            routine.set(**{variable: padded})
+            state[STATE[name]] = padded = np.zeros((*given.shape[:-1], pitch))
+            setattr(accelerator, name, view := padded[..., :width])
+            view[...] = given
+        routine.set(**state)
         self._accepted, self._moved, self._gains = np.empty(n, np.int64), np.empty(n, np.int64), np.zeros(n)
-        work = aligned((n + 1) * pitch + 2 * d * d + memory, np.zeros)
+        work = np.zeros((n + 1) * pitch + 2 * d * d + memory)
         routine.set(accepted=self._accepted, moved=self._moved, step_gains=self._gains, work=work)
         shapes = like.weights.shape, like.means.shape, values.shape, values.shape
         self._copies, self._proposal = list(map(np.empty, shapes)), list(map(np.empty, shapes))

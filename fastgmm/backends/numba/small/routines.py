@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from ctypes import addressof
 from functools import cache, lru_cache, partial
+from struct import Struct
 from threading import get_ident
 from typing import Any
 
@@ -17,6 +18,8 @@ from ..program import Program
 from ..runner import address, as_function
 
 _TYPES = {name: np.dtype(variable.dtype) for name, variable in VARIABLES.items() if variable.dtype != "real"}
+
+_ENTRY = Struct("=QqQ")
 
 
 class Routine:
@@ -70,9 +73,8 @@ def aligned(size: int, allocate: Callable[[int], Array] = np.empty) -> Array:
 
 def locate(batch: Sequence[Rows]) -> Array:
     """Return the table that `kernels.batches.problems` describes. It is valid as long as the rows live."""
-    places, table = dict.fromkeys(batch, 0), list[int]()
-    for place, rows in enumerate(places):
+    entries = dict.fromkeys(batch, b"")
+    for rows in entries:
         X, weights = rows.doubles
-        places[rows] = place
-        table += address(X), len(X), 0 if weights is None else address(weights)
-    return np.array(table, np.int64).reshape(-1, 3).take(list(map(places.__getitem__, batch)), 0)
+        entries[rows] = _ENTRY.pack(address(X), len(X), 0 if weights is None else address(weights))
+    return np.frombuffer(b"".join(map(entries.__getitem__, batch)), np.int64).reshape(-1, 3)
