@@ -1,5 +1,7 @@
 """The kernels for batches of small problems, each against the plain code for one problem."""
 
+import sys
+
 import numpy as np
 import pytest
 from cases import assert_close, groups
@@ -33,9 +35,10 @@ def problem(n, d, K, name, seed=0, separation=2.0):
 
 
 @pytest.mark.parametrize("hard", [False, True])
-@pytest.mark.parametrize(("name", "d"), [("VVV", 1), ("VVV", 2), ("VVV", 8), ("EEE", 2), ("VVI", 8), ("VII", 2)])
+@pytest.mark.parametrize("d", [1, 2, 3, 4, 8])
+@pytest.mark.parametrize("name", ["VVV", "EEE", "VVI", "VII"])
 def test_a_batch_of_passes(name, d, hard):
-    shapes = [(1, 1), (47, 4), (13, 2), (384, 1), (385, 3), (800, 4)]
+    shapes = [(1, 1), (47, 4), (13, 2), (384, 1), (385, 3), (800, 4), (320, 2), (321, 2), (16, 3)]
     rows, m_steps, mixtures = zip(*(problem(n, d, K, name, seed) for seed, (n, K) in enumerate(shapes)), strict=True)
     sizes, model = np.array([K for _, K in shapes]), MODELS[name]
     stacked, ridges = stack_mixtures(mixtures, sizes), np.array([m.ridge for m in m_steps]) + 1
@@ -49,6 +52,40 @@ def test_a_batch_of_passes(name, d, hard):
         for values in ("counts", "means", "scatter") if i else ("counts", "means"):  # one row has no scatter
             assert_close(getattr(got.stats, values)[i, :K], getattr(want.stats, values), 1e-12)
         assert (got.stats.counts[i, K:] == PADDING * got.stats.counts[i, 0]).all()
+
+
+@pytest.mark.parametrize("hard", [False, True])
+@pytest.mark.parametrize("copies", [[0, 0, 1], [0, 1, 1], [1, 0, 1, 1], [0, 0, 0]])
+def test_narrow_passes_over_equal_components(copies, hard):
+    rows, m_step, mixture = problem(90, 2, 2, "VVV")
+    mixture = mixture.take(np.array(copies))
+    got, _ = small.passes([rows], np.array([len(copies)]), mixture, m_step.ridge, hard)(mixture)
+    want = REFERENCE.expectation(rows, mixture.components(), FULL, hard)
+    assert_close([got.log_likelihood, got.entropy], [want.log_likelihood, want.entropy], 1e-12)
+    assert_close(got.stats.counts, want.stats.counts, 1e-12)
+
+
+@pytest.mark.parametrize("d", [1, 2, 3, 4])
+def test_narrow_passes_touch_only_their_own_rows_and_scores(d, monkeypatch):
+    monkeypatch.setattr(sys.modules[small.passes.__module__], "aligned", lambda size: np.full(size, np.nan))
+    for n in [*range(1, 35), 319, 337]:
+        _, m_step, mixture = problem(100, d, 2, "VVV")
+        X, weights, scores = np.full((n + 16, d), np.nan), np.linspace(1, 2, n), np.full(n + 16, 7.0)
+        X[:n] = np.random.default_rng(n).normal(size=(n, d))
+        rows = Rows(X[:n], weights if n % 3 else None)
+        got, _ = small.passes([rows], np.array([2]), mixture, m_step.ridge, scores=scores[:n])(mixture)
+        want = REFERENCE.expectation(rows, mixture.components(), FULL)
+        assert_close(got.log_likelihood, want.log_likelihood, 1e-12)
+        assert_close(got.stats.means, want.stats.means, 1e-12)
+        assert_close(scores[:n], REFERENCE.evaluate(rows, mixture.components(), "score", X.dtype), 1e-12)
+        assert (scores[n:] == 7).all()
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e200])
+def test_a_narrow_pass_reports_rows_that_overflow(value):
+    rows, m_step, mixture = problem(50, 2, 2, "VVV")
+    rows.X[-1, 1] = value
+    assert small.passes([rows], np.array([2]), mixture, m_step.ridge)(mixture)[1] == [0]
 
 
 def test_a_pass_whose_means_move_far_is_made_again():

@@ -5,6 +5,7 @@ import pytest
 from cases import assert_close, groups
 from numpy.testing import assert_array_equal
 
+from fastgmm import GaussianMixture
 from fastgmm.core.backend import get_backend
 from fastgmm.core.batches import stack, statistics_at
 from fastgmm.core.rows import Rows
@@ -13,11 +14,12 @@ from fastgmm.fitting.plans import batched as call
 from fastgmm.fitting.plans import carry_out, together
 from fastgmm.fitting.progress import SearchState
 from fastgmm.fitting.search import batched, opening, pairs, starts
-from fastgmm.fitting.search.candidates import Candidate
+from fastgmm.fitting.search.candidates import Candidate, standard_errors
 from fastgmm.fitting.search.sample import Sample
 from fastgmm.fitting.search.search import Search
 from fastgmm.fitting.search.small_starts import Views
 from fastgmm.fitting.search.streams import Draws, stream
+from fastgmm.fitting.settings import Settings
 from fastgmm.models.covariance_models import MODELS
 from fastgmm.models.m_step import MaximumLikelihood
 from fastgmm.models.rounding import Rounding
@@ -103,6 +105,47 @@ def test_an_opening_is_the_same_in_any_lot_and_keeps_every_start_that_could_win(
     assert_array_equal(begun(lambda plans: [together(plans)]), want)
     monkeypatch.setattr(opening, "has_too_few_rows", lambda mixture, *_: np.ones(mixture.weights.shape, bool))
     assert_array_equal(begun(lambda plans: [together(plans)]), want)  # now every start was judged
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_only_bold_starts_that_would_lose_are_dropped_for_gaining_by_chance(weighted, monkeypatch):
+    def begun():
+        rng = np.random.default_rng(0)
+        tables = [rng.normal(size=(n, 2)) * rng.choice([1, 2], (n, 1)) for n in range(40, 120)]
+        rows = [Rows(X, np.linspace(0.5, 1.5, len(X)) if weighted and len(X) % 2 else None) for X in tables]
+        searches = [Search(Sample(r, get_backend("numba"), len(r)), MODELS["full"], 2, SearchState(1)) for r in rows]
+        carry_out(together(search.begin("auto") for search in searches))
+        return [search.best.bound for search in searches]
+
+    marks, mark = [], opening._gain_by_chance
+    monkeypatch.setattr(opening, "_gain_by_chance", lambda *args: marks.append(mark(*args)) or marks[-1])
+    got = begun()
+    assert 0 < np.concatenate(marks).mean() < 1
+    monkeypatch.setattr(opening, "_gain_by_chance", lambda _, rivals, *__: np.zeros(len(rivals), bool))
+    assert got == begun()
+
+
+@pytest.mark.parametrize("weights", [None, np.linspace(0.1, 3, 30)])
+def test_standard_errors_of_runs_of_rows(weights):
+    differences, want = np.random.default_rng(0).normal(size=30) * 4, []
+    for own in (slice(7), slice(7, 30)):
+        capped, w = np.minimum(differences[own], 5), np.ones(30)[own] if weights is None else weights[own]
+        want.append(np.sqrt(w.sum() * np.cov(capped, aweights=w, ddof=0)))
+    assert_close(standard_errors(differences, weights, np.array([7, 23])), want, 1e-13)
+
+
+@pytest.mark.parametrize("name", ["full", "diag"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_ridge_from_an_opening_is_the_one_that_its_statistics_give(name, dtype, monkeypatch):
+    X, model = (groups(150, 3, 2)[0] * [1e-3, 1e-2, 1]).astype(dtype), GaussianMixture(2, covariance_type=name)
+    with monkeypatch.context() as patch:
+        patch.setattr(Search, "_can_move", lambda _: False)
+        patch.delattr(Settings, "m_step")
+        got = model.set_params(random_state=0).fit(X).reg_covar_
+    monkeypatch.setattr(Search, "_can_move", lambda _: False)
+    monkeypatch.setattr(opening, "_own_ridges", lambda _, weights, *__: [None] * len(weights))
+    assert_array_equal(got, model.fit(X).reg_covar_)
+    assert got[0] < got[1] < got[2]
 
 
 def test_plans_share_the_calls_of_one_kind():

@@ -11,6 +11,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from fastgmm import BayesianGaussianMixture, GaussianMixture, fit_groups
+from fastgmm.many.shared_stream import SharedStream
 
 X = groups(500, 2, 2)[0]
 GROUPS = np.random.default_rng(0).choice(4, len(X), p=[0.1, 0.2, 0.3, 0.4])
@@ -37,6 +38,23 @@ def test_each_model_is_the_fit_of_its_group_alone(estimator, weights):
         alone = clone(estimator).fit(data[mine], sample_weight=None if weights is None else weights[mine])
         assert_same_model(model, alone, 1e-9)
         assert model.n_iter_ == alone.n_iter_
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint64])
+def test_sorted_groups_give_the_same_models(dtype):
+    order, estimator = GROUPS.argsort(kind="stable"), GaussianMixture(2, n_init=2, random_state=3)
+    got, want = (fit_groups(estimator, X[rows], (GROUPS * 5).astype(dtype)[rows]) for rows in (order, slice(None)))
+    assert list(got) == list(want) == [0, 5, 10, 15] and got.n_ungrouped == 0
+    for group, model in got.items():
+        assert_same_model(model, want[group], 0)
+        assert_same_model(model, clone(estimator).fit(X[group == GROUPS * 5]), 1e-9)
+
+
+def test_a_shared_stream_draws_what_its_seed_would():
+    for seed in (5, 6, 5):
+        shared, own = SharedStream(seed), np.random.RandomState(seed)
+        for limits in [(1, 2**31 - 1), (2**31 - 1,), (2**31 - 1,), (10,)]:
+            assert shared.randint(*limits) == own.randint(*limits)
 
 
 def test_groups_may_be_dates():
