@@ -8,6 +8,7 @@ import numpy as np
 
 from ..core.memory import check_size
 from ..core.mixture import Mixture
+from ..core.rows import GRAIN
 from ..core.stats import ClusterStats
 from ..data.arrays import check_shape, check_total_weight
 from ..data.dataset import Dataset, InMemory
@@ -57,6 +58,8 @@ def _check_held(settings: Settings) -> None:
 
 def _merging(data: Dataset, settings: Settings, previous: Result | None) -> Dataset:
     """Merge equal rows if that pays, going by the passes that such a fit and its start typically take."""
+    if isinstance(data, InMemory) and data.n_rows <= GRAIN:  # calling a pass costs more than its rows
+        return data
     typical = 2 if settings.n_components == 1 else 100 if settings.prior or settings.tol is None else 30
     n_passes = min(settings.max_iter, typical)
     if not previous:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 import numpy as np
 
@@ -25,9 +24,6 @@ from .run import Goal, Run, Status, noise_floor
 
 CAREFUL = 1e-4
 """A climb that must end where plain EM would extrapolates only once a step gains less than this for each row."""
-
-
-_shared_goal = lru_cache(maxsize=1024, typed=True)(Goal)  # for many small fits
 
 
 def nats_left(n_parameters: int, sample_size: float) -> float:
@@ -85,13 +81,20 @@ class Settings:
 
     def goal(self, n_features: int, dtype: np.dtype, sample_size: Callable[[], float]) -> Goal:
         """Return when a climb on all the rows stops."""
+        key = n_features, dtype, sample_size() if self.tol is None else 0
+        return self._goals.get(key) or self._goals.setdefault(key, self._goal(*key))
+
+    @lazy
+    def _goals(self) -> dict[tuple[int, np.dtype, float], Goal]:
+        return {}  # likewise
+
+    def _goal(self, n_features: int, dtype: np.dtype, size: float) -> Goal:
         accelerate = self.accelerate and not self.hard  # hard assignments move in jumps
         careful = 0.0 if self.searches else CAREFUL
         if self.tol is not None:
-            return _shared_goal(self.tol, self.max_iter, accelerate, careful=careful)
-        size = sample_size()
+            return Goal(self.tol, self.max_iter, accelerate, careful=careful)
         tol = max(nats_left(self.n_parameters(n_features), size) / size, noise_floor(dtype))
-        return _shared_goal(tol, self.max_iter, accelerate, confirmations=3, careful=careful, skip=self.prior is None)
+        return Goal(tol, self.max_iter, accelerate, confirmations=3, careful=careful, skip=self.prior is None)
 
     def _pseudo_rows(self, partition: ClusterStats | None, ridge: Array, previous: Result | None) -> float:
         if not isinstance(self.shrinkage, str):

@@ -10,8 +10,8 @@ from ..extras import require
 from ..fitting.e_step import SMALL
 from ..fitting.plans import Outcome, Plan, carry_out, together
 
-IN_STEP = 512
-"""Small fits that advance together. More would save little of Python's cost, and fall out of cache."""
+IN_STEP, NUMBERS_IN_STEP = 1024, 2**22
+"""The most small fits that advance together, and numbers in their data. More would save little of Python's cost."""
 
 
 def _caught(plan: Plan[Outcome]) -> Plan[Outcome | ValueError]:
@@ -53,9 +53,10 @@ def carry_out_all(
                 shown.update(len(jobs))
             return len(jobs)
 
-        for first in range(0, len(small), IN_STEP):  # Python's lock would make threads slow these down
+        in_step = min(IN_STEP, NUMBERS_IN_STEP // max([1, *(sizes[job] for job in small)]))
+        for first in range(0, len(small), in_step):  # Python's lock would make threads slow these down
             with collection_paused():
-                run(small[first : first + IN_STEP], 1)
+                run(small[first : first + in_step], 1)
         # A job that would keep the other threads waiting gets them all. The rest get one each, the largest first.
         left = sum(sizes[job] for job in large)
         while large and 2 * sizes[large[0]] * thread_count(n_jobs) > left:

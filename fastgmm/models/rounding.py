@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.covariance import Covariance
+from ..core.lazy import lazy
 from ..core.mixture import Mixture
 from ..core.rows import Rows, float_type
 from ..core.stats import Array
@@ -137,9 +138,19 @@ class Rounding:
             found[:, j] = (steps**2 / 12 * (near & (variances[:, j, None] < steps**2 / 16))).max(1)
         return found
 
+    @lazy
+    def blur(self) -> Array:
+        """The variances by which a search blurs the rows, if the ridge is less."""
+        return np.maximum(self.variances, self.sparse)
+
+    @lazy
+    def is_continuous(self) -> bool:
+        """Whether no column shows a step."""
+        return not (self.wide_steps or np.count_nonzero(self.variances))
+
     def ridge_for(self, mixture: Mixture, ridge: Array, times: float = 1) -> Array:
         """Return the ``ridge``, raised to the rounding in the columns in which a component has collapsed."""
-        if not (self.wide_steps or np.count_nonzero(self.variances)):
+        if self.is_continuous:
             return ridge
         needed = np.maximum(ridge, self.collapses(mixture).max(0))
         if not self.is_undercut(mixture, times):

@@ -100,7 +100,7 @@ class Sample:
     @property
     def blur(self) -> Array:
         """The variances by which a search blurs the rows, if the ridge is less."""
-        return np.maximum(self.rounding.variances, self.rounding.sparse)
+        return self.rounding.blur
 
     @lazy
     def weights(self) -> Array:
