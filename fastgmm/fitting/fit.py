@@ -8,6 +8,7 @@ import numpy as np
 
 from ..core.memory import check_size
 from ..core.mixture import Mixture
+from ..core.rows import GRAIN
 from ..core.stats import ClusterStats
 from ..data.arrays import check_shape, check_total_weight
 from ..data.dataset import Dataset, InMemory
@@ -57,6 +58,8 @@ def _check_held(settings: Settings) -> None:
 
 def _merging(data: Dataset, settings: Settings, previous: Result | None) -> Dataset:
     """Merge equal rows if that pays, going by the passes that such a fit and its start typically take."""
+    if isinstance(data, InMemory) and data.n_rows <= GRAIN:  # calling a pass costs more than its rows
+        return data
     typical = 2 if settings.n_components == 1 else 100 if settings.prior or settings.tol is None else 30
     n_passes = min(settings.max_iter, typical)
     if not previous:
@@ -66,8 +69,7 @@ def _merging(data: Dataset, settings: Settings, previous: Result | None) -> Data
 
 def _at_hand(data: Dataset) -> Dataset:
     """Bring a small source into memory, where its many passes are cheap and end in the very same model."""
-    small = data.n_rows <= min(SAMPLE_ROWS, SAMPLE_NUMBERS // data.n_features)
-    if isinstance(data, InMemory) or not small:
+    if isinstance(data, InMemory) or data.n_rows > min(SAMPLE_ROWS, SAMPLE_NUMBERS // data.n_features):
         return data
     return InMemory(replace(everything(data), n_jobs=data.n_jobs))
 
@@ -83,7 +85,7 @@ def plan_fit(
     """Return the plan of `fit`, which can advance together with others."""
     _check_size(data, settings)
     _check_request(data, settings)
-    if not previous:
+    if settings.held and not previous:
         _check_held(settings)
     previous = previous and replace(previous, prior=None)  # as in scikit-learn, new data give new default priors
     labelled, classes = with_components(data, settings.n_components, previous, online=False)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core.backend import Backend
 from ..core.covariance import Covariance, SingularCovariance
+from ..core.lazy import lazy
 from ..core.mixture import Mixture
 from ..core.stats import Array, ClusterStats
 from ..models import criteria
@@ -58,27 +59,40 @@ class Settings:
     prior: PriorSettings | None = None  # makes the fit Bayesian
     shrinkage: float | str = 0.0
 
-    @property
+    @lazy
     def searches(self) -> bool:
         """Whether a fresh fit begins with a search. Given means are never searched away from."""
         return self.init_params == "auto" and self.means_init is None
 
-    @property
+    @lazy
     def gives_values(self) -> bool:
         """Whether the caller has given starting weights or covariances, which fix the order of the components."""
         return self.weights_init is not None or self.covariance_init is not None
 
+    @lazy
+    def _n_parameters(self) -> dict[int, int]:
+        return {}  # many small fits share their settings
+
     def n_parameters(self, n_features: int) -> int:
         """Return the number of parameters, fixed ones included."""
-        return criteria.count_parameters(self.model, self.n_components, n_features, noise=self.noise)
+        if n_features not in (known := self._n_parameters):
+            known[n_features] = criteria.count_parameters(self.model, self.n_components, n_features, noise=self.noise)
+        return known[n_features]
 
     def goal(self, n_features: int, dtype: np.dtype, sample_size: Callable[[], float]) -> Goal:
         """Return when a climb on all the rows stops."""
+        key = n_features, dtype, sample_size() if self.tol is None else 0
+        return self._goals.get(key) or self._goals.setdefault(key, self._goal(*key))
+
+    @lazy
+    def _goals(self) -> dict[tuple[int, np.dtype, float], Goal]:
+        return {}  # likewise
+
+    def _goal(self, n_features: int, dtype: np.dtype, size: float) -> Goal:
         accelerate = self.accelerate and not self.hard  # hard assignments move in jumps
         careful = 0.0 if self.searches else CAREFUL
         if self.tol is not None:
             return Goal(self.tol, self.max_iter, accelerate, careful=careful)
-        size = sample_size()
         tol = max(nats_left(self.n_parameters(n_features), size) / size, noise_floor(dtype))
         return Goal(tol, self.max_iter, accelerate, confirmations=3, careful=careful, skip=self.prior is None)
 
@@ -92,6 +106,11 @@ class Settings:
         assert partition is not None
         return choose_shrinkage(self.model, partition, ridge)
 
+    def likelihood(self, ridge: Array, shrinkage: float = 0.0) -> MStep:
+        """Return the M-step of a fit that has no prior."""
+        kind = likelihood_of(self.model)
+        return kind(self.model, ridge, self.fixed, partial=self.tol is None, held=self.held, shrinkage=shrinkage)
+
     def m_step(self, partition: ClusterStats | None, dtype: np.dtype, previous: Result | None = None) -> MStep:
         """Return the M-step. Its ridge and prior are those of the model being continued, or come from ``partition``."""
         if previous and not isinstance(self.reg_covar, str):
@@ -102,10 +121,7 @@ class Settings:
             assert partition is not None
             ridge = choose_ridge(self.reg_covar, partition, dtype)
         if self.prior is None:
-            shrinkage = self._pseudo_rows(partition, ridge, previous)
-            return likelihood_of(self.model)(
-                self.model, ridge, self.fixed, partial=self.tol is None, held=self.held, shrinkage=shrinkage
-            )
+            return self.likelihood(ridge, self._pseudo_rows(partition, ridge, previous))
         if previous and previous.prior:
             return Variational(self.model, ridge, previous.prior)
         assert partition is not None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from ctypes import addressof
 from functools import cache, lru_cache, partial
+from struct import Struct
 from threading import get_ident
 from typing import Any
 
@@ -10,13 +11,15 @@ import numpy as np
 
 from ....core.rows import DOUBLE, Rows
 from ....core.stats import Array
-from ..kernels import acceleration, partitions  # noqa: F401 (they define variables)
+from ..kernels import acceleration, narrow_batches, partitions  # noqa: F401 (they define variables)
 from ..kernels.declaration import VARIABLES, Kernel
 from ..kernels.variables import Sizes
 from ..program import Program
 from ..runner import address, as_function
 
 _TYPES = {name: np.dtype(variable.dtype) for name, variable in VARIABLES.items() if variable.dtype != "real"}
+
+_ENTRY = Struct("=QqQ")
 
 
 class Routine:
@@ -43,9 +46,9 @@ class Routine:
 
 
 @cache
-def program_of(kernel: Kernel) -> Program:
+def program_of(kernel: Kernel, **constants: int) -> Program:
     """Return the program of one ``kernel`` that has no memory of its own."""
-    return Program(Sizes(DOUBLE, d=1, K=1, tile=1), [], [kernel()])
+    return Program(Sizes(DOUBLE, d=1, K=1, tile=1), [], [kernel(**constants)])
 
 
 @lru_cache(maxsize=256)
@@ -61,11 +64,17 @@ def run(kernel: Kernel, **values: Any) -> Any:
     return routine.state
 
 
+def aligned(size: int, allocate: Callable[[int], Array] = np.empty) -> Array:
+    """Return memory for ``size`` numbers that begins on a cache line."""
+    memory = allocate(size + 8)
+    first = -(address(memory) // 8) % 8
+    return memory[first : first + size]
+
+
 def locate(batch: Sequence[Rows]) -> Array:
     """Return the table that `kernels.batches.problems` describes. It is valid as long as the rows live."""
-    places, table = dict.fromkeys(batch, 0), list[int]()
-    for place, rows in enumerate(places):
+    entries = dict.fromkeys(batch, b"")
+    for rows in entries:
         X, weights = rows.doubles
-        places[rows] = place
-        table += address(X), len(X), 0 if weights is None else address(weights)
-    return np.array(table, np.int64).reshape(-1, 3).take(list(map(places.__getitem__, batch)), 0)
+        entries[rows] = _ENTRY.pack(address(X), len(X), 0 if weights is None else address(weights))
+    return np.frombuffer(b"".join(map(entries.__getitem__, batch)), np.int64).reshape(-1, 3)
