@@ -133,8 +133,8 @@ class Rounding:
         found = np.zeros(mixture.means.shape)
         for j, (values, steps) in self.wide_steps.items():
             variances = np.broadcast_to(mixture.covariance.variances, found.shape)
-            near = np.abs(mixture.means[:, j, None] - values) < steps / 4
-            found[:, j] = (steps**2 / 12 * (near & (variances[:, j, None] < steps**2 / 16))).max(1)
+            near = np.abs(mixture.means[..., j, None] - values) < steps / 4
+            found[..., j] = (steps**2 / 12 * (near & (variances[..., j, None] < steps**2 / 16))).max(-1)
         return found
 
     def ridge_for(self, mixture: Mixture, ridge: Array, times: float = 1) -> Array:

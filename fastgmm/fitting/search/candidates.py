@@ -30,15 +30,21 @@ def fewest_rows(model: CovarianceModel, n_features: int) -> int:
     return max(FEW, 2 * (n_features + 1)) if model.own_matrices else FEW
 
 
-def _rows_needed(model: CovarianceModel, n_components: int, n_features: int, n_rows: Any) -> Any:
+def _rows_needed(model: CovarianceModel, n_components: Any, n_features: int, n_rows: Any) -> Any:
     """A higher bar would reward padding a small group with others' rows."""
     return np.minimum(min(fewest_rows(model, n_features), n_features + 1 + FEW), n_rows / n_components / 2)
 
 
-def has_too_few_rows(mixture: Mixture, model: CovarianceModel, ridge: Array, n_rows: Any) -> Array:
-    """Mark the components that rest on too few of ``n_rows``, which for a batch of mixtures is (B, 1)."""
+def has_too_few_rows(mixture: Mixture, model: CovarianceModel, ridge: Array, n_rows: Any, sizes: Any = None) -> Array:
+    """Mark the components that rest on too few of ``n_rows``, which for a batch of mixtures is (B, 1).
+
+    A batch with padding gives its numbers of components as ``sizes`` (B, 1).
+    """
     K, d = mixture.means.shape[-2:]
-    fewest, blurs = _rows_needed(model, K, d, n_rows), blur_penalty(mixture.covariance, ridge)
+    fewest, blurs = (
+        _rows_needed(model, K if sizes is None else sizes, d, n_rows),
+        blur_penalty(mixture.covariance, ridge),
+    )
     is_flat = blurs > blurs.min(-1, keepdims=True) + 0.4  # each direction that only the ridge keeps open adds a half
     needed = np.where(is_flat, 2 * (fewest + FEW), np.maximum(fewest, 1))  # flat rows may be repeats
     return mixture.weights * n_rows + 0.5 < needed
@@ -79,7 +85,7 @@ class Candidate:
         return bool(np.count_nonzero(self.faulty))
 
     @lazy
-    def _distances(self) -> Array:
+    def distances(self) -> Array:
         """The squared distance from each faulty component that has any rows to the nearest other; zero for the rest."""
         mixture, sample = self.mixture, self.sample
         nearest = np.zeros(len(self.faulty))
@@ -102,12 +108,12 @@ class Candidate:
     @property
     def outlying(self) -> Array:
         """Which faulty components hold gross outliers."""
-        return self._distances > self._gross
+        return self.distances > self._gross
 
     @property
     def isolated(self) -> Array:
         """Which faulty components are groups all the same: outliers, or many rows 5 deviations from the rest."""
-        return self.outlying | ((self.sizes >= 3 * FEW) & (self._distances > 25))
+        return self.outlying | ((self.sizes >= 3 * FEW) & (self.distances > 25))
 
     def for_all_rows(self) -> Mixture:
         """Return the mixture with typical covariances for outliers, of whose group a sample may show only a row."""

@@ -148,7 +148,10 @@ class Search:
 
     def take_best(self, origins: Iterable[ClusterStats | Mixture], n_passes: int | None = None) -> Plan[None]:
         """Climb from each of some statistics, and keep whatever has the most merit."""
-        found = yield from self.climb(origins, n_passes or self.n_passes)
+        self.keep_best((yield from self.climb(origins, n_passes or self.n_passes)))
+
+    def keep_best(self, found: list[Candidate | None]) -> None:
+        """Keep whatever has the most merit, of some new candidates and the best so far."""
         if best := _best_of(found if self.state.mixture is None else [self.best, *found]):
             self._keep(best)
 
