@@ -236,18 +236,22 @@ def select(
     ):
         sweep.explore(criterion, after_size=lambda: shown is None or shown.update())
         scores = finish(sweep, data, criterion, held, refit_rng)
+        index = ranking(scores[criterion])[0]
+        result = fits[index].result
+        converged = np.array([bool(fit.result and fit.result.converged) for fit in fits])
+        statuses = np.array([fit.status for fit in fits])
+        fits.clear()  # or the collector would visit all that they hold
 
-    index = ranking(scores[criterion])[0]
-    result, kind = fits[index].result, types[index % len(types)]
     assert result is not None
-    best = copy(template).set_params(n_components=fits[index].settings.n_components, covariance_type=kind)
+    best = copy(template)
+    best.n_components, best.covariance_type = counts[index // len(types)], types[index % len(types)]
     attributes(best).write(result, data.dtype, data.columns)
     _warn(best, counts)
     table = {
         "n_components": np.repeat(counts, len(types)),
         "covariance_type": np.tile(types, len(counts)),
         **scores,
-        "converged": np.array([bool(fit.result and fit.result.converged) for fit in fits]),
-        "status": np.array([fit.status for fit in fits]),
+        "converged": converged,
+        "status": statuses,
     }
     return Selection(best, index, table, criterion)

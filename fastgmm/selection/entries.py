@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..fitting.search.candidates import FEW, Candidate, fewest_rows
 from ..fitting.search.sample import Sample
 from ..fitting.search.search import Search
@@ -74,6 +76,8 @@ def has_room(model: CovarianceModel, K: int, n_features: int, weight: float) -> 
 def status_of(candidate: Candidate) -> str:
     """A component of too few rows is allowed only if they are gross outliers, which then distort no other."""
     small = candidate.sizes < fewest_rows(candidate.model, candidate.sample.rows.n_features) - 0.5
+    if not (candidate.has_faults or np.count_nonzero(small)):
+        return OK
     if (small & ~candidate.outlying).any():
         return TOO_FEW
     return COLLAPSED if (candidate.faulty & ~candidate.outlying).any() else OK

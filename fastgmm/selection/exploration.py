@@ -10,7 +10,9 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from ..core.covariance import SingularCovariance
 from ..core.lazy import lazy
@@ -23,6 +25,7 @@ from ..fitting.search.sample import Sample
 from ..fitting.search.search import Search
 from ..fitting.search.splits import Cuts
 from ..fitting.search.streams import stream
+from .climbs import take_best
 from .entries import OK, Entry
 from .partitions import Starts
 
@@ -72,6 +75,14 @@ class Ranking(NamedTuple):
     lead: float
 
 
+def _has_same_groups(a: Candidate, b: Candidate) -> bool:
+    """Whether two candidates of one size divide the rows alike, to judge by their components' sizes and means."""
+    if np.abs(np.sort(a.sizes) - np.sort(b.sizes)).max() > 0.5:
+        return False
+    shifts = np.sort(a.mixture.means, 0) - np.sort(b.mixture.means, 0)
+    return bool((np.abs(shifts) < 0.1 * np.sqrt(b.mixture.covariance.variances.mean(0))).all())
+
+
 @dataclass(eq=False)
 class Exploration:
     """Improves the searches of some ``entries``, which come in order of their numbers of components."""
@@ -105,7 +116,7 @@ class Exploration:
                 yield from entry.search.begin("auto")
                 yield from entry.search.improve()
         else:
-            yield from entry.search.take_best(origins, n_passes)
+            yield from take_best(entry.search, origins, n_passes)
 
     def begin(self, entries: list[Entry], shared: list[ClusterStats]) -> Plan[None]:
         """Give every one of some ``entries`` of one size a fit, from the ``shared`` partitions or from a pilot's."""
@@ -160,6 +171,7 @@ class Exploration:
         best, K = parent.best, parent.settings.n_components
         peers = [e for e in self.entries if e.settings.n_components == K > 1 and e is not parent and e.has_fit]
         rivals = [entry for entry in peers if entry in contenders or self._could_catch_up(entry, parent, ranking)]
+        rivals = [entry for entry in rivals if not _has_same_groups(entry.best, best)]
         offspring = dict.fromkeys(rivals, (yield from self.starts.found_by([best]))) if rivals else {}
         if not isinstance(parent.search, LowRankSearch):
             family = [entry for entry in self.entries if entry.settings.model is parent.settings.model]
@@ -205,7 +217,9 @@ class Exploration:
                     origins |= {entry: origins.get(entry, []) + each for entry, each in lot.items()}
             if not origins:
                 return
-            unfinished = [(entry, [entry.best.mixture]) for entry in contenders if not entry.best.converged]
-            climbs: list[tuple[Entry, Any]] = [*origins.items(), *unfinished]
-            n_passes = self.effort.later_passes
-            yield from together(entry.search.take_best(each, n_passes) for entry, each in climbs if entry.search)
+            unfinished = [entry for entry in contenders if not entry.best.converged]
+            yield from together(
+                take_best(entry.search, origins.get(entry, []), self.effort.later_passes, resume=entry in unfinished)
+                for entry in dict.fromkeys([*origins, *unfinished])
+                if entry.search
+            )

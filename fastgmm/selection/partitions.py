@@ -23,6 +23,9 @@ from ..models.covariance_models import MODELS, LowRankModel
 from ..models.m_step import MaximumLikelihood
 from .entries import Entry
 
+TAIL, MOST_WITH_TAILS = 0.1, 3
+"""On a line, k-means with up to this many clusters has few partitions, and none that parts a tail of this weight."""
+
 
 @dataclass(eq=False)
 class Starts:
@@ -51,10 +54,22 @@ class Starts:
         seeds = self.seed, K, 0, lot
         if self.sample.suits_kernels(K):
             stats = self._small_views.k_means(K, [Draws(seeds)]).distinct().stats
-            return [statistics_at(stats, i, K) for i in range(len(stats.counts))]
+            found = [statistics_at(stats, i, K) for i in range(len(stats.counts))]
+            has_tails = self.sample.rows.n_features == 1 and not lot and 1 < K <= MOST_WITH_TAILS
+            return found + self._with_tails(K) if has_tails else found
         rng = stream(*seeds)
         found = self.statistics([view.partition(K, rng, None) for view in self._views * self.repeats], K)
         return self.clutter.origins(K, self.form, rng) + found[:1] if self.clutter else found
+
+    def _with_tails(self, K: int) -> list[ClusterStats]:
+        """Return partitions of a line in which either tail is a cluster, and the rest is cut at its quantiles."""
+        sample = self.sample
+        order = sample.rows.X[:, 0].argsort(kind="stable")
+        quantiles = np.empty(len(order))
+        quantiles[order] = (sample.weights[order].cumsum() - sample.weights[order] / 2) / sample.rows.weight
+        edges = TAIL + (1 - TAIL) * np.arange(K - 1) / (K - 1)
+        found = [starts.statistics(sample, edges.searchsorted(q), K, FULL) for q in (quantiles, 1 - quantiles)]
+        return [stats for stats in found if not stats.any_empty]
 
     def statistics(self, partitions: list[starts.Partition], K: int) -> list[ClusterStats]:
         """Return the statistics of those ``partitions`` that differ."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..core.covariance import SingularCovariance
+from ..core.stats import Array
 from ..data.dataset import Dataset
 from ..fitting.e_step import EStep
 from ..fitting.fit import plan_fit
@@ -22,11 +23,17 @@ from ..fitting.stages import Fit
 from ..fitting.stand_in import search_for
 from ..models.m_step import blur_penalty
 from .entries import COLLAPSED, OK, Entry, has_room, judged_model, status_of
-from .exploration import Effort, Exploration
+from .exploration import LIGHT, Effort, Exploration
 from .partitions import Starts, shared_form
 
 NEGLIGIBLE_NATS = 0.5
 """If the search's blur costs a fit less likelihood than this, only a finalist is refitted without it."""
+
+SURELY_NARROW = 1.5
+"""The search adds the rounding once. A component still below this many times that would collapse without it."""
+
+FEW_COMPONENTS, FEW_MEANS = 4, 12
+"""With no more components, and components times columns, a small table has few maxima."""
 
 
 @dataclass(eq=False)
@@ -49,6 +56,7 @@ class Sweep:
         shared = {K: starts.of_size(K) for K in counts}
         self._ridge = sample.ridge(template.reg_covar, finest := shared[counts[-1]][0])
         self._blur = search_ridge(sample.blur, sample.ridge("auto", finest), template.reg_covar)
+        self._is_blurred = bool((self._blur > self._ridge).any())
         for entry in self.entries:
             K = entry.settings.n_components
             if K in shared and has_room(judged_model(entry.settings, sample), K, rows.n_features, rows.weight):
@@ -68,20 +76,27 @@ class Sweep:
         carry_out(together(self._unblur(entry) for entry in searched if entry.status == OK))
 
     def _unblur(self, entry: Entry) -> Plan[None]:
+        """Give the ``entry`` a result with the ridge that its own fit would have, in place of the search's blur."""
         assert entry.search is not None
-        best, weight = entry.best, self.sample.rows.weight
-        widening = 2 * blur_penalty(best.mixture.covariance, self._blur - self._ridge)
-        same_m_step = best.model is entry.settings.model and not (entry.settings.hard or entry.settings.shrinkage)
-        if same_m_step and weight * (best.mixture.weights * widening**2).sum() / 4 < NEGLIGIBLE_NATS:
-            entry.result = Result(best.mixture, self._ridge, converged=best.converged)
+        best, settings, ridge = entry.best, entry.settings, self._ridge
+        loss, has_risen = 0.0, False
+        if self._is_blurred or self.sample.rounding.wide_steps:
+            if isinstance(settings.reg_covar, str) and settings.n_components > 1:
+                ridge = self.sample.rounding.ridge_for(best.mixture, ridge, times=SURELY_NARROW)
+                has_risen = bool((ridge > self._ridge).any())
+            widening = 2 * blur_penalty(best.mixture.covariance, self._blur - ridge)
+            loss = self.sample.rows.weight * (best.mixture.weights * widening**2).sum() / 4
+        same_m_step = best.model is settings.model and not (settings.hard or settings.shrinkage)
+        if same_m_step and loss < NEGLIGIBLE_NATS:
+            entry.result = Result(best.mixture, ridge, converged=best.converged, blurred=has_risen)
         else:
-            yield from self._converge(entry, self.sample.e_step.data, entry.search.tol)
+            yield from self._converge(entry, self.sample.e_step.data, ridge, entry.search.tol)
 
-    def _converge(self, entry: Entry, data: Dataset, rough_tol: float | None = None) -> Plan[None]:
+    def _converge(self, entry: Entry, data: Dataset, ridge: Array, rough_tol: float | None = None) -> Plan[None]:
         """Give the ``entry`` the maximum on ``data`` that lies above its best start, unless that has a fault."""
         # A tolerance among the settings would also ask for exact M-steps, which can take thousands of rounds.
         settings = replace(entry.settings, tol=None) if rough_tol else entry.settings
-        e_step, previous = EStep(data, settings.backend, settings.hard), Result(entry.best.mixture, self._ridge)
+        e_step, previous = EStep(data, settings.backend, settings.hard), Result(entry.best.mixture, ridge)
         work = Fit(e_step, settings, Progress(stream(self.seed)), previous=previous, sample=self.sample)
         if rough_tol:
             work.goal = replace(work.goal, tol=rough_tol, confirmations=1)
@@ -102,7 +117,7 @@ class Sweep:
 
     def finished(self, entry: Entry, data: Dataset) -> Plan[Entry]:
         """Return a finalist's maximum on all the ``data``."""
-        yield from self._converge(own := replace(entry), data)
+        yield from self._converge(own := replace(entry), data, self._ridge)
         if own.result:
             own.result.mixture = by_first_column(own.result.mixture, 0)
         return own
@@ -110,12 +125,15 @@ class Sweep:
     def covers_default_fit(self, entry: Entry) -> bool:
         """Whether the sweep has tried what a finalist's default fit would, so that this could only cost time.
 
-        On a line there are few ways to cut and merge, and the fits with one component more and fewer have tried them.
+        A line has few ways to cut and merge, and so has a small table with few components and columns. The fits with
+        one component more and fewer have tried them.
         """
         sample, K = self.sample, entry.settings.n_components
         sizes = {other.settings.n_components for other in self.entries if other.has_fit}
-        is_line = sample.rows.n_features == 1 and sample.suits_kernels(K) and sample.n_all == len(sample.rows)
-        return is_line and {max(K - 1, 1), K + 1} <= sizes
+        d, is_whole = sample.rows.n_features, sample.suits_kernels(K) and sample.n_all == len(sample.rows)
+        is_light = Effort.for_sample(sample, entry.settings.n_init) is LIGHT
+        is_simple = d == 1 or (K <= FEW_COMPONENTS and K * d <= FEW_MEANS and is_light)
+        return is_whole and is_simple and {max(K - 1, 1), K + 1} <= sizes
 
     def refitted(self, entry: Entry, data: Dataset, rng: np.random.RandomState) -> Plan[Entry]:
         """Return a finalist's default fit from ``rng``."""

@@ -229,3 +229,21 @@ def test_a_model_that_contains_the_leader_recovers_from_a_poor_start(monkeypatch
 
     monkeypatch.setattr(Exploration, "_begin", spoilt)
     assert choice(quick(X, 2, ["EII", "VII"])) == ("VII", 2)
+
+
+@pytest.mark.parametrize(("counts", "n_refits"), [(range(1, 6), 0), ([3], 1)])
+def test_a_small_table_of_few_groups_needs_no_default_fit_either(counts, n_refits, monkeypatch):
+    X, refits, refitted = blobs(90), [], Sweep.refitted
+    monkeypatch.setattr(Sweep, "refitted", lambda *arguments: refits.append(1) or refitted(*arguments))
+    best = quick(X, counts).best_estimator_
+    assert (best.n_components, len(refits)) == (3, n_refits)
+    np.testing.assert_allclose(clone(best).fit(X).means_, best.means_, atol=1e-3)
+
+
+@any_edge
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_narrow_group_in_the_tail_of_one_column_is_found(sign):
+    rng = np.random.default_rng(18)
+    X = sign * np.r_[rng.normal(0, 1, 90), rng.normal(-2.2, 0.1, 10)][:, None]
+    informed = GaussianMixture.from_labels(X, np.arange(100) >= 90, covariance_type="VII").fit(X)
+    assert select(X, random_state=0).best_estimator_.bic(X) <= informed.bic(X) + 0.05
