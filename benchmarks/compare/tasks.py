@@ -67,7 +67,7 @@ def _against_mclust(out: Section) -> None:
     for case in SELECTIONS:
         code = f"for (G in c(2, {jobs.most_components()})) t <- system.time(m <- Mclust(X, 1:G, verbose = FALSE))"
         theirs, bic = map(float, mclust(case.data(), f"{code}; cat(t[3], format(-m$bic, digits = 12))"))
-        fastgmm.select(case.data(), [1, 2], n_jobs=1)  # loads the code, as R's first round does
+        jobs.select(case)()  # compiles and loads the code
         ours, choice = timed(jobs.select(case))
         excess = choice.best_estimator_.bic(case.data()) - bic
         _versus(out, f"`select`, {case.rows:,} x {case.d} (BIC {excess:+z.1f})", "`Mclust`", theirs, ours, 1)

@@ -35,7 +35,7 @@ def problem(n, d, K, name, seed=0, separation=2.0):
 
 
 @pytest.mark.parametrize("hard", [False, True])
-@pytest.mark.parametrize("d", [1, 2, 3, 4, 8])
+@pytest.mark.parametrize("d", [2, 3, *(pytest.param(d, marks=pytest.mark.native) for d in (1, 4, 8))])
 @pytest.mark.parametrize("name", ["VVV", "EEE", "VVI", "VII"])
 def test_a_batch_of_passes(name, d, hard):
     shapes = [(1, 1), (47, 4), (13, 2), (384, 1), (385, 3), (800, 4), (320, 2), (321, 2), (16, 3)]
