@@ -75,7 +75,7 @@ def encoding(d: int) -> float:
 
 def coded_seeding(d: int, K: int, lanes: int, n_rounds: float) -> float:
     """A row in a typical one of so many rounds, if its code rules out most centres. The first rule out fewest."""
-    measured = min(2 * math.log(n_rounds + 1) / n_rounds, 1)
+    measured = min(1.3 * math.log(n_rounds + 1) / n_rounds, 1)
     return 1.5 + K * d / 150 + K * measured * (2 + d / lanes)
 
 

@@ -37,11 +37,15 @@ BATCH = 128
 AHEAD = 256
 """Numbers ahead that `direct` prefetches."""
 
+OFTEN = 6
+"""Rows that are listed this many times repay a copy in which no vector straddles two cache lines."""
+
 _BATCH = Variable("scratch", "real", lambda n: (BATCH, n.totals.width + OVERREAD))
 
 define(
     negligible=Variable("number", "float64"),  # the fraction of a component's mean responsibility that counts as zero
     first_label=Variable("number", "int64"),  # the label of component 0
+    aligned_rows=Variable("scratch", "real", lambda n: (n.tile, n.totals.width)),
     deviations=_BATCH,
     weighted_deviations=_BATCH,
 )
@@ -177,27 +181,33 @@ def all_firsts(vectors: int) -> Body:
     return body
 
 
-@kernel(reads="rows live ends resp resp_step tile_anchors d K width square_step", writes="firsts squares")
+@kernel(
+    reads="rows size live ends resp resp_step tile_anchors d K width square_step", writes="aligned_rows firsts squares"
+)
 def column_sums(vectors: int, by_pair: bool) -> Body:
     """First and diagonal second moments of the listed rows. Lanes are columns."""
     height = 2 if 8 * vectors <= REGISTERS else 1  # short rows go two at once, to hide the latency of adding
 
     def body(s: State) -> None:
-        d, rows, live = s.d, s.rows, s.live
-        begin = 0
+        d, rows, live, step, begin = s.d, s.rows, s.live, s.d, 0
+        if s.ends[s.K - 1] > OFTEN * s.size:
+            for t in range(s.size):
+                for j in range(0, d, vectors * s.lanes):
+                    store(s.aligned_rows, t * s.width + j, load(rows, t * d + j, vectors))
+            rows, step = s.aligned_rows, s.width
         for k in range(s.K):
             end, resp = s.ends[k], advance(s.resp, k * s.resp_step)
             for j in range(0, d if end > begin else 0, vectors * s.lanes):
                 anchor = load(s.tile_anchors, k * d + j, vectors)
                 first = square = zeros(rows, 1, vectors)
                 if (end - begin) % height:
-                    deviation = load(rows, live[begin] * d + j, vectors) - anchor
+                    deviation = load(rows, live[begin] * step + j, vectors) - anchor
                     first = deviation * resp[begin if by_pair else live[begin]]
                     square = first * deviation
                 firsts = squares = zeros(rows, height, vectors)
                 for m in range(begin + (end - begin) % height, end, height):
                     t, gap = int64(live[m]), int64(live[m + height - 1] - live[m])
-                    deviations = load(rows, t * d + j, vectors, height, gap * d) - anchor
+                    deviations = load(rows, t * step + j, vectors, height, gap * step) - anchor
                     weighted = deviations * splat(resp, m if by_pair else t, height, 1 if by_pair else gap)
                     firsts += weighted
                     squares += weighted * deviations
