@@ -191,9 +191,9 @@ def column_sums(vectors: int, by_pair: bool) -> Body:
     def body(s: State) -> None:
         d, rows, live, step, begin = s.d, s.rows, s.live, s.d, 0
         if s.ends[s.K - 1] > OFTEN * s.size:
-            for t in range(s.size):
+            for row in range(s.size):
                 for j in range(0, d, vectors * s.lanes):
-                    store(s.aligned_rows, t * s.width + j, load(rows, t * d + j, vectors))
+                    store(s.aligned_rows, row * s.width + j, load(rows, row * d + j, vectors))
             rows, step = s.aligned_rows, s.width
         for k in range(s.K):
             end, resp = s.ends[k], advance(s.resp, k * s.resp_step)
