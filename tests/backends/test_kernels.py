@@ -32,6 +32,7 @@ from fastgmm.backends.numba import assignments, codes, kmeans, runner, seeds
 from fastgmm.backends.numba.densities import DENSITIES
 from fastgmm.backends.numba.kernels.codes import RADIUS
 from fastgmm.backends.numba.kernels.kmeans import move_centres
+from fastgmm.backends.numba.kernels.moments import OFTEN
 from fastgmm.core.covariance import FORMS, Diagonal
 from fastgmm.core.mixture import Components
 from fastgmm.core.rows import GRAIN, Rows
@@ -335,6 +336,12 @@ def test_float32_rounding_of_codes_decides_no_label():
     made.array("centres")[...] = made.array("means")[...] = centres
     next(passes)
     assert_array_equal(rows.labels, cdist(X, centres).argmin(1))
+
+
+@each_dtype
+def test_rows_that_many_components_list_give_the_same_moments(dtype):
+    rows, components = problem(1001, 13, 3 * OFTEN, "diag", dtype)
+    check_pass(rows, components, "diag")
 
 
 @native

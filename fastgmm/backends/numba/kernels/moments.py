@@ -37,7 +37,7 @@ BATCH = 128
 AHEAD = 256
 """Numbers ahead that `direct` prefetches."""
 
-OFTEN = 6
+OFTEN = 12
 """Rows that are listed this many times repay a copy in which no vector straddles two cache lines."""
 
 _BATCH = Variable("scratch", "real", lambda n: (BATCH, n.totals.width + OVERREAD))
