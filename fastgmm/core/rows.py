@@ -293,6 +293,10 @@ class Rows:
         """The `patterns` that have enough rows to repay a pass of their own."""
         return self.patterns(fewest=1024)
 
+    def unflagged(self) -> Rows:
+        """Return the rows without their flag for missing values, if they have none after all."""
+        return self.common_patterns[0] if self.missing and self.common_patterns[0].index is None else self
+
 
 ROW_COLUMNS: dict[str, RowColumn] = {
     name: hint.__metadata__[0]

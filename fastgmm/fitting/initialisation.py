@@ -25,7 +25,7 @@ SAMPLE_ROWS, SAMPLE_NUMBERS = 100_000, 2**23
 
 
 def _is_complete(rows: Rows) -> bool:
-    return not rows.missing or rows.common_patterns[0].index is None
+    return not rows.unflagged().missing
 
 
 def check_observed(missing: Array, sampled: bool) -> None:

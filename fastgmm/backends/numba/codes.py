@@ -13,7 +13,7 @@ from .densities import packing
 from .kernels.codes import RADIUS, encode_rows
 from .kernels.variables import Sizes, round_up
 from .program import Program
-from .runner import Runner
+from .runner import Runner, aligned
 
 PROBE = 512
 """Rows from which the origin and the step are chosen."""
@@ -60,19 +60,13 @@ def _program(dtype: np.dtype, d: int) -> Program:
     return Program(Sizes(dtype, d, 1, tile), [packing(dtype, d), encode_rows()])
 
 
-def _aligned_zeros(size: int) -> Array:
-    """Return int32 zeros that begin on a cache line, so that no vector straddles two."""
-    memory = np.zeros(size + 16, np.int32)
-    return memory[-memory.ctypes.data % 64 // 4 :][:size]
-
-
 class Codes:
     """Memory for the codes of ``rows``, lent to a ``runner`` that is also given their ``grid``."""
 
     def __init__(self, rows: Rows, grid: Grid, runner: Runner) -> None:
         dtype, d, n_padded = runner.program.sizes.dtype, rows.n_features, round_up(len(rows), GRAIN)
-        self._encoder, codes = Runner(_program(dtype, d)), _aligned_zeros(n_padded * ((d + 1) // 2))
-        self.norms = _aligned_zeros(n_padded).view(np.float32)
+        self._encoder, codes = Runner(_program(dtype, d)), aligned(n_padded * ((d + 1) // 2), np.zeros, np.int32)
+        self.norms = aligned(n_padded, np.zeros, np.float32)
         runner.state.code_error = grid.error
         for each in (self._encoder, runner):
             each.array("code_origin")[...], each.state.steps_per_unit = grid.origin, grid.steps_per_unit

@@ -72,18 +72,13 @@ def _coded(rows: Rows, centres: Array, dtype: np.dtype, grid: codes.Grid) -> tup
     """Return a runner and its passes, which go by codes. After the first, they visit the rows cluster by cluster."""
     (K, d), n, labels = centres.shape, len(rows), cast(Array, rows.labels)
     runner, rows = Runner(_for_codes(dtype, d, K)), replace(rows, labels=None)
-    coded, clearances = (
-        codes.Codes(rows, grid, runner),
-        np.empty((-(-n // BUNDLE), runner.state.clearance_step), np.float32),
-    )
+    coded = codes.Codes(rows, grid, runner)
+    clearances = np.empty((-(-n // BUNDLE), runner.state.clearance_step), np.float32)
     bundle_labels, order = np.zeros(n + OVERREAD, np.float32), np.arange(n)
-    for name, array in {
-        "clearances": clearances,
-        "bundle_labels": bundle_labels,
-        "row_order": order,
-        "all_labels": labels,
-    }.items():
-        runner.lend(name, array)
+    runner.lend("clearances", clearances)
+    runner.lend("bundle_labels", bundle_labels)
+    runner.lend("row_order", order)
+    runner.lend("all_labels", labels)
     runner.lend("column_mask", column_mask(d, dtype))
 
     def rounds(ordered: Rows, cost: float) -> Iterator[Array]:
@@ -104,7 +99,9 @@ def _coded(rows: Rows, centres: Array, dtype: np.dtype, grid: codes.Grid) -> tup
 
 
 def _codes_pay(rows: Rows, K: int, dtype: np.dtype) -> bool:
-    if K == 1 or not codes.has_room(rows, 4 * K / BUNDLE):  # the clearances are float32
+    if K == 1:  # `rivals.find_unsure` takes a bundle with one centre to be labelled already
+        return False
+    if not codes.has_room(rows, 4 * K / BUNDLE):  # the clearances are float32
         return False
     plain = costs.lloyd(rows.n_features, K)
     coded = costs.coded_lloyd(rows.n_features, K) + costs.out_of_order(rows, dtype, every_row=False)

@@ -3,6 +3,7 @@
 import ctypes
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -78,3 +79,9 @@ class Program:
         ]
         fields.append(("tables", ctypes.c_int64 * len(self._tables)))
         return type("State", (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})
+
+
+@cache
+def program_of(kernel: Kernel, **constants: int) -> Program:
+    """Return the program of one ``kernel`` that has no memory of its own."""
+    return Program(Sizes(np.dtype(np.float64), d=1, K=1, tile=1), [], [kernel(**constants)])

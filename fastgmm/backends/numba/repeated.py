@@ -3,17 +3,16 @@
 import math
 from collections.abc import Iterator
 from ctypes import addressof
-from functools import cache
 from itertools import pairwise, starmap
 
 import numpy as np
 
-from ...core.rows import DOUBLE, GRAIN, LARGEST, Rows
+from ...core.rows import GRAIN, LARGEST, Rows
 from ...core.stats import Array
 from ...core.threads import ordered_sum, thread_count
 from .kernels.queue import take_blocks
-from .kernels.variables import Sizes, round_up
-from .program import Program
+from .kernels.variables import round_up
+from .program import program_of
 from .runner import Runner, address, call
 
 SHARED, BRIEF = 1.5e5, 2e7
@@ -21,11 +20,6 @@ SHARED, BRIEF = 1.5e5, 2e7
 
 MOST_BLOCKS = 32
 """Each block keeps its memory from one pass to the next."""
-
-
-@cache
-def _sharing() -> Program:
-    return Program(Sizes(DOUBLE, d=1, K=1, tile=1), [], [take_blocks()])
 
 
 def _spans(n_rows: int, work: float, totals_size: int) -> list[slice]:
@@ -54,12 +48,12 @@ def passes(runner: Runner, rows: Rows, cost: float) -> Iterator[Array]:
             totals.fill(0)
 
     blocks = [runner.set_up(rows.block(span), span) for span in spans]
-    totals, next_block, queue = np.zeros((len(spans), program.totals_size)), np.zeros(1, np.int64), Runner(_sharing())
+    totals, next_block = np.zeros((len(spans), program.totals_size)), np.zeros(1, np.int64)
+    in_one_piece = in_place and rows.index is None and rows.X.flags.c_contiguous
     for (state, _, _), own, span in zip(blocks, totals, spans, strict=True):
-        state.totals, state.n_after = (
-            address(own),
-            len(rows) - span.stop if in_place and rows.index is None and rows.X.flags.c_contiguous else 0,
-        )
+        state.totals = address(own)
+        state.n_after = len(rows) - span.stop if in_one_piece else 0
+    queue = Runner(program_of(take_blocks))
     queue.state.n_blocks, queue.state.block_step = totals.shape
     queue.lend("block_drivers", np.array([addressof(state.tables) + 8 * program.driver for state, _, _ in blocks]))
     queue.lend("block_totals", totals)

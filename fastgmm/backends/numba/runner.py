@@ -26,6 +26,13 @@ def address(array: Array) -> int:
     return c_size_t.from_address(id(array) + DATA).value
 
 
+def aligned(size: int, allocate: Callable[..., Array] = np.empty, dtype: Any = DOUBLE) -> Array:
+    """Return memory for ``size`` numbers that begins on a cache line, so that no vector straddles two."""
+    memory = allocate(size + 16, dtype)
+    first = -address(memory) % 64 // memory.itemsize
+    return memory[first : first + size]
+
+
 def contiguous(array: ArrayLike, dtype: Any) -> Array:
     """Return the array, or a copy of it, contiguous and aligned in ``dtype``."""
     array = np.ascontiguousarray(array, dtype)

@@ -58,10 +58,8 @@ def seeding(rows: Rows, n_centres: int, n_rounds: int, closest: Array, group: in
     lanes = target.lanes(dtype.itemsize)
     grid = codes.grid_for(rows, dtype) if _codes_pay(rows, K, n_rounds, dtype) else None
     if grid:
-        runner, cost = (
-            _with_codes(rows, grid, _screened(dtype, d, K, group)),
-            costs.coded_seeding(d, K, lanes, n_rounds),
-        )
+        runner = _with_codes(rows, grid, _screened(dtype, d, K, group))
+        cost = costs.coded_seeding(d, K, lanes, n_rounds)
     else:
         runner, cost = spheres(_plain(dtype, d, K, group)), costs.seeding(d, K, lanes)
     potentials, means = np.empty((K, n_groups + OVERREAD)), runner.array("means")  # strips are written whole

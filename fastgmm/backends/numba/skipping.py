@@ -178,8 +178,7 @@ def shortlist(
     rows: Rows, components: Components, scatter: Scatter, ridge: Array | float, rounded: bool = False
 ) -> tuple[Summary, ShortPass | None]:
     """The E-step, and a pass that skips what is unlikely under these components, or at least rounds to float32."""
-    if rows.missing and rows.common_patterns[0].index is None:  # no value is missing after all
-        rows = rows.common_patterns[0]
+    rows = rows.unflagged()
     if rows.missing or rows.errors is not None:
         return expectation(rows, components, scatter, ridge=ridge), None
     rounds, pairs = _rounding_pays(rows, components), None

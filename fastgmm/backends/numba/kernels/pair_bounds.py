@@ -15,13 +15,10 @@ from ..simd.pointers import advance
 from ..simd.vector import append_bits, bits, load, low_bits, maximum, minimum, store
 from .declaration import Body, State, Variable, define, inlined, kernel
 from .posterior import MINUS_INF
-from .variables import OVERREAD
+from .variables import OVERREAD, SAFETY
 
 STEPS, MOST_STEPS = 128, 2**16 - 1
 """A bound is a whole number of steps, with this many to a standard deviation."""
-
-SAFETY = 0.5
-"""Nats by which `screen` is more lenient than `keep`, so that no rounding in the bounds can change a result."""
 
 define(
     distance_bounds=Variable("borrowed", "uint16"),  # (K, distance_step)

@@ -97,9 +97,8 @@ def rank_rivals(s: Any, row: int, count: int, clearances: Any) -> int:
         settled |= bits(nearest == load(s.bundle_labels, row + t, STRIP)) << t
     own = greatest(farthest)
     least = load(s.bundle_least, 0, BUNDLE_VECTORS)
-    for place in range(
-        count
-    ):  # an excess in squares makes the least clearance for the row that is farthest from its own
+    # An excess in squares makes the least clearance for the row that is farthest from its own centre.
+    for place in range(count):
         excess = -greatest(least - load(distances, place * 64, BUNDLE_VECTORS))
         clearances[s.listed_components[place]] = math.sqrt(own * own + excess - 2 * SQUARES_ROUNDING) - own - 2 * error
     return ~settled

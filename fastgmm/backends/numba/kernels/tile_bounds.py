@@ -14,10 +14,7 @@ from ..simd.target import STRIP
 from ..simd.vector import append_bits, bits, greatest, load, low_bits, maximum, store, total, zeros
 from .declaration import Body, State, Variable, define, inlined, kernel
 from .posterior import MINUS_INF
-from .variables import GROUP
-
-SAFETY = 0.5
-"""Nats by which the bounds are used more leniently than measured values, so that their rounding changes no result."""
+from .variables import GROUP, SAFETY
 
 define(
     leads=Variable("borrowed", "real"),  # (tiles, lead_step)

@@ -17,6 +17,9 @@ GROUP = 3
 BUNDLE = 64 if REGISTERS == 32 else 48
 """Neighbouring rows that share a bound on a distance. They are whole strips, in either precision."""
 
+SAFETY = 0.5
+"""Nats by which a screen uses bounds more leniently than measured values, so that their rounding changes no result."""
+
 STACK = 6 if REGISTERS == 32 else 3
 """Components that `moments.all_firsts` takes at once."""
 

@@ -56,11 +56,6 @@ def _pays(rows: Rows, components: Components, n_passes: int, kinds: tuple[type[S
     return any(repays(kind, fraction) for kind in kinds)
 
 
-def _ready(rows: Rows) -> Rows:
-    """Return the rows without their flag for missing values, if they have none after all."""
-    return rows.common_patterns[0] if rows.missing and rows.common_patterns[0].index is None else rows
-
-
 class Screen:
     """See `core.backend.Screen`. The ``start`` of the run decides the kind of screen, and the order of the rows."""
 
@@ -78,7 +73,7 @@ class Screen:
 
     @np.errstate(all="ignore")
     def pays(self, rows: Rows, components: Components, n_passes: int) -> bool:
-        rows = _ready(rows)
+        rows = rows.unflagged()
         if not _can_screen(rows, components):
             return False
         if self._kind is None and not _pays(rows, components, n_passes, KINDS):  # spares choosing one
@@ -87,7 +82,7 @@ class Screen:
 
     @np.errstate(all="ignore")
     def expectation(self, rows: Rows, components: Components, scatter: Scatter, ridge: Array | float) -> Summary:
-        rows = _ready(rows)
+        rows = rows.unflagged()
         is_starved = log_weights(components).min() < np.log(1e-3 / len(rows))  # the pass would have to be made again
         if _can_screen(rows, components) and not is_starved:
             kind, last, self._last = self._kind_for(rows), self._last, None

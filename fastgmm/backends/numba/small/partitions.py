@@ -7,7 +7,8 @@ from ....core.scatter import FULL
 from ....core.small import KMeansRequests
 from ....core.stats import Array, ClusterStats
 from ..kernels.partitions import partition, regroup, work_size
-from .routines import aligned, locate, run
+from ..runner import aligned
+from .routines import locate, run
 
 
 def partitions(starts: KMeansRequests, draws: Array, n_clusters: int, n_rounds: int) -> ClusterStats:

@@ -22,9 +22,9 @@ from ..kernels.batches import each_problem, keep_scores, pad
 from ..kernels.narrow_batches import narrow_passes, work_size
 from ..kernels.totals import unpack
 from ..kernels.variables import round_up
-from ..program import Program
-from ..runner import Runner
-from .routines import Routine, aligned, locate, program_of
+from ..program import Program, program_of
+from ..runner import Runner, aligned
+from .routines import Routine, locate
 
 
 @lru_cache(maxsize=256)

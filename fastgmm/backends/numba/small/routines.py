@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from ctypes import addressof
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from struct import Struct
 from threading import get_ident
 from typing import Any
 
 import numpy as np
 
-from ....core.rows import DOUBLE, Rows
+from ....core.rows import Rows
 from ....core.stats import Array
 from ..kernels import acceleration, narrow_batches, partitions  # noqa: F401 (they define variables)
 from ..kernels.declaration import VARIABLES, Kernel
-from ..kernels.variables import Sizes
-from ..program import Program
+from ..program import Program, program_of
 from ..runner import address, as_function
 
 _TYPES = {name: np.dtype(variable.dtype) for name, variable in VARIABLES.items() if variable.dtype != "real"}
@@ -45,12 +44,6 @@ class Routine:
         return partial(as_function(tables[position], release_gil), addressof(tables) + 8 * position)
 
 
-@cache
-def program_of(kernel: Kernel, **constants: int) -> Program:
-    """Return the program of one ``kernel`` that has no memory of its own."""
-    return Program(Sizes(DOUBLE, d=1, K=1, tile=1), [], [kernel(**constants)])
-
-
 @lru_cache(maxsize=256)
 def _routine(thread: int, kernel: Kernel) -> tuple[Routine, Callable[[], None]]:
     return (routine := Routine(program_of(kernel))), routine.entry(kernel)
@@ -62,13 +55,6 @@ def run(kernel: Kernel, **values: Any) -> Any:
     routine.set(**values)
     entry()
     return routine.state
-
-
-def aligned(size: int, allocate: Callable[[int], Array] = np.empty) -> Array:
-    """Return memory for ``size`` numbers that begins on a cache line."""
-    memory = allocate(size + 8)
-    first = -(address(memory) // 8) % 8
-    return memory[first : first + size]
 
 
 def locate(batch: Sequence[Rows]) -> Array:
