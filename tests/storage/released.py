@@ -3,6 +3,7 @@
 Models have 3 components and checkpoints 4, all with ``random_state=0``. ``answers.npz`` holds what 0.1.0 computed.
 """
 
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -45,3 +46,7 @@ CHECKPOINTS = {
         2,
     ),
 }
+
+
+def unpickled(name, folder=FOLDER):
+    return pickle.loads((folder / f"{name}.pickle").read_bytes())

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from cases import before_each_pass
 from numpy.testing import assert_allclose, assert_array_equal
-from released import CHECKPOINTS, FOLDER, MODELS, PICKLED, X
+from released import CHECKPOINTS, FOLDER, MODELS, PICKLED, X, unpickled
 from sklearn.base import clone
 
 import fastgmm
@@ -17,10 +17,6 @@ ANSWERS = np.load(FOLDER / "answers.npz")
 DEFAULTS_OF_0_1_0 = {"tol": 1e-3, "init_params": "kmeans", "max_iter": 100, "accelerate": False}
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-
-
-def unpickled(name):
-    return pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
 
 
 @pytest.mark.parametrize(("name", "stored"), [*((n, "gmm") for n in MODELS), *((n, "pickle") for n in PICKLED)])
