@@ -5,7 +5,7 @@ Names are imported on first use, so that `cluster_stats` starts without scikit-l
 
 from typing import TYPE_CHECKING, Any
 
-from .core import imports
+from .core import runtime
 
 if TYPE_CHECKING:
     from . import plot, reference
@@ -68,9 +68,9 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
-        return getattr(imports.load(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(runtime.load(f"{__name__}.{_HOMES[name]}"), name)
     if name in __all__:
-        return imports.load(f"{__name__}.{name}")
+        return runtime.load(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -15,7 +15,6 @@ MODULES = sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"})
 
 FLOORS = [
     "core",
-    "extras",
     "backends data",
     "models",
     "fitting",

@@ -12,8 +12,7 @@ import numpy as np
 from ..core.backend import FLOOR, Output
 from ..core.covariance import Full
 from ..core.low_rank import LowRank, Sketch, Sketched
-from ..core.mixture import LOG_2PI, Components
-from ..core.noise import NOISE, Noise
+from ..core.mixture import LOG_2PI, NOISE, Components, Noise
 from ..core.rows import Rows, raise_overflow
 from ..core.scatter import DIAG, FULL, Scatter
 from ..core.stats import Array, ClusterStats, Summary

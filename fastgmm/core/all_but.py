@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .lazy import lazy
+from .runtime import lazy
 from .scatter import Array
 
 

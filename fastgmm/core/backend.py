@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple, Protocol, cast
 
 import numpy as np
 
-from .imports import load
 from .mixture import Components
 from .rows import Rows
+from .runtime import load
 from .scatter import Scatter
 from .small import SmallKernels
 from .stats import Array, ClusterStats, Summary

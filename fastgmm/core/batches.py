@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .arithmetic import highest, lowest
 from .covariance import Covariance
 from .mixture import Mixture
-from .reductions import highest, lowest
 from .scatter import Array
 from .stats import ClusterStats
 

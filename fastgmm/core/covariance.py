@@ -12,14 +12,17 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from .imports import load
-from .lazy import lazy
+from .runtime import lazy, load
 from .scatter import DIAG, FULL, POOLED, Array, Scatter
 
 ROOT_HALF = math.sqrt(0.5)
 
 
-class SingularCovariance(ValueError):
+class CannotBeFitted(ValueError):
+    """The fault lies with these particular rows, so a job of many fits may leave them out and go on."""
+
+
+class SingularCovariance(CannotBeFitted):
     """A covariance is not positive definite."""
 
     def __str__(self) -> str:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn, Self
 import numpy as np
 
 from .covariance import ROOT_HALF, Covariance, Full, Tied, invert_upper
-from .lazy import lazy
+from .runtime import lazy
 from .scatter import POOLED, Array, Scatter
 
 

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, NoReturn, cast, get_type_hints
 import numpy as np
 
 from .all_but import AllBut
-from .lazy import lazy
+from .runtime import lazy
 from .stats import Array
 from .threads import ordered_sum
 

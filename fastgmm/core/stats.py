@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import __version__
-from .lazy import lazy
+from .runtime import lazy
 from .scatter import DIAG, FULL, SCATTERS, Array, Scatter
 from .table import Report, Table, format_count, heaviest, moments_tables, plural
 

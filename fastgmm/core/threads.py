@@ -9,7 +9,7 @@ from functools import cache, reduce
 from numbers import Integral
 from typing import Any, TypeVar
 
-from .imports import load
+from .runtime import load
 
 Item = TypeVar("Item")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.reductions import all_finite
+from ..core.arithmetic import all_finite
 from ..core.stats import Array
 from .conversion import as_numbers, from_frame
 from .frames import column_names, column_titles, is_frame, pandas_index

@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from ..core.backend import Backend
-from ..core.lazy import lazy
 from ..core.rows import ROW_COLUMNS, SINGLE, Rows, float_type
+from ..core.runtime import lazy
 from ..core.scatter import Scatter
 from ..core.stats import Array
 from .arrays import as_matrix, column_order

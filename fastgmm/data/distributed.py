@@ -16,8 +16,8 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
-from ..core.lazy import lazy
 from ..core.rows import Rows
+from ..core.runtime import lazy
 from ..core.stats import Array
 from .arrays import check_shape
 from .dask_columns import aligned, blocks_of, join_series, with_fill_values, with_known_chunks

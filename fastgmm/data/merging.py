@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..core.backend import Backend
-from ..core.lazy import lazy
 from ..core.rows import Rows, block_spans, float_type
+from ..core.runtime import lazy
 from ..core.stats import Array
 from ..core.threads import ordered_sum
 from .hashing import hash_rows

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Self
 
-from ..core.lazy import lazy
 from ..core.rows import ROW_COLUMNS, Rows
+from ..core.runtime import lazy
 from ..core.threads import submit
 from .dataset import Dataset, Reading, Schema, apply_changes, check_some_remain, concatenate, cut
 from .frames import pandas_index

@@ -11,7 +11,7 @@ from sklearn.mixture import BayesianGaussianMixture, GaussianMixture
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import validate_parameter_constraints
 
-from ..core.warn import warn
+from ..core.runtime import warn
 from ..data.dataset import Dataset, InMemory
 from ..fitting.progress import Observer, Progress
 from ..fitting.run import Status

@@ -9,8 +9,7 @@ import numpy as np
 import sklearn.mixture
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from ..core.mixture import Mixture
-from ..core.noise import Noise
+from ..core.mixture import Mixture, Noise
 from ..core.rows import float_type
 from ..data.arrays import as_parameter, check_same_order
 from ..data.conversion import as_numbers

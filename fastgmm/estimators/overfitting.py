@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..core.warn import warn
+from ..core.runtime import warn
 from ..fitting.search.candidates import fewest_rows
 from ..fitting.settings import Result, Settings
 from ..models.covariance_models import LowRankModel

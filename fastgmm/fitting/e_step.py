@@ -11,9 +11,9 @@ import numpy as np
 from ..core import small
 from ..core.backend import Backend, Screen, ShortPass
 from ..core.batches import mixture_at, stack, stack_statistics
-from ..core.lazy import lazy
 from ..core.mixture import Components, Mixture
 from ..core.rows import Rows
+from ..core.runtime import lazy
 from ..core.scatter import Scatter
 from ..core.stats import Array, ClusterStats, Summary
 from ..data.arrays import check_total_weight

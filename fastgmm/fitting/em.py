@@ -9,8 +9,8 @@ from typing import Any, cast
 
 import numpy as np
 
+from ..core.arithmetic import lowest
 from ..core.mixture import Mixture
-from ..core.reductions import lowest
 from ..core.stats import Summary
 from ..models.m_step import MaximumLikelihood, blur_penalty
 from ..models.shrinkage import divergence_from_pooled

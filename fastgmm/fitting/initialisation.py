@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..core.covariance import SingularCovariance
-from ..core.lazy import lazy
 from ..core.mixture import Components, Mixture
 from ..core.rows import LARGEST, Rows
+from ..core.runtime import lazy
 from ..core.scatter import DIAG
 from ..core.stats import Array, ClusterStats
 from ..data.arrays import check_total_weight

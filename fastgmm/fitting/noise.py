@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..core.mixture import Mixture
-from ..core.noise import Noise
+from ..core.mixture import Mixture, Noise
 from ..core.rows import Rows
 from ..core.stats import Array
 from ..data.dataset import Dataset

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ..core.runtime import warn
 from ..core.stats import Array, ClusterStats
-from ..core.warn import warn
 from ..models.m_step import MStep
 
 LARGEST_STEP = 0.99

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..core.mixture import Mixture
+from ..core.runtime import require
 from ..core.stats import Array, ClusterStats
 from ..data.dataset import Dataset
-from ..extras import require
 from .run import Run, Status
 
 RunMaker = Callable[[Mixture, ClusterStats | None, dict[str, Any]], Run]

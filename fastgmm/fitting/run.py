@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.lazy import lazy
 from ..core.mixture import Mixture
+from ..core.runtime import lazy
 from ..models.m_step import MStep
 from .acceleration import Accelerator
 from .e_step import EStep

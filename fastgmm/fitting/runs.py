@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..core.arithmetic import lowest
 from ..core.batches import copy_mixtures, mixture_at, mixtures_at, stack_mixtures, unstack_mixtures
 from ..core.mixture import Mixture
-from ..core.reductions import lowest
 from ..core.stats import Array
 from ..models.m_step import MaximumLikelihood
 from .e_step import EStep

@@ -9,8 +9,8 @@ import numpy as np
 
 from ..core.backend import Backend
 from ..core.covariance import Covariance, SingularCovariance
-from ..core.lazy import lazy
 from ..core.mixture import Mixture
+from ..core.runtime import lazy
 from ..core.stats import Array, ClusterStats
 from ..models import criteria
 from ..models.bayes import Prior, PriorSettings, Variational

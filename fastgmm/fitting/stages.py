@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..core.covariance import SingularCovariance
-from ..core.lazy import lazy
 from ..core.mixture import Mixture
 from ..core.rows import Rows
+from ..core.runtime import lazy
 from ..core.stats import Array
 from ..data.dataset import Dataset, InMemory
 from ..data.sampling import all_or_sample

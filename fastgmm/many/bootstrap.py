@@ -11,9 +11,9 @@ from ..core.batches import stack, take_components
 from ..core.covariance import Covariance
 from ..core.mixture import Mixture
 from ..core.rows import Rows
+from ..core.runtime import warn
 from ..core.scatter import Array
 from ..core.table import MOST_ROWS, Report, Table, plural
-from ..core.warn import warn
 from ..data.dataset import InMemory
 from ..data.sampling import everything
 from ..data.sources import open_data

@@ -9,9 +9,9 @@ from typing import Any, cast
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from ..core.runtime import warn
 from ..core.stats import Array
 from ..core.table import MOST_ROWS, Report, Table, format_count, plural
-from ..core.warn import warn
 from ..data.dataset import InMemory, Schema
 from ..data.labels import as_groups, as_labels, encode
 from ..data.sampling import everything

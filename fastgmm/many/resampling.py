@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from ..core.covariance import SingularCovariance
+from ..core.runtime import warn
 from ..core.table import plural
-from ..core.warn import warn
 
 MANY_FAILURES = 0.1
 """If more than this part of the resamples fail, those that remain are no longer a fair sample."""

@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from ..core.garbage import collection_paused
+from ..core.runtime import collection_paused, require
 from ..core.threads import check_n_jobs, ordered_sum, thread_count
-from ..extras import require
 from ..fitting.e_step import SMALL
 from ..fitting.plans import Outcome, Plan, carry_out, together
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..core.covariance import Covariance, Diagonal, Full, SingularCovariance, Spherical, Tied
-from ..core.lazy import lazy
 from ..core.low_rank import LowRank
+from ..core.runtime import lazy
 from ..core.scatter import FULL, POOLED, Array, Scatter
 from ..data.arrays import as_parameter
 

@@ -11,9 +11,9 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from ..core.backend import Backend
-from ..core.lazy import lazy
 from ..core.mixture import Components
 from ..core.rows import DOUBLE, LARGEST, Rows
+from ..core.runtime import lazy
 from ..core.stats import Array
 
 NEGLIGIBLE = 1e-32

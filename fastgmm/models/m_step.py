@@ -7,9 +7,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..core.covariance import Covariance, SingularCovariance, Spherical, Tied
-from ..core.lazy import lazy
 from ..core.low_rank import LowRank
 from ..core.mixture import Components, Mixture
+from ..core.runtime import lazy
 from ..core.scatter import Scatter
 from ..core.small import SmallKernels
 from ..core.stats import Array, ClusterStats, Summary

@@ -3,8 +3,7 @@
 import numpy as np
 
 from ..core.backend import Backend
-from ..core.mixture import Components, Mixture
-from ..core.noise import NOISE
+from ..core.mixture import NOISE, Components, Mixture
 from ..core.rows import DOUBLE, Rows
 from ..core.stats import Array
 from .imputation import Imputer

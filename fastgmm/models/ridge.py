@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from ..core.arithmetic import highest, lowest
 from ..core.batches import part
 from ..core.mixture import Mixture
-from ..core.reductions import highest, lowest
 from ..core.rows import Rows
+from ..core.runtime import warn
 from ..core.scatter import Scatter
 from ..core.stats import Array, ClusterStats
-from ..core.warn import warn
 
 LARGEST_RIDGE = 1e-6
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.covariance import Covariance
-from ..core.lazy import lazy
 from ..core.mixture import Mixture
 from ..core.rows import Rows, float_type
+from ..core.runtime import lazy
 from ..core.stats import Array
 from .errors import ridge_under_errors
 from .m_step import one_gaussian

@@ -7,8 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from ..core.mixture import Components
-from ..core.noise import Noise
+from ..core.mixture import Components, Noise
 from ..core.stats import Array
 
 BLOCK = 2**16

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from ..core.runtime import require
 from ..core.stats import Array
 from ..estimators.attributes import attributes
 from ..estimators.columns import column_positions
-from ..extras import require
 from .histogram import draw_density, histogram
 from .inputs import read_model, read_scene
 from .scatter import check_coverage, draw_outlines, draw_rows

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core.backend import Output
-from ..core.noise import NOISE
+from ..core.mixture import NOISE
 from ..core.rows import Rows
 from ..core.stats import Array
 from ..data.dataset import InMemory

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..core.runtime import require
 from ..core.stats import Array
-from ..extras import require
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

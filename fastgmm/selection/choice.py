@@ -12,9 +12,9 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from ..core.garbage import collection_paused
 from ..core.memory import check_size
 from ..core.rows import Rows
+from ..core.runtime import collection_paused, require
 from ..core.stats import Array
 from ..core.table import Report, Table
 from ..data.arrays import check_shape
@@ -24,7 +24,6 @@ from ..estimators.combinations import ERRORS, check_combinations
 from ..estimators.errors import check_errors
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import reading_of, settings_of
-from ..extras import require
 from ..fitting.e_step import SMALL
 from ..fitting.noise import noise_bounds
 from ..fitting.sample_size import WeightTotals, check_frequencies

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.covariance import SingularCovariance
-from ..core.lazy import lazy
+from ..core.runtime import lazy
 from ..core.stats import ClusterStats
 from ..fitting.plans import Plan, together
 from ..fitting.search.candidates import Candidate, fewest_rows

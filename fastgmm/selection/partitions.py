@@ -8,8 +8,8 @@ import numpy as np
 
 from ..core.batches import statistics_at
 from ..core.covariance import Full
-from ..core.lazy import lazy
 from ..core.mixture import Mixture
+from ..core.runtime import lazy
 from ..core.scatter import FULL, Scatter
 from ..core.stats import ClusterStats
 from ..fitting.plans import Plan, together

@@ -4,8 +4,7 @@ from typing import Any
 
 from ..core.covariance import FORMS, Covariance, Tied
 from ..core.low_rank import LowRank
-from ..core.mixture import Mixture
-from ..core.noise import Noise
+from ..core.mixture import Mixture, Noise
 from ..core.scatter import Scatter
 from ..core.stats import ClusterStats
 from ..fitting.acceleration import Accelerator

@@ -108,12 +108,12 @@ def test_the_digest_follows_the_compiler_and_its_settings(owner, name, value, mo
     assert cache.digest.__wrapped__() != before
 
 
-def test_the_digest_follows_every_file_of_the_backend(tmp_path, monkeypatch):
+def test_the_digest_follows_every_file_that_is_compiled(tmp_path, monkeypatch):
     copy = shutil.copytree(BACKEND, tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.setattr(cache, "files", lambda _: copy)
     digests = [cache.digest.__wrapped__()]
     assert digests == [cache.digest()]
-    for file in copy.rglob("*.py"):
+    for file in [copy / "compiler.py", *copy.glob("kernels/*.py"), *copy.glob("simd/*.py")]:
         file.write_bytes(file.read_bytes().swapcase())
         digests.append(cache.digest.__wrapped__())
     assert len(set(digests)) == len(digests) > 20
@@ -122,4 +122,6 @@ def test_the_digest_follows_every_file_of_the_backend(tmp_path, monkeypatch):
 def test_kernels_import_nothing_of_ours_that_the_digest_leaves_out():
     for file in [*BACKEND.glob("kernels/*.py"), *BACKEND.glob("simd/*.py")]:
         imports = [node for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.ImportFrom)]
-        assert all(node.level <= 2 and not (node.module or "").startswith("fastgmm") for node in imports), file
+        for node in imports:
+            package = (node.module or "").partition(".")[0]
+            assert package != "fastgmm" and (node.level < 2 or (node.level, package) == (2, "simd")), file

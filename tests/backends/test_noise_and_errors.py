@@ -10,7 +10,7 @@ from problems import FAST, SCATTER, SLOW, TOLERANCE, assert_same_stats, each_dty
 
 from fastgmm.backends.numba.densities import DENSITIES
 from fastgmm.backends.numba.noise import WithNoise
-from fastgmm.core.noise import Noise
+from fastgmm.core.mixture import Noise
 from fastgmm.core.rows import DOUBLE
 
 pytestmark = pytest.mark.usefixtures("poisoned_scratch")

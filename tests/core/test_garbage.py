@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from fastgmm.core.garbage import collection_paused
+from fastgmm.core.runtime import collection_paused
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from cases import assert_close
 
-from fastgmm.core.products import product
+from fastgmm.core.arithmetic import product
 
 
 @pytest.mark.parametrize("stack", [(), (2,)])

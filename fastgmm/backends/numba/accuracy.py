@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from ...core.arithmetic import highest, lowest
 from ...core.backend import FLOOR
 from ...core.low_rank import LowRank
 from ...core.mixture import Components
-from ...core.reductions import highest, lowest
 from ...core.stats import Array, ClusterStats
 
 # By how much cancellation may magnify a rounding error, for each size of number.

@@ -7,7 +7,6 @@ import hashlib
 import os
 import sys
 import uuid
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from importlib.resources import files
@@ -29,21 +28,19 @@ SETTINGS = (
 """What in ``numba.config`` changes the machine code, apart from the CPU."""
 
 
-def _sources(folder: Traversable) -> Iterator[tuple[str, bytes]]:
-    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
-        if entry.name.endswith(".py"):
-            yield entry.name, entry.read_bytes()
-        elif entry.name != "__pycache__" and entry.is_dir():
-            yield from _sources(entry)
+def _sources(backend: Traversable) -> list[tuple[str, bytes]]:
+    """Return the files from which machine code is made. The rest of the backend only chooses and calls kernels."""
+    entries = [backend / "compiler.py", *(backend / "kernels").iterdir(), *(backend / "simd").iterdir()]
+    return sorted((entry.name, entry.read_bytes()) for entry in entries if entry.name.endswith(".py"))
 
 
 @cache
 def digest() -> str:
-    """Return a hash of all that shapes machine code: this backend's source, the compiler, its settings and the CPU."""
+    """Return a hash of all that shapes machine code: the kernels' source, the compiler, its settings and the CPU."""
     versions = sys.version, np.__version__, numba.__version__, llvmlite.__version__
     settings = [getattr(numba.config, name) for name in SETTINGS]
     cpu = cpu_target.target_context.codegen().magic_tuple(), target.NAME
-    return hashlib.sha256(repr((list(_sources(files(__package__))), versions, settings, cpu)).encode()).hexdigest()[:16]
+    return hashlib.sha256(repr((_sources(files(__package__)), versions, settings, cpu)).encode()).hexdigest()[:16]
 
 
 def _paths(name: str) -> list[Path]:

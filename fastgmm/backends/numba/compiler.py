@@ -8,8 +8,7 @@ import numba
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from ...core.garbage import collection_paused
-from ...core.imports import FORK_WAITS_FOR
+from ...core.runtime import FORK_WAITS_FOR, collection_paused
 from . import cache
 from .kernels.declaration import OPTIONS, Step
 from .kernels.state import StateType

@@ -8,8 +8,7 @@ from math import isfinite
 import numpy as np
 
 from ...core.backend import Output
-from ...core.mixture import Components
-from ...core.noise import NOISE
+from ...core.mixture import NOISE, Components
 from ...core.rows import Rows, raise_overflow
 from ...core.stats import Array
 from . import accuracy, patterns, plans

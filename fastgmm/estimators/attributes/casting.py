@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ...core.arithmetic import all_finite, lowest
 from ...core.covariance import Covariance
-from ...core.reductions import all_finite, lowest
 from ...core.rows import DOUBLE, SINGLE
 from ...core.scatter import Array
 

@@ -6,11 +6,10 @@ import numpy as np
 import sklearn.mixture
 from sklearn.exceptions import NotFittedError
 
+from ...core.arithmetic import all_finite, lowest
 from ...core.covariance import Covariance
 from ...core.low_rank import LowRank
-from ...core.mixture import Components, Mixture
-from ...core.noise import Noise
-from ...core.reductions import all_finite, lowest
+from ...core.mixture import Components, Mixture, Noise
 from ...core.rows import DOUBLE, SINGLE, float_type
 from ...core.scatter import FULL, Array
 from ...fitting.settings import Result

@@ -8,10 +8,10 @@ from typing import Any, cast
 
 import numpy as np
 
+from ...core.arithmetic import highest
 from ...core.batches import mixture_at, stack_mixtures, stack_statistics, statistics_at
 from ...core.covariance import FORMS
 from ...core.mixture import Mixture
-from ...core.reductions import highest
 from ...core.small import SmallKernels
 from ...core.stats import Array, ClusterStats, Summary
 from ...models.m_step import MaximumLikelihood

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import entr
 
-from ...core.products import product
+from ...core.arithmetic import product
 from ...core.rows import DOUBLE, SINGLE
 from ...core.stats import Array
 from .sample import WIDE

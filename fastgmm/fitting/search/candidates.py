@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.lazy import lazy
 from ...core.mixture import Mixture
+from ...core.runtime import lazy
 from ...core.stats import Array
 from ...models import criteria
 from ...models.covariance_models import CovarianceModel, LowRankModel

@@ -12,8 +12,7 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.special import xlogy
 
-from ...core.mixture import Mixture
-from ...core.noise import Noise
+from ...core.mixture import Mixture, Noise
 from ...core.rows import Rows
 from ...core.scatter import Array, Scatter
 from ...core.stats import ClusterStats

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...core.arithmetic import product
 from ...core.mixture import Mixture
-from ...core.products import product
 from ...core.rows import DOUBLE, Rows
 from ...core.scatter import FULL
 from ...core.stats import Array, ClusterStats

@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 
 from ...core.backend import Backend
-from ...core.lazy import lazy
 from ...core.mixture import Mixture
 from ...core.rows import DOUBLE, Rows
+from ...core.runtime import lazy
 from ...core.scatter import DIAG, FULL, Array, Scatter
 from ...core.stats import ClusterStats
 from ...data.dataset import Dataset, InMemory

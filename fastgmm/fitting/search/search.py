@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ...core.covariance import SingularCovariance
-from ...core.lazy import lazy
 from ...core.mixture import Mixture
+from ...core.runtime import lazy
 from ...core.small import MOST_COLUMNS
 from ...core.stats import Array, ClusterStats
 from ...models import criteria

@@ -8,8 +8,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from ...core.arithmetic import all_finite
 from ...core.batches import statistics_at, take_statistics
-from ...core.reductions import all_finite
 from ...core.scatter import FULL
 from ...core.small import KMeansRequests, SmallKernels
 from ...core.stats import Array, ClusterStats

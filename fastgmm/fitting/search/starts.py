@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...core.arithmetic import product
 from ...core.mixture import Mixture
-from ...core.products import product
 from ...core.scatter import DIAG, FULL, Array, Scatter
 from ...core.stats import ClusterStats
 from ...models.m_step import MaximumLikelihood

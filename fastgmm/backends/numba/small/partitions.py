@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ....core.reductions import highest
+from ....core.arithmetic import highest
 from ....core.scatter import FULL
 from ....core.small import KMeansRequests
 from ....core.stats import Array, ClusterStats

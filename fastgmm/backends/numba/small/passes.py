@@ -8,11 +8,11 @@ from functools import lru_cache
 
 import numpy as np
 
+from ....core.arithmetic import lowest
 from ....core.backend import FLOOR
 from ....core.batches import PADDING
 from ....core.covariance import Covariance
 from ....core.mixture import Mixture
-from ....core.reductions import lowest
 from ....core.rows import DOUBLE, Rows
 from ....core.stats import Array, ClusterStats, Summary
 from .. import estep

@@ -1,7 +1,4 @@
-"""Matrix products that stay on the calling thread.
-
-After a product that BLAS has shared out, its threads spin for a tenth of a second, on the cores that the kernels need.
-"""
+"""Stand-ins for NumPy calls that take too long on small arrays, or start threads on larger ones."""
 
 import numpy as np
 
@@ -15,7 +12,10 @@ SHORTEST_PIECE = 8
 
 
 def product(a: Array, b: Array) -> Array:
-    """Return ``a @ b`` for matrices or equal stacks of them, taken in pieces along the longest axis."""
+    """Return ``a @ b`` for matrices or equal stacks of them, taken in pieces along the longest axis.
+
+    After a product that BLAS has shared out, its threads spin for a tenth of a second, on cores that the kernels need.
+    """
     m, (k, n) = a.shape[-2], b.shape[-2:]
     if m * k * n <= MOST_WORK:
         return a @ b
@@ -32,3 +32,18 @@ def product(a: Array, b: Array) -> Array:
         else:
             out += a[..., some] @ b[..., some, :]
     return out
+
+
+def lowest(array: Array) -> float:
+    """Return ``array.min()``, which is NaN if any entry is. On a small array this is several times as quick."""
+    return array.item(array.argmin())
+
+
+def highest(array: Array) -> float:
+    """Return ``array.max()``, which is NaN if any entry is."""
+    return array.item(array.argmax())
+
+
+def all_finite(array: Array) -> bool:
+    """Return ``np.isfinite(array).all()``."""
+    return not array.size or bool(lowest(np.isfinite(array)))
