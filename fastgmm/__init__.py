@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from .applications.outliers import MixtureOutlierDetector
     from .core.stats import ClusterStats
     from .estimators.bayesian import BayesianGaussianMixture
+    from .estimators.derived import match_components
     from .estimators.gaussian import GaussianMixture
-    from .estimators.reordering import match_components
     from .functions import cluster_stats, log_density
     from .loading import load
     from .many.bootstrap import bootstrap
@@ -59,7 +59,7 @@ _HOMES = {
     "likelihood_ratio_test": "many.likelihood_ratio",
     "load": "loading",
     "log_density": "functions",
-    "match_components": "estimators.reordering",
+    "match_components": "estimators.derived",
     "patch": "patching",
     "select": "selection",
     "unpatch": "patching",

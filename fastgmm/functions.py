@@ -5,17 +5,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .core.backend import Backend, get_backend
-from .core.memory import check_size
+from .core.backend import Work, get_backend
 from .core.mixture import Components
-from .core.rows import Rows
-from .core.scatter import SCATTERS, Scatter
+from .core.scatter import SCATTERS
 from .core.stats import Array, ClusterStats
 from .data.arrays import as_parameter
-from .data.dataset import Dataset, Reading
+from .data.dataset import Reading
 from .data.frames import column_names
+from .data.loaded import LoadedData
 from .data.sources import open_data
-from .fitting.labelled import centre_empty_clusters, labelled_stats
+from .data.statistics import labelled_stats, weighted_stats
 from .models.covariance_models import covariance_model
 
 
@@ -25,15 +24,6 @@ def read_means(means: Any) -> Array:
     if array.ndim not in (1, 2) or not array.size:
         raise ValueError(f"means must have shape (n_components, n_features), got {array.shape}.")
     return array.reshape(len(array), -1)
-
-
-def _weighted_stats(data: Dataset, backend: Backend, scatter: Scatter) -> ClusterStats:
-    def job(rows: Rows) -> ClusterStats:
-        assert rows.resp is not None
-        check_size(rows.resp.shape[1], rows.n_features, scatter, rows.n_jobs)
-        return backend.weighted(replace(rows, resp=None), rows.resp, scatter)
-
-    return data.counted().fold(job)
 
 
 def cluster_stats(
@@ -82,8 +72,7 @@ def cluster_stats(
     data = open_data(X, Reading(n_jobs, scalars=True), sample_weight, labels, resp=resp)
     if data.has_labels == ("resp" in data.schema.row_columns):
         raise ValueError("Give either labels or resp, and not both.")
-    stats = labelled_stats(data, engine, form) if data.has_labels else _weighted_stats(data, engine, form)
-    stats = centre_empty_clusters(stats)
+    stats = labelled_stats(data, engine, form) if data.has_labels else weighted_stats(data, engine, form)
     return replace(stats, columns=tuple(data.columns)) if data.columns else stats
 
 
@@ -131,8 +120,5 @@ def log_density(
     if names and data.columns and names != data.columns:  # the covariances might follow either order
         raise ValueError(f"means has the columns {names}, but those of X are {data.columns}. Put them in one order.")
     components, dtype = Components(np.zeros(K), means, covariance.implied), data.dtype
-
-    def job(rows: Rows) -> Array:
-        return engine.evaluate(rows, components, "joint", dtype)
-
-    return data.merging(engine, K, components.covariance.scatter, n_passes=0.5).map(job, (K,), dtype)
+    rows = LoadedData(data, engine, Work(K, covariance.scatter, n_passes=0.5))  # no moments are taken
+    return rows.map(lambda chunk: chunk.evaluate(components, "joint", dtype), (K,), dtype)

@@ -1,10 +1,14 @@
 """Open a saved model."""
 
+from .estimators.attributes import attributes
 from .estimators.base import Estimator
 from .estimators.bayesian import BayesianGaussianMixture
 from .estimators.gaussian import GaussianMixture
-from .estimators.model_file import read_model
+from .storage import archive
 from .storage.archive import PathOrFile
+from .storage.upgrades import upgrade_parameters
+
+CLASSES = {cls.__name__: cls for cls in (GaussianMixture, BayesianGaussianMixture)}
 
 
 def load(path: PathOrFile) -> Estimator:
@@ -29,4 +33,12 @@ def load(path: PathOrFile) -> Estimator:
     >>> model.save("model.gmm")
     >>> same = fastgmm.load("model.gmm")
     """
-    return read_model(path, [GaussianMixture, BayesianGaussianMixture])
+    content = archive.read(path, "model")
+    with archive.blaming(path, "is inconsistent"):
+        cls = CLASSES[content["estimator"]]
+        view = attributes(cls(**upgrade_parameters(cls.__name__, content["parameters"])))
+        if unknown := set(content["attributes"]) - {*view.shared, *view.own}:
+            raise ValueError(f"unknown attributes {sorted(unknown)}")
+        view.assign(content["attributes"])
+        view.check()
+    return view.estimator

@@ -14,10 +14,11 @@ from .data.sources import is_stored_array
 from .estimators.attributes import view_of
 from .estimators.base import Estimator
 from .estimators.bayesian import BayesianGaussianMixture
-from .estimators.conventions import HOOKS, PRINTERS, check_parameters, is_original, overridden
-from .estimators.conversion import share_attributes, twin_of
+from .estimators.conventions import HOOKS, PRINTERS, is_original, overridden, share_attributes, twin_of
+from .estimators.fitting import fit_and_predict, fit_model
 from .estimators.gaussian import GaussianMixture
-from .estimators.overfitting import SILENCED
+from .estimators.parameters import check_parameters
+from .families.gaussian.attributes import AnyMixture
 from .models.covariance_models import SKLEARN_NAMES
 
 logger = logging.getLogger("fastgmm")
@@ -25,15 +26,17 @@ logger = logging.getLogger("fastgmm")
 # score, bic and aic go through score_samples.
 METHODS = ("fit", "fit_predict", "predict", "predict_proba", "score_samples")
 
+FITS: dict[str, Callable[..., Any]] = {"fit": fit_model, "fit_predict": fit_and_predict}
+
 STEPS = (*HOOKS, *PRINTERS)
 """What scikit-learn's methods call and ours do not. A model that overrides any of them is left to scikit-learn."""
 
-_replaced: dict[tuple[type, str], Any] = {}  # what each class itself held: None where the method is inherited
+_replaced: dict[tuple[type, str], Any] = {}  # each class's original method, or None if it inherited it
 _reported: set[tuple[str, ...]] = set()
 
 
-def _obstacle(model: Any, method: str) -> str | None:
-    """Say why our pass cannot serve this call, if it cannot."""
+def _obstacle(model: AnyMixture, method: str) -> str | None:
+    """Say why fastgmm cannot serve this call, if it cannot."""
     if hook := overridden(model, (*STEPS, "fit_predict") if method == "fit" else STEPS):
         return f"it overrides {hook}"
     if get_config()["array_api_dispatch"]:
@@ -50,15 +53,15 @@ def _report(*call: str) -> None:
 
 
 def _replacement(ours: type[Estimator], method: str) -> Callable[..., Any]:
-    original = getattr(view_of(ours).stock, method)
-    fits = method.startswith("fit")
-    foreign = not is_original(MethodType(original, ours))
+    """Return a ``method`` for scikit-learn's class that runs on ``ours`` if it can, and else runs the original."""
+    original, fits = getattr(view_of(ours).stock, method), method in FITS
+    replaced_by_other = not is_original(MethodType(original, ours))
 
     @wraps(original)
-    def replacement(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
-        if len(args) + len(kwargs) > fits or set(kwargs) - {"y"}:
-            return original(self, X, *args, **kwargs)  # raises the TypeError that the caller has earned
-        if reason := "another library has replaced the method" if foreign else _obstacle(self, method):
+    def replacement(self: AnyMixture, X: Any, *args: Any, **kwargs: Any) -> Any:
+        if len(args) + len(kwargs) > (1 if fits else 0) or set(kwargs) - {"y"}:
+            return original(self, X, *args, **kwargs)  # the arguments are wrong, so this raises TypeError
+        if reason := "another library has replaced the method" if replaced_by_other else _obstacle(self, method):
             _report(type(self).__name__, method, reason)
             return original(self, X, *args, **kwargs)
         if fits and is_original(self._validate_params):
@@ -69,9 +72,9 @@ def _replacement(ours: type[Estimator], method: str) -> Callable[..., Any]:
         if is_stored_array(X) or type(X).__module__.startswith("dask"):
             X = np.asarray(X)  # as scikit-learn would, so that the start is the same and the answers are not lazy
         twin = twin_of(self, ours)
-        setattr(twin, SILENCED, True)
         try:
-            result = getattr(twin, method)(X)
+            # Our advice on overfitting names parameters that scikit-learn's estimators lack.
+            result = FITS[method](twin, X, advise=False) if fits else getattr(twin, method)(X)
         except SingularCovariance:
             raise
         except (ValueError, TypeError) as error:
@@ -79,7 +82,7 @@ def _replacement(ours: type[Estimator], method: str) -> Callable[..., Any]:
         else:
             if fits:
                 share_attributes(twin, self)
-            return self if result is twin else result
+            return self if method == "fit" else result
         # scikit-learn takes some data and hand-built models that we refuse. If it refuses too, its error stands.
         result = original(self, X, *args, **kwargs)
         _report(type(self).__name__, method, f"fastgmm refuses the call: {refusal}")

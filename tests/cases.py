@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from fastgmm.backends.numba.small.passes import Passes
 from fastgmm.estimators.attributes import attributes
-from fastgmm.fitting.e_step import EStep
+from fastgmm.fitting.em import Batch
 
 TYPES = ["full", "tied", "diag", "spherical"]
 
@@ -43,7 +42,6 @@ def assert_same_model(got, want, tolerance):
 
 
 def before_each_pass(monkeypatch, action):
-    """Have a fit call ``action()`` before each pass, over large data or small."""
-    for owner, name in ((EStep, "run"), (Passes, "__call__")):
-        original = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *args, original=original: action() or original(*args))
+    """Have a fit call ``action()`` before each pass of EM."""
+    step = Batch.step
+    monkeypatch.setattr(Batch, "step", lambda batch: action() or step(batch))

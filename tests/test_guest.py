@@ -41,7 +41,7 @@ def test_forks_during_the_first_fit_and_after_it():
         held_up = {"import": threading.Event(), ".kernel": threading.Event()}
 
         def hold_up(event, arguments):
-            importing = event == "import" and arguments[0] == "fastgmm.backends.numba.runner"
+            importing = event == "import" and arguments[0] == "fastgmm.backends.numba.program"
             loading = event == "open" and str(arguments[0]).endswith(".kernel")
             if (importing or loading) and not (flag := held_up["import" if importing else ".kernel"]).is_set():
                 flag.set()

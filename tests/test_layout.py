@@ -18,11 +18,14 @@ FLOORS = [
     "backends data",
     "models",
     "fitting",
+    "families",
     "functions storage",
     "estimators reference",
     "patching loading selection many",
     "applications plot __main__",
 ]
+"""From the bottom up. A package may import those on lower floors, but none that shares its own."""
+
 FLOOR = {name: height for height, names in enumerate(FLOORS) for name in names.split()}
 
 
@@ -37,7 +40,14 @@ def imports(path):
             yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("path", MODULES, ids=lambda path: path.relative_to(PACKAGE).as_posix())
+def each_module(*folders):
+    """Repeat a test for each module in these folders, or in all."""
+    paths = [path for path in MODULES if not folders or path.relative_to(PACKAGE).parts[0] in folders]
+    assert all((PACKAGE / folder).is_dir() for folder in folders)
+    return pytest.mark.parametrize("path", paths, ids=lambda path: path.relative_to(PACKAGE).as_posix())
+
+
+@each_module()
 def test_imports_run_downward(path):
     home = path.relative_to(PACKAGE).with_suffix("").parts[0]
     for name in imports(path):
@@ -45,8 +55,25 @@ def test_imports_run_downward(path):
         if root == "fastgmm" and (part := rest.partition(".")[0]) not in (home, "", "__version__"):
             assert FLOOR[part] < FLOOR[home], name
             assert part != "backends", name
-        assert root != "sklearn" or FLOOR[home] >= FLOOR["estimators"], name
+        assert root != "sklearn" or FLOOR[home] >= FLOOR["estimators"] or path.match("families/*/attributes.py"), name
         assert root not in ("numba", "llvmlite") or path.is_relative_to(PACKAGE / "backends" / "numba"), name
+
+
+@each_module("fitting", "selection")
+def test_fits_leave_the_values_of_the_rows_to_the_backend(path):
+    nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+    assert not [node.lineno for node in nodes if isinstance(node, ast.Attribute) and node.attr == "X"]
+
+
+@each_module("fitting", "storage", "many")
+def test_general_code_names_no_family(path):
+    assert not [name for name in imports(path) if name.startswith("fastgmm.families")]
+
+
+@each_module("families")
+def test_only_attributes_import_attributes(path):
+    """So a family can be fitted without scikit-learn."""
+    assert path.name == "attributes.py" or not [name for name in imports(path) if "attributes" in name.split(".")]
 
 
 def test_the_reference_loads_neither_numba_nor_scikit_learn():

@@ -27,8 +27,8 @@ def _many_components(out: Section) -> None:
 
 
 def _low_rank(out: Section) -> None:
-    low = {"covariance_type": "lowrank", "rank": WIDE.d // 16}
     case = WORKLOADS["embeddings"].but(n=8000, covariance_type="full")
+    low = {"covariance_type": "lowrank", "rank": min(WIDE.d // 16, case.d // 2)}  # a trial has few columns
     full, low_rank = fastest(*(jobs.own_iteration(case, **model) for model in ({}, low)), rounds=1)
     out.goal(f"a pass of low rank on {case}, times a full one", full / low_rank, at_least=5)
 

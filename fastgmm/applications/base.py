@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,38 +16,40 @@ from ..core.scatter import Scatter
 from ..core.stats import Array
 from ..data.arrays import check_shape
 from ..data.dataset import InMemory, Reading, concatenate
+from ..data.sampling import check_frequencies
 from ..data.sources import open_data
 from ..estimators.conventions import check_columns
 from ..estimators.gaussian import GaussianMixture
-from ..fitting.sample_size import check_frequencies
-from ..models.covariance_models import MODELS, NAMES, covariance_model
+from ..families import COVARIANCE_TYPES, covariance_model
+from ..models.covariance_models import NAMES
 from ..selection import select
 
 MOST_COMPONENTS = 9
 """The most that ``n_components="auto"`` tries."""
 
 PASSED_ON = ("reg_covar", "shrinkage", "rank", "missing", "random_state", "n_jobs")
+"""The parameters that each mixture takes unchanged."""
 
 FEWEST_ROWS = 5
-"""The rows from which a variance is believed. A covariance matrix needs ``2 (d + 1)``."""
+"""The fewest rows from which to estimate a variance. A covariance matrix needs ``2 (d + 1)``."""
 
 Spread = tuple[Array, Array]
 """A mean and a variance for each column."""
 
 
 def rows_needed(scatter: Scatter, n_features: int) -> int:
-    """Return the rows from which a covariance with this kind of ``scatter`` is believed."""
+    """Return the fewest rows from which to estimate a covariance with this kind of ``scatter``."""
     return max(FEWEST_ROWS, 2 * (n_features + 1) * scatter.matrices)
 
 
 def _column_means(X: Array, weights: Array | None) -> Array:
-    """Return NaN for a column that has no value."""
+    """Return the weighted mean of each column's observed values, or NaN if it has none."""
     means = np.ma.average(np.ma.masked_invalid(X.astype(np.float64)), 0, weights)
     return np.ma.filled(means, np.nan)
 
 
 def pooled_spread(parts: list[Rows]) -> Spread:
-    """Return the mean of all the rows, and their variance within ``parts``, or in all if there is none within."""
+    """Return the mean of all the rows, and their variance within ``parts``. Where that is zero, use the total."""
     whole = concatenate(parts)
     mean, deviations = _column_means(whole.X, whole.weights), [p.X - _column_means(p.X, p.weights) for p in parts]
     within, overall = (_column_means(each**2, whole.weights) for each in (np.vstack(deviations), whole.X - mean))
@@ -54,7 +57,10 @@ def pooled_spread(parts: list[Rows]) -> Spread:
 
 
 def _with_pseudo_rows(rows: Rows, spread: Spread, weight: float) -> tuple[Array, Array]:
-    """Add rows of this total ``weight`` that have the mean of the others, and the variances of ``spread``."""
+    """Return the rows and their weights, with ``2 d`` made-up rows of this total ``weight`` appended.
+
+    The new rows have the mean of the real ones, and the variances of ``spread``.
+    """
     d, mean = rows.n_features, _column_means(rows.X, rows.weights)
     steps = np.diag(np.sqrt(d * spread[1]))
     X = np.vstack([rows.X, np.where(np.isnan(mean), spread[0], mean) + np.vstack([steps, -steps])])
@@ -66,14 +72,14 @@ class MadeOfMixtures(BaseEstimator):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "n_components": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"}), "array-like"],
-        "covariance_type": [StrOptions({*MODELS, "all"}), "array-like"],
+        "covariance_type": [StrOptions({*COVARIANCE_TYPES, "all"}), "array-like"],
         **{name: GaussianMixture._parameter_constraints[name] for name in PASSED_ON},
     }
     n_components: int | str | Iterable[int]
     covariance_type: str | Iterable[str]
     missing: str
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing == "marginalize"
         return tags
@@ -88,7 +94,7 @@ class MadeOfMixtures(BaseEstimator):
         return data
 
     def _read_to_fit(self, X: Any, sample_weight: Any, labels: Any = None) -> tuple[Rows, list[str] | None]:
-        """Return the rows that count, and the names of their columns."""
+        """Return the rows that have some weight, and the names of their columns."""
         self._validate_params()
         data = self._read(X, sample_weight, labels).counted()
         check_shape((data.n_rows, data.n_features), min_rows=2)
@@ -109,7 +115,10 @@ class MadeOfMixtures(BaseEstimator):
         return data.rows.X
 
     def _fit_mixture(self, rows: Rows, spread: Callable[[], Spread]) -> GaussianMixture:
-        """Fit the mixture asked for, or choose one by BIC. Too few ``rows`` borrow from the ``spread`` of more."""
+        """Fit the mixture that the parameters ask for, or choose one by BIC.
+
+        If the ``rows`` are too few for one covariance, they are padded with rows that have the variances ``spread()``.
+        """
         counts = self.n_components
         types = [self.covariance_type] if isinstance(self.covariance_type, str) else list(self.covariance_type)
         types = list(NAMES) if types == ["all"] else types
@@ -125,7 +134,7 @@ class MadeOfMixtures(BaseEstimator):
             model = GaussianMixture(int(counts), covariance_type=simplest, **self._passed_on())
             return model.fit(rows.X, sample_weight=rows.weights)
         with warnings.catch_warnings():
-            if isinstance(counts, str):  # the range is ours, and a density that fills it still serves
+            if isinstance(counts, str):  # the user chose no range, so need not hear that its top end won
                 warnings.filterwarnings("ignore", "The best number of components")
                 counts = range(1, 1 + int(min(rows.weight // needed, len(rows), MOST_COMPONENTS)))
             return select(rows.X, counts, types, sample_weight=rows.weights, **self._passed_on()).best_estimator_

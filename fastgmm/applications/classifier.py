@@ -1,6 +1,7 @@
 """Classification by one mixture for each class."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from typing import Any, Self
 
@@ -11,11 +12,15 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from ..core.rows import Rows, raise_overflow
-from ..core.stats import Array
+from ..core.scatter import DIAG, FULL
+from ..core.stats import Array, ClusterStats
 from ..data.arrays import as_parameter
 from ..data.labels import encode
-from .base import MadeOfMixtures, pooled_spread
-from .pooling import shrink_together
+from ..estimators.attributes import attributes
+from ..estimators.gaussian import GaussianMixture
+from ..families.gaussian.shrinkage import choose_shrinkage
+from ..models.covariance_models import covariance_model
+from .base import MadeOfMixtures, pooled_spread, rows_needed
 
 
 def _split_by_class(rows: Rows) -> tuple[Array, list[Rows]]:
@@ -31,6 +36,42 @@ def _split_by_class(rows: Rows) -> tuple[Array, list[Rows]]:
     if classes.dtype.kind == "f":
         check_classification_targets(rows.labels)
     return classes, [rows.take(np.flatnonzero(codes == c)) for c in range(len(classes))]
+
+
+def _pooled(stats: ClusterStats, variances: Array) -> Array:
+    """Return the covariance within the components. If rows are too few even for that, ``variances`` stand in."""
+    total = stats.counts.sum()
+    lacking = max(0, rows_needed(stats.form, len(variances)) - (total - len(stats.counts)))
+    return stats.form.add_to_diagonal(stats.scatter.sum(0, keepdims=True), lacking * variances) / (total + lacking)
+
+
+def _shrink_together(
+    mixtures: list[GaussianMixture], parts: list[Rows], shrinkage: float | str, variances: Array
+) -> None:
+    """Shrink all classes' covariances towards one, as in regularised discriminant analysis (Friedman, 1989).
+
+    A mixture's own ``shrinkage`` pools only its own components, and most classes have just one. ``parts`` are the rows
+    of each class, and ``variances`` are those within the classes.
+    """
+    models = [attributes(mixture).model for mixture in mixtures]
+    form = FULL if any(model.scatter.matrices for model in models) else DIAG
+    each = [
+        mixture.statistics(part.X, part.weights, scatter="full" if form.matrices else "diag")
+        for mixture, part in zip(mixtures, parts, strict=True)
+    ]
+    counts, means, scatter = (
+        np.concatenate([getattr(stats, name) for stats in each]) for name in ("counts", "means", "scatter")
+    )
+    together = ClusterStats.centred(counts, means, scatter, form)
+    ridge = np.max([mixture.reg_covar_ for mixture in mixtures], axis=0)  # unequal ones would favour some classes
+    if isinstance(shrinkage, str):
+        shrinkage = choose_shrinkage(covariance_model(form.name), together, ridge)
+    pooled = _pooled(together, variances)
+    for mixture, model, stats in zip(mixtures, models, each, strict=True):
+        lacking = rows_needed(model.scatter, len(variances)) - stats.counts.sum()
+        view, pseudo_rows = attributes(mixture), float(max(shrinkage, lacking))
+        result = replace(view.result(), ridge=ridge, shrinkage=pseudo_rows, bound=-np.inf)
+        view.write(replace(result, mixture=view.shrunk(stats, pooled, pseudo_rows, ridge)), view.dtype)
 
 
 class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
@@ -120,7 +161,7 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
             except ValueError as error:
                 raise ValueError(f"Cannot fit the {len(part)} rows of class {label!r}. {error}") from error
         if self.shrinkage:
-            shrink_together(mixtures, parts, self.shrinkage, spread()[1])
+            _shrink_together(mixtures, parts, self.shrinkage, spread()[1])
         self.classes_, self.mixtures_ = classes, mixtures
         self.class_prior_ = np.array([part.weight for part in parts]) / rows.weight
         self._keep_columns(rows.n_features, names)

@@ -109,11 +109,11 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
         mixture = self._fit_mixture(rows, lambda: pooled_spread([rows]))
         mixture.weights_ = _without_lightest(mixture.weights_, self.contamination)
         if not mixture.weights_.all():
-            mixture.lower_bound_ = -np.inf  # that of the fit no longer describes it
+            mixture.lower_bound_ = -np.inf  # the fit's bound no longer describes the model
         scores = _scores(mixture, rows.X).astype(np.float64)
-        last = np.quantile(scores, self.contamination, weights=rows.weights, method="inverted_cdf")
-        higher = scores[scores > last]
-        self.mixture_, self.offset_ = mixture, float((last + higher.min()) / 2 if len(higher) else last)
+        cutoff = np.quantile(scores, self.contamination, weights=rows.weights, method="inverted_cdf")
+        higher = scores[scores > cutoff]
+        self.mixture_, self.offset_ = mixture, float((cutoff + higher.min()) / 2 if len(higher) else cutoff)
         self._keep_columns(rows.n_features, names)
         return self
 

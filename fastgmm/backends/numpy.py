@@ -1,14 +1,16 @@
 """The reference backend: the textbook formulas in float64 NumPy, sharing no arithmetic with the kernels.
 
-See `fastgmm.core.backend.Backend` for what each function promises.
+See `fastgmm.backends.host.routines.Routines` for what each function promises.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import repeat
 
 import numpy as np
 
+from ..core.algebra import Algebra
 from ..core.backend import FLOOR, Output
 from ..core.covariance import Full
 from ..core.low_rank import LowRank, Sketch, Sketched
@@ -16,29 +18,12 @@ from ..core.mixture import LOG_2PI, NOISE, Components, Noise
 from ..core.rows import Rows, raise_overflow
 from ..core.scatter import DIAG, FULL, Scatter
 from ..core.stats import Array, ClusterStats, Summary
-
-small = None
-"""The reference takes small problems one at a time, as it does any other."""
-
-
-def pair_entropies(resp: Array, weights: Array, least: float, lower: Array) -> None:
-    """Add the entropy with which the rows are divided between each pair of components."""
-    resp = resp.astype(np.float64)
-    for k, own in enumerate(resp.T):
-        rows = np.flatnonzero(own > least)
-        row, other = np.nonzero(resp[rows, :k] > least)
-        p, q = own[rows[row]], resp[rows[row], other]
-        terms = weights[rows[row]] * (p * np.log((p + q) / p) + q * np.log((p + q) / q))
-        lower[k, :k] += np.bincount(other, terms, k)
-
-
-def row_cost(d: int, K: int, matrices: bool) -> float:
-    """Nanoseconds for a row. Temporary arrays take most of them, whatever the form of the covariances."""
-    return 20.0 * K * d
+from .host.loaded import HostBackend
 
 
 def _cost(rows: Rows, n_components: int) -> float:
-    return row_cost(rows.n_features, n_components, matrices=True)
+    """Nanoseconds for a row. Temporary arrays take most of them, whatever the form of the covariances."""
+    return 20.0 * n_components * rows.n_features
 
 
 def _values(block: Rows) -> Array:
@@ -259,17 +244,6 @@ def expectation(
     return rows.fold(task, _cost(rows, len(components.means)))
 
 
-def shortlist(
-    rows: Rows, components: Components, scatter: Scatter, ridge: Array | float, rounded: bool = False
-) -> tuple[Summary, None]:
-    """The E-step. The reference skips nothing."""
-    return expectation(rows, components, scatter), None
-
-
-def screen(start: Components) -> None:
-    """The reference skips nothing."""
-
-
 def grouped(rows: Rows, sizes: Array, components: Components, scatter: Scatter) -> list[ClusterStats]:
     """Statistics of each group."""
     groups = (rows.take(slice(end - size, end)) for size, end in zip(sizes, sizes.cumsum(), strict=True))
@@ -339,3 +313,6 @@ def lloyd(rows: Rows, centres: Array, dtype: np.dtype) -> Iterator[tuple[Array, 
         stats = labelled(rows, range(len(centres)), DIAG)
         before, centres = centres, np.where(stats.counts[:, None] > 0, stats.means, centres)
         yield stats.counts, centres.copy(), ((centres - before) ** 2).sum()
+
+
+BACKEND = HostBackend("numpy", sys.modules[__name__], Algebra())

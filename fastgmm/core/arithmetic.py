@@ -1,4 +1,4 @@
-"""Stand-ins for NumPy calls that take too long on small arrays, or start threads on larger ones."""
+"""Array arithmetic that NumPy lacks, or does too slowly on small arrays, or shares out to threads that then spin."""
 
 import numpy as np
 
@@ -47,3 +47,22 @@ def highest(array: Array) -> float:
 def all_finite(array: Array) -> bool:
     """Return ``np.isfinite(array).all()``."""
     return not array.size or bool(lowest(np.isfinite(array)))
+
+
+def scramble(words: Array) -> Array:
+    """SplitMix64's finaliser: every bit of a word affects every bit of its result."""
+    words = (words ^ words >> 30) * 0xBF58476D1CE4E5B9
+    words = (words ^ words >> 27) * 0x94D049BB133111EB
+    return words ^ words >> 31
+
+
+def hash_rows(words: Array, salt: int = 0) -> Array:
+    """Return a hash of each row of 64-bit ``words`` (n, w). It guards against accidents, not against an adversary."""
+    multipliers = scramble(np.arange(words.shape[1], dtype=np.uint64) * 3 + salt + 1) | 1
+    return (words ^ words >> 32) @ multipliers  # short floats leave the low bits empty
+
+
+def split_entropy(fraction: Array) -> Array:
+    """Return the entropy of a split into a ``fraction`` and the rest."""
+    rest = 1 - fraction
+    return -(fraction * np.log(np.maximum(fraction, 1e-300)) + rest * np.log(np.maximum(rest, 1e-300)))

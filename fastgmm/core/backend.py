@@ -1,17 +1,26 @@
-"""The interface between the data and everything else. It has two implementations: Numba kernels, and plain NumPy."""
+"""What a backend does for a fit: it loads rows, and then answers questions about them.
 
-from collections.abc import Callable, Iterator
+Loaded rows belong to the backend, which may keep them on a device, merge those that are equal, or encode them. All that
+a fit sends and receives is as large as a model, never as long as the rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
 from functools import cache
-from typing import Literal, NamedTuple, Protocol, cast
+from typing import Any, Literal, NamedTuple, Protocol, cast
 
 import numpy as np
 
+from .algebra import Algebra
+from .batches import components_at, stack_summaries
 from .mixture import Components
 from .rows import Rows
 from .runtime import load
 from .scatter import Scatter
-from .small import SmallKernels
 from .stats import Array, ClusterStats, Summary
+
+BACKENDS = {"numba": "fastgmm.backends.numba", "numpy": "fastgmm.backends.numpy"}
 
 Output = Literal["joint", "proba", "score", "label", "best", "top"]
 """``log p(x, k)`` (n, K); responsibilities (n, K); ``log p(x)`` (n,); the likeliest component (n,); that beside
@@ -21,45 +30,58 @@ Any noise is a last column, and the component -1."""
 FLOOR = -640.0
 """In a fit, log-odds below this count as minus infinity, so that products with them are never denormal."""
 
+BRIEF = 3e5
+"""Nominal nanoseconds. A shorter pass costs less than the Python around it, so such passes are made in batches."""
+
+ROUNDING = 2e-6
+"""The change in a mean log-likelihood that stands clear of the rounding of float32."""
+
 MANY_CLASSES = 256
-"""Beyond this many classes, the threads of `Backend.labelled` hold the statistics of only a few at a time."""
-
-BACKENDS = {"numba": "fastgmm.backends.numba", "numpy": "fastgmm.backends.numpy"}
+"""Beyond this many classes, the threads of `LoadedRows.labelled` hold the statistics of only a few at a time."""
 
 
-class Screen(Protocol):
-    """Exact E-steps on the same rows, which may remember their last pass, to skip what is below rounding."""
+class Work(NamedTuple):
+    """About how many passes of EM are to be made, and with what model. It tells a backend what is worth preparing."""
 
-    def pays(self, rows: Rows, components: Components, n_passes: int) -> bool:
-        """Whether that would save time in a run that has made ``n_passes``."""
-
-    def expectation(self, rows: Rows, components: Components, scatter: Scatter, ridge: Array | float) -> Summary:
-        """The E-step. Earlier calls change its time, but not its result."""
+    n_components: int
+    scatter: Scatter
+    n_passes: float
 
 
-class ShortPass(NamedTuple):
-    """An inexact E-step, and roughly how many times faster it is.
+class Metric(NamedTuple):
+    """A way of measuring distance for k-means: rows are taken as ``(x - origin) @ transform``."""
 
-    Each row may consider only a shortlist of components. If ``run`` is told so, it may also round float64 to float32.
-    """
-
-    run: Callable[[Components, bool], Summary]
-    speed_up: float
+    origin: Array  # (d,)
+    transform: Array  # (d, d), or (d,) for a scale on each column
+    variance: float  # of the transformed rows, averaged over their columns
 
 
-class Backend(Protocol):
-    """Each function reads ``rows`` a block at a time, and raises ValueError on values that it cannot use."""
+class CutRequest(NamedTuple):
+    """Asks how the rows of each of some ``components`` would best be cut in two."""
 
-    small: SmallKernels | None  # the reference has none
+    rows: LoadedRows  # each goes to its label, or else to its likeliest component
+    values: LoadedRows  # the same rows with no value missing and no errors; these are cut
+    components: Components
+    units: Array  # (d,): the deviations of a typical component
+    fewest: float  # the weight that each half must have
+    own_volumes: bool  # whether the halves may differ in volume
+    own_matrices: bool  # whether they may differ in their correlations
+    scatter: Scatter  # of the statistics that are wanted
+    rng: np.random.RandomState
 
-    def labelled(self, rows: Rows, classes: range, scatter: Scatter, near: Array | None = None) -> ClusterStats:
-        """Statistics of the rows whose integer labels are in ``classes``. ``near`` is a guess at their means."""
 
-    def weighted(self, rows: Rows, resp: Array, scatter: Scatter) -> ClusterStats:
-        """Statistics under the responsibilities ``resp`` (n, K)."""
+class Cuts(NamedTuple):
+    """The best cut of each component."""
+
+    halves: ClusterStats  # those of the component k are 2 k and 2 k + 1
+    misfits: Array  # the nats that each cut gains, beyond what it would on a true Gaussian; -inf if there is none
+
+
+class Expecting(Protocol):
+    """Rows, from anywhere, over which an E-step can be made."""
 
     def expectation(
-        self, rows: Rows, components: Components, scatter: Scatter | None, hard: bool = False, ridge: Array | float = 0
+        self, components: Components, scatter: Scatter | None, hard: bool = False, ridge: Array | float = 0
     ) -> Summary:
         """The E-step and the statistics for the M-step, in one pass.
 
@@ -68,53 +90,124 @@ class Backend(Protocol):
         the expected ones of their true values.
         """
 
-    def shortlist(
-        self, rows: Rows, components: Components, scatter: Scatter, ridge: Array | float, rounded: bool = False
-    ) -> tuple[Summary, ShortPass | None]:
-        """The `expectation`, and if it would save time, a pass that skips what is unlikely under these components.
 
-        That pass is for models near this one. Its log-likelihood is a lower bound, and its entropy may be NaN.
-        If ``rounded``, float32 is accurate enough for the E-step that is made now.
-        """
+class LoadedRows(Expecting, Protocol):
+    """What `Backend.load` returns. Each method raises `CannotBeFitted` on values that it cannot use."""
 
-    def screen(self, start: Components) -> Screen | None:
-        """A `Screen` for the passes of one run from this ``start``, which are all over the same rows."""
+    def __len__(self) -> int:
+        """The rows that a pass visits, which are fewer than were loaded if equal ones have been merged."""
 
-    def grouped(self, rows: Rows, sizes: Array, components: Components, scatter: Scatter) -> list[ClusterStats]:
+    def pass_time(self, n_components: int, scatter: Scatter) -> float:
+        """The nominal nanoseconds of one E-step. They depend on neither the backend nor the machine."""
+
+    def visited(self) -> Rows:
+        """The rows that a pass visits, on the host. They have the statistics of those that were loaded."""
+
+    # Statistics
+
+    def labelled(self, classes: range, scatter: Scatter, near: Array | None = None) -> ClusterStats:
+        """Statistics of the rows whose integer labels are in ``classes``. ``near`` is a guess at their means."""
+
+    def weighted(self, scatter: Scatter) -> ClusterStats:
+        """Statistics under the responsibilities that were loaded with the rows."""
+
+    def grouped(self, sizes: Array, components: Components, scatter: Scatter) -> list[ClusterStats]:
         """The statistics of `expectation` for each of consecutive groups of rows, which have these ``sizes``."""
 
-    def evaluate(self, rows: Rows, components: Components, output: Output, dtype: np.dtype, n_top: int = 0) -> Array:
-        """One `Output` for each row, in ``dtype`` unless it is a label."""
+    # Scores
 
-    def pair_entropies(self, resp: Array, weights: Array, least: float, lower: Array) -> None:
-        """Add the entropy with which rows are divided between each pair of components to the triangle ``lower`` (K, K).
+    def evaluate(self, components: Components, output: Output, dtype: np.dtype, n_top: int = 0) -> Array:
+        """One `Output` for each row that was loaded, in ``dtype`` unless it is a label. These are a user's answers."""
 
-        A row counts, by its weight, for the pairs whose responsibilities ``resp`` (n, K) both exceed ``least``.
+    def score_quantiles(self, components: Components, fractions: Sequence[float]) -> Array:
+        """Quantiles of the rows' log-likelihoods, whatever their weights."""
+
+    def scoring_below(self, components: Components, level: float, most: int) -> Rows:
+        """The first rows, at ``most`` so many, that have weight and a log-likelihood below ``level``, on the host."""
+
+    def gain_error(self, components: Components, other: Components, cap: float) -> float:
+        """The standard error of the total gain in log-likelihood over the ``other``, each row's cut off at ``cap``."""
+
+    # Partitions, of rows that miss no value
+
+    def seeds(self, n_clusters: int, draws: Array, given: Array | None = None) -> Array:
+        """The centres of greedy k-means++, which begin with any that are ``given``. It uses `n_draws` uniform draws."""
+
+    def kmeans(self, centres: Array, scatter: Scatter) -> tuple[Array, ClusterStats]:
+        """Refine ``centres`` as scikit-learn's k-means does. Return them, and the statistics of their nearest rows."""
+
+    def partitions(
+        self, metrics: Sequence[Metric], n_clusters: int, draws: Array, scatter: Scatter, given: Array | None = None
+    ) -> list[ClusterStats]:
+        """The statistics of a rough k-means partition in each metric, seeded by its row of ``draws``.
+
+        ``given`` are the means of the classes. They are the first centres, and labelled rows stay with them.
         """
 
-    def row_cost(self, d: int, K: int, matrices: bool) -> float:
-        """The rough nanoseconds that `expectation` takes for one row, with or without a matrix for each component."""
 
-    def distinct(self, rows: Rows) -> tuple[Array, Array, Array]:
-        """Find the sets of rows whose `Rows.bits` are equal, and number them in order of first appearance.
+class PassRules(NamedTuple):
+    """What the passes of a batch of runs must deliver."""
 
-        Return the first row of each set (m,), the set of each row (n,), and the total weight of each set (m,).
-        """
+    scatter: Scatter | None
+    hard: bool  # whether each row belongs to its likeliest component alone
+    ridges: Array  # (B, d): variances need not be resolved far below these
+    may_skip: bool = False  # whether passes may skip unlikely components, and round to float32
+    ends_exact: bool = True  # whether the last must not
 
-    def seeding(
-        self, rows: Rows, n_centres: int, n_rounds: int, closest: Array, group: int
-    ) -> Callable[[Array], Array]:
-        """Prepare rounds of k-means++. Each takes centres, and lowers the squared distances ``closest`` by the first.
 
-        It returns, for each centre and each ``group`` of rows, the weighted sum of ``closest`` were that centre added.
-        ``group`` is 1 or ``GRAIN``. The next round may overwrite the result.
-        """
+class Passes:
+    """The E-steps of a batch of runs, each on ``rows`` of its own. This class makes exact ones, run by run.
 
-    def lloyd(self, rows: Rows, centres: Array, dtype: np.dtype) -> Iterator[tuple[Array, Array, float]]:
-        """Rounds of k-means. Each writes the nearest centres to ``rows.labels``, and moves the centres to the means.
+    The ``sizes`` are their numbers of components, which `core.batches` pads to one length. The caller sets a size to 0
+    when that run is over, and its last summary is then repeated.
+    """
 
-        It yields the counts, the new centres, and the sum of their squared moves.
-        """
+    skips = False
+    """Whether any pass may turn out inexact. Its log-likelihood is then a lower bound, and its entropy may be NaN."""
+
+    def __init__(self, rows: Sequence[Expecting], sizes: Array, rules: PassRules) -> None:
+        self.rows, self.sizes, self.rules = rows, sizes, rules
+        self.were_exact = np.ones(len(rows), bool)  # for each run, in the latest call
+        self._latest: dict[int, Summary] = {}
+
+    def __call__(self, components: Components, may_end: Array | None = None) -> Summary:
+        """Return the batch of summaries. If this class `skips`, say which runs ``may_end`` with this pass."""
+        for run in self.sizes.nonzero()[0].tolist():
+            own = components_at(components, run, self.sizes.item(run))
+            self._latest[run] = self.one(run, own, may_end is not None and may_end.item(run))
+        return stack_summaries(list(self._latest.values()), components.means.shape[1])
+
+    def one(self, run: int, components: Components, may_end: bool) -> Summary:
+        """Make the pass of one run."""
+        scatter = components.covariance.gathering(self.rules.scatter)
+        return self.rows[run].expectation(components, scatter, self.rules.hard, self.rules.ridges[run])
+
+    def state(self, run: int) -> dict[str, Any]:
+        """Return plain values from which `Backend.passes` can go on to the same bits. Only the backend reads them."""
+        return {}
+
+
+class Backend(Protocol):
+    """A place where passes are made."""
+
+    algebra: Algebra
+
+    def load(self, rows: Rows, work: Work | None = None) -> LoadedRows:
+        """Take charge of some rows. With no ``work`` to repay it, nothing is prepared."""
+
+    def passes(
+        self, rows: Sequence[LoadedRows], sizes: Array, rules: PassRules, states: Sequence[dict[str, Any]]
+    ) -> Passes:
+        """Prepare the E-steps of a batch of runs, each from its `Passes.state` or from an empty dict."""
+
+    def cuts(self, requests: Sequence[CutRequest]) -> list[Cuts]:
+        """Answer requests whose rows have one width and type, and whose components are of one kind."""
+
+
+def n_draws(n_clusters: int, n_given: int = 0) -> int:
+    """Return the uniform numbers that k-means++ takes: one for a first centre, and a few trials for each other."""
+    n_trials = 2 + int(np.log(n_clusters))
+    return (n_clusters - n_given) * n_trials if n_given else 1 + (n_clusters - 1) * n_trials
 
 
 @cache
@@ -122,4 +215,4 @@ def get_backend(name: str) -> Backend:
     """Import a backend on first use, so that Numba loads only if it is wanted."""
     if name not in BACKENDS:
         raise ValueError(f"backend must be one of {', '.join(BACKENDS)}; got {name!r}.")
-    return cast(Backend, load(BACKENDS[name]))
+    return cast(Backend, load(BACKENDS[name]).BACKEND)

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cache
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -69,6 +70,15 @@ class Covariance(ABC):
         return type(self)(factors=self.factors)
 
     @property
+    def parts(self) -> Sequence[Any]:
+        """The factors, and the values if they are known: see `core.batches`."""
+        return (self.factors, self.values) if "values" in vars(self) else (self.factors,)
+
+    def rebuilt(self, parts: Sequence[Any]) -> Self:
+        """Return covariances of this form with other `parts`."""
+        return type(self)(parts[1] if len(parts) > 1 else None, parts[0])
+
+    @property
     def variances(self) -> Array:
         """The diagonals of ``values``, which broadcast to (K, d)."""
         return self.scatter.diagonal(self.values)
@@ -87,6 +97,22 @@ class Covariance(ABC):
         """Return the mean of ``values`` under the components' ``weights``, shaped as the values of one component."""
         weights = weights / weights.sum(-1, keepdims=True)  # noise may have taken a part
         return (self.scatter.per_matrix(weights) * self.values).sum(self.scatter.axis, keepdims=True)
+
+    def blur_penalty(self, variances: Array) -> Array:
+        """Return the mean fall in each component's log-density when noise of these ``variances`` (d,) is added."""
+        return (self.precision_diagonals * variances[..., None, :]).sum(-1) / 2
+
+    def as_scatter(self, counts: Array, form: Scatter, n_features: int) -> Array:
+        """Return ``counts * covariance`` as a scatter of this ``form``."""
+        values = self.values if form.matrices else np.broadcast_to(self.variances, (*counts.shape, n_features))
+        return form.per_matrix(counts) * values
+
+    def overall(self, weights: Array, means: Array) -> Covariance:
+        """Return the covariance of a whole mixture, in the form of its components', or as one matrix."""
+        form, offsets = self.scatter, means - weights @ means / weights.sum()
+        between = form.outer(offsets * weights[:, None], offsets).sum(0, keepdims=True) / weights.sum()
+        values = self.pooled(weights) + (between if self.values.shape[-1] > 1 else between.mean(-1, keepdims=True))
+        return type(self)(form.add_to_diagonal(values, 1e-12 * form.diagonal(values)))
 
     def traces_with(self, values: Array, n_features: int) -> Array:
         """Return ``tr(precision values)`` for each component, where ``values`` are shaped as those of one."""
@@ -277,7 +303,7 @@ class Full(Covariance):
 
     @property
     def precision_diagonals(self) -> Array:
-        return np.square(self.factors).sum(-1)
+        return np.vecdot(self.factors, self.factors)
 
     def whiten(self, shifts: Array, earlier: Self) -> tuple[Array, Array]:
         U = self.factors

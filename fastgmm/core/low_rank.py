@@ -6,6 +6,7 @@ that is stretched along ``q`` orthonormal axes. "White" below always means in th
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -30,6 +31,17 @@ class LowRank(Full):
 
     def __init__(self, shared: Covariance, volumes: Array, loadings: Array) -> None:
         self.shared, self.volumes, self.loadings = shared, volumes, loadings
+
+    @property
+    def parts(self) -> Sequence[Any]:
+        """What has been derived travels too, so that no decomposition is repeated, or comes out with other signs."""
+        own = self.shared.values, self.shared.factors, self.volumes, self.loadings
+        return *own, self.colouring, self.white_loadings, self.axes, self.spikes
+
+    def rebuilt(self, parts: Sequence[Any]) -> Self:
+        other = type(self)(Tied(parts[0], parts[1]), parts[2], parts[3])
+        other.colouring, other.white_loadings, other.axes, other.spikes = parts[4:]
+        return other
 
     @property
     def arrays(self) -> tuple[Array, ...]:
@@ -100,6 +112,9 @@ class LowRank(Full):
     def pooled(self, weights: Array) -> Array:
         scaled = (self.loadings * np.sqrt(weights)[:, None, None]).reshape(-1, len(self.whitening))
         return weights @ self.volumes * self.shared.values + scaled.T @ scaled
+
+    def overall(self, weights: Array, means: Array) -> Covariance:
+        return Tied(self.pooled(weights / weights.sum())).overall(weights, means)
 
     def traces_with(self, values: Array, n_features: int) -> Array:
         white = self.whitening.T @ values[0] @ self.whitening

@@ -1,15 +1,17 @@
-"""Mixture parameters as plain records, in float64."""
+"""Mixture parameters as plain records, in float64. Shapes are given for one mixture; see `core.batches` for more."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from .covariance import Covariance, Diagonal, Spherical
-from .scatter import Array
+from .scatter import Array, Scatter
+from .stats import ClusterStats
 
 LOG_2PI = math.log(2 * math.pi)
 
@@ -19,10 +21,20 @@ NOISE = -1
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """A ``weight``, spread evenly over a box. Rows outside the box get the same density, so they are noise too."""
+    """A constant density beside the Gaussians (Banfield and Raftery, 1993): a ``weight``, spread evenly over a box.
 
-    weight: float
+    Rows outside the box get the same density, so they are noise too.
+    """
+
+    weight: Any  # a float, or for a batch an array
     bounds: Array  # (2, d): the lowest and the highest corner of the box
+
+    @property
+    def parts(self) -> Sequence[Any]:
+        return self.weight, self.bounds
+
+    def rebuilt(self, parts: Sequence[Any]) -> Noise:
+        return Noise(*parts)
 
     @property
     def widths(self) -> Array:
@@ -59,6 +71,15 @@ class Components:
     noise: Noise | None = None
 
     @property
+    def parts(self) -> Sequence[Any]:
+        return self.log_weights, self.means, *(self.noise.parts if self.noise else ()), *self.covariance.parts
+
+    def rebuilt(self, parts: Sequence[Any]) -> Components:
+        if self.noise:
+            return Components(parts[0], parts[1], self.covariance.rebuilt(parts[4:]), Noise(*parts[2:4]))
+        return Components(parts[0], parts[1], self.covariance.rebuilt(parts[2:]))
+
+    @property
     def n_columns(self) -> int:
         """The responsibilities of a row: one for each Gaussian, and a last one for any noise."""
         return len(self.means) + (self.noise is not None)
@@ -91,15 +112,33 @@ class Mixture:
     noise: Noise | None = field(default=None, kw_only=True)  # its weight is what the others leave
 
     @property
+    def parts(self) -> Sequence[Any]:
+        return self.weights, self.means, *(self.noise.parts if self.noise else ()), *self.covariance.parts
+
+    def rebuilt(self, parts: Sequence[Any]) -> Self:
+        if self.noise:
+            return type(self)(parts[0], parts[1], self.covariance.rebuilt(parts[4:]), noise=Noise(*parts[2:4]))
+        return type(self)(parts[0], parts[1], self.covariance.rebuilt(parts[2:]))
+
+    @property
     def all_weights(self) -> Array:
         """The weights of the Gaussians, and then that of any noise."""
-        return np.append(self.weights, self.noise.weight) if self.noise else self.weights
+        if self.noise is None:
+            return self.weights
+        return np.concatenate([self.weights, np.asarray(self.noise.weight)[..., None]], -1)
 
     def reweighted(self, weights: Array) -> Self:
         """Return the mixture with these as `all_weights`."""
         if self.noise is None:
             return replace(self, weights=weights)
-        return replace(self, weights=weights[:-1], noise=Noise(float(weights[-1]), self.noise.bounds))
+        return replace(self, weights=weights[..., :-1], noise=Noise(weights[..., -1][()], self.noise.bounds))
+
+    def moments(self, weight: float, form: Scatter) -> ClusterStats:
+        """Return the statistics of rows, of this total ``weight``, that have just the moments of the Gaussians."""
+        counts = self.weights * weight
+        return ClusterStats.centred(
+            counts, self.means, self.covariance.as_scatter(counts, form, self.means.shape[-1]), form
+        )
 
     def take(self, which: Array) -> Mixture:
         """Return the mixture of some components, or of all in another order."""

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, NoReturn, cast, get_type_hints
 
 import numpy as np
 
-from .all_but import AllBut
+from .covariance import CannotBeFitted
 from .runtime import lazy
 from .stats import Array
 from .threads import ordered_sum
@@ -23,9 +23,6 @@ GRAIN = 384
 
 SHORTEST, LONGEST = 3e5, 5e7  # nanoseconds of work in a block: worth a thread, yet quick to interrupt
 LARGEST = 2**20  # numbers in a block, which bounds the memory that converting one takes
-
-LONG_RUN = 12
-"""Complete rows are copied a run at a time, if there are this many for each incomplete one."""
 
 
 @lru_cache(maxsize=64)
@@ -66,7 +63,7 @@ def _flagged_rows(flags: Array) -> Array:
 
 def raise_overflow() -> NoReturn:
     """Report finite data whose squares are not."""
-    raise ValueError(
+    raise CannotBeFitted(
         "The data are too large for float64: a variance, or a row's distance to every component, overflows. "
         "Rescale the columns, or remove fill values."
     )
@@ -109,7 +106,7 @@ class Rows:
     missing: bool = False  # NaN means missing
     n_jobs: int | None = 1
     offset: int = 0  # where these rows begin in their data set
-    index: Array | AllBut | None = None
+    index: Array | None = None
     columns: Array | None = None
     feature_names: Sequence[Any] | None = None  # of the columns of X
     row_numbers: range | Array | None = None  # of the rows of X in the caller's data, for errors; None counts from 0
@@ -169,7 +166,7 @@ class Rows:
 
     def take(self, which: slice | Array) -> Rows:
         """Return some of the rows, given by a slice or by integers, as plain arrays for one thread."""
-        which = which if self.index is None else np.asarray(self.index[which])
+        which = which if self.index is None else self.index[which]
         # ndarray.take is the fastest gather, but it would first copy a whole array that is not contiguous.
         X = self.X.take(which, axis=0) if not isinstance(which, slice) and self._contiguous else self.X[which]
         taken, names = {name: values[which] for name, values in self.row_columns().items()}, self.feature_names
@@ -235,13 +232,13 @@ class Rows:
             with np.errstate(over="ignore"):
                 values = block.X.astype(np.float64, copy=False)
             if not self.missing and (flagged := np.isnan(values)).any():
-                raise ValueError(
+                raise CannotBeFitted(
                     f"Input X contains NaN (or a masked or null entry) {block._locate(flagged)}. Drop such rows, or "
                     'treat NaN as a missing value: give missing="marginalize" to fastgmm.GaussianMixture or select. '
                     "from_labels and cluster_stats cannot take missing values; use fit(X, labels=labels) instead."
                 )
             if (flagged := np.isinf(values)).any():
-                raise ValueError(
+                raise CannotBeFitted(
                     f"Input X contains infinity or a value too large for dtype('float64') {block._locate(flagged)}."
                 )
             return 0
@@ -265,7 +262,8 @@ class Rows:
     def patterns(self, fewest: int = 0) -> list[Rows]:
         """Group the rows by which values they have: each group has an ``index`` and its observed ``columns``.
 
-        Given ``fewest``, patterns with fewer rows than that, or with nothing observed, stay together in a last group.
+        The complete rows come first, and keep ``columns=None``. Given ``fewest``, the patterns with fewer rows than
+        that, or with nothing observed, stay together in a last group, which alone is still marked ``missing``.
         """
         incomplete, keys = self.incomplete
         if not len(incomplete):
@@ -279,18 +277,13 @@ class Rows:
             replace(self, missing=False, index=index[start:stop], columns=np.unpackbits(keys[start]).nonzero()[0])
             for start, stop in zip(edges[:-1][common], edges[1:][common], strict=True)
         ]
-        rest = replace(self, index=index[np.repeat(~common, sizes)])
-        return [group for group in (self._without(incomplete), *groups, rest) if len(group)]
-
-    def _without(self, incomplete: Array) -> Rows:
-        """Return the complete rows. Other layouts, and the columns that travel with rows, need their index in full."""
-        index = AllBut(0, len(self), incomplete)
-        in_runs = len(index) >= LONG_RUN * len(incomplete) and self._contiguous and not self.row_columns()
-        return replace(self, missing=False, index=index if in_runs else np.asarray(index))
+        complete = replace(self, missing=False, index=np.delete(np.arange(len(self)), incomplete))
+        rare = replace(self, index=index[np.repeat(~common, sizes)])
+        return [group for group in (complete, *groups, rare) if len(group)]
 
     @lazy
     def common_patterns(self) -> list[Rows]:
-        """The `patterns` that have enough rows to repay a pass of their own."""
+        """The `patterns`, with a group for each that has enough rows to be worth a pass of its own."""
         return self.patterns(fewest=1024)
 
     def unflagged(self) -> Rows:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -54,12 +55,21 @@ class ClusterStats(Report):
     noise: float = 0.0
 
     @classmethod
-    def centred(cls, counts: Array, means: Array, scatter: Array, form: Scatter) -> ClusterStats:
+    def centred(cls, counts: Array, means: Array, scatter: Array, form: Scatter, noise: Any = 0.0) -> ClusterStats:
         """Build the statistics of classes 0 to K - 1 from their means and the scatter about those."""
         classes, firsts = np.arange(counts.shape[-1]), np.zeros(means.shape)
-        stats = cls(classes, counts, means, firsts, scatter, form)
+        stats = cls(classes, counts, means, firsts, scatter, form, None, noise)
         vars(stats).update(means=means, scatter=scatter)
         return stats
+
+    @property
+    def parts(self) -> Sequence[Any]:
+        """What differs between the statistics of a batch."""
+        return self.counts, self.means, self.scatter, self.noise
+
+    def rebuilt(self, parts: Sequence[Any]) -> ClusterStats:
+        """Return statistics of this form with other `parts`."""
+        return self.centred(parts[0], parts[1], parts[2], self.form, parts[3])
 
     @lazy
     def _divisors(self) -> Array:
@@ -115,9 +125,9 @@ class ClusterStats(Report):
         (3, 4, 4)
         """
         offsets = (self.anchors - anchors) + self.firsts / self._divisors
-        root = offsets * np.sqrt(self.counts)[:, None]
+        root = offsets * np.sqrt(self.counts)[..., None]
         squares = self.scatter + self.form.outer(root, root)
-        firsts = offsets * self.counts[:, None]
+        firsts = offsets * self.counts[..., None]
         return ClusterStats(self.classes, self.counts, anchors, firsts, squares, self.form, self.columns, self.noise)
 
     def scaled(self, factor: float) -> ClusterStats:
@@ -140,6 +150,13 @@ class ClusterStats(Report):
         moved = self.about(np.broadcast_to(mean, self.means.shape))
         counts, firsts, squares = (a.sum(0, keepdims=True) for a in (moved.counts, moved.firsts, moved.squares))
         return ClusterStats(np.arange(1), counts, mean[None], firsts, squares, self.form)
+
+    def with_empty_at(self, means: Array | None = None) -> ClusterStats:
+        """Give clusters with no weight these ``means``, or else the overall mean, whatever the backend left."""
+        if not self.any_empty:
+            return self
+        means = self.overall().means if means is None else means
+        return replace(self, anchors=np.where(self.counts[:, None] > 0, self.anchors, means))
 
     def _spread_over(self, classes: Array) -> ClusterStats:
         def padded(values: Array) -> Array:

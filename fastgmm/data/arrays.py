@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arithmetic import all_finite
+from ..core.covariance import CannotBeFitted
 from ..core.stats import Array
 from .conversion import as_numbers, from_frame
 from .frames import column_names, column_titles, is_frame, pandas_index
@@ -26,7 +27,9 @@ def check_shape(shape: tuple[int, ...], min_rows: int = 1) -> None:
         )
     if shape[0] < min_rows or shape[1] < 1:
         size, least, noun = (shape[0], min_rows, "sample") if shape[0] < min_rows else (shape[1], 1, "feature")
-        raise ValueError(f"Found array with {size} {noun}(s) (shape={shape}) while a minimum of {least} is required.")
+        raise CannotBeFitted(
+            f"Found array with {size} {noun}(s) (shape={shape}) while a minimum of {least} is required."
+        )
 
 
 def as_matrix(X: Any, scalars: bool = False, min_rows: int = 1) -> tuple[Array, list[Any] | None]:
@@ -58,7 +61,7 @@ def check_non_negative(values: Array, name: str) -> None:
 def check_total_weight(total: float) -> None:
     """Refuse data in which nothing counts."""
     if not total > 0:
-        raise ValueError("sample_weight is zero for every row; at least one weight must be non-zero.")
+        raise CannotBeFitted("sample_weight is zero for every row; at least one weight must be non-zero.")
 
 
 def column_order(found: Sequence[Any], wanted: Sequence[Any], what: str) -> list[int]:

@@ -8,15 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..core.backend import Backend
+from ..core.arithmetic import hash_rows, scramble
+from ..core.covariance import CannotBeFitted
 from ..core.rows import ROW_COLUMNS, SINGLE, Rows, float_type
 from ..core.runtime import lazy
-from ..core.scatter import Scatter
 from ..core.stats import Array
 from .arrays import as_matrix, column_order
 from .frames import as_names, pandas_index, split_columns
 from .labels import join
-from .merging import Merged, Repeats
 from .row_columns import read_row_column
 
 ANSWER_ROWS = 2**18
@@ -87,7 +86,6 @@ class Dataset(ABC):
     """Rows from anywhere. Results of a job on each chunk merge with ``+``, in the order of the rows."""
 
     n_rows: Any  # an integer, which some sources count when it is first asked for
-    merged: Merged | None = None  # set by `merging`
     _changes: tuple[Callable[[Rows], Rows], ...] = ()
 
     def __init__(self, schema: Schema, missing: bool, n_jobs: int | None) -> None:
@@ -113,17 +111,6 @@ class Dataset(ABC):
     @abstractmethod
     def fold(self, job: Callable[[Rows], Any]) -> Any:
         """Return the sum of ``job(chunk)``."""
-
-    def total(self, job: Callable[[Rows], Any]) -> Any:
-        """As `fold`, for a job that cannot tell equal rows from one row with their total weight."""
-        return job(self.merged.rows) if self.merged else self.fold(job)
-
-    def merging(self, backend: Backend, n_components: int, scatter: Scatter, n_passes: float) -> Self:
-        """Return the data set with equal rows merged, if they are in memory and that pays for this many passes of EM.
-
-        Only `total` and `map` use the merged rows. The data set's size, weights, samples and chunks stay as they were.
-        """
-        return self
 
     def map(self, job: Callable[[Rows], Array], shape: tuple[int, ...], dtype: Any, offsets: bool = False) -> Any:
         """Return ``job(chunk)`` for all rows. Each row's result has this ``shape`` and ``dtype``.
@@ -186,7 +173,9 @@ def _counted_rows(rows: Rows) -> Rows:
 def check_some_remain(n_rows: int) -> None:
     """Refuse data of which `Dataset.counted` leaves nothing."""
     if not n_rows:
-        raise ValueError("No row counts: X has no observed value, or sample_weight is zero for every row that has one.")
+        raise CannotBeFitted(
+            "No row counts: X has no observed value, or sample_weight is zero for every row that has one."
+        )
 
 
 def apply_changes(changes: tuple[Callable[[Rows], Rows], ...], rows: Rows) -> Rows:
@@ -231,26 +220,26 @@ class InMemory(Dataset):
     def fold(self, job: Callable[[Rows], Any]) -> Any:
         return job(self.rows)
 
-    @lazy
-    def _repeats(self) -> Repeats:
-        return Repeats(self.rows)
-
-    def merging(self, backend: Backend, n_components: int, scatter: Scatter, n_passes: float) -> Self:
-        row_cost = backend.row_cost(self.n_features, n_components, scatter.matrices and not scatter.pooled)
-        if not self._repeats.merging_pays(n_passes * row_cost):
-            return self
-        other = copy(self)
-        other.merged = self._repeats.merge(backend)
-        return other
-
-    def map(self, job: Callable[[Rows], Array], shape: tuple[int, ...], dtype: Any, offsets: bool = False) -> Any:
-        if offsets or not (merged := self._repeats.merged):  # once the rows have been merged, using them always pays
-            return job(self.rows)
-        return merged.expanded(job(merged.rows))
-
     def changed(self, change: Callable[[Rows], Rows]) -> Self:
         return type(self)(change(self.rows))
 
     def _filtered(self, keep: Callable[[Rows], Rows]) -> Self:
         check_some_remain(len(rows := keep(self.rows)))
         return self if rows is self.rows else type(self)(rows)
+
+
+def fingerprint(data: Dataset) -> str:
+    """Return a checksum of each row's position, values and other numbers. It does not depend on the chunks."""
+
+    def job(rows: Rows) -> int:
+        def task(block: Rows, span: slice) -> int:
+            hashes = scramble(np.arange(span.start, span.stop, dtype=np.uint64) + rows.offset)
+            for part, values in enumerate(getattr(block, name) for name in ("X", *ROW_COLUMNS)):
+                if values is not None:
+                    words = values.reshape(len(block), -1).astype(np.float64).view(np.uint64)
+                    hashes = scramble(hashes + hash_rows(words, part))
+            return int(hashes.sum())
+
+        return rows.fold(task, 5 * rows.n_features)
+
+    return f"{data.fold(job) % 2**64:016x}"

@@ -1,6 +1,7 @@
 """Labels: integers or strings, of which some may be unknown."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from numbers import Real
 from typing import Any
@@ -125,3 +126,21 @@ def encode_as(labels: Array, classes: Array) -> Array:
             f"labels has classes that the model does not: {unexpected}. Its classes_ are {list(positions)}."
         )
     return np.array([positions[label] for label in own.tolist()] + [-1])[codes]
+
+
+def group_rows(groups: Array) -> tuple[list[Any], Array, Array | None]:
+    """Return the groups, their sizes, and an order that brings each one's rows together, unless they are already.
+
+    That order leaves out the rows whose group is None or NaN, and sorts the groups. Otherwise they are as they come.
+    """
+    starts = np.arange(len(groups))
+    with suppress(TypeError):  # pandas' NA cannot be compared
+        starts = np.flatnonzero(np.r_[True, groups[1:] != groups[:-1]])
+    # Sorting one label for each run of rows is far quicker than sorting them all.
+    heads, lengths = groups[starts], np.diff(starts, append=len(groups))
+    is_sortable = groups.dtype.kind in "iubUS"
+    names, codes = np.unique(heads, return_inverse=True) if is_sortable else encode(heads, sort=as_groups)
+    if len(names) == len(heads):
+        return names[codes].tolist(), lengths, None
+    codes = np.repeat(codes, lengths)
+    return names.tolist(), np.bincount(codes + 1)[1:], np.argsort(codes, kind="stable")[np.count_nonzero(codes < 0) :]

@@ -1,15 +1,78 @@
-"""Bring a seeded sample of a data set into memory. It does not depend on how the rows are cut into chunks."""
+"""What a data set amounts to: its number of observations, seeded samples of its rows, and its columns' ranges.
 
-from dataclasses import replace
+None of these depends on how the rows are cut into chunks.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..core.backend import Backend
+from ..core.covariance import CannotBeFitted
+from ..core.mixture import Components
 from ..core.rows import Rows
+from ..core.scatter import Array
 from .arrays import check_total_weight
 from .dataset import Dataset, concatenate, cut
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 """2^64 over the golden ratio. Its multiples, modulo 2^64, spread evenly over any stretch of rows."""
+
+
+MOST_FAR_ROWS = 1000
+"""The most rows that `with_far_rows` adds."""
+
+
+@dataclass(frozen=True)
+class WeightTotals:
+    """What is known of some rows' weights."""
+
+    total: float
+    norm: float  # the root of the sum of squares
+    n_positive: int
+    whole: bool  # whether all are whole numbers, and so counts
+
+    @classmethod
+    def of(cls, data: Dataset) -> WeightTotals:
+        """Add up the weights of a data set."""
+        if not data.has_weights:
+            return cls(data.n_rows, math.sqrt(data.n_rows), data.n_rows, True)
+        totals = data.fold(cls._of_chunk)
+        check_total_weight(totals.total)
+        return totals
+
+    @classmethod
+    def _of_chunk(cls, rows: Rows) -> WeightTotals:
+        weights = np.asarray(rows.weights, np.float64)
+        largest = weights.max(initial=0) or 1.0  # dividing by it keeps the squares in range
+        whole = largest < 2**53 and bool((weights == np.rint(weights)).all())
+        norm = largest * math.sqrt(np.square(weights / largest).sum())
+        return cls(rows.weight, norm, int(np.count_nonzero(weights)), whole)
+
+    def __add__(self, other: WeightTotals) -> WeightTotals:
+        norm, whole = math.hypot(self.norm, other.norm), self.whole and other.whole
+        return WeightTotals(self.total + other.total, norm, self.n_positive + other.n_positive, whole)
+
+    @property
+    def sample_size(self) -> float:
+        """The total of counts, or else Kish's effective sample size, which no scaling of the weights changes."""
+        return self.total if self.whole else (self.total / self.norm) ** 2
+
+
+def check_frequencies(data: Dataset, what: str) -> None:
+    """Refuse weights that are far too small to be numbers of observations, as normalised ones are."""
+    if not data.has_weights:
+        return
+    totals = WeightTotals.of(data)
+    if totals.n_positive > 1 and (totals.total <= 1 + 1e-6 or totals.total < totals.sample_size / 4):
+        raise CannotBeFitted(
+            f"{what} reads sample_weight as numbers of observations, but {totals.n_positive} rows have a total weight "
+            f"of only {totals.total:.3g}. Scale the weights to add up to the number of observations behind them. For "
+            f"importance weights that is the effective sample size, here {totals.sample_size:.4g}."
+        )
 
 
 def everything(data: Dataset) -> Rows:
@@ -51,3 +114,84 @@ def _by_weight(data: Dataset, size: int, total: float, n_positive: float, rng: n
         return replace(rows.take(kept), weights=weights[kept] / chances[kept])
 
     return concatenate(data.fold(lambda rows: [pick(piece) for piece in cut(rows, 2**16)]))
+
+
+def robust_range(rows: Rows, tail: float) -> Array:
+    """Return each column's quantiles at ``tail``, a half and ``1 - tail``, (3, d). They are NaN if it has no value.
+
+    They are taken from evenly spaced rows, enough to put about 50 in each tail.
+    """
+    some = slice(None, None, int(len(rows) * tail / 50) + 1)
+    X, fractions = rows.X[some].astype(np.float64), np.array([[tail], [0.5], [1 - tail]])
+    if rows.weights is None:
+        X.sort(0)  # missing values come last
+        places = (fractions * (len(X) - 1 - np.isnan(X).sum(0))).round().astype(np.intp)
+    else:
+        order = X.argsort(0)
+        X = np.take_along_axis(X, order, 0)
+        running = np.where(np.isnan(X), 0, rows.weights[some][order]).cumsum(0, dtype=np.float64)
+        places = (running < fractions[:, None] * running[-1]).sum(1)
+    return X[places, np.arange(X.shape[1])]
+
+
+def check_observed(rows: Rows, sampled: bool) -> None:
+    """Refuse rows in which a column is always missing."""
+    if rows.missing and (never := np.flatnonzero(np.isnan(rows.X).all(0))).size:
+        advice = " That is among the rows sampled for the start: raise init_size." if sampled else ""
+        raise CannotBeFitted(f"Column {never[0]} has no observed value: it is all NaN.{advice}")
+
+
+def missing_fractions(rows: Rows) -> Array:
+    """Return the part of each column that is missing."""
+    return np.average(np.isnan(rows.X), 0, rows.weights)
+
+
+def with_column_means(rows: Rows) -> Rows:
+    """Return the rows with each missing value replaced by its column's mean."""
+    return replace(rows, X=np.where(np.isnan(rows.X), np.nanmean(rows.X, 0, dtype=np.float64), rows.X), missing=False)
+
+
+def complete_rows(rows: Rows) -> Rows:
+    """Return the rows that miss no value if they are the majority, or else all of them `with_column_means`."""
+    if not rows.unflagged().missing:
+        return rows.unflagged()
+    subset = replace(rows.take(np.flatnonzero(~np.isnan(rows.X).any(1))), missing=False)
+    return subset if 2 * subset.weight > rows.weight and 2 * len(subset) > len(rows) else with_column_means(rows)
+
+
+def random_rows(rows: Rows, count: int, rng: np.random.RandomState) -> Array:
+    """Draw rows by their weights, as scikit-learn's "random_from_data" does. They differ if there are enough."""
+    even = rows.weights is None or rows.weights.min() == rows.weights.max()
+    chances = None if rows.weights is None or even else rows.weights / rows.weights.sum(dtype=np.float64)
+    enough = (len(rows) if chances is None else np.count_nonzero(chances)) >= count
+    return rows.X[rng.choice(len(rows), count, replace=not enough, p=chances)].astype(np.float64)
+
+
+def _reweighted(rows: Rows, factor: float) -> Rows:
+    return replace(rows, weights=factor * (np.ones(len(rows)) if rows.weights is None else rows.weights))
+
+
+@np.errstate(all="ignore")
+def with_far_rows(rows: Rows, data: Dataset, backend: Backend) -> Rows:
+    """Add to the sampled ``rows`` those of the ``data`` that lie well outside them, each with its due weight.
+
+    A few such rows are enough to ruin a component, and an even sample is likely to miss them.
+    """
+    low, middle, high = np.nan_to_num(robust_range(rows, 0.1))
+    widths = high - low
+    if not widths.all():
+        widths = np.where(widths > 0, widths, np.nanmax(rows.X, 0).astype(np.float64) - np.nanmin(rows.X, 0))
+    bulk = Components.unit(middle[None], np.where(widths > 0, widths, np.abs(middle) + 1))
+    lowest, highest = backend.load(replace(rows, errors=None)).score_quantiles(bulk, [0, 1])
+    level = lowest - (highest - lowest) - 5  # twice the largest squared distance in the sample
+
+    def job(chunk: Rows) -> list[tuple[float, Rows]]:
+        numbered = replace(chunk, errors=None, row_numbers=None)
+        far = backend.load(numbered).scoring_below(bulk, level, MOST_FAR_ROWS)
+        return [(chunk.weight, _reweighted(chunk.take(np.asarray(far.row_numbers)), 1.0))]
+
+    weights, parts = zip(*data.fold(job), strict=True)
+    if not len(far := concatenate(list(parts)).take(slice(MOST_FAR_ROWS))):
+        return rows
+    far = replace(_reweighted(far, rows.weight / sum(weights)), X=far.X.astype(rows.X.dtype))
+    return concatenate([_reweighted(rows, 1.0), far])

@@ -1,9 +1,17 @@
 """The features that do not combine. Every such refusal comes from the one table here, which the manual shows."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-from .fixed import read_fixed
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..data.dataset import Dataset
+from ..data.errors import with_checked_errors
+from ..families.gaussian.attributes import read_fixed
+
+if TYPE_CHECKING:
+    from .base import Estimator
+
 
 LOW_RANK = 'covariance_type="lowrank"'
 MARGINALIZE = 'missing="marginalize"'
@@ -15,12 +23,12 @@ ADAPTED_COVARIANCES = 'adapt(update="covariances")'
 SHARED = "a covariance_type whose components share a part"
 
 
-def _holds_some_covariances(model: Any) -> bool:
+def _holds_some_covariances(model: Estimator) -> bool:
     fixed = getattr(model, "fixed", None)
-    return isinstance(fixed, dict) and bool(read_fixed(fixed, model.n_components)[1].covariances)
+    return isinstance(fixed, dict) and bool(read_fixed(fixed, model.n_components).covariances)
 
 
-SWITCHES: dict[str, Callable[[Any], bool]] = {
+SWITCHES: dict[str, Callable[[Estimator], bool]] = {
     LOW_RANK: lambda model: model.covariance_type == "lowrank",
     MARGINALIZE: lambda model: getattr(model, "missing", None) == "marginalize",
     "precisions_init": lambda model: getattr(model, "precisions_init", None) is not None,
@@ -30,7 +38,7 @@ SWITCHES: dict[str, Callable[[Any], bool]] = {
     SHARED: lambda model: model.covariance_type not in ("full", "diag", "spherical", "VVV", "VVI", "VII"),
     "shrinkage": lambda model: bool(getattr(model, "shrinkage", 0)),
 }
-"""The features that a constructor parameter turns on. Any other is a method or an argument, which its caller names."""
+"""The features that a constructor parameter turns on. The others are methods and arguments, which callers name."""
 
 
 class Refusal(NamedTuple):
@@ -70,17 +78,32 @@ REFUSALS = [
 ]
 
 
-def fitted_features(model: Any) -> list[str]:
+def fitted_features(model: Estimator) -> list[str]:
     """Return the features that a fitted model has, whatever its parameters have been set to since."""
     return [NOISE] if hasattr(model, "noise_weight_") else []
 
 
-def check_combinations(model: Any, *used: str) -> None:
+def check_combinations(model: Estimator | None, *used: str) -> None:
     """Raise ValueError if two features do not combine, among the ``model``'s and those that a call has ``used``.
 
-    The model is None before there is one.
+    Pass None as the ``model`` to check only what was ``used``.
     """
     on = {*used, *(feature for feature, is_on in SWITCHES.items() if model is not None and is_on(model))}
     for first, second, reason in REFUSALS:
         if first in on and second in on:
             raise ValueError(f"{first} cannot be combined with {second}. {reason}")
+
+
+def check_errors(model: Estimator, data: Dataset) -> None:
+    """Refuse measurement errors that the model cannot use, or that are not valid covariances. Takes one pass."""
+    if data.has_errors:
+        check_combinations(model, ERRORS)
+        data.fold(lambda rows: len(with_checked_errors(rows)))
+
+
+def checking_errors(model: Estimator, data: Dataset, *used: str) -> Dataset:
+    """As `check_errors`, for a call that reads the data only once: return data that are checked as they are read."""
+    if not data.has_errors:
+        return data
+    check_combinations(model, ERRORS, *used)
+    return data.changed(with_checked_errors)

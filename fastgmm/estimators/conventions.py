@@ -1,20 +1,27 @@
-"""What scikit-learn expects of an estimator, apart from the mathematics."""
+"""What scikit-learn and its users expect of an estimator: overrides, seeds, messages, column checks and conversion."""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
-from typing import Any
+from copy import copy, deepcopy
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.mixture import BayesianGaussianMixture, GaussianMixture
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import validate_parameter_constraints
 
 from ..core.runtime import warn
 from ..data.dataset import Dataset, InMemory
+from ..families.gaussian.attributes import AnyMixture
 from ..fitting.progress import Observer, Progress
 from ..fitting.run import Status
+from ..models.ridge import LARGEST_RIDGE
+from .attributes import attributes, feature_names, view_of
+
+if TYPE_CHECKING:
+    from .base import Estimator, Model
 
 SCORING_HOOKS = (
     "_estimate_log_prob",
@@ -46,16 +53,17 @@ HOOKS = (
     "_check_precision_parameters",
     "_checkcovariance_prior_parameter",
 )
-"""The steps of scikit-learn's EM loop. The fused pass never calls them, so it cannot honour an override."""
+"""The steps of scikit-learn's EM loop. Our kernels do their work without calling them, so ignore any override."""
 
 PRINTERS = ("_print_verbose_msg_init_beg", "_print_verbose_msg_iter_end", "_print_verbose_msg_init_end")
 
 LIBRARIES = ("sklearn.mixture._", "sklearn.base", "fastgmm.")
+"""Code from a module whose name starts with one of these is not a user's override."""
 
 VALIDATION = "sklearn.utils.validation"
 """The module by which programs filter the warnings about feature names."""
 
-_idle: list[np.random.RandomState] = []
+_spare_generators: list[np.random.RandomState] = []
 
 
 def is_original(method: Any) -> bool:
@@ -66,7 +74,7 @@ def is_original(method: Any) -> bool:
         return False
 
 
-def overridden(model: Any, names: Iterable[str] = HOOKS) -> str | None:
+def overridden(model: AnyMixture, names: Iterable[str] = HOOKS) -> str | None:
     """Return the first of these methods that ``model`` replaces, if it replaces any."""
     for name in names:
         if (hook := getattr(model, name, None)) and not is_original(hook):
@@ -74,56 +82,35 @@ def overridden(model: Any, names: Iterable[str] = HOOKS) -> str | None:
     return None
 
 
-def check_model(model: Any) -> Any:
+def check_model(model: object) -> AnyMixture:
     """Return ``model``, if it is one of our mixtures or scikit-learn's."""
-    if not isinstance(model, GaussianMixture | BayesianGaussianMixture):
+    if not isinstance(model, AnyMixture):
         raise TypeError(f"Expected a fitted GaussianMixture or BayesianGaussianMixture, got {type(model).__name__}.")
     return model
 
 
-def _check_value(caller: str, name: str, value: Any, *constraints: Any) -> None:
-    validate_parameter_constraints({name: constraints}, {name: value}, caller)
-
-
-_check_constant = lru_cache(maxsize=256, typed=True)(_check_value)
-
-
-def check_parameters(model: Any) -> None:
-    """Do as scikit-learn's ``_validate_params``, a third of a small fit, but trust defaults and what passed before."""
-    cls = type(model)
-    if not cls.__module__.startswith(LIBRARIES):
-        validate_parameter_constraints(model._parameter_constraints, model.get_params(deep=False), cls.__name__)
-        return
-    defaults = cls.__init__.__kwdefaults__
-    for name, constraints in model._parameter_constraints.items():
-        value = getattr(model, name)
-        if (name in defaults and value is defaults[name]) or constraints == "no_validation":
-            continue
-        if type(value) in (bool, int, float, str):
-            _check_constant(cls.__name__, name, value, *constraints)
-        elif not (type(value) is np.ndarray and "array-like" in constraints):
-            _check_value(cls.__name__, name, value, *constraints)
-
-
 @contextmanager
 def random_stream(seed: Any) -> Iterator[np.random.RandomState]:
-    """Lend ``check_random_state(seed)``. A new RandomState takes a tenth of a small fit, so an idle one is reseeded."""
+    """Provide ``check_random_state(seed)`` for the length of a ``with`` block.
+
+    Constructing a RandomState takes a tenth as long as a small fit, so one that is not in use is reseeded instead.
+    """
     if not isinstance(seed, int | np.integer):
         yield check_random_state(seed)
         return
     try:
-        rng = _idle.pop()
+        rng = _spare_generators.pop()
     except IndexError:
         rng = np.random.RandomState()
     rng.seed(int(seed))
     yield rng
-    _idle.append(rng)
+    _spare_generators.append(rng)
 
 
 class Verbose(Observer):
-    """scikit-learn's ``verbose`` text."""
+    """Prints a fit's progress through scikit-learn's own methods for ``verbose``."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: AnyMixture) -> None:
         self._model = model
 
     def began(self, progress: Progress, index: int) -> None:
@@ -139,7 +126,7 @@ class Verbose(Observer):
 
 
 def warn_unconverged() -> None:
-    """Warn in scikit-learn's words and name: programs filter with ``module="sklearn"``."""
+    """Give scikit-learn's warning, as from its module, since programs filter it with ``module="sklearn"``."""
     warn(
         "Best performing initialization did not converge. Try different init parameters, or increase max_iter, "
         "tol, or check for degenerate data.",
@@ -153,13 +140,8 @@ def _listed(title: str, names: set[str]) -> str:
     return "".join([f"{title}:\n", *lines[:5], "- ...\n" if len(lines) > 5 else ""]) if names else ""
 
 
-def feature_names(model: Any) -> list[str]:
-    """Return the names of a model's columns. There are none unless it was fitted to named ones."""
-    return list(getattr(model, "feature_names_in_", ()))
-
-
-def check_columns(model: Any, data: Dataset, n_features: int | None = None) -> None:
-    """Refuse data with other columns than the fitted model's, in scikit-learn's words. A mixture knows its width."""
+def check_columns(model: BaseEstimator, data: Dataset, n_features: int | None = None) -> None:
+    """Refuse data whose columns differ in name or number from the fitted model's, in scikit-learn's words."""
     fitted, kind = feature_names(model), type(model).__name__
     if fitted and data.columns and fitted != data.columns:
         differences = _listed("Feature names unseen at fit time", {*data.columns} - {*fitted})
@@ -173,9 +155,50 @@ def check_columns(model: Any, data: Dataset, n_features: int | None = None) -> N
     check_width(model, data, n_features)
 
 
-def check_width(model: Any, data: Dataset, n_features: int | None = None) -> None:
-    """Refuse data with another number of columns than the model's."""
+def check_width(model: BaseEstimator, data: Dataset, n_features: int | None = None) -> None:
+    """Refuse data with another number of columns than ``n_features``, which by default is that of ``means_``."""
     if data.n_features != (expected := n_features or np.shape(model.means_)[-1]):
         raise ValueError(
             f"X has {data.n_features} features, but {type(model).__name__} is expecting {expected} features as input."
         )
+
+
+def share_attributes(source: AnyMixture, target: AnyMixture) -> None:
+    """Give ``target`` the attributes of ``source`` that both libraries have."""
+    view = attributes(source)
+    attributes(target).assign(view.public(view.shared), view.shared)
+
+
+def twin_of(stock: AnyMixture, cls: type[Model]) -> Model:
+    """Return one of our estimators that shares the parameters and attributes of scikit-learn's ``stock``."""
+    view = view_of(cls)
+    twin = cls(**{name: getattr(stock, name) for name in view.stock._parameter_constraints})
+    for name in view.shared:
+        if hasattr(stock, name):
+            setattr(twin, name, getattr(stock, name))
+    if isinstance(bound := getattr(twin, "lower_bound_", None), np.ndarray):  # as in its tied Bayesian models
+        twin.lower_bound_ = bound.item()
+    return twin
+
+
+def from_sklearn(model: AnyMixture, cls: type[Model]) -> Model:
+    """Return an independent copy of scikit-learn's ``model``, in our class ``cls``."""
+    if not isinstance(model, stock := view_of(cls).stock):
+        raise TypeError(f"Expected a sklearn.mixture.{stock.__name__}, got {type(model).__name__}.")
+    if hook := overridden(model):
+        raise TypeError(f"{type(model).__name__} overrides {hook}, which fastgmm's fused pass cannot honour.")
+    return deepcopy(model if isinstance(model, cls) else twin_of(model, cls))
+
+
+def to_sklearn(model: Estimator) -> AnyMixture:
+    """Return an independent copy of ``model``, in scikit-learn's class."""
+    view = attributes(model)
+    parameters = {name: getattr(model, name) for name in view.stock._parameter_constraints}
+    parameters["covariance_type"] = view.model.public_form.name
+    if isinstance(model.reg_covar, str):
+        parameters["reg_covar"] = float(np.min(getattr(model, "reg_covar_", LARGEST_RIDGE)) or LARGEST_RIDGE)
+    stock = view.stock()
+    automatic = [name for name, value in parameters.items() if isinstance(value, str) and value == "auto"]
+    stock.set_params(**{name: value for name, value in parameters.items() if name not in automatic})
+    share_attributes(copy(model), stock)
+    return deepcopy(stock)

@@ -11,27 +11,25 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from ..core.mixture import Mixture, Noise
 from ..core.rows import float_type
-from ..data.arrays import as_parameter, check_same_order
+from ..data.arrays import check_same_order
 from ..data.conversion import as_numbers
 from ..data.frames import column_names
-from ..fitting.settings import Result
+from ..families import COVARIANCE_TYPES
+from ..families.gaussian.attributes import FIXABLE, read_weights
+from ..fitting.family import Result
 from ..functions import read_means
-from ..models import queries
-from ..models.covariance_models import MODELS
-from .adaptation import Adaptation
+from ..models.covariance_models import aic, bic
+from . import derived
 from .attributes import attributes
 from .base import CONSTRAINTS, Estimator
-from .columns import by_name, column_positions, model_of_columns, seed_for
 from .combinations import check_combinations
-from .criteria import Criteria
-from .fitting import blank
-from .fixed import FIXABLE
-from .parameters import backend_of, read_weights
+from .fitting import new_model
+from .scoring import totals
 
-STOCK = sklearn.mixture.GaussianMixture._parameter_constraints
+STOCK_CONSTRAINTS = sklearn.mixture.GaussianMixture._parameter_constraints
 
 
-class GaussianMixture(Estimator, Criteria, Adaptation, sklearn.mixture.GaussianMixture):
+class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
     """A Gaussian mixture fitted by maximum likelihood: scikit-learn's estimator, faster and with more features.
 
     By default it searches for the best maximum. With ``tol=1e-3, init_params="kmeans", reg_covar=1e-6`` it gives
@@ -132,11 +130,14 @@ class GaussianMixture(Estimator, Criteria, Adaptation, sklearn.mixture.GaussianM
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **STOCK,
+        **STOCK_CONSTRAINTS,
         **CONSTRAINTS,
-        **{name: [*(STOCK | CONSTRAINTS)[name], StrOptions({"auto"})] for name in ("tol", "max_iter", "accelerate")},
-        "init_params": [StrOptions({"auto", *STOCK["init_params"][0].options})],
-        "covariance_type": [StrOptions(set(MODELS))],
+        **{
+            name: [*(STOCK_CONSTRAINTS | CONSTRAINTS)[name], StrOptions({"auto"})]
+            for name in ("tol", "max_iter", "accelerate")
+        },
+        "init_params": [StrOptions({"auto", *STOCK_CONSTRAINTS["init_params"][0].options})],
+        "covariance_type": [StrOptions(set(COVARIANCE_TYPES))],
         "assignment": [StrOptions({"soft", "hard"})],
         "missing": [StrOptions({"error", "marginalize"})],
         "fixed": [StrOptions(set(FIXABLE)), tuple, list, set, frozenset, dict, None],
@@ -236,7 +237,7 @@ class GaussianMixture(Estimator, Criteria, Adaptation, sklearn.mixture.GaussianM
         check_same_order(covariances, "covariances", means)
         names, means = column_names(means), read_means(means)
         K, d = means.shape
-        view = attributes(blank(cls, K, params))
+        view = attributes(new_model(cls, K, params))
         check_combinations(view.estimator, "from_parameters")
         mixture = Mixture(read_weights(weights, K), means, view.model.read(covariances, K, d, "covariances", names))
         view.write(Result(mixture, np.zeros(d)), dtype, names)
@@ -259,10 +260,7 @@ class GaussianMixture(Estimator, Criteria, Adaptation, sklearn.mixture.GaussianM
         >>> model.marginal([2, 3]).means_.shape
         (3, 2)
         """
-        components, positions = attributes(self).point_estimate(), column_positions(self, columns)
-        return model_of_columns(
-            GaussianMixture, self, queries.marginal(components, positions), positions, self.random_state
-        )
+        return derived.marginal(GaussianMixture, self, columns)
 
     def condition(self, columns: Any, values: Any) -> GaussianMixture:
         """Return the model of the other columns, given the values of some.
@@ -286,11 +284,92 @@ class GaussianMixture(Estimator, Criteria, Adaptation, sklearn.mixture.GaussianM
         >>> (petals.weights_ @ petals.means_).shape
         (2,)
         """
-        components, positions = attributes(self).point_estimate(), column_positions(self, columns)
-        if not (others := np.delete(np.arange(components.means.shape[1]), positions)).size:
-            raise ValueError("Conditioning on every column leaves none to model.")
-        values = as_parameter(
-            np.atleast_1d(as_numbers(by_name(self, values, positions), "values")), "values", positions.shape
-        )
-        mixture = queries.conditional(components, backend_of(self), positions, values)
-        return model_of_columns(GaussianMixture, self, mixture, others, seed_for(self.random_state, positions, values))
+        return derived.conditional(GaussianMixture, self, columns, values)
+
+    def adapt(
+        self,
+        X: Any,
+        relevance: float = 16,
+        update: Any = ("means",),
+        *,
+        sample_weight: Any = None,
+        error_covariance: Any = None,
+    ) -> Self:
+        """Return a new model, moved towards some rows by MAP adaptation (Reynolds, Quatieri and Dunn, 2000).
+
+        A component that is responsible for ``n`` of the rows moves ``n / (n + relevance)`` of the way to them.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d), a source, or ClusterStats
+            The rows, or their `statistics` under this model.
+        relevance : float, default=16
+            The number of rows that each component of this model is worth.
+        update : collection of {"weights", "means", "covariances"}, default=("means",)
+            The parameters to adapt. Covariances keep the constraints of the ``covariance_type``, and what ``fixed``
+            holds does not move.
+        sample_weight : array-like of shape (n,), optional
+        error_covariance : array-like of shape (n, d) or (n, d, d), optional
+            Each row's measurement errors, as for `fit`.
+
+        Returns
+        -------
+        GaussianMixture
+
+        Examples
+        --------
+        >>> adapted = model.adapt(X[50:70])
+        >>> log_likelihood_ratio = adapted.score(X[70:100]) - model.score(X[70:100])
+        """
+        return derived.adapted(self, X, relevance, update, sample_weight, error_covariance)
+
+    def bic(self, X: Any, sample_weight: Any = None, *, error_covariance: Any = None) -> float:
+        """Return the Bayesian information criterion, ``-2 log L + p log n``. Lower is better.
+
+        Parameters
+        ----------
+        X, sample_weight, error_covariance
+            As for `score`, with ``X`` of shape (n, d). ``n`` is the total weight.
+
+        Examples
+        --------
+        >>> round(model.bic(X))
+        581
+        """
+        summary = totals(self, X, sample_weight, error_covariance, criterion="BIC")
+        return float(bic(summary.log_likelihood, self._n_parameters(), summary.weight))
+
+    def aic(self, X: Any, sample_weight: Any = None, *, error_covariance: Any = None) -> float:
+        """Return Akaike's information criterion, ``-2 log L + 2 p``. Lower is better.
+
+        Parameters
+        ----------
+        X, sample_weight, error_covariance
+            As for `score`, with ``X`` of shape (n, d).
+
+        Examples
+        --------
+        >>> round(model.aic(X))
+        448
+        """
+        summary = totals(self, X, sample_weight, error_covariance, criterion="AIC")
+        return float(aic(summary.log_likelihood, self._n_parameters()))
+
+    def icl(self, X: Any, sample_weight: Any = None, *, error_covariance: Any = None) -> float:
+        """Return the integrated completed likelihood, ``BIC - 2 sum log(largest responsibility)``. Lower is better.
+
+        Parameters
+        ----------
+        X, sample_weight, error_covariance
+            As for `score`, with ``X`` of shape (n, d).
+
+        Examples
+        --------
+        >>> round(model.icl(X))
+        584
+        """
+        summary = totals(self, X, sample_weight, error_covariance, hard=True, criterion="ICL")
+        return float(bic(summary.log_likelihood, self._n_parameters(), summary.weight))
+
+    def _n_parameters(self) -> int:
+        return attributes(self).n_parameters()

@@ -1,42 +1,62 @@
-"""An estimator's constructor parameters, as the settings of a fit."""
+"""Validate an estimator's constructor parameters, and turn them into the `Settings` of a fit."""
 
-from typing import Any
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from sklearn.utils._param_validation import validate_parameter_constraints
 
 from ..core.backend import Backend, get_backend
-from ..core.stats import Array
-from ..data.arrays import as_parameter
 from ..data.dataset import Reading
+from ..families.gaussian.attributes import AnyMixture, fixed_components
 from ..fitting.settings import Settings
-from ..models.bayes import PriorSettings
-from ..models.covariance_models import CovarianceModel, positive_definite
-from .attributes import BayesianAttributes, attributes, view_of
-from .conventions import HOOKS, SCORING_HOOKS, overridden
-from .fixed import fixed_components, read_fixed
+from .attributes import attributes, view_of
+from .conventions import HOOKS, LIBRARIES, SCORING_HOOKS, overridden
+
+if TYPE_CHECKING:
+    from .base import Estimator
 
 
-def constructor_parameters(estimator: Any) -> dict[str, Any]:
-    """Return our own parameters, whatever a subclass's constructor takes."""
+def _check_value(caller: str, name: str, value: Any, *constraints: Any) -> None:
+    validate_parameter_constraints({name: constraints}, {name: value}, caller)
+
+
+_check_constant = lru_cache(maxsize=256, typed=True)(_check_value)
+
+
+def check_parameters(model: AnyMixture) -> None:
+    """Validate the constructor parameters as scikit-learn's ``_validate_params`` does.
+
+    That takes a third as long as a small fit, so this skips defaults, and remembers the constants that have passed.
+    A user's subclass may have other defaults and constraints, and is checked in full.
+    """
+    cls = type(model)
+    if not cls.__module__.startswith(LIBRARIES):
+        validate_parameter_constraints(model._parameter_constraints, model.get_params(deep=False), cls.__name__)
+        return
+    defaults = cls.__init__.__kwdefaults__
+    for name, constraints in model._parameter_constraints.items():
+        value = getattr(model, name)
+        if (name in defaults and value is defaults[name]) or constraints == "no_validation":
+            continue
+        if type(value) in (bool, int, float, str):
+            _check_constant(cls.__name__, name, value, *constraints)
+        elif not (type(value) is np.ndarray and "array-like" in constraints):
+            _check_value(cls.__name__, name, value, *constraints)
+
+
+def constructor_parameters(estimator: Estimator) -> dict[str, Any]:
+    """Return the parameters of our own constructor, to store. ``get_params`` would give those of a subclass's."""
     parameters = {name: getattr(estimator, name) for name in estimator._parameter_constraints}
     if isinstance(parameters.get("fixed"), dict):  # as plain lists, which a file can hold
-        parameters["fixed"] = fixed_components(estimator.fixed, estimator.n_components)
+        parameters["fixed"] = fixed_components(parameters["fixed"], estimator.n_components)
     return parameters
 
 
-def stopping_of(estimator: Any) -> dict[str, Any]:
-    """Return ``tol``, ``max_iter`` and ``accelerate``. Where the last two are "auto", they follow from the first."""
-    tol, max_iter, accelerate = estimator.tol, estimator.max_iter, estimator.accelerate
-    to_maximum = isinstance(tol, str)
-    return {
-        "tol": None if to_maximum else tol,
-        "max_iter": (1000 if to_maximum else 100) if isinstance(max_iter, str) else max_iter,
-        "accelerate": to_maximum if isinstance(accelerate, str) else bool(accelerate),
-    }
-
-
-def backend_of(estimator: Any, hooks: tuple[str, ...] = SCORING_HOOKS) -> Backend:
-    """Return the estimator's backend, unless a subclass counts on any of these steps, which no backend takes."""
+def backend_of(estimator: Estimator, hooks: tuple[str, ...] = SCORING_HOOKS) -> Backend:
+    """Return the estimator's backend, or raise TypeError if it overrides one of these ``hooks``, which none calls."""
     if hook := overridden(estimator, hooks):
         raise TypeError(
             f"{type(estimator).__name__} overrides {hook}, which fastgmm's fused pass never calls. "
@@ -45,85 +65,30 @@ def backend_of(estimator: Any, hooks: tuple[str, ...] = SCORING_HOOKS) -> Backen
     return get_backend(estimator.backend)
 
 
-def reading_of(estimator: Any, missing: bool = False, scalars: bool = False) -> Reading:
+def reading_of(estimator: Estimator, missing: bool = False, scalars: bool = False) -> Reading:
     """Return how the estimator reads data. With ``missing``, NaN is allowed whatever its setting."""
     return Reading(estimator.n_jobs, missing or getattr(estimator, "missing", None) == "marginalize", scalars)
 
 
-def read_noise(estimator: Any) -> bool | float:
-    """Return whether there is noise, or its density if that was given."""
-    return bool(noise) if isinstance(noise := estimator.noise, bool | np.bool_) else float(noise)
-
-
-def read_weights(values: Any, n_components: int, noise: bool = False) -> Array:
-    """Validate a caller's mixing weights. With ``noise``, they must leave it some."""
-    weights = as_parameter(values, "weights", (n_components,))
-    if weights.min() < 0 or weights.max() > 1:
-        raise ValueError(
-            "The parameter 'weights' should be in the range [0, 1], "
-            f"but got max value {weights.min():.5f}, min value {weights.max():.5f}"
-        )
-    if noise and not weights.sum() < 1 - 1e-12:
-        raise ValueError(f"With noise, the weights must leave it a share, but they add up to {weights.sum():.5f}.")
-    if not noise and abs(weights.sum() - 1) > 1e-6:
-        raise ValueError(f"The parameter 'weights' should be normalized, but got sum(weights) = {weights.sum():.5f}")
-    return weights
-
-
-def _likelihood_settings(
-    estimator: Any, model: CovarianceModel, d: int, columns: list[str] | None, warm: bool
-) -> dict[str, Any]:
-    K, settings = estimator.n_components, dict[str, Any](hard=estimator.assignment == "hard")
-    settings["fixed"], settings["held"] = read_fixed(estimator.fixed, K)
-    settings["shrinkage"] = estimator.shrinkage
-    settings["noise"] = read_noise(estimator)
-    if estimator.weights_init is not None and not warm:
-        settings["weights_init"] = read_weights(estimator.weights_init, K, bool(estimator.noise))
-    if estimator.means_init is not None:
-        settings["means_init"] = as_parameter(estimator.means_init, "means", (K, d), columns)
-    if estimator.precisions_init is not None and not warm:
-        name = f"{estimator.covariance_type} precision"
-        settings["covariance_init"] = model.read(estimator.precisions_init, K, d, name, columns).inverse()
-    return settings
-
-
-def _prior_settings(view: BayesianAttributes, d: int, columns: list[str] | None) -> PriorSettings:
-    estimator, given = view.estimator, {}
-    if estimator.weight_concentration_prior is not None:
-        given["concentration"] = estimator.weight_concentration_prior
-    if estimator.mean_precision_prior is not None:
-        given["mean_precision"] = estimator.mean_precision_prior
-    if (dof := estimator.degrees_of_freedom_prior) is not None:
-        if dof <= d - 1:
-            raise ValueError(
-                f"The parameter 'degrees_of_freedom_prior' should be greater than {d - 1}, but got {dof:.3f}."
-            )
-        given["degrees_of_freedom"] = dof
-    if estimator.mean_prior is not None:
-        given["mean"] = as_parameter(estimator.mean_prior, "means", (d,), columns)
-    if estimator.covariance_prior is not None:
-        kind = estimator.covariance_type
-        values = as_parameter(estimator.covariance_prior, f"{kind} covariance_prior", view.prior_shape(d), columns)
-        given["covariance"] = np.atleast_1d(values)[None]
-        positive_definite(view.model.form, given["covariance"], f"{kind} precision")
-    return PriorSettings(view.stick_breaking, given)
-
-
-def settings_of(estimator: Any, n_features: int, columns: list[str] | None = None, warm: bool = False) -> Settings:
+def settings_of(
+    estimator: Estimator, n_features: int, columns: list[str] | None = None, warm: bool = False
+) -> Settings:
     """Return the settings of a fit to data with these features. A ``warm`` one needs no starting values."""
     view = attributes(estimator)
-    if isinstance(view, BayesianAttributes):
-        particular: dict[str, Any] = {"prior": _prior_settings(view, n_features, columns)}
-    else:
-        particular = _likelihood_settings(estimator, view.model, n_features, columns, warm)
+    backend = backend_of(estimator, HOOKS)
+    family, of_family = view.family(backend.algebra, n_features, columns), view.settings(n_features, columns, warm)
+    tol, max_iter, accelerate = estimator.tol, estimator.max_iter, estimator.accelerate
+    to_maximum = isinstance(tol, str)  # the only string that any of the three may be is "auto"
     return Settings(
         int(estimator.n_components),
-        view.model,
-        backend_of(estimator, HOOKS),
+        family,
+        backend,
+        tol=None if isinstance(tol, str) else tol,
+        max_iter=(1000 if to_maximum else 100) if isinstance(max_iter, str) else max_iter,
+        accelerate=to_maximum if isinstance(accelerate, str) else bool(accelerate),
         reg_covar=estimator.reg_covar,
         init_params=estimator.init_params,
         n_init=int(estimator.n_init),
         init_size=estimator.init_size and int(estimator.init_size),
-        **stopping_of(estimator),
-        **particular,
+        **of_family,
     )

@@ -1,53 +1,157 @@
-"""The methods by which a fitted estimator predicts, scores and imputes rows."""
+"""Apply a fitted model to rows: open the data, and make one pass for answers row by row or for totals."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
-from ..core.backend import Output
-from ..core.stats import Array
+from ..core.backend import Output, Work
+from ..core.memory import check_size
+from ..core.mixture import Components
+from ..core.rows import DOUBLE, SINGLE, Rows, float_type
+from ..core.scatter import SCATTERS
+from ..core.stats import Array, ClusterStats, Summary
+from ..data.conversion import as_numbers
 from ..data.dataset import Dataset, InMemory
-from ..data.frames import shaped_like
+from ..data.frames import is_frame, is_named_series
+from ..data.loaded import LoadedData
+from ..data.sampling import check_frequencies
 from ..data.sources import open_data
+from ..data.statistics import grouped_stats
 from ..models.imputation import Imputer
-from ..models.tails import TailProbability
-from .attributes import attributes
-from .combinations import check_combinations, fitted_features
-from .conventions import check_width
-from .errors import checking_errors
-from .evaluation import Job, evaluate, job_for, merged, open_for, result_type, totals
+from ..models.queries import Univariate
+from ..models.simulation import TailProbability
+from .attributes import attributes, column_positions, feature_names
+from .combinations import ERRORS, check_combinations, checking_errors, fitted_features
+from .conventions import check_columns, check_width, is_original
 from .parameters import backend_of, reading_of
 
+if TYPE_CHECKING:
+    from .base import Estimator
+
+Job = Callable[[Rows], Array]
+"""A function that gives the answers for one block of rows."""
+
 N_DRAWS = 100_000
+"""The default number of draws from which a tail probability is estimated."""
+
 OUTPUTS: dict[str, Output] = {"predict": "label", "predict_proba": "proba", "score_samples": "score"}
+"""The methods whose answers come straight from the backend, with its names for them."""
 
 
-def _open_unnamed(model: Any, X: Any) -> Dataset:
+def open_for(model: Estimator, X: Any, sample_weight: Any = None, missing: bool = False, **columns: Any) -> Dataset:
+    """Open and check data for a fitted model. ``columns`` are further values for each row, such as ``groups``.
+
+    With ``missing``, NaN is allowed whatever the model's setting. Labels are dropped unless they are in ``columns``.
+    """
+    n_features = np.asarray(model.means_).shape[-1]
+    if n_features == 1 and hasattr(model, "feature_names_in_") and is_named_series(X):
+        X = X.to_frame()
+    data = open_data(X, reading_of(model, missing, scalars=n_features == 1), sample_weight, **columns)
+    check_columns(model, data, n_features)
+    data = checking_errors(model, data)
+    if data.has_labels and columns.get("labels") is None:
+        return data.changed(lambda rows: replace(rows, labels=None))
+    return data
+
+
+def result_type(model: Estimator, data: Dataset) -> np.dtype:
+    """Return the type of the answers: float32 only if the data and the model both are."""
+    return float_type(np.asarray(model.means_).dtype) if data.dtype == SINGLE else DOUBLE
+
+
+def job_for(model: Estimator, data: Dataset, components: Components, output: Output) -> Job:
+    """Return the function that gives this ``output`` for a block of the data."""
+    backend, dtype = backend_of(model), result_type(model, data)
+    return lambda rows: backend.load(rows).evaluate(components, output, dtype)
+
+
+def loaded(model: Estimator, data: Dataset, components: Components) -> LoadedData:
+    """Load the data for one pass that takes no moments, and so costs about half as much as one of EM."""
+    return LoadedData(data, backend_of(model), Work(len(components.means), components.covariance.scatter, n_passes=0.5))
+
+
+def evaluate(model: Estimator, data: Dataset, components: Components, output: Output) -> Any:
+    """Return one `Output` for each row."""
+    shape = (components.n_columns,) if output in ("joint", "proba") else ()
+    dtype = result_type(model, data)
+    rows = loaded(model, data, components)
+    return rows.map(
+        lambda chunk: chunk.evaluate(components, output, dtype), shape, np.int64 if output == "label" else dtype
+    )
+
+
+def totals(
+    model: Estimator,
+    X: Any,
+    sample_weight: Any,
+    error_covariance: Any,
+    hard: bool = False,
+    criterion: str | None = None,
+) -> Summary:
+    """Return the total weight and log-likelihood of the rows.
+
+    If ``hard``, each row counts only in its likeliest component.
+    ``criterion`` names what the totals are for, if that needs the weights to be frequencies.
+    """
+    components = attributes(model).components()
+    data = open_for(model, X, sample_weight, error_covariance=error_covariance)
+    if criterion:
+        check_frequencies(data, criterion)
+    if not hard and not is_original(model.score_samples) and isinstance(data, InMemory):
+        # scikit-learn's score, bic and aic go through score_samples, so a subclass that overrides it expects a call.
+        scores = model.score_samples(X, **{ERRORS: error_covariance} if data.has_errors else {})
+        weight = data.rows.weight
+        return Summary(weight, weight * float(np.average(scores, weights=data.rows.weights)), 0, None)
+    return loaded(model, data.counted(), components).expectation(components, None, hard)
+
+
+def open_unnamed(model: Estimator, X: Any) -> Dataset:
+    """Open data and check only their width. scikit-learn's private methods ignore the names of columns."""
     data = open_data(X, reading_of(model))
     check_width(model, data)
     return data
 
 
-def _predict(model: Any, X: Any, output: Output, error_covariance: Any) -> Any:
+def predict(model: Estimator, X: Any, output: Output, error_covariance: Any) -> Any:
+    """Open ``X``, and return one `Output` for each row."""
     components = attributes(model).components()
     return evaluate(model, open_for(model, X, error_covariance=error_covariance), components, output)
 
 
-def _imputer(
-    model: Any, X: Any, draw: bool = False, random_state: Any = None, error_covariance: Any = None
+def predict_classes(model: Estimator, X: Any, error_covariance: Any) -> Any:
+    """Return the label of each row's likeliest component."""
+    components = attributes(model).components()
+    if not hasattr(model, "classes_"):
+        raise ValueError("This model has no classes_: it was fitted without labels. Use predict.")
+    unnamed = components.n_columns - len(model.classes_)
+    classes = (
+        np.array([*np.asarray(model.classes_).tolist(), *[None] * unnamed]) if unnamed else np.asarray(model.classes_)
+    )
+    data = open_for(model, X, error_covariance=error_covariance)
+    rows, dtype = loaded(model, data, components), result_type(model, data)
+    return rows.map(lambda chunk: classes[chunk.evaluate(components, "label", dtype)], (), classes.dtype)
+
+
+def imputation_job(
+    model: Estimator, X: Any, draw: bool = False, random_state: Any = None, error_covariance: Any = None
 ) -> tuple[Dataset, Job]:
+    """Return the data, and the job that fills their missing values."""
     components = attributes(model).point_estimate()
     data = checking_errors(model, open_for(model, X, missing=True, error_covariance=error_covariance), "impute")
     seed = int(check_random_state(random_state).randint(2**63, dtype=np.uint64)) if draw else None
     return data, Imputer(components, backend_of(model), data.dtype, seed)
 
 
-def _tails(
-    model: Any, X: Any, n_draws: int = N_DRAWS, random_state: Any = 0, error_covariance: Any = None
+def tail_job(
+    model: Estimator, X: Any, n_draws: int = N_DRAWS, random_state: Any = 0, error_covariance: Any = None
 ) -> tuple[Dataset, Job]:
+    """Return the data, and the job that gives their tail probabilities."""
     check_combinations(model, "tail_probability", *fitted_features(model))
     if not isinstance(n_draws, Integral) or n_draws < 1:
         raise ValueError(f"n_draws must be a positive integer, got {n_draws!r}.")
@@ -58,278 +162,67 @@ def _tails(
     return data, lambda rows: job(rows).astype(dtype)
 
 
-def _ranker(model: Any, X: Any, k: int | None = None, error_covariance: Any = None) -> tuple[Dataset, Job, int]:
+def top_job(model: Estimator, X: Any, k: int | None = None, error_covariance: Any = None) -> tuple[Dataset, Job, int]:
+    """Return the data, the job that ranks each row's ``k`` likeliest components, and ``k``."""
     components, backend = attributes(model).components(), backend_of(model)
     k = min(5, components.n_columns) if k is None else k
     if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= k <= components.n_columns:
         raise ValueError(f"k must be an integer from 1 to the {components.n_columns} components, got {k!r}.")
     data = open_for(model, X, error_covariance=error_covariance)
     dtype = result_type(model, data)
-    return data, lambda rows: backend.evaluate(rows, components, "top", dtype, int(k)), int(k)
+    return data, lambda rows: backend.load(rows).evaluate(components, "top", dtype, int(k)), int(k)
 
 
-def _unzip(ranked: Any) -> tuple[Any, Any]:
+def split_top(ranked: Array) -> tuple[Array, Array]:
+    """Split the answers of `top_job`, (n, 2, k), into the components and their probabilities."""
     return ranked[:, 0].astype(np.int64), ranked[:, 1].copy()
 
 
-class Scoring:
-    """Prediction and scoring. ``X`` is an array-like of shape (n, d), or (n,) if d is 1, or a source."""
+def predict_blocks(model: Estimator, X: Any, method: str, options: dict[str, Any]) -> Iterator[Any]:
+    """Check the arguments at once, and return an iterator of the answers of ``method`` for each chunk."""
+    if method not in (methods := (*OUTPUTS, "predict_top", "impute", "tail_probability")):
+        raise ValueError(f"method must be one of {', '.join(methods)}; got {method!r}.")
+    if method == "predict_top":
+        data, job, _ = top_job(model, X, **options)
+        return map(split_top, map(job, data.chunks()))
+    if method in OUTPUTS:
+        components = attributes(model).components()
+        data = open_for(model, X, error_covariance=options.pop("error_covariance", None))
+        job = job_for(model, data, components, OUTPUTS[method], **options)
+    else:
+        data, job = imputation_job(model, X, **options) if method == "impute" else tail_job(model, X, **options)
+    return map(job, data.chunks())
 
-    n_jobs: int | None
-    random_state: Any
-    weights_: Array
-    means_: Array
-    noise_weight_: float
-    noise_bounds_: Array
-    classes_: Array
-    feature_names_in_: Array
 
-    def predict(self, X: Any, *, error_covariance: Any = None) -> Any:
-        """Return the index of each row's likeliest component, or -1 for noise.
+def statistics(
+    model: Estimator, X: Any, sample_weight: Any, groups: Any, scatter: str | None, error_covariance: Any
+) -> ClusterStats | dict[Any, ClusterStats]:
+    """Return the statistics of the rows under the model's responsibilities, or those of each of their ``groups``."""
+    view, backend = attributes(model), backend_of(model)
+    if scatter not in (None, "full", "diag"):
+        raise ValueError(f'scatter must be "full", "diag" or None, got {scatter!r}.')
+    components, form = view.components(), SCATTERS[scatter] if scatter else view.default_scatter()
+    check_size(len(components.means), components.means.shape[1], form, 1)
+    data = open_for(model, X, sample_weight, groups=groups, error_covariance=error_covariance)
+    columns = tuple(feature_names(model)) or None
+    if "groups" in data.schema.row_columns:
+        by_group = grouped_stats(data, backend, components, form)
+        return {group: replace(stats, columns=columns) for group, stats in by_group.items()} if columns else by_group
+    stats = LoadedData(data.counted(), backend).statistics(components, form)
+    return replace(stats, columns=columns)
 
-        Parameters
-        ----------
-        X : array-like of shape (n, d), or a source
-        error_covariance : array-like of shape (n, d) or (n, d, d), optional
-            Each row's measurement errors, as for `fit`.
 
-        Returns
-        -------
-        ndarray of shape (n,)
-            For a Dask collection, a lazy Dask array, as from every method that answers row by row.
+def column_distribution(model: Estimator, column: Any) -> tuple[int, Univariate]:
+    """Return the position of one column, and its distribution under the model."""
+    components = attributes(model).point_estimate()
+    if len(positions := column_positions(model, column)) != 1:
+        raise ValueError(f"column must be one column, got {column!r}.")
+    return positions[0], Univariate.of(components, positions[0])
 
-        Examples
-        --------
-        >>> labels = model.predict(X)
-        """
-        return _predict(self, X, "label", error_covariance)
 
-    def predict_proba(self, X: Any, *, error_covariance: Any = None) -> Any:
-        """Return each component's responsibility for each row.
-
-        Parameters
-        ----------
-        X : array-like of shape (n, d), or a source
-        error_covariance : array-like of shape (n, d) or (n, d, d), optional
-            Each row's measurement errors, as for `fit`.
-
-        Returns
-        -------
-        ndarray of shape (n, K)
-            With noise, (n, K + 1): the last column is the chance that the row is noise.
-
-        Examples
-        --------
-        >>> uncertainty = 1 - model.predict_proba(X).max(axis=1)
-        """
-        return _predict(self, X, "proba", error_covariance)
-
-    def predict_top(self, X: Any, k: int | None = None, *, error_covariance: Any = None) -> tuple[Any, Any]:
-        """Return each row's ``k`` likeliest components and their responsibilities, with no array of shape (n, K).
-
-        Parameters
-        ----------
-        X : array-like of shape (n, d), or a source
-        k : int, optional
-            From 1 to the number of components. The default is 5, or all of them if there are fewer.
-        error_covariance : array-like of shape (n, d) or (n, d, d), optional
-            Each row's measurement errors, as for `fit`.
-
-        Returns
-        -------
-        components : ndarray of shape (n, k)
-            The likeliest first.
-        probabilities : ndarray of shape (n, k)
-            Those entries of `predict_proba`, so they add up to 1 or less.
-
-        Examples
-        --------
-        >>> components, probabilities = model.predict_top(X, 2)
-        >>> components.shape
-        (150, 2)
-        """
-        data, job, k = _ranker(self, X, k, error_covariance)
-        return _unzip(data.map(job, (2, k), result_type(self, data)))
-
-    def score_samples(self, X: Any, *, error_covariance: Any = None) -> Any:
-        """Return the log-likelihood of each row.
-
-        Parameters
-        ----------
-        X : array-like of shape (n, d), or a source
-        error_covariance : array-like of shape (n, d) or (n, d, d), optional
-            Each row's measurement errors, as for `fit`.
-
-        Returns
-        -------
-        ndarray of shape (n,)
-
-        Examples
-        --------
-        >>> densities = np.exp(model.score_samples(X))
-        """
-        return _predict(self, X, "score", error_covariance)
-
-    def predict_classes(self, X: Any, *, error_covariance: Any = None) -> Any:
-        """Return the label of each row's likeliest component, for a model that was fitted with labels.
-
-        Parameters
-        ----------
-        X : array-like of shape (n, d), or a source
-        error_covariance : array-like of shape (n, d) or (n, d, d), optional
-            Each row's measurement errors, as for `fit`.
-
-        Returns
-        -------
-        ndarray of shape (n,)
-            Entries of ``classes_``, or None for a component beyond them and for noise.
-
-        Examples
-        --------
-        >>> GaussianMixture.from_labels(X, species).predict_classes(X[[0, 149]])
-        array([0, 2])
-        """
-        components = attributes(self).components()
-        if not hasattr(self, "classes_"):
-            raise ValueError("This model has no classes_: it was fitted without labels. Use predict.")
-        spare = components.n_columns - len(self.classes_)
-        classes = (
-            np.array([*np.asarray(self.classes_).tolist(), *[None] * spare]) if spare else np.asarray(self.classes_)
-        )
-        data = open_for(self, X, error_covariance=error_covariance)
-        job = job_for(self, data, components, "label")
-        return merged(self, data, components).map(lambda rows: classes[job(rows)], (), classes.dtype)
-
-    def predict_blocks(self, X: Any, method: str = "predict", **options: Any) -> Iterator[Any]:
-        """Answer for a source one stretch of rows at a time, so that the answers need not fit in memory either.
-
-        Parameters
-        ----------
-        X : array-like of shape (n, d), or a source
-        method : {"predict", "predict_proba", "predict_top", "score_samples", "impute", "tail_probability"}
-        **options
-            Passed on to the method, such as ``error_covariance``.
-
-        Returns
-        -------
-        iterator of ndarray
-            Consecutive pieces of what ``method`` would return. Their lengths need not match the source's blocks.
-
-        Examples
-        --------
-        >>> n_unusual = sum((scores < -5).sum() for scores in model.predict_blocks(X, "score_samples"))
-        """
-        if method not in (methods := (*OUTPUTS, "predict_top", "impute", "tail_probability")):
-            raise ValueError(f"method must be one of {', '.join(methods)}; got {method!r}.")
-        if method == "predict_top":
-            data, job, _ = _ranker(self, X, **options)
-            return map(_unzip, map(job, data.chunks()))
-        if method in OUTPUTS:
-            components = attributes(self).components()
-            data = open_for(self, X, error_covariance=options.pop("error_covariance", None))
-            job = job_for(self, data, components, OUTPUTS[method], **options)
-        else:
-            data, job = _imputer(self, X, **options) if method == "impute" else _tails(self, X, **options)
-        return map(job, data.chunks())
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, error_covariance: Any = None) -> float:
-        """Return the mean log-likelihood of the rows.
-
-        Parameters
-        ----------
-        X : array-like of shape (n, d), or a source
-        y : ignored
-        sample_weight : array-like of shape (n,), optional
-            Frequencies: a weight of 2 is a repeated row.
-        error_covariance : array-like of shape (n, d) or (n, d, d), optional
-            Each row's measurement errors, as for `fit`.
-
-        Returns
-        -------
-        float
-
-        Examples
-        --------
-        >>> held_out = GaussianMixture(2, random_state=0).fit(X[::2]).score(X[1::2])
-        """
-        summary = totals(self, X, sample_weight, error_covariance)
-        return float(summary.log_likelihood / summary.weight)
-
-    def impute(self, X: Any, *, draw: bool = False, random_state: Any = None, error_covariance: Any = None) -> Any:
-        """Fill each NaN with its expected value given the rest of its row, or with a random draw.
-
-        Parameters
-        ----------
-        X : array-like of shape (n, d), or a source
-        draw : bool, default=False
-            Draw each row's missing values from their joint distribution given the others, for multiple imputation.
-        random_state : int or RandomState, optional
-            Seeds the draws. Without it they differ at each call, whatever the model's own seed.
-        error_covariance : None
-            Measurement errors are refused, since the observed values are taken to be exact.
-
-        Returns
-        -------
-        ndarray of shape (n, d), or a frame
-            A copy, in which observed values are unchanged. A pandas, Polars or PyArrow frame in memory gives one of
-            its kind, with its column names and index.
-
-        Examples
-        --------
-        >>> model.impute([[5.0, 3.4, np.nan, 0.2]]).round(1)
-        array([[5. , 3.4, 1.4, 0.2]])
-        """
-        data, job = _imputer(self, X, draw, random_state, error_covariance)
-        filled = data.map(job, (data.n_features,), data.dtype, offsets=draw)
-        return shaped_like(X, filled, data.schema.titles) if isinstance(data, InMemory) else filled
-
-    def tail_probability(
-        self, X: Any, *, n_draws: int = N_DRAWS, random_state: Any = 0, error_covariance: Any = None
-    ) -> Any:
-        """Return the chance that a draw from the model has a lower density than each row, on its observed columns.
-
-        Small values mark anomalies, and are comparable between rows that lack different values. The estimate is
-        ``(1 + lower draws) / (1 + n_draws)``: never below ``1 / (1 + n_draws)``, and with a standard error of
-        ``sqrt(p (1 - p) / n_draws)``.
-
-        Parameters
-        ----------
-        X : array-like of shape (n, d), or a source
-        n_draws : int, default=100_000
-        random_state : int, RandomState or None
-            Seeds the draws, which all rows share.
-        error_covariance : None
-            Measurement errors are refused. `score_samples` takes them.
-
-        Returns
-        -------
-        ndarray of shape (n,)
-
-        Examples
-        --------
-        >>> unusual = model.tail_probability(X) < 0.01
-        """
-        data, job = _tails(self, X, n_draws, random_state, error_covariance)
-        return data.map(job, (), result_type(self, data))
-
-    # Scripts call these private methods of scikit-learn's, so they work here too, for every covariance model.
-
-    def _estimate_log_weights(self, xp: Any = None) -> Array:
-        return attributes(self).log_weights()
-
-    def _estimate_log_prob(self, X: Any, xp: Any = None) -> Array:
-        components = attributes(self).densities()
-        return evaluate(self, _open_unnamed(self, X), components, "joint")
-
-    def _estimate_weighted_log_prob(self, X: Any, xp: Any = None) -> Array:
-        components = attributes(self).components()
-        return evaluate(self, _open_unnamed(self, X), components, "joint")
-
-    def _estimate_log_prob_resp(self, X: Any, xp: Any = None) -> tuple[Array, Array]:
-        components, data = attributes(self).components(), _open_unnamed(self, X)
-        scores = evaluate(self, data, components, "score")
-        return scores, evaluate(self, data, components, "joint") - scores[:, None]
-
-    def _e_step(self, X: Any, xp: Any = None) -> tuple[float, Array]:
-        scores, log_resp = self._estimate_log_prob_resp(X)
-        return scores.mean(), log_resp
+def read_column(values: Any, name: str) -> Array:
+    """Return the argument of ``cdf`` or ``quantile`` in float64. A frame must have only one column."""
+    array = as_numbers(values, name).astype(np.float64)
+    if is_frame(values) and array.shape[1] > 1:
+        raise ValueError(f"{name} must hold values for one column, but it is a frame of {array.shape[1]} columns.")
+    return array

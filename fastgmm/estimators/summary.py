@@ -1,18 +1,22 @@
 """A fitted model as tables that can go into a report."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..core.stats import Array
 from ..core.table import Report, Table, format_count, heaviest, moments_tables, plural
-from ..models import criteria
-from ..models.separation import confusion
-from .attributes import BayesianAttributes, attributes
-from .conventions import feature_names
-from .evaluation import totals
+from ..models.covariance_models import aic, bic
+from ..models.simulation import confusion
+from .attributes import attributes, feature_names
 from .parameters import backend_of
+from .scoring import totals
+
+if TYPE_CHECKING:
+    from .base import Estimator
 
 LABELS = {
     "n_samples": "rows",
@@ -109,7 +113,7 @@ class ModelSummary(Report):
         return [self._fit_table(), self._component_table(), *moments]
 
 
-def _convergence(model: Any) -> str:
+def _convergence(model: Estimator) -> str:
     if (n_batches := getattr(model, "n_batches_", 1)) > 1:
         return f"online EM, {n_batches} batches"
     if not getattr(model, "n_iter_", 0):
@@ -117,38 +121,35 @@ def _convergence(model: Any) -> str:
     return f"{'yes' if model.converged_ else 'no'}, after {plural(model.n_iter_, 'pass', 'passes')}"
 
 
-def _measured(model: Any, X: Any, sample_weight: Any, error_covariance: Any, bayesian: bool) -> dict[str, float]:
-    """Return the likelihood of the rows given."""
+def _measured(model: Estimator, X: Any, sample_weight: Any, error_covariance: Any) -> dict[str, float]:
+    """Return the figures that need a pass over the rows ``X``."""
     soft = totals(model, X, sample_weight, error_covariance, criterion="summary")
     fit = {"n_samples": soft.weight, "log_likelihood": soft.log_likelihood}
-    if not bayesian:
+    if attributes(model).has_criteria:
         hard = totals(model, X, sample_weight, error_covariance, hard=True)
-        fit["icl"] = criteria.bic(hard.log_likelihood, model._n_parameters(), hard.weight)
+        fit["icl"] = bic(hard.log_likelihood, model._n_parameters(), hard.weight)
     return fit
 
 
-def _remembered(model: Any, bayesian: bool) -> dict[str, float]:
+def _recorded(model: Estimator) -> dict[str, float]:
     """Return what the fit recorded of its own rows."""
     weight, bound = getattr(model, "n_samples_seen_", 0), getattr(model, "lower_bound_", -np.inf)
-    if weight <= 1 + 1e-6:  # no rows, or weights that are not numbers of them
+    if weight <= 1 + 1e-6:  # the model was built without rows, or its sample weights were fractions
         return {}
     if not np.isfinite(bound) or getattr(model, "n_batches_", 1) > 1:
         return {"n_samples": weight}
-    if bayesian:
-        return {"n_samples": weight, "lower_bound": bound}
-    name = "classification_log_likelihood" if model.assignment == "hard" else "log_likelihood"
-    return {"n_samples": weight, name: bound * weight}
+    return {"n_samples": weight} | attributes(model).bound_in_summary(bound, weight)
 
 
-def _fit(model: Any, X: Any, sample_weight: Any, error_covariance: Any, bayesian: bool) -> tuple[dict[str, float], str]:
+def _figures(model: Estimator, X: Any, sample_weight: Any, error_covariance: Any) -> tuple[dict[str, float], str]:
     """Return the figures of the fit, and a note on them."""
-    fit = _remembered(model, bayesian) if X is None else _measured(model, X, sample_weight, error_covariance, bayesian)
+    fit = _recorded(model) if X is None else _measured(model, X, sample_weight, error_covariance)
     fit, notes = {name: float(value) for name, value in fit.items()}, []
-    if not bayesian:
+    if attributes(model).has_criteria:
         fit["n_parameters"] = p = model._n_parameters()
         if "log_likelihood" in fit:
-            fit["bic"] = float(criteria.bic(fit["log_likelihood"], p, fit["n_samples"]))
-            fit["aic"] = float(criteria.aic(fit["log_likelihood"], p))
+            fit["bic"] = float(bic(fit["log_likelihood"], p, fit["n_samples"]))
+            fit["aic"] = float(aic(fit["log_likelihood"], p))
             notes.append("Lower criteria are better.")
     if X is None and "log_likelihood" in fit:
         labelled = ", with labelled rows in their classes" if hasattr(model, "classes_") else ""
@@ -158,21 +159,20 @@ def _fit(model: Any, X: Any, sample_weight: Any, error_covariance: Any, bayesian
     return fit, " ".join(notes)
 
 
-def summarise(model: Any, X: Any, sample_weight: Any, error_covariance: Any) -> ModelSummary:
+def summarise(model: Estimator, X: Any, sample_weight: Any, error_covariance: Any) -> ModelSummary:
     """Describe a fitted model."""
     view = attributes(model)
-    components, bayesian = view.point_estimate(), isinstance(view, BayesianAttributes)
+    components = view.point_estimate()
     if X is None and not (sample_weight is None and error_covariance is None):
         argument = "error_covariance" if sample_weight is None else "sample_weight"
         raise ValueError(f"{argument} needs the rows X that it belongs to.")
     (K, d), weights = components.means.shape, np.exp(components.log_weights)
     shown, classes = heaviest(weights), np.asarray(getattr(model, "classes_", ())).tolist()
-    kind, covariances = "Bayesian Gaussian" if bayesian else "Gaussian", f"{model.covariance_type} covariances"
     parts = plural(K, "component") + (" and noise" if components.noise else "")
     return ModelSummary(
-        f"{kind} mixture of {parts} on {plural(d, 'column')}, with {covariances}",
+        f"{view.title} of {parts} on {plural(d, 'column')}, with {model.covariance_type} covariances",
         _convergence(model),
-        *_fit(model, X, sample_weight, error_covariance, bayesian),
+        *_figures(model, X, sample_weight, error_covariance),
         components=shown,
         classes=[classes[k] if k < len(classes) else None for k in shown] if classes else None,
         columns=feature_names(model) or None,

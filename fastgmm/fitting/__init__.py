@@ -1,1 +1,1 @@
-"""Algorithms that put passes over the data together with M-steps: starts, the EM loop, and uses of a model."""
+"""The fit of any family of models: its starts, its search, the EM loop, and online EM."""

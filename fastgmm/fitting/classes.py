@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..core.covariance import CannotBeFitted
 from ..core.rows import Rows
 from ..core.stats import Array
 from ..data.dataset import Dataset
 from ..data.labels import as_classes, encode, encode_as
-from .settings import Result
+from .family import Result
 
 MINUS_ONE = (
     "The label -1 is ambiguous here: it may name a class, or mean that a row's class is unknown. "
@@ -46,7 +47,7 @@ def with_components(
     elif not any(found):
         return data.changed(lambda rows: replace(rows, labels=None)), None
     elif previous and previous.bounds:
-        raise ValueError(
+        raise CannotBeFitted(
             "Cannot continue with labels: this model was fitted without them, so its components stand for no "
             "classes. Give labels of every class from the first batch on, or fit with warm_start=False."
         )
@@ -54,14 +55,14 @@ def with_components(
         classes = as_classes([label for labels in found for label in labels])
         ambiguous = _minus_one_may_be_a_class(classes, n_components, sum(n_minus_one) / data.n_rows)
     if ambiguous and any(n_minus_one):
-        raise ValueError(MINUS_ONE)
+        raise CannotBeFitted(MINUS_ONE)
     if len(classes) > n_components:
-        raise ValueError(
+        raise CannotBeFitted(
             f"labels has {len(classes)} classes, but n_components is {n_components}. "
             f"They are {np.array2string(classes, threshold=20)}; None, NaN and -1 mean unknown."
         )
     if len(classes) < n_components and not any(n_unknown) and not online:
-        raise ValueError(
+        raise CannotBeFitted(
             f"Every row is labelled with one of {len(classes)} classes, so with n_components={n_components} the other "
             "components would stay empty. Give one component for each class, or leave some rows unlabelled."
         )

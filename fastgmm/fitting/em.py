@@ -1,190 +1,208 @@
-"""The EM loop. It drives a lone run, or a batch of runs in step."""
+"""The EM loop. It advances a batch of runs in step, and a lone fit is a batch of one.
+
+A pass is made where L-BFGS proposes, which is a little beyond the last M-step's result: see `core.algebra`. If that
+lowers the bound, the proposal is dropped, and the next pass is made at the M-step's result itself.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from copy import deepcopy
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
+from ..core.algebra import History, Learn
 from ..core.arithmetic import lowest
+from ..core.backend import BRIEF, Passes, PassRules
+from ..core.batches import at, choose, mixture_at, stack, stack_mixtures, statistics_at
+from ..core.covariance import SingularCovariance
 from ..core.mixture import Mixture
-from ..core.stats import Summary
-from ..models.m_step import MaximumLikelihood, blur_penalty
-from ..models.shrinkage import divergence_from_pooled
-from .acceleration import CompiledExtrapolation, Extrapolation
-from .e_step import Request, SmallBatch
+from ..core.scatter import Scatter
+from ..core.stats import Array, Summary
+from ..data.arrays import check_total_weight
+from .family import Family
 from .run import Run, Status
-from .runs import Runs
-from .stacked import maximise_each
 
 BATCH_NUMBERS = 2**16
 """The most numbers in the mixtures of a batch, so that its arrays stay in cache."""
 
-REGROUPING = 3000
-"""Taking finished runs out of a batch takes about as long as an M-step on this many numbers."""
+RESTACKING, RESTACKING_EACH = 20_000, 3000
+"""Stacking runs anew takes about as long as an M-step on so many numbers, and so many more for each run."""
 
 
-def _is_plain(run: Run | Runs) -> bool:
-    """Whether a run has nothing that only a lone run in NumPy can have."""
-    m_step, mixture = run.m_step, run.mixture
-    if not (type(m_step) is MaximumLikelihood and type(mixture) is Mixture):
-        return False
-    return m_step.is_plain and not mixture.noise and type(mixture.covariance) is m_step.model.form
+def where_possible(method: Callable[..., Mixture], family: Family, *batches: Any) -> tuple[Mixture | None, list[int]]:
+    """Apply a ``method`` of a family to some batches, so that a run with a singular covariance stops no other.
+
+    Return the mixtures, or None if all are singular, and the positions of the singular ones. Those hold another's.
+    """
+    try:
+        return method(family, *batches), []
+    except SingularCovariance:
+        if len(family.ridge) == 1:
+            return None, [0]
+    found: list[Mixture | None] = []
+    for run in range(len(family.ridge)):
+        own = slice(run, run + 1)
+        single = (
+            batch if batch is None else batch[own] if type(batch) is np.ndarray else at(batch, own) for batch in batches
+        )
+        alone = where_possible(method, at(family, own), *single)[0]
+        found.append(alone and at(alone, 0))
+    other = next(filter(None, found), None)
+    return other and stack([each or other for each in found]), [run for run, each in enumerate(found) if each is None]
+
+
+def _passes(runs: Sequence[Run], sizes: Array, rules: PassRules) -> Passes:
+    resident = [run.rows.resident for run in runs if run.rows.resident is not None]
+    if not resident:  # a stream's memory must stay flat, so the backend keeps nothing from one pass to the next
+        return Passes([run.rows for run in runs], sizes, rules)
+    return runs[0].rows.backend.passes(resident, sizes, rules, [run.pass_state for run in runs])
 
 
 class Batch:
-    """The passes of a lone run, or of stacked ones, for which Python's cost is paid once. Those leave as they end.
+    """Runs of one `Run.batch_key`, stacked so that Python's cost is paid once. Each array has an entry for each."""
 
-    Whatever there is for each run, such as its bound, is a scalar for a lone run and otherwise an array.
-    """
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self.runs, first = runs, runs[0]
+        self.family = stack([run.family for run in runs])
+        self.mixture = stack_mixtures([run.mixture for run in runs], first.width)
+        self.sizes = np.array([len(run.mixture.means) for run in runs])  # a run's becomes 0 when it ends
+        numbers = np.array(
+            [(run.goal.tol, run.goal.max_iter, run.bound, run.n_confirmed, run.is_exact) for run in runs]
+        )
+        tol, max_iter, self.bound, self.n_confirmed, is_exact = numbers.T
+        self.goal, self.is_exact = replace(first.goal, tol=tol, max_iter=max_iter), is_exact > 0
+        self.n_passes, self._fewest_passes = len(first.bounds), lowest(max_iter)
+        self._bounds: list[list[float]] = []  # of each pass that this batch has made
+        rules = PassRules(
+            self.family.model.scatter, first.hard, self.family.ridge, first.goal.may_skip, first.goal.ends_exact
+        )
+        self.passes = _passes(runs, self.sizes, rules)
+        self.history: History | None = None
+        self._learn: Learn | None = None
+        if first.history:
+            self._take_history(stack([run.history for run in runs if run.history]))
+        self._none = np.zeros(len(runs), bool)
+        self.n_live, self._wasted = len(runs), 0.0  # the numbers of finished runs that M-steps have worked on
 
-    def __init__(self, runs: Run | Runs) -> None:
-        self.runs: Any = runs
-        self.lone, goal = runs if isinstance(runs, Run) else None, runs.goal
-        if isinstance(runs, Run):
-            e_steps, self.sizes, accelerator = [runs.e_step], np.array([len(runs.mixture.means)]), runs.accelerator
-        else:
-            e_steps, self.sizes, accelerator = runs.e_steps, runs.sizes, None
-        self.m_step: Any = runs.m_step
-        self.extrapolation = Extrapolation(accelerator, goal.most_gain)
-        self.small: SmallBatch | None = None
-        self._wasted = 0.0  # numbers of finished runs that the M-step has worked on
-        if (e_steps[0].is_small or goal.needs_history) and _is_plain(runs):
-            # Plain EM gains too little from these kernels to be worth their compilation.
-            e_step, matrices = e_steps[0], runs.m_step.model.scatter.matrices
-            kernels = e_step.narrow_kernels if matrices or e_step.is_small else e_step.backend.small
-            if kernels := kernels if goal.needs_history else None:
-                self.extrapolation = CompiledExtrapolation(accelerator, goal.most_gain, kernels, self.sizes)
-            if kernels is not (m_step := cast(MaximumLikelihood, runs.m_step)).kernels:
-                self.m_step = replace(m_step, kernels=kernels)
-            if e_steps[0].is_small:
-                self.small = SmallBatch(e_steps, self.sizes, self.m_step, runs.mixture)
+    def _take_history(self, history: History) -> None:
+        self.history, self._learn = history, self.family.algebra.lbfgs(history, self.sizes, self.goal.most_gain)
 
-    def _propose(self) -> tuple[Mixture, Any]:
+    def _propose(self, may_end: Array | None) -> tuple[Mixture, Array]:
         """Return where the next pass is made, and for which runs that is beyond the last M-step's result."""
-        if self.lone and self.lone.skipping.made_at and self.lone.needs_exact_pass:
-            self.extrapolation.take_plain_steps(np.array(True))  # a dropped proposal would leave an inexact bound
-        proposal = self.extrapolation.propose(self.m_step, self.runs.mixture)
-        evaluated, flags = proposal or (self.runs.mixture, np.zeros(len(self.sizes), bool))
-        return evaluated, flags[0] if self.lone else flags
+        if not (self.history and self.history.n_learnt and self.goal.accelerate):
+            return self.mixture, self._none
+        extra = self.history.extra
+        if may_end is not None:  # dropping the proposal would end such a run on an inexact bound
+            extra[may_end & ~self.is_exact] = 0
+        moved, singular = where_possible(type(self.family).moved, self.family, self.mixture, extra, self.sizes)
+        if singular:
+            extra[singular] = 0
+            moved = moved and choose(extra.any(1), moved, self.mixture)
+        return moved or self.mixture, np.asarray(extra.any(1))
 
-    def _expect(self, evaluated: Mixture) -> tuple[Summary, bool]:
-        """Make the pass, and say whether it was exact."""
-        if self.small:
-            return self.small.at(evaluated), True
-        run = self.runs
-        if not run.e_step.is_small:
-            is_lent = type(self.extrapolation) is CompiledExtrapolation  # it overwrites proposals, which may be kept
-            return run.skipping.one(run, deepcopy(evaluated) if is_lent else evaluated)
-        return run.e_step.one(Request.of(self.m_step, evaluated)), True
-
-    def _maximise(self, summary: Summary, evaluated: Mixture) -> tuple[Mixture, Any]:
+    def _maximise(self, summary: Summary, evaluated: Mixture) -> tuple[Mixture, Array]:
         """Take the M-step. Return the new mixtures, and the lower bounds: NaN where a covariance is singular."""
-        assert summary.stats is not None
-        following, failed = maximise_each(self.m_step, summary.stats, evaluated)
+        following, singular = where_possible(type(self.family).maximise, self.family, summary.stats, evaluated)
         if following is None:
-            return self.runs.mixture, np.full(np.shape(self.runs.bound), np.nan)
-        if self.small:  # its next pass overwrites the statistics
-            following.means = following.means.copy()
-        bounds = self.m_step.lower_bound(summary, following)
-        if failed:  # they would fail again in every pass
-            bounds[failed], self._wasted = np.nan, np.inf
-        return following, np.float64(bounds) if self.lone else bounds
+            return self.mixture, np.full(len(self.runs), np.nan)
+        bounds = self.family.lower_bound(summary, following)
+        if singular:  # they would be so again in every pass
+            bounds[singular], self._wasted = np.nan, np.inf
+        return following, bounds
 
-    def _allowances(self, evaluated: Mixture) -> Any:
-        """Return how far each bound may fall. Shrinkage or a large ridge leads EM itself to give up likelihood."""
-        m_step, mixture = self.m_step, self.runs.mixture
-        if not isinstance(m_step, MaximumLikelihood) or m_step.blurred:
-            return 0.0
-        if m_step.shrinkage:
-            new, old = (divergence_from_pooled(each, mixture) for each in (evaluated, mixture))
-            return m_step.shrinkage * max(float(old - new), 0) / self.runs.weight
-        old = blur_penalty(mixture.covariance, m_step.ridge)
-        if not np.count_nonzero(is_large := (mixture.weights * old).sum(-1) > 1e-3):
-            return 0.0
-        saved = (mixture.weights * (old - blur_penalty(evaluated.covariance, m_step.ridge))).sum(-1)
-        return np.where(is_large, np.maximum(saved, 0), 0)
-
-    def _estimate_gains(self, evaluated: Mixture, following: Mixture, accepted: Any) -> tuple[Any, Any]:
+    def _gains(self, evaluated: Mixture, following: Mixture, accepted: Array) -> tuple[Any, Any]:
         """Learn from a pass. Return the gain of each EM step, and what may be left to gain, both for one row."""
-        # Starting values may lie outside the model.
-        if not self.runs.goal.needs_history or type(evaluated.covariance) is not type(following.covariance):
+        if type(evaluated.covariance) is not type(following.covariance):  # starting values lay outside the model
+            self._wasted = np.inf
             return np.inf, np.inf
-        gains = self.extrapolation.learn(evaluated, following, accepted)
-        assert self.extrapolation.accelerator is not None
-        remaining = self.extrapolation.accelerator.remaining
-        return (gains.item(), remaining.item()) if self.lone else (gains, remaining)
+        if not self.goal.needs_history:
+            return np.inf, np.inf
+        steps = self.family.step(evaluated, following, self.sizes)
+        if not (self.history and self._learn):
+            self._take_history(History.begin(steps))
+            return np.einsum("bp,bp->b", steps, steps) / 2, np.inf
+        return self._learn(steps, accepted), self.history.remaining
 
     def step(self) -> None:
-        """Make one pass and one M-step. A proposal that lowers the bound is dropped."""
-        runs, lone = self.runs, self.lone
-        evaluated, proposed = self._propose()
-        summary, exact = self._expect(evaluated)
+        """Make one pass and one M-step for every run."""
+        goal, skips = self.goal, self.passes.skips
+        may_end = goal.may_end(self.n_confirmed, self.n_passes) if skips else None
+        evaluated, proposed = self._propose(may_end)
+        summary = self.passes(self.family.components(evaluated), may_end)
+        if not self._bounds:
+            check_total_weight(lowest(summary.weight))
         following, bounds = self._maximise(summary, evaluated)
 
-        accepted = ~proposed | (bounds >= runs.bound)
-        if any_fell := not (accepted if lone else lowest(accepted)):
-            accepted |= bounds >= runs.bound - self._allowances(evaluated)
-        gains, remaining = self._estimate_gains(evaluated, following, accepted)
-        if any_fell and not lone:
-            following = runs.restored(following, bounds, (~accepted).nonzero()[0])
-        elif lone and not accepted:
-            following, bounds, exact = lone.mixture, lone.bound, not lone.skipping.made_at
-        runs.mixture = following
-        runs.record(bounds, summary.weight, proposed, gains, remaining, exact)
+        accepted = (bounds >= self.bound) | ~proposed
+        if any_fell := not lowest(accepted):
+            accepted |= bounds >= self.bound - self.family.allowance(evaluated, self.mixture, summary.weight)
+        gains, remaining = self._gains(evaluated, following, accepted)
+        if any_fell:
+            following, bounds = choose(accepted, following, self.mixture), np.where(accepted, bounds, self.bound)
+        change, self.mixture, self.bound = bounds - self.bound, following, bounds
+        self._bounds.append(bounds.tolist())
+        self.n_passes += 1
 
-        if runs.goal.accelerate and not runs.goal.confirmations:
-            self.extrapolation.take_plain_steps(np.asarray(runs.needs_plain_step))
-        if lone:
-            lone.accelerator = self.extrapolation.accelerator
-            if lone.after_pass and lone.status is not Status.SINGULAR:
-                lone.after_pass()
+        if may_end is not None:
+            # An exact pass that checks inexact ones has a curvature of its own, which would spoil the estimate.
+            is_check = self.n_confirmed >= goal.confirmations
+            remaining = np.where(is_check, np.minimum(remaining, 4 * np.maximum(gains, change)), remaining)
+            self.is_exact = np.where(accepted, self.passes.were_exact, self.is_exact)
+        self.n_confirmed, converged = goal.judge(self.n_confirmed, change, proposed, gains, remaining)
+        if skips and goal.ends_exact:
+            converged &= self.is_exact
+        if self.history and not goal.confirmations:  # only a plain step can show convergence by scikit-learn's rule
+            self.history.extra[change < goal.tol] = 0
 
-    def _drop_finished(self) -> None:
-        """Take out the runs that are over, once that pays. Until then the kernels pass over them."""
-        runs, n_over = self.runs, len(self.sizes) - self.runs.n_live
-        if not (self.small and n_over and runs.n_live):
+        is_over = converged | np.isnan(bounds)
+        if self.n_passes >= self._fewest_passes:
+            is_over |= goal.max_iter <= self.n_passes
+        for index in np.logical_and(is_over, self.sizes).nonzero()[0].tolist():
+            self._hand_back(index, summary, change, converged.item(index))
+            self.sizes[index], self.n_live = 0, self.n_live - 1
+        self._wasted += (len(self.runs) - self.n_live) * self._numbers
+        if self.runs[0].after_pass or self.should_restack:
+            for index in self.sizes.nonzero()[0].tolist():
+                self._hand_back(index, summary, change, False)
+
+    @property
+    def _numbers(self) -> int:
+        """The work of an M-step for one run. Constraints take several rounds."""
+        return self.mixture.covariance.arrays[-1][0].size * (1 if self.family.model.is_unconstrained else 8)
+
+    @property
+    def should_restack(self) -> bool:
+        """Whether the runs that are left had better go on as a new batch."""
+        return self._wasted > RESTACKING + RESTACKING_EACH * self.n_live
+
+    def _hand_back(self, index: int, summary: Summary, change: Array, converged: bool) -> None:
+        """Bring a run up to date."""
+        run, bound = self.runs[index], self.bound.item(index)
+        if bound != bound:
+            run.status = Status.SINGULAR
             return
-        numbers = runs.mixture.covariance.values[0].size * (1 if self.m_step.model.is_unconstrained else 8)
-        self._wasted += n_over * numbers
-        if self._wasted > REGROUPING + 8 * runs.n_live * numbers or not self.small.passes:
-            runs.keep(kept := self.sizes.nonzero()[0])
-            self.sizes, self.m_step, self._wasted = runs.sizes, replace(self.m_step, ridge=runs.m_step.ridge), 0
-            self.small = SmallBatch(runs.e_steps, self.sizes, self.m_step, runs.mixture)
-            self.extrapolation.keep(kept, self.sizes)
-
-    def finish(self) -> None:
-        """Make passes until every run is over."""
-        while not self.runs.is_over:
-            self.step()
-            if not self.lone:
-                self._drop_finished()
-        if self.lone:
-            self.lone.skipping.release()
+        run.mixture = mixture_at(self.mixture, index, self.sizes.item(index))
+        run.bounds += [bounds[index] for bounds in self._bounds[len(run.bounds) - self.n_passes :]]
+        run.bound, run.change, run.weight = bound, change.item(index), summary.weight.item(index)
+        run.status = Status.CONVERGED if converged else Status.RUNNING
+        run.n_confirmed, run.is_exact = int(self.n_confirmed.item(index)), self.is_exact.item(index)
+        run.history = None if converged or not self.history else at(self.history, index)
+        run.width = self.mixture.means.shape[1] if run.history else 0
+        run.pass_state = self.passes.state(index)
+        if run.after_pass:
+            run.after_pass()
 
 
-def _kind(run: Run) -> Any:
-    """Return a key that is equal for runs that can be stacked."""
-    m_step, mixture, e_step = run.m_step, run.mixture, run.e_step
-    if not (e_step.is_small and _is_plain(run)) or run.bounds or run.after_pass:
-        return run
-    assert isinstance(m_step, MaximumLikelihood)
-    K, d = mixture.means.shape
-    shape = d if e_step.suits_kernels(K) else (K, d)  # only the kernels skip the padding
-    return m_step.kind, shape, e_step.kind, run.goal.kind
-
-
-def _lots(runs: Sequence[Run]) -> Iterator[list[Run]]:
-    """Yield the runs of each batch."""
+def _batches(runs: Sequence[Run]) -> Iterator[list[Run]]:
+    """Yield lists of runs that can be stacked. A run whose passes are long gains nothing by company."""
     kinds: dict[Any, list[Run]] = {}
     for run in runs:
-        if type(run.mixture.covariance) is not run.m_step.model.form and not run.is_over:
-            Batch(run).step()  # brings starting values into the model
-        if not run.is_over:
-            kinds.setdefault(_kind(run), []).append(run)
+        if run.after_pass or run.rows.pass_time(len(run.mixture.means), run.family.model.scatter) > BRIEF:
+            yield [run]
+        else:
+            kinds.setdefault(run.batch_key, []).append(run)
     for alike in kinds.values():
         alike.sort(key=lambda run: -len(run.mixture.means))
         while alike:
@@ -196,9 +214,21 @@ def _lots(runs: Sequence[Run]) -> Iterator[list[Run]]:
 
 def climb(runs: Sequence[Run]) -> None:
     """Advance the ``runs`` until each has converged, failed, or used up its passes."""
-    for lot in _lots(runs):
-        if len(lot) == 1:
-            Batch(lot[0]).finish()
-        else:
-            Batch(stacked := Runs.of(lot)).finish()
-            stacked.hand_back(lot)
+    while runs := [run for run in runs if not run.is_over]:
+        for some in _batches(runs):
+            batch = Batch(some)
+            while batch.n_live and not batch.should_restack:
+                batch.step()
+
+
+def expect(runs: Sequence[Run], scatter: Scatter | None) -> list[Summary]:
+    """Make one exact pass for each run, where it stands, and take no M-step."""
+    found: dict[Run, Summary] = {}
+    for some in _batches(runs):
+        family, sizes = stack([run.family for run in some]), np.array([len(run.mixture.means) for run in some])
+        passes = _passes(some, sizes, PassRules(scatter, some[0].hard, family.ridge))
+        batch = passes(family.components(stack_mixtures([run.mixture for run in some])))
+        totals = zip(batch.weight.tolist(), batch.log_likelihood.tolist(), batch.entropy.tolist(), strict=True)
+        for index, (run, own) in enumerate(zip(some, totals, strict=True)):
+            found[run] = Summary(*own, batch.stats and statistics_at(batch.stats, index, sizes.item(index)))
+    return [found[run] for run in runs]

@@ -1,11 +1,13 @@
-"""Starting points for EM."""
+"""scikit-learn's starting points for EM, the caller's starting values, and the order of the components."""
 
+import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
-from ..core.covariance import SingularCovariance
+from ..core.backend import LoadedRows, n_draws
 from ..core.mixture import Components, Mixture
 from ..core.rows import LARGEST, Rows
 from ..core.runtime import lazy
@@ -13,39 +15,14 @@ from ..core.scatter import DIAG
 from ..core.stats import Array, ClusterStats
 from ..data.arrays import check_total_weight
 from ..data.dataset import InMemory
-from ..data.sampling import everything, sample
-from ..models.m_step import MStep
-from .e_step import EStep
-from .kmeans import KMeans
-from .noise import with_noise
+from ..data.loaded import LoadedData
+from ..data.sampling import all_or_sample, check_observed, complete_rows, random_rows
 from .progress import Progress
+from .sample import SAMPLE_NUMBERS, SAMPLE_ROWS
 from .settings import Settings
 
-SAMPLE_ROWS, SAMPLE_NUMBERS = 100_000, 2**23
 
-
-def _is_complete(rows: Rows) -> bool:
-    return not rows.unflagged().missing
-
-
-def check_observed(missing: Array, sampled: bool) -> None:
-    """Refuse rows in which a column is always ``missing``."""
-    if (never := np.flatnonzero(missing.all(0))).size:
-        advice = " That is among the rows sampled for the start: raise init_size." if sampled else ""
-        raise ValueError(f"Column {never[0]} has no observed value: it is all NaN.{advice}")
-
-
-def _complete(rows: Rows, sampled: bool) -> Rows:
-    """Return the complete rows if they are the majority, or else all with the column means filled in."""
-    check_observed(missing := np.isnan(rows.X), sampled)
-    complete = ~missing.any(1)
-    if 2 * (subset := rows.take(np.flatnonzero(complete))).weight > rows.weight and 2 * len(subset) > len(rows):
-        return subset
-    return replace(rows, X=np.where(missing, np.nanmean(rows.X, 0, dtype=np.float64), rows.X))
-
-
-@dataclass(frozen=True)
-class Start:
+class DrawnStart(NamedTuple):
     """The ``stats`` for the first M-step, and the ``partition`` by nearest centre that sets the ridge and priors."""
 
     stats: ClusterStats
@@ -54,37 +31,26 @@ class Start:
 
 def with_given(mixture: Mixture, settings: Settings) -> Mixture:
     """Return the mixture with the caller's starting values put in."""
-    values = {"weights": settings.weights_init, "means": settings.means_init, "covariance": settings.covariance_init}
+    values = {"means": settings.means_init, "covariance": settings.covariance_init}
     given: dict[str, Any] = {name: value for name, value in values.items() if value is not None}
-    if mixture.noise and settings.weights_init is not None:
-        given["noise"] = replace(mixture.noise, weight=1 - settings.weights_init.sum())
+    if (weights := settings.weights_init) is not None:  # any component beside the Gaussians has what they leave
+        mixture = mixture.reweighted(np.append(weights, 1 - weights.sum())[: len(mixture.all_weights)])
     return replace(mixture, **given) if given else mixture
 
 
-def class_statistics(e_step: EStep, whole: ClusterStats, n_classes: int) -> ClusterStats:
+def class_statistics(rows: LoadedData, whole: ClusterStats, n_classes: int) -> ClusterStats:
     """Return the statistics of each class's labelled rows, over all the data. ``whole`` fills in missing values."""
-    backend, variances = e_step.backend, whole.sums_of_squares[0] / (whole.counts[0] or 1)
+    variances = whole.sums_of_squares[0] / (whole.counts[0] or 1)
     anywhere = Components.unit(np.tile(whole.means, (n_classes, 1)), np.sqrt(np.where(variances > 0, variances, 1)))
 
-    def job(rows: Rows) -> ClusterStats | None:
-        assert rows.labels is not None
-        weights = (rows.labels >= 0) * (1.0 if rows.weights is None else rows.weights)
-        return backend.expectation(replace(rows, weights=weights, errors=None), anywhere, whole.form).stats
+    def labelled_only(chunk: Rows) -> Rows:
+        assert chunk.labels is not None
+        return replace(
+            chunk, weights=(chunk.labels >= 0) * (1.0 if chunk.weights is None else chunk.weights), errors=None
+        )
 
-    return e_step.data.fold(job)
-
-
-def first_mixture(start: Start, m_step: MStep, settings: Settings, noise_bounds: Array | None) -> Mixture:
-    """Return the mixture that an M-step makes of a ``start``, with the caller's starting values put in."""
-    try:
-        mixture = m_step.maximise(start.stats, None)
-    except SingularCovariance:
-        if settings.covariance_init:  # the partition's covariances are not wanted anyway
-            weights = np.maximum(start.stats.counts / start.stats.counts.sum(), np.finfo(float).tiny)
-            mixture = Mixture(weights, start.stats.means, settings.covariance_init)
-        else:
-            mixture = m_step.maximise(start.partition, None)  # single rows have no covariance without a ridge
-    return with_given(with_noise(mixture, noise_bounds), settings)
+    form, labelled = whole.form, LoadedData(rows.data.changed(labelled_only), rows.backend)
+    return labelled.fold(lambda chunk: chunk.expectation(anywhere, form).stats)
 
 
 def _has_coinciding_centres(centres: Array, partition: ClusterStats) -> bool:
@@ -103,86 +69,125 @@ def _has_coinciding_centres(centres: Array, partition: ClusterStats) -> bool:
 class Initialiser:
     """Draws the starts of one fit. Centres come from a sample in memory, and statistics from all the rows."""
 
-    e_step: EStep
+    rows: LoadedData
     settings: Settings
     progress: Progress
     n_classes: int = 0
 
-    @property
-    def rng(self) -> np.random.RandomState:
-        """The one random stream of all restarts."""
-        return self.progress.rng
+    @lazy
+    def _sample(self) -> Rows:
+        """The rows from which centres are drawn. None of them misses a value."""
+        data, size, progress = self.rows.data, self.settings.init_size, self.progress
+        is_at_hand = isinstance(data, InMemory) and not data.rows.unflagged().missing
+        if size is None:  # incomplete rows would have to be copied, so they are sampled as a source is
+            usual = max(min(SAMPLE_ROWS, SAMPLE_NUMBERS // data.n_features), 20 * self.settings.n_components)
+            size = data.n_rows if is_at_hand else usual
+        if size < data.n_rows:
+            progress.sample_seed = progress.sample_seed or int(progress.rng.randint(1, 2**31 - 1))
+        rows = all_or_sample(data, size, progress.sample_seed or 0)
+        check_total_weight(rows.weight)
+        if is_at_hand and size >= data.n_rows:
+            return rows
+        check_observed(rows, len(rows) < data.n_rows)
+        return replace(complete_rows(rows), n_jobs=data.n_jobs)
 
     @lazy
-    def _kmeans(self) -> KMeans:
-        data, size = self.e_step.data, self.settings.init_size
-        at_hand = isinstance(data, InMemory) and _is_complete(data.rows)
-        if size is None and not at_hand:  # incomplete rows would have to be copied, so they are sampled as a source is
-            size = max(min(SAMPLE_ROWS, SAMPLE_NUMBERS // data.n_features), 20 * self.settings.n_components)
-        if size is None or size >= data.n_rows:
-            rows = everything(data)
-        else:
-            self.progress.sample_seed = self.progress.sample_seed or int(self.rng.randint(1, 2**31 - 1))
-            rows = sample(data, size, self.progress.sample_seed)
-        check_total_weight(rows.weight)
-        if not (at_hand or _is_complete(rows)):
-            rows = _complete(rows, len(rows) < data.n_rows)
-        merged = data.merged if at_hand and (size is None or size >= data.n_rows) else None
-        return KMeans(replace(rows, missing=False, n_jobs=data.n_jobs), self.e_step.backend, merged)
+    def _loaded(self) -> LoadedRows:
+        data, resident = self.rows.data, self.rows.resident
+        if resident is not None and isinstance(data, InMemory) and self._sample is data.rows:
+            return resident
+        return self.rows.backend.load(self._sample)
+
+    def _seeds(self, rng: np.random.RandomState, given: Array | None = None) -> Array:
+        K = self.settings.n_components
+        return self._loaded.seeds(K, rng.random_sample(n_draws(K, 0 if given is None else len(given))), given)
 
     def _partition(self, centres: Array, units: Array | None = None) -> ClusterStats:
-        return self.e_step.partition(centres, self.settings.model.scatter, units)
+        return self.rows.partition(centres, self.settings.family.model.scatter, units)
 
     def _classes(self) -> tuple[Array, Array]:
         """The mean of each class's labelled rows over all the data, and each column's deviation within classes."""
-        kmeans = self._kmeans
-        whole = ClusterStats.centred(np.ones(1), kmeans.mean[None], kmeans.variances[None], DIAG)
-        stats = class_statistics(self.e_step, whole, self.n_classes)
-        variances = np.where(kmeans.variances > 0, kmeans.variances, 1)
+        as_one = replace(self._sample, labels=np.zeros(len(self._sample), np.int8), missing=False)
+        whole = self.rows.backend.load(as_one).labelled(range(1), DIAG)
+        stats, variances = class_statistics(self.rows, whole, self.n_classes), whole.covariances[0]
         # A few labels say little about a spread, so a part of the column's own is added.
-        return stats.means, np.sqrt(stats.scatter.sum(0) / (stats.counts.sum() or 1) + variances / 20)
-
-    def _random_rows(self) -> Array:
-        weights, n_rows, K = self._kmeans.rows.weights, len(self._kmeans.rows), self.settings.n_components
-        even = weights is None or weights.min() == weights.max()
-        chances = None if weights is None or even else weights / weights.sum(dtype=np.float64)
-        enough = (n_rows if chances is None else np.count_nonzero(chances)) >= K
-        return self._kmeans.at(self.rng.choice(n_rows, K, replace=not enough, p=chances))
+        within = stats.scatter.sum(0) / (stats.counts.sum() or 1)
+        return stats.means, np.sqrt(within + np.where(variances > 0, variances, 1) / 20)
 
     def _random_responsibilities(self) -> ClusterStats:
-        rows, K, total = self._kmeans.rows, self.settings.n_components, None
+        rows, K, total = self._sample, self.settings.n_components, None
         for start in range(0, len(rows), step := max(1, LARGEST // K)):
-            block = replace(rows.take(slice(start, start + step)), n_jobs=rows.n_jobs)
-            resp = self.rng.uniform(size=(len(block), K))
-            stats = self.e_step.backend.weighted(block, resp / resp.sum(1, keepdims=True), self.settings.model.scatter)
+            block = rows.take(slice(start, start + step))
+            resp = self.progress.rng.uniform(size=(len(block), K))
+            block = replace(block, resp=resp / resp.sum(1, keepdims=True), n_jobs=rows.n_jobs, missing=False)
+            stats = self.rows.backend.load(block).weighted(self.settings.family.model.scatter)
             total = stats if total is None else total + stats
         assert total is not None
         return total
 
-    def draw(self) -> Start:
+    def draw(self) -> DrawnStart:
         """Return the next start. Given means and labelled rows take precedence over ``init_params``."""
-        K, means, method = self.settings.n_components, self.settings.means_init, self.settings.init_params
+        settings, rng = self.settings, self.progress.rng
+        K, means, method = settings.n_components, settings.means_init, settings.init_params
         if means is not None:
             stats = self._partition(means)
             if not (stats.any_empty and _has_coinciding_centres(means, stats)):
-                return Start(stats, stats)
+                return DrawnStart(stats, stats)
         if self.n_classes:
             centres, units = self._classes()
-            stats = self._partition(centres if self.n_classes == K else self._kmeans.seeds(K, self.rng, centres), units)
-            return Start(stats, stats)
+            stats = self._partition(centres if self.n_classes == K else self._seeds(rng, centres), units)
+            return DrawnStart(stats, stats)
         if method == "random":
             stats = self._random_responsibilities()
-            partition = self._partition(self._kmeans.seeds(K, np.random.RandomState(0)))
-            return Start(stats.scaled(partition.counts.sum() / stats.counts.sum()), partition)
+            partition = self._partition(self._seeds(np.random.RandomState(0)))
+            return DrawnStart(stats.scaled(partition.counts.sum() / stats.counts.sum()), partition)
         if method in ("k-means++", "random_from_data"):  # each component starts as one row
-            centres = self._kmeans.seeds(K, self.rng) if method == "k-means++" else self._random_rows()
+            centres = self._seeds(rng) if method == "k-means++" else random_rows(self._sample, K, rng)
             partition = self._partition(centres)
             single = ClusterStats.centred(np.ones(K), centres, np.zeros_like(partition.squares), partition.form)
-            return Start(single, partition)
-        kmeans, data = self._kmeans, self.e_step.data
-        seeds, has_all_rows = kmeans.seeds(K, self.rng), isinstance(data, InMemory) and kmeans.rows.X is data.rows.X
-        if has_all_rows and K > 1:
-            stats = kmeans.clusters(seeds, self.settings.model.scatter)
+            return DrawnStart(single, partition)
+        centres, stats = self._loaded.kmeans(self._seeds(rng), settings.family.model.scatter)
+        stats = stats if self._loaded is self.rows.resident else self._partition(centres)
+        return DrawnStart(stats, stats)
+
+
+# ---------------------------------------------------------------- the order of the components that a search has found
+
+
+@np.errstate(divide="ignore")
+def matching_given(mixture: Mixture, settings: Settings, n_classes: int) -> Array:
+    """Return the order in which the components suit the caller's starting weights and covariances best.
+
+    The first ``n_classes`` belong to their classes, and keep their places.
+    """
+    K, d = mixture.means.shape
+    fits = np.zeros((K, K))  # the mean log-likelihood of the rows of each component, under each given one
+    if settings.weights_init is not None:
+        fits += np.log(np.maximum(settings.weights_init, 1e-300))[:, None]
+    if (given := settings.covariance_init) is not None:
+        found = mixture.covariance
+        if given.scatter.matrices:
+            precisions, values = given.precisions(), found.as_matrices(found.values, K, d)
         else:
-            stats = self._partition(kmeans.lloyd(seeds))
-        return Start(stats, stats)
+            precisions, values = np.broadcast_to(given.precisions(), (K, d)), np.broadcast_to(found.variances, (K, d))
+        traces = precisions.reshape(len(precisions), -1) @ values.reshape(K, -1).T
+        fits += given.log_determinants(d)[:, None] - traces / 2
+    free = linear_sum_assignment((fits * mixture.weights)[n_classes:, n_classes:], maximize=True)[1]
+    return np.concatenate([np.arange(n_classes), n_classes + free])
+
+
+def _first_that_varies(means: Array, variances: Array) -> list[float]:
+    """Return the first column of the ``means`` that differs between components by more than rounding."""
+    for j in range(means.shape[1]):
+        column, least = means[:, j].tolist(), min(variances[:, j % variances.shape[1]].tolist())
+        if math.dist(column, column[:1] * len(column)) > 1e-6 * math.sqrt(least):
+            return column
+    return means[:, 0].tolist()
+
+
+def by_first_column(mixture: Mixture, n_classes: int) -> Mixture:
+    """Sort all but the first ``n_classes`` components by their means in the first column that varies."""
+    keys = [-np.inf] * n_classes + _first_that_varies(mixture.means[n_classes:], mixture.covariance.variances)
+    if keys == sorted(keys):
+        return mixture
+    return mixture.take(np.array(sorted(range(len(keys)), key=keys.__getitem__)))

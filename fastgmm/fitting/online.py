@@ -1,13 +1,10 @@
 """Online EM (Cappé and Moulines, 2009): move the model's statistics a step towards those of one batch."""
 
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
 
 from ..core.runtime import warn
 from ..core.stats import Array, ClusterStats
-from ..models.m_step import MStep
+from .family import Family, Result
 
 LARGEST_STEP = 0.99
 
@@ -35,35 +32,24 @@ def is_unlike(model: ClusterStats, batch: ClusterStats, n_rows: float) -> bool:
     return bool(shifted.any() or misplaced**2 > max(0.15, 4 * len(batch.counts) / n_rows))
 
 
-@dataclass(frozen=True)
-class Stepwise:
-    """The M-step ``inner``, applied to statistics that forget exponentially.
+def blended(family: Family, previous: Result, batch: ClusterStats, n_rows: int) -> ClusterStats:
+    """Return the statistics of the ``previous`` model, moved towards those of a ``batch`` of ``n_rows``.
 
-    Their memory, in rows, grows with the model's size and the rows seen. So the path hardly depends on how the rows
-    are batched, and no batch can wipe out a component.
+    They forget exponentially. Their memory, in rows, grows with the model's size and the rows seen. So the path hardly
+    depends on how the rows are batched, and no batch can wipe out a component.
     """
-
-    inner: MStep
-    weight_seen: float
-    n_batches: int
-    n_rows: int  # in this batch
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.inner, name)  # the rest of the M-step's interface
-
-    def maximise(self, stats: ClusterStats, previous: Any) -> Any:
-        weight = stats.counts.sum() + stats.noise
-        seen = self.weight_seen or weight  # a model that was only given counts as one batch
-        total, size = seen + weight, stats.firsts.size
-        memory = max(0.65 * size**0.4 * seen**0.6, 8 * size)
-        limit = self.n_batches * weight / total  # the first batch after a long fit counts only for its weight
-        step = min(-np.expm1(-weight / memory), limit, LARGEST_STEP)
-        past = self.inner.statistics(previous, (1 - step) * total)
-        n_judged = self.n_rows * min(1, self.weight_seen / weight) * (1 - stats.noise / weight)
-        if n_judged >= FEWEST_JUDGED and is_unlike(past, stats, n_judged):
-            warn(
-                "This batch is unlike the earlier ones, which partial_fit gradually forgets. That is right for "
-                "following a drift. If the data are merely sorted, shuffle them, or give fit a function that yields "
-                "the batches."
-            )
-        return self.inner.maximise(past + stats.scaled(step * total / weight), previous)
+    weight = batch.counts.sum() + batch.noise
+    seen = previous.weight or weight  # a model that was only given counts as one batch
+    total, size = seen + weight, batch.firsts.size
+    memory = max(0.65 * size**0.4 * seen**0.6, 8 * size)
+    limit = previous.n_batches * weight / total  # the first batch after a long fit counts only for its weight
+    step = min(-np.expm1(-weight / memory), limit, LARGEST_STEP)
+    past = family.statistics(previous.mixture, (1 - step) * total)
+    n_judged = n_rows * min(1, previous.weight / weight) * (1 - batch.noise / weight)
+    if n_judged >= FEWEST_JUDGED and is_unlike(past, batch, n_judged):
+        warn(
+            "This batch is unlike the earlier ones, which partial_fit gradually forgets. That is right for "
+            "following a drift. If the data are merely sorted, shuffle them, or give fit a function that yields "
+            "the batches."
+        )
+    return past + batch.scaled(step * total / weight)

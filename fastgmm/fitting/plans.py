@@ -31,14 +31,14 @@ def batched(function: Callable[[list[Argument]], list[Outcome]], kind: Any, argu
     return call.outcome
 
 
-def _climb_lots(lots: list[list[Run]]) -> list[None]:
-    climb([run for lot in lots for run in lot])
-    return [None] * len(lots)
+def _climb_all(requests: list[list[Run]]) -> list[None]:
+    climb([run for runs in requests for run in runs])
+    return [None] * len(requests)
 
 
 def climb_before_others(runs: list[Run]) -> Plan[None]:
     """Climb briefly while other plans wait, so that this one can join them in their next climb."""
-    return batched(_climb_lots, None, runs)
+    return batched(_climb_all, None, runs)
 
 
 def together(plans: Iterable[Plan[Outcome]]) -> Plan[list[Outcome]]:

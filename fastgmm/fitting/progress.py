@@ -12,10 +12,11 @@ from ..core.mixture import Mixture
 from ..core.runtime import require
 from ..core.stats import Array, ClusterStats
 from ..data.dataset import Dataset
+from .family import Family
 from .run import Run, Status
 
-RunMaker = Callable[[Mixture, ClusterStats | None, dict[str, Any]], Run]
-"""Makes a run of the fit from its mixture, `Progress.partition`, and the fields of its M-step that it chose."""
+RunMaker = Callable[["Progress", Mixture, dict[str, Any]], Run]
+"""Makes a run of a fit from its mixture, and from the `Family.STORED` fields that it had chosen."""
 
 
 @dataclass
@@ -90,7 +91,7 @@ class Store(Observer, ABC):
     """An observer that keeps the progress, so that a later fit can take it up."""
 
     @abstractmethod
-    def resume(self, data: Dataset, make_run: RunMaker) -> Progress | None:
+    def resume(self, data: Dataset, family: Family, make_run: RunMaker) -> Progress | None:
         """Return the progress that was kept, if any."""
 
 

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from enum import Enum
-from math import inf, isnan
+from math import inf
 from typing import Any
 
 import numpy as np
 
+from ..core.algebra import History
+from ..core.backend import ROUNDING
+from ..core.covariance import SingularCovariance
 from ..core.mixture import Mixture
 from ..core.runtime import lazy
-from ..models.m_step import MStep
-from .acceleration import Accelerator
-from .e_step import EStep
-from .skipping import Skipping
+from ..core.stats import Array
+from ..data.loaded import LoadedData
+from .family import Family, Result
 
 STANDSTILL = 1e-6
 """A step that gains less than this part of the tolerance ends a run at once: no rate of convergence is that slow."""
-
-
-def noise_floor(dtype: np.dtype) -> float:
-    """Return how much the mean log-likelihood of rows of this ``dtype`` may jitter for ever."""
-    return 1e-6 if dtype == np.float32 else 1e-11
 
 
 class Status(Enum):
@@ -42,38 +39,44 @@ class Goal:
     Otherwise ``tol`` limits the estimate of all that is left to gain, in that many passes running.
     """
 
-    tol: Any  # a float; for stacked runs, this and the next are arrays
+    tol: Any  # a float; for a batch, this and the next are arrays
     max_iter: Any
     accelerate: bool = False
     confirmations: int = 0
-    careful: float = 0.0  # if positive, extrapolate only once an EM step gains less than this
-    skip: bool = False  # whether passes may skip unlikely components
-    exact_end: bool = True  # whether the last pass must not
+    careful: float = inf  # it extrapolates only after an EM step that gains less than this for each row
+    may_skip: bool = False  # whether passes may skip unlikely components
+    ends_exact: bool = True  # whether the last pass must not
 
     @lazy
     def needs_history(self) -> bool:
         """Whether the run must learn the curvature."""
         return self.accelerate or self.confirmations > 0
 
-    @lazy
+    @property
     def most_gain(self) -> float:
-        """The run extrapolates only after an EM step that gains less than this."""
-        return (self.careful or inf) if self.accelerate else 0.0
+        """The gain of an EM step from which the next pass is a plain one."""
+        return self.careful if self.accelerate else 0.0
 
     @lazy
-    def kind(self) -> tuple[float, int]:
-        """What the runs of a batch must have in common."""
-        return self.most_gain, self.confirmations
+    def batch_key(self) -> Hashable:
+        """What the goals of a batch must have in common."""
+        return self.most_gain, self.confirmations, self.may_skip, self.ends_exact
 
     @lazy
-    def _standstill(self) -> Any:
+    def _standstill(self) -> Array:
         return STANDSTILL * self.tol
 
-    def judge(self, n_confirmed: Any, change: Any, proposed: Any, gain: Any, remaining: Any) -> tuple[Any, Any]:
-        """Return `Run.n_confirmed` after a pass, and whether the run has converged. All are scalars, or all arrays."""
+    def may_end(self, n_confirmed: Array, n_passes: int) -> Array:
+        """Return the runs of a batch whose next pass may be their last, and so must be exact."""
+        return ((n_confirmed >= self.confirmations) | (n_passes + 1 >= self.max_iter)) & self.ends_exact
+
+    def judge(
+        self, n_confirmed: Array, change: Array, proposed: Array, gain: Any, remaining: Any
+    ) -> tuple[Array, Array]:
+        """Return `Run.n_confirmed` for each of a batch after a pass, and which have converged."""
         if not self.confirmations:
-            return n_confirmed, np.logical_not(proposed) & (abs(change) < self.tol)
-        is_near = (gain < self.tol) & (remaining < self.tol) & (change < self.tol)
+            return n_confirmed, ~proposed & (abs(change) < self.tol)
+        is_near = np.maximum(np.maximum(gain, remaining), change) < self.tol
         if self.confirmations == 1:
             return is_near, is_near | (gain < self._standstill)
         was_dropped = proposed & (change == 0)  # that shows nothing either way
@@ -83,21 +86,24 @@ class Goal:
 
 @dataclass(eq=False, slots=True)
 class Run:
-    """A climb from one start."""
+    """The record of a climb from one start. `fitting.em.climb` advances it."""
 
     mixture: Mixture
-    m_step: MStep
-    e_step: EStep
+    family: Family
+    rows: LoadedData
     goal: Goal
+    hard: bool = False  # whether each row belongs to its likeliest component alone
     weight: float = 0.0  # of the data
     bound: float = -inf  # the latest lower bound
     bounds: list[float] = field(default_factory=list)  # the bound after each pass
     change: float = inf  # of the bound in the last pass
+    is_exact: bool = True  # whether the bound is from an exact pass
     status: Status = Status.RUNNING
     n_confirmed: int = 0  # passes running in which little seemed left to gain
-    accelerator: Accelerator | None = None
+    history: History | None = None
+    width: int = 0  # the components, with those of padding, for which the history is laid out
+    pass_state: dict[str, Any] = field(default_factory=dict)  # the backend's own
     origin: Mixture | None = None  # where it began, if it may have to begin again
-    skipping: Skipping = field(default_factory=Skipping)
     after_pass: Callable[[], None] | None = None
 
     @property
@@ -106,27 +112,21 @@ class Run:
         return self.status is not Status.RUNNING or len(self.bounds) >= self.goal.max_iter
 
     @property
-    def needs_plain_step(self) -> bool:
-        """Whether it may have converged by scikit-learn's rule, which only a plain step can show."""
-        return not self.goal.confirmations and self.change < self.goal.tol
+    def batch_key(self) -> Hashable:
+        """What runs must have in common to be stacked."""
+        (K, d), progress = self.mixture.means.shape, (len(self.bounds), self.history.n_learnt if self.history else -1)
+        shape = d, self.width, type(self.mixture.covariance)
+        return self.family.batch_key(K), shape, id(self.rows.backend), self.hard, self.goal.batch_key, progress
 
-    @property
-    def needs_exact_pass(self) -> bool:
-        """Whether its next pass may be its last, and so must skip nothing."""
-        goal = self.goal
-        return goal.exact_end and (self.n_confirmed >= goal.confirmations or len(self.bounds) + 1 >= goal.max_iter)
-
-    def record(self, bound: float, weight: float, proposed: bool, gain: float, remaining: float, exact: bool) -> None:
-        """Take in the outcome of a pass: its bound, the ``gain`` of its EM step, and the ``remaining`` gain."""
-        if isnan(bound):
-            self.status = Status.SINGULAR
-            return
-        bound, goal = float(bound), self.goal
-        self.bound, self.change, self.weight = bound, bound - self.bound, float(weight)
-        self.bounds.append(bound)
-        if 0 < goal.confirmations <= self.n_confirmed:
-            # This exact pass checks passes that skipped components. The switch spoils the estimate of curvature.
-            remaining = min(remaining, 4 * max(gain, self.change))
-        self.n_confirmed, converged = goal.judge(self.n_confirmed, self.change, bool(proposed), gain, remaining)
-        if converged and (exact or not goal.exact_end):
-            self.status = Status.CONVERGED
+    def result(self) -> Result:
+        """Return the model at which it stands, or raise `SingularCovariance`."""
+        if self.status is Status.SINGULAR:
+            raise SingularCovariance
+        result, bounds = self.family.result(self.mixture), self.bounds
+        if self.pass_state and self.goal.may_skip and bounds:
+            # EM climbs, so a bound that exceeds a later one by no more than float32's rounding is too high by that.
+            ceilings = np.minimum.accumulate(bounds[::-1])[::-1]
+            bounds = np.where(bounds - ceilings < ROUNDING * (1 + np.abs(ceilings)), ceilings, bounds).tolist()
+        result.converged, result.weight = self.status is Status.CONVERGED, self.weight
+        result.bound, result.bounds = self.bound, bounds
+        return result

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -9,207 +10,169 @@ from ..core.covariance import SingularCovariance
 from ..core.mixture import Mixture
 from ..core.rows import Rows
 from ..core.runtime import lazy
-from ..core.stats import Array
-from ..data.dataset import Dataset, InMemory
-from ..data.sampling import all_or_sample
-from ..models.covariance_models import LowRankModel
-from ..models.errors import continued_ridge, ridge_under_errors
-from ..models.low_rank import LowRankLikelihood
-from ..models.m_step import MaximumLikelihood, MStep, as_statistics
-from ..models.ridge import ridge_for_missing_values
+from ..core.stats import Array, ClusterStats
+from ..data.loaded import LoadedData
+from ..data.sampling import WeightTotals, all_or_sample
+from ..models.ridge import choose_ridge, continued_ridge, ridge_for_missing_values, ridge_under_errors
 from ..models.rounding import MOST_ROWS, Rounding
-from .e_step import EStep, Request
-from .initialisation import SAMPLE_NUMBERS, Initialiser, class_statistics, first_mixture, with_given
-from .noise import noise_bounds
+from .family import Family, Result
+from .initialisation import Initialiser, class_statistics, matching_given, with_given
 from .plans import Plan
 from .progress import Observer, Progress, SearchState
 from .run import Goal, Run, Status
-from .sample_size import WeightTotals
-from .search import ordering
-from .search.batched import assigned_statistics
-from .search.candidates import shows_spreads
-from .search.low_rank_shrinkage import cross_validated_shrinkage
-from .search.low_rank_starts import from_nearest_centres
-from .search.sample import FEWEST_ROWS, Sample, rows_wanted
-from .search.search import Search
-from .settings import Result, Settings
-from .stand_in import handed_over, search_for
-
-
-def _some_rows(data: Dataset) -> Rows:
-    return all_or_sample(data, MOST_ROWS, seed=1)
-
-
-def _under_errors(m_step: MStep, data: Dataset, settings: Settings, earlier: Mixture | None = None) -> MStep:
-    """Return the M-step with its automatic ridge, new or an ``earlier`` model's, lowered to suit measurement errors."""
-    if not (data.has_errors and isinstance(settings.reg_covar, str) and isinstance(m_step, MaximumLikelihood)):
-        return m_step
-    rows = _some_rows(data)
-    ridge = continued_ridge(m_step.ridge, earlier, rows) if earlier else ridge_under_errors(m_step.ridge, rows)
-    return replace(m_step, ridge=ridge)
-
-
-def continuation(e_step: EStep, settings: Settings, goal: Goal, progress: Progress, previous: Result) -> Run:
-    """Return the run that goes on from a fitted model."""
-    needs_ridge = isinstance(settings.reg_covar, str) and not previous.ridge.all()
-    needs_shrinkage = isinstance(settings.shrinkage, str) and not previous.shrinkage
-    if needs_ridge or needs_shrinkage or (settings.prior and not previous.prior):
-        progress.partition = e_step.partition(previous.mixture.means, settings.model.scatter)
-    m_step = settings.m_step(progress.partition, e_step.data.dtype, previous)
-    m_step = _under_errors(m_step, e_step.data, settings, None if needs_ridge else previous.mixture)
-    return Run(previous.mixture, m_step, e_step, goal, bound=previous.bound)
+from .sample import Sample, rows_wanted
+from .settings import Settings
 
 
 @dataclass(eq=False)
 class Fit:
-    """The stages of one fit: for each of ``n_init`` tries, a start or a search, and then a climb on all the rows."""
+    """For each of ``n_init`` tries, a start or a search, and then a climb on all the ``rows``.
 
-    e_step: EStep
+    The family of the ``settings`` is ready `Family.for_data`. A sweep gives the ``sample`` that it has drawn already,
+    and may give a ``goal`` in place of that of the settings.
+    """
+
+    rows: LoadedData
     settings: Settings
     progress: Progress
     n_classes: int = 0
     previous: Result | None = None
     observers: Sequence[Observer] = ()
-    sample: Sample | None = None  # of the data, once one has been drawn
+    sample: Sample | None = None
+    goal: Goal | None = None
 
     @lazy
     def _sample_size(self) -> float:
-        data = self.e_step.data
-        return WeightTotals.of(data).sample_size if data.has_weights else data.n_rows
+        return WeightTotals.of(self.rows.data).sample_size
 
-    @lazy
-    def goal(self) -> Goal:
-        """When the climbs on all the rows stop."""
-        data = self.e_step.data
-        return self.settings.goal(data.n_features, data.dtype, lambda: self._sample_size)
+    def _run(self, mixture: Mixture, family: Family, **fields: Any) -> Run:
+        data, settings = self.rows.data, self.settings
+        size = self._sample_size if settings.tol is None else 0
+        self.goal = self.goal or settings.goal(data.n_features, data.dtype, size)
+        return Run(mixture, family, self.rows, self.goal, settings.hard, **fields)
 
-    @lazy
-    def _noise_bounds(self) -> Array | None:
-        return noise_bounds(self.e_step.data, self.settings.noise)
-
-    @lazy
-    def _initialiser(self) -> Initialiser:
-        return Initialiser(self.e_step, self.settings, self.progress, self.n_classes)
-
-    def _draw_sample(self) -> Sample:
-        data, settings, progress = self.e_step.data, self.settings, self.progress
-        size = settings.init_size or rows_wanted(data, settings.n_components, settings.n_parameters(data.n_features))
-        if settings.noise and not settings.init_size:  # the groups may hold only a small part of the rows
-            size = max(size, min(4 * FEWEST_ROWS, SAMPLE_NUMBERS // data.n_features))
-        progress.sample_seed = progress.sample_seed or int(progress.rng.randint(1, 2**31 - 1))
-        self.sample = self.sample or Sample.draw(data, settings.backend, size, progress.sample_seed, self._sample_size)
-        self.sample.noise_bounds = self._noise_bounds
-        if (
-            isinstance(data, InMemory)
-            and self.sample.rows is self.e_step.rows
-            and not (data.merged or self.e_step.hard)
-        ):
-            self.sample.e_step = self.e_step
+    def _sample(self) -> Sample:
+        if self.sample is None:
+            data, K, family, progress = self.rows.data, self.settings.n_components, self.settings.family, self.progress
+            size = self.settings.init_size or rows_wanted(
+                data, K, family.n_parameters(K, data.n_features), family.least_sample
+            )
+            progress.sample_seed = progress.sample_seed or int(progress.rng.randint(1, 2**31 - 1))
+            self.sample = Sample.draw(self.rows, size, progress.sample_seed, self._sample_size)
         return self.sample
 
-    @property
-    def _sample(self) -> Sample:
-        return self.sample or self._draw_sample()
+    # ------------------------------------------------------------ the ridge
 
-    @property
+    @lazy
+    def _excerpt(self) -> Rows:
+        """A few thousand rows, which show the rounding and the errors."""
+        return all_or_sample(self.rows.data, MOST_ROWS, seed=1).unflagged()
+
+    @lazy
     def _has_sample(self) -> bool:
         return bool(self.sample or (self.settings.searches and not self.previous))
 
     @lazy
-    def _rows(self) -> Rows:
-        """Some rows in memory, by which a collapse is judged."""
-        return self._sample.rows if self._has_sample else _some_rows(self.e_step.data)
-
-    @lazy
     def _rounding(self) -> Rounding:
-        return self._sample.rounding if self._has_sample else Rounding.of(self._rows)
+        return self._sample().rounding if self._has_sample else Rounding.of(self._excerpt)
+
+    def _partition(self) -> ClusterStats:
+        """Return the statistics of the first start, or those of the rows nearest to the previous model's means."""
+        if self.progress.partition is None:
+            assert self.previous is not None
+            scatter = self.settings.family.model.scatter
+            self.progress.partition = self.rows.partition(self.previous.mixture.means, scatter)
+        return self.progress.partition
+
+    def _ridge(self) -> Array:
+        """Return the ridge that is given, or the previous model's, or one that suits the first start."""
+        data, reg_covar, previous = self.rows.data, self.settings.reg_covar, self.previous
+        is_automatic = isinstance(reg_covar, str)
+        if previous and not is_automatic:
+            return np.full(data.n_features, float(reg_covar))
+        if previous and previous.ridge.all():
+            ridge = previous.ridge
+            return continued_ridge(ridge, previous.mixture, self._excerpt) if data.has_errors else ridge
+        ridge = choose_ridge(reg_covar, self._partition(), data.dtype)
+        return ridge_under_errors(ridge, self._excerpt) if data.has_errors and is_automatic else ridge
 
     @lazy
-    def _m_step(self) -> MStep:
+    def family(self) -> Family:
         """All runs begin with the ridge and priors of the first start, so that their bounds can be compared."""
-        data, settings = self.e_step.data, self.settings
-        return _under_errors(settings.m_step(self.progress.partition, data.dtype), data, settings)
+        return self.settings.family.completed(self._ridge(), self._partition, self.previous)
 
-    def _against_collapse(self, m_step: MStep, mixture: Mixture, times: float = 1) -> MStep:
-        """Return the M-step with its automatic ridge raised, if ``mixture`` has collapsed."""
-        settings = self.settings
-        automatic = isinstance(m_step, MaximumLikelihood) and isinstance(settings.reg_covar, str)
-        if not automatic or "covariances" in settings.fixed or settings.n_components == 1:
-            return m_step
-        assert isinstance(m_step, MaximumLikelihood)
-        if settings.held.covariances:  # no ridge would widen those
-            mixture = mixture.take(np.delete(np.arange(settings.n_components), settings.held.covariances))
-        ridge = self._rounding.ridge_for(mixture, m_step.ridge, times)
-        if self.e_step.data.missing and not m_step.blurred:
-            ridge = np.maximum(ridge, ridge_for_missing_values(mixture, self._rows))
-        has_risen = ridge is not m_step.ridge and (ridge > m_step.ridge).any()
-        return replace(m_step, ridge=ridge, blurred=True) if has_risen else m_step
+    def _against_collapse(self, family: Family, mixture: Mixture, times: float = 1) -> Family:
+        """Return the family with its automatic ridge raised, if the ``mixture`` has collapsed."""
+        if not (isinstance(self.settings.reg_covar, str) and (exposed := family.collapsible(mixture))):
+            return family
+        ridge = self._rounding.ridge_for(exposed, family.ridge, times)
+        if self.rows.data.missing and not family.blurred:
+            rows = self._sample().rows if self._has_sample else self._excerpt
+            ridge = np.maximum(ridge, ridge_for_missing_values(exposed, rows)) if rows.missing else ridge
+        has_risen = ridge is not family.ridge and (ridge > family.ridge).any()
+        return replace(family, ridge=ridge, blurred=True) if has_risen else family
 
-    def _with_shrinkage(self, m_step: MStep, start: Mixture) -> MStep:
-        """Return the M-step, with its shrinkage if that is a low-rank model's and has yet to be chosen."""
-        if isinstance(m_step, LowRankLikelihood) and self.settings.shrinkage and not m_step.shrinkage:
-            return replace(m_step, shrinkage=cross_validated_shrinkage(self._sample, start))
-        return m_step
+    # ------------------------------------------------------------ the four ways to begin a run
+
+    def resumed_run(self, progress: Progress, mixture: Mixture, chosen: dict[str, Any]) -> Run:
+        """See `progress.RunMaker`."""
+        self.progress = progress
+        return self._run(mixture, replace(self.family, **chosen))
 
     def _continued_run(self, previous: Result) -> Run:
         """Go on from a fitted model. If its form cannot, the new covariances begin from its partition."""
-        run = continuation(self.e_step, self.settings, self.goal, self.progress, previous)
-        if not self.settings.model.continues_from(run.mixture.covariance):
-            covariance = handed_over(run.mixture, run.m_step, self._sample).covariance
-            run.mixture, run.bound = replace(run.mixture, covariance=covariance), -np.inf
-        if isinstance(run.m_step, MaximumLikelihood) and isinstance(self.settings.reg_covar, str):
-            run.m_step = replace(run.m_step, blurred=self._rounding.explains(run.m_step.ridge))
-        return run
+        family, mixture, bound = self.family, self.family.adopted(previous.mixture), previous.bound
+        if not family.model.continues_from(mixture.covariance):
+            mixture, bound = (
+                replace(mixture, covariance=family.handed_over(mixture, self._sample()).covariance),
+                -np.inf,
+            )
+        if isinstance(self.settings.reg_covar, str) and family.collapsible(mixture):
+            family = replace(family, blurred=self._rounding.explains(family.ridge))
+        return self._run(mixture, family, bound=bound)
+
+    @lazy
+    def _initialiser(self) -> Initialiser:
+        return Initialiser(self.rows, self.settings, self.progress, self.n_classes)
 
     def _drawn_run(self) -> Run:
-        start = self._initialiser.draw()
-        self.progress.partition = self.progress.partition or start.partition
-        m_step = self._m_step
-        if isinstance(self.settings.model, LowRankModel):  # its loadings come from rows, not from statistics
-            mixture = with_given(from_nearest_centres(self._draw_sample(), start.partition, m_step), self.settings)
-        else:
-            mixture = first_mixture(start, m_step, self.settings, self._noise_bounds)
-        return Run(mixture, m_step, self.e_step, self.goal, weight=start.partition.counts.sum())
-
-    def _choose_ridge(self, search: Search, mixture: Mixture) -> Plan[None]:
-        """Fix the `_m_step` by the statistics of the sample, divided as by the ``mixture`` that was found first."""
-        settings, sample, progress, best = self.settings, search.sample, self.progress, search.best
-        is_own = search.model.name in ("VVV", "VVI") and not settings.shrinkage and sample.rows.errors is None
-        needs_statistics = self.observers or settings.prior or settings.reg_covar != "auto"  # checkpoints keep them
-        if is_own and best.own_ridge is not None and mixture is best.mixture and not needs_statistics:
-            self._m_step = settings.likelihood(best.own_ridge)
-        elif search.model != settings.model:
-            labels = sample.assign(mixture)
-            progress.partition = sample.statistics(labels, settings.n_components, settings.model.scatter)
-        elif is_own and shows_spreads(mixture, best.ridge):
-            progress.partition = as_statistics(mixture, sample.rows.weight, settings.model.scatter)
-        else:
-            progress.partition = yield from assigned_statistics(sample, mixture, search.m_step)
+        settings, (stats, partition) = self.settings, self._initialiser.draw()
+        self.progress.partition = self.progress.partition or partition
+        try:
+            mixture = self.family.start(stats, partition, self._sample)
+        except SingularCovariance:
+            if settings.covariance_init:  # the partition's covariances are not wanted anyway
+                weights = np.maximum(stats.counts / stats.counts.sum(), np.finfo(float).tiny)
+                mixture = Mixture(weights, stats.means, settings.covariance_init)
+            else:  # single rows have no covariance without a ridge
+                mixture = self.family.start(partition, partition, self._sample)
+        return self._run(with_given(self.family.adopted(mixture), settings), self.family, weight=partition.counts.sum())
 
     def _searched_run(self, index: int) -> Plan[Run]:
-        progress, settings, rows = self.progress, self.settings, self._draw_sample()
+        progress, settings, sample = self.progress, self.settings, self._sample()
 
         def report() -> None:
             for observer in self.observers:
                 observer.searched(progress, index)
 
         progress.search = progress.search or SearchState(int(progress.rng.randint(2**31 - 1)))
-        classes = class_statistics(self.e_step, rows.whole, self.n_classes) if self.n_classes else None
-        search = search_for(settings, rows, progress.search, classes)
+        classes = class_statistics(self.rows, sample.whole, self.n_classes) if self.n_classes else None
+        search = settings.family.search(sample, settings.n_components, progress.search, classes)
         if progress.search.mixture is None:
-            yield from search.begin(settings.reg_covar)
+            yield from search.begin(search.draw_starts(settings.reg_covar))
             report()
         yield from search.improve(report)
         mixture, progress.search = search.best.for_all_rows(), None
 
-        if index == 0:
-            yield from self._choose_ridge(search, mixture)
-        m_step = self._against_collapse(self._m_step, mixture, times=2)  # the search has added the rounding once
-        if search.model is not settings.model:
-            mixture = handed_over(mixture, m_step, rows)
+        progress.partition = progress.partition or sample.partition_by(mixture, settings.family.model.scatter)
+        family = self._against_collapse(self.family, mixture, times=2)  # the search has added the rounding once
+        if search.model is not family.model:
+            mixture = family.handed_over(mixture, sample)
         if settings.gives_values:
-            mixture = with_given(mixture.take(ordering.matching_given(mixture, settings, self.n_classes)), settings)
-        return Run(mixture, m_step, self.e_step, self.goal, weight=self.e_step.data.n_rows)
+            mixture = with_given(mixture.take(matching_given(mixture, settings, self.n_classes)), settings)
+        return self._run(mixture, family, weight=self.rows.data.n_rows)
+
+    # ------------------------------------------------------------ the climb
 
     def _finish(self, index: int) -> Plan[None]:
         """Climb on all the rows. If a component collapses, climb again with a higher ridge."""
@@ -225,13 +188,13 @@ class Fit:
             yield [run]
             if run.status is Status.SINGULAR:
                 raise SingularCovariance
-            if not run.bounds or (m_step := self._against_collapse(run.m_step, run.mixture)) is run.m_step:
+            if not run.bounds or (family := self._against_collapse(run.family, run.mixture)) is run.family:
                 return
             origin = run.origin or run.mixture
-            widened = m_step.maximise(run.m_step.statistics(origin, run.weight), origin)
-            progress.runs[index] = Run(widened, m_step, self.e_step, self.goal, origin=widened)
+            widened = family.maximise(run.family.statistics(origin, run.weight), origin)
+            progress.runs[index] = self._run(widened, family, origin=widened)
 
-    def plan(self, keep_unfinished: bool) -> Plan[Result]:
+    def plan(self, keep_unfinished: bool = False) -> Plan[Result]:
         """Make every try that `progress` has not, and return the best."""
         progress, settings, previous = self.progress, self.settings, self.previous
         for index in range(1 if previous else settings.n_init):
@@ -246,16 +209,16 @@ class Fit:
                     run = self._continued_run(previous)
                 else:
                     run = (yield from self._searched_run(index)) if settings.searches else self._drawn_run()
-                run.origin, run.m_step = run.mixture, self._with_shrinkage(run.m_step, run.mixture)
+                run.origin, run.family = run.mixture, run.family.tuned(run.mixture, self._sample)
                 progress.runs[index], progress.n_started = run, index + 1
             yield from self._finish(index)
             for observer in self.observers:
                 observer.ended(progress, index)
             if len(progress.runs) > 1:
                 progress.drop_losers(keep_unfinished)
-        result = Result.of(best := progress.best)
+        result = (best := progress.best).result()
         if result.blurred and result.bounds:  # what is reported is the likelihood of the rows as they are
-            summary = self.e_step.one(Request(result.mixture.components()))
-            result.bound = float(best.m_step.lower_bound(summary, result.mixture))
+            summary = self.rows.expectation(result.mixture.components(), None, settings.hard)
+            result.bound = float(best.family.lower_bound(summary, result.mixture))
             result.bounds = [*result.bounds[:-1], result.bound]
         return result

@@ -1,6 +1,7 @@
 """`bootstrap`: standard errors and intervals of a mixture's parameters (Efron, 1979; O'Hagan and others, 2019)."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any
@@ -8,34 +9,30 @@ from typing import Any
 import numpy as np
 
 from ..core.batches import stack, take_components
-from ..core.covariance import Covariance
+from ..core.covariance import CannotBeFitted, Covariance
 from ..core.mixture import Mixture
 from ..core.rows import Rows
 from ..core.runtime import warn
 from ..core.scatter import Array
 from ..core.table import MOST_ROWS, Report, Table, plural
 from ..data.dataset import InMemory
-from ..data.sampling import everything
+from ..data.loaded import LoadedData
+from ..data.sampling import WeightTotals, everything
 from ..data.sources import open_data
 from ..estimators.attributes import attributes
-from ..estimators.combinations import check_combinations
+from ..estimators.combinations import check_combinations, check_errors
 from ..estimators.conventions import check_columns
-from ..estimators.errors import check_errors
 from ..estimators.fitting import to_continue
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import reading_of, settings_of
 from ..fitting.classes import with_components
-from ..fitting.e_step import EStep
+from ..fitting.family import Result
 from ..fitting.plans import Plan, batched, carry_out
 from ..fitting.progress import Progress
 from ..fitting.run import Run
-from ..fitting.sample_size import WeightTotals
-from ..fitting.settings import Result
 from ..fitting.stages import Fit
 from ..models import matching
-from ..models.m_step import blur_penalty
-from .resampling import describe_failures, draw_seeds, successes
-from .schedule import carry_out_all
+from .schedule import carry_out_all, describe_failures, draw_seeds, successes
 
 MOST_PASSES = 1000
 
@@ -180,22 +177,22 @@ class _Refits:
     least_weight: float
     public_form: type[Covariance]
 
-    def estimates(self, mixtures: list[Mixture]) -> list[Parameters | ValueError]:
+    def estimates(self, mixtures: list[Mixture]) -> list[Parameters | CannotBeFitted]:
         """Return the parameters of each, or why it is no estimate of the ``original``'s components."""
         batch = _lined_up(stack(mixtures), self.reference, self.n_placed)
-        original, ridge = self.original.mixture, self.original.m_step.ridge
+        original, ridge = self.original.mixture, self.original.family.ridge
         emptied = (batch.weights < self.least_weight) & (original.weights >= self.least_weight)
         # Each direction in which only the ridge is left adds a half to this penalty.
-        collapsed = blur_penalty(batch.covariance, ridge) > blur_penalty(original.covariance, ridge) + 0.4
+        collapsed = batch.covariance.blur_penalty(ridge) > original.covariance.blur_penalty(ridge) + 0.4
         values, shape = batch.covariance.values, original.means.shape
         if self.public_form.scatter.matrices and not batch.covariance.scatter.matrices:
             values = batch.covariance.as_matrices(values, *shape)
         values = values.reshape(-1, *self.public_form.public_shape(*shape))
-        outcomes: list[Parameters | ValueError] = list(map(Parameters, batch.weights, batch.means, values))
+        outcomes: list[Parameters | CannotBeFitted] = list(map(Parameters, batch.weights, batch.means, values))
         for i in np.flatnonzero(collapsed.any(1)):
-            outcomes[i] = ValueError("a component collapsed onto a few rows.")
+            outcomes[i] = CannotBeFitted("a component collapsed onto a few rows.")
         for i in np.flatnonzero(emptied.any(1)):
-            outcomes[i] = ValueError("a component was left with no rows.")
+            outcomes[i] = CannotBeFitted("a component was left with no rows.")
         return outcomes
 
 
@@ -266,24 +263,25 @@ def bootstrap(
 
     # A refit that stopped early would stay near the model, and so understate the error.
     check_combinations(model, "bootstrap")
-    settings = replace(
-        settings_of(model, data.n_features, data.columns), tol=None, max_iter=MOST_PASSES, accelerate=True
-    )
-    e_step = EStep(InMemory(replace(rows, n_jobs=n_jobs)), settings.backend, settings.hard)
-    start = replace(previous, bound=-np.inf)
-    carry_out(Fit(e_step, settings, progress_made := Progress(np.random.RandomState(0)), previous=start).plan(False))
-    _warn_if_moved(Result.of(original := progress_made.best), totals.sample_size)
+    to_maximum = copy(model)
+    to_maximum.tol, to_maximum.max_iter, to_maximum.accelerate = "auto", MOST_PASSES, True
+    settings = settings_of(to_maximum, data.n_features, data.columns)
+    loaded = LoadedData(InMemory(replace(rows, n_jobs=n_jobs)), settings.backend)
+    settings = replace(settings, family=settings.family.for_data(loaded.data, estimates))
+    refit = Fit(loaded, settings, Progress(np.random.RandomState(0)), previous=replace(previous, bound=-np.inf))
+    _warn_if_moved(carry_out(refit.plan()), totals.sample_size)
+    original = refit.progress.best
     n_classes = 0 if rows.labels is None or classes is None else len(classes)
-    n_placed = len(estimates.means) if settings.held else n_classes  # the components' numbers say what is held
-    public_form = settings.model.public_form
+    n_placed = len(estimates.means) if settings.family.numbers_components else n_classes
+    public_form = settings.family.model.public_form
     estimate = _Refits(estimates, original, n_placed, 0.1 / totals.sample_size, public_form).estimates
 
-    def plan_of(job: int, n_jobs: int | None) -> Plan[Parameters | ValueError]:
+    def plan_of(job: int, n_jobs: int | None) -> Plan[Parameters | CannotBeFitted]:
         weights = _resampled_weights(rows, totals, np.random.default_rng(seeds[job]))
-        resample = EStep(InMemory(replace(rows, weights=weights, n_jobs=n_jobs)), settings.backend, settings.hard)
-        yield [run := Run(original.mixture, original.m_step, resample, original.goal)]
-        if not Result.of(run).converged:
-            raise ValueError(f"EM did not converge in {MOST_PASSES} passes.")
+        resample = LoadedData(InMemory(replace(rows, weights=weights, n_jobs=n_jobs)), settings.backend)
+        yield [run := Run(original.mixture, original.family, resample, original.goal, original.hard)]
+        if not run.result().converged:
+            raise CannotBeFitted(f"EM did not converge in {MOST_PASSES} passes.")
         return (yield from batched(estimate, None, run.mixture))
 
     sizes = [len(rows) * data.n_features] * len(seeds)

@@ -3,29 +3,28 @@
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from ..core.covariance import CannotBeFitted
 from ..core.runtime import warn
 from ..core.stats import Array
 from ..core.table import MOST_ROWS, Report, Table, format_count, plural
 from ..data.dataset import InMemory, Schema
-from ..data.labels import as_groups, as_labels, encode
+from ..data.labels import as_groups, as_labels, group_rows
 from ..data.sampling import everything
 from ..data.sources import open_data
 from ..estimators.attributes import view_of
 from ..estimators.base import Estimator
+from ..estimators.combinations import check_errors
 from ..estimators.conventions import check_columns, is_original, random_stream
-from ..estimators.errors import check_errors
 from ..estimators.fitting import to_continue
 from ..estimators.parameters import reading_of, settings_of
 from ..fitting.fit import plan_fit
 from ..fitting.plans import Plan
 from .schedule import carry_out_all
-from .shared_stream import SharedStream
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,14 +99,10 @@ def _template(estimator: Any, **overrides: Any) -> Any:
 
 def _members(groups: Array) -> tuple[Array, list[Array]]:
     """Return the groups in sorted order, and the numbers of each one's rows."""
-    if groups.dtype.kind in "iu" and len(groups) and (groups[1:] >= groups[:-1]).all():  # this spares two sorts
-        edges = [0, *(np.flatnonzero(groups[1:] != groups[:-1]) + 1).tolist(), len(groups)]
-        keys, order = as_groups(groups[edges[:-1]].tolist()), np.arange(len(groups))
-    else:
-        keys, codes = encode(groups, sort=as_groups)
-        order = codes.argsort(kind="stable")
-        edges = codes[order].searchsorted(np.arange(len(keys) + 1)).tolist()
-    return keys, [order[start:stop] for start, stop in pairwise(edges)]
+    names, sizes, order = group_rows(groups)
+    members = np.split(np.arange(len(groups)) if order is None else order, sizes.cumsum()[:-1])
+    by_name = dict(zip(names, members, strict=False))
+    return (keys := as_groups(names)), [by_name[key] for key in keys.tolist()]
 
 
 def fit_groups(
@@ -164,7 +159,6 @@ def fit_groups(
     rows = replace(rows, groups=None)
     seeds = np.random.randint(2**31 - 1, size=len(keys)).tolist() if template.random_state is None else None
     mutable = [name for name, value in template.get_params(deep=False).items() if deepcopy(value) is not value]
-    shares_draws = settings.searches and not previous and isinstance(template.random_state, int | np.integer)
     schema, view = Schema.of(rows), view_of(type(template))
 
     def plan_of(job: int, n_jobs: int | None) -> Plan[Any]:
@@ -173,11 +167,8 @@ def fit_groups(
         for name in mutable:
             setattr(model, name, deepcopy(getattr(template, name)))
         group = InMemory(own if n_jobs == own.n_jobs else replace(own, n_jobs=n_jobs), schema)
-        if shares_draws:
-            result = yield from plan_fit(group, settings, cast(Any, SharedStream(model.random_state)))
-        else:
-            with random_stream(seeds[job] if seeds else model.random_state) as rng:
-                result = yield from plan_fit(group, settings, rng, previous and deepcopy(previous))
+        with random_stream(seeds[job] if seeds else model.random_state) as rng:
+            result = yield from plan_fit(group, settings, rng, previous and deepcopy(previous))
         view(model).write(result, data.dtype, names)
         return model
 
@@ -185,7 +176,7 @@ def fit_groups(
     outcomes = carry_out_all(plan_of, sizes, template.n_jobs, "group" if template.progress else None)
     models, skipped = dict[Any, Any](), dict[Any, str]()
     for key, outcome in zip(keys.tolist(), outcomes, strict=True):
-        if isinstance(outcome, ValueError):
+        if isinstance(outcome, CannotBeFitted):
             skipped[key] = str(outcome)
         else:
             models[key] = outcome

@@ -10,19 +10,19 @@ from ..core.rows import Rows
 from ..core.scatter import Array
 from ..core.table import Report, Table, plural
 from ..data.dataset import InMemory
-from ..data.sampling import everything
+from ..data.sampling import WeightTotals, check_frequencies, everything
 from ..data.sources import open_data
 from ..estimators.combinations import ERRORS, check_combinations
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import reading_of, settings_of
+from ..fitting.family import Result
 from ..fitting.fit import plan_fit
 from ..fitting.plans import Plan, carry_out, together
-from ..fitting.sample_size import WeightTotals, check_frequencies
-from ..fitting.search.streams import stream
-from ..fitting.settings import Result, Settings
+from ..fitting.search import stream
+from ..fitting.settings import Settings
 from ..models import queries
-from .resampling import describe_failures, draw_seeds, successes
-from .schedule import carry_out_all
+from ..models.rounding import Rounding
+from .schedule import carry_out_all, describe_failures, draw_seeds, successes
 
 REFUSED = ("weights_init", "means_init", "precisions_init", "fixed", "warm_start", "verbose", "labels", "checkpoint")
 
@@ -71,16 +71,6 @@ class LikelihoodRatioTest(Report):
         return [Table([row], header, title, describe_failures(self.failures))]
 
 
-def _grid(column: Array) -> tuple[float, float] | None:
-    """Return a value and the step of the grid on which a column was recorded, if ties show that there is one."""
-    values, counts = np.unique(column[~np.isnan(column)].astype(np.float64), return_counts=True)
-    if len(values) < 3 or np.count_nonzero(counts > 1) < 3:
-        return None
-    positions = np.rint((values - values[0]) / np.diff(values).min())
-    step = (values[-1] - values[0]) / positions[-1]
-    return (values[0], step) if np.abs(values[0] + positions * step - values).max() < step / 100 else None
-
-
 class _Simulator:
     """Draws data sets as the ``rows`` were recorded: as many, as coarsely, and with the same values missing."""
 
@@ -94,13 +84,11 @@ class _Simulator:
                 )
             rows = replace(rows.take(np.arange(len(rows)).repeat(rows.weights.astype(np.intp))), weights=None)
         self.rows, self._missing = rows, np.isnan(rows.X)
-        self._grids = {j: grid for j, column in enumerate(rows.X.T) if (grid := _grid(column))}
+        self._rounding = Rounding.of(rows)
 
     def draw(self, mixture: Mixture, rng: np.random.RandomState) -> Rows:
         """Return a data set from this ``mixture``."""
-        X = queries.draw(mixture, len(self.rows), rng)[0][rng.permutation(len(self.rows))]
-        for j, (origin, step) in self._grids.items():
-            X[:, j] = origin + step * np.rint((X[:, j] - origin) / step)
+        X = self._rounding.recorded(queries.draw(mixture, len(self.rows), rng)[0][rng.permutation(len(self.rows))])
         X[self._missing] = np.nan
         return replace(self.rows, X=X.astype(np.float32) if self.rows.X.dtype == np.float32 else X)
 

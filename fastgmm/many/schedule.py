@@ -1,22 +1,32 @@
-"""Carry out many independent fits: small ones in step, and larger ones on the threads."""
+"""Carry out many independent fits, small ones in step and larger ones on the threads, and count those that fail."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from numbers import Integral
 from typing import Any
 
-from ..core.runtime import collection_paused, require
+import numpy as np
+from sklearn.utils import check_random_state
+
+from ..core.covariance import CannotBeFitted, SingularCovariance
+from ..core.runtime import collection_paused, require, warn
+from ..core.table import plural
 from ..core.threads import check_n_jobs, ordered_sum, thread_count
-from ..fitting.e_step import SMALL
 from ..fitting.plans import Outcome, Plan, carry_out, together
+from ..fitting.sample import SMALL
 
 IN_STEP, NUMBERS_IN_STEP = 1024, 2**22
 """The most small fits that advance together, and numbers in their data. More would save little of Python's cost."""
 
+MANY_FAILURES = 0.1
+"""If more than this part of the resamples fail, those that remain are no longer a fair sample."""
 
-def _caught(plan: Plan[Outcome]) -> Plan[Outcome | ValueError]:
+
+def _caught(plan: Plan[Outcome]) -> Plan[Outcome | CannotBeFitted]:
     try:
         return (yield from plan)
-    except ValueError as error:
+    except CannotBeFitted as error:
         return error.with_traceback(None)
 
 
@@ -24,7 +34,7 @@ def _in_step(plan_of: Callable[[int, int | None], Plan[Outcome]], jobs: list[int
     """Return the outcome of each job. An error in a shared pass does not say whose it is, so the halves are redone."""
     try:
         return carry_out(together(_caught(plan_of(job, n_jobs)) for job in jobs))
-    except ValueError as error:
+    except CannotBeFitted as error:
         if len(jobs) == 1:
             return [error.with_traceback(None)]
     half = len(jobs) // 2
@@ -33,8 +43,8 @@ def _in_step(plan_of: Callable[[int, int | None], Plan[Outcome]], jobs: list[int
 
 def carry_out_all(
     plan_of: Callable[[int, int | None], Plan[Outcome]], sizes: Sequence[int], n_jobs: int | None, bar: str | None
-) -> list[Outcome | ValueError]:
-    """Return what ``plan_of(job, n_jobs)`` returns for each job, or the ValueError that stopped it.
+) -> list[Outcome | CannotBeFitted]:
+    """Return what ``plan_of(job, n_jobs)`` returns for each job, or the CannotBeFitted that stopped it.
 
     ``sizes`` are the numbers in each job's data. A job must do the same whenever it is planned. ``bar`` is the unit of
     a progress bar, if one is wanted.
@@ -64,3 +74,28 @@ def carry_out_all(
         if large:
             ordered_sum(lambda job: run([job], 1), large, n_jobs)
     return outcomes
+
+
+def draw_seeds(n_resamples: Any, random_state: Any) -> list[int]:
+    """Return a seed for each resample, so that it does not matter which thread draws it, or when."""
+    if not isinstance(n_resamples, Integral) or int(n_resamples) < 2:
+        raise ValueError(f"n_resamples must be an integer of at least 2, got {n_resamples!r}.")
+    return check_random_state(random_state).randint(2**31 - 1, size=int(n_resamples), dtype=np.int64).tolist()
+
+
+def describe_failures(failures: dict[str, int]) -> str:
+    """Return a sentence for each reason."""
+    return " ".join(f"{plural(count, 'resample')} failed: {reason}" for reason, count in failures.items())
+
+
+def successes(outcomes: list[Any]) -> tuple[list[Any], dict[str, int]]:
+    """Return the outcomes that are not errors, and how often each error came. Warn if those are many."""
+    kept = [outcome for outcome in outcomes if not isinstance(outcome, CannotBeFitted)]
+    errors = (outcome for outcome in outcomes if isinstance(outcome, CannotBeFitted))
+    reasons = Counter("a covariance was singular." if isinstance(e, SingularCovariance) else str(e) for e in errors)
+    failures = dict(reasons.most_common())
+    if len(kept) < 2:
+        raise ValueError(f"Too few resamples could be fitted. {describe_failures(failures)}")
+    if len(kept) < (1 - MANY_FAILURES) * len(outcomes):
+        warn(f"The result rests on only {len(kept)} of {len(outcomes)} resamples. {describe_failures(failures)}")
+    return kept, failures

@@ -1,4 +1,4 @@
-"""The covariance models: the form in which each is computed, how it is shown, and how many parameters it has."""
+"""The covariance models: how each is computed and shown, its number of parameters, and the criteria that use that."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ..core.covariance import Covariance, Diagonal, Full, SingularCovariance, Spherical, Tied
-from ..core.low_rank import LowRank
+from ..core.covariance import FORMS, Covariance, Diagonal, Full, SingularCovariance, Spherical, Tied
 from ..core.runtime import lazy
-from ..core.scatter import FULL, POOLED, Array, Scatter
+from ..core.scatter import FULL, Array, Scatter
 from ..data.arrays import as_parameter
 
 NAMES = ("EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV")
 SKLEARN_NAMES = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII"}
 
-DEFAULT_RANK = 16
+FEW = 5
+"""The fewest rows from which a variance is believed."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,12 @@ class CovarianceModel:
         copies, (volume, shape, axes), d = {"I": 0, "E": 1, "V": n_components}, tuple(self.name), n_features
         return copies[volume] + copies[shape] * (d - 1) + copies[axes] * (d * (d - 1) // 2)
 
+    def fewest_rows(self, n_features: int) -> int:
+        """Return the rows that a component needs: the more of its covariance is its own, the more it can overfit."""
+        if not self.varies:
+            return 1
+        return max(FEW, 2 * (n_features + 1)) if self.own_matrices else FEW
+
     def contains(self, other: "CovarianceModel") -> bool:
         """Whether both are among the 14 models, and this allows any covariances that the ``other`` does."""
         if not (self.name in NAMES and other.name in NAMES):
@@ -77,7 +83,7 @@ class CovarianceModel:
 
     def continues_from(self, covariance: Covariance) -> bool:
         """Whether EM in this model can go on from such covariances."""
-        return not isinstance(covariance, LowRank)
+        return covariance.name in FORMS
 
     def compact(self, array: Array) -> tuple[type[Covariance], Array]:
         """Return the most compact form that an array of the public shape allows, and the array in that form."""
@@ -102,49 +108,6 @@ class CovarianceModel:
         return positive_definite(*self.compact(as_parameter(array, name, shape)), name)
 
 
-@dataclass(frozen=True)
-class LowRankModel(CovarianceModel):
-    """One shared matrix, with a volume and ``rank`` loadings for each component. Its starts take a pooled scatter."""
-
-    name: str = LowRank.name
-    form: type[Covariance] = LowRank
-    public_form: type[Covariance] = Full
-    rank: int | None = None
-
-    varies = own_volumes = own_matrices = iterates = True
-    scatter = POOLED
-
-    def rank_in(self, n_features: int) -> int:
-        """Return the rank for data of this width."""
-        rank = self.rank or min(DEFAULT_RANK, max(1, n_features // 4))
-        if rank >= n_features:
-            raise ValueError(
-                f'covariance_type="lowrank" needs more columns than its rank, but rank={rank} and '
-                f"n_features={n_features}."
-            )
-        return rank
-
-    def n_parameters(self, n_components: int, n_features: int) -> int:
-        """Count only what changes the covariances: not a rotation of the loadings, nor the scale of the shared matrix.
-
-        One component is just a full covariance. With two, the shared matrix can absorb ``q^2`` more changes.
-        """
-        K, d, q = n_components, n_features, self.rank_in(n_features)
-        matrix, own = d * (d + 1) // 2, 1 + d * q - q * (q - 1) // 2
-        if K == 2:  # the two differ, once scaled, by a symmetric matrix of rank 2 q
-            return matrix + min(matrix, 1 + min(2 * q, d) * (2 * d - min(2 * q, d) + 1) // 2)
-        return min(matrix + K * own - 1, K * matrix)
-
-    def continues_from(self, covariance: Covariance) -> bool:
-        if not isinstance(covariance, LowRank):
-            return False
-        _, rank, d = covariance.loadings.shape
-        return rank == self.rank_in(d)
-
-    def compact(self, array: Array) -> tuple[type[Covariance], Array]:
-        return Full, Full.from_public(array)
-
-
 def positive_definite(form: type[Covariance], values: Array, name: str) -> Covariance:
     """Return a caller's ``values``, made exactly symmetric and factorised, or say what they should be."""
     symmetric = form.symmetrised(values)
@@ -162,11 +125,20 @@ def _model(name: str) -> CovarianceModel:
 
 MODELS = {name: _model(name) for name in NAMES}
 MODELS |= {alias: MODELS[name] for alias, name in SKLEARN_NAMES.items()}
-MODELS[LowRank.name] = LowRankModel()
 
 
-def covariance_model(name: str, rank: int | None = None) -> CovarianceModel:
-    """Look up a model by its name. Only the low-rank one has a ``rank``."""
+def covariance_model(name: str) -> CovarianceModel:
+    """Look up one of the 14 models by its name, or by scikit-learn's."""
     if not isinstance(name, str) or name not in MODELS:
         raise ValueError(f"covariance_type must be one of {', '.join(MODELS)}; got {name!r}.")
-    return LowRankModel(rank=None if rank is None else int(rank)) if name == LowRank.name else MODELS[name]
+    return MODELS[name]
+
+
+def bic(log_likelihood: Any, n_parameters: Any, weight: Any) -> Any:
+    """Return ``-2 log L + p log n``. With the classification likelihood for ``L``, this is ICL."""
+    return n_parameters * np.log(weight) - 2 * log_likelihood
+
+
+def aic(log_likelihood: Any, n_parameters: Any) -> Any:
+    """Return ``-2 log L + 2 p``."""
+    return 2 * n_parameters - 2 * log_likelihood

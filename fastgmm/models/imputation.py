@@ -111,7 +111,7 @@ class Imputer:
         def task(block: Rows, span: slice) -> int:
             assert group.index is not None
             index, noise = np.asarray(group.index[span]), None
-            resp = self.backend.evaluate(block, pattern.given, "proba", DOUBLE)
+            resp = self.backend.load(block).evaluate(pattern.given, "proba", DOUBLE)
             if self.seed is not None:
                 first = (group.offset + index[:, None]) * (out.shape[1] + 1)
                 totals = resp.cumsum(1)

@@ -1,14 +1,17 @@
 """The ridge that keeps covariances positive definite."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..core.arithmetic import highest, lowest
-from ..core.batches import part
+from ..core.covariance import CannotBeFitted
 from ..core.mixture import Mixture
 from ..core.rows import Rows
 from ..core.runtime import warn
-from ..core.scatter import Scatter
+from ..core.scatter import FULL, Scatter
 from ..core.stats import Array, ClusterStats
+from ..data.sampling import robust_range
 
 LARGEST_RIDGE = 1e-6
 
@@ -63,21 +66,6 @@ def _are_ordinary(within: Array) -> bool:
     return lowest(within) > 1e-10 * highest(within) + UNDERFLOW**2
 
 
-def ordinary_ridges(partitions: ClusterStats, dtype: np.dtype) -> tuple[Array, Array]:
-    """Return the ridge of ordinary columns for each of a batch of ``partitions``, and which have only such columns."""
-    within = _real_variance(partitions, dtype)
-    are_ordinary = [True] * len(within) if _are_ordinary(within) else list(map(_are_ordinary, within))
-    return np.minimum(LARGEST_RIDGE, FRACTION * within), np.array(are_ordinary)
-
-
-def automatic_ridges(partitions: ClusterStats, dtype: np.dtype) -> Array:
-    """Return what `choose_ridge` makes of "auto" for each of a batch of ``partitions``."""
-    ridges, are_ordinary = ordinary_ridges(partitions, dtype)
-    for index in (~are_ordinary).nonzero()[0].tolist():
-        ridges[index] = choose_ridge("auto", part(partitions, index), dtype)
-    return ridges
-
-
 def choose_ridge(reg_covar: float | str, partition: ClusterStats, dtype: np.dtype) -> Array:
     """Return the ridge for each column, from the statistics of the starting ``partition``."""
     within = _real_variance(partition, dtype)
@@ -86,7 +74,7 @@ def choose_ridge(reg_covar: float | str, partition: ClusterStats, dtype: np.dtyp
             return np.minimum(LARGEST_RIDGE, FRACTION * within)
         scale = within if within.all() else np.where(within > 0, within, _real_variance(partition.overall(), dtype))
         if scale.max() < UNDERFLOW**2 and 0 < np.abs(partition.means).max() < UNDERFLOW:
-            raise ValueError("The data are too small for float64: every variance underflows. Rescale the columns.")
+            raise CannotBeFitted("The data are too small for float64: every variance underflows. Rescale the columns.")
         if (dead := dead_columns(partition, within)).any():
             scale = np.where(dead, np.median(scale[~dead]), scale)
         return np.where(scale > 0, np.minimum(LARGEST_RIDGE, FRACTION * scale), LARGEST_RIDGE)
@@ -118,3 +106,49 @@ def add_ridge(scatter: Array, form: Scatter, counts: Array, ridge: Array) -> Arr
     least = RELATIVE_FLOOR * ridge.shape[-1] if ridge.item(0) else 0
     extra = counts[..., None] * ridge[..., None, :]
     return form.add_to_diagonal(scatter, np.maximum(extra, least * form.diagonal(scatter)))
+
+
+def _error_variances(rows: Rows) -> Array:
+    """Return the error variance of each value, (n, d). That of a missing value is taken to be its column's mean."""
+    errors = np.asarray(rows.errors, np.float64)
+    variances = FULL.diagonal(errors) if errors.ndim == 3 else errors
+    known = np.isfinite(variances) & ~np.isnan(rows.X)
+    return np.where(known, variances, variances.sum(0, where=known) / np.maximum(known.sum(0), 1))
+
+
+def ridge_under_errors(ridge: Array, rows: Rows) -> Array:
+    """Return the ``ridge``, lowered as far as any errors of these ``rows`` already keep a component from collapsing.
+
+    Under errors ``S``, a step of EM shrinks a small variance ``V`` by only ``V^2 / S``. The whole ridge, added again
+    in every step, would hold it at ``sqrt(ridge S)``. The lowered one holds it below ``ridge``.
+    """
+    if rows.errors is None:
+        return ridge
+    shares = ridge / np.maximum(ridge + _error_variances(rows), np.finfo(float).tiny)
+    return ridge * np.average(shares**2, 0, rows.weights)
+
+
+def continued_ridge(ridge: Array, mixture: Mixture, rows: Rows) -> Array:
+    """Return the automatic ``ridge`` of a fitted ``mixture``, lowered if it is too high for these rows' errors.
+
+    It may have been lowered before. So the limit comes from the ridge that a new fit would choose.
+    """
+    covariance = mixture.covariance
+    within = covariance.scatter.pool(mixture.weights) @ covariance.variances + _error_variances(rows).mean(0)
+    usual = np.minimum(LARGEST_RIDGE, FRACTION * within)
+    return np.minimum(ridge, ridge_under_errors(np.maximum(ridge, usual), rows))
+
+
+def weighted_by_precision(rows: Rows) -> Rows:
+    """Return the rows without their errors, and with their total weight shifted away from the least precise.
+
+    Starts go by distances alone, to which such rows would look like far groups.
+    """
+    if rows.errors is None:
+        return rows
+    low, _, high = robust_range(rows, 0.25)
+    sizes = (_error_variances(rows) / np.where(high > low, high - low, np.inf) ** 2).mean(1)
+    if not np.ptp(sizes):
+        return replace(rows, errors=None)
+    weights = (1 if rows.weights is None else rows.weights) / (1 + sizes / (np.median(sizes) + 1e-3))
+    return replace(rows, errors=None, weights=weights * (rows.weight / weights.sum()))

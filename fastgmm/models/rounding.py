@@ -14,9 +14,7 @@ from ..core.mixture import Mixture
 from ..core.rows import Rows, float_type
 from ..core.runtime import lazy
 from ..core.stats import Array
-from .errors import ridge_under_errors
-from .m_step import one_gaussian
-from .ridge import LARGEST_RIDGE
+from .ridge import LARGEST_RIDGE, ridge_under_errors
 
 MOST_ROWS = 4096
 """Rows that are looked at."""
@@ -79,6 +77,7 @@ class Rounding:
     variances: Array
     wide_steps: dict[int, tuple[Array, Array]]
     sparse: Array
+    grids: dict[int, tuple[float, float]]  # for each rounded column, its commonest value and its step
 
     @classmethod
     @np.errstate(all="ignore")
@@ -90,9 +89,10 @@ class Rounding:
         columns = X.copy().T.astype(float_type(X.dtype), order="C")  # the copy keeps the transposition in cache
         columns.sort()
         variances, wide_steps, sparse = np.zeros(len(columns)), dict[int, tuple[Array, Array]](), np.zeros(len(columns))
+        grids: dict[int, tuple[float, float]] = {}
         ties = columns[:, 1:] == columns[:, :-1]
         if weights is None and not np.count_nonzero(ties):
-            return cls(variances, wide_steps, sparse)
+            return cls(variances, wide_steps, sparse, grids)
         rises = columns[:, 1:] > columns[:, :-1]
         n_rises, n_ties = rises.sum(1, np.int16), ties.sum(1, np.int16)
         suspects = ((n_ties > 0) | (weights is not None)) & (n_rises > 0)
@@ -107,6 +107,8 @@ class Rounding:
             spaces = np.concatenate([[np.inf], values[1:] - values[:-1], [np.inf]])
             gaps = np.minimum(spaces[:-1], spaces[1:])
             step = _step(values, counts, gaps, only_column=n_rises.max() == 1)
+            if step:
+                grids[j] = values[counts.argmax()], step
             # EM adds a ridge to missing values again in every pass, so a rarely observed column is given less.
             variances[j] = min(step**2 / 12, column.var()) * min(1, 2 * len(column) / columns.shape[1])
             if (others := counts.sum() - counts.max()) < SPARSE * counts.sum():
@@ -117,14 +119,21 @@ class Rounding:
             if step and len(values) >= 5 and wide.any():
                 wide_steps[j] = values[wide], gaps[wide]
         sparse = np.where((sparse < np.inf) & (np.count_nonzero(sparse) >= 3), sparse, 0)
-        return cls(ridge_under_errors(np.where(variances < np.inf, variances, 0), rows), wide_steps, sparse)
+        return cls(ridge_under_errors(np.where(variances < np.inf, variances, 0), rows), wide_steps, sparse, grids)
+
+    def recorded(self, X: Array) -> Array:
+        """Return exact values as they would have been recorded."""
+        X = X.copy()
+        for j, (origin, step) in self.grids.items():
+            X[:, j] = origin + step * np.rint((X[:, j] - origin) / step)
+        return X
 
     def is_undercut(self, mixture: Mixture, times: float = 1) -> bool:
         """Whether a component is narrower than ``times`` the rounding, where the data as a whole are not."""
         floors = times * self.variances
         if not (mixture.covariance.precision_diagonals * floors).sum(1).max() > 1:  # that bounds every direction
             return False
-        whole = _narrowness(one_gaussian(mixture), floors)
+        whole = _narrowness(mixture.covariance.overall(mixture.weights, mixture.means), floors)
         return bool(
             (_narrowness(mixture.covariance.narrowest(floors), floors) > np.where(whole > 0.9, 2 * whole, 1.001)).any()
         )
@@ -157,7 +166,9 @@ class Rounding:
             return needed
         floors = times * self.variances * (ridge < self.variances)
         narrowness = (mixture.covariance.precision_diagonals * floors).max(0)
-        guilty = narrowness > 0.9 * np.maximum(1, 2 * one_gaussian(mixture).precision_diagonals[0] * floors)
+        guilty = narrowness > 0.9 * np.maximum(
+            1, 2 * mixture.covariance.overall(mixture.weights, mixture.means).precision_diagonals[0] * floors
+        )
         return np.maximum(needed, self.variances * (guilty if guilty.any() else 1))
 
     def explains(self, ridge: Array) -> bool:

@@ -6,8 +6,7 @@ Examples
 """
 
 from .curves import convergence, criterion
-from .grid import pairs
 from .histogram import density
-from .scatter import ellipses, uncertainty
+from .scatter import ellipses, pairs, uncertainty
 
 __all__ = ["convergence", "criterion", "density", "ellipses", "pairs", "uncertainty"]

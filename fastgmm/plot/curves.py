@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..estimators.attributes import attributes
-from ..estimators.gaussian import GaussianMixture
-from .inputs import read_model
-from .style import axes, literal, palette
+from ..families.gaussian.attributes import AnyMixture
+from .scene import axes, literal, palette, read_model
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
     from ..selection import Selection
 
 
-def convergence(model: Any, *, label: str | None = None, ax: Axes | None = None) -> Axes:
+def convergence(model: AnyMixture, *, label: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw the lower bound after each pass of the best start.
 
     Parameters
@@ -37,13 +36,13 @@ def convergence(model: Any, *, label: str | None = None, ax: Axes | None = None)
     --------
     >>> fastgmm.plot.convergence(model)
     """
-    model = read_model(model)
-    attributes(model).means()
+    view = attributes(model := read_model(model))
+    view.means()  # raises if the model is not fitted
     if not len(bounds := getattr(model, "lower_bounds_", ())):
         raise ValueError("This model has no lower_bounds_ to draw: it has made no pass of EM. Call fit first.")
     ax = axes(ax)
     ax.plot(np.arange(1, len(bounds) + 1), bounds, marker=".", label=None if label is None else literal(label))
-    ax.set(xlabel="pass", ylabel="mean log-likelihood" if isinstance(model, GaussianMixture) else "lower bound")
+    ax.set(xlabel="pass", ylabel=view.bound_name)
     ax.locator_params(axis="x", integer=True)
     if label is not None:
         ax.legend()
@@ -83,8 +82,8 @@ def criterion(result: Selection, name: str | None = None, *, ax: Axes | None = N
 
     ax, names = axes(ax), list(dict.fromkeys(types))
     for kind, colour, marker in zip(names, cycle(palette(min(len(names), 10))), cycle("os^vDPX")):
-        ours = types == kind
-        ax.plot(counts[ours], values[ours], color=colour, marker=marker, markersize=4, linewidth=1, label=kind)
+        of_kind = types == kind
+        ax.plot(counts[of_kind], values[of_kind], color=colour, marker=marker, markersize=4, linewidth=1, label=kind)
     best = np.nanargmin(values)
     ax.scatter(counts[best], values[best], s=180, facecolors="none", edgecolors="0.1", linewidths=1.5, zorder=3)
     if len(names) > 4 and (span := np.nanquantile(values, 2 / 3) - values[best]) > 0:

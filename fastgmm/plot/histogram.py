@@ -8,17 +8,17 @@ import numpy as np
 
 from ..core.rows import Rows
 from ..core.stats import Array
-from ..estimators.distribution import column_distribution
-from ..models.univariate import Univariate
-from .inputs import Scene, read_model, read_rows, read_scene
-from .style import axes, column_name, legend
+from ..estimators.scoring import column_distribution
+from ..families.gaussian.attributes import AnyMixture
+from ..models.queries import Univariate
+from .scene import Scene, axes, column_name, legend, read_model, read_rows, read_scene
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 def _bin_edges(values: Array) -> Array:
-    """Return even bins over all but the farthest values. On rounded data, each bin spans equally many steps."""
+    """Return equal bins over all but the extremes. For rounded data, all span equally many possible values."""
     low, high = np.quantile(values, [0.0005, 0.9995], method="nearest")
     distinct = np.unique(values[(values >= low) & (values <= high)])
     step = np.diff(distinct).min() if high > low else 1.0
@@ -41,7 +41,7 @@ def draw_density(ax: Axes, scene: Scene, position: int, bars: tuple[Array, Array
     """Draw a column's density and each component's part of it, over the ``bars`` of its `histogram`."""
     whole = column_distribution(scene.model, position)[1]
     means, deviations = whole.means[scene.drawn, None], whole.deviations[scene.drawn, None]
-    # Each component's steps are a power of two, so overlapping components share points, and their number stays small.
+    # Each curve is sampled at the multiples of a power of two, so overlapping components share most of their points.
     steps = 2.0 ** np.floor(np.log2(deviations / 12))
     grids = steps * (np.round(means / steps) + np.arange(-100, 101))
     grids = [
@@ -49,8 +49,9 @@ def draw_density(ax: Axes, scene: Scene, position: int, bars: tuple[Array, Array
         for grid, mean, deviation in zip(grids, means, deviations, strict=True)
     ]
     ends = whole.noise.bounds[:, 0] if whole.noise else np.zeros(0)
-    steps_at_ends = [*ends, *np.nextafter(ends, [-np.inf, np.inf][: len(ends)])]
-    grid = np.unique(np.concatenate([*grids, bars[1] if bars else [], steps_at_ends]))
+    # The density jumps at the ends of the noise's range, so it is sampled on both sides of each.
+    jumps = [*ends, *np.nextafter(ends, [-np.inf, np.inf][: len(ends)])]
+    grid = np.unique(np.concatenate([*grids, bars[1] if bars else [], jumps]))
     ax.plot(grid, whole.pdf(grid), color="0.1", linewidth=1.6 * width)
     for k, own in zip(scene.drawn, grids, strict=True):
         part = Univariate(whole.weights[[k]], whole.means[[k]], whole.deviations[[k]])
@@ -66,7 +67,7 @@ def draw_density(ax: Axes, scene: Scene, position: int, bars: tuple[Array, Array
 
 
 def density(
-    model: Any,
+    model: AnyMixture,
     X: Any = None,
     column: int | str = 0,
     *,

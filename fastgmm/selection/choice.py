@@ -18,20 +18,18 @@ from ..core.runtime import collection_paused, require
 from ..core.stats import Array
 from ..core.table import Report, Table
 from ..data.arrays import check_shape
+from ..data.loaded import LoadedData
+from ..data.sampling import WeightTotals, check_frequencies
 from ..data.sources import open_data
 from ..estimators.attributes import attributes
-from ..estimators.combinations import ERRORS, check_combinations
-from ..estimators.errors import check_errors
+from ..estimators.combinations import ERRORS, check_combinations, check_errors
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import reading_of, settings_of
-from ..fitting.e_step import SMALL
-from ..fitting.noise import noise_bounds
-from ..fitting.sample_size import WeightTotals, check_frequencies
-from ..fitting.search.sample import Sample
-from ..models.covariance_models import NAMES, covariance_model
-from .entries import Entry
-from .finalists import finish, ranking
-from .sweep import Sweep
+from ..families import covariance_model
+from ..fitting.sample import Sample
+from ..fitting.settings import Settings
+from ..models.covariance_models import NAMES
+from .sweep import Sweep, finish, ranking
 
 CRITERIA = ("bic", "icl", "aic", "holdout")
 REFUSED = ("init_params", "weights_init", "means_init", "precisions_init", "fixed", "warm_start", "verbose")
@@ -214,32 +212,35 @@ def select(
     if data.n_features == 1 and types == list(NAMES):
         types = ["EII", "VII"]
 
-    settings, refit_rng, seed = settings_of(template, data.n_features), deepcopy(rng), int(rng.randint(2**31 - 1))
-    size, held = template.init_size or max(SEARCH_ROWS, 100 * counts[-1]), None
-    sample = Sample.draw(data, settings.backend, size, seed, WeightTotals.of(data).sample_size)
+    refit_rng, seed, each_type = deepcopy(rng), int(rng.randint(2**31 - 1)), list[Settings]()
+    for name in types:
+        candidate.covariance_type = name
+        settings = settings_of(candidate, data.n_features)
+        family = settings.family.for_data(data) if not each_type else settings.family.like(each_type[0].family)
+        each_type.append(replace(settings, family=family))
+    backend, size, held = settings.backend, template.init_size or max(SEARCH_ROWS, 100 * counts[-1]), None
+    sample = Sample.draw(LoadedData(data, backend), size, seed, WeightTotals.of(data).sample_size)
     sample.rows.check_finite()
-    sample.noise_bounds = noise_bounds(data, settings.noise)
     if criterion == "holdout":
         kept, held = _hold_out(sample.rows, rng)
         sample = replace(sample, rows=replace(kept, n_jobs=n_jobs))
     if (n_rows := len(sample.rows)) < max(2, counts[0]):
         raise ValueError(f"Only {n_rows} rows count in the search, too few for n_components={counts[0]}.")
-    models, most = [covariance_model(name, template.rank) for name in types], min(counts[-1], n_rows)
-    for model in models:
-        check_size(most, data.n_features, model.scatter, n_jobs, n_rows)
-    fits = [Entry(replace(settings, n_components=K, model=model)) for K in counts for model in models]
-    sweep = Sweep(sample, fits, seed)
+    for settings in each_type:
+        check_size(min(counts[-1], n_rows), data.n_features, settings.family.model.scatter, n_jobs, n_rows)
+    sweep = Sweep(sample, [replace(settings, n_components=K) for K in counts for settings in each_type], seed)
+    fits = sweep.entries
     with (
         bar(total=len(counts), desc="select", unit="K") if bar else nullcontext() as shown,
-        collection_paused() if data.n_rows * data.n_features <= SMALL else nullcontext(),
+        collection_paused() if sample.is_small else nullcontext(),
     ):
         sweep.explore(criterion, after_size=lambda: shown is None or shown.update())
-        scores = finish(sweep, data, criterion, held, refit_rng)
+        scores = finish(sweep, LoadedData(data, backend), criterion, held, refit_rng)
         index = ranking(scores[criterion])[0]
         result = fits[index].result
         converged = np.array([bool(fit.result and fit.result.converged) for fit in fits])
         statuses = np.array([fit.status for fit in fits])
-        fits.clear()  # or the collector would visit all that they hold
+        del sweep, fits  # or the collector would visit all that they hold
 
     assert result is not None
     best = copy(template)

@@ -1,30 +1,34 @@
-"""Find a good maximum for every covariance model and number of components, by the search of the default fit."""
+"""Find a good maximum for each covariance model and number of components, and finish the best few on all the rows."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 
-from ..core.covariance import SingularCovariance
+from ..core.covariance import CannotBeFitted, SingularCovariance
+from ..core.rows import Rows
+from ..core.scatter import FULL
 from ..core.stats import Array
-from ..data.dataset import Dataset
-from ..fitting.e_step import EStep
+from ..data.dataset import InMemory
+from ..data.loaded import LoadedData
+from ..fitting.candidates import Candidate
+from ..fitting.em import expect
+from ..fitting.family import Result
 from ..fitting.fit import plan_fit
+from ..fitting.initialisation import by_first_column
 from ..fitting.plans import Plan, carry_out, together
 from ..fitting.progress import Progress, SearchState
-from ..fitting.search.candidates import Candidate
-from ..fitting.search.ordering import by_first_column
-from ..fitting.search.sample import Sample, search_ridge
-from ..fitting.search.streams import stream
-from ..fitting.settings import Result
+from ..fitting.run import Goal, Run
+from ..fitting.sample import Sample
+from ..fitting.search import stream
+from ..fitting.settings import Settings
 from ..fitting.stages import Fit
-from ..fitting.stand_in import search_for
-from ..models.m_step import blur_penalty
-from .entries import COLLAPSED, OK, Entry, has_room, judged_model, status_of
-from .exploration import LIGHT, Effort, Exploration
-from .partitions import Starts, shared_form
+from ..fitting.starts import Start
+from ..models.covariance_models import FEW, CovarianceModel, aic, bic
+from .exploration import COLLAPSED, OK, Entry, Exploration, status_of
 
 NEGLIGIBLE_NATS = 0.5
 """If the search's blur costs a fit less likelihood than this, only a finalist is refitted without it."""
@@ -32,43 +36,58 @@ NEGLIGIBLE_NATS = 0.5
 SURELY_NARROW = 1.5
 """The search adds the rounding once. A component still below this many times that would collapse without it."""
 
-FEW_COMPONENTS, FEW_MEANS = 4, 12
-"""With no more components, and components times columns, a small table has few maxima."""
+FINALISTS, CLOSE = 3, 6.0
+"""The most fits that are converged at first, and how near the best criterion they must lie if they saw all the rows."""
+
+TIE = 0.5
+"""The winner is its default fit, which a refit finds again, unless the sweep has beaten that by this many nats."""
 
 
-@dataclass(eq=False)
+def _has_room(model: CovarianceModel, K: int, n_features: int, weight: float) -> bool:
+    """Whether data of this total ``weight`` could support the model at all."""
+    pooled = FEW * (K - 1) + (2 * (n_features + 1) if model.scatter.matrices else 2)
+    return weight >= max(pooled, K * model.fewest_rows(n_features))
+
+
 class Sweep:
-    """A sweep over one ``sample``. Its ``entries`` are in order of size, and all their fits begin with one ridge."""
+    """A sweep over one ``sample``, for each of some ``settings`` in order of size. All fits begin with one ridge."""
 
-    sample: Sample
-    entries: list[Entry]
-    seed: int
+    def __init__(self, sample: Sample, settings: list[Settings], seed: int) -> None:
+        self.sample, self.seed = sample, seed
+        self.entries = [Entry(s, s.family.search(sample, s.n_components, SearchState(seed), None)) for s in settings]
+        self._sizes: dict[int, list[Entry]] = {}
+        for entry in self.entries:
+            self._sizes.setdefault(entry.settings.n_components, []).append(entry)
+        forms = [each.family.model.scatter for each in settings]
+        self._form = FULL if any(form.matrices for form in forms) else forms[0]
+
+    def _k_means(self, K: int, draw: int = 0) -> list[Start]:
+        """Return partitions into ``K`` clusters for all the models. Few models get more, having few to learn from."""
+        first, n_models = self._sizes[K][0], len(self._sizes[K])
+        repeats = first.settings.n_init * max(1, 4 // n_models)
+        return first.search.starts(stream(self.seed, K, 0, draw), repeats, self._form, for_all=True)
 
     def explore(self, criterion: str, after_size: Callable[[], object]) -> None:
-        """Give each entry a status, and each sound one a result. ``after_size`` hears of each size's first fits."""
-        sample, template, rows = self.sample, self.entries[0].settings, self.sample.rows
-        sizes: dict[int, list[Entry]] = {}
-        for entry in self.entries:
-            sizes.setdefault(entry.settings.n_components, []).append(entry)
-        n_models, counts = len(self.entries) // len(sizes), [K for K in sizes if len(rows) >= K]
-        repeats = template.n_init * max(1, 4 // n_models)  # few models have few to learn from
-        starts = Starts(sample, shared_form(self.entries), repeats, self.seed)
-        shared = {K: starts.of_size(K) for K in counts}
-        self._ridge = sample.ridge(template.reg_covar, finest := shared[counts[-1]][0])
-        self._blur = search_ridge(sample.blur, sample.ridge("auto", finest), template.reg_covar)
-        self._is_blurred = bool((self._blur > self._ridge).any())
-        for entry in self.entries:
-            K = entry.settings.n_components
-            if K in shared and has_room(judged_model(entry.settings, sample), K, rows.n_features, rows.weight):
-                entry.search = search_for(entry.settings, sample, SearchState(self.seed, self._blur))
-        searched = [entry for entry in self.entries if entry.search]
-        exploration = Exploration(searched, starts, criterion, Effort.for_sample(sample, template.n_init))
+        """Give each entry a status, and a result if that is `OK`. ``after_size`` hears of each size's first fits."""
+        sample, reg_covar = self.sample, self.entries[0].settings.reg_covar
+        starts = {K: self._k_means(K) for K in self._sizes if len(sample.rows) >= K}
+        finest = starts[max(starts)][0].stats
+        self._ridge, self._blur = sample.ridge(reg_covar, finest), sample.blur(reg_covar, finest)
+        searched = [
+            entry
+            for entry in self.entries
+            if (K := entry.settings.n_components) in starts
+            and _has_room(entry.search.model, K, sample.n_features, sample.weight)
+        ]
+        for entry in searched:
+            entry.search.set_ridge(self._blur)
+        exploration = Exploration(searched, sample, criterion, self._form, self._k_means, self.seed)
 
         def begin(K: int) -> Plan[None]:
-            yield from exploration.begin([entry for entry in sizes[K] if entry.search], shared.get(K, []))
+            yield from exploration.begin([e for e in searched if e.settings.n_components == K], starts.get(K, []))
             after_size()
 
-        for some in [list(sizes)] if sample.e_step.is_small else [[K] for K in sizes]:  # large fits share nothing
+        for some in [list(self._sizes)] if sample.is_small else [[K] for K in self._sizes]:  # large fits share nothing
             carry_out(together(map(begin, some)))
         carry_out(exploration.refine())
         for entry in searched:
@@ -77,31 +96,29 @@ class Sweep:
 
     def _unblur(self, entry: Entry) -> Plan[None]:
         """Give the ``entry`` a result with the ridge that its own fit would have, in place of the search's blur."""
-        assert entry.search is not None
         best, settings, ridge = entry.best, entry.settings, self._ridge
         loss, has_risen = 0.0, False
-        if self._is_blurred or self.sample.rounding.wide_steps:
+        if (self._blur > ridge).any() or self.sample.rounding.wide_steps:
             if isinstance(settings.reg_covar, str) and settings.n_components > 1:
                 ridge = self.sample.rounding.ridge_for(best.mixture, ridge, times=SURELY_NARROW)
                 has_risen = bool((ridge > self._ridge).any())
-            widening = 2 * blur_penalty(best.mixture.covariance, self._blur - ridge)
+            widening = 2 * best.mixture.covariance.blur_penalty(self._blur - ridge)
             loss = self.sample.rows.weight * (best.mixture.weights * widening**2).sum() / 4
-        same_m_step = best.model is settings.model and not (settings.hard or settings.shrinkage)
+        same_m_step = best.model is settings.family.model and not (settings.hard or settings.family.counts_rows)
         if same_m_step and loss < NEGLIGIBLE_NATS:
             entry.result = Result(best.mixture, ridge, converged=best.converged, blurred=has_risen)
         else:
-            yield from self._converge(entry, self.sample.e_step.data, ridge, entry.search.tol)
+            yield from self._converge(entry, self.sample.loaded, ridge, entry.search.tol)
 
-    def _converge(self, entry: Entry, data: Dataset, ridge: Array, rough_tol: float | None = None) -> Plan[None]:
+    def _converge(self, entry: Entry, data: LoadedData, ridge: Array, rough_tol: float | None = None) -> Plan[None]:
         """Give the ``entry`` the maximum on ``data`` that lies above its best start, unless that has a fault."""
-        # A tolerance among the settings would also ask for exact M-steps, which can take thousands of rounds.
-        settings = replace(entry.settings, tol=None) if rough_tol else entry.settings
-        e_step, previous = EStep(data, settings.backend, settings.hard), Result(entry.best.mixture, ridge)
-        work = Fit(e_step, settings, Progress(stream(self.seed)), previous=previous, sample=self.sample)
+        settings, previous, goal = entry.settings, Result(entry.best.mixture, ridge), None
         if rough_tol:
-            work.goal = replace(work.goal, tol=rough_tol, confirmations=1)
+            usual = replace(settings, tol=None).goal(self.sample.n_features, self.sample.dtype, self.sample.weight)
+            goal = replace(usual, tol=rough_tol, confirmations=1)
+        work = Fit(data, settings, Progress(stream(self.seed)), previous=previous, sample=self.sample, goal=goal)
         try:
-            result = yield from work.plan(keep_unfinished=False)
+            result = yield from work.plan()
         except SingularCovariance:
             entry.status, entry.result = COLLAPSED, None
             return
@@ -109,37 +126,104 @@ class Sweep:
 
     def _judge(self, entry: Entry, result: Result) -> None:
         mixture, rounding = result.mixture, self.sample.rounding
-        model = judged_model(entry.settings, self.sample)
+        model = entry.search.model  # shrinkage lends a component the rows of the others
         entry.status = status_of(Candidate(mixture, result.bound, model, result.ridge, self.sample))
         if rounding.is_undercut(mixture):  # which only a caller's own small ridge allows
             entry.status = COLLAPSED
         entry.result = result if entry.status == OK else None
 
-    def finished(self, entry: Entry, data: Dataset) -> Plan[Entry]:
+    def finished(self, entry: Entry, data: LoadedData) -> Plan[Entry]:
         """Return a finalist's maximum on all the ``data``."""
         yield from self._converge(own := replace(entry), data, self._ridge)
         if own.result:
             own.result.mixture = by_first_column(own.result.mixture, 0)
         return own
 
-    def covers_default_fit(self, entry: Entry) -> bool:
-        """Whether the sweep has tried what a finalist's default fit would, so that this could only cost time.
-
-        A line has few ways to cut and merge, and so has a small table with few components and columns. The fits with
-        one component more and fewer have tried them.
-        """
-        sample, K = self.sample, entry.settings.n_components
-        sizes = {other.settings.n_components for other in self.entries if other.has_fit}
-        d, is_whole = sample.rows.n_features, sample.suits_kernels(K) and sample.n_all == len(sample.rows)
-        is_light = Effort.for_sample(sample, entry.settings.n_init) is LIGHT
-        is_simple = d == 1 or (K <= FEW_COMPONENTS and K * d <= FEW_MEANS and is_light)
-        return is_whole and is_simple and {max(K - 1, 1), K + 1} <= sizes
-
-    def refitted(self, entry: Entry, data: Dataset, rng: np.random.RandomState) -> Plan[Entry]:
+    def refitted(self, entry: Entry, data: LoadedData, rng: np.random.RandomState) -> Plan[Entry]:
         """Return a finalist's default fit from ``rng``."""
         default = replace(entry)
         try:
-            self._judge(default, (yield from plan_fit(data, entry.settings, rng)))
+            self._judge(default, (yield from plan_fit(data.data, entry.settings, rng)))
         except SingularCovariance:
             default.status, default.result = COLLAPSED, None
         return default
+
+
+def _likelihoods(fits: list[Entry], data: LoadedData) -> Array:
+    """Return the weight, the log-likelihood and the classification one, (3, fits), from one reading of the data.
+
+    Rows are blurred as they were in each fit, so that components as narrow as the rounding gain nothing.
+    """
+    places, backend = [i for i, fit in enumerate(fits) if fit.result], data.backend
+    models = [
+        (result.mixture, replace(fit.settings.family, ridge=result.ridge, blurred=result.blurred))
+        for fit in fits
+        if (result := fit.result)
+    ]
+
+    def totals_of(rows: LoadedData) -> Array:
+        soft, hard = (expect([Run(*model, rows, Goal(0, 1), hard) for model in models], None) for hard in (False, True))
+        return np.array([(a.weight, a.log_likelihood, b.log_likelihood) for a, b in zip(soft, hard, strict=True)]).T
+
+    totals = np.full((3, len(fits)), np.nan)
+    if places and data.resident is not None:
+        totals[:, places] = totals_of(data)
+    elif places:
+        totals[:, places] = data.data.fold(lambda rows: totals_of(LoadedData(InMemory(rows), backend)))
+    return totals
+
+
+def _scores(fits: list[Entry], rows: LoadedData) -> dict[str, Array]:
+    (weight, soft, hard), d = _likelihoods(fits, rows), rows.data.n_features
+    p = np.array([fit.settings.family.n_parameters(fit.settings.n_components, d) for fit in fits])
+    scores = {"bic": bic(soft, p, weight), "icl": bic(hard, p, weight), "aic": aic(soft, p)}
+    return {"n_parameters": p, "log_likelihood": soft, **scores}
+
+
+def ranking(values: Array) -> list[int]:
+    """Return the sound fits, best first. Models that coincide, as many do for one component, keep their order."""
+    if np.isnan(values).all():
+        raise CannotBeFitted(
+            "No candidate is sound: each has a component that collapsed or has too few rows. Include fewer components "
+            'or simpler covariance_types such as "diag". sample_weight counts rows, so do not normalise it.'
+        )
+    excess = np.round((values - np.nanmin(values)) / (1e-10 * np.nanmax(np.abs(values))))
+    return [int(i) for i in np.argsort(excess, kind="stable") if not np.isnan(values[i])]
+
+
+def finish(
+    sweep: Sweep, data: LoadedData, criterion: str, held: Rows | None, rng: np.random.RandomState
+) -> dict[str, Array]:
+    """Converge the sweep's leading entries on all the data, until one of those leads. Return all the scores."""
+    entries, sampled = sweep.entries, sweep.sample.loaded
+    table = _scores(entries, data)
+    if held:
+        table["holdout"] = -_scores(entries, LoadedData(InMemory(held), data.backend))["log_likelihood"] / held.weight
+    waiting = ranking(values := table[criterion])[: 1 if held else FINALISTS]
+    if data.data.n_rows <= sampled.data.n_rows:
+        waiting = [i for i in waiting if values[i] <= values[waiting[0]] + CLOSE]
+    elif not held:  # Fits to a sample overfit it, the larger ones most, so each of the two rankings can hide the best.
+        waiting += ranking(_scores(entries, sampled)[criterion])[:FINALISTS]
+
+    def enter(i: int, entry: Entry, scores: dict[str, Array], place: int) -> None:
+        entries[i] = entry
+        for name, column in scores.items():
+            table[name][i] = column[place]
+
+    converged: set[int] = set()
+    led: set[int] = set()
+    while waiting := sorted(set(waiting) - led):
+        # The leader's default fit is made at once. It is a whole search, so the others get theirs only if they lead.
+        leader, fresh = min(waiting, key=lambda i: values[i]), [i for i in waiting if i not in converged]
+        plans = [sweep.finished(entries[i], data) for i in fresh]
+        plans.append(sweep.refitted(entries[leader], data, deepcopy(rng)))
+        converged.update(fresh)
+        led.add(leader)
+        scores = _scores(done := carry_out(together(plans)), data)
+        for place, i in enumerate(fresh):
+            enter(i, done[place], scores, place)
+        if done[-1].result and not table["log_likelihood"][leader] > scores["log_likelihood"][-1] + TIE:
+            enter(leader, done[-1], scores, -1)
+        values[np.isnan(table["bic"])] = np.nan
+        waiting = ranking(values)[:1]
+    return table

@@ -16,7 +16,7 @@ import numpy as np
 
 from .. import __version__
 
-VERSIONS = {"model": 1, "checkpoint": 2}
+VERSIONS = {"model": 1, "checkpoint": 3}
 """The newest format of each kind of file."""
 
 LARGEST_EXPANSION, SMALL = 100, 2**24

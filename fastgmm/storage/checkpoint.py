@@ -1,24 +1,82 @@
 """Keep a fit's progress in a file, so that it can resume after being killed."""
 
 import hashlib
+from dataclasses import replace
 from time import monotonic
 from typing import Any
 
 import numpy as np
 
+from ..core.algebra import History
 from ..core.mixture import Mixture
-from ..data.dataset import Dataset
-from ..data.fingerprint import fingerprint
-from ..fitting.progress import Progress, RunMaker, Store
-from ..models.covariance_models import covariance_model
+from ..core.stats import ClusterStats
+from ..data.dataset import Dataset, fingerprint
+from ..fitting.family import Family, Values
+from ..fitting.progress import Progress, RunMaker, SearchState, Store
+from ..fitting.run import Run, Status
 from . import archive
-from .progress_schema import from_progress, to_progress
 from .upgrades import upgrade_checkpoint
 
 NO_EFFECT_ON_RESULT = ("n_jobs", "progress", "verbose", "verbose_interval")
 
 WORK_PER_WRITE = 10
 """Fit for at least this many times as long as a write takes before writing again."""
+
+
+# These names, and the keys below, are the file format: never rename one.
+HISTORY = ("step", "extra", "moves", "falls", "curvatures", "reach", "remaining", "n_learnt")
+RUN = ("weight", "bound", "bounds", "is_exact", "n_confirmed", "pass_state")
+SEARCH = ("seed", "ridge", "bound", "n_rounds", "n_failures", "n_passes", "gain")
+PARTITION = ("classes", "counts", "anchors", "firsts", "squares")
+
+
+def _fields(record: Any, names: tuple[str, ...]) -> Values:
+    return {name: getattr(record, name) for name in names}
+
+
+def _from_progress(progress: Progress, family: Family) -> Values:
+    """Return the plain values to store."""
+
+    def from_run(start: int, run: Run) -> Values:
+        return _fields(run, RUN) | {
+            "start": start,
+            "mixture": family.stored(run.mixture),
+            "origin": run.origin and family.stored(run.origin),
+            "m_step": _fields(run.family, family.STORED),
+            "converged": run.status is Status.CONVERGED,
+            "history": run.history and _fields(run.history, HISTORY),
+        }
+
+    search = progress.search
+    return {
+        "random_state": progress.rng,
+        "partition": progress.partition and _fields(progress.partition, PARTITION),
+        "sample_seed": progress.sample_seed,
+        "n_started": progress.n_started,
+        "runs": [from_run(start, run) for start, run in progress.runs.items()],
+        "search": search and _fields(search, SEARCH) | {"mixture": search.mixture and family.stored(search.mixture)},
+    }
+
+
+def _to_progress(values: Values, family: Family, make_run: RunMaker) -> Progress:
+    """Undo `_from_progress`."""
+    if partition := values["partition"]:
+        partition = ClusterStats(**{name: partition[name] for name in PARTITION}, form=family.model.scatter)
+    progress = Progress(values["random_state"], partition, values["sample_seed"], values["n_started"])
+    for stored in values["runs"]:
+        run = make_run(progress, family.restored(stored["mixture"]), stored["m_step"])
+        progress.runs[stored["start"]] = replace(
+            run,
+            **{name: stored[name] for name in RUN},
+            origin=stored["origin"] and family.restored(stored["origin"]),
+            status=Status.CONVERGED if stored["converged"] else Status.RUNNING,
+            history=stored["history"] and History(**stored["history"]),
+        )
+    if search := values["search"]:
+        progress.search = SearchState(
+            **{name: search[name] for name in SEARCH}, mixture=family.restored(search["mixture"])
+        )
+    return progress
 
 
 def _digest(*arrays: Any) -> str:
@@ -64,7 +122,8 @@ class Checkpoint(Store):
             f"The checkpoint {self._path} is from a fit with {problem}. {remedy} it, or give another path."
         )
 
-    def resume(self, data: Dataset, make_run: RunMaker) -> Progress | None:
+    def resume(self, data: Dataset, family: Family, make_run: RunMaker) -> Progress | None:
+        self._family = family
         self._data = f"{data.n_rows} x {data.n_features} {data.dtype} {fingerprint(data)}"
         if not self._path.exists():
             return None
@@ -74,11 +133,8 @@ class Checkpoint(Store):
             settings, described = stored["settings"], str(stored["data"])
         self._check_identity(settings, described)
         with archive.blaming(self._path, "is inconsistent"):
-            form = covariance_model(settings["covariance_type"]).scatter
-            progress, shape = (
-                to_progress(stored["progress"], form, make_run),
-                (settings["n_components"], data.n_features),
-            )
+            progress = _to_progress(stored["progress"], family, make_run)
+            shape = settings["n_components"], data.n_features
             holders: list[Any] = [*progress.runs.values(), *filter(None, [progress.search])]
             if {holder.mixture and holder.mixture.means.shape for holder in holders} != {shape}:
                 raise ValueError(f"its means do not have the shape {shape}")
@@ -93,6 +149,6 @@ class Checkpoint(Store):
 
     def ended(self, progress: Progress, index: int) -> None:
         start = monotonic()
-        content = {"settings": self._settings, "data": self._data, "progress": from_progress(progress)}
+        content = {"settings": self._settings, "data": self._data, "progress": _from_progress(progress, self._family)}
         archive.write(self._path, "checkpoint", content)
         self._due = start + (WORK_PER_WRITE + 1) * (monotonic() - start)

@@ -25,20 +25,16 @@ def _form_of_version_1(settings: dict[str, Any], factors: Any) -> str:
     return "spherical" if settings["covariance_type"] in ("spherical", "VII", "EII") else "diag"
 
 
-def upgrade_checkpoint(stored: dict[str, Any]) -> dict[str, Any]:
-    """Return the content of a checkpoint in the newest format."""
-    settings = upgrade_parameters(stored["settings"]["estimator"], stored["settings"])
-    if stored["version"] > 1:
-        return stored | {"settings": settings}
+def _progress_of_version_1(stored: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    """Return it as version 2 holds it."""
     search = stored["search"]
     # The best finished run came before the current one. Nothing else about its number matters.
     numbered = [(search["n_finished"] - 1, search["best"]), (search["n_finished"], search["current"])]
-    # Its accelerator kept another kind of history, which a run can learn afresh.
-    added: dict[str, Any] = {"origin": None, "m_step": {}, "n_confirmed": 0, "accelerator": None}
+    added: dict[str, Any] = {"origin": None, "m_step": {}, "n_confirmed": 0}
     runs = [run | added | {"start": start} for start, run in numbered if run]
     for run in runs:
         run["mixture"]["form"] = _form_of_version_1(settings, run["mixture"]["factors"])
-    progress = {
+    return {
         "random_state": search["rng"],
         "partition": search["partition"],
         "sample_seed": search["sample_seed"],
@@ -46,4 +42,14 @@ def upgrade_checkpoint(stored: dict[str, Any]) -> dict[str, Any]:
         "runs": runs,
         "search": None,
     }
+
+
+def upgrade_checkpoint(stored: dict[str, Any]) -> dict[str, Any]:
+    """Return the content of a checkpoint in the newest format."""
+    settings = upgrade_parameters(stored["settings"]["estimator"], stored["settings"])
+    progress = _progress_of_version_1(stored, settings) if stored["version"] == 1 else stored["progress"]
+    if stored["version"] < 3:  # A run learns its curvature afresh, and the backend prepares its passes afresh.
+        for run in progress["runs"]:
+            is_exact = not run.get("shortlists", {}).get("made_at")
+            run |= {"history": None, "pass_state": {}, "is_exact": is_exact}
     return {"settings": settings, "data": stored["data"], "progress": progress}

@@ -3,13 +3,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fastgmm.backends.numba import routes, runner
+from fastgmm.backends.numba import program, routes
 
 
 @pytest.fixture(scope="module")
 def poisoned_scratch():
     """Start scratch memory as NaN, so that a kernel that relies on padding it did not write gives itself away."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(runner, "np", SimpleNamespace(**vars(np) | {"empty": lambda size: np.full(size, np.nan)}))
-        patch.setattr(routes, "CHECKING", 0)  # small tied models take the way of large ones
+        patch.setattr(program, "np", SimpleNamespace(**vars(np) | {"empty": lambda size: np.full(size, np.nan)}))
+        patch.setattr(routes, "CHECKING", 0)  # so that small problems take the fast routes too
         yield

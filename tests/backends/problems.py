@@ -7,15 +7,15 @@ import pytest
 from cases import assert_close
 from numpy.testing import assert_allclose, assert_array_equal
 
+from fastgmm.backends import numba, numpy
 from fastgmm.backends.numba import routes
 from fastgmm.backends.numba.densities import DENSITIES
-from fastgmm.core.backend import get_backend
 from fastgmm.core.covariance import FORMS
 from fastgmm.core.mixture import Components
 from fastgmm.core.rows import Rows
 from fastgmm.core.scatter import FULL
 
-FAST, SLOW = get_backend("numba"), get_backend("numpy")
+FAST, SLOW = numba, numpy
 TOLERANCE = {"float64": 1e-12, "float32": 2e-5}
 SCATTER = {name: form.scatter for name, form in FORMS.items()}
 

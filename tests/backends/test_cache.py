@@ -12,7 +12,7 @@ import numba
 import pytest
 from processes import PACKAGE, run
 
-from fastgmm.backends.numba import cache
+from fastgmm.backends.numba import compiler
 
 BACKEND = PACKAGE / "backends" / "numba"
 
@@ -48,21 +48,21 @@ def test_later_processes_compile_only_what_was_damaged(tmp_path):
 def folders(tmp_path, monkeypatch):
     """The two places of the cache, empty."""
     places = tmp_path / "first", tmp_path / "second"
-    monkeypatch.setattr(cache, "_paths", lambda name: [place / name for place in places])
+    monkeypatch.setattr(compiler, "_paths", lambda name: [place / name for place in places])
     return places
 
 
 @pytest.mark.parametrize("kept", [0, 10, 32, 40])
 def test_a_truncated_file_is_not_read(folders, kept):
-    cache.write("a", b"some machine code")
+    compiler.write_cached("a", b"some machine code")
     os.truncate(folders[0] / "a", kept)
-    assert cache.read("a") is None
+    assert compiler.read_cached("a") is None
 
 
 def test_a_file_under_another_name_is_not_read(folders):
-    cache.write("a", b"code")
+    compiler.write_cached("a", b"code")
     (folders[0] / "a").rename(folders[0] / "b")
-    assert cache.read("b") is None
+    assert compiler.read_cached("b") is None
 
 
 def test_a_read_only_cache_is_read_and_new_kernels_go_elsewhere(folders, monkeypatch):
@@ -71,24 +71,26 @@ def test_a_read_only_cache_is_read_and_new_kernels_go_elsewhere(folders, monkeyp
             raise PermissionError(path)
         return write(path, content)
 
-    cache.write("a", b"old")
+    compiler.write_cached("a", b"old")
     monkeypatch.setattr(Path, "write_bytes", write_bytes)
-    cache.write("b", b"new")
-    assert (cache.read("a"), cache.read("b")) == (b"old", b"new")
+    compiler.write_cached("b", b"new")
+    assert (compiler.read_cached("a"), compiler.read_cached("b")) == (b"old", b"new")
     assert [os.listdir(folder) for folder in folders] == [["a"], ["b"]]
 
 
 def test_nowhere_to_write(folders):
     for folder in folders:
         folder.touch()  # a file where the folder should be
-    cache.write("a", b"code")
-    assert cache.read("a") is None
+    compiler.write_cached("a", b"code")
+    assert compiler.read_cached("a") is None
 
 
 def test_readers_see_a_whole_file_while_others_write_it(folders):
     versions = [bytes([i]) * 10**5 * (i + 1) for i in range(8)]
     with ThreadPoolExecutor(8) as pool:
-        assert set(pool.map(lambda code: cache.write("a", code) or cache.read("a"), versions * 8)) <= set(versions)
+        assert set(
+            pool.map(lambda code: compiler.write_cached("a", code) or compiler.read_cached("a"), versions * 8)
+        ) <= set(versions)
     assert os.listdir(folders[0]) == ["a"]
 
 
@@ -99,24 +101,24 @@ def test_readers_see_a_whole_file_while_others_write_it(folders):
         (numba.config, "LOOP_VECTORIZE", 0),
         (numba, "__version__", "0"),
         (llvmlite, "__version__", "0"),
-        (cache.target, "NAME", "another"),
+        (compiler.target, "NAME", "another"),
     ],
 )
 def test_the_digest_follows_the_compiler_and_its_settings(owner, name, value, monkeypatch):
-    before = cache.digest.__wrapped__()
+    before = compiler.digest.__wrapped__()
     monkeypatch.setattr(owner, name, value)
-    assert cache.digest.__wrapped__() != before
+    assert compiler.digest.__wrapped__() != before
 
 
 def test_the_digest_follows_every_file_that_is_compiled(tmp_path, monkeypatch):
     copy = shutil.copytree(BACKEND, tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__"))
-    monkeypatch.setattr(cache, "files", lambda _: copy)
-    digests = [cache.digest.__wrapped__()]
-    assert digests == [cache.digest()]
+    monkeypatch.setattr(compiler, "files", lambda _: copy)
+    digests = [compiler.digest.__wrapped__()]
+    assert digests == [compiler.digest()]
     for file in [copy / "compiler.py", *copy.glob("kernels/*.py"), *copy.glob("simd/*.py")]:
         file.write_bytes(file.read_bytes().swapcase())
-        digests.append(cache.digest.__wrapped__())
-    assert len(set(digests)) == len(digests) > 20
+        digests.append(compiler.digest.__wrapped__())
+    assert len(set(digests)) == len(digests) > 1 + len(list(BACKEND.glob("kernels/*.py"))) > 10
 
 
 def test_kernels_import_nothing_of_ours_that_the_digest_leaves_out():

@@ -4,11 +4,9 @@ import numba
 import pytest
 
 from fastgmm.backends.numba.kernels import tiles
-from fastgmm.backends.numba.kernels.declaration import OPTIONS, Variable, define, kernel
-from fastgmm.backends.numba.kernels.state import StateType
+from fastgmm.backends.numba.kernels.declaration import OPTIONS, StateType, Variable, define, kernel
 from fastgmm.backends.numba.kernels.variables import Sizes
-from fastgmm.backends.numba.program import Program
-from fastgmm.backends.numba.runner import Runner
+from fastgmm.backends.numba.program import Program, Runner
 from fastgmm.core.rows import DOUBLE
 
 

@@ -28,16 +28,16 @@ from problems import (
 )
 from scipy.spatial.distance import cdist
 
-from fastgmm.backends.numba import assignments, codes, kmeans, runner, seeds
+from fastgmm.backends.host.kmeans import KMeans
+from fastgmm.backends.numba import assignments, kmeans
 from fastgmm.backends.numba.densities import DENSITIES
 from fastgmm.backends.numba.kernels.codes import RADIUS
-from fastgmm.backends.numba.kernels.kmeans import move_centres
 from fastgmm.backends.numba.kernels.moments import OFTEN
+from fastgmm.core.backend import n_draws
 from fastgmm.core.covariance import FORMS, Diagonal
 from fastgmm.core.mixture import Components
 from fastgmm.core.rows import GRAIN, Rows
 from fastgmm.core.scatter import DIAG, FULL
-from fastgmm.fitting.kmeans import KMeans
 
 pytestmark = pytest.mark.usefixtures("poisoned_scratch")
 native = pytest.mark.native
@@ -128,15 +128,13 @@ def test_gaps_in_common_and_rare_patterns(n, d, share, form):
 @pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
 @pytest.mark.parametrize(("d", "dtype"), [(3, "float64"), pytest.param(4, "float64", marks=native), (9, "float32")])
 @pytest.mark.parametrize("n", [400, 60_000])
-def test_few_incomplete_rows_are_read_in_place(n, d, dtype, monkeypatch):
+def test_a_few_incomplete_rows_among_complete_ones(n, d, dtype):
     rows, components = problem(n, d, 3, "full", dtype)
     X, rng = at_end_of_memory(rows.X), np.random.default_rng(d)
     X[rng.random(n) < 0.03, 1] = np.nan
-    X[[0, 1, 3, 191, 192, 385, 386, 387, n - 3, n - d % 2 - 1], 0] = np.nan  # short runs, and the edges of tiles
-    rows, layouts, layout = replace(rows, X=X, missing=True), set(), runner._layout
-    monkeypatch.setattr(runner, "_layout", lambda *args: layouts.add(layout(*args)) or layout(*args))
+    X[[0, 1, 3, 191, 192, 385, 386, 387, n - 3, n - d % 2 - 1], 0] = np.nan  # at the edges of tiles
+    rows = replace(rows, X=X, missing=True)
     check_pass(rows, components, "full")
-    assert layouts >= ({"runs", "observed"} if n > 1024 else {"runs"})
     check_outputs(rows, components)
 
 
@@ -181,11 +179,11 @@ def test_many_classes_take_memory_in_proportion_to_their_statistics():
 
 def always_code(monkeypatch, coded=True):
     """Take the route by codes, or never. Return a list that gains an entry whenever rows are encoded."""
-    written, write = [], codes.Codes.write
-    monkeypatch.setattr(codes.Codes, "write", lambda *args: written.append(write(*args)))
-    monkeypatch.setattr(codes, "MOST_BLURRED", 1)
-    for module in (seeds, kmeans):
-        monkeypatch.setattr(module, "_codes_pay", lambda *_: coded)
+    written, write = [], kmeans.Codes.write
+    monkeypatch.setattr(kmeans.Codes, "write", lambda *args: written.append(write(*args)))
+    monkeypatch.setattr(kmeans, "MOST_UNRESOLVED", 1)
+    for decision in ("_codes_pay", "_codes_pay_in_seeding"):
+        monkeypatch.setattr(kmeans, decision, lambda *_: coded)
     return written
 
 
@@ -233,17 +231,6 @@ def test_codes_never_rule_out_a_closer_centre(trouble, dtype, monkeypatch):
 
 
 @native
-def test_rows_that_codes_cannot_tell_apart_get_none():
-    def has_grid(X):
-        return codes.grid_for(Rows(X), X.dtype) is not None
-
-    assert has_grid(troubled("outliers", "float64"))
-    assert has_grid(troubled("offset", "float32"))
-    assert not has_grid(troubled("tight groups", "float64"))
-    assert not has_grid(np.zeros((100, 3)))
-
-
-@native
 def test_codes_rule_out_most_pairs(monkeypatch):
     """Rows that change once they have their codes show which pairs are measured."""
     always_code(monkeypatch)
@@ -254,6 +241,17 @@ def test_codes_rule_out_most_pairs(monkeypatch):
     X[:] = centres[-1]
     one_round(centres[-1])
     assert 0 < np.mean(closest[51:] == 0) < 0.1
+
+
+@native
+def test_rows_that_codes_cannot_tell_apart_get_none():
+    def has_grid(X):
+        return kmeans.grid_for(Rows(X), X.dtype) is not None
+
+    assert has_grid(troubled("outliers", "float64"))
+    assert has_grid(troubled("offset", "float32"))
+    assert not has_grid(troubled("tight groups", "float64"))
+    assert not has_grid(np.zeros((100, 3)))
 
 
 @each_dtype
@@ -293,13 +291,13 @@ def test_codes_change_no_label(form):
     X[::1000] += 200
     centres = np.r_[X[1:98], X[1:3], X[:1] * 1.5]
     given = X.astype(form) if form == "uint8" else np.asarray(X, order=form)
-    coded, plain = (Rows(each, labels=np.zeros(len(X), np.int64), n_jobs=2) for each in (given, X))
+    coded, measured = (Rows(each, labels=np.zeros(len(X), np.int64), n_jobs=2) for each in (given, X))
     assert kmeans._codes_pay(coded, len(centres), X.dtype)
     rounds = FAST.lloyd(coded, centres, X.dtype)
     for _ in range(15):
         following = next(rounds)[1]
-        plain.labels[:] = FAST.evaluate(plain, Components.unit(centres), "label", X.dtype)
-        assert_array_equal(coded.labels, plain.labels)
+        measured.labels[:] = FAST.evaluate(measured, Components.unit(centres), "label", X.dtype)
+        assert_array_equal(coded.labels, measured.labels)
         centres = following
 
 
@@ -316,26 +314,41 @@ def test_codes_never_rule_out_the_nearest_centre(trouble, dtype, monkeypatch):
     assert written
 
 
+def labels_on_grid(X, centres, grid, monkeypatch):
+    """Return the labels from one round of k-means on codes with this grid."""
+    written, rows = always_code(monkeypatch), Rows(X, labels=np.zeros(len(X), np.int64))
+    monkeypatch.setattr(kmeans, "grid_for", lambda *_: grid)
+    next(FAST.lloyd(rows, centres, X.dtype))
+    assert written
+    return rows.labels
+
+
 @native
-def test_a_centre_beyond_the_codes_is_not_taken_for_the_point_it_is_drawn_in_to():
+def test_a_centre_beyond_the_range_of_the_codes_does_not_take_the_rows_at_their_edge(monkeypatch):
     X = np.random.default_rng(0).normal(size=(3000, 2))
-    rows = Rows(X, labels=np.full(len(X), 2))
-    grid = codes.Grid(np.zeros(2), steps_per_unit=RADIUS / 3, error=2.0)  # rows at (2.5, 0) are nearer to (3, 0)
-    made, passes = kmeans._coded(rows, centres := np.array([[0.0, 0], [50, 0]]), X.dtype, grid)
-    made.array("centres")[...] = made.array("means")[...] = centres
-    next(passes)
-    assert not rows.labels.any()
+    grid = kmeans.Grid(np.zeros(2), steps_per_unit=RADIUS / 3, error=2.0)  # so (50, 0) has the code of (3, 0)
+    assert not labels_on_grid(X, np.array([[0.0, 0], [50, 0]]), grid, monkeypatch).any()
 
 
 @native
-def test_float32_rounding_of_codes_decides_no_label():
+def test_float32_rounding_of_codes_decides_no_label(monkeypatch):
     """Far from the origin, the squared distances of close codes are small differences of large numbers."""
     X = 0.99 + np.random.default_rng(0).random((3000, 1)) / 2000
-    rows, centres = Rows(X, labels=np.full(len(X), 4)), X[:4].copy()
-    made, passes = kmeans._coded(rows, centres, X.dtype, codes.Grid(np.zeros(1), RADIUS, error=1.01))
-    made.array("centres")[...] = made.array("means")[...] = centres
-    next(passes)
-    assert_array_equal(rows.labels, cdist(X, centres).argmin(1))
+    labels = labels_on_grid(X, X[:4], kmeans.Grid(np.zeros(1), RADIUS, error=1.01), monkeypatch)
+    assert_array_equal(labels, cdist(X, X[:4]).argmin(1))
+
+
+@native
+def test_late_rounds_on_codes_read_few_rows(monkeypatch):
+    """Once every row is overwritten with one centre, only those that a round reads can join its cluster."""
+    X, written = np.random.default_rng(0).normal(size=(20_000, 3)), always_code(monkeypatch)
+    rows = Rows(X, labels=np.zeros(len(X), np.int64))
+    rounds = FAST.lloyd(rows, X[:100].copy(), X.dtype)
+    *_, (_, centres, _) = islice(rounds, 20)
+    before, X[:] = rows.labels.copy(), centres[0]
+    next(rounds)
+    assert written
+    assert 0 < np.mean(rows.labels != before) < 0.05
 
 
 @each_dtype
@@ -350,17 +363,6 @@ def test_one_cluster_of_wide_rows_has_them_all():
     counts, means, _ = next(FAST.lloyd(Rows(X, labels=np.zeros(len(X), np.int64)), X[:1], X.dtype))
     assert counts == len(X)
     assert_close(means[0], X.mean(0), 1e-10)
-
-
-@native
-def test_late_rounds_on_codes_skip_most_centres():
-    X = np.random.default_rng(0).normal(size=(20_000, 3))
-    rows = Rows(X, labels=np.full(len(X), 100))
-    made, passes = kmeans._coded(rows, X[:100], X.dtype, codes.grid_for(rows, X.dtype))
-    made.array("centres")[...] = made.array("means")[...] = X[:100]
-    for totals in islice(passes, 20):
-        made.once(move_centres, totals)
-    assert np.mean(made._lent["clearances"][:, :100] > 0) > 0.8
 
 
 @native
@@ -380,16 +382,6 @@ def test_rows_that_swamped_their_cluster_leave_no_trace(others, weight, centres)
     assert_allclose([counts[0], means[0, 0]], [3, 0.7 / 3], rtol=1e-14)
     assert_allclose(counts[1:], 2 * weight, rtol=1e-14)
     assert_allclose(np.abs(means[1:]), np.abs(others).mean(), rtol=1e-14)
-
-
-@native
-@each_form
-def test_derived_statistics_have_the_bits_that_numpy_gives(form):
-    """A checkpoint holds only the moments, so a resumed fit derives the rest in NumPy."""
-    for d in (1, 3, 9):
-        stats = FAST.expectation(*problem(201, d, 4, form, "float64"), SCATTER[form]).stats
-        assert_array_equal(stats.means, replace(stats).means)
-        assert_array_equal(stats.scatter, replace(stats).scatter)
 
 
 @pytest.mark.parametrize("scale", [1e-150, 1e-19, 0.5, 1e19, 1e150])
@@ -489,7 +481,8 @@ def test_a_thin_direction_does_not_cost_a_tied_model_its_common_centre():
 @pytest.mark.parametrize("coded", [False, True])
 def test_k_means_in_several_blocks_reads_nothing_past_the_rows(coded, monkeypatch):
     X, _ = at_end_of_memory(np.random.default_rng(0).normal(size=(40_001, 9))), always_code(monkeypatch, coded)
-    fast, slow = (KMeans(Rows(X, n_jobs=2), backend).seeds(8, np.random.RandomState(0)) for backend in (FAST, SLOW))
+    draws = np.random.RandomState(0).random_sample(n_draws(8))
+    fast, slow = (KMeans(Rows(X, n_jobs=2), backend).seeds(8, draws) for backend in (FAST, SLOW))
     assert_array_equal(fast, slow)
     got, want = (next(b.lloyd(Rows(X, labels=np.zeros(len(X), np.int64)), fast, X.dtype))[1] for b in (FAST, SLOW))
     assert_close(got, want, 1e-12)

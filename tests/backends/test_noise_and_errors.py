@@ -8,8 +8,7 @@ from cases import with_gaps
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import FAST, SCATTER, SLOW, TOLERANCE, assert_same_stats, each_dtype, each_form, problem, taking
 
-from fastgmm.backends.numba.densities import DENSITIES
-from fastgmm.backends.numba.noise import WithNoise
+from fastgmm.backends.numba.densities import DENSITIES, WithNoise
 from fastgmm.core.mixture import Noise
 from fastgmm.core.rows import DOUBLE
 

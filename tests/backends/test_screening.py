@@ -5,17 +5,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from problems import FAST, SCATTER, SLOW, TOLERANCE, assert_same_stats, each_dtype, problem, taking
+from problems import SCATTER, SLOW, TOLERANCE, assert_same_stats, each_dtype, problem, taking
 
+from fastgmm.backends.numba import screening
 from fastgmm.backends.numba.densities import DENSITIES
-from fastgmm.backends.numba.kernels.pair_bounds import STEPS
+from fastgmm.backends.numba.kernels.bounds import STEPS
 from fastgmm.backends.numba.kernels.variables import BUNDLE
-from fastgmm.backends.numba.screening import screen as screening
-from fastgmm.backends.numba.screening.by_pair import ByPair
-from fastgmm.backends.numba.screening.by_tile import ByTile
+from fastgmm.backends.numba.screening import ByPair, ByTile, Screen
 from fastgmm.core.scatter import DIAG
 
 pytestmark = pytest.mark.usefixtures("poisoned_scratch")
+
+native = pytest.mark.native
+SHAPES = [(1001, 17, 10), pytest.param(7000, 70, 5, marks=native), pytest.param(9001, 6, 131, marks=native)]
+CHANGES = 0, 0.01, 0.1, 0.001, 0.02
 
 
 @pytest.fixture(params=[ByPair, ByTile])
@@ -23,6 +26,12 @@ def kind(request, monkeypatch):
     monkeypatch.setattr(screening, "KINDS", (request.param,))
     monkeypatch.setattr(screening, "_pays", lambda *_: True)
     return request.param
+
+
+@pytest.fixture
+def no_fallback(monkeypatch):
+    """Fail if a screen resorts to an unscreened pass, which would mend the result of a wrong kernel."""
+    monkeypatch.setattr(screening, "expectation", lambda *_, **__: pytest.fail("The screen fell back."))
 
 
 def changed(components, rng, size):
@@ -45,48 +54,56 @@ def slack_of_bounds(last):
     exact = distances(rows, components)
     if isinstance(last, ByPair):
         return exact - last.bounds[:, : len(rows)] / STEPS
-    leads = np.minimum.reduceat(exact**2 / 2 + last.tops[: len(rows)], np.arange(0, len(rows), BUNDLE), axis=1)
-    return leads - last.leads[:, : len(exact)].T
+    least = np.minimum.reduceat(exact**2 / 2 + last.tops[: len(rows)], np.arange(0, len(rows), BUNDLE), axis=1)
+    return least - last.bounds[:, : len(exact)].T
 
 
 @each_dtype
 @pytest.mark.parametrize("form", ["full", "diag", "spherical"])
-@pytest.mark.parametrize(
-    ("n", "d", "K"),
-    [(1001, 17, 10), *(pytest.param(*shape, marks=pytest.mark.native) for shape in [(7000, 70, 5), (9001, 6, 131)])],
-)
-def test_each_pass_is_exact_and_independent_of_those_before(n, d, K, form, dtype, kind):
+@pytest.mark.parametrize(("n", "d", "K"), SHAPES)
+def test_each_pass_is_exact_and_independent_of_those_before(n, d, K, form, dtype, kind, no_fallback):
     rows, start = problem(n, d, K, form, dtype, spread=20)
-    screen, components, rng, tolerance = FAST.screen(start), start, np.random.default_rng(0), TOLERANCE[dtype]
+    screen, components, rng, tolerance = Screen(start), start, np.random.default_rng(0), TOLERANCE[dtype]
     choices = DENSITIES[type(components.covariance)]
-    for size in (0, 0.01, 0.1, 0.001, 0.02):
-        components, fresh_screen = changed(components, rng, size), FAST.screen(start)
+    for size in CHANGES:
+        components, fresh_screen = changed(components, rng, size), Screen(start)
         with taking(rows, components, choices.complete, choices.shortlisted if kind is ByPair else choices.complete):
             got = screen.expectation(rows, components, SCATTER[form], 1.0)
             fresh = fresh_screen.expectation(replace(rows, n_jobs=1), components, SCATTER[form], 1.0)
-        assert type(screen._last) is type(fresh_screen._last) is kind  # neither fell back to a plain pass
         want = SLOW.expectation(rows, components, SCATTER[form])
         assert_allclose(got.log_likelihood, want.log_likelihood, rtol=tolerance)
         assert got.entropy == pytest.approx(want.entropy, abs=tolerance * abs(want.log_likelihood))
         assert_same_stats(got.stats, want.stats, tolerance)
         assert (got.log_likelihood, got.entropy) == (fresh.log_likelihood, fresh.entropy)
         assert_array_equal(got.stats.squares, fresh.stats.squares)
-        slack = slack_of_bounds(screen._last)
+
+
+@each_dtype
+@pytest.mark.parametrize("form", ["full", "diag", "spherical"])
+@pytest.mark.parametrize(("n", "d", "K"), SHAPES)
+def test_bounds_stay_below_the_truth_and_spare_many_pairs(n, d, K, form, dtype, kind):
+    rows, components = problem(n, d, K, form, dtype, spread=20)
+    rows, rng, last = kind.arranged(rows, components), np.random.default_rng(0), None
+    for size in CHANGES:
+        components = changed(components, rng, size)
+        last = kind(rows, components, SCATTER[form], False, 1.0, last)
+        assert last.trusted_summary()
+        slack = slack_of_bounds(last)
         assert slack.min() > -1e-3
-    assert np.mean(slack > 2 / STEPS) > 0.3  # those were not measured
+    assert np.mean(slack > 2 / STEPS) > 0.3  # a pair that was measured has no slack
 
 
-@pytest.mark.native
+@native
 @pytest.mark.parametrize("form", ["full", "diag"])
-def test_components_that_jump_widen_or_starve(form, kind):
+def test_components_that_jump_widen_or_lose_their_rows(form, kind):
     rows, first = problem(3001, 9, 6, form, "float64", spread=40)
-    kind, factors = type(first.covariance), first.covariance.factors
+    form_class, factors = type(first.covariance), first.covariance.factors
     swapped = replace(first, means=np.roll(first.means, 1, axis=0))
-    widened = replace(first, covariance=kind(factors=np.concatenate([factors[:1] / 20, factors[1:]])))
-    starved = replace(first, means=np.r_[first.means[:1] + 6, first.means[1:]])
-    starved.means[1] = first.means[0]
-    screen = FAST.screen(first)
-    for components in (first, swapped, first, widened, first, starved, first):
+    widened = replace(first, covariance=form_class(factors=np.concatenate([factors[:1] / 20, factors[1:]])))
+    emptied = replace(first, means=np.r_[first.means[:1] + 6, first.means[1:]])
+    emptied.means[1] = first.means[0]
+    screen = Screen(first)
+    for components in (first, swapped, first, widened, first, emptied, first):
         got, want = (
             screen.expectation(rows, components, SCATTER[form], 0),
             SLOW.expectation(rows, components, SCATTER[form]),
@@ -96,23 +113,23 @@ def test_components_that_jump_widen_or_starve(form, kind):
         assert_allclose(got.stats.means, want.stats.means, atol=1e-9)
 
 
-@pytest.mark.native
+@native
 def test_a_component_that_moves_off_leaves_its_rows_to_one_that_was_ruled_out(kind):
     rows, first = problem(3000, 9, 6, "diag", "float64", spread=60)
-    screen, moved = FAST.screen(first), replace(first, means=first.means.copy())
-    screen.expectation(rows, first, DIAG, 1.0)
+    rows, moved = kind.arranged(rows, first), replace(first, means=first.means.copy())
+    before = kind(rows, first, DIAG, False, 1.0, None)
+    assert before.trusted_summary()
     moved.means[0] += 200
-    attempt = kind(screen._rows, moved, DIAG, False, 1.0, screen._last)
+    attempt = kind(rows, moved, DIAG, False, 1.0, before)  # a screen would reject it, as a component is left empty
     totals, _ = attempt.attempt(attempt.route(careful=False))
     assert_allclose(totals[0], SLOW.expectation(rows, moved, DIAG).log_likelihood, rtol=1e-12)
 
 
-@pytest.mark.native
+@native
 def test_the_screen_serves_only_where_it_pays():
     def chosen(n, d, K, spread, n_passes=50):
         rows, components = problem(n, d, K, "diag", "float64", spread=spread)
-        screen = FAST.screen(components)
-        return screen._kind if screen.pays(rows, components, n_passes) else None
+        return Screen(components).pays(rows, components, n_passes) and screening.cheapest_kind(rows, components)
 
     assert chosen(10_000, 200, 50, spread=15) is ByPair
     assert chosen(40_000, 20, 500, spread=25) is ByTile
@@ -122,20 +139,20 @@ def test_the_screen_serves_only_where_it_pays():
     assert not chosen(300, 100, 100, spread=15)
 
 
-@pytest.mark.native
+@native
 def test_a_bad_row_is_reported(kind):
     rows, components = problem(1000, 9, 4, "diag", "float64", spread=12)
-    screen = FAST.screen(components)
+    screen = Screen(components)
     screen.expectation(rows, components, DIAG, 0)
     rows.X[500, 0] = np.nan
-    for each in (screen, FAST.screen(components)):
+    for each in (screen, Screen(components)):
         with pytest.raises(ValueError, match="in row 500"):
             each.expectation(rows, components, DIAG, 0)
 
 
 def test_narrow_rows_are_never_screened(kind):
     rows, components = problem(500, 3, 4, "diag", np.float64, spread=12)
-    screen = FAST.screen(components)
+    screen = Screen(components)
     assert not screen.pays(rows, components, 1)
     assert_same_stats(
         screen.expectation(rows, components, DIAG, 1.0).stats, SLOW.expectation(rows, components, DIAG).stats, 1e-10
@@ -143,15 +160,14 @@ def test_narrow_rows_are_never_screened(kind):
 
 
 @each_dtype
-def test_where_the_rows_lie_in_memory_changes_no_bit(dtype, monkeypatch):
+def test_where_the_rows_lie_in_memory_changes_no_bit(dtype, monkeypatch, no_fallback):
     monkeypatch.setattr(screening, "KINDS", (ByPair,))
     rows, components = problem(2000, 64, 7, "diag", dtype, spread=12)
     found = []
     for start in range(16, 33):
         X = np.full(start + rows.X.size, np.nan, dtype)[start:].reshape(rows.X.shape)
-        X[...], screen = rows.X, FAST.screen(components)
+        X[...], screen = rows.X, Screen(components)
         found.append(screen.expectation(replace(rows, X=X), components, DIAG, 1.0))
-        assert screen._last
         assert found[-1].log_likelihood == found[0].log_likelihood
         assert_array_equal(found[-1].stats.squares, found[0].stats.squares)
     assert_same_stats(found[0].stats, SLOW.expectation(rows, components, DIAG).stats, TOLERANCE[dtype])

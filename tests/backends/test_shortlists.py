@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("poisoned_scratch")
 
 def short_pass(rows, components, form, margin, monkeypatch):
     monkeypatch.setattr(skipping, "_margin", lambda *_: margin)
-    summary, short = FAST.shortlist(rows, components, SCATTER[form], 1.0)
+    summary, short = skipping.shortlist(rows, components, SCATTER[form], 1.0)
     exact = FAST.expectation(rows, components, SCATTER[form], ridge=1.0)
     assert_allclose(summary.log_likelihood, exact.log_likelihood, rtol=TOLERANCE[rows.X.dtype.name])
     return lambda moved: short.run(moved, False)
@@ -82,7 +82,7 @@ def test_labels_an_index_and_threads(monkeypatch):
 @pytest.mark.native
 def test_shortlists_are_made_only_where_they_pay():
     def made(n, K, spread):
-        return FAST.shortlist(*problem(n, 17, K, "diag", "float32", spread=spread), DIAG, 0)[1] is not None
+        return skipping.shortlist(*problem(n, 17, K, "diag", "float32", spread=spread), DIAG, 0)[1] is not None
 
     assert made(5000, 100, spread=10)
     assert not made(5000, 100, spread=0.5)  # heavy overlap
@@ -96,7 +96,7 @@ def test_lists_that_the_probe_underestimated_are_dropped():
     components.means[0] += 50
     rows.X[:: len(rows) // skipping.PROBE | 1] = components.means[0]
     assert skipping._margin(rows, components)
-    summary, short = FAST.shortlist(rows, components, DIAG, 0)
+    summary, short = skipping.shortlist(rows, components, DIAG, 0)
     assert short is None
     assert_same_stats(summary.stats, FAST.expectation(rows, components, DIAG).stats, 1e-12)
 
@@ -110,7 +110,7 @@ def test_a_rounded_pass_takes_float64_rows_in_float32(margin, form, monkeypatch)
     monkeypatch.setattr(skipping, "NEGLIGIBLE", 0)
     rows, components = problem(2001, 9, 12, form, "float64", spread=3)
     want, densities = SLOW.expectation(rows, components, SCATTER[form]), DENSITIES[type(components.covariance)]
-    short = FAST.shortlist(rows, components, SCATTER[form], 0)[1]
+    short = skipping.shortlist(rows, components, SCATTER[form], 0)[1]
     for dtype in (SINGLE, DOUBLE):
         with taking(Rows(rows.X.astype(dtype)), components, *([densities.shortlisted] if margin else [])):
             got = short.run(components, dtype is SINGLE)
@@ -121,11 +121,11 @@ def test_a_rounded_pass_takes_float64_rows_in_float32(margin, form, monkeypatch)
 @pytest.mark.native
 def test_rows_are_not_rounded_where_float32_cannot_resolve_them():
     rows, components = problem(20_000, 9, 12, "full", "float64")
-    assert FAST.shortlist(rows, components, FULL, 0)[1]
+    assert skipping.shortlist(rows, components, FULL, 0)[1]
     far = replace(rows, X=rows.X + 1e5), replace(components, means=components.means + 1e5)
-    assert not FAST.shortlist(*far, FULL, 0)[1]
+    assert not skipping.shortlist(*far, FULL, 0)[1]
     rows.X[:, 1] = rows.X[:, 0] + 1e-4 * rows.X[:, 1]  # the model does not show this yet, but the statistics do
-    assert not FAST.shortlist(rows, components, FULL, 0)[1]
+    assert not skipping.shortlist(rows, components, FULL, 0)[1]
 
 
 @pytest.mark.native
@@ -133,6 +133,6 @@ def test_lists_may_be_long_among_very_many_components_while_memory_allows(monkey
     rows, components = problem(1000, 17, 1000, "diag", "float32", spread=5.2)
     listed = odds(SLOW.evaluate(rows, components, "joint", DOUBLE), components) > np.exp(-skipping.MARGINS[0])
     assert listed.sum(1).mean() > skipping.PAIRS_PER_ROW
-    assert FAST.shortlist(rows, components, DIAG, 1)[1]
+    assert skipping.shortlist(rows, components, DIAG, 1)[1]
     monkeypatch.setattr(skipping, "PAIRS_IN_ALL", 10_000)
-    assert not FAST.shortlist(rows, components, DIAG, 1)[1]
+    assert not skipping.shortlist(rows, components, DIAG, 1)[1]

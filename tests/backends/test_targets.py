@@ -11,7 +11,7 @@ from fastgmm.backends.numba.simd import target
 
 HOST = target.FEATURES.split(",")
 
-FILES = ["test_kernels.py", "test_low_rank_kernels.py", "test_screening.py", "test_shortlists.py", "test_small.py"]
+FILES = ["test_kernels.py", "test_low_rank_kernels.py", "test_screening.py", "test_shortlists.py", "test_batches.py"]
 OPTIONS = ["-qx", "-p", "no:cacheprovider", "-m", "not native"]
 
 # The CPU to compile for, its features, and the register file that the kernels should then choose.

@@ -1,19 +1,10 @@
-"""Indices that leave few rows out, and the search for incomplete rows."""
+"""Finding the incomplete rows, and grouping them by the columns that they observe."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from fastgmm.core.all_but import AllBut
 from fastgmm.core.rows import Rows
-
-
-def test_all_but_some_rows_is_cut_as_its_array_is():
-    index, want = AllBut(2, 14, np.array([2, 3, 7, 9, 10, 13])), np.array([4, 5, 6, 8, 11, 12])
-    assert len(index) == len(want)
-    for which in [slice(a, b) for a in range(8) for b in range(8)] + [slice(None, None, 2), np.array([5, 0, -2])]:
-        assert_array_equal(index[which], want[which])
-        assert_array_equal(index[which][1:], want[which][1:])
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
@@ -24,3 +15,12 @@ def test_incomplete_rows_are_found(d, order):
     positions, observed = Rows(X, missing=True).incomplete
     assert_array_equal(positions, np.flatnonzero(np.isnan(X).any(1)))
     assert_array_equal(observed, np.packbits(~np.isnan(X[positions]), axis=1))
+
+
+def test_patterns_hold_each_row_once_and_keep_the_rare_ones_together():
+    X = np.ones((9, 3))
+    X[[1, 4, 8], 0] = X[2, 1] = X[5] = np.nan
+    complete, common, rare = Rows(X, missing=True).patterns(fewest=2)
+    assert [group.index.tolist() for group in (complete, common)] == [[0, 3, 6, 7], [1, 4, 8]]
+    assert (complete.columns, common.columns.tolist(), sorted(rare.index)) == (None, [1, 2], [2, 5])
+    assert [group.missing for group in (complete, common, rare)] == [False, False, True]

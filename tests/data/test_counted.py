@@ -10,8 +10,7 @@ from numpy.testing import assert_array_equal
 
 from fastgmm import GaussianMixture, cluster_stats
 from fastgmm.data import stream
-from fastgmm.data.dataset import Reading
-from fastgmm.data.fingerprint import fingerprint
+from fastgmm.data.dataset import Reading, fingerprint
 from fastgmm.data.sampling import everything, sample
 from fastgmm.data.sources import open_data
 

@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -53,3 +54,20 @@ def test_conditioning_on_other_values_draws_other_noise():
     model = GaussianMixture.from_parameters([1.0], [[0, 0]], [np.eye(2)], random_state=0)
     first, again, other = (model.condition([0], [x]).sample()[0] for x in (1.0, 1.0, 2.0))
     assert first == again != other
+
+
+FAMILIES = [
+    {"covariance_type": "VEI", "noise": False},
+    {"covariance_type": "full", "noise": True},
+    {"covariance_type": "lowrank", "noise": False},
+]
+
+
+@each(("before", "after"), list(permutations(FAMILIES, 2)))
+def test_parameters_of_another_family_change_nothing_until_the_next_fit(before, after):
+    model = GaussianMixture(3, random_state=0, **before).fit(X)
+    scores = model.score_samples(X)
+    assert_allclose(model.set_params(**after).score_samples(X), scores, rtol=1e-10)
+    fresh = GaussianMixture(3, random_state=0, **after).fit(X)
+    assert vars(model.fit(X)).keys() == vars(fresh).keys()
+    assert_array_equal(model.score_samples(X), fresh.score_samples(X))

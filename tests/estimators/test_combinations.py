@@ -34,7 +34,9 @@ def case(request, tmp_path):
         params["fixed"] = pick((), (), (), ("weights",), ("means",), ("covariances",))
         if pick(False, True):
             X, params["missing"] = with_gaps(X, 0.1), "marginalize"
-            X[: n // 2, 0] = np.nan if d > 1 and pick(False, True) else X[: n // 2, 0]  # a common pattern too
+            X[: n // 2, 0] = (
+                np.nan if d > 1 and pick(False, True) else X[: n // 2, 0]
+            )  # so that many rows share one pattern
         if params["init_params"] == "kmeans":
             params["assignment"] = pick("soft", "soft", "hard")
     params["accelerate"] = pick(False, False, True) and params["init_params"] == "kmeans"

@@ -1,4 +1,4 @@
-"""docs/combinations.md against the code: each cell of its grid is tried, and every refusal is shown."""
+"""docs/combinations.md against the code: it shows every refusal, and each cell holds with the default settings."""
 
 import io
 import re
@@ -20,8 +20,8 @@ HEADER, _, *GRID = (
 )
 
 X, Y = groups(160, 3, 2, separation=5)
-START = GaussianMixture.from_labels(X, Y, backend="numpy")
-QUICK = {"backend": "numpy", "tol": 0.01, "init_params": "kmeans", "random_state": 0}
+START = GaussianMixture.from_labels(X, Y)
+SEED = {"random_state": 0}
 
 PARAMETERS = {
     'covariance_type="lowrank"': {"covariance_type": "lowrank", "rank": 1},
@@ -42,7 +42,7 @@ ARGUMENTS = {
 
 
 def new(params):
-    return GaussianMixture(2, **QUICK | params)
+    return GaussianMixture(2, **SEED | params)
 
 
 def fitted(params, given):
@@ -55,8 +55,8 @@ def fitted(params, given):
     return model
 
 
-def without_start(params):
-    return {name: value for name, value in (QUICK | params).items() if name not in ("init_params", "covariance_type")}
+def without_type(params):
+    return {name: value for name, value in (SEED | params).items() if name != "covariance_type"}
 
 
 def saved(model):
@@ -65,17 +65,17 @@ def saved(model):
 
 
 CALLS = {  # each takes the constructor's parameters, and what is given with the rows
-    "BayesianGaussianMixture": lambda p, g: BayesianGaussianMixture(n_components=2, **QUICK | p).fit(X, **g),
+    "BayesianGaussianMixture": lambda p, g: BayesianGaussianMixture(n_components=2, **SEED | p).fit(X, **g),
     "partial_fit": lambda p, g: new(p).partial_fit(X, **g).partial_fit(X, **g),
-    "from_labels": lambda p, g: GaussianMixture.from_labels(X, Y, **QUICK, **p, **g),
+    "from_labels": lambda p, g: GaussianMixture.from_labels(X, Y, **SEED, **p, **g),
     "from_stats": lambda p, g: GaussianMixture.from_stats(START.statistics(X, **g), **p),
     "from_parameters": lambda p, g: GaussianMixture.from_parameters(
         START.weights_, START.means_, START.covariances_, **p
     ),
-    "select": lambda p, g: fastgmm.select(X, [2], p.get("covariance_type", "full"), **without_start(p), **g),
+    "select": lambda p, g: fastgmm.select(X, [2], p.get("covariance_type", "full"), **without_type(p), **g),
     "fit_groups": lambda p, g: fastgmm.fit_groups(new(p), X, np.arange(len(X)) % 2, **g),
     "bootstrap": lambda p, g: fastgmm.bootstrap(fitted(p, g), X, 2, 0, **g),
-    "likelihood_ratio_test": lambda p, g: fastgmm.likelihood_ratio_test(X, 1, n_resamples=2, **QUICK, **p, **g),
+    "likelihood_ratio_test": lambda p, g: fastgmm.likelihood_ratio_test(X, 1, n_resamples=2, **SEED, **p, **g),
     "predict_top": lambda p, g: fitted(p, g).predict_top(X, 2, **g),
     "summary": lambda p, g: str(fitted(p, g).summary(X, **g)),
     "statistics": lambda p, g: fitted(p, g).statistics(X, groups=Y, **g),

@@ -17,7 +17,7 @@ from scipy.stats import kstest, norm
 
 import fastgmm
 from fastgmm import BayesianGaussianMixture, GaussianMixture
-from fastgmm.models import imputation, tails
+from fastgmm.models import simulation
 
 X, Y = groups(600, 4, 3, separation=1.5)
 each_type = pytest.mark.parametrize("kind", [*TYPES, "VEI"])
@@ -47,18 +47,13 @@ def test_drawn_imputations_follow_the_conditional_distribution(kind):
 
 @each_type
 @pytest.mark.parametrize("draw", [False, True])
-def test_common_and_rare_patterns_are_filled_alike(kind, draw, monkeypatch):
+def test_common_and_rare_patterns_are_filled_alike(kind, draw):
     model, few = fitted(kind), with_gaps(X[:40], 0.5)
     few[0] = np.nan
-    routes = []
-    for route in (imputation._SharedPattern, imputation._AnyPattern):
-        monkeypatch.setattr(route, "fill", lambda *args, f=route.fill, r=route: routes.append(r) or f(*args))
     alone = model.impute(few, draw=draw, random_state=3)
-    assert set(routes) == {imputation._AnyPattern}
     among_many = model.impute(
         np.tile(few, (6000, 1))[: 40 * (6000 if kind != "full" else 500)], draw=draw, random_state=3
     )
-    assert imputation._SharedPattern in routes
     assert_allclose(among_many[:40], alone, rtol=1e-10)
 
 
@@ -132,22 +127,19 @@ def test_the_ends_of_cdf_and_quantile():
         fitted().cdf(pd.DataFrame(X))
 
 
-def test_tail_probability_draws_once_until_the_model_changes(monkeypatch):
-    sweeps, draw = [], tails.draw_in_batches
-    monkeypatch.setattr(tails, "draw_in_batches", lambda *args: sweeps.append(1) or draw(*args))
-    monkeypatch.setattr(tails, "_kept", {})
+def test_tail_probability_follows_the_model_and_not_earlier_calls(monkeypatch):
     model, data = fitted(missing="marginalize"), with_gaps(X, 0.3)
     first = model.tail_probability(data, n_draws=3000)
     assert_array_equal(model.tail_probability(data[:50], n_draws=3000), first[:50])
-    assert len(sweeps) == 1
     model.precisions_cholesky_[0] *= 2
     changed = model.tail_probability(data, n_draws=3000)
-    assert len(sweeps) == 2 and (changed != first).any()
+    assert (changed != first).any()
 
+    # The same draws, made afresh in small batches, with too little room to cache them all.
     for name, value in {"_kept": {}, "KEPT": 10_000, "BATCH": 1000}.items():
-        monkeypatch.setattr(tails, name, value)
+        monkeypatch.setattr(simulation, name, value)
     assert_array_equal(model.tail_probability(data, n_draws=3000), changed)
-    assert 0 < sum(map(len, tails._kept.values())) <= 10_000
+    assert 0 < sum(map(len, simulation._kept.values())) <= 10_000
 
 
 def test_tail_probability_does_not_hold_its_draws():

@@ -98,7 +98,11 @@ def scalars(means, variances=None, weights=None):
     [
         (scalars([0, 0.1], [1, 25]), scalars([0, 0.1], [25, 1]), [1, 0]),  # by shape
         (scalars([0, 0], weights=[0.9, 0.1]), scalars([0, 0], weights=[0.2, 0.8]), [1, 0]),
-        (scalars([0, 10, 20]), scalars([10, 20, 30]), [2, 0, 1]),  # one without a like displaces no other
+        (
+            scalars([0, 10, 20]),
+            scalars([10, 20, 30]),
+            [2, 0, 1],
+        ),  # a component with no counterpart must not break the other pairs
         (scalars([5, 0]), scalars([-9, 0, 9, 5]), [3, 1, 0, 2]),
         (scalars([0, 1e200], weights=[1, 0]), scalars([1e200, 0]), [1, 0]),
     ],

@@ -11,7 +11,6 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from fastgmm import BayesianGaussianMixture, GaussianMixture, fit_groups
-from fastgmm.many.shared_stream import SharedStream
 
 X = groups(500, 2, 2)[0]
 GROUPS = np.random.default_rng(0).choice(4, len(X), p=[0.1, 0.2, 0.3, 0.4])
@@ -48,13 +47,6 @@ def test_sorted_groups_give_the_same_models(dtype):
     for group, model in got.items():
         assert_same_model(model, want[group], 0)
         assert_same_model(model, clone(estimator).fit(X[group == GROUPS * 5]), 1e-9)
-
-
-def test_a_shared_stream_draws_what_its_seed_would():
-    for seed in (5, 6, 5):
-        shared, own = SharedStream(seed), np.random.RandomState(seed)
-        for limits in [(1, 2**31 - 1), (2**31 - 1,), (2**31 - 1,), (10,)]:
-            assert shared.randint(*limits) == own.randint(*limits)
 
 
 def test_groups_may_be_dates():

@@ -9,8 +9,8 @@ from sklearn.exceptions import ConvergenceWarning
 from fastgmm import GaussianMixture, select
 from fastgmm.core.scatter import FULL
 from fastgmm.core.stats import ClusterStats
-from fastgmm.selection.exploration import Exploration
-from fastgmm.selection.sweep import Sweep
+from fastgmm.fitting.search import Search
+from fastgmm.fitting.starts import Start
 
 any_edge = pytest.mark.filterwarnings("ignore:The best number of components")
 
@@ -206,38 +206,30 @@ def test_bad_input(options, error, message):
         select(**{"X": blobs()} | options)
 
 
-@pytest.mark.parametrize(("counts", "n_refits"), [(range(1, 6), 0), ([3], 1)])
-def test_one_column_needs_no_default_fit_once_the_neighbours_are_searched(counts, n_refits, monkeypatch):
-    X, refits, refitted = blobs() @ [[1], [-1]], [], Sweep.refitted
-    monkeypatch.setattr(Sweep, "refitted", lambda *arguments: refits.append(1) or refitted(*arguments))
-    best = quick(X, counts, "all").best_estimator_
-    assert (best.n_components, len(refits)) == (3, n_refits)
+@pytest.mark.parametrize("counts", [range(1, 6), [3]])
+@pytest.mark.parametrize(
+    ("X", "types"), [(blobs() @ [[1], [-1]], "all"), (blobs(90), FEW_TYPES)], ids=["column", "small"]
+)
+def test_a_default_fit_of_the_chosen_model_finds_it_again(X, types, counts):
+    best = quick(X, counts, types).best_estimator_
+    assert best.n_components == 3
     np.testing.assert_allclose(clone(best).fit(X).means_, best.means_, atol=1e-3)
 
 
 def test_a_model_that_contains_the_leader_recovers_from_a_poor_start(monkeypatch):
     X = np.random.default_rng(0).normal(np.repeat([0, 30], 100), np.repeat([1, 3], 100), (2, 200)).T
-    begin = Exploration._begin
+    explore, spoilt_starts = Search.explore, []
 
-    def spoilt(self, entry, origins, n_passes):
-        if entry.settings.model.name == "VII":  # equal components, which EM cannot part
-            whole = self.starts.sample.whole
-            origins = [
-                ClusterStats.centred(*(a.repeat(2, 0) for a in (whole.counts, whole.means, whole.scatter)), FULL)
-            ]
-        return begin(self, entry, origins, n_passes)
+    def spoilt(self, starts, n_passes):
+        if self.model.name == "VII":  # equal components, which EM cannot part
+            whole = self.sample.whole
+            stats = ClusterStats.centred(*(a.repeat(2, 0) for a in (whole.counts, whole.means, whole.scatter)), FULL)
+            spoilt_starts.extend(starts := [Start(stats)])
+        return explore(self, starts, n_passes)
 
-    monkeypatch.setattr(Exploration, "_begin", spoilt)
+    monkeypatch.setattr(Search, "explore", spoilt)
     assert choice(quick(X, 2, ["EII", "VII"])) == ("VII", 2)
-
-
-@pytest.mark.parametrize(("counts", "n_refits"), [(range(1, 6), 0), ([3], 1)])
-def test_a_small_table_of_few_groups_needs_no_default_fit_either(counts, n_refits, monkeypatch):
-    X, refits, refitted = blobs(90), [], Sweep.refitted
-    monkeypatch.setattr(Sweep, "refitted", lambda *arguments: refits.append(1) or refitted(*arguments))
-    best = quick(X, counts).best_estimator_
-    assert (best.n_components, len(refits)) == (3, n_refits)
-    np.testing.assert_allclose(clone(best).fit(X).means_, best.means_, atol=1e-3)
+    assert spoilt_starts
 
 
 @any_edge

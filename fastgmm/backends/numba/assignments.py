@@ -13,21 +13,22 @@ from ...core.backend import MANY_CLASSES
 from ...core.rows import DOUBLE, GRAIN, Rows, float_type
 from ...core.scatter import Scatter
 from ...core.stats import Array, ClusterStats
-from . import costs, plans
-from .anchoring import Moments, read_moments, reanchor, set_anchors
+from .. import costs
+from . import assembly
+from .assembly import Moments, read_moments, reanchor, set_anchors
 from .densities import packing
-from .kernels import moments, posterior, tiles
-from .kernels.totals import unpack
+from .kernels import posterior, tiles
+from .kernels.labelled import list_labelled
+from .kernels.moments import unpack
 from .kernels.variables import Sizes
-from .program import Program
-from .runner import Runner, contiguous
+from .program import Program, Runner, contiguous
 
 RANGE_NUMBERS = 2**17
 """Many classes are taken a range at a time, each with about this many numbers in its statistics."""
 
 
 def _guess_means(rows: Rows, take: Callable[[Rows, slice, Array], Moments], n_components: int) -> Array:
-    """Return each cluster's mean in a thin sample, as anchors."""
+    """Return each cluster's mean in a small sample of the rows, to serve as anchors."""
     every = slice(None, None, len(rows) // (1024 + 16 * n_components) | 1)
     stats = take(rows.take(every), every, np.zeros((n_components, rows.n_features))).stats
     seen = stats.counts > 0
@@ -36,15 +37,15 @@ def _guess_means(rows: Rows, take: Callable[[Rows, slice, Array], Moments], n_co
 
 
 @lru_cache(maxsize=256)
-def _for_labels(dtype: np.dtype, d: int, classes: range, scatter: Scatter, weighted: bool) -> Program:
+def _for_labels(dtype: np.dtype, d: int, classes: range, scatter: Scatter) -> Program:
     K = len(classes)
-    if d <= plans.DIRECT or not scatter.matrices:
-        step, totals = plans.direct_moments(d, K, scatter, weighted)
+    if d <= assembly.DIRECT or not scatter.matrices:
+        step, totals = assembly.direct_moments(d, K, scatter)
         steps = [step]
     else:
         dtype = DOUBLE
-        step, totals = plans.listed_moments(dtype, d, K, scatter)
-        steps = [tiles.weigh(), moments.list_labelled(), step]
+        step, totals = assembly.listed_moments(dtype, d, K, scatter)
+        steps = [tiles.weigh(), list_labelled(), step]
     return Program(Sizes(dtype, d, K, 2 * GRAIN, totals, per_row=1), steps, [unpack()], first_label=classes.start)
 
 
@@ -70,8 +71,8 @@ def labelled(rows: Rows, classes: range, scatter: Scatter, near: Array | None = 
     size = max(MANY_CLASSES // 4, RANGE_NUMBERS // (1 + rows.n_features + prod(scatter.shape(1, rows.n_features))))
     if len(classes) > 4 * size and not scatter.pooled:
         return _by_ranges(rows, classes, scatter, near, size)
-    program = _for_labels(float_type(rows.X.dtype), rows.n_features, classes, scatter, rows.weights is not None)
-    cost = costs.labelled(rows.n_features, scatter.matrices)
+    program = _for_labels(float_type(rows.X.dtype), rows.n_features, classes, scatter)
+    cost = costs.em(rows.n_features, 1, scatter.matrices)
 
     def take(part: Rows, _: slice, anchors: Array) -> Moments:
         runner = Runner(program)
@@ -84,15 +85,15 @@ def labelled(rows: Rows, classes: range, scatter: Scatter, near: Array | None = 
 
 @lru_cache(maxsize=256)
 def _for_responsibilities(d: int, K: int, scatter: Scatter) -> Program:
-    steps, totals = plans.soft_moments(DOUBLE, d, K, scatter)
+    steps, totals = assembly.soft_moments(DOUBLE, d, K, scatter)
     reading = [packing(DOUBLE, d), tiles.weigh(), posterior.read_responsibilities()]
-    sizes = Sizes(DOUBLE, d, K, plans.tile_rows(DOUBLE, d, K, scatter.matrices), totals)
+    sizes = Sizes(DOUBLE, d, K, assembly.tile_rows(DOUBLE, d, K, scatter.matrices), totals)
     return Program(sizes, [*reading, *steps], [unpack()])
 
 
 @np.errstate(all="ignore")
 def weighted(rows: Rows, resp: Array, scatter: Scatter) -> ClusterStats:
-    """Statistics from responsibilities. None is dropped, because no density says which rows are outlying."""
+    """Statistics from responsibilities. Even tiny ones count, since no density shows which rows are far."""
     d, K = rows.n_features, resp.shape[1]
 
     def take(part: Rows, which: slice, anchors: Array) -> Moments:

@@ -1,6 +1,7 @@
 """The kernels that give log-densities under each form of covariance, and how a model is loaded for them."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +9,13 @@ import numpy as np
 from ...core.covariance import Covariance, Diagonal, Full, Spherical, Tied
 from ...core.low_rank import LowRank
 from ...core.mixture import Components
+from ...core.rows import DOUBLE
 from ...core.stats import Array
-from . import costs
-from .kernels import density, low_rank, missing, moments, shortlists, tiles
+from .. import costs
+from .kernels import deconvolution, density, low_rank, missing, moments, shortlists, tiles
 from .kernels.declaration import Step
 from .kernels.variables import Totals, round_up
-from .runner import Runner, contiguous
+from .program import Runner, contiguous
 from .simd import target
 
 NARROW = 4
@@ -27,7 +29,7 @@ def packing(dtype: np.dtype, d: int) -> Step:
 
 
 class Densities(ABC):
-    """One way to fill ``joint``."""
+    """One way to compute ``joint``, the log-density ``log p(x, k)`` of each row of a tile with each component."""
 
     matrices: bool  # whether its factors are matrices
 
@@ -43,11 +45,11 @@ class Densities(ABC):
         runner.once(density.prepare)
 
     def listed(self) -> Step:
-        """Return the kernel that measures packed rows against the listed components alone, if the form `screens`."""
+        """Return the kernel that measures a tile against the listed components alone, for `screening.ByTile`."""
         raise NotImplementedError
 
     def cost(self, d: int, K: int) -> float:
-        """Return the rough nanoseconds that a row takes in a pass of EM."""
+        """Return the entry of `backends.costs` for a row in a pass of EM with these kernels."""
         return costs.em(d, K, self.matrices)
 
 
@@ -67,12 +69,15 @@ class AxisAligned(Densities):
 
 
 def _shifts(components: Components, dtype: np.dtype) -> Array:
-    """Return what makes up for rounding the means to ``dtype``, in deviations."""
+    """Return the correction for rounding the means to ``dtype``, in deviations."""
     return (components.means.astype(dtype) - components.means) * components.covariance.scales
 
 
 class Shifted(Densities):
-    """As `AxisAligned`, for float32 tiles and components that are very narrow for their distance from the origin."""
+    """As `AxisAligned`, with a correction for rounding the means to float32.
+
+    That keeps float32 tiles for components that are very narrow for their distance from the origin.
+    """
 
     matrices = False
 
@@ -130,7 +135,7 @@ class Whitened(Densities):
         runner.array("scales")[...] = 1
 
     def cost(self, d: int, K: int) -> float:
-        return costs.em(d, K, matrices=False) + d * d / 25
+        return costs.whitened(d, K)
 
 
 def white_centre(components: Components, dtype: np.dtype) -> Array:
@@ -138,7 +143,7 @@ def white_centre(components: Components, dtype: np.dtype) -> Array:
     return np.median(components.means, axis=0).astype(dtype).astype(np.float64)
 
 
-class Stretched(Densities):
+class WhitenedWithAxes(Densities):
     """Low-rank covariances: as `Whitened`, and then each sphere is stretched along its own axes.
 
     With ``keep``, the coordinates along those stay for the kernels that take moments.
@@ -150,7 +155,7 @@ class Stretched(Densities):
         self.keep, self._spheres = keep, Whitened()
 
     def steps(self, dtype: np.dtype, d: int) -> list[Step]:
-        return [*self._spheres.steps(dtype, d), low_rank.stretch(keep=self.keep)]
+        return [*self._spheres.steps(dtype, d), low_rank.add_axes(keep=self.keep)]
 
     def load(self, runner: Runner, components: Components, n_rows: int, centre: Array | None) -> None:
         covariance, dtype = components.covariance, runner.program.sizes.dtype
@@ -174,7 +179,7 @@ class Stretched(Densities):
         runner.lend("axis_gains", gains)
 
     def cost(self, d: int, K: int) -> float:
-        return costs.low_rank(d, K, rank=min(16, d))  # a typical rank
+        return costs.whitened(d, K, rank=min(16, d))  # a typical rank
 
 
 def _padded(array: Array, width: int) -> Array:
@@ -211,7 +216,7 @@ class Incomplete(Densities):
         covariance, (K, d), totals = components.covariance, components.means.shape, runner.program.sizes.totals
         if not self.matrices:
             scales = np.broadcast_to(covariance.scales, (K, d))
-            runner.lend("refunds", contiguous(density.LOG_2PI / 2 - np.log(scales), np.float64))
+            runner.lend("missing_terms", contiguous(density.LOG_2PI / 2 - np.log(scales), np.float64))
             if totals.n_matrices:
                 runner.lend("variances", _padded(scales**-2.0, totals.width))
             return
@@ -220,10 +225,10 @@ class Incomplete(Densities):
         runner.lend("lane_means", _in_lanes(components.means))
         runner.lend("factors", _in_lanes(_padded(covariance.factors, panels)))
         runner.lend("lane_precisions", _in_lanes(_padded(precisions, panels)))
-        runner.lend("refunds", _in_lanes((density.LOG_2PI - np.log(precisions.diagonal(axis1=1, axis2=2))) / 2))
+        runner.lend("missing_terms", _in_lanes((density.LOG_2PI - np.log(precisions.diagonal(axis1=1, axis2=2))) / 2))
 
     def cost(self, d: int, K: int) -> float:
-        return (8 if self.matrices else 2) * super().cost(d, K)
+        return costs.incomplete(d, K, self.matrices)
 
 
 class ShortlistedAxisAligned(Densities):
@@ -249,8 +254,65 @@ class ShortlistedTriangular(Triangular):
         return [shortlists.triangular(lanes=target.lanes(dtype.itemsize))]
 
 
-class Choices(NamedTuple):
-    """The densities of one form, for ``complete`` and ``incomplete`` rows."""
+@dataclass(unsafe_hash=True)
+class WithErrors(Incomplete):
+    """Rows with measurement errors, and perhaps ``missing`` values. The moments are those of their true values.
+
+    Without ``matrices``, the covariances, the errors and the second moments are all diagonal.
+    """
+
+    matrices: bool
+    missing: bool
+
+    def _step(self, moments: bool) -> Step:
+        return (deconvolution.correlated if self.matrices else deconvolution.independent)(moments=moments)
+
+    def steps(self, dtype: np.dtype, d: int) -> list[Step]:
+        return [deconvolution.pack(triangles=self.matrices, missing=self.missing), self._step(moments=False)]
+
+    def expected_moments(self, d: int, n_matrices: int, whole: bool) -> tuple[list[Step], Totals]:
+        assert self.matrices or not whole
+        totals = Totals(d, d if self.matrices else 1, n_matrices, whole=whole)
+        return [self._step(moments=True)] if n_matrices else [], totals
+
+    def load(self, runner: Runner, components: Components, n_rows: int, centre: Array | None) -> None:
+        Densities.load(self, runner, components, n_rows, centre)
+        covariance, shape = components.covariance, components.means.shape
+        scales, values = np.broadcast_to(covariance.scales, shape), covariance.values
+        values = covariance.as_matrices(values, *shape) if self.matrices else np.broadcast_to(values, shape)
+        runner.lend("covariances", contiguous(values, DOUBLE))
+        runner.lend("inverse_pivots", contiguous(scales**2, DOUBLE))
+        runner.lend("missing_terms", contiguous(density.LOG_2PI / 2 - np.log(scales), DOUBLE))
+
+    def cost(self, d: int, K: int) -> float:
+        return costs.with_errors(d, K, self.matrices)
+
+
+@dataclass(unsafe_hash=True)
+class WithNoise(Densities):
+    """The densities of the ``gaussians``, and then the noise's, for rows that may have ``missing`` values."""
+
+    gaussians: Densities
+    missing: bool
+
+    def __post_init__(self) -> None:
+        self.matrices = self.gaussians.matrices
+
+    def steps(self, dtype: np.dtype, d: int) -> list[Step]:
+        return [*self.gaussians.steps(dtype, d), density.noise(missing=self.missing)]
+
+    def load(self, runner: Runner, components: Components, n_rows: int, centre: Array | None) -> None:
+        assert components.noise is not None
+        self.gaussians.load(runner, components, n_rows, centre)
+        runner.state.noise_level = components.noise.log_weight + components.noise.log_density
+        runner.array("log_widths")[...] = np.log(components.noise.widths)
+
+    def cost(self, d: int, K: int) -> float:
+        return self.gaussians.cost(d, K)
+
+
+class DensityOptions(NamedTuple):
+    """The densities that can serve one form of covariance. Every form has some for complete and for incomplete rows."""
 
     complete: Densities
     incomplete: Densities
@@ -264,15 +326,18 @@ class Choices(NamedTuple):
         return self.shortlisted is not None and self.whitened is None
 
 
-_TRIANGULAR = Choices(Triangular(), Incomplete(matrices=True), shortlisted=ShortlistedTriangular())
-_AXIS_ALIGNED = Choices(
+_TRIANGULAR = DensityOptions(Triangular(), Incomplete(matrices=True), shortlisted=ShortlistedTriangular())
+
+
+_AXIS_ALIGNED = DensityOptions(
     AxisAligned(spherical=False), Incomplete(matrices=False), shifted=Shifted(), shortlisted=ShortlistedAxisAligned()
 )
 
-DENSITIES: dict[type[Covariance], Choices] = {
+
+DENSITIES: dict[type[Covariance], DensityOptions] = {
     Full: _TRIANGULAR,
     Tied: _TRIANGULAR._replace(whitened=Whitened()),
-    LowRank: Choices(Stretched(), Incomplete(matrices=True)),
+    LowRank: DensityOptions(WhitenedWithAxes(), Incomplete(matrices=True)),
     Diagonal: _AXIS_ALIGNED,
     Spherical: _AXIS_ALIGNED._replace(complete=AxisAligned(spherical=True)),
 }

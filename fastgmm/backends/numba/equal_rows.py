@@ -8,8 +8,7 @@ from ...core.rows import DOUBLE, Rows
 from ...core.stats import Array
 from .kernels.equal_rows import find_keys
 from .kernels.variables import Sizes
-from .program import Program
-from .runner import Runner, contiguous
+from .program import Program, Runner, contiguous
 
 BLOCK_WORDS = 2**15
 """The words that one call of the kernel reads."""

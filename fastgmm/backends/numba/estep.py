@@ -11,20 +11,21 @@ from typing import cast
 import numpy as np
 
 from ...core.covariance import Full
-from ...core.low_rank import Sketch
+from ...core.low_rank import Sketch, Sketched
 from ...core.mixture import Components
-from ...core.rows import SINGLE, Rows, float_type, raise_overflow
+from ...core.rows import DOUBLE, GRAIN, SINGLE, Rows, float_type, raise_overflow
 from ...core.scatter import FULL, POOLED, Scatter
-from ...core.stats import Array, Summary
-from . import accuracy, patterns, plans
-from .anchoring import Moments, read_moments, reanchor, set_anchors
-from .densities import Densities
-from .kernels import posterior, tiles
+from ...core.stats import Array, ClusterStats, Summary
+from .. import costs
+from . import assembly, routes
+from .assembly import Moments, read_moments, reanchor, set_anchors
+from .densities import Densities, WhitenedWithAxes, white_centre
+from .kernels import density, low_rank, moments, posterior, tiles
 from .kernels.declaration import Step
-from .program import Program
-from .routes import Route, careful_route, fast_route
-from .runner import Runner
-from .sketching import sketched_pass
+from .kernels.variables import Sizes, round_up
+from .program import Program, Runner
+from .routes import Route
+from .simd import target
 
 
 @lru_cache(maxsize=256)
@@ -40,16 +41,16 @@ def program_for(
     extra: tuple[Step, ...],
 ) -> Program:
     """Return the kernels of an E-step. With ``keep_all``, no responsibility is too small to count."""
-    steps = [*plans.restrictions(labelled, hard), tiles.weigh(), posterior.softmax(), *extra]
-    floor, negligible = accuracy.FLOORS[dtype.itemsize], 0 if keep_all else accuracy.NEGLIGIBLE[dtype.itemsize]
-    return plans.model_program(dtype, densities, d, K, steps, scatter, floor=floor, negligible=negligible)
+    steps = [*assembly.restrictions(labelled, hard), tiles.weigh(), posterior.softmax(), *extra]
+    floor, negligible = routes.FLOORS[dtype.itemsize], 0 if keep_all else routes.NEGLIGIBLE[dtype.itemsize]
+    return assembly.model_program(dtype, densities, d, K, steps, scatter, floor=floor, negligible=negligible)
 
 
 @dataclass(eq=False)
 class Pass:
-    """Densities, Bayes' rule and moments, for rows that observe the same columns or only rare patterns of them.
+    """One pass over some rows: densities, Bayes' rule and moments. Subclasses skip or record pairs.
 
-    If it may be ``rounded``, float32 serves for float64 rows too.
+    If ``rounded``, float32 may serve for float64 rows too.
     """
 
     rows: Rows
@@ -67,7 +68,7 @@ class Pass:
     @property
     def slack(self) -> float:
         """How many times the usual rounding error is acceptable."""
-        return accuracy.SLACK if self.rounded else 1
+        return routes.SLACK if self.rounded else 1
 
     def extra_steps(self, dtype: np.dtype) -> tuple[Step, ...]:
         """Return kernels to run after the softmax."""
@@ -76,8 +77,10 @@ class Pass:
     def route(self, careful: bool) -> Route:
         """Return the careful route, or else the fastest that suits the model."""
         if careful:
-            return careful_route(self.rows, self.components)
-        return fast_route(self.rows, self.components, self.dtype, checked=self.scatter is not None, slack=self.slack)
+            return routes.careful_route(self.rows, self.components)
+        return routes.fast_route(
+            self.rows, self.components, self.dtype, checked=self.scatter is not None, slack=self.slack
+        )
 
     def runner(self, route: Route, keep_all: bool) -> Runner:
         """Return the loaded program. With ``keep_all``, no responsibility is too small to count."""
@@ -101,7 +104,7 @@ class Pass:
         return totals, read_moments(runner, totals, self.scatter, self.ridge) if self.scatter else None
 
     def _is_resolved(self, found: Moments | None, route: Route) -> bool:
-        return found is None or accuracy.resolved(found.stats, self.ridge, route.dtype, len(self.rows), self.slack)
+        return found is None or routes.resolved(found.stats, self.ridge, route.dtype, len(self.rows), self.slack)
 
     @np.errstate(all="ignore")
     def summary(self) -> Summary:
@@ -111,7 +114,7 @@ class Pass:
             totals, found = self.attempt(route)
             resolved = self._is_resolved(found, route)
             moved_far = found and not (resolved or found.anchored) and route.centre is None
-            if found and moved_far and np.isfinite(found.stats.means).all():  # float64 alone would not mend that
+            if found and moved_far and np.isfinite(found.stats.means).all():  # new anchors help more than float64
                 totals, found = self.attempt(route, new_means := found.stats.means)
                 resolved = self._is_resolved(found, route)
             if isfinite(totals[0]) and resolved:
@@ -125,13 +128,129 @@ class Pass:
         return Summary(rows.weight, float(totals[0]), float(totals[1]), stats)
 
 
+# ---------------------------------------------------------------- missing values
+
+
+class Pattern:
+    """The ``rows`` that observe the same columns, and the ``components`` of the model on those columns.
+
+    The ordinary kernels run on these. Given the observed columns, the missing ones are a linear function plus noise, so
+    their expected moments follow from the observed moments by small matrix products, and no row is ever filled in.
+    """
+
+    def __init__(self, rows: Rows, components: Components) -> None:
+        self.rows, self.components, self._observed, self._means = rows, components, rows.columns, components.means
+        if self._observed is not None:
+            self.components, self._slopes, self._residual = components.split(self._observed)
+
+    def restrict(self, ridge: Array | float) -> Array | float:
+        """Return the ridge of the observed columns."""
+        return ridge[self._observed] if self._observed is not None and isinstance(ridge, np.ndarray) else ridge
+
+    def complete(self, stats: ClusterStats) -> ClusterStats:
+        """Extend statistics of the observed columns to the expected statistics of all columns."""
+        if (o := self._observed) is None:
+            return stats
+        n_features = self._means.shape[1]
+        m = np.delete(np.arange(n_features), o)
+        extend = np.zeros((len(self._slopes), n_features, len(o)))  # x - mean = extend (x_o - mean_o) + noise
+        extend[:, o, np.arange(len(o))], extend[:, m] = 1, self._slopes
+        anchors = self._means + (extend @ (stats.anchors - self._means[:, o])[:, :, None])[:, :, 0]
+        anchors[:, o] = stats.anchors
+        firsts = (extend @ stats.firsts[:, :, None])[:, :, 0]
+        if not stats.form.matrices:
+            squares = np.empty_like(anchors)
+            squares[:, o], squares[:, m] = stats.squares, stats.counts[:, None] * self._residual.values
+        else:
+            squares = extend @ stats.squares @ extend.swapaxes(1, 2)
+            residual = self._residual.as_matrices(self._residual.values, len(anchors), len(m))
+            squares[:, m[:, None], m] += stats.form.per_matrix(stats.counts) * residual[: len(squares)]
+            squares = (squares + squares.swapaxes(1, 2)) / 2
+        return ClusterStats(stats.classes, stats.counts, anchors, firsts, squares, stats.form, noise=stats.noise)
+
+
+# ---------------------------------------------------------------- low-rank fits
+
+_WITH_COORDINATES = WhitenedWithAxes(keep=True)
+
+FARTHEST_MOVE = 100
+"""float32 resolves a sketch unless a mean's squared move exceeds this many times its rows' mean squared distance."""
+
+
+@lru_cache(maxsize=64)
+def _sketch_program(dtype: np.dtype, d: int, K: int, n_axes: int, labelled: bool, hard: bool) -> Program:
+    height, totals = assembly.matrix_totals(dtype, d, n_matrices=1)
+    steps = [
+        *_WITH_COORDINATES.steps(dtype, d),
+        *assembly.restrictions(labelled, hard),
+        tiles.weigh(),
+        posterior.softmax(),
+        moments.list_live(lanes=target.lanes(dtype.itemsize), listing=True),
+        low_rank.unpack_rows(),
+        low_rank.own_moments(),
+        low_rank.pooled_moments(height=height),
+    ]
+    floor, negligible = routes.FLOORS[dtype.itemsize], routes.NEGLIGIBLE[dtype.itemsize]
+    sizes = Sizes(dtype, d, K, GRAIN, totals, n_axes=n_axes)
+    return Program(sizes, steps, [density.prepare()], floor=floor, negligible=negligible)
+
+
+def _sketch(rows: Rows, components: Components, sketch: Sketch, hard: bool, dtype: np.dtype) -> tuple[Summary, bool]:
+    """Make a low-rank pass on tiles of ``dtype``. Return its summary, and whether every mean stayed near its anchor."""
+    frame = sketch.covariance
+    K, q, d = frame.axes.shape
+    runner = Runner(program := _sketch_program(dtype, d, K, round_up(q, density.PANEL), rows.labels is not None, hard))
+    _WITH_COORDINATES.load(runner, components, len(rows), None)
+    means = runner.array("white_means")[:, :d]
+    means[...], runner.array("inverse_volumes")[...] = runner.array("means"), 1 / frame.volumes
+    totals = rows.fold(runner.run, costs.whitened(d, K, q), gather=False, result_size=program.totals_size)
+
+    def read(name: str) -> Array:
+        shape, number, offset = program.arrays[name]
+        return np.ndarray(shape, number, totals, offset)
+
+    counts, firsts = read("counts")[:K].copy(), read("firsts")[:K, :d]
+    # The kernel multiplied each deviation by its row, and the sketch wants it multiplied by itself.
+    lower = np.tril(read("squares")[0, :d, :d] - (firsts * runner.array("inverse_volumes")[:, None]).T @ means)
+    squares = Sketched(lower + np.tril(lower, -1).T, read("products")[:, :q, :d], read("traces")).flat()
+    anchors = white_centre(components, dtype) + means @ frame.colouring
+    stats = ClusterStats(np.arange(K), counts, anchors, firsts @ frame.colouring, squares, sketch)
+    moves = np.square(firsts / np.where(counts > 0, counts, 1)[:, None]).sum(1)
+    stayed_near = bool((moves < FARTHEST_MOVE * d * frame.volumes).all())
+    return Summary(rows.weight, float(totals[0]), float(totals[1]), stats), stayed_near
+
+
+def _is_finite(summary: Summary) -> bool:
+    return summary.stats is not None and isfinite(summary.log_likelihood + summary.stats.squares.sum())
+
+
+@np.errstate(all="ignore")
+def sketched_pass(rows: Rows, components: Components, sketch: Sketch, hard: bool) -> Summary:
+    """The E-step of a low-rank fit, which gathers a `Sketch` of the scatters and not a matrix for each component.
+
+    It uses float32 tiles if they suit the rows and the model, and float64 ones if they do not or rounding mattered.
+    """
+    if routes.fast_route(rows, components, float_type(rows.X.dtype)).dtype == SINGLE:
+        summary, near = _sketch(rows, components, sketch, hard, SINGLE)
+        if near and _is_finite(summary):
+            return summary
+    summary, _ = _sketch(rows, components, sketch, hard, DOUBLE)
+    if not _is_finite(summary):
+        rows.check_finite()
+        raise_overflow()
+    return summary
+
+
+# ---------------------------------------------------------------- any E-step
+
+
 def expectation(
     rows: Rows, components: Components, scatter: Scatter | None, hard: bool = False, ridge: Array | float = 0
 ) -> Summary:
     """The E-step and its statistics."""
 
-    def one(group: Rows) -> Summary:
-        pattern = patterns.Pattern(group, components)
+    def of_pattern(group: Rows) -> Summary:
+        pattern = Pattern(group, components)
         correlated = components.covariance.scatter.matrices
         needed = FULL if scatter and not scatter.matrices and correlated else scatter
         summary = Pass(pattern.rows, pattern.components, needed, hard, pattern.restrict(ridge)).summary()
@@ -147,5 +266,5 @@ def expectation(
             dense = Full(factors=covariance.as_matrices(covariance.factors, *components.means.shape))
             components = replace(components, covariance=dense)
     elif rows.missing:
-        return reduce(operator.add, map(one, rows.common_patterns))
+        return reduce(operator.add, map(of_pattern, rows.common_patterns))
     return Pass(rows, components, scatter, hard, ridge).summary()

@@ -11,13 +11,13 @@ from ...core.backend import Output
 from ...core.mixture import NOISE, Components
 from ...core.rows import Rows, raise_overflow
 from ...core.stats import Array
-from . import accuracy, patterns, plans
+from . import assembly, routes
 from .densities import Densities
+from .estep import Pattern
 from .kernels import posterior, tiles
 from .kernels.declaration import Step
-from .program import Program
-from .routes import Route, careful_route, fast_route
-from .runner import Runner
+from .program import Program, Runner
+from .routes import Route
 
 STEPS: dict[Output, list[Step]] = {
     "joint": [posterior.write_matrix(scaled=False)],
@@ -31,7 +31,7 @@ STEPS: dict[Output, list[Step]] = {
 
 @lru_cache(maxsize=256)
 def _program(dtype: np.dtype, densities: Densities, d: int, K: int, output: Output) -> Program:
-    return plans.model_program(dtype, densities, d, K, STEPS[output], None, floor=accuracy.UNDERFLOWS[dtype.itemsize])
+    return assembly.model_program(dtype, densities, d, K, STEPS[output], None, floor=routes.UNDERFLOWS[dtype.itemsize])
 
 
 def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype, n_top: int) -> Array:
@@ -46,7 +46,10 @@ def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtyp
             runner.state.n_top = n_top
         return runner
 
-    fast, careful = runner_for(fast_route(rows, components, dtype), len(rows)), careful_route(rows, components)
+    fast, careful = (
+        runner_for(routes.fast_route(rows, components, dtype), len(rows)),
+        routes.careful_route(rows, components),
+    )
 
     def fill(runner: Runner, block: Rows, span: slice) -> bool:
         """Write one block's output; return whether it is finite."""
@@ -87,7 +90,7 @@ def evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype
         return _evaluate(rows, components, output, dtype, n_top)
     out = None
     for group in rows.common_patterns:
-        pattern = patterns.Pattern(group, components)
+        pattern = Pattern(group, components)
         part = _evaluate(pattern.rows, pattern.components, output, dtype, n_top)
         if pattern.rows.index is None:
             return part

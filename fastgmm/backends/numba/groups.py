@@ -11,19 +11,18 @@ from ...core.rows import Rows, block_spans, float_type
 from ...core.scatter import Scatter
 from ...core.stats import Array, ClusterStats
 from ...core.threads import ordered_sum
-from . import accuracy, costs, plans
+from .. import costs
+from . import assembly, routes
 from .densities import Densities
 from .estep import expectation
 from .kernels import moments, posterior, tiles
-from .kernels.groups import by_group
+from .kernels.labelled import by_group
 from .kernels.variables import round_up
-from .program import Program
-from .routes import fast_route
-from .runner import contiguous
+from .program import Program, contiguous
 from .simd import target
 
-OWN_PASS = 1e6
-"""The rough nanoseconds of work from which a group repays a pass of its own, whose kernels are faster."""
+LEAST_WORK_ALONE = 1e6
+"""The rough nanoseconds of work from which a group gets a pass of its own, whose kernels are faster."""
 
 
 def _vectors(d: int, matrices: bool) -> int:
@@ -36,8 +35,8 @@ def _vectors(d: int, matrices: bool) -> int:
 def _program(dtype: np.dtype, densities: Densities, d: int, K: int, matrices: bool) -> Program:
     listing = moments.list_live(lanes=target.lanes(dtype.itemsize), listing=True)
     steps = [tiles.weigh(), posterior.softmax(), listing, by_group(matrices=matrices, vectors=_vectors(d, matrices))]
-    floor, negligible = accuracy.FLOORS[dtype.itemsize], accuracy.NEGLIGIBLE[dtype.itemsize]
-    return plans.model_program(dtype, densities, d, K, steps, None, floor=floor, negligible=negligible)
+    floor, negligible = routes.FLOORS[dtype.itemsize], routes.NEGLIGIBLE[dtype.itemsize]
+    return assembly.model_program(dtype, densities, d, K, steps, None, floor=floor, negligible=negligible)
 
 
 def _zeros_on_cache_lines(shape: tuple[int, ...]) -> Array:
@@ -47,9 +46,9 @@ def _zeros_on_cache_lines(shape: tuple[int, ...]) -> Array:
 
 @np.errstate(all="ignore")
 def _shared_pass(rows: Rows, sizes: Array, components: Components, scatter: Scatter) -> list[ClusterStats | None]:
-    """Return the statistics of consecutive groups of these ``sizes``, or None for those that need more care."""
+    """Return the statistics of consecutive groups of these ``sizes``, with None where they may not be finite."""
     (K, d), rows, edges = components.means.shape, replace(rows, missing=False), np.r_[0, sizes.cumsum()]
-    route, width = fast_route(rows, components, float_type(rows.X.dtype)), round_up(d, target.WIDE)
+    route, width = routes.fast_route(rows, components, float_type(rows.X.dtype)), round_up(d, target.WIDE)
     runner = route.runner(_program(route.dtype, route.densities, d, K, scatter.matrices), components, len(rows))
     height = 1 + (width if scatter.matrices else 1)
     anchors, counts = np.zeros((K, width)), np.zeros((len(sizes), K))
@@ -70,26 +69,26 @@ def _shared_pass(rows: Rows, sizes: Array, components: Components, scatter: Scat
     # Blocks hold whole groups, so no two threads write to the same totals.
     starts = [span.start for span in block_spans(len(rows), d, route.densities.cost(d, K))]
     cuts = np.unique(np.searchsorted(edges, [*starts, len(rows)])).tolist()
-    sound = ordered_sum(task, list(pairwise(cuts)), rows.n_jobs)
+    finite = ordered_sum(task, list(pairwise(cuts)), rows.n_jobs)
     firsts, squares = totals[:, :, 0, :d], totals[:, :, 1 : 1 + d, :d] if scatter.matrices else totals[:, :, 1, :d]
     stats = map(ClusterStats, repeat(np.arange(K)), counts, repeat(anchors[:, :d]), firsts, squares, repeat(scatter))
-    return [each if is_sound else None for each, is_sound in zip(stats, sound, strict=True)]
+    return [each if is_finite else None for each, is_finite in zip(stats, finite, strict=True)]
 
 
 def grouped(rows: Rows, sizes: Array, components: Components, scatter: Scatter) -> list[ClusterStats]:
     """Statistics of each group."""
     (K, d), edges = components.means.shape, np.r_[0, sizes.cumsum()]
     positions = np.arange(len(rows)) if rows.index is None else rows.index
-    shares = sizes * costs.em(d, K, scatter.matrices or components.covariance.scatter.matrices) < OWN_PASS
-    shares &= components.noise is None and rows.errors is None  # the shared pass knows of neither
+    is_shared = sizes * costs.em(d, K, scatter.matrices or components.covariance.scatter.matrices) < LEAST_WORK_ALONE
+    is_shared &= components.noise is None and rows.errors is None  # the shared pass handles neither
     if rows.missing:
         incomplete = np.concatenate(rows.fold(lambda block, _: [np.isnan(block.X).any(1)], d))
-        shares &= ~np.logical_or.reduceat(incomplete, edges[:-1])
+        is_shared &= ~np.logical_or.reduceat(incomplete, edges[:-1])
     found: dict[int, ClusterStats | None] = {}
-    if shares.any():
-        short = rows if shares.all() else replace(rows, index=positions[np.repeat(shares, sizes)])
-        stats = _shared_pass(short, sizes[shares], components, scatter)
-        found = dict(zip(np.flatnonzero(shares).tolist(), stats, strict=True))
+    if is_shared.any():
+        short = rows if is_shared.all() else replace(rows, index=positions[np.repeat(is_shared, sizes)])
+        stats = _shared_pass(short, sizes[is_shared], components, scatter)
+        found = dict(zip(np.flatnonzero(is_shared).tolist(), stats, strict=True))
 
     def own_pass(g: int) -> ClusterStats:
         group = replace(rows.take(slice(edges[g], edges[g + 1])), n_jobs=rows.n_jobs)

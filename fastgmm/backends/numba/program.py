@@ -1,18 +1,22 @@
-"""Assemble kernels into a program, and lay out the variables that they declare."""
+"""A `Program` lists kernels and lays out their memory. A `Runner` gives it a model and rows, and runs it."""
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from ctypes import CFUNCTYPE, PYFUNCTYPE, addressof, c_size_t, c_void_p
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from ...core.rows import DOUBLE, Rows
+from ...core.stats import Array
 from .compiler import address_of
 from .kernels import tiles
-from .kernels.declaration import REGIONS, VARIABLES, Kernel, Step
-from .kernels.state import HEADER
+from .kernels.declaration import HEADER, REGIONS, VARIABLES, Kernel, Step
 from .kernels.variables import BLOCK, GROUP, OVERREAD, TOTALS, Sizes, round_up
+from .simd import target
 
 _ONE = np.ones(1)
 
@@ -61,7 +65,7 @@ class Program:
         return offset // 8
 
     def _add_table(self, kernel: Kernel, address: int) -> int:
-        """Append the table that `kernels.state` describes, and return its position. The words precede the tables."""
+        """Append the table that `kernels.declaration` describes, and return its position among the tables."""
         position = len(self._tables)
         self._tables += [address, HEADER + len(kernel.variables)]
         for name in kernel.variables:
@@ -85,3 +89,143 @@ class Program:
 def program_of(kernel: Kernel, **constants: int) -> Program:
     """Return the program of one ``kernel`` that has no memory of its own."""
     return Program(Sizes(np.dtype(np.float64), d=1, K=1, tile=1), [], [kernel(**constants)])
+
+
+# ---------------------------------------------------------------- running
+
+DATA = object.__basicsize__
+"""The first field of an array, after the header that every object has, points to its data."""
+
+
+def address(array: Array) -> int:
+    """Return where an array begins, as NumPy's ``PyArray_DATA`` does. ``array.ctypes`` takes ten times as long."""
+    return c_size_t.from_address(id(array) + DATA).value
+
+
+def aligned(size: int, allocate: Callable[..., Array] = np.empty, dtype: Any = DOUBLE) -> Array:
+    """Return memory for ``size`` numbers that begins on a cache line, so that no vector straddles two."""
+    memory = allocate(size + 16, dtype)
+    first = -address(memory) % 64 // memory.itemsize
+    return memory[first : first + size]
+
+
+def contiguous(array: ArrayLike, dtype: Any) -> Array:
+    """Return the array, or a copy of it, contiguous and aligned in ``dtype``."""
+    array = np.ascontiguousarray(array, dtype)
+    return array if array.flags.aligned else array.copy()
+
+
+@cache
+def as_function(code: int, release_gil: bool) -> Callable[[int], None]:
+    """Return a compiled kernel as a Python function of the address of its table."""
+    return (CFUNCTYPE if release_gil else PYFUNCTYPE)(None, c_void_p)(code)
+
+
+def call(state: Any, position: int, release_gil: bool) -> None:
+    """Run the kernel whose table is at ``position``."""
+    tables = state.tables
+    as_function(tables[position], release_gil)(addressof(tables) + 8 * position)
+
+
+Layout = Literal["C", "F", "strided", "indexed"]
+
+
+def _layout(X: Array, block: Rows) -> Layout:
+    """Name the way in which the rows of a ``block`` lie in its matrix ``X``."""
+    if block.index is None:
+        return "C" if X.flags.c_contiguous else "F" if X.strides[0] == X.itemsize else "strided"
+    return "indexed"
+
+
+@cache
+def _fetcher(real: str, layout: Layout) -> int:
+    """Return the address of the kernel that fetches tiles from rows in this layout."""
+    steps = {
+        "C": tiles.fetch_contiguous(),
+        "F": tiles.fetch_columns(lanes=target.lanes(np.dtype(real).itemsize)),
+        "strided": tiles.fetch_scattered(indexed=False),
+        "indexed": tiles.fetch_scattered(indexed=True),
+    }
+    return address_of(steps[layout], real)
+
+
+class Runner:
+    """A program with the memory for one model. Threads may `run` it at once, but do nothing else.
+
+    The attributes of ``state`` are the program's numbers and pointers.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self.program, self._copy = program, type(program.state).from_buffer_copy
+        self.state = self._copy(program.state)
+        self._memory = np.zeros(program.model_size)
+        self._lent: dict[str, Array] = {}
+        self.state.model = address(self._memory)
+
+    def array(self, name: str) -> Array:
+        """Return a view of a variable whose storage is "model"."""
+        shape, dtype, offset = self.program.arrays[name]
+        return np.ndarray(shape, dtype, self._memory, offset)
+
+    def lend(self, name: str, array: Array) -> None:
+        """Point a "borrowed" variable at an array, which must have the type and layout that the kernels expect."""
+        self._lent[name] = array
+        setattr(self.state, name, address(array))
+
+    def lend_input(self, name: str, array: Array) -> None:
+        """As `lend`, for any array that the kernels read as contiguous float64."""
+        self._lent[name] = array = np.ascontiguousarray(array, DOUBLE)
+        setattr(self.state, name, address(array))
+
+    def set_up(self, block: Rows, span: slice) -> tuple[Any, Array, Any]:
+        """Return the state for one block, its zeroed totals, and what must stay alive while it is in use."""
+        program, sizes, X = self.program, self.program.sizes, block.X
+        in_place = X.dtype == sizes.dtype and X.flags.aligned
+        if block.index is not None and not (in_place and block.columns is None):
+            return self.set_up(block.take(slice(None)), span)
+        if X.ndim != 2 or X.shape[1] != sizes.d:
+            raise ValueError(f"X has shape {X.shape}, but the model has {sizes.d} features.")
+        if not in_place:
+            with np.errstate(over="ignore"):
+                X = X.astype(sizes.dtype)
+        state, index, weights, labels = self._copy(self.state), block.index, block.weights, block.labels
+        row_step, column_step = X.strides[0] // X.itemsize, X.strides[1] // X.itemsize
+        state.source, state.row_step, state.column_step = address(X), row_step, column_step
+        state.n, state.offset = len(X), span.start
+        if program.fetch:
+            state.tables[program.fetch] = _fetcher(program.real, _layout(X, block))
+        if index is not None:
+            index = contiguous(index, np.int64)
+            state.index, state.n = address(index), len(index)
+        if weights is not None:
+            weights = contiguous(weights if index is None else weights[index], np.float64)
+            state.weights, state.weight_step = address(weights), 1
+        if labels is not None:
+            labels = contiguous(labels if index is None else labels[index], np.int64)
+            state.labels = address(labels)
+        if (errors := block.errors) is not None and "error_strips" in program.arrays:
+            errors = contiguous(errors if index is None else errors[index], np.float64)
+            state.errors, state.error_side = address(errors), errors[0].size // sizes.d
+        scratch, totals = np.empty(program.scratch_size + 8), np.zeros(program.totals_size + 8)
+        start = address(totals)
+        skip = -start % 64 // 8  # both begin on a cache line
+        state.scratch, state.totals = (address(scratch) + 63) & -64, start + 8 * skip
+        return state, totals[skip : skip + program.totals_size], (X, index, weights, labels, errors, scratch)
+
+    def keep_block_memory(self) -> None:
+        """Give the runner's own state the memory of a block of contiguous rows, for a kernel that calls the driver."""
+        self.state, *self._block_memory = self.set_up(Rows(np.zeros((1, self.program.sizes.d))), slice(0, 1))
+
+    def run(self, block: Rows, span: slice, **borrowed: Array) -> Array:
+        """Run on the block at ``span``, lending arrays for this block alone; return the totals as one flat array."""
+        state, totals, _alive = self.set_up(block, span)
+        for name in borrowed:
+            setattr(state, name, address(borrowed[name]))
+        call(state, self.program.driver, release_gil=True)
+        return totals
+
+    def once(self, kernel: Kernel, totals: Array | None = None, release_gil: bool = False) -> None:
+        """Run one of the program's ``once`` kernels, perhaps on the merged ``totals`` of a pass."""
+        if totals is not None:
+            self.state.totals = address(totals)
+        call(self.state, self.program.once[kernel], release_gil)

@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from ...core.backend import ShortPass
 from ...core.mixture import Components
 from ...core.rows import DOUBLE, GRAIN, SINGLE, Rows, float_type
 from ...core.scatter import Scatter
 from ...core.stats import Array, Summary
-from . import accuracy, costs, plans
+from .. import costs
+from . import assembly, routes
 from .densities import DENSITIES, Densities
 from .estep import Pass, expectation
 from .evaluation import evaluate
 from .kernels import density, shortlists, tiles
 from .kernels.declaration import Step
+from .kernels.moments import unpack
 from .kernels.shortlists import KEY_ROWS
-from .kernels.totals import unpack
 from .kernels.variables import Sizes
-from .program import Program
+from .program import Program, Runner
 from .routes import Route, fast_route, pair_route
-from .runner import Runner
 from .simd import target
 
 MARGINS = (12, 14, 16, 20, 25, 30, 40)
@@ -41,6 +41,16 @@ PROBE = 256
 
 LEAST_SAVING = 3e5
 """The nanoseconds that shortlists or float32 must save in each pass, to repay preparing for them."""
+
+
+class ShortPass(NamedTuple):
+    """An inexact E-step, and roughly how many times faster it is.
+
+    Each row may consider only a shortlist of components. If ``run`` is told so, it may also round float64 to float32.
+    """
+
+    run: Callable[[Components, bool], Summary]
+    speed_up: float
 
 
 class Pairs(NamedTuple):
@@ -108,11 +118,11 @@ class _Recording(Pass):
 def _program(
     dtype: np.dtype, densities: Densities, d: int, K: int, scatter: Scatter, tile: int, per_row: int
 ) -> Program:
-    moments, totals = plans.listed_moments(dtype, d, K, scatter, by_pair=True)
+    moments, totals = assembly.listed_moments(dtype, d, K, scatter, by_pair=True)
     steps = [shortlists.read(), *densities.steps(dtype, d), tiles.weigh(), shortlists.softmax()]
     steps += [shortlists.keep_live(lanes=target.lanes(dtype.itemsize)), moments]
     sizes = Sizes(dtype, d, K, tile, totals, per_row)
-    return Program(sizes, steps, [density.prepare(), unpack()], floor=accuracy.FLOORS[dtype.itemsize])
+    return Program(sizes, steps, [density.prepare(), unpack()], floor=routes.FLOORS[dtype.itemsize])
 
 
 @dataclass(eq=False)
@@ -168,16 +178,18 @@ def _rounding_pays(rows: Rows, components: Components) -> bool:
     saving = len(rows) * (costs.em(d, K, matrices) / 2 - costs.rounding(d))
     is_double = float_type(rows.X.dtype) is DOUBLE
     return (
-        is_double
-        and saving > LEAST_SAVING
-        and fast_route(rows, components, SINGLE, slack=accuracy.SLACK).dtype is SINGLE
+        is_double and saving > LEAST_SAVING and fast_route(rows, components, SINGLE, slack=routes.SLACK).dtype is SINGLE
     )
 
 
 def shortlist(
     rows: Rows, components: Components, scatter: Scatter, ridge: Array | float, rounded: bool = False
 ) -> tuple[Summary, ShortPass | None]:
-    """The E-step, and a pass that skips what is unlikely under these components, or at least rounds to float32."""
+    """Return the E-step, and if it would save time, a pass for models near this one.
+
+    That skips what is unlikely under these components, or at least rounds to float32. If ``rounded``, float32 is
+    accurate enough for the E-step that is made now.
+    """
     rows = rows.unflagged()
     if rows.missing or rows.errors is not None:
         return expectation(rows, components, scatter, ridge=ridge), None
@@ -189,7 +201,7 @@ def shortlist(
         summary, pairs = recording.summary(), recording.pairs
     assert summary.stats is not None
     # Statistics that float32 cannot resolve would have to be taken twice in every pass.
-    rounds = rounds and accuracy.resolved(summary.stats, ridge, SINGLE, len(rows), accuracy.SLACK)
+    rounds = rounds and routes.resolved(summary.stats, ridge, SINGLE, len(rows), routes.SLACK)
 
     def run(moved: Components, may_round: bool) -> Summary:
         if pairs:

@@ -6,7 +6,7 @@ import threading
 from contextlib import contextmanager
 
 from fastgmm import GaussianMixture
-from fastgmm.backends.numba.runner import call
+from fastgmm.backends.numba.program import call
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from sklearn import datasets
 from sklearn.exceptions import ConvergenceWarning
 
 import fastgmm
-from fastgmm.fitting.kmeans import FEW_ROWS
+from fastgmm.backends.host.kmeans import FEW_ROWS
 
 each = pytest.mark.parametrize
 each_type = each("kind", ["full", "tied", "diag", "spherical"])

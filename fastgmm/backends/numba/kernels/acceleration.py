@@ -1,7 +1,6 @@
-"""Kernels for a batch of small accelerators. `fitting/acceleration.py` explains the method, and is their reference.
+"""Kernels for whitened steps and L-BFGS, on a batch of runs. `core.algebra` explains them, and is their reference.
 
-A run's vectors hold its weights, then its means, then its covariances, without those of padding components. Zeros
-fill them up to whole registers.
+A step has ``vector_size`` numbers. Those of padding components are left as they are, which is zero.
 """
 
 import math
@@ -9,7 +8,6 @@ from typing import Any
 
 from ..simd.elementary import larger, short_loops, smaller
 from ..simd.pointers import advance
-from ..simd.target import WIDE
 from . import batches  # noqa: F401 (it defines the variables of a batch)
 from .declaration import Body, State, Variable, define, kernel, shared
 from .matrices import blend, dot, factorise, product
@@ -19,17 +17,16 @@ TINY, ROOT_HALF = 1e-300, math.sqrt(0.5)
 ARRAY, NUMBER, COUNT = Variable("borrowed", "float64"), Variable("number", "float64"), Variable("number", "int64")
 
 define(
-    **dict.fromkeys(["all_values", "other_weights", "other_means", "other_values"], ARRAY),
+    **dict.fromkeys(["all_weights", "all_values", "new_steps", "other_weights", "other_means", "other_values"], ARRAY),
     **dict.fromkeys(["moved_weights", "moved_means", "moved_values", "moved_factors"], ARRAY),
     **dict.fromkeys(["em_steps", "extras", "past_moves", "past_falls", "curvatures", "reaches", "remainders"], ARRAY),
     accepted=Variable("borrowed", "int64"),  # 1 or 0 for each run
     step_gains=ARRAY,
-    moved=Variable("borrowed", "int64"),  # 1 or 0 for each run
-    vector_size=COUNT,  # with the padding
+    vector_size=COUNT,
     memory=COUNT,
-    n_learnt=COUNT,  # passes so far; -1 at the first, from which there is nothing to learn
+    n_learnt=COUNT,  # the moves so far
     untaught_step=NUMBER,
-    most_gain=NUMBER,  # a run whose EM step step_gains this much makes a plain pass next
+    most_gain=NUMBER,  # a run whose EM step gains this much makes a plain pass next
     radius=NUMBER,
 )
 
@@ -38,24 +35,27 @@ MIXTURES = (
 )
 
 
-@kernel(reads=f"{MIXTURES} other_weights other_means other_values", writes="work")
+@kernel(reads=f"{MIXTURES} other_weights other_means other_values", writes="work new_steps")
 def em_steps(matrices: bool) -> Body:
-    """Write the whitened step from each of the ``other`` mixtures to its successor, one after another in ``work``."""
+    """Write the whitened step from each of the ``other`` mixtures to its successor."""
 
     def body(s: State) -> None:
         short_loops()
         d, size, pooled = s.d, s.covariance_size, s.n_covariances < s.most_K
-        change = advance(s.work, s.n_problems * s.vector_size)
-        half = advance(change, d * d)
+        change, most = s.work, s.most_K
+        half = advance(change, larger(size, d))
         for b in range(s.n_problems):
-            K, step, total = s.sizes[b], advance(s.work, b * s.vector_size), 0.0
+            K, step, total = s.sizes[b], advance(s.new_steps, b * s.vector_size), 0.0
             for k in range(K):
                 at = b * s.most_K + k
                 own = (b if pooled else at) * size
                 new, old, U = s.all_weights[at], s.other_weights[at], advance(s.all_factors, own)
                 root, total = math.sqrt(larger(new, TINY)), total + new
                 step[k] = root * (new - old) / larger(larger(new, old), TINY)
-                shift, spread = advance(step, K + k * d), advance(step, K + K * d + (0 if pooled else k * size))
+                shift, spread = (
+                    advance(step, most + k * d),
+                    advance(step, most + most * d + (0 if pooled else k * size)),
+                )
                 blend(change, 1.0, advance(s.all_means, at * d), -1.0, advance(s.other_means, at * d), d)
                 if matrices:
                     product(shift, root, change, False, U, False, 1, d)
@@ -74,31 +74,25 @@ def em_steps(matrices: bool) -> Body:
 
 
 @kernel(
-    reads="n_problems sizes most_K n_covariances covariance_size d vector_size accepted memory n_learnt untaught_step "
-    "most_gain",
+    reads="n_problems sizes vector_size new_steps accepted memory n_learnt untaught_step most_gain",
     writes="work em_steps extras past_moves past_falls curvatures reaches remainders step_gains",
 )
 def learn() -> Body:
-    """Take in the steps that `em_steps` left in ``work``, and plan the next pass by the two loops of L-BFGS."""
+    """Take in the ``new_steps``, and plan the next pass by the two loops of L-BFGS."""
 
     def body(s: State) -> None:
         short_loops()
-        memory, pitch, n_known = s.memory, s.vector_size, smaller(s.n_learnt + 1, s.memory)
-        newton = advance(s.work, s.n_problems * pitch)
-        amounts, newest = advance(newton, pitch), s.n_learnt % memory
+        memory, P, n_known = s.memory, s.vector_size, smaller(s.n_learnt + 1, s.memory)
+        newton = s.work
+        amounts, newest = advance(newton, P), s.n_learnt % memory
         for b in range(s.n_problems):
-            K, accepted = s.sizes[b], s.accepted[b] > 0
-            if not K:
+            if not s.sizes[b]:
                 continue
-            P = (K * (1 + s.d) + smaller(K, s.n_covariances) * s.covariance_size + WIDE - 1) // WIDE * WIDE
-            step, extra, new = advance(s.em_steps, b * pitch), advance(s.extras, b * pitch), advance(s.work, b * pitch)
-            moves, falls = advance(s.past_moves, b * memory * pitch), advance(s.past_falls, b * memory * pitch)
-            curvatures = advance(s.curvatures, b * memory * memory)  # only the diagonal is used
-            if s.n_learnt < 0:
-                blend(step, 1.0, new, 0.0, new, P)
-                s.step_gains[b] = dot(step, step, P) / 2
-                continue
-            move, fall = advance(moves, newest * pitch), advance(falls, newest * pitch)
+            accepted = s.accepted[b] > 0
+            step, extra, new = advance(s.em_steps, b * P), advance(s.extras, b * P), advance(s.new_steps, b * P)
+            moves, falls = advance(s.past_moves, b * memory * P), advance(s.past_falls, b * memory * P)
+            curvatures = advance(s.curvatures, b * memory)
+            move, fall = advance(moves, newest * P), advance(falls, newest * P)
             stride = math.sqrt(dot(extra, extra, P) / (dot(step, step, P) + TINY))
             s.reaches[b] = larger(s.reaches[b], 2 * stride) if accepted else larger(1.0, stride / 4)
             blend(extra, 1.0, step, 1.0, extra, P)  # the move, until the next extra is known
@@ -108,19 +102,19 @@ def learn() -> Body:
             moved, curvature, squared = dot(extra, extra, P), dot(extra, fall, P), dot(step, step, P)
             concave = accepted and curvature > 1e-8 * moved
             blend(move, 1.0 if concave else 0.0, extra, 0.0, extra, P)
-            curvatures[newest * (memory + 1)] = curvature if concave else 1.0
+            curvatures[newest] = curvature if concave else 1.0
             s.step_gains[b], s.remainders[b], longest = squared / 2, math.inf, s.reaches[b] * math.sqrt(squared)
             if concave:
                 blend(newton, 1.0, step, 0.0, step, P)
                 for age in range(n_known):
                     m = (newest - age) % memory
-                    amounts[m] = dot(advance(moves, m * pitch), newton, P) / curvatures[m * (memory + 1)]
-                    blend(newton, 1.0, newton, -amounts[m], advance(falls, m * pitch), P)
+                    amounts[m] = dot(advance(moves, m * P), newton, P) / curvatures[m]
+                    blend(newton, 1.0, newton, -amounts[m], advance(falls, m * P), P)
                 blend(newton, s.untaught_step, newton, 0.0, newton, P)
                 for age in range(n_known - 1, -1, -1):
                     m = (newest - age) % memory
-                    back = dot(advance(falls, m * pitch), newton, P) / curvatures[m * (memory + 1)]
-                    blend(newton, 1.0, newton, amounts[m] - back, advance(moves, m * pitch), P)
+                    back = dot(advance(falls, m * P), newton, P) / curvatures[m]
+                    blend(newton, 1.0, newton, amounts[m] - back, advance(moves, m * P), P)
                 s.remainders[b] = dot(step, newton, P) / 2
                 blend(extra, 1.0, newton, -1.0, step, P)
                 scale = smaller(1.0, longest / math.sqrt(dot(extra, extra, P) + TINY))
@@ -138,8 +132,8 @@ def _shorten(move: Any, n: int, longest: float) -> None:
     blend(move, longest / larger(math.sqrt(dot(move, move, n)), longest), move, 0.0, move, n)
 
 
-@kernel(reads=f"{MIXTURES} radius", writes="work extras moved_weights moved_means moved_values moved_factors moved")
-def propose(matrices: bool) -> Body:
+@kernel(reads=f"{MIXTURES} radius", writes="work extras moved_weights moved_means moved_values moved_factors")
+def displace(matrices: bool) -> Body:
     """Shorten each part of ``extras`` to the trusted radius, and write the mixtures that lie so far beyond these.
 
     One that has no extra, or whose covariances would be singular, is copied.
@@ -148,12 +142,11 @@ def propose(matrices: bool) -> Body:
     def body(s: State) -> None:
         short_loops()
         d, size, pooled, radius, most = s.d, s.covariance_size, s.n_covariances < s.most_K, s.radius, s.most_K
-        colour = advance(s.work, s.n_problems * s.vector_size)
-        moved, wide = advance(colour, d * d), radius * math.sqrt(math.sqrt(d))
+        colour, P = s.work, s.vector_size
+        moved, wide = advance(colour, size), radius * math.sqrt(math.sqrt(d))
         for b in range(s.n_problems):
             K, extra, before, after = s.sizes[b], advance(s.extras, b * s.vector_size), 0.0, 0.0
-            P = (K * (1 + d) + smaller(K, s.n_covariances) * size + WIDE - 1) // WIDE * WIDE
-            n_moved, sound = K if dot(extra, extra, P) > 0 else 0, True
+            n_moved, is_definite = K if dot(extra, extra, P) > 0 else 0, True
             for k in range(n_moved):
                 at = b * most + k
                 own = (b if pooled else at) * size
@@ -161,7 +154,10 @@ def propose(matrices: bool) -> Body:
                 extra[k] = larger(-radius * root, smaller(radius * root, extra[k]))
                 s.moved_weights[at] = s.all_weights[at] * math.exp(extra[k] / root)
                 before, after = before + s.all_weights[at], after + s.moved_weights[at]
-                shift, spread = advance(extra, K + k * d), advance(extra, K + K * d + (0 if pooled else k * size))
+                shift, spread = (
+                    advance(extra, most + k * d),
+                    advance(extra, most + most * d + (0 if pooled else k * size)),
+                )
                 _shorten(shift, d, wide * root)
                 if matrices:
                     product(colour, 1.0, advance(s.all_values, own), False, U, False, d, d)
@@ -178,15 +174,15 @@ def propose(matrices: bool) -> Body:
                     product(moved, ROOT_HALF / root, colour, False, spread, False, d, d)
                     blend(moved, 1.0, colour, 1.0, moved, size)
                     product(values, 1.0, moved, False, moved, True, d, d)
-                    sound &= factorise(advance(s.moved_factors, own), values, d)
+                    is_definite &= factorise(advance(s.moved_factors, own), values, d)
                 else:
                     for j in range(size):
                         values[j] = s.all_values[own + j] * math.exp(spread[j] / root / math.sqrt(d / size / 2))
                         s.moved_factors[own + j] = 1 / math.sqrt(values[j])
-            if not sound:
+            if not is_definite:
                 n_moved = 0
                 blend(extra, 0.0, extra, 0.0, extra, P)
-            s.moved[b], first = 1 if n_moved else 0, b * most
+            first = b * most
             for k in range(most):
                 at = first + k
                 s.moved_weights[at] = s.moved_weights[at] * (before / after) if k < n_moved else s.all_weights[at]

@@ -4,9 +4,8 @@ import math
 
 from ..simd.elementary import short_loops
 from ..simd.pointers import advance, call, pointer_to
-from . import density, totals  # noqa: F401 (they define the variables of a pass)
-from .declaration import Body, State, Variable, define, kernel
-from .state import table
+from . import density, moments  # noqa: F401 (they define the variables of a pass)
+from .declaration import Body, State, Variable, define, kernel, table
 
 define(
     n_problems=Variable("number", "int64"),
@@ -17,14 +16,12 @@ define(
     padding_weight=Variable("number", "float64"),  # of a padding component, against the first
     n_covariances=Variable("number", "int64"),  # in each mixture with its padding: 1 if they are tied
     covariance_size=Variable("number", "int64"),  # the numbers in one: d * d, d or 1
-    all_weights=Variable("borrowed", "float64"),
+    all_log_weights=Variable("borrowed", "float64"),
     all_means=Variable("borrowed", "float64"),
     all_factors=Variable("borrowed", "float64"),
     all_ridges=Variable("borrowed", "float64"),
-    blurred=Variable("number", "int64"),  # 1 if each row is a cloud whose variances are the ridge
-    found_scores=Variable("borrowed", "float64"),  # of each row, one problem after another
-    n_spoilt=Variable("number", "int64"),
-    found_tallies=Variable("borrowed", "float64"),  # (3, n_problems): log-likelihoods, entropies, and 1 where spoilt
+    n_failed=Variable("number", "int64"),
+    found_tallies=Variable("borrowed", "float64"),  # (3, n_problems): log-likelihoods, entropies, and 1 where it failed
     found_counts=Variable("borrowed", "float64"),
     found_means=Variable("borrowed", "float64"),
     found_scatter=Variable("borrowed", "float64"),
@@ -36,32 +33,25 @@ define(
 )
 
 
-@kernel(reads="score offset start size", writes="found_scores")
-def keep_scores() -> Body:
-    """Write ``score`` to ``found_scores``."""
-
-    def body(s: State) -> None:
-        for t in range(s.size):
-            s.found_scores[s.offset + s.start + t] = s.score[t]
-
-    return body
-
-
 @kernel(
     reads="n_problems problems sizes most_K n_covariances covariance_size d side square_step totals_size "
-    "all_weights all_means all_factors all_ridges blurred to_prepare to_driver to_unpack out_means",
-    writes="n offset source weights weight_step K n_joint factors log_weights means diagonals ridge tally out_counts "
-    "out_firsts out_squares n_unanchored n_spoilt found_tallies found_counts found_means found_scatter",
+    "all_log_weights all_means all_factors all_ridges padding_weight to_prepare to_driver to_unpack out_means",
+    writes="n source weights weight_step K n_joint factors log_weights means diagonals ridge tally out_counts "
+    "out_firsts out_squares n_unanchored n_failed found_tallies found_counts found_means found_scatter",
 )
 def each_problem() -> Body:
-    """Load each problem's model, make the pass, and write its counts, its means and the scatter about them."""
+    """Load each problem's model, make the pass, and write its counts, its means and the scatter about them.
+
+    A pass fails if it overflows, or if a mean has moved so far that its moments must be taken again. Each problem's
+    statistics are filled up with light copies of its first.
+    """
 
     def body(s: State) -> None:
         short_loops()
         d, most, size, side, own = s.d, s.most_K, s.covariance_size, s.side, table(s)
-        pooled, n_problems = s.square_step == 0, s.n_problems
+        pooled, tied, n_problems = s.square_step == 0, s.n_covariances < most, s.n_problems
         diagonal_step = 0 if size == 1 else d + 1 if size > d else 1
-        s.n_spoilt = s.offset = 0
+        s.n_failed = 0
         for b in range(n_problems):
             problem, K = advance(s.problems, 3 * b), s.sizes[b]
             if not K:
@@ -71,27 +61,22 @@ def each_problem() -> Body:
             s.n_joint = K
             s.factors = factors = advance(s.all_factors, b * s.n_covariances * size)
             for k in range(K):
-                blur = 0.0
+                s.log_weights[k] = s.all_log_weights[b * most + k]
                 for j in range(d):
                     s.means[k * d + j], s.ridge[j] = s.all_means[(b * most + k) * d + j], s.all_ridges[b * d + j]
-                    diagonal = advance(factors, (0 if pooled else k * size) + j * diagonal_step)
-                    s.diagonals[k * d + j] = diagonal[0]
-                    for i in range(s.blurred * (d - j if size > d else 1)):  # the rest of the factor's row
-                        blur += diagonal[i] * diagonal[i] * s.ridge[j]
-                s.log_weights[k] = math.log(s.all_weights[b * most + k]) - blur / 2
+                    s.diagonals[k * d + j] = factors[(0 if tied else k * size) + j * diagonal_step]
             for e in range(s.totals_size):
                 s.tally[e] = 0  # the first of the totals
             call(own[s.to_prepare], advance(own, s.to_prepare))
             call(own[s.to_driver], advance(own, s.to_driver))
             call(own[s.to_unpack], advance(own, s.to_unpack))
-            s.offset += s.n
             s.found_tallies[b], s.found_tallies[n_problems + b] = s.tally[0], s.tally[1]
-            spoilt = 0 if s.n_unanchored == 0 and math.isfinite(s.tally[0]) else 1
-            s.found_tallies[2 * n_problems + b], s.n_spoilt = spoilt, s.n_spoilt + spoilt
+            failed = 0 if s.n_unanchored == 0 and math.isfinite(s.tally[0]) else 1
+            s.found_tallies[2 * n_problems + b], s.n_failed = failed, s.n_failed + failed
 
             # Read the results, and leave zeros for the next problem.
             counts, means = advance(s.found_counts, b * most), advance(s.found_means, b * most * d)
-            scatters = advance(s.found_scatter, b * s.n_covariances * side * d)
+            scatters = advance(s.found_scatter, b * (1 if pooled else most) * side * d)
             for k in range(K):
                 counts[k], s.out_counts[k] = s.out_counts[k], 0
                 at, firsts = 0 if pooled else k * side * d, advance(s.out_firsts, k * d)
@@ -107,26 +92,11 @@ def each_problem() -> Body:
                         s.out_squares[e] = 0
                 for j in range(d):
                     firsts[j] = 0
-
-    return body
-
-
-@kernel(
-    reads="n_problems sizes most_K d covariance_size padding_weight", writes="found_counts found_means found_scatter"
-)
-def pad() -> Body:
-    """Fill up each problem's statistics with light copies of its first. A scatter has ``covariance_size`` numbers."""
-
-    def body(s: State) -> None:
-        short_loops()
-        size = s.covariance_size
-        for b in range(s.n_problems):
-            first = b * s.most_K
-            for k in range(first + (s.sizes[b] or s.most_K), first + s.most_K):
-                s.found_counts[k] = s.padding_weight * s.found_counts[first]
-                for j in range(s.d):
-                    s.found_means[k * s.d + j] = s.found_means[first * s.d + j]
-                for e in range(size):
-                    s.found_scatter[k * size + e] = s.padding_weight * s.found_scatter[first * size + e]
+            for k in range(K, most):
+                counts[k] = s.padding_weight * counts[0]
+                for j in range(d):
+                    means[k * d + j] = means[j]
+                for e in range(0 if pooled else side * d):
+                    scatters[k * side * d + e] = s.padding_weight * scatters[e]
 
     return body

@@ -1,8 +1,16 @@
-"""Kernels that round rows and centres to 16-bit codes, from which k-means rules out most pairs of the two.
+"""Kernels for k-means with many centres, which rule out most pairs of a row and a centre in 16-bit integers.
 
-A code is an offset from an origin, in whole steps. Within `RADIUS` of the origin, the distance between two codes is
-within `code_error` of the true distance. A row that lies beyond has an infinite norm, and must be measured exactly. A
-centre that lies beyond is drawn in, which only brings it nearer to the other rows.
+The *code* of a row or a centre is its offset from an origin, rounded to whole steps. Within `RADIUS` of the origin, the
+distance between two codes is within ``code_error`` of the true distance. A row that lies beyond has an infinite norm,
+and must be measured exactly. A centre that lies beyond is pulled in to that radius, which can only bring it nearer to
+the other rows, so it is never ruled out wrongly.
+
+In Lloyd's rounds the rows are sorted by cluster, so a `BUNDLE` of neighbours has the same few *rivals*: centres that
+may be nearest to one of them. For each bundle and each centre, ``clearances`` holds a lower bound on how much farther
+that centre is from a row than the row's own. Only centres whose clearance may be gone are measured on the codes, and
+the true values of a row are read only if its code shows a new centre, or leaves a doubt.
+
+In k-means++ a new centre comes closest to few rows. The codes rule out the others, and the rest are measured exactly.
 """
 
 import math
@@ -11,13 +19,32 @@ from typing import Any
 from numpy import int64, rint
 
 from ..simd import target
-from ..simd.elementary import short_loops, squared
-from ..simd.integers import add_pair_products, as_float32, rounded, store_pairs
-from ..simd.pointers import advance
+from ..simd.elementary import add_pair_products, as_float32, rounded, short_loops, smaller, sqrt, squared, store_pairs
+from ..simd.pointers import advance, location
 from ..simd.target import STRIP
-from ..simd.vector import load, maximum, minimum, prefetch, splat_rows, store, where, zeros
+from ..simd.vector import (
+    add_scaled_square,
+    add_square,
+    append_bits,
+    bits,
+    greatest,
+    load,
+    load_rows,
+    low_bits,
+    maximum,
+    minimum,
+    prefetch,
+    splat,
+    splat_rows,
+    store,
+    store_sums,
+    where,
+    zeros,
+)
 from .declaration import Body, State, Variable, define, inlined, kernel
-from .variables import GROUP
+from .kmeans import move_row
+from .posterior import MINUS_INF
+from .variables import BUNDLE, GROUP, OVERREAD
 
 RADIUS = 32000
 """Codes no longer than this fit in int16, and their dot products in int32."""
@@ -36,10 +63,10 @@ define(
     code_norms=Variable("borrowed", "float32"),  # squared
     centre_codes=Variable("model", "int32", lambda n: (n.padded_K, (n.d + 1) // 2)),
     centre_norms=Variable("model", "float32", lambda n: (n.padded_K,)),
-    centre_numbers=Variable("model", "float32", lambda n: (n.K,)),  # k, or -1 if the centre was drawn in
+    centre_numbers=Variable("model", "float32", lambda n: (n.K,)),  # k, or -1 if the centre lies beyond the radius
     coded_means=Variable("model", "real", lambda n: (n.K, n.d)),  # the centres that were last encoded
     centre_moves=Variable("model", "float32", lambda n: (n.K,)),  # since the time before, in steps
-    # Squared distances between codes, less the norms of the rows.
+    # Squared distances from the codes of some rows to those of the listed centres, less the norms of the rows.
     code_distances=Variable("scratch", "float32", lambda n: (n.padded_K, n.pitch)),
 )
 
@@ -102,7 +129,7 @@ def encode_centres() -> Body:
 def measure_codes(s: Any, row: int, which: Any, count: int, out: Any, pitch: int) -> None:
     """Write the `code_distances` of the strip that begins at ``row`` from ``count`` centres. Lanes are rows.
 
-    ``which`` lists the centres, and then any two more.
+    ``which`` lists the centres, and is padded with any two more, since they are measured three at a time.
     """
     n_pairs = (s.d + 1) // 2
     codes = advance(s.codes, row * n_pairs)
@@ -116,3 +143,233 @@ def measure_codes(s: Any, row: int, which: Any, count: int, out: Any, pitch: int
             ahead = advance(ahead, 2 * stride)
             dots = add_pair_products(dots, load(codes, j * CODE_STRIP, STRIP), splat_rows(s.centre_codes, j, group))
         store(out, place * pitch, as_float32(dots) * -2.0 + splat_rows(s.centre_norms, 0, (a, b, c)), pitch)
+
+
+# ---------------------------------------------------------------- Lloyd's rounds
+
+LANES = target.lanes(4)
+WORD, BUNDLE_VECTORS = 64 // LANES, BUNDLE // LANES
+
+_PER_BUNDLE = Variable("scratch", "float32", lambda n: (BUNDLE,))
+
+define(
+    clearances=Variable("borrowed", "float32"),  # (bundles, clearance_step), in steps
+    clearance_step=Variable("number", "int64"),  # K, rounded up to a multiple of 64
+    bundle_labels=Variable("borrowed", "float32"),  # of the rows in their order here; K if a row has none yet
+    row_order=Variable("borrowed", "int64"),  # where those are in `all_labels`
+    all_labels=Variable("borrowed", "int64"),
+    column_mask=Variable("borrowed", "real"),  # d ones, then zeros
+    # For each row of a bundle: the least `code_distances`; the most at which a centre may be the nearest; and its
+    # nearest centre if the codes leave no doubt, or else -1.
+    bundle_least=_PER_BUNDLE,
+    bundle_limits=_PER_BUNDLE,
+    bundle_nearest=_PER_BUNDLE,
+    unsure=Variable("scratch", "int32", lambda n: (n.tile + OVERREAD,)),  # rows of the tile
+    candidate_ends=Variable("scratch", "int64", lambda n: (n.tile,)),  # where the centres of each end, in `live`
+    candidate_distances=Variable("scratch", "real", lambda n: (4,)),
+)
+
+
+@inlined
+def list_rivals(s: Any, clearances: Any) -> int:
+    """Lower a bundle's ``clearances`` by the centres' moves. List the centres that have none left; return how many."""
+    own_moves, count = zeros(clearances, 1, 1), 0
+    for k in range(0, s.K, LANES):
+        own_moves = maximum(where(load(clearances, k, 1) > 0.0, 0.0, load(s.centre_moves, k, 1)), own_moves)
+    own_move = greatest(own_moves)
+    for k in range(0, s.K, 64):
+        narrowed = load(clearances, k, WORD) - load(s.centre_moves, k, WORD) - own_move
+        store(clearances, k, narrowed)
+        word = low_bits(~bits(narrowed > 0.0), s.K - k)
+        if word:
+            count = append_bits(s.listed_components, count, word, k)
+    for place in range(count, count + GROUP):
+        s.listed_components[place] = 0
+    return count
+
+
+@inlined
+def rank_rivals(s: Any, row: int, count: int, clearances: Any) -> int:
+    """Rank the rivals for each row, and renew their ``clearances``. Return a bit for each row that may move."""
+    distances, error, settled = s.code_distances, s.code_error, 0
+    farthest = zeros(clearances, 1, STRIP)
+    for t in range(0, BUNDLE, CODE_STRIP):
+        best = zeros(clearances, 1, STRIP)
+        first = second = best + math.inf
+        for place in range(count):
+            distance = load(distances, place * 64 + t, STRIP)
+            best = where(first > distance, splat(s.centre_numbers, int64(s.listed_components[place]), 1, 0), best)
+            first, second = minimum(distance, first), minimum(maximum(distance, first), second)
+        norms = load(s.code_norms, row + t, STRIP)
+        own = where(best > -1.0, sqrt(first + norms + SQUARES_ROUNDING), math.inf)
+        reach = own + 2 * error
+        limit = where(own == math.inf, math.inf, reach * reach + SQUARES_ROUNDING - norms)
+        nearest, farthest = where(second > limit, best, -1.0), maximum(own, farthest)
+        store(s.bundle_least, t, first)
+        store(s.bundle_limits, t, limit)
+        store(s.bundle_nearest, t, nearest)
+        settled |= bits(nearest == load(s.bundle_labels, row + t, STRIP)) << t
+    own = greatest(farthest)
+    least = load(s.bundle_least, 0, BUNDLE_VECTORS)
+    # A given gap in squared distance is the smallest gap in distance for the row that is farthest from its own centre.
+    for place in range(count):
+        excess = -greatest(least - load(distances, place * 64, BUNDLE_VECTORS))
+        clearances[s.listed_components[place]] = math.sqrt(own * own + excess - 2 * SQUARES_ROUNDING) - own - 2 * error
+    return ~settled
+
+
+@kernel(
+    reads="source index row_step offset start size d K codes code_norms code_error centre_codes centre_norms "
+    "centre_numbers centre_moves clearance_step bundle_labels",
+    writes="clearances listed_components code_distances bundle_least bundle_limits bundle_nearest "
+    "unsure active live candidate_ends",
+)
+def find_unsure() -> Body:
+    """List the rows that may have a new centre, and for each the centres that may be its nearest."""
+
+    def body(s: State) -> None:
+        short_loops()
+        n_unsure = end = 0
+        for start in range(0, s.size, BUNDLE):
+            row = s.offset + s.start + start
+            clearances = advance(s.clearances, row // BUNDLE * s.clearance_step)
+            count = list_rivals(s, clearances)
+            if count == 1:  # that is the centre of every row here
+                continue
+            for t in range(0, BUNDLE, CODE_STRIP):
+                measure_codes(s, row + t, s.listed_components, count, advance(s.code_distances, t), 64)
+            word, before = low_bits(rank_rivals(s, row, count, clearances), smaller(s.size - start, BUNDLE)), n_unsure
+            n_unsure = append_bits(s.unsure, n_unsure, word, start)
+            for m in range(before, n_unsure):
+                t = s.unsure[m]
+                source = advance(s.source, (s.index[s.start + t] if location(s.index) else s.start + t) * s.row_step)
+                for j in range(0, smaller(s.d, 4 * s.line) + s.line - 1, s.line):
+                    prefetch(source, j)
+                if s.bundle_nearest[t - start] >= 0:
+                    s.live[end], end = int64(s.bundle_nearest[t - start]), end + 1
+                else:
+                    for place in range(count):
+                        s.live[end] = s.listed_components[place]
+                        end += not s.code_distances[place * 64 + t - start] > s.bundle_limits[t - start]
+                s.candidate_ends[m] = end
+        for m in range(end, end + 3):
+            s.live[m] = 0
+        s.active = n_unsure
+
+    return body
+
+
+@inlined
+def four_distances(X: Any, rows: Any, means: Any, centres: Any, mask: Any, d: int, lanes: int) -> Any:
+    """Return the terms of the squared distances of four pairs, given by their offsets. Lanes are columns."""
+    distances, last = zeros(X, 4, 1), (d - 1) // lanes * lanes
+    for j in range(0, last, lanes):
+        distances = add_square(distances, load_rows(X, j, rows), load_rows(means, j, centres))
+    return add_scaled_square(distances, load_rows(X, last, rows), load_rows(means, last, centres), load(mask, last, 1))
+
+
+@kernel(
+    reads="source index row_step column_step weights weight_step offset start active d K width means centres "
+    "column_mask unsure live candidate_ends row_order",
+    writes="copy candidate_distances bundle_labels all_labels counts firsts",
+)
+def move_unsure() -> Body:
+    """Give each unsure row the nearest of its candidates (the first of equals), and move it if that is new."""
+
+    def body(s: State) -> None:
+        d, x, live, begin = s.d, s.copy, s.live, 0
+        store(x, d, zeros(x, 1, 1))
+        for m in range(s.active):
+            t, end = s.start + s.unsure[m], s.candidate_ends[m]
+            source = advance(s.source, (s.index[t] if location(s.index) else t) * s.row_step)
+            for j in range(d):
+                x[j] = source[j * s.column_step]
+            new, least = int64(live[begin]), math.inf
+            for i in range(begin, end if end > begin + 1 else 0, 4):
+                four = live[i] * d, live[i + 1] * d, live[i + 2] * d, live[i + 3] * d
+                terms = four_distances(x, (0, 0, 0, 0), s.means, four, s.column_mask, d, s.lanes)
+                store_sums(s.candidate_distances, 0, terms)
+                for j in range(smaller(4, end - i)):
+                    if s.candidate_distances[j] < least:
+                        new, least = live[i + j], s.candidate_distances[j]
+            begin, old = end, int64(s.bundle_labels[s.offset + t])
+            if new != old:
+                s.bundle_labels[s.offset + t] = s.all_labels[s.row_order[s.offset + t]] = new
+                move_row(s, x, old, new, s.weights[t * s.weight_step])
+
+    return body
+
+
+# ---------------------------------------------------------------- k-means++
+
+define(
+    limits=Variable("borrowed", "float32"),  # for each row, the `code_distances` from which no centre is closer
+    n_new=Variable("model", "int64", lambda n: (1,)),  # K, or 1 if the others are all copies of centre 0
+    measured=Variable("scratch", "real", lambda n: (n.tile + OVERREAD,)),
+)
+
+
+@kernel(
+    reads="codes centre_codes centre_norms limits n_new offset start size d K pitch",
+    writes="listed_components code_distances live ends",
+)
+def list_near_rows(vectors: int) -> Body:
+    """List for each new centre the rows whose codes do not rule out that it is their closest."""
+
+    def body(s: State) -> None:
+        short_loops()
+        size, first, pitch, count, end = s.size, s.offset + s.start, s.pitch, s.n_new[0], 0
+        for k in range(count + GROUP):
+            s.listed_components[k] = smaller(k, count - 1)
+        for t in range(0, size, CODE_STRIP):
+            for line in range(0, CODE_STRIP, 16):
+                prefetch(s.limits, first + t + line)
+            measure_codes(s, first + t, s.listed_components, count, advance(s.code_distances, t), pitch)
+        for k in range(s.K):
+            for t in range(0, size if k < count else 0, 64):
+                is_near = load(s.limits, first + t, vectors) > load(s.code_distances, k * pitch + t, vectors)
+                word = low_bits(bits(is_near), size - t)
+                if word:
+                    end = append_bits(s.live, end, word, t)
+            s.ends[k] = end
+        for m in range(end, end + 4):
+            s.live[m] = 0
+
+    return body
+
+
+@kernel(
+    reads="rows live ends means column_mask closest code_error code_norms steps_per_unit offset start size d K pitch",
+    writes="measured joint limits",
+)
+def measure_near_rows() -> Body:
+    """Fill ``joint`` for the listed pairs, with minus infinity elsewhere. Lower the ``limits`` by centre 0."""
+
+    def body(s: State) -> None:
+        short_loops()
+        d, live, first, measured, begin = s.d, s.live, s.offset + s.start, s.measured, 0
+        if 2 * s.ends[s.K - 1] > s.size:  # most rows are wanted
+            for j in range(0, s.size * smaller(d, 4 * s.line), s.line):
+                prefetch(s.rows, j)
+        else:
+            for m in range(s.ends[s.K - 1]):
+                for j in range(0, smaller(d, 4 * s.line) + s.line - 1, s.line):
+                    prefetch(s.rows, live[m] * d + j)
+        for k in range(s.K):
+            joint, end, centre = advance(s.joint, k * s.pitch), s.ends[k], advance(s.means, k * d)
+            for t in range(0, s.size, s.strip):
+                store(joint, t, zeros(joint, 1, STRIP) + MINUS_INF)
+            for m in range(begin, end, 4):
+                four = live[m] * d, live[m + 1] * d, live[m + 2] * d, live[m + 3] * d
+                terms = four_distances(s.rows, four, centre, (0, 0, 0, 0), s.column_mask, d, s.lanes)
+                store_sums(measured, m - begin, terms)
+            for m in range(begin, end):
+                joint[live[m]] = -0.5 * measured[m - begin]
+            for m in range(end if k == 0 else 0):
+                row = first + live[m]
+                reach = math.sqrt(smaller(measured[m], s.closest[row])) * s.steps_per_unit + s.code_error
+                if s.code_norms[row] < math.inf:  # a row beyond the codes is always measured
+                    s.limits[row] = reach * reach + SQUARES_ROUNDING - s.code_norms[row]
+            begin = end
+
+    return body

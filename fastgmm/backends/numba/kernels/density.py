@@ -23,6 +23,7 @@ from ..simd.vector import (
     splat_rows,
     store,
     store_rows,
+    total,
     zeros,
 )
 from .declaration import Body, State, Variable, define, inlined, kernel
@@ -182,5 +183,41 @@ def whiten() -> Body:
                 for j in range(i + 1):
                     y += load(x, j * s.strip, STRIP) * factor[i * d + j]
                 store(x, i * s.strip, y)
+
+    return body
+
+
+# ---------------------------------------------------------------- the noise component
+
+define(
+    noise_level=Variable("number", "float64"),  # log p(x, noise) for a complete row
+    log_widths=Variable("model", "float64", lambda n: (n.d,)),  # of the noise's box
+)
+
+
+@kernel(reads="rows size d K pitch noise_level log_widths", writes="joint tally")
+def noise(missing: bool) -> Body:
+    """The uniform noise component: ``joint[K, t] = noise_level``, plus ``log_widths[j]`` for each ``missing`` column.
+
+    The noise would explain even an infinite value, so such a value makes ``tally[0]`` NaN.
+    """
+
+    def body(s: State) -> None:
+        d, rows, size, joint = s.d, s.rows, s.size, advance(s.joint, s.K * s.pitch)
+        for t in range(0, size, s.strip):
+            store(joint, t, zeros(joint, 1, STRIP) + s.noise_level)
+        if missing:
+            check = 0.0
+            for t in range(size):
+                for j in range(d):
+                    x = rows[t * d + j]
+                    joint[t] += 0.0 if x == x else s.log_widths[j]
+                    check += x * 0.0 if x == x else 0.0
+            s.tally[0] += check
+        else:
+            checks = zeros(joint, 1, STRIP)
+            for i in range(0, size * d, s.strip):
+                checks += load(rows, i, STRIP) * 0.0
+            s.tally[0] += total(checks)
 
     return body

@@ -16,7 +16,7 @@ define(
     # The hash table has 2^slot_bits slots, of which at least one is free. Each holds 0, or 1 + the index of a key.
     slots=Variable("borrowed", "int32"),
     slot_bits=Variable("number", "int64"),
-    unhashed=Variable("number", "int64"),  # whether each row is one word so small that it can be its own slot
+    unhashed=Variable("number", "int64"),  # whether a row's bits are so few that they serve as its slot's number
     # The distinct rows so far: their bits, where each first appeared, and their total weights.
     n_keys=Variable("number", "int64"),
     keys=Variable("borrowed", "int64"),

@@ -9,11 +9,8 @@ from ..simd.elementary import larger, smaller, sqrt, squared
 from ..simd.pointers import advance
 from ..simd.target import STRIP, WIDE
 from ..simd.vector import (
-    add_scaled_square,
-    add_square,
     add_to,
     load,
-    load_rows,
     load_wide,
     maximum,
     store,
@@ -24,7 +21,7 @@ from ..simd.vector import (
 from .declaration import Body, State, Variable, define, inlined, kernel
 
 CANCELLATION = 1e-3
-"""Below this fraction of its peak, what is left of a sum may be mostly the rounding of what was subtracted."""
+"""A running sum that falls below this fraction of its peak may be mostly rounding error, and is started afresh."""
 
 define(
     # k-means++
@@ -32,7 +29,6 @@ define(
     potentials=Variable("borrowed", "float64"),
     potential_step=Variable("number", "int64"),
     group=Variable("number", "int64"),
-    column_mask=Variable("borrowed", "real"),  # d ones, then zeros
     # Lloyd's algorithm. Each cluster has a running count, and a running first moment about its centre.
     margins=Variable("borrowed", "real"),
     centres=Variable("model", "float64", lambda n: (n.K, n.d)),
@@ -43,15 +39,6 @@ define(
     shift=Variable("number", "float64"),
     n_inexact=Variable("number", "int64"),
 )
-
-
-@inlined
-def four_distances(X: Any, rows: Any, means: Any, centres: Any, mask: Any, d: int, lanes: int) -> Any:
-    """Return the terms of the squared distances of four pairs, given by their offsets. Lanes are columns."""
-    distances, last = zeros(X, 4, 1), (d - 1) // lanes * lanes
-    for j in range(0, last, lanes):
-        distances = add_square(distances, load_rows(X, j, rows), load_rows(means, j, centres))
-    return add_scaled_square(distances, load_rows(X, last, rows), load_rows(means, last, centres), load(mask, last, 1))
 
 
 @kernel(reads="joint row_weights offset start size K pitch group potential_step", writes="closest score potentials")

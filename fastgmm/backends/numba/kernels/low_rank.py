@@ -1,4 +1,8 @@
-"""Kernels for low-rank covariances. They work on white rows ``y``, in which a component is a stretched sphere."""
+"""Kernels for low-rank covariances.
+
+They work on *white* rows ``y``, which have been whitened by the matrix that all components share. There a component is
+a sphere of variance ``volume_k`` that has been widened along a few axes of its own.
+"""
 
 from ..simd.pointers import advance
 from ..simd.target import LINE, STRIP
@@ -18,14 +22,14 @@ define(
     white_means=Variable("model", "real", lambda n: (n.K, n.totals.width)),
     inverse_volumes=Variable("model", "real", lambda n: (n.K,)),
     white_rows=_WHITE_ROWS,
-    pulls=_WHITE_ROWS,  # sum_k r_k (y - mean_k) / volume_k
+    gradients=_WHITE_ROWS,  # sum_k r_k (y - mean_k) / volume_k, for each row
     products=Variable("totals", "float64", lambda n: (n.K, n.n_axes, n.totals.width)),
     traces=Variable("totals", "float64", lambda n: (n.K,)),
 )
 
 
 @kernel(reads="strips active d K pitch n_axes axes axis_origins axis_gains", writes="joint coordinates")
-def stretch(keep: bool) -> Body:
+def add_axes(keep: bool) -> Body:
     """Turn a sphere's log-density into the component's: ``joint[k, t] += sum_i gains[k, i] z_i^2``. Lanes are rows.
 
     ``z_i = axes[k, i] . (y_t - mean_k)``, and goes into ``coordinates`` if ``keep``.
@@ -40,7 +44,7 @@ def stretch(keep: bool) -> Body:
                 for i in range(k * s.n_axes, (k + 1) * s.n_axes, PANEL):
                     axes, z = advance(s.axes, i * d), zeros(y, PANEL, STRIP)
                     for j in range(d):
-                        prefetch(y, (j + 8) * s.strip)  # this also keeps LLVM from mixing two turns, which spills
+                        prefetch(y, (j + 8) * s.strip)  # this also stops LLVM interleaving iterations, which spills
                         z += splat(axes, j, PANEL, d) * load(y, j * s.strip, STRIP)
                     z = z - splat(s.axis_origins, i, PANEL, 1)
                     if keep:
@@ -50,16 +54,16 @@ def stretch(keep: bool) -> Body:
     return body
 
 
-@kernel(reads="strips size d width", writes="white_rows pulls")
+@kernel(reads="strips size d width", writes="white_rows gradients")
 def unpack_rows() -> Body:
-    """Transpose the white ``strips`` back into rows that are padded with zeros, and clear their ``pulls``."""
+    """Transpose the white ``strips`` back into rows that are padded with zeros, and clear their ``gradients``."""
 
     def body(s: State) -> None:
         d, width = s.d, s.width
         for t in range(s.size):
             y, row = advance(s.strips, t // s.strip * s.strip * d + t % s.strip), advance(s.white_rows, t * width)
             for j in range(0, width, s.line):
-                store(s.pulls, t * width + j, zeros(row, 1, LINE))
+                store(s.gradients, t * width + j, zeros(row, 1, LINE))
                 store(row, j, zeros(row, 1, LINE))
             for j in range(d):
                 row[j] = y[j * s.strip]
@@ -69,12 +73,12 @@ def unpack_rows() -> Body:
 
 @kernel(
     reads="white_rows white_means inverse_volumes live ends resp resp_step d K width pitch n_axes",
-    writes="coordinates pulls firsts traces products",
+    writes="coordinates gradients firsts traces products",
 )
 def own_moments() -> Body:
     """With ``e = y - mean_k``, add up ``r e``, ``r |e|^2`` and ``r z e'`` over the listed rows. Lanes are columns.
 
-    Also add ``r e / volume_k`` to each row's ``pulls``.
+    Also add ``r e / volume_k`` to each row's ``gradients``.
     """
 
     def body(s: State) -> None:
@@ -96,7 +100,7 @@ def own_moments() -> Body:
                     weighted = deviation * resp[live[m]]
                     first += weighted
                     square += weighted * deviation
-                    store(s.pulls, at, load(s.pulls, at, LINE) + weighted * inverse)
+                    store(s.gradients, at, load(s.gradients, at, LINE) + weighted * inverse)
                 add_to(s.firsts, k * width + j, first)
                 trace += total(square)
                 for i in range(0, s.n_axes, PANEL):
@@ -111,9 +115,9 @@ def own_moments() -> Body:
     return body
 
 
-@kernel(reads="white_rows pulls size d width", writes="squares")
+@kernel(reads="white_rows gradients size d width", writes="squares")
 def pooled_moments(height: int) -> Body:
-    """Add the lower triangle of ``pulls_t y_t'`` to ``squares``, ``height`` rows by one cache line at a time.
+    """Add the lower triangle of ``gradients_t y_t'`` to ``squares``, ``height`` rows by one cache line at a time.
 
     That is one outer product for a row, however many components share it.
     """
@@ -125,7 +129,7 @@ def pooled_moments(height: int) -> Body:
             for i in range(j, d, height):
                 square = zeros(rows, height, LINE)
                 for t in range(size):
-                    square += splat(s.pulls, t * width + i, height, 1) * load(rows, t * width, LINE)
+                    square += splat(s.gradients, t * width + i, height, 1) * load(rows, t * width, LINE)
                 add_to(s.squares, i * width + j, square, width)
 
     return body

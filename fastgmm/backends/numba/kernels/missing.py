@@ -1,8 +1,8 @@
-"""Kernels for rows whose patterns of missing values are too rare to group. Tiles are float64.
+"""Kernels for rows whose patterns of missing values are too rare to get a pass of their own. Tiles are float64.
 
 With a precision ``P``, missing columns ``m``, observed ones ``o`` and deviations ``e = x - mean``,
 ``e_m | e_o ~ N(-inv(P_mm) P_mo e_o, inv(P_mm))``. The density of the observed columns is the full density at that
-conditional mean, over the conditional's own peak.
+conditional mean, divided by the conditional density there.
 """
 
 from typing import Any
@@ -23,10 +23,8 @@ define(
     missing_columns=Variable("scratch", "int32", lambda n: (n.tile * n.d + OVERREAD,)),
     missing_edges=Variable("scratch", "int64", lambda n: (n.tile + 1,)),
     variances=Variable("borrowed", "real"),  # (K, width)
-    # What a column that is missing alone takes back from the bias: log(2 pi / P_jj) / 2.
-    refunds=Variable("borrowed", "real"),
-    # For correlated columns, the last axis of these and of `factors` and `refunds` is a vector of components. The rows
-    # of matrices are padded with zeros to whole panels, and `factor_step` counts such rows.
+    # For correlated columns, the last axis of these, and of `factors` and `missing_terms`, is a vector of components.
+    # The rows of matrices are padded with zeros to whole panels, and `factor_step` counts such rows.
     lane_means=Variable("borrowed", "real"),
     lane_precisions=Variable("borrowed", "real"),
     lane_resp=Variable("scratch", "real", lambda n: (n.tile, WIDE)),
@@ -35,12 +33,12 @@ define(
 )
 
 
-@kernel(reads="strips active d K pitch means biases scales refunds", writes="joint")
+@kernel(reads="strips active d K pitch means biases scales missing_terms", writes="joint")
 def independent() -> Body:
     """The densities for diagonal factors, from which a missing value drops out. Lanes are rows."""
 
     def body(s: State) -> None:
-        d, means, scales, refunds = s.d, s.means, s.scales, s.refunds
+        d, means, scales, missing_terms = s.d, s.means, s.scales, s.missing_terms
         for t in range(0, s.active, s.strip):
             x = advance(s.strips, t * d)
             for k in range(s.K):
@@ -48,7 +46,7 @@ def independent() -> Body:
                 for j in range(d):
                     column, i = load(x, j * s.strip, STRIP), k * d + j
                     y = (column - means[i]) * scales[i]
-                    distance += where(column == column, y * y, -2 * refunds[i])
+                    distance += where(column == column, y * y, -2 * missing_terms[i])
                 store(s.joint, k * s.pitch + t, s.biases[k] - 0.5 * distance)
 
     return body
@@ -126,17 +124,17 @@ def _fill_in(x: Any, missing: Any, m: int, means: Any, P: Any, d: int, padded: i
         terms = zeros(e, PANEL, 1)
         for j in range(0, padded * WIDE, PANEL * WIDE):
             terms += load(precision, j, 1, PANEL, WIDE) * load(e, j, 1, PANEL, WIDE)
-        pull, pivot = nothing - add_rows(nothing, terms), load(precision, missing[a] * WIDE, 1)
+        rhs, pivot = nothing - add_rows(nothing, terms), load(precision, missing[a] * WIDE, 1)
         for b in range(a):
             entry, above = load(precision, missing[b] * WIDE, 1), advance(root, b * (b + 1) // 2 * WIDE)
             for c in range(0, b * WIDE, WIDE):
                 entry = entry - load(row, c, 1) * load(above, c, 1)
             entry = entry * load(above, b * WIDE, 1)
             store(row, b * WIDE, entry)
-            pivot, pull = pivot - entry * entry, pull - entry * load(z, b * WIDE, 1)
+            pivot, rhs = pivot - entry * entry, rhs - entry * load(z, b * WIDE, 1)
         inverse = 1.0 / sqrt(pivot)
         store(row, a * WIDE, inverse)
-        store(z, a * WIDE, pull * inverse)
+        store(z, a * WIDE, rhs * inverse)
     for a in range(m - 1, -1, -1):  # root' e_m = z
         store(e, missing[a] * WIDE, _substitute(root, z, a))
 
@@ -154,7 +152,7 @@ def _substitute(root: Any, z: Any, a: int) -> Any:
 CONDITIONING = "rows missing_columns missing_edges size d K factor_step lane_means lane_precisions"
 
 
-@kernel(reads=f"{CONDITIONING} pitch biases factors refunds", writes="workspace joint")
+@kernel(reads=f"{CONDITIONING} pitch biases factors missing_terms", writes="workspace joint")
 def correlated() -> Body:
     """The densities for triangular factors. Lanes are components, since a row takes the same steps under each."""
 
@@ -168,13 +166,13 @@ def correlated() -> Body:
             for t in range(size):
                 missing, m = advance(s.missing_columns, s.missing_edges[t]), s.missing_edges[t + 1] - s.missing_edges[t]
                 _fill_in(advance(s.rows, t * d), missing, m, means, P, d, padded, e, z, root)
-                density, shrinkage = load(s.biases, k, 1), zeros(e, 1, 1) + 1.0
+                density, ratios = load(s.biases, k, 1), zeros(e, 1, 1) + 1.0
                 for a in range(m):  # correlation shrinks the determinant of P_mm below the product of its diagonal
                     inverse = load(root, a * (a + 3) // 2 * WIDE, 1)
-                    density += load(s.refunds, own + missing[a] * WIDE, 1)
-                    shrinkage = shrinkage * (load(P, missing[a] * (padded + 1) * WIDE, 1) * inverse * inverse)
+                    density += load(s.missing_terms, own + missing[a] * WIDE, 1)
+                    ratios = ratios * (load(P, missing[a] * (padded + 1) * WIDE, 1) * inverse * inverse)
                     if a % 8 == 7 or 0 < a == m - 1:  # before the product can overflow
-                        density, shrinkage = density + 0.5 * log(shrinkage), zeros(e, 1, 1) + 1.0
+                        density, ratios = density + 0.5 * log(ratios), zeros(e, 1, 1) + 1.0
                 distance = zeros(e, 1, 1)
                 for i in range(0, d, PANEL):
                     panel = zeros(e, PANEL, 1)

@@ -1,15 +1,17 @@
 """Kernels that add ``r``, ``r (x - a)`` and ``r (x - a)(x - a)'`` to the totals, for anchors ``a``.
 
 ``r`` is a responsibility times the weight of its row.
-Kernels on lists find it by the row's number, or if ``by_pair`` by its place in ``live``.
+Kernels that read lists of rows find it by the row's number, or if ``by_pair`` by the row's place in ``live``.
 Only lower triangles are meaningful. Sums within a tile are in the tile's precision; the totals are float64.
 """
 
-from numpy import int64, uint64
+import math
 
-from ..simd.elementary import short_loops, smaller
+from numpy import int64
+
+from ..simd.elementary import larger, short_loops, smaller
 from ..simd.pointers import advance
-from ..simd.target import LINE, REGISTERS, STRIP, WIDE
+from ..simd.target import LINE, REGISTERS, STRIP
 from ..simd.vector import (
     add_lower_sums_to,
     add_lower_to,
@@ -18,9 +20,7 @@ from ..simd.vector import (
     append_bits,
     bits,
     load,
-    load_wide,
     low_bits,
-    prefetch,
     splat,
     spread,
     store,
@@ -29,22 +29,19 @@ from ..simd.vector import (
     zeros,
 )
 from .declaration import Body, State, Variable, define, kernel
-from .variables import OVERREAD, STACK
+from .variables import OVERREAD, STACK, Sizes
 
 BATCH = 128
 """Live rows that `outer_products` centres before it multiplies them."""
 
-AHEAD = 256
-"""Numbers ahead that `direct` prefetches."""
 
 OFTEN = 12
-"""Rows that are listed this many times repay a copy in which no vector straddles two cache lines."""
+"""If the average row is on this many lists, `column_sums` copies the tile so that no vector straddles cache lines."""
 
 _BATCH = Variable("scratch", "real", lambda n: (BATCH, n.totals.width + OVERREAD))
 
 define(
     negligible=Variable("number", "float64"),  # the fraction of a component's mean responsibility that counts as zero
-    first_label=Variable("number", "int64"),  # the label of component 0
     aligned_rows=Variable("scratch", "real", lambda n: (n.tile, n.totals.width)),
     deviations=_BATCH,
     weighted_deviations=_BATCH,
@@ -94,8 +91,8 @@ def narrow(d: int) -> Body:
 def list_live(lanes: int, listing: bool) -> Body:
     """Scale ``joint`` into ``resp`` and count each component. If ``listing``, list the rows that matter to it.
 
-    A row is dropped when its responsibility is below rounding of the component's *own* mean so far, so a nearly empty
-    component keeps what little it has.
+    A row is dropped if its responsibility is ``negligible`` beside that component's own mean responsibility so far in
+    the block. So a nearly empty component still keeps its likeliest rows.
     """
     vectors = 64 // lanes  # one bit for each row fills a word
 
@@ -117,32 +114,6 @@ def list_live(lanes: int, listing: bool) -> Body:
                 if word:
                     end = append_bits(live, end, word, t)
             s.ends[k] = end
-
-    return body
-
-
-@kernel(reads="rows labels first_label row_weights start size d K", writes="resp resp_step live ends counts")
-def list_labelled() -> Body:
-    """Count each component and list its rows, by a counting sort. Labels out of range are left out."""
-
-    def body(s: State) -> None:
-        K, ends, low, labels = s.K, s.ends, s.first_label, advance(s.labels, s.start)
-        s.resp, s.resp_step = s.row_weights, 0
-        for k in range(K + 1):
-            ends[k] = 0
-        for t in range(s.size):
-            for j in range(0, smaller(s.d, 64), s.line):  # the lists will visit the rows out of order
-                prefetch(s.rows, t * s.d + j)
-            if low <= labels[t] < low + K:
-                ends[labels[t] - low + 1] += 1
-        for k in range(K):
-            ends[k + 1] += ends[k]
-        for t in range(s.size):
-            if low <= labels[t] < low + K:
-                k = labels[t] - low
-                s.live[ends[k]] = t
-                s.counts[k] += s.row_weights[t]
-                ends[k] += 1
 
     return body
 
@@ -281,49 +252,94 @@ def outer_products(height: int, with_firsts: bool, by_pair: bool) -> Body:
     return body
 
 
-def direct_lanes(d: int) -> int:
-    """Return the lanes that `direct` uses. A vector that is wider than the row would straddle more cache lines."""
-    return min(WIDE, 1 << (d - 1).bit_length())
+@kernel(reads="joint scale size K pitch", writes="tally")
+def count_noise() -> Body:
+    """Add the noise component's weighted responsibilities to ``tally[2]``. It has a count, and no moments."""
+
+    def body(s: State) -> None:
+        joint = advance(s.joint, s.K * s.pitch)
+        counts = zeros(joint, 1, STRIP)
+        for t in range(0, s.size, s.strip):
+            counts += load(joint, t, STRIP) * load(s.scale, t, STRIP)
+        s.tally[2] += total(counts)
+
+    return body
+
+
+# ---------------------------------------------------------------- reading the totals of a pass
+
+DRIFT = 8
+"""Standard deviations that a mean may lie from its anchor."""
+
+
+def _diagonals(n: Sizes) -> tuple[int, int]:
+    return min(n.K, n.totals.n_matrices), n.d
+
+
+define(
+    copies=Variable("number", "int64", lambda n: n.totals.copies),
+    # A matrix has `side` rows, which are `square_pitch` apart in the totals. A diagonal has one.
+    side=Variable("number", "int64", lambda n: n.d if n.totals.whole else 1),
+    square_pitch=Variable("number", "int64", lambda n: n.totals.width * (n.totals.height > 1)),
+    ridge=Variable("model", "float64", lambda n: (n.d,)),
+    out_counts=Variable("model", "float64", lambda n: (n.K,)),
+    out_firsts=Variable("model", "float64", lambda n: (n.K, n.d)),
+    out_means=Variable("model", "float64", lambda n: (n.K, n.d)),
+    out_squares=Variable("model", "float64", lambda n: (*_diagonals(n), n.d) if n.totals.whole else _diagonals(n)),
+    out_scatter=Variable("model", "float64", _diagonals),  # sums of squares about the means
+    n_unanchored=Variable("number", "int64"),
+)
 
 
 @kernel(
-    reads="rows labels first_label weights start size d K anchors width square_step", writes="counts firsts squares"
+    reads="counts firsts squares d K copies width side square_step square_pitch anchors ridge",
+    writes="out_counts out_firsts out_means out_squares out_scatter n_unanchored",
 )
-def direct(fixed_d: int, matrices: bool, weighted_rows: bool, copies: int) -> Body:
-    """Add each row straight to the totals of its label, in float64. Lanes are columns.
+def unpack() -> Body:
+    """Add up the copies of the totals without their padding, make the matrices symmetric, and derive the means.
 
-    Second moments are ``matrices``, which need a ``fixed_d``, or diagonals. Labels out of range are left out.
-    Rows take turns among ``copies`` of the totals, so that one need not wait for the last one's sums.
+    This runs once after a pass. In NumPy it would take longer than a whole pass over a few hundred rows.
+
+    ``n_unanchored`` counts the variances that must be taken again: those that are not finite, and those whose mean is
+    over `DRIFT` deviations from its anchor, unless float64 cannot put the anchor any nearer.
     """
-    lanes = direct_lanes(fixed_d or WIDE)
-    vectors, height = max(1, -(-fixed_d // lanes)), max(1, fixed_d)
 
     def body(s: State) -> None:
-        d, K, low, size, rows, anchors = fixed_d or s.d, s.K, s.first_label, s.size, s.rows, s.anchors
-        counts, firsts, squares = s.counts, s.firsts, s.squares
-        width, square_step = vectors * lanes if fixed_d else s.width, s.square_step
-        labels, weights = advance(s.labels, s.start), advance(s.weights, s.start)
-        for first in range(0, size, copies):
-            for j in range(0, copies * d, s.line):
-                prefetch(rows, first * d + j + AHEAD)
-            prefetch(labels, first + AHEAD)
-            for copy in range(copies):
-                t = first + copy
-                if t >= size or uint64(labels[t] - low) >= uint64(K):
-                    continue
-                k, weight = labels[t] - low, weights[t] if weighted_rows else 1.0
-                slot = k * copies + copy
-                for j in range(0, d, vectors * lanes):
-                    row, anchor = (
-                        load_wide(rows, t * d + j, vectors, lanes),
-                        load_wide(anchors, k * d + j, vectors, lanes),
-                    )
-                    weighted = (row - anchor) * weight
-                    add_to(firsts, slot * width + j, weighted)
-                    if matrices:
-                        add_lower_to(squares, slot * square_step, spread(weighted, height) * (row - anchor), width)
-                    else:
-                        add_to(squares, slot * square_step + j, weighted * (row - anchor))
-                counts[slot] += weight
+        short_loops()
+        d, copies, side, pitch, pooled = s.d, s.copies, s.side, s.square_pitch, s.square_step == 0
+        counts, firsts, means, anchors = s.out_counts, s.out_firsts, s.out_means, s.anchors
+        scatter_step, diagonal_step = 0 if pooled else d, d + 1 if side > 1 else 1
+        total_count, n_unanchored = 0.0, 0
+        for slot in range(s.K * copies):
+            k = slot // copies
+            counts[k] += s.counts[slot]
+            total_count += s.counts[slot]
+            for j in range(d):
+                firsts[k * d + j] += s.firsts[slot * s.width + j]
+            lower = advance(s.squares, slot * s.square_step)
+            for i in range(0 if pooled and slot > 0 else side):
+                squares = advance(s.out_squares, (k * side + i) * d)
+                if side > 1:
+                    for j in range(d):
+                        squares[j] += lower[larger(i, j) * pitch + smaller(i, j)]
+                    s.out_scatter[k * d + i] = squares[i]
+                else:
+                    for j in range(d):
+                        s.out_scatter[k * d + j] = squares[j] = squares[j] + lower[j * (pitch + 1)]
+        for k in range(s.K):
+            divisor, scatter = counts[k] if counts[k] > 0 else 1.0, advance(s.out_scatter, k * scatter_step)
+            root_count = math.sqrt(divisor)
+            for j in range(d):
+                means[k * d + j] = anchors[k * d + j] + firsts[k * d + j] / divisor
+                root = firsts[k * d + j] / root_count
+                scatter[j] -= root * root
+        for k in range(s.K):
+            count, scatter = total_count if pooled else counts[k], advance(s.out_scatter, k * scatter_step)
+            squares = advance(s.out_squares, k * scatter_step * side)
+            for j in range(d):
+                near = squares[j * diagonal_step] <= DRIFT * DRIFT * (scatter[j] + count * s.ridge[j])
+                if not (math.isfinite(scatter[j]) and (near or means[k * d + j] == anchors[k * d + j])):
+                    n_unanchored += 1
+        s.n_unanchored = n_unanchored
 
     return body

@@ -1,9 +1,7 @@
-"""Kernels that find a k-means partition of each of many small problems, and take its statistics."""
+"""The kernel that finds a k-means partition of each of many small problems, and takes its statistics."""
 
 import math
 from typing import Any
-
-from numpy import float32
 
 from ..simd.elementary import short_loops, smaller, squared
 from ..simd.pointers import advance, pointer_to
@@ -11,7 +9,7 @@ from ..simd.target import WIDE
 from ..simd.vector import add_square, load, minimum, store, store_sums, total, where, zeros
 from . import batches  # noqa: F401 (it defines the variables of a batch)
 from .declaration import Body, State, Variable, define, kernel, shared
-from .matrices import blend, dot, factorise
+from .matrices import blend, dot
 
 define(
     origins=Variable("borrowed", "float64"),
@@ -20,9 +18,6 @@ define(
     tolerances=Variable("borrowed", "float64"),
     n_trials=Variable("number", "int64"),
     n_rounds=Variable("number", "int64"),
-    **dict.fromkeys(["piece_counts", "piece_means", "piece_scatter", "losses"], Variable("borrowed", "float64")),
-    piece_owners=Variable("borrowed", "int64"),
-    n_best=Variable("number", "int64"),
 )
 
 STEP = 2 * WIDE
@@ -165,68 +160,5 @@ def partition() -> Body:
                     _cluster_sums(sums, weights, advance(Z, i * pitch), Z, i + 1, k, pitch)
                     for j in range(i + 1):
                         s.found_scatter[(at * d + i) * d + j] = s.found_scatter[(at * d + j) * d + i] = sums[j]
-
-    return body
-
-
-@kernel(
-    reads="n_problems K d n_best piece_owners piece_counts piece_means piece_scatter",
-    writes="work losses found_counts found_means found_scatter",
-)
-def regroup() -> Body:
-    """Join each partition's ``K`` pieces into two groups in every way. Keep each owner's ``n_best``, in any order."""
-
-    def body(s: State) -> None:
-        short_loops()
-        d, K, size, gap = s.d, s.K, s.d * s.d, s.work
-        widened, U, subsets = advance(gap, d), advance(gap, d + size), advance(gap, d + 2 * size)
-        pitch, everything = 1 + d + size, (1 << K) - 1
-        for e in range(pitch):
-            subsets[e] = 0
-        for b in range(s.n_problems):
-            # The count, the mean and the scatter of each subset of the pieces: an earlier subset, and one more piece.
-            for k in range(K):
-                added, mean = s.piece_counts[b * K + k], advance(s.piece_means, (b * K + k) * d)
-                scatter = advance(s.piece_scatter, (b * K + k) * size)
-                for subset in range(1 << k):
-                    old, new = advance(subsets, subset * pitch), advance(subsets, (subset + (1 << k)) * pitch)
-                    new[0] = old[0] + added
-                    fraction = added / new[0] if added > 0 else 0.0
-                    for i in range(d):
-                        gap[i] = mean[i] - old[1 + i]
-                        new[1 + i] = old[1 + i] + fraction * gap[i]
-                    for i in range(d):
-                        for j in range(d):
-                            between = (old[0] * fraction) * (gap[i] * gap[j]) if old[0] > 0 else 0.0
-                            new[1 + d + i * d + j] = old[1 + d + i * d + j] + scatter[i * d + j] + between
-
-            for way in range(1, 1 << (K - 1)):
-                one, other = advance(subsets, (everything - way) * pitch), advance(subsets, way * pitch)
-                loss, pooling = 0.0, 1 / (one[0] + other[0])
-                for g in range(2):
-                    group = other if g else one
-                    for e in range(1 + d, pitch):
-                        widened[e - 1 - d] = (group[e] + (one[e] + other[e]) * pooling) / (group[0] + 1)
-                    factorise(U, widened, d)
-                    density = group[0]  # at its centre, but for a constant
-                    for i in range(d):
-                        density *= U[i * d + i]
-                        if i == d - 1 or not 1e-100 < density < 1e100:  # a logarithm costs as much as all the rest
-                            loss, density = loss - group[0] * math.log(density), 1.0
-                rounded, first = float32(loss), s.piece_owners[b] * s.n_best  # so that repeats are equal
-
-                worst, is_new = first, math.isfinite(rounded)
-                for at in range(first, first + s.n_best):
-                    is_new &= s.losses[at] != rounded
-                    worst = at if s.losses[at] > s.losses[worst] else worst
-                if is_new and rounded < s.losses[worst]:
-                    s.losses[worst] = rounded
-                    for g in range(2):
-                        group, at = other if g else one, 2 * worst + g
-                        s.found_counts[at] = group[0]
-                        for i in range(d):
-                            s.found_means[at * d + i] = group[1 + i]
-                        for e in range(size):
-                            s.found_scatter[at * size + e] = group[1 + d + e]
 
     return body

@@ -84,8 +84,8 @@ def softmax(listed: bool = False) -> Body:
     """Bayes' rule: leave ``joint[k, t] * scale[t]`` equal to the responsibility times the row's weight.
 
     Also write each row's log-likelihood to ``score``, and add the weighted log-likelihood and entropy to ``tally``.
-    ``outlyingness`` marks the rows whose small responsibilities carry large squares. If ``listed``, only those
-    components count.
+    ``outlyingness`` is large for a far row, which can matter to a scatter even if its responsibility is tiny. If
+    ``listed``, only the listed components count.
     """
 
     def body(s: State) -> None:

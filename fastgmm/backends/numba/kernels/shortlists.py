@@ -1,7 +1,8 @@
 """Kernels for passes in which each row considers only a shortlist of components.
 
-A pair is a row and a component on its shortlist. Pairs are ordered by stretch of rows, then by component, then by
-row. In a pass over shortlists a tile is one stretch, and ``live`` and ``ends`` list its pairs.
+A pair is a row and a component on its shortlist. The rows are cut into *stretches* of up to a few thousand, and pairs
+are sorted by stretch, then by component, then by row. In a pass over shortlists a tile is one stretch, and ``live`` and
+``ends`` list its pairs.
 """
 
 import math
@@ -40,7 +41,7 @@ def _padded_width(d: int, lanes: int) -> int:
 _PER_PAIR = Variable("scratch", "real", lambda n: (n.tile * (n.per_row or n.K) + 2 * OVERREAD,))
 
 define(
-    stretch=Variable("number", "int64"),  # rows in one
+    stretch=Variable("number", "int64"),  # the rows in a stretch
     pair_keys=Variable("borrowed", "int32"),
     n_pairs=Variable("borrowed", "int64"),  # how many there are, and how many there is room for
     # All pairs: each one's row, and where those of each stretch and component begin.

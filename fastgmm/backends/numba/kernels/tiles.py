@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from ..simd.elementary import larger, short_loops, smaller
+from ..simd.elementary import larger, smaller
 from ..simd.pointers import advance, call
 from ..simd.target import STRIP
 from ..simd.vector import gather_columns, lane_offsets, load, prefetch, store, zeros
-from .declaration import Body, State, Variable, define, inlined, kernel
-from .state import table
+from .declaration import Body, State, Variable, define, inlined, kernel, table
 from .variables import OVERREAD
 
 AHEAD = 16
@@ -15,14 +14,10 @@ AHEAD = 16
 
 define(
     tile=Variable("number", "int64", lambda n: n.tile),
-    n_after=Variable("number", "int64"),  # finite rows that are known to follow a contiguous block in memory
     copy=Variable("scratch", "real", lambda n: (n.tile * n.d + OVERREAD,)),  # rows that cannot be read in place
-    source_columns=Variable("borrowed", "int64"),  # those that a pattern of missing values observes
 )
 
-fetch_kernel = kernel(
-    reads="source index source_columns n n_after d row_step column_step start size", writes="rows ahead copy columns"
-)
+fetch_kernel = kernel(reads="source index n d row_step column_step start size", writes="rows ahead copy columns")
 """The kernels that point ``rows`` at a tile and ``ahead`` at the next. One declaration lets them replace each other."""
 
 
@@ -46,12 +41,12 @@ def driver() -> Body:
 
 @fetch_kernel
 def fetch_contiguous() -> Body:
-    """C order: read the tile in place, unless it is too near the end to overread."""
+    """C order: read the tile in place, unless reading `OVERREAD` numbers past it would leave the block."""
 
     def body(s: State) -> None:
         source, length, copy = advance(s.source, s.start * s.d), s.size * s.d, s.copy
         s.rows, s.ahead = source, advance(source, length)
-        if (s.n + s.n_after - s.start - s.size) * s.d < OVERREAD:
+        if (s.n - s.start - s.size) * s.d < OVERREAD:
             for j in range(length):
                 copy[j] = source[j]
             for j in range(OVERREAD):
@@ -115,59 +110,6 @@ def fetch_scattered(indexed: bool) -> Body:
         for j in range(OVERREAD):
             copy[size * d + j] = 0
         s.rows = copy
-
-    return body
-
-
-@fetch_kernel
-def fetch_observed() -> Body:
-    """Any strides: copy the ``source_columns`` of the rows that ``index`` names."""
-
-    def body(s: State) -> None:
-        short_loops()
-        d, size, copy, index = s.d, s.size, s.copy, advance(s.index, s.start)
-        for j in range(d):
-            s.columns[j] = s.source_columns[j] * s.column_step
-        for t in range(size):
-            row = advance(s.source, index[t] * s.row_step)
-            for j in range(d):
-                copy[t * d + j] = row[s.columns[j]]
-        for j in range(OVERREAD):
-            copy[size * d + j] = 0
-        s.rows = s.ahead = copy
-
-    return body
-
-
-@fetch_kernel
-def fetch_runs() -> Body:
-    """C order, with some rows left out: copy the runs between those.
-
-    ``index`` holds the block's first row, those that are left out, and its end. ``columns[0]`` counts those that
-    earlier tiles have passed.
-    """
-
-    def body(s: State) -> None:
-        short_loops()
-        d, size, lanes, skipped = s.d, s.size, s.lanes, advance(s.index, 1)
-        n_passed, t = s.columns[0] if s.start else 0, 0
-        row = s.index[0] + s.start + n_passed
-        while t < size:
-            count = smaller(skipped[n_passed] - row, size - t)
-            source, copy, length = advance(s.source, row * d), advance(s.copy, t * d), count * d
-            if length >= lanes:
-                for j in range(0, length - lanes, lanes):
-                    store(copy, j, load(source, j, 1))
-                store(copy, length - lanes, load(source, length - lanes, 1))
-            else:
-                for j in range(length):
-                    copy[j] = source[j]
-            t, row = t + count, row + count
-            if t < size:
-                n_passed, row = n_passed + 1, row + 1
-        for j in range(OVERREAD):
-            s.copy[size * d + j] = 0
-        s.rows, s.ahead, s.columns[0] = s.copy, advance(s.source, row * d), n_passed
 
     return body
 

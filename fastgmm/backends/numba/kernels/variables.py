@@ -1,4 +1,8 @@
-"""The variables that kernels in several modules share. A module defines those that only its own kernels use."""
+"""The variables that kernels in several modules share. A module defines those that only its own kernels use.
+
+A *block* is the rows of one thread's task, a *tile* the few hundred of them that are in cache at once, and a *strip*
+the few vectors of rows that a kernel holds in registers. A *pair* is a row and a component.
+"""
 
 import math
 from typing import NamedTuple
@@ -17,8 +21,6 @@ GROUP = 3
 BUNDLE = 64 if REGISTERS == 32 else 48
 """Neighbouring rows that share a bound on a distance. They are whole strips, in either precision."""
 
-SAFETY = 0.5
-"""Nats by which a screen uses bounds more leniently than measured values, so that their rounding changes no result."""
 
 STACK = 6 if REGISTERS == 32 else 3
 """Components that `moments.all_firsts` takes at once."""
@@ -51,7 +53,7 @@ class Sizes(NamedTuple):
     K: int
     tile: int
     totals: Totals = Totals()
-    per_row: int = 0  # the most components that the rows of a tile have on average, if that is not all of them
+    per_row: int = 0  # if not 0, a tile lists at most this many pairs for each of its rows, and not K
     noise: bool = False  # whether a noise component follows the Gaussians in `joint`
     n_axes: int = 0  # of each low-rank component, if the moments along those are taken
 
@@ -107,12 +109,15 @@ define(
     width=Variable("number", "int64", lambda n: n.totals.width),
     # The distance between two components' squares: 0 if they are pooled.
     square_step=Variable("number", "int64", lambda n: n.totals.height * n.totals.width * (n.totals.n_matrices > 1)),
-    # The model. Moments are taken about the anchors.
+    # The model. Moments are taken about the anchors: points near the means. `tile_anchors` are rounded copies.
     means=Variable("model", "real", lambda n: (n.K, n.d)),
     biases=Variable("model", "real", lambda n: (n.K,)),  # log p(x, k) at the mean
     ceiling=Variable("model", "real", lambda n: (1,)),  # the highest of those
     anchors=Variable("model", "float64", lambda n: n.anchors),
     tile_anchors=Variable("model", "real", lambda n: n.anchors),
+    # For each component and column, what to add to the bias if the column is missing: it cancels that column's share of
+    # the normalising constant, and is log(2 pi) / 2 + log(its conditional deviation).
+    missing_terms=Variable("borrowed", "real"),
     factors=Variable("cursor", "real"),  # of the precisions
     factor_step=Variable("number", "int64"),  # the distance between two components' factors: 0 if they are tied
     # The tile: `size` contiguous rows from row `start` of the block. The first `active` in `picked` are worked on.
@@ -129,7 +134,7 @@ define(
     joint=Variable("scratch", "real", lambda n: (n.padded_K, n.pitch)),
     scale=PER_ROW,
     row_weights=PER_ROW,
-    outlyingness=PER_ROW,  # 1, or more for a row that is far from every component
+    outlyingness=PER_ROW,  # 1 + (ceiling - the highest log p(x, k)) / d: large for a row far from every component
     best=PER_ROW,  # the index of the likeliest component
     score=PER_ROW,  # the highest log p(x, k), or log p(x) after `posterior.softmax`
     second=PER_ROW,  # the second highest log p(x, k)
@@ -138,11 +143,13 @@ define(
     first_listed=Variable("number", "int64"),
     n_listed=Variable("number", "int64"),
     log_cutoffs=Variable("model", "real", lambda n: (n.K,)),  # log-odds against a row's best that are negligible
-    cutoffs=Variable("model", "real", lambda n: (n.K,)),  # odds or responsibilities that count for nothing
-    # Each component's rows that matter, as consecutive lists that end at ends[k].
+    cutoffs=Variable("model", "real", lambda n: (n.K,)),  # the odds or responsibilities below which a pair is dropped
+    # The live rows of each component: those whose responsibility is not negligible. List k ends at ends[k].
     live=Variable("scratch", "int32", lambda n: (n.tile * (n.per_row or n.K) + OVERREAD,)),
     ends=Variable("scratch", "int64", lambda n: (n.K + 1,)),
-    resp=Variable("cursor", "real"),  # row t's weighted responsibility is resp[k * resp_step + t], or one by pair
+    resp=Variable(
+        "cursor", "real"
+    ),  # row t's weighted responsibility is resp[k * resp_step + t], or resp[its place in live]
     resp_step=Variable("number", "int64"),
     columns=Variable("scratch", "int64", lambda n: (n.d + 16,)),  # a list of columns
 )

@@ -1,7 +1,10 @@
-"""Elementary functions.
+"""Elementary functions of blocks and scalars, and arithmetic on short integers.
 
 Numba's own ``exp``, ``log`` and ``sqrt`` would call the C library once per lane. Its ``min``, ``max`` and ``**`` are
 each compiled as a function of their own first, which lengthens the first fit.
+
+Short integers give compact storage, and dot products that take twice as many numbers at once as in float32. A block of
+int32 holds either sums, or in each lane a pair of int16 numbers.
 """
 
 import math
@@ -14,7 +17,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from .vector import FLAGS, lanewise, primitive
+from .vector import FLAGS, I16, I32, Block, _build, _each_cell, _entry, _read, _write, lanewise, primitive
 
 
 class _Format:
@@ -110,3 +113,65 @@ def squared(x: Any) -> Any:
 def short_loops() -> Any:
     """Keep this function's loops as written. Unrolling a short loop, or one that fills the registers, would slow it."""
     return types.void, lambda b: b.function.attributes.add("optsize")
+
+
+# ---------------------------------------------------------------- short integers
+
+
+@lanewise
+def rounded(b: Any, x: Any) -> Any:
+    """The nearest whole numbers, for ``|x| < 2^22``. Adding a large number leaves no room for a fraction."""
+    large = x.type([1.5 * 2.0 ** (52 if x.type.element == ir.DoubleType() else 23)] * x.type.count)
+    return b.fsub(b.fadd(x, large), large)
+
+
+@primitive
+def store_pairs(p: Any, i: Any, first: Block, second: Block) -> Any:
+    """Write two vectors of whole numbers in the range of int16, as pairs at the int32 ``p[i]``."""
+    kind = ir.VectorType(I32, first.lanes)
+
+    def emit(b: Any, p: Any, i: Any, *values: Any) -> None:
+        low, high = (b.fptosi(b.extract_value(value, 0), kind) for value in values)
+        pairs = b.or_(b.and_(low, kind([0xFFFF] * kind.count)), b.shl(high, kind([16] * kind.count)))
+        _write(b, b.gep(p, [i]), pairs)
+
+    assert p.mutable
+    return types.void, emit
+
+
+@lanewise
+def add_pair_products(b: Any, total: Any, x: Any, y: Any) -> Any:
+    """``total + x[0] * y[0] + x[1] * y[1]`` for the pairs in each lane. On x86 that is one instruction, or two."""
+    count = 2 * total.type.count
+    products = b.mul(*(b.sext(b.bitcast(v, ir.VectorType(I16, count)), ir.VectorType(I32, count)) for v in (x, y)))
+    halves = (b.shuffle_vector(products, products, total.type(list(range(odd, count, 2)))) for odd in (0, 1))
+    return b.add(total, b.add(*halves))
+
+
+@primitive
+def as_float32(x: Block) -> Any:
+    """The sums ``x``, rounded to float32."""
+    block = Block(types.float32, x.rows, x.cols)
+    return block, lambda b, value: _build(b, block, lambda r, c: b.sitofp(_entry(b, x, value, r, c), block.register))
+
+
+@primitive
+def load_whole(like: Any, p: Any, i: Any) -> Any:
+    """The uint16 numbers from ``p[i]``, as one vector of the number type that ``like`` points to."""
+    block = Block(like.dtype, 1, 1)
+
+    def emit(b: Any, _: Any, p: Any, i: Any) -> Any:
+        whole = _read(b, b.gep(p, [i]), ir.VectorType(I16, block.lanes))
+        return _build(b, block, lambda r, c: b.uitofp(whole, block.register))
+
+    return block, emit
+
+
+@primitive
+def store_whole(p: Any, i: Any, x: Block) -> Any:
+    """Round ``x`` down, and write it at the uint16 ``p[i]``. It must lie in that type's range."""
+
+    def write(b: Any, address: Any, vector: Any) -> None:
+        _write(b, address, b.fptoui(vector, ir.VectorType(I16, x.lanes)))
+
+    return _each_cell(p, x, write, x.lanes)

@@ -61,9 +61,3 @@ def call(address: Any, p: Any) -> Any:
         b.call(b.inttoptr(address, ir.FunctionType(ir.VoidType(), [p.type]).as_pointer()), [p])
 
     return types.void, emit
-
-
-@primitive
-def take_number(counter: Any) -> Any:
-    """Return ``counter[0]`` and raise it by one. No two threads get the same number."""
-    return types.int64, lambda b, counter: b.atomic_rmw("add", counter, I64(1), "monotonic")

@@ -17,7 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from . import target
 
-# The only licence the optimiser gets: a multiply and an add may fuse. NaN and infinity keep their meaning.
+# The optimiser may fuse a multiply and an add, and nothing else. NaN and infinity keep their meaning.
 FLAGS = ("contract",)
 
 I16, I32, I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)

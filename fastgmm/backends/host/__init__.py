@@ -1,0 +1,1 @@
+"""What the backends share whose rows lie in host memory. They differ only in their passes."""

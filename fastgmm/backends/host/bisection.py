@@ -1,0 +1,139 @@
+"""Find the best way to cut each of many groups of rows in two.
+
+A group's rows are projected onto a few telling directions, and cut where the halves differ most. The misfit is the
+classification likelihood that the best cut gains, beyond what it would gain on a true Gaussian.
+
+The ``G`` groups are padded to ``m`` rows with rows of no weight, and rows run along the last axis: data are (G, d, m),
+and ``weights``, which add up to 1 in each group, are (G, 1, m).
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core.arithmetic import product, split_entropy
+from ...core.rows import DOUBLE, SINGLE
+from ...core.stats import Array
+
+BINS, BINS_PER_DEVIATION = 48, 6
+
+RADIAL_GAIN = -0.36
+"""The gain for each row when a true Gaussian is cut into its core and its tails. It hardly depends on the dimension."""
+
+JITTER = 0.02
+"""Noise on each gain, so that later rounds try other cuts."""
+
+MOST_CUTS = 5
+"""Those along four directions, and the one between core and tails."""
+
+WIDE = 64
+"""With more columns than this, the direction of least kurtosis takes too long to find."""
+
+LONG_ROW = 32
+"""Rows of this many columns are not transposed in memory, and stay float32 if they are."""
+
+
+class Groups(NamedTuple):
+    """What is known of each group's component, along a first axis."""
+
+    means: Array
+    factors: Array  # of the precisions: (G, d, d), or (G, d) if they are diagonal
+    units: Array  # (G, d): the deviations of a typical component of the mixture
+    least: Array  # the part of the weight that each half must have
+    own_volumes: Array  # whether the halves may differ in volume
+    draws: Array  # (G, d + MOST_CUTS): standard normal numbers
+
+
+def _mean(values: Array, weights: Array) -> Array:
+    """Return the mean of ``values`` (G, c, m) over each group's rows."""
+    return np.einsum("gct,gt->gc", values, weights[:, 0])
+
+
+def _whitened(X: Array, weights: Array, groups: Groups, own_matrices: bool) -> tuple[Array, Array]:
+    """Return the centred rows in the deviations of their own component, and in the units of a typical one."""
+    real, is_long = weights.dtype, X.shape[1] >= LONG_ROW
+    residuals = np.subtract(X, groups.means.astype(real, copy=False)[..., None], order="K" if is_long else "C")
+    residuals -= product(residuals, weights.mT)
+    factors = groups.factors.astype(real, copy=False)
+    Z = product(factors.mT, residuals) if factors.ndim == 3 else factors[..., None] * residuals
+    if not own_matrices:
+        return Z, Z
+    residuals *= (1 / groups.units[..., None]).astype(real, copy=False)
+    return Z, residuals
+
+
+def _directions(Z: Array, pooled: Array, weights: Array, radii: Array, random: Array, correlated: bool) -> Array:
+    """Return unit directions (G, c, d) in which the whitened rows ``Z``, of squared ``radii``, may hold two groups.
+
+    ``pooled`` are the same rows in the units of a typical component.
+    """
+    axis, d, tiny = random, Z.shape[1], np.finfo(Z.dtype).tiny
+    for _ in range(3):  # towards the longest axis
+        axis = product(weights * product(axis, pooled), pooled.mT)
+        axis /= np.abs(axis).max(2, keepdims=True) + tiny
+    radii = weights * radii
+    longest, skew = product(weights * product(axis, pooled), Z.mT), product(radii, Z.mT)
+    found = [longest, skew, random]
+    if not correlated:
+        squares = Z * Z
+        variances = product(squares, weights.mT)
+        kurtoses = product(np.square(squares, out=squares), weights.mT) / (variances**2 + tiny)
+        found.append(np.arange(d) == kurtoses.argmin(1, keepdims=True))
+    elif d <= WIDE:  # two groups of like size give the least kurtosis (Peña, Prieto and Viladomat, 2010)
+        found.append(np.linalg.eigh(product(Z * radii, Z.mT))[1].mT[:, :1])
+    directions = np.concatenate(found, 1)
+    return directions / (np.sqrt(np.square(directions).sum(2, keepdims=True)) + tiny)
+
+
+def _best_thresholds(scores: Array, weights: Array, least: Array) -> tuple[Array, Array, Array]:
+    """Cut standard ``scores`` (G, c, m) where the variance between the halves is greatest (Otsu, 1979).
+
+    Both halves keep the ``least`` weight. Returns which rows lie beyond each cut, their weight, and that variance.
+    """
+    shape = (*scores.shape[:2], BINS)
+    firsts = np.arange(0, size := math.prod(shape), BINS).reshape(*shape[:2], 1)
+    bins = (scores * BINS_PER_DEVIATION + BINS / 2).clip(0, BINS - 1).astype(np.intp) + firsts
+    below = np.bincount(bins.ravel(), weights.repeat(shape[1], 1).ravel(), size).reshape(shape).cumsum(2)
+    sums = np.bincount(bins.ravel(), (scores * weights).ravel(), size).reshape(shape).cumsum(2)
+    beyond = 1 - below
+    between = np.where(np.minimum(below, beyond) >= least[:, None, None], sums**2 / (below * beyond), 0)
+    best = firsts[..., 0] + between.argmax(2)
+    return bins > best[..., None], beyond.take(best), between.take(best)
+
+
+def _core_and_tails(radii: Array, weights: Array, total: Array, least: Array, d: int) -> tuple[Array, Array]:
+    """Return which rows lie further out than is usual, and the misfit that parting them from the rest shows."""
+    outer = radii > total[..., None]
+    tail_weights = weights * outer
+    fraction, in_tails = tail_weights.sum(2), _mean(radii, tail_weights) / total
+    logs = fraction * np.log(in_tails / fraction) + (1 - fraction) * np.log((1.001 - in_tails) / (1 - fraction))
+    allowed = np.minimum(fraction, 1 - fraction) >= least[:, None]
+    return outer, np.where(allowed, -d / 2 * logs - split_entropy(fraction) - RADIAL_GAIN, -np.inf)
+
+
+@np.errstate(all="ignore")
+def bisect(X: Array, weights: Array, groups: Groups, own_matrices: bool) -> tuple[Array, Array]:
+    """Return which rows lie beyond each group's best cut (G, m), and its misfit for one row: -inf if there is none."""
+    d, correlated = X.shape[1], groups.factors.ndim == 3
+    real = SINGLE if X.dtype == SINGLE and d >= LONG_ROW else DOUBLE
+    rounded = weights.astype(real, copy=False)
+    Z, pooled = _whitened(X, rounded, groups, own_matrices)
+    radii, projections = np.einsum("gjt,gjt->gt", Z, Z)[:, None], Z
+    if d > 1:
+        random = groups.draws[:, None, :d].astype(real, copy=False)
+        projections = product(_directions(Z, pooled, rounded, radii, random, correlated), Z)
+    projections, radii = projections.astype(DOUBLE, copy=False), radii.astype(DOUBLE, copy=False)
+    variances, total = _mean(projections * projections, weights), _mean(radii, weights)
+    scores = projections * (1 / (np.sqrt(variances) + 1e-300))[..., None]
+    sides, fractions, between = _best_thresholds(scores, weights, groups.least)
+
+    narrowed, explained = (1, between) if own_matrices else (d, between * variances / total)  # directions that narrow
+    gains = narrowed / 2 * (math.log1p(-2 / math.pi / narrowed) - np.log1p(-np.minimum(explained, 0.999)))
+    gains = np.where(between > 0, gains + math.log(2) - split_entropy(fractions), -np.inf)
+    if groups.own_volumes.any():
+        outer, gain = _core_and_tails(radii, weights, total, np.where(groups.own_volumes, groups.least, 1), d)
+        sides, gains = np.concatenate([sides, outer], 1), np.concatenate([gains, gain], 1)
+    gains = np.where(np.isfinite(gains), gains + JITTER * groups.draws[:, d : d + gains.shape[1]], -np.inf)
+    best = np.arange(len(gains)), gains.argmax(1)
+    return sides[best], gains[best]

@@ -1,0 +1,158 @@
+"""Loaded rows in host memory, and the backend that makes them."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...core.algebra import Algebra
+from ...core.arithmetic import product
+from ...core.backend import CutRequest, Cuts, LoadedRows, Metric, Output, Passes, PassRules, Work, get_backend
+from ...core.mixture import Components
+from ...core.rows import Rows, float_type
+from ...core.runtime import lazy
+from ...core.scatter import Scatter
+from ...core.stats import Array, ClusterStats, Summary
+from .. import costs
+from .cuts import best_cuts
+from .kmeans import ROUGH_ROUNDS, KMeans
+from .merging import Merged, merging_pays
+from .routines import Routines
+
+
+def _row_time(rows: Rows, n_components: int, scatter: Scatter) -> float:
+    """Return the nominal nanoseconds that a pass takes for each of some ``rows``."""
+    d = rows.n_features
+    if rows.errors is not None:
+        return costs.with_errors(d, n_components, scatter.matrices)
+    return costs.whitened(d, n_components) if scatter.pooled else costs.em(d, n_components, scatter.matrices)
+
+
+def _transformed(points: Array, metric: Metric, dtype: np.dtype) -> Array:
+    if metric.transform.ndim == 2:
+        return product(points - metric.origin, metric.transform).astype(dtype, copy=False)
+    # Scaling cancels nothing, so it needs neither an origin nor a copy in float64.
+    return np.multiply(points, metric.transform, out=np.empty_like(points, dtype))
+
+
+class HostRows:
+    """See `core.backend.LoadedRows`. Passes visit ``rows``: the ``original`` ones, or those ``merged``."""
+
+    def __init__(self, original: Rows, routines: Routines, merged: Merged | None = None) -> None:
+        self._original, self._merged, self.routines = original, merged, routines
+        self.rows = (merged.rows if merged else original).unflagged()
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def pass_time(self, n_components: int, scatter: Scatter) -> float:
+        return len(self.rows) * _row_time(self.rows, n_components, scatter)
+
+    def visited(self) -> Rows:
+        return self.rows
+
+    def expectation(
+        self, components: Components, scatter: Scatter | None, hard: bool = False, ridge: Array | float = 0
+    ) -> Summary:
+        return self.routines.expectation(self.rows, components, scatter, hard, ridge)
+
+    def labelled(self, classes: range, scatter: Scatter, near: Array | None = None) -> ClusterStats:
+        return self.routines.labelled(self.rows, classes, scatter, near)
+
+    def weighted(self, scatter: Scatter) -> ClusterStats:
+        assert self.rows.resp is not None
+        return self.routines.weighted(replace(self.rows, resp=None), self.rows.resp, scatter)
+
+    def grouped(self, sizes: Array, components: Components, scatter: Scatter) -> list[ClusterStats]:
+        return self.routines.grouped(self._original, sizes, components, scatter)
+
+    def evaluate(self, components: Components, output: Output, dtype: np.dtype, n_top: int = 0) -> Array:
+        answers = self.routines.evaluate(self.rows, components, output, dtype, n_top)
+        return self._merged.expanded(answers) if self._merged else answers
+
+    @lazy
+    def _recent(self) -> deque[tuple[Components, Array]]:
+        return deque(maxlen=2)  # a search asks again and again about its best mixture, and about a rival
+
+    def likeliest(self, components: Components) -> tuple[Array, Array]:
+        """Return the likeliest component and the log-likelihood of each row that a pass visits."""
+        both = next((found for known, found in self._recent if known is components), None)
+        if both is None:
+            both = self.routines.evaluate(self.rows, components, "best", float_type(self.rows.X.dtype))
+            self._recent.append((components, both))
+        return both[:, 0], both[:, 1]
+
+    def score_quantiles(self, components: Components, fractions: Sequence[float]) -> Array:
+        scores = np.sort(self.likeliest(components)[1])
+        return scores[[round(fraction * (len(scores) - 1)) for fraction in fractions]].astype(np.float64)
+
+    def scoring_below(self, components: Components, level: float, most: int) -> Rows:
+        def find(block: Rows, span: slice) -> list[Array]:
+            is_low = self.routines.evaluate(replace(block, n_jobs=1), components, "score", np.dtype(float)) < level
+            return [span.start + np.flatnonzero(is_low if block.weights is None else is_low & (block.weights > 0))]
+
+        cost = _row_time(self.rows, len(components.means), components.covariance.scatter)
+        return self.rows.take(np.concatenate(self.rows.fold(find, cost))[:most])
+
+    def gain_error(self, components: Components, other: Components, cap: float) -> float:
+        others = self.likeliest(other)[1]
+        gains = np.minimum(np.subtract(self.likeliest(components)[1], others, dtype=float), cap)
+        weights = np.ones(len(gains)) if self.rows.weights is None else self.rows.weights
+        gains -= (weights * gains).sum() / self.rows.weight
+        return float(np.sqrt((weights * gains * gains).sum()))
+
+    @lazy
+    def _kmeans(self) -> KMeans:
+        return KMeans(replace(self._original, missing=False), self.routines, self._merged)
+
+    def seeds(self, n_clusters: int, draws: Array, given: Array | None = None) -> Array:
+        return self._kmeans.seeds(n_clusters, draws, given)
+
+    def kmeans(self, centres: Array, scatter: Scatter) -> tuple[Array, ClusterStats]:
+        return self._kmeans.converged(centres, scatter)
+
+    def partitions(
+        self, metrics: Sequence[Metric], n_clusters: int, draws: Array, scatter: Scatter, given: Array | None = None
+    ) -> list[ClusterStats]:
+        rows, dtype, found = self.rows, float_type(self.rows.X.dtype), []
+        for metric, own_draws in zip(metrics, draws, strict=True):
+            kmeans = KMeans(replace(rows, X=_transformed(rows.X, metric, dtype)), self.routines)
+            centres = kmeans.seeds(n_clusters, own_draws, None if given is None else _transformed(given, metric, dtype))
+            labels = kmeans.rough_labels(centres, ROUGH_ROUNDS if given is None else 1)
+            labels = labels if rows.labels is None else np.where(rows.labels >= 0, rows.labels, labels)
+            found.append(self.routines.labelled(replace(rows, labels=labels), range(n_clusters), scatter))
+        return found
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HostBackend:
+    """See `core.backend.Backend`. Its ``name`` is a key of `core.backend.BACKENDS`."""
+
+    name: str
+    routines: Routines
+    algebra: Algebra
+    loaded: type[HostRows] = HostRows
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return get_backend, (self.name,)  # jobs carry their backend to Dask's workers
+
+    def load(self, rows: Rows, work: Work | None = None) -> LoadedRows:
+        row_time = work.n_passes * _row_time(rows, work.n_components, work.scatter) if work else 0
+        if row_time and merging_pays(rows, row_time):
+            return self.loaded(rows, self.routines, Merged.of(rows, *self.routines.distinct(rows)))
+        return self.loaded(rows, self.routines)
+
+    def passes(
+        self, rows: Sequence[LoadedRows], sizes: Array, rules: PassRules, states: Sequence[dict[str, Any]]
+    ) -> Passes:
+        return Passes(rows, sizes, rules)
+
+    def cuts(self, requests: Sequence[CutRequest]) -> list[Cuts]:
+        return best_cuts(requests, self.routines)

@@ -1,0 +1,278 @@
+"""Kernels that serve a whole batch of small problems in one call, where Python would cost more than the arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from ctypes import addressof
+from functools import lru_cache, partial
+from struct import Struct
+from threading import get_ident
+from typing import Any
+
+import numpy as np
+
+from ...core.algebra import MEMORY, RADIUS, STRETCH, Algebra, History, Learn
+from ...core.backend import BRIEF, Metric
+from ...core.batches import PADDING, statistics_at
+from ...core.covariance import Covariance, SingularCovariance
+from ...core.mixture import Components, Mixture
+from ...core.rows import DOUBLE, Rows, raise_overflow
+from ...core.scatter import Scatter
+from ...core.stats import Array, ClusterStats, Summary
+from .. import costs
+from ..host.kmeans import ROUGH_ROUNDS, ROUGH_TOLERANCE
+from . import estep
+from .densities import DENSITIES
+from .kernels import acceleration, density, matrices
+from .kernels.batches import each_problem
+from .kernels.declaration import VARIABLES, Kernel
+from .kernels.moments import unpack
+from .kernels.partitions import partition, work_size
+from .kernels.variables import round_up
+from .program import Program, Runner, address, aligned, as_function, program_of
+from .simd import target
+
+MOST_COLUMNS = 16
+"""Wider matrices are better left to LAPACK and BLAS."""
+
+_TYPES = {name: np.dtype(variable.dtype) for name, variable in VARIABLES.items() if variable.dtype != "real"}
+
+_ENTRY = Struct("=QqQ")
+
+
+class Routine:
+    """A ``kernel`` that works on the caller's arrays. Its variables keep their values between calls."""
+
+    def __init__(self, kernel: Kernel, program: Program, state: Any = None, release_gil: bool = False) -> None:
+        self.state = type(program.state).from_buffer_copy(state or program.state)
+        self._lent: dict[str, Array] = {}
+        tables, position = self.state.tables, program.once[kernel]
+        self.run: Callable[[], None] = partial(
+            as_function(tables[position], release_gil), addressof(tables) + 8 * position
+        )
+
+    def lend(self, **arrays: Array) -> None:
+        """Point variables at arrays. Those that the kernel writes must be contiguous, and of the declared type."""
+        state, lent = self.state, self._lent
+        for name, given in arrays.items():
+            lent[name] = array = np.ascontiguousarray(given, _TYPES[name])
+            setattr(state, name, address(array))
+
+    def set(self, **numbers: float) -> None:
+        """Give variables their values."""
+        for name, value in numbers.items():
+            setattr(self.state, name, value)
+
+    def run_on(self, **arrays: Array) -> None:
+        """Run the kernel, and then let go of these arrays."""
+        self.lend(**arrays)
+        self.run()
+        self._lent.clear()
+
+
+@lru_cache(maxsize=256)
+def _routine(thread: int, kernel: Kernel, **constants: int) -> Routine:
+    return Routine(kernel, program_of(kernel, **constants))
+
+
+def _locate(batch: Sequence[Rows | None]) -> Array:
+    """Return the table that `kernels.batches.problems` describes. It is valid as long as the rows live."""
+    entries = dict.fromkeys(batch, _ENTRY.pack(0, 0, 0))
+    for rows in filter(None, entries):
+        X, weights = rows.doubles
+        entries[rows] = _ENTRY.pack(address(X), len(X), 0 if weights is None else address(weights))
+    return np.frombuffer(b"".join(map(entries.__getitem__, batch)), np.int64).reshape(-1, 3)
+
+
+def is_small(rows: Rows, n_components: int, matrices: bool) -> bool:
+    """Whether a pass is brief, clearing its totals included, and the rows have nothing but weights beside them."""
+    d = rows.n_features
+    return rows.is_plain and (len(rows.X) + d) * costs.em(d, n_components, matrices) <= BRIEF
+
+
+# ---------------------------------------------------------------- passes
+
+
+@lru_cache(maxsize=256)
+def _runner(thread: int, form: type[Covariance], scatter: Scatter, d: int, K: int, hard: bool) -> Runner:
+    """Return a thread's runner for mixtures of up to ``K`` components. It takes the careful route."""
+    program = estep.program_for(DOUBLE, DENSITIES[form].complete, d, K, scatter, False, hard, False, ())
+    once = [density.prepare(), unpack(), each_problem()]
+    program = Program(program.sizes, program.steps, once, **program.numbers)
+    runner, own = Runner(program), program.once[each_problem]
+    runner.keep_block_memory()
+    state = runner.state
+    state.to_prepare, state.to_unpack = program.once[density.prepare] - own, program.once[unpack] - own
+    state.to_driver, state.totals_size = program.driver - own, program.totals_size
+    if form.scatter.matrices:
+        state.factor_step, state.term_step, state.output_step = 0 if form.scatter.pooled else d * d, d, 1
+    return runner
+
+
+class SmallPasses:
+    """The E-steps of those of a batch of runs whose ``rows`` are given, by the kernels of an ordinary pass."""
+
+    def __init__(
+        self, rows: Sequence[Rows | None], like: Components, scatter: Scatter, hard: bool, ridges: Array
+    ) -> None:
+        (n, K, d), factors, self._rows = like.means.shape, like.covariance.factors, rows  # the rows must stay alive
+        if any(each.X.shape[1] != d for each in set(rows) if each) or (len(rows), d) != ridges.shape or n != len(rows):
+            raise ValueError(f"The rows do not fit models whose means have the shape {like.means.shape}.")
+        capacity = 3 if K <= 3 else round_up(K, 12)  # so that few programs are assembled; 1 would count as pooled
+        self._runner = _runner(
+            get_ident(), type(like.covariance), scatter, d, capacity, hard
+        )  # its memory serves each in turn
+        self._shapes, self._form = (like.means.shape, factors.shape), scatter
+        self._weights, self._tallies = np.array([each.weight if each else 0.0 for each in rows]), np.zeros((3, n))
+        self._found = np.zeros((n, K)), np.zeros((n, K, d)), np.zeros((n, *scatter.shape(K, d)))
+        self._routine = routine = Routine(each_problem, self._runner.program, self._runner.state, release_gil=True)
+        routine.set(n_problems=n, most_K=K, n_covariances=factors.shape[1], covariance_size=factors[0, 0].size)
+        routine.set(padding_weight=PADDING)
+        routine.lend(problems=_locate(rows), all_ridges=ridges, found_tallies=self._tallies)
+        routine.lend(found_counts=self._found[0], found_means=self._found[1], found_scatter=self._found[2])
+
+    def __call__(self, components: Components, sizes: Array) -> tuple[Summary, list[int]]:
+        """Return the summaries, and the runs whose pass failed. One whose size is 0 gets its last summary again."""
+        means, factors = components.means, components.covariance.factors
+        if (means.shape, factors.shape) != self._shapes:
+            raise ValueError(f"A batch has means of shape {means.shape}, not {self._shapes[0]}.")
+        self._routine.lend(sizes=sizes, all_log_weights=components.log_weights, all_means=means, all_factors=factors)
+        self._routine.run()
+        (counts, found_means, scatter), tallies = self._found, self._tallies.copy()
+        stats = ClusterStats.centred(
+            counts.copy(), found_means.copy(), scatter.copy(), self._form, np.zeros(len(sizes))
+        )
+        failed = np.flatnonzero(tallies[2] * sizes).tolist() if self._routine.state.n_failed else []
+        return Summary(self._weights, tallies[0], tallies[1], stats), failed
+
+    def put(self, run: int, summary: Summary, into: Summary) -> None:
+        """Write a run's ``summary``, which is a batch of one that was made another way, ``into`` the batch."""
+        assert summary.stats is not None and into.stats is not None
+        self._weights[run] = summary.weight[0]
+        into.log_likelihood[run], into.entropy[run] = self._tallies[:2, run] = (
+            summary.log_likelihood[0],
+            summary.entropy[0],
+        )
+        for kept, returned, found in zip(self._found, into.stats.parts, summary.stats.parts, strict=False):
+            kept[run] = returned[run] = found[0]
+
+
+def partitions(rows: Rows, metrics: Sequence[Metric], K: int, draws: Array, scatter: Scatter) -> list[ClusterStats]:
+    """See `core.backend.LoadedRows.partitions`. Every row must have a positive weight."""
+    n, d, routine = len(metrics), rows.n_features, _routine(get_ident(), partition)
+    counts, means, squares = np.zeros((n, K)), np.zeros((n, K, d)), np.zeros((n, K, d, d))
+    _, transforms, variances = zip(*metrics, strict=True)
+    routine.set(n_problems=n, K=K, d=d, n_trials=(draws.shape[1] - 1) // max(K - 1, 1), n_rounds=ROUGH_ROUNDS)
+    routine.run_on(
+        problems=_locate([rows] * n),
+        # Scaling needs no origin, and one that a fill value has drawn far away would round the other rows together.
+        origins=np.array([each.origin * (each.transform.ndim == 2) for each in metrics]),
+        transforms=np.array([each if each.ndim == 2 else np.diag(each) for each in transforms]),
+        tolerances=ROUGH_TOLERANCE * np.array(variances),
+        draws=draws,
+        work=aligned(work_size(len(rows), d, K), np.zeros),
+        found_counts=counts,
+        found_means=means,
+        found_scatter=squares,
+    )
+    if not np.isfinite(squares).all():
+        rows.check_finite()
+        raise_overflow()
+    batch = ClusterStats.centred(counts, means, scatter.from_full(squares), scatter, np.zeros(n))
+    return [statistics_at(batch, index, K) for index in range(n)]
+
+
+# ---------------------------------------------------------------- the arithmetic between passes
+
+
+def _is_wide(mixture: Mixture) -> bool:
+    return mixture.covariance.scatter.matrices and mixture.means.shape[-1] > MOST_COLUMNS
+
+
+def _for_mixtures(kernel: Kernel, mixture: Mixture, sizes: Array) -> tuple[Routine, tuple[int, int]]:
+    """Return a routine that has been given a batch of mixtures, and the shape of their steps."""
+    (n, K, d), covariance = mixture.means.shape, mixture.covariance
+    values, routine = covariance.values, _routine(get_ident(), kernel, matrices=covariance.scatter.matrices)
+    state, size = routine.state, values.size // n
+    state.n_problems, state.most_K, state.d, state.n_covariances = n, K, d, values.shape[1]
+    state.covariance_size, state.vector_size = size // values.shape[1], K * (1 + d) + size
+    routine.lend(
+        sizes=sizes,
+        all_weights=mixture.weights,
+        all_means=mixture.means,
+        all_values=values,
+        all_factors=covariance.factors,
+        work=np.empty(2 * state.covariance_size + 2 * d),
+    )
+    return routine, (n, K * (1 + d) + size)
+
+
+class CompiledAlgebra(Algebra):
+    """See `core.algebra.Algebra`."""
+
+    def factorised(self, form: type[Covariance], values: Array) -> Covariance:
+        if not form.scatter.matrices or (d := values.shape[-1]) > MOST_COLUMNS:
+            return super().factorised(form, values)
+        routine, factors = _routine(get_ident(), matrices.precision_factors), np.empty(values.shape)
+        routine.state.n, routine.state.d = values.size // d**2, d
+        routine.run_on(given_matrices=values, found_matrices=factors)
+        if routine.state.n_singular:
+            raise SingularCovariance
+        return form(values, factors)
+
+    def eigh(self, values: Array) -> tuple[Array, Array]:
+        if (d := values.shape[-1]) > MOST_COLUMNS:
+            return super().eigh(values)
+        spreads, axes = np.full(values.shape[:-1], np.nan), np.full(values.shape, np.nan)
+        routine, work = _routine(get_ident(), matrices.jacobi), np.empty(2 * d * d * target.WIDE * target.STRIP)
+        routine.state.n, routine.state.d = values.size // d**2, d
+        routine.run_on(given_matrices=values, eigenvalues=spreads, found_matrices=axes, work=work)
+        return spreads, axes
+
+    def step(self, before: Mixture, after: Mixture, sizes: Array) -> Array:
+        if _is_wide(after):
+            return super().step(before, after, sizes)
+        if before.covariance.values.shape != after.covariance.values.shape or before.means.shape != after.means.shape:
+            raise ValueError("A step needs two mixtures of one shape.")
+        routine, shape = _for_mixtures(acceleration.em_steps, after, sizes)
+        steps, values = np.zeros(shape), before.covariance.values
+        routine.run_on(other_weights=before.weights, other_means=before.means, other_values=values, new_steps=steps)
+        return steps
+
+    def displaced(self, mixture: Mixture, extra: Array, sizes: Array) -> Mixture:
+        if _is_wide(mixture):
+            return super().displaced(mixture, extra, sizes)
+        routine, shape = _for_mixtures(acceleration.displace, mixture, sizes)
+        if extra.shape != shape or not extra.flags.c_contiguous:
+            raise ValueError("The state of the acceleration does not fit the mixture.")
+        weights, means = np.empty(mixture.weights.shape), np.empty(mixture.means.shape)
+        values, factors = np.empty((2, *mixture.covariance.values.shape))
+        routine.state.radius = RADIUS
+        routine.run_on(
+            extras=extra, moved_weights=weights, moved_means=means, moved_values=values, moved_factors=factors
+        )
+        return Mixture(weights, means, type(mixture.covariance)(values, factors))
+
+    def lbfgs(self, past: History, sizes: Array, most_gain: float) -> Learn:
+        (n, size), routine = past.step.shape, Routine(acceleration.learn, program_of(acceleration.learn))
+        shapes = [(n, size)] * 2 + [(n, MEMORY, size)] * 2 + [(n, MEMORY), (n,), (n,)]
+        if [(part.shape, part.dtype, part.flags.c_contiguous) for part in past.parts] != [
+            (s, DOUBLE, True) for s in shapes
+        ]:
+            raise ValueError("The state of the acceleration is inconsistent.")
+        gains, were_accepted = np.zeros(n), np.zeros(n, np.int64)
+        routine.set(n_problems=n, vector_size=size, memory=MEMORY, untaught_step=STRETCH, most_gain=most_gain)
+        routine.lend(em_steps=past.step, extras=past.extra, past_moves=past.moves, past_falls=past.falls)
+        routine.lend(curvatures=past.curvatures, reaches=past.reach, remainders=past.remaining, sizes=sizes)
+        routine.lend(accepted=were_accepted, step_gains=gains, work=np.empty(size + MEMORY))
+
+        def learn(steps: Array, accepted: Array) -> Array:
+            if steps.shape != (n, size):
+                raise ValueError("The state of the acceleration does not fit the mixture.")
+            were_accepted[:], routine.state.n_learnt = accepted, past.n_learnt
+            routine.lend(new_steps=steps)
+            routine.run()
+            past.n_learnt += 1
+            return gains
+
+        return learn

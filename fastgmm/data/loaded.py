@@ -1,0 +1,62 @@
+"""A data set in the hands of a backend: loaded once if it is in memory, and otherwise chunk by chunk in every pass."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from ..core.backend import Backend, LoadedRows, Work
+from ..core.mixture import Components
+from ..core.scatter import Scatter
+from ..core.stats import Array, ClusterStats, Summary
+from .arrays import check_total_weight
+from .dataset import Dataset, InMemory
+
+
+class LoadedData:
+    """The rows of ``data``, ready for the passes of a ``backend``. ``work`` says about how many those will be."""
+
+    def __init__(self, data: Dataset, backend: Backend, work: Work | None = None) -> None:
+        self.data, self.backend = data, backend
+        self.resident = backend.load(data.rows, work) if isinstance(data, InMemory) else None
+
+    def _on_chunks(self, job: Callable[[LoadedRows], Any]) -> Callable[[Any], Any]:
+        backend = self.backend  # a job must not carry the data set with it to other processes
+        return lambda rows: job(backend.load(rows))
+
+    def fold(self, job: Callable[[LoadedRows], Any]) -> Any:
+        """Return the sum of ``job`` over the chunks."""
+        return self.data.fold(self._on_chunks(job)) if self.resident is None else job(self.resident)
+
+    def map(self, job: Callable[[LoadedRows], Array], shape: tuple[int, ...], dtype: Any) -> Any:
+        """Return the answers of ``job`` for all the rows. Each has this ``shape`` and ``dtype``."""
+        return self.data.map(self._on_chunks(job), shape, dtype) if self.resident is None else job(self.resident)
+
+    def pass_time(self, n_components: int, scatter: Scatter) -> float:
+        """Return the nominal nanoseconds of one E-step; infinity if it has to read a source."""
+        return math.inf if self.resident is None else self.resident.pass_time(n_components, scatter)
+
+    def expectation(
+        self, components: Components, scatter: Scatter | None, hard: bool = False, ridge: Array | float = 0
+    ) -> Summary:
+        """See `core.backend.Expecting`."""
+        summary = self.fold(lambda rows: rows.expectation(components, scatter, hard, ridge))
+        check_total_weight(summary.weight)
+        return summary
+
+    def statistics(self, components: Components, scatter: Scatter, hard: bool = False) -> ClusterStats:
+        """Return the statistics of the `expectation`. A component that gets no rows keeps its mean."""
+        stats = self.expectation(components, scatter, hard).stats
+        assert stats is not None
+        return stats.with_empty_at(components.means)
+
+    def partition(self, centres: Array, scatter: Scatter, units: Array | None = None) -> ClusterStats:
+        """Return the statistics when each row goes to its label or nearest centre, which fills its missing values."""
+        spheres, exact = Components.unit(centres, units), self
+        if self.data.missing:  # so narrow that a missing value adds no variance
+            spheres.covariance = type(spheres.covariance)(factors=spheres.covariance.factors * 2.0**100)
+        if self.data.has_errors:
+            exact = LoadedData(self.data.changed(lambda rows: replace(rows, errors=None)), self.backend)
+        return exact.statistics(spheres, scatter, hard=True)

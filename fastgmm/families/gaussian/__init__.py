@@ -1,0 +1,1 @@
+"""Gaussian components, fitted by maximum likelihood under one of the 14 covariance models."""

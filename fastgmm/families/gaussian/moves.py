@@ -1,0 +1,270 @@
+"""The moves of a search among Gaussians: split the components that fit worst, and merge the pairs that cost least."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core.arithmetic import product, split_entropy
+from ...core.backend import CutRequest
+from ...core.batches import mixture_at, stack, stack_statistics
+from ...core.mixture import Mixture
+from ...core.stats import Array, ClusterStats
+from ...fitting.candidates import Candidate
+from ...fitting.em import where_possible
+from ...fitting.family import Family
+from ...fitting.plans import Plan, batched, together
+from ...fitting.search import SPLIT_PASSES, Search, stream
+from ...models.covariance_models import CovarianceModel
+from ...models.ridge import add_ridge
+
+MERGE_PASSES = 2
+"""Passes between two sets of merges."""
+
+NEIGHBOURS = 4
+"""Partners with which each component's merge is priced."""
+
+
+# ---------------------------------------------------------------- from statistics to mixtures
+
+
+def _equal_covariances(family: Family, stats: ClusterStats) -> Mixture:
+    """Return a mixture from which a partial M-step can begin, in a model whose M-step iterates."""
+    form, total = stats.form, stats.counts.sum(-1, keepdims=True)
+    pooled = stats.scatter.sum(form.axis, keepdims=True) / form.per_matrix(total)
+    values = add_ridge(pooled, form, np.ones(total.shape), family.ridge).repeat(stats.counts.shape[-1], form.axis)
+    return Mixture(stats.counts / total, stats.means, family.model.form(values))
+
+
+def _first_m_step(family: Family, stats: ClusterStats) -> Mixture:
+    return family.maximise(stats, _equal_covariances(family, stats) if family.model.iterates else None)
+
+
+def _first_mixtures(requests: list[tuple[Family, list[ClusterStats]]]) -> list[list[Mixture | None]]:
+    """Take the M-step from each of the statistics of many searches at once. None stands for a singular one."""
+    starts = [stats for _, each in requests for stats in each]
+    sizes, family = [len(stats.counts) for stats in starts], stack([own for own, each in requests for _ in each])
+    stats = stack_statistics(starts, max(sizes)).reduced(family.model.scatter)
+    batch, singular = where_possible(_first_m_step, family, stats)
+    found = (None if batch is None or i in singular else mixture_at(batch, i, size) for i, size in enumerate(sizes))
+    return [[next(found) for _ in each] for _, each in requests]
+
+
+# ---------------------------------------------------------------- splits
+
+
+def split(parents: ClusterStats, halves: ClusterStats, chosen: Array) -> ClusterStats:
+    """Return statistics in which each ``chosen`` component is its first half, and the second halves come last."""
+    K, form = len(parents.counts), parents.form
+    order = np.concatenate([np.arange(K), chosen])
+    places = np.concatenate([chosen, np.arange(K, len(order))])
+    both = np.concatenate([2 * chosen, 2 * chosen + 1])
+    counts, means, scatter = parents.counts[order], parents.means[order], parents.scatter
+    fractions = (own_counts := halves.counts[both]) / (own_counts + halves.counts[both ^ 1])
+    counts[places] *= fractions
+    means[places] += (halves.means[both] - halves.means[both ^ 1]) * (1 - fractions)[:, None]
+    if not form.pooled:  # A hard cut is too narrow, and may have few rows, so it is blended with its parent.
+        own = halves.scatter[both] * form.per_matrix(0.75 * counts[places] / own_counts)
+        scatter = scatter[order]
+        scatter[places] = own + scatter[places] * form.per_matrix(0.25 * fractions)
+    return ClusterStats.centred(counts, means, scatter, form)
+
+
+def with_cluster(stats: ClusterStats, new: ClusterStats) -> ClusterStats:
+    """Append the one cluster of ``new``, widened by the covariance of the heaviest, since it may have a single row."""
+    form, scatter, k = stats.form, stats.scatter, stats.counts.argmax()
+    if not form.pooled:
+        scatter = np.concatenate([scatter, new.scatter + scatter[k] * new.counts[0] / stats.counts[k]])
+    return ClusterStats.centred(np.append(stats.counts, new.counts), np.vstack([stats.means, new.means]), scatter, form)
+
+
+# ---------------------------------------------------------------- merges
+
+
+def _likely_pairs(mixture: Mixture) -> tuple[Array, Array]:
+    """Return pairs ``a < b``: each component with its nearest, by their symmetric Kullback-Leibler divergence."""
+    (K, d), covariance = mixture.means.shape, mixture.covariance
+    if K <= 2 * NEIGHBOURS + 2:
+        return np.triu_indices(K, 1)
+    form, means = covariance.scatter, mixture.means - mixture.weights @ mixture.means
+    shape = (K, d, d) if form.matrices else (K, d)
+    precisions = np.broadcast_to(covariance.precisions(), shape)
+    pulls = (precisions @ means[:, :, None])[:, :, 0] if form.matrices else precisions * means
+    squares = covariance.values + (means[:, :, None] * means[:, None] if form.matrices else means**2)
+    # The mean squared distance from the centre of each component to the draws of each other.
+    distances = product(precisions.reshape(K, -1), squares.reshape(K, -1).T) - 2 * product(pulls, means.T)
+    distances += np.vecdot(pulls, means)[:, None]
+    weights = mixture.weights
+    costs = (distances + distances.T - 2 * d) / (1 / weights + 1 / weights[:, None]) + np.diag(np.full(K, np.inf))
+    own, partners = np.arange(K)[:, None], np.argpartition(costs, NEIGHBOURS)[:, :NEIGHBOURS]
+    return np.divmod(np.unique((np.minimum(own, partners) * K + np.maximum(own, partners))[own != partners]), K)
+
+
+def _joined(stats: ClusterStats, a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """Return the count and mean of each pair, and the vector whose outer product its union adds to the scatter."""
+    counts, gaps = stats.counts[a] + stats.counts[b], stats.means[b] - stats.means[a]
+    fractions = stats.counts[b] / counts
+    return counts, stats.means[a] + fractions[:, None] * gaps, gaps * np.sqrt(stats.counts[a] * fractions)[:, None]
+
+
+@np.errstate(all="ignore")
+def _merge_losses(mixture: Mixture, model: CovarianceModel, stats: ClusterStats, a: Array, b: Array) -> Array:
+    """Return about how much log-likelihood each merge would lose.
+
+    If each row's component were known, that would be ``g`` for each row (Runnalls, 2007). A mixture has less to lose,
+    by the information that a row holds about its component. That is about ``g`` for a pair that overlaps, and the
+    entropy ``h`` of the two weights for one that lies apart. ``h (1 - exp(-g / h))`` joins those limits.
+    """
+    form, (counts, _, between), total = stats.form, _joined(stats, a, b), stats.counts.sum()
+    if form.pooled:
+        losses = total / 2 * np.log1p(np.square(mixture.covariance.standardise(0, between)).sum(1) / total)
+    else:
+        merged = (stats.scatter[a] + stats.scatter[b] + form.outer(between, between)) / form.per_matrix(counts)
+        if model.is_spherical:
+            merged = np.broadcast_to(merged.mean(1, keepdims=True), merged.shape)
+        log_volumes = np.linalg.slogdet(merged)[1] if form.matrices else np.log(merged).sum(1)
+        own = stats.counts * mixture.covariance.log_determinants(mixture.means.shape[1])
+        losses = counts * log_volumes / 2 + own[a] + own[b]
+    entropies = counts * split_entropy(stats.counts[b] / counts)
+    return losses + entropies * np.expm1(-np.maximum(losses, 0) / entropies)
+
+
+class Merges(NamedTuple):
+    """Pairs of components ``a < b`` of the ``stats``, and the cost of merging each. ``a == b`` drops that one."""
+
+    stats: ClusterStats
+    a: Array
+    b: Array
+    costs: Array
+
+    def cheapest(self, n_merges: int, barred: int | None = None) -> list[int]:
+        """Return up to ``n_merges`` pairs with no component in common, other than the pair ``barred``.
+
+        Where a cheap pair has to wait for a member, its place is not given to a far dearer one.
+        """
+        order = [pair for pair in self.costs.argsort(kind="stable").tolist() if pair != barred]
+        limit = 4 * max([1.0, *self.costs[order[:n_merges]]])
+        chosen: list[int] = []
+        used: set[int] = set()
+        for pair in order:
+            if len(chosen) == n_merges or self.costs[pair] > limit:
+                break
+            if not (members := {int(self.a[pair]), int(self.b[pair])}) & used:
+                chosen.append(pair)
+                used |= members
+        return chosen
+
+    def merge(self, pairs: list[int]) -> ClusterStats:
+        """Return the statistics with these ``pairs`` merged, each in the place of its first member."""
+        stats, form, a, b = self.stats, self.stats.form, self.a[pairs], self.b[pairs]
+        counts, means, scatter = stats.counts.copy(), stats.means.copy(), stats.scatter.copy()
+        counts[a], means[a], between = _joined(stats, a, b)
+        if form.pooled:
+            scatter *= 1 - stats.counts[a[a == b]].sum() / stats.counts.sum()
+            scatter += form.outer(between, between)
+        else:
+            scatter[a] += scatter[b] + form.outer(between, between)
+        kept = np.bincount(b, minlength=len(counts)) == 0
+        return ClusterStats.centred(counts[kept], means[kept], scatter if form.pooled else scatter[kept], form)
+
+
+# ---------------------------------------------------------------- the search
+
+
+class Move(NamedTuple):
+    """The ``start`` of a mixture with extra components, and the component that each of those came from."""
+
+    start: ClusterStats
+    parents: Array
+
+
+@dataclass(eq=False)
+class GaussianSearch(Search):
+    """A search whose candidates are split and merged as statistics."""
+
+    def mixtures(self, starts: list[ClusterStats]) -> Plan[list[Mixture | None]]:
+        if not starts:
+            return batched(list, None, [])  # it waits for the other searches, so as to climb with them
+        if len({stats.form for stats in starts}) > 1:
+            starts = [stats.reduced(self.model.scatter) for stats in starts]
+        key = self.family.batch_key(self.n_components), self.sample.n_features, starts[0].form
+        return batched(_first_mixtures, key, (self.family, starts))
+
+    def _splits(self, parent: Candidate, rng: np.random.RandomState) -> Plan[tuple[ClusterStats, Array]]:
+        """Return the halves of each of a ``parent``'s components, and those that can be cut, worst fitting first."""
+        mixture, model, sample = parent.mixture, self.model, self.sample
+        request = CutRequest(
+            sample.resident,
+            sample.filled_by(mixture),
+            parent.components,
+            units=np.sqrt(mixture.covariance.scatter.pool(mixture.weights) @ mixture.covariance.variances),
+            fewest=max(parent.fewest, 1) * sample.row_weight,
+            own_volumes=model.own_volumes,
+            own_matrices=model.own_matrices,
+            scatter=model.scatter,
+            rng=rng,
+        )
+        rows = (sample.n_features, sample.dtype) if sample.is_small else sample
+        halves, misfits = yield from batched(
+            sample.backend.cuts, (rows, model.scatter.matrices, model.own_matrices), request
+        )
+        return halves, np.argsort(-misfits, kind="stable")[: np.count_nonzero(misfits > -np.inf)]
+
+    def merges(self, parent: Candidate) -> Merges:
+        """Price the likely pairs. Merging a faulty component saves its penalty. Two classes never merge."""
+        stats, (a, b) = parent.moments, _likely_pairs(parent.mixture)
+        a, b = a[b >= self.n_classes], b[b >= self.n_classes]
+        costs = _merge_losses(parent.mixture, self.model, stats, a, b) - parent.penalties[a] - parent.penalties[b]
+        return Merges(stats, a, b, np.where(np.isnan(costs), np.inf, costs))
+
+    def other_moves(self, parent: Candidate, size: int, n_moves: int) -> list[Move]:
+        """Return moves that add ``size`` components where no cut would put one."""
+        return []
+
+    def _far_rows(self, parent: Candidate) -> ClusterStats | None:
+        """Return the statistics of the rows that are gross outliers from every component, if there are any."""
+        return self.sample.outliers_from(parent.components, parent.mixture, self.model.scatter)
+
+    def _there_and_back(self, move: Move) -> Plan[Candidate | None]:
+        """Climb with the extra components, and merge back by another way."""
+        K, has_moved = self.n_components, False
+        (larger,) = yield from self.climb_from([move.start], SPLIT_PASSES)
+        parents = np.concatenate([np.arange(K), move.parents])
+        while larger and (excess := len(larger.mixture.means) - K):
+            pairs = (merges := self.merges(larger)).cheapest(excess)
+            a, b = merges.a[pairs], merges.b[pairs]
+            is_new = np.where(a == b, (parents[a, None] != move.parents).all(1), parents[a] != parents[b])
+            has_moved = has_moved or bool(is_new.any())
+            if (
+                len(pairs) == excess and not has_moved
+            ):  # That would lead back, so the split that gains most has to stay.
+                pairs, has_moved = merges.cheapest(excess, barred=pairs[-1]), True
+            if not pairs:
+                return None
+            parents = np.delete(parents, merges.b[pairs])
+            n_passes = self.n_passes if len(pairs) == excess else MERGE_PASSES
+            (larger,) = yield from self.climb_from([merges.merge(pairs)], n_passes)
+        return larger
+
+    def moves(self, size: int) -> Plan[list[Candidate | None]]:
+        best = self.best
+        halves, ranking = yield from self._splits(best, stream(self.state.seed, self.state.n_rounds))
+        # Where passes are brief, several moves are tried at once: the worst components, and then the next worst.
+        sets = [ranking[first : first + size] for first in range(0, len(ranking), size)[: 3 if self.is_brief else 1]]
+        moves = [Move(split(best.moments, halves, chosen), chosen) for chosen in sets]
+        if moves and not self.state.n_failures and (far := self._far_rows(best)):  # no cut can part so few
+            moves[0] = Move(with_cluster(moves[0].start, far), np.append(moves[0].parents, self.n_components))
+        moves += self.other_moves(best, size, 2 if self.is_brief else 1)
+        return (yield from together(map(self._there_and_back, moves)))
+
+    def resized(self, parent: Candidate, n_starts: int, rng: np.random.RandomState) -> Plan[list[ClusterStats]]:
+        if (n_new := self.n_components - len(parent.mixture.means)) < 0:
+            first = (merges := self.merges(parent)).cheapest(-n_new)
+            choices = [first, merges.cheapest(-n_new, barred=first[-1])] if first else []
+            return [merges.merge(pairs) for pairs in choices if len(pairs) == -n_new]
+        halves, ranking = yield from self._splits(parent, rng)
+        firsts = range(len(ranking) - n_new + 1)[:n_starts]
+        starts = [split(parent.moments, halves, ranking[first : first + n_new]) for first in firsts]
+        return starts + [move.start for move in self.other_moves(parent, n_new, 1) if len(move.parents) == n_new]

@@ -1,0 +1,88 @@
+"""Pull each covariance towards the pooled one, as in regularised discriminant analysis (Friedman, 1989)."""
+
+import numpy as np
+
+from ...core.batches import IS_PADDING
+from ...core.mixture import Mixture
+from ...core.scatter import Array, Scatter
+from ...core.stats import ClusterStats
+from ...models.covariance_models import CovarianceModel
+
+FEWEST_PSEUDO_ROWS, N_CANDIDATES = 0.1, 100
+
+
+def shrunk(scatter: Array, counts: Array, form: Scatter, pseudo_rows: Array | float) -> tuple[Array, Array]:
+    """Return the scatters and counts once each cluster has gained ``pseudo_rows`` with the pooled covariance."""
+    total = counts.sum(-1, keepdims=True)
+    added = np.asarray(pseudo_rows)[..., None] * (counts > IS_PADDING * total)
+    pooled = scatter.sum(form.axis, keepdims=True) / form.per_matrix(total)
+    return scatter + form.per_matrix(added) * pooled, counts + added
+
+
+def divergence_from_pooled(mixture: Mixture, reference: Mixture) -> Array:
+    """Return the log-likelihood that each pseudo-row costs a ``mixture``, up to a constant.
+
+    The pseudo-rows have the pooled covariance of ``reference``.
+    """
+    covariance, d = mixture.covariance, mixture.means.shape[-1]
+    traces = covariance.traces_with(reference.covariance.pooled(reference.weights), d)
+    return ((traces / 2 - covariance.log_determinants(d)) * (reference.weights > IS_PADDING)).sum(-1)
+
+
+def candidates(n_rows: float) -> Array:
+    """Return the numbers of pseudo-rows to try. The largest is first, so that it wins a tie."""
+    return np.geomspace(100 * n_rows, FEWEST_PSEUDO_ROWS, N_CANDIDATES)
+
+
+def _spectra(stats: ClusterStats, ridge: Array) -> Array:
+    """Return the eigenvalues of each scatter where the pooled covariance is the identity, (K, blocks, block size).
+
+    A diagonal scatter has a block for each column. Directions that only the ridge fills are left out.
+    """
+    pooled = stats.scatter.sum(0) / stats.counts.sum()
+    if not stats.form.matrices:
+        real = pooled > ridge
+        return (stats.scatter[:, real] / pooled[real])[:, :, None]
+    units = np.sqrt(pooled.diagonal() + ridge + np.finfo(np.float64).tiny)
+    variances, axes = np.linalg.eigh(pooled / np.outer(units, units))
+    real = variances > np.maximum(ridge / units**2 @ axes**2, 1e-10)
+    whitening = axes[:, real] / np.sqrt(variances[real]) / units[:, None]
+    return np.array([np.linalg.eigvalsh(whitening.T @ W @ whitening).clip(0) for W in stats.scatter])[:, None, :]
+
+
+@np.errstate(all="ignore")
+def _held_out_loss(spectra: Array, counts: Array, pseudo_rows: float) -> float:
+    """Estimate minus twice the leave-one-out log-likelihood of all the rows, up to a constant.
+
+    Each row's leverage is replaced by its mean and variance, so that the statistics suffice. Without shrinkage this
+    is the exact expectation for Gaussian rows.
+    """
+    others, own = counts[:, None] - 1, 1 + pseudo_rows / counts.sum()  # a row is in the pooled covariance too
+    fractions = spectra / (spectra + pseudo_rows)
+    leverage = fractions.sum(2) / others
+    variation = 2 * np.square(fractions).sum(2) / np.maximum(fractions.sum(2), 1e-300) / others
+    room = 1 - own * (leverage + variation)
+    if room.min() <= 0:
+        return np.inf
+    divisor = others + pseudo_rows
+    log_determinants = np.log((spectra + pseudo_rows) / divisor[:, :, None]).sum(2) + np.log1p(-own * leverage)
+    distances = divisor * leverage / room * (others + 1) / others
+    return float(np.nan_to_num(counts @ (log_determinants + distances).sum(1), nan=np.inf, neginf=np.inf))
+
+
+def choose_shrinkage(model: CovarianceModel, partition: ClusterStats, ridge: Array) -> float:
+    """Return the pseudo-rows that predict left-out rows best, from the statistics of the starting ``partition``."""
+    if not model.varies or len(partition.counts) == 1:
+        return 0.0
+    total, judged = partition.counts.sum(), partition.counts >= 3
+    tried = candidates(total)
+    spectra, counts = _spectra(partition.reduced(model.scatter), ridge)[judged], partition.counts[judged]
+    if not spectra.size:
+        return float(tried[0])
+    if judged.all():
+        tried = np.append(tried, 0.0)
+    repeats = 1
+    if model.is_spherical:  # every column is one more observation of the same variance
+        repeats, sums = partition.means.shape[1], partition.sums_of_squares.sum(1)
+        spectra, counts = (repeats * total * sums / sums.sum())[judged, None, None], repeats * (counts - 1) + 1
+    return float(min(tried, key=lambda rows: _held_out_loss(spectra, counts, repeats * rows)))

@@ -1,0 +1,127 @@
+"""The search in the low-rank model, which has no dense statistics to cut and merge. It works on the rows instead.
+
+A component is split if its rows need a higher rank, as two groups together do. Those that are missed least then go.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...core.covariance import SingularCovariance
+from ...core.low_rank import LowRank
+from ...core.mixture import Mixture
+from ...core.scatter import DIAG
+from ...core.stats import Array, ClusterStats
+from ...fitting.candidates import Candidate
+from ...fitting.plans import Plan
+from ...fitting.progress import SearchState
+from ...fitting.search import SPLIT_PASSES, Search, stream
+from ...fitting.starts import Start
+from ..gaussian.moves import GaussianSearch
+from .starts import from_labels, nearest_centres, principal_axes, white_rows
+
+if TYPE_CHECKING:
+    from .family import LowRankGaussian
+
+LEAST_BUDGET, N_PASSES = 70, 20
+"""Passes for the whole search, and for each climb. Components that overlap take many to find their own subspaces."""
+
+
+def _misfit(variances: Array, total: float, added: float, n_features: int) -> float:
+    """Return the log-determinant of a probabilistic PCA that keeps these leading ``variances`` of a ``total``."""
+    rest = n_features - len(variances)
+    return np.log(variances + added).sum() + rest * np.log(max(total - variances.sum(), 0) / max(rest, 1) + added)
+
+
+@dataclass(eq=False)
+class LowRankSearch(Search):
+    """A search whose candidates are all of low rank."""
+
+    family: LowRankGaussian
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.budget, self.n_passes, self.is_brief = max(LEAST_BUDGET, self.budget / 3), N_PASSES, False
+
+    def mixtures(self, starts: list[ClusterStats]) -> Plan[list[Mixture | None]]:
+        yield []
+        return [self.family.start(stats, stats, lambda: self.sample) for stats in starts]
+
+    def begin(self, starts: list[Start]) -> Plan[None]:
+        """A tied model finds groups that lie apart, and k-means is the better start for subspaces that cross."""
+        sample, family = self.sample, replace(self.family.tied_search_family(), ridge=self.family.ridge)
+        tied = GaussianSearch(sample, family, self.n_components, SearchState(self.state.seed), self.classes)
+        yield from tied.begin(starts)
+        yield from tied.improve()
+        first = starts[0].stats
+        mixtures = [
+            self.family.from_labels(sample, nearest_centres(sample, first.means, starts[0].units), first),
+            self.family.handed_over(tied.best.mixture, sample),
+        ]
+        is_repeat = np.allclose(np.sort(mixtures[0].weights), np.sort(mixtures[1].weights), rtol=1e-9, atol=0)
+        self.keep_best((yield from self.climb(mixtures[is_repeat:], self.n_passes)))
+        if self.state.mixture is None:
+            raise SingularCovariance
+
+    def explore(self, starts: list[Start], n_passes: int) -> Plan[None]:
+        """Nothing short of the whole search finds the subspaces."""
+        with suppress(SingularCovariance):
+            yield from self.begin(starts)
+            yield from self.improve()
+
+    def _cuts(self, mixture: Mixture, labels: Array) -> tuple[Array, Array]:
+        """Return what each component would gain from the rank of two, and on which side of its cut each row lies."""
+        covariance, rng = mixture.covariance, stream(self.state.seed, self.state.n_rounds)
+        assert isinstance(covariance, LowRank)
+        (K, q, d), sides = covariance.loadings.shape, np.zeros(len(labels), bool)
+        gains = np.full(K, -np.inf)
+        for k in np.flatnonzero(np.bincount(labels, self.sample.weights, K) >= 2 * self.best.fewest):
+            own = np.flatnonzero(labels == k)
+            white, added = white_rows(self.sample, own, mixture.means[k], covariance.shared)
+            variances, axes = principal_axes(white, min(2 * q + 1, d))
+            lower, higher = (_misfit(kept, np.square(white).sum(), added, d) for kept in (variances[:q], variances))
+            sides[own] = white @ (rng.standard_normal(len(axes)) @ axes if self.state.n_failures else axes[0]) > 0
+            if 0 < sides[own].sum() < len(own):
+                gains[k] = self.sample.weights[own].sum() * (lower - higher)
+        return gains, sides
+
+    def _split(self, mixture: Mixture, labels: Array, sides: Array, chosen: Array) -> Mixture:
+        """Return the mixture in which the rows on one side of each ``chosen`` component have a new one."""
+        old, K, n_new = mixture.covariance, len(mixture.means), len(chosen)
+        assert isinstance(old, LowRank)
+        halves = np.full(len(labels), -1)
+        for i, k in enumerate(chosen):
+            halves[labels == k] = i + n_new * sides[labels == k]
+        stats = self.sample.backend.load(replace(self.sample.rows, labels=halves)).labelled(range(2 * n_new), DIAG)
+        new = from_labels(self.sample, halves, stats.means, old.shared, old.loadings.shape[1])
+        order = np.r_[:K, K + n_new : K + 2 * n_new]
+        order[chosen] = K + np.arange(n_new)
+        covariance = LowRank(old.shared, np.r_[old.volumes, new.volumes], np.r_[old.loadings, new.loadings])
+        weights = np.r_[mixture.weights, stats.weights * mixture.weights[chosen].sum()]
+        return Mixture(weights, np.r_[mixture.means, stats.means], covariance).take(order)
+
+    def _pruned(self, larger: Candidate) -> Mixture:
+        """Drop components one at a time. Each is the one whose rows lose least by going to their next likeliest."""
+        sample, mixture = self.sample, larger.mixture
+        joint = sample.resident.evaluate(mixture.components(), "joint", sample.dtype)
+        kept, n_classes = np.arange(len(mixture.means)), self.n_classes
+        while len(kept) > self.n_components:
+            second, first = np.partition(left := joint[:, kept], -2, axis=1)[:, -2:].T
+            losses = np.bincount(left.argmax(1), sample.weights * (first - second), len(kept)) - larger.penalties[kept]
+            kept = np.delete(kept, n_classes + losses[n_classes:].argmin())
+        return replace(mixture.take(kept), weights=mixture.weights[kept] / mixture.weights[kept].sum())
+
+    def _split_and_prune(self, size: int) -> Plan[Candidate | None]:
+        mixture = self.best.mixture
+        gains, sides = self._cuts(mixture, labels := self.sample.labels(self.best.components))
+        if not (chosen := np.argsort(-gains)[: min(size, np.isfinite(gains).sum())]).size:
+            return None
+        (larger,) = yield from self.climb([self._split(mixture, labels, sides, chosen)], SPLIT_PASSES)
+        return larger and (yield from self.climb([self._pruned(larger)], self.n_passes))[0]
+
+    def moves(self, size: int) -> Plan[list[Candidate | None]]:
+        return [(yield from self._split_and_prune(size))]

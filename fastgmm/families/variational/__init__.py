@@ -1,0 +1,1 @@
+"""Gaussians with conjugate priors, fitted by variational inference."""

@@ -1,0 +1,204 @@
+"""What a fit needs of a kind of model. The packages in `fastgmm.families` supply it, and nothing here names them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from ..core.algebra import Algebra
+from ..core.covariance import FORMS, Covariance
+from ..core.mixture import Components, Mixture
+from ..core.stats import Array, ClusterStats, Summary
+from ..data.dataset import Dataset
+from ..models.covariance_models import CovarianceModel
+
+if TYPE_CHECKING:
+    from .progress import SearchState
+    from .sample import Sample
+    from .search import Search
+    from .settings import Settings
+
+Values = dict[str, Any]
+"""Plain values, as a file holds them."""
+
+EMPTY = 10 * float(np.finfo(np.float64).eps)
+"""The count that an empty component is given."""
+
+
+@dataclass
+class Result:
+    """A fitted model. A later fit can continue from it."""
+
+    mixture: Mixture
+    ridge: Array  # (d,); zeros if none has been chosen
+    prior: Any = None  # of a family that has one
+    classes: Array | None = None  # the label of each component, if there were labels
+    converged: bool = False
+    bound: float = -np.inf
+    bounds: list[float] = field(default_factory=list)  # the lower bound after each pass
+    weight: float = 0.0  # of all the rows that the model rests on
+    n_batches: int = 1
+    shrinkage: float = 0.0  # in pseudo-rows
+    blurred: bool = False  # see `Family.blurred`
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Family(ABC):
+    """A kind of model, with the settings of its M-step. Those that depend on the data are filled in by `completed`.
+
+    The M-step and the coordinates take a batch of runs, whose families are stacked as their mixtures are. They also
+    take a single family and mixture.
+    """
+
+    model: CovarianceModel
+    algebra: Algebra = field(default_factory=Algebra)
+    ridge: Array = field(default_factory=lambda: np.zeros(0))  # (d,): added to each column's variance
+    # Whether each row stands for a small cloud whose variances are the ridge, as a rounded value stands for its
+    # interval. The bound is then what EM with a ridge truly raises, and a spike on tied values gains nothing.
+    blurred: bool = False
+
+    STORED: ClassVar[tuple[str, ...]] = ("ridge", "blurred")
+    """The fields that a checkpoint keeps. Any others follow from the settings and the first partition."""
+
+    may_skip: ClassVar[bool] = True
+    """Whether its bound can do with passes that skip unlikely components."""
+
+    least_sample: ClassVar[int] = 1
+    """The fewest rows that its search samples, as a multiple of the usual."""
+
+    @property
+    def counts_rows(self) -> str | None:
+        """The feature, as a user knows it, that reads sample weights as numbers of observations, if one does."""
+        return None
+
+    @property
+    def numbers_components(self) -> bool:
+        """Whether the settings pick components by their numbers, so that those must keep their order."""
+        return False
+
+    @property
+    def can_overfit(self) -> bool:
+        """Whether each component's covariance rests on its own rows alone."""
+        return False
+
+    def n_parameters(self, n_components: int, n_features: int) -> int:
+        """Return the number of parameters, those that are held included."""
+        return n_components * (1 + n_features) - 1 + self.model.n_parameters(n_components, n_features)
+
+    # ------------------------------------------------------------ batches
+
+    @abstractmethod
+    def batch_key(self, n_components: int) -> Hashable:
+        """Return what the families of a batch must have in common. With ``n_components`` in it, none is padded."""
+
+    @property
+    @abstractmethod
+    def parts(self) -> Sequence[Any]:
+        """The rest: see `core.batches`."""
+
+    @abstractmethod
+    def rebuilt(self, parts: Sequence[Any]) -> Self:
+        """Return the family with other `parts`."""
+
+    # ------------------------------------------------------------ preparing for the data
+
+    def check(self, settings: Settings) -> None:  # noqa: B027
+        """Refuse ``settings`` with which a fresh fit cannot begin."""
+
+    def for_data(self, data: Dataset, earlier: Mixture | None = None) -> Self:
+        """Return the family with whatever it takes from all the rows. Online EM gives the model of the ``earlier``."""
+        return self
+
+    def like(self, other: Family) -> Self:
+        """As `for_data`, with what ``other``, which differs only in its covariance model, has taken from them."""
+        return self
+
+    @abstractmethod
+    def completed(self, ridge: Array, partition: Callable[[], ClusterStats], previous: Result | None) -> Self:
+        """Return the family with its ``ridge``, and the rest as in the ``previous`` model or from a ``partition``."""
+
+    def tuned(self, start: Mixture, sample: Callable[[], Sample]) -> Self:
+        """Return the family with whatever statistics could not tell, chosen on the rows of a ``sample``."""
+        return self
+
+    def collapsible(self, mixture: Mixture) -> Mixture | None:
+        """Return the components that need a higher ridge if they have collapsed, if there are any such."""
+        return None
+
+    def result(self, mixture: Mixture) -> Result:
+        """Return the model, with what the family has chosen."""
+        return Result(mixture, self.ridge, blurred=self.blurred)
+
+    # ------------------------------------------------------------ the M-step
+
+    def components(self, mixture: Mixture) -> Components:
+        """Return what the E-step evaluates."""
+        components = mixture.components()
+        if self.blurred:
+            components.log_weights -= mixture.covariance.blur_penalty(self.ridge)
+        return components
+
+    @abstractmethod
+    def maximise(self, stats: ClusterStats, previous: Mixture | None) -> Mixture:
+        """Return the next mixture, or raise `SingularCovariance`. ``previous`` is None at the start."""
+
+    @abstractmethod
+    def lower_bound(self, summary: Summary, mixture: Mixture) -> Any:
+        """Return the lower bound, from a pass and the mixture that `maximise` made of it."""
+
+    def allowance(self, proposal: Mixture, mixture: Mixture, weight: Array) -> Array:
+        """Return how far the bound may fall from a ``mixture`` to a ``proposal``, as EM itself would let it."""
+        return np.zeros(np.shape(weight))
+
+    @abstractmethod
+    def statistics(self, mixture: Mixture, weight: float) -> ClusterStats:
+        """Return statistics, of this total ``weight``, that `maximise` would turn into the ``mixture``."""
+
+    # ------------------------------------------------------------ flat coordinates: see `core.algebra`
+
+    def step(self, before: Mixture, after: Mixture, sizes: Array) -> Array:
+        """Return the step from each mixture to the next."""
+        return self.algebra.step(before, after, sizes)
+
+    @abstractmethod
+    def moved(self, mixture: Mixture, extra: Array, sizes: Array) -> Mixture:
+        """Return mixtures that `maximise` could make, about ``extra`` beyond these. It is shortened in place."""
+
+    # ------------------------------------------------------------ starts
+
+    def start(self, stats: ClusterStats, partition: ClusterStats, sample: Callable[[], Sample]) -> Mixture:
+        """Return the mixture that a climb begins with: that of the ``stats``, which lie near the ``partition``."""
+        return self.maximise(stats, None)
+
+    def adopted(self, mixture: Mixture) -> Mixture:
+        """Return a mixture from elsewhere with just the kinds of component that this family has."""
+        return mixture
+
+    def handed_over(self, found: Mixture, sample: Sample) -> Mixture:
+        """Return the mixture with this family's covariances that divides a ``sample`` as the one ``found`` does."""
+        fitted = self.maximise(sample.partition_by(found, self.model.scatter), None)
+        return replace(found, means=fitted.means, covariance=fitted.covariance)
+
+    def search(self, sample: Sample, n_components: int, state: SearchState, classes: ClusterStats | None) -> Search:
+        """Return the search for a start, with this family's moves."""
+        raise NotImplementedError
+
+    # ------------------------------------------------------------ checkpoints. The keys are the file format.
+
+    def stored(self, mixture: Mixture) -> Values:
+        """Return a mixture as plain values."""
+        return {"weights": mixture.weights, "means": mixture.means, **self._stored_covariance(mixture.covariance)}
+
+    def restored(self, values: Values) -> Mixture:
+        """Undo `stored`."""
+        return Mixture(values["weights"], values["means"], self._restored_covariance(values))
+
+    def _stored_covariance(self, covariance: Covariance) -> Values:
+        return {"form": covariance.name, "covariances": covariance.values, "factors": covariance.factors}
+
+    def _restored_covariance(self, values: Values) -> Covariance:
+        return FORMS[values["form"]](values["covariances"], values["factors"])

@@ -1,0 +1,85 @@
+"""The best cut of each component in two, which a search asks of the backend."""
+
+import numpy as np
+import pytest
+from cases import assert_close, groups
+from numpy.testing import assert_array_equal
+
+from fastgmm.core.backend import CutRequest, get_backend
+from fastgmm.core.rows import Rows
+from fastgmm.families.gaussian.family import Gaussian
+from fastgmm.models.covariance_models import MODELS
+
+KERNELS = get_backend("numba")
+
+
+def request(X, labels, name, seed=0, weights=None, given=None, ridge=1e-6):
+    """Ask for the cuts of the mixture that has a component for each label."""
+    rows, model = KERNELS.load(Rows(X, weights, given)), MODELS[name]
+    stats = KERNELS.load(Rows(X, weights, labels)).labelled(range(labels.max() + 1), model.scatter)
+    mixture = Gaussian(model=model, ridge=np.full(X.shape[1], ridge)).maximise(stats, None)
+    units = np.sqrt(mixture.covariance.scatter.pool(mixture.weights) @ mixture.covariance.variances)
+    kind = model.own_volumes, model.own_matrices, model.scatter
+    return CutRequest(rows, rows, mixture.components(), units, 5, *kind, np.random.RandomState(seed))
+
+
+def cuts_of(*arguments, **options):
+    return KERNELS.cuts([request(*arguments, **options)])[0]
+
+
+def ranking(cuts):
+    return np.argsort(-cuts.misfits, kind="stable")[: np.count_nonzero(cuts.misfits > -np.inf)]
+
+
+def in_a_line(sizes, d):
+    """Return groups of which the last two lie much closer together than the rest."""
+    labels = np.repeat(np.arange(len(sizes)), sizes)
+    X = np.random.default_rng(d).normal(size=(len(labels), d))
+    X[:, 0] += 100 * np.minimum(labels, len(sizes) - 2) + 14 * (labels == len(sizes) - 1)
+    return X, labels
+
+
+@pytest.mark.parametrize(("name", "d"), [("VVV", 1), ("VVV", 3), ("EEE", 3), ("VVI", 3), ("EII", 2)])
+def test_the_component_with_two_groups_is_cut_between_them(name, d):
+    X, labels = in_a_line([6, 1100, 40, 450, 300], d)  # these are cut in lots of several lengths
+    cuts = cuts_of(X, np.minimum(labels, 3), name)
+    assert ranking(cuts)[0] == 3
+    assert 0 not in ranking(cuts)  # it has too few rows
+    halves = 6 + cuts.halves.means[6:, 0].argsort()
+    assert_close(cuts.halves.counts[halves], [450, 300], 1e-9)
+    assert_close(cuts.halves.means[halves], [X[labels == k].mean(0) for k in (3, 4)], 1e-9)
+
+
+@pytest.mark.parametrize("known", [1, 2])
+def test_a_class_keeps_the_half_with_its_labelled_rows(known):
+    X, labels = in_a_line([50, 60, 70], 2)
+    given = np.where((labels == known) & (np.arange(180) % 9 == 0), 1, -1)
+    cuts = cuts_of(X, np.minimum(labels, 1), "VVV", given=given)
+    assert_close(cuts.halves.means[2], X[labels == known].mean(0), 1e-9)
+
+
+@pytest.mark.parametrize("names", [["VVV", "EEV", "VVV"], ["EEE", "VEE", "EEE"], ["VII", "EVI", "VVI"]], ids="+".join)
+def test_cuts_in_a_batch_are_those_made_alone(names):
+    def requests():
+        for seed, name in enumerate(names * 2):
+            X, labels = groups(40 + 70 * seed, 3, 2 + seed % 3, 2.0, seed)
+            yield request(X.round(), labels, name, seed, weights=1.0 + np.arange(len(X)) % 3 if seed % 2 else None)
+
+    for batched, each in zip(KERNELS.cuts(list(requests())), requests(), strict=True):
+        (alone,) = KERNELS.cuts([each])
+        assert_array_equal(ranking(batched), ranking(alone))
+        # The halves of a tied model have only the variances, unless another request wants matrices.
+        for name in ("counts", "means", "scatter"):
+            assert_close(getattr(batched.halves.reduced(alone.halves.form), name), getattr(alone.halves, name), 1e-12)
+
+
+@pytest.mark.parametrize("name", ["VVI", "VVV", "EII"])
+@pytest.mark.parametrize("scale", [1, 1e-15, 1e15])
+def test_long_rows_are_cut_alike_in_float32(name, scale):
+    X, labels = in_a_line([300, 5000, 450, 300], 40)
+    X = ((X + 1000) * scale).astype(np.float32)
+    labels, ridge = np.minimum(labels, 2), 1e-6 * scale**2
+    single, double = (cuts_of(rows, labels, name, ridge=ridge) for rows in (X, X.astype(float)))
+    assert_array_equal(ranking(single), ranking(double))
+    assert_close(single.halves.counts, double.halves.counts, 1e-2)
+    assert sorted(single.halves.counts[4:]) == [300, 450]
