@@ -10,6 +10,9 @@ TYPES = ["full", "tied", "diag", "spherical"]
 SKLEARN_FIT = {"tol": 1e-3, "init_params": "kmeans"}
 """scikit-learn's start and stopping rule, in place of the search and the climb to the maximum."""
 
+SKLEARN_MODEL = SKLEARN_FIT | {"reg_covar": 1e-6}
+"""Those and its ridge, which together give scikit-learn's model from the same seed."""
+
 
 def groups(n, d, k, separation=2.0, seed=0):
     """Return rows from ``k`` correlated Gaussians of different sizes, and their labels."""

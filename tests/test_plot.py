@@ -167,9 +167,21 @@ def test_criterion_draws_the_table_and_rings_the_best(ax, name):
     plot.criterion(result, name, ax=ax)
     assert [line.get_label() for line in ax.lines] == ["tied", "full"]
     np.testing.assert_array_equal([line.get_ydata() for line in ax.lines], values.reshape(4, 2).T)
-    assert ax.collections[0].get_offsets().tolist() == [[2, np.nanmin(values)]]
+    assert ax.collections[-1].get_offsets().tolist() == [[2, np.nanmin(values)]]
     with pytest.raises(ValueError, match="name must be one of bic, icl, aic;"):
         plot.criterion(result, "holdout", ax=ax)
+
+
+@pytest.mark.parametrize("exhaustive", [False, True])
+def test_criterion_fills_only_the_markers_of_converged_fits(ax, exhaustive):
+    result = fastgmm.select(X, [1, 2, 3], ["tied", "full"], random_state=0, exhaustive=exhaustive)
+    table = result.results_
+    plot.criterion(result, ax=ax)
+    assert table["converged"].all() == exhaustive
+    assert {line.get_markerfacecolor() for line in ax.lines} == {"white"}
+    filled = [point for each in ax.collections if len(each.get_facecolors()) for point in each.get_offsets().tolist()]
+    assert sorted(filled) == sorted(np.c_[table["n_components"], table["bic"]][table["converged"]].tolist())
+    assert ("hollow" in ax.get_legend().get_title().get_text()) != exhaustive
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,9 @@ from ..data.dataset import InMemory, Reading, concatenate
 from ..data.sampling import check_frequencies
 from ..data.sources import open_data
 from ..estimators.conventions import check_columns
+from ..estimators.fitting import fit_model
 from ..estimators.gaussian import GaussianMixture
+from ..estimators.remarks import OPENING
 from ..families import COVARIANCE_TYPES, covariance_model
 from ..models.covariance_models import NAMES
 from ..selection import select
@@ -130,10 +132,13 @@ class MadeOfMixtures(BaseEstimator):
             X, weights = _with_pseudo_rows(rows, spread(), needed - rows.weight)
             kind = "full" if simplest == "lowrank" else simplest  # for one component they are the same model
             return GaussianMixture(covariance_type=kind, **self._passed_on()).fit(X, sample_weight=weights)
+        # A component of outliers does a density no harm, and these estimators take no `noise`: so none is reported.
         if isinstance(counts, Integral) and len(types) == 1:
             model = GaussianMixture(int(counts), covariance_type=simplest, **self._passed_on())
-            return model.fit(rows.X, sample_weight=rows.weights)
+            fit_model(model, rows.X, name_outliers=False, sample_weight=rows.weights)
+            return model
         with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", OPENING)
             if isinstance(counts, str):  # the user chose no range, so need not hear that its top end won
                 warnings.filterwarnings("ignore", "The best number of components")
                 counts = range(1, 1 + int(min(rows.weight // needed, len(rows), MOST_COMPONENTS)))

@@ -70,7 +70,7 @@ def _shrink_together(
     for mixture, model, stats in zip(mixtures, models, each, strict=True):
         lacking = rows_needed(model.scatter, len(variances)) - stats.counts.sum()
         view, pseudo_rows = attributes(mixture), float(max(shrinkage, lacking))
-        result = replace(view.result(), ridge=ridge, shrinkage=pseudo_rows, bound=-np.inf)
+        result = replace(view.result(), ridge=ridge, shrinkage=pseudo_rows, bound=-np.inf, blur=None)
         view.write(replace(result, mixture=view.shrunk(stats, pooled, pseudo_rows, ridge)), view.dtype)
 
 

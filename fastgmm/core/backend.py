@@ -59,10 +59,10 @@ class Metric(NamedTuple):
 class CutRequest(NamedTuple):
     """Asks how the rows of each of some ``components`` would best be cut in two."""
 
-    rows: LoadedRows  # each goes to its label, or else to its likeliest component
-    values: LoadedRows  # the same rows with no value missing and no errors; these are cut
+    rows: LoadedRows  # with no value missing and no errors; each goes to its label, or else to its likeliest component
     components: Components
     units: Array  # (d,): the deviations of a typical component
+    floors: Array  # (K, d) or (1, d): the part of their variances that the rows themselves do not show
     fewest: float  # the weight that each half must have
     own_volumes: bool  # whether the halves may differ in volume
     own_matrices: bool  # whether they may differ in their correlations
@@ -152,7 +152,7 @@ class PassRules(NamedTuple):
     hard: bool  # whether each row belongs to its likeliest component alone
     ridges: Array  # (B, d): variances need not be resolved far below these
     may_skip: bool = False  # whether passes may skip unlikely components, and round to float32
-    ends_exact: bool = True  # whether the last must not
+    ends_exact: bool = True  # whether the last pass must be exact all the same
 
 
 class Passes:

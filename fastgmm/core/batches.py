@@ -63,6 +63,26 @@ def _padder(sizes: list[int], length: int) -> tuple[Callable[[list[Array]], Arra
     return lambda arrays: np.concatenate(arrays).take(index, 0), np.where(is_real, 1, PADDING)
 
 
+def stack_padded(arrays: list[Array], length: int) -> Array:
+    """Stack arrays that have an entry for each component, padded to a ``length``."""
+    sizes = [len(array) for array in arrays]
+    return np.array(arrays) if min(sizes) == length else _padder(sizes, length)[0](arrays)
+
+
+def stack_components(each: Sequence[Components]) -> Components:
+    """Return the batch of some components of one form, padded to the longest. Passes never read the padding."""
+    sizes = [len(components.means) for components in each]
+    if min(sizes) == max(sizes):
+        return stack(each)
+    padded, factors = _padder(sizes, max(sizes))[0], [components.covariance.factors for components in each]
+    return Components(
+        padded([components.log_weights for components in each]),
+        padded([components.means for components in each]),
+        type(each[0].covariance)(factors=np.array(factors) if each[0].covariance.scatter.pooled else padded(factors)),
+        each[0].noise and stack([components.noise for components in each if components.noise]),
+    )
+
+
 def stack_mixtures(mixtures: Sequence[Mixture], length: int = 0) -> Mixture:
     """Return the batch of some mixtures of one form, padded to the longest or to a ``length``."""
     sizes = [len(mixture.means) for mixture in mixtures]

@@ -99,8 +99,8 @@ class Covariance(ABC):
         return (self.scatter.per_matrix(weights) * self.values).sum(self.scatter.axis, keepdims=True)
 
     def blur_penalty(self, variances: Array) -> Array:
-        """Return the mean fall in each component's log-density when noise of these ``variances`` (d,) is added."""
-        return (self.precision_diagonals * variances[..., None, :]).sum(-1) / 2
+        """Return the mean fall in each component's log-density when noise of these ``variances`` (K, d) is added."""
+        return (self.precision_diagonals * variances).sum(-1) / 2
 
     def as_scatter(self, counts: Array, form: Scatter, n_features: int) -> Array:
         """Return ``counts * covariance`` as a scatter of this ``form``."""
@@ -127,10 +127,6 @@ class Covariance(ABC):
     def gathering(self, scatter: Scatter | None) -> Scatter | None:
         """Return the form in which a pass under these covariances gathers the ``scatter`` that their model needs."""
         return scatter
-
-    def narrowest(self, variances: Array) -> Covariance:
-        """Return covariances, in one of the `FORMS`, that include the narrowest beside these ``variances`` (d,)."""
-        return self
 
     def change_weights(self, weights: Array) -> Array:
         """Return the weight of the rows behind each row of the changes that `whiten` gives."""

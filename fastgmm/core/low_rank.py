@@ -124,10 +124,6 @@ class LowRank(Full):
     def take(self, which: Array) -> LowRank:
         return LowRank(self.shared, self.volumes[which], self.loadings[which])
 
-    def narrowest(self, variances: Array) -> Covariance:
-        k = (self.precision_diagonals @ variances).argmax()
-        return Full(self.take(np.array([k])).values)
-
     def gathering(self, scatter: Scatter | None) -> Scatter | None:
         return Sketch(self) if scatter is POOLED else scatter
 
@@ -222,6 +218,13 @@ class Sketch(Scatter):
         pooled, sizes = counts.sum() * np.eye(d) + stretches.T @ stretches, counts * frame.volumes
         products = (sizes[:, None] * (1 + frame.spikes))[:, :, None] * self.axes
         return Sketched(pooled, products, sizes * (d + frame.spikes.sum(1))).flat()
+
+    def of_diagonals(self, counts: Array, variances: Array) -> Array:
+        """Return the sketch of the scatters ``counts[k] * diag(variances[k])``, for ``variances`` (K, d) or (d,)."""
+        whitening, sums = self.covariance.whitening, counts[:, None] * variances
+        pooled = (whitening.T * (sums / self.covariance.volumes[:, None]).sum(0)) @ whitening
+        products = times(times(self.axes, whitening.T) * sums[:, None], whitening)
+        return Sketched(pooled, products, sums @ np.square(whitening).sum(1)).flat()
 
     def of_copies(self, counts: Array, matrix: Array) -> Array:
         """Return the sketch of the scatters ``counts[k] * matrix``, for one matrix (d, d) in the data's units."""

@@ -145,6 +145,9 @@ class Mixture:
         return Mixture(self.weights[which], self.means[which], self.covariance.take(which), noise=self.noise)
 
     @np.errstate(divide="ignore")
-    def components(self) -> Components:
-        """Return what the next pass needs."""
-        return Components(np.log(self.weights), self.means, self.covariance.implied, self.noise)
+    def components(self, blur: Array | None = None) -> Components:
+        """Return what the next pass needs. With a ``blur`` (K, d), rows are scored as clouds of those variances."""
+        log_weights = (
+            np.log(self.weights) if blur is None else np.log(self.weights) - self.covariance.blur_penalty(blur)
+        )
+        return Components(log_weights, self.means, self.covariance.implied, self.noise)

@@ -15,7 +15,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -55,10 +55,6 @@ class lazy(Generic[T]):
         # Touching `__dict__` would slow all the instance's attributes, and `setattr` is refused by frozen ones.
         object.__setattr__(instance, self._name, value := self._compute(instance))
         return value
-
-    if TYPE_CHECKING:  # it may be assigned, which simply fills the instance's dict
-
-        def __set__(self, instance: Any, value: T) -> None: ...
 
 
 @contextmanager

@@ -14,8 +14,8 @@ MOST_ROWS, MOST_COLUMNS, LINE = 40, 24, 100
 """The clusters and the columns of data that a report shows, and the characters in a line of their means."""
 
 
-def format_cell(value: Any, digits: int = 4) -> str:
-    """Return a value as one line. Floats get ``digits`` significant digits, or all of their whole part."""
+def format_cell(value: Any) -> str:
+    """Return a value as one line. Floats get four significant digits, or all of their whole part."""
     if value is None:
         return ""
     if isinstance(value, bool | np.bool_):
@@ -26,7 +26,7 @@ def format_cell(value: Any, digits: int = 4) -> str:
         number = float(value)
         if math.isnan(number):
             return "-"
-        return f"{number:.0f}" if 10 ** (digits - 1) - 0.5 <= abs(number) < 1e15 else f"{number:#.{digits}g}"
+        return f"{number:.0f}" if 999.5 <= abs(number) < 1e15 else f"{number:#.4g}"
     # Line breaks and terminal escape codes in a name are shown, not obeyed.
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(value))
 

@@ -9,10 +9,11 @@ from typing import Any
 
 from ..core.backend import Backend, LoadedRows, Work
 from ..core.mixture import Components
+from ..core.rows import Rows
 from ..core.scatter import Scatter
 from ..core.stats import Array, ClusterStats, Summary
 from .arrays import check_total_weight
-from .dataset import Dataset, InMemory
+from .dataset import Dataset, InMemory, concatenate
 
 
 class LoadedData:
@@ -60,3 +61,15 @@ class LoadedData:
         if self.data.has_errors:
             exact = LoadedData(self.data.changed(lambda rows: replace(rows, errors=None)), self.backend)
         return exact.statistics(spheres, scatter, hard=True)
+
+
+def rows_below(data: LoadedData, components: Components, level: float, most: int) -> tuple[Rows, float]:
+    """Return the first rows, at ``most`` so many, that score below a ``level``; and the weight of all the rows."""
+    backend = data.backend
+
+    def job(chunk: Rows) -> list[tuple[float, Rows]]:
+        return [(chunk.weight, backend.load(chunk).scoring_below(components, level, most))]
+
+    weights, parts = zip(*data.data.fold(job), strict=True)
+    far = concatenate(list(parts)).take(slice(most))
+    return replace(far, missing=data.data.missing), sum(weights)

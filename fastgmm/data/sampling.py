@@ -10,9 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..core.backend import Backend
 from ..core.covariance import CannotBeFitted
-from ..core.mixture import Components
 from ..core.rows import Rows
 from ..core.scatter import Array
 from .arrays import check_total_weight
@@ -20,10 +18,6 @@ from .dataset import Dataset, concatenate, cut
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 """2^64 over the golden ratio. Its multiples, modulo 2^64, spread evenly over any stretch of rows."""
-
-
-MOST_FAR_ROWS = 1000
-"""The most rows that `with_far_rows` adds."""
 
 
 @dataclass(frozen=True)
@@ -119,17 +113,21 @@ def _by_weight(data: Dataset, size: int, total: float, n_positive: float, rng: n
 def robust_range(rows: Rows, tail: float) -> Array:
     """Return each column's quantiles at ``tail``, a half and ``1 - tail``, (3, d). They are NaN if it has no value.
 
-    They are taken from evenly spaced rows, enough to put about 50 in each tail.
+    They are taken from rows that are evenly spaced by weight, enough to put about 50 in each tail.
     """
-    some = slice(None, None, int(len(rows) * tail / 50) + 1)
-    X, fractions = rows.X[some].astype(np.float64), np.array([[tail], [0.5], [1 - tail]])
-    if rows.weights is None:
+    stride, weights = int(len(rows) * tail / 50) + 1, rows.weights
+    X = rows.X[::stride]
+    if weights is not None and stride > 1:  # a stride would miss a heavy row, or let it outweigh all the others
+        totals = weights.cumsum(dtype=np.float64)
+        X, weights = rows.X[totals.searchsorted((np.arange(len(X)) + 0.5) / len(X) * totals[-1])], None
+    X, fractions = X.astype(np.float64), np.array([[tail], [0.5], [1 - tail]])
+    if weights is None:
         X.sort(0)  # missing values come last
         places = (fractions * (len(X) - 1 - np.isnan(X).sum(0))).round().astype(np.intp)
     else:
         order = X.argsort(0)
         X = np.take_along_axis(X, order, 0)
-        running = np.where(np.isnan(X), 0, rows.weights[some][order]).cumsum(0, dtype=np.float64)
+        running = np.where(np.isnan(X), 0, weights[order]).cumsum(0, dtype=np.float64)
         places = (running < fractions[:, None] * running[-1]).sum(1)
     return X[places, np.arange(X.shape[1])]
 
@@ -146,17 +144,19 @@ def missing_fractions(rows: Rows) -> Array:
     return np.average(np.isnan(rows.X), 0, rows.weights)
 
 
-def with_column_means(rows: Rows) -> Rows:
-    """Return the rows with each missing value replaced by its column's mean."""
-    return replace(rows, X=np.where(np.isnan(rows.X), np.nanmean(rows.X, 0, dtype=np.float64), rows.X), missing=False)
+def with_values(rows: Rows, values: Array) -> Rows:
+    """Return the rows with each missing value replaced by its column's entry in ``values``."""
+    return replace(rows, X=np.where(np.isnan(rows.X), values, rows.X), missing=False)
 
 
 def complete_rows(rows: Rows) -> Rows:
-    """Return the rows that miss no value if they are the majority, or else all of them `with_column_means`."""
+    """Return the rows that miss no value if they are the majority, or else all with their columns' means."""
     if not rows.unflagged().missing:
         return rows.unflagged()
     subset = replace(rows.take(np.flatnonzero(~np.isnan(rows.X).any(1))), missing=False)
-    return subset if 2 * subset.weight > rows.weight and 2 * len(subset) > len(rows) else with_column_means(rows)
+    if 2 * subset.weight > rows.weight and 2 * len(subset) > len(rows):
+        return subset
+    return with_values(rows, np.asarray(np.nanmean(rows.X, 0, dtype=np.float64)))
 
 
 def random_rows(rows: Rows, count: int, rng: np.random.RandomState) -> Array:
@@ -167,31 +167,6 @@ def random_rows(rows: Rows, count: int, rng: np.random.RandomState) -> Array:
     return rows.X[rng.choice(len(rows), count, replace=not enough, p=chances)].astype(np.float64)
 
 
-def _reweighted(rows: Rows, factor: float) -> Rows:
-    return replace(rows, weights=factor * (np.ones(len(rows)) if rows.weights is None else rows.weights))
-
-
-@np.errstate(all="ignore")
-def with_far_rows(rows: Rows, data: Dataset, backend: Backend) -> Rows:
-    """Add to the sampled ``rows`` those of the ``data`` that lie well outside them, each with its due weight.
-
-    A few such rows are enough to ruin a component, and an even sample is likely to miss them.
-    """
-    low, middle, high = np.nan_to_num(robust_range(rows, 0.1))
-    widths = high - low
-    if not widths.all():
-        widths = np.where(widths > 0, widths, np.nanmax(rows.X, 0).astype(np.float64) - np.nanmin(rows.X, 0))
-    bulk = Components.unit(middle[None], np.where(widths > 0, widths, np.abs(middle) + 1))
-    lowest, highest = backend.load(replace(rows, errors=None)).score_quantiles(bulk, [0, 1])
-    level = lowest - (highest - lowest) - 5  # twice the largest squared distance in the sample
-
-    def job(chunk: Rows) -> list[tuple[float, Rows]]:
-        numbered = replace(chunk, errors=None, row_numbers=None)
-        far = backend.load(numbered).scoring_below(bulk, level, MOST_FAR_ROWS)
-        return [(chunk.weight, _reweighted(chunk.take(np.asarray(far.row_numbers)), 1.0))]
-
-    weights, parts = zip(*data.fold(job), strict=True)
-    if not len(far := concatenate(list(parts)).take(slice(MOST_FAR_ROWS))):
-        return rows
-    far = replace(_reweighted(far, rows.weight / sum(weights)), X=far.X.astype(rows.X.dtype))
-    return concatenate([_reweighted(rows, 1.0), far])
+def alike(rows: Rows, other: Rows, weights: Array) -> Rows:
+    """Return the ``rows`` with these ``weights``, in the type of the ``other`` rows, so that the two can be joined."""
+    return replace(rows, X=rows.X.astype(other.X.dtype), weights=weights)

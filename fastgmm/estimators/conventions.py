@@ -17,7 +17,7 @@ from ..data.dataset import Dataset, InMemory
 from ..families.gaussian.attributes import AnyMixture
 from ..fitting.progress import Observer, Progress
 from ..fitting.run import Status
-from ..models.ridge import LARGEST_RIDGE
+from ..models.ridge import FALLBACK
 from .attributes import attributes, feature_names, view_of
 
 if TYPE_CHECKING:
@@ -196,7 +196,7 @@ def to_sklearn(model: Estimator) -> AnyMixture:
     parameters = {name: getattr(model, name) for name in view.stock._parameter_constraints}
     parameters["covariance_type"] = view.model.public_form.name
     if isinstance(model.reg_covar, str):
-        parameters["reg_covar"] = float(np.min(getattr(model, "reg_covar_", LARGEST_RIDGE)) or LARGEST_RIDGE)
+        parameters["reg_covar"] = float(np.min(getattr(model, "reg_covar_", FALLBACK)) or FALLBACK)
     stock = view.stock()
     automatic = [name for name, value in parameters.items() if isinstance(value, str) and value == "auto"]
     stock.set_params(**{name: value for name, value in parameters.items() if name not in automatic})

@@ -26,6 +26,7 @@ from .attributes import attributes, feature_names, view_of
 from .combinations import ERRORS, NOISE, check_combinations, check_errors
 from .conventions import Verbose, check_columns, random_stream, warn_unconverged
 from .parameters import backend_of, constructor_parameters, reading_of, settings_of
+from .remarks import describe_handfuls, handfuls
 from .scoring import evaluate
 
 if TYPE_CHECKING:
@@ -36,10 +37,18 @@ FEWEST_COLUMNS = 32
 
 
 def fit_model(
-    model: Estimator, X: Any, checkpoint: PathLike | None = None, advise: bool = True, **columns: Any
+    model: Estimator,
+    X: Any,
+    checkpoint: PathLike | None = None,
+    advise: bool = True,
+    name_outliers: bool = True,
+    **columns: Any,
 ) -> None:
-    """Fit the model. ``columns`` are further values for each row. With ``advise``, warn if the rows are too few."""
-    result, data, names = _fit(model, X, checkpoint, advise, columns)
+    """Fit the model. ``columns`` are further values for each row.
+
+    With ``advise``, warn if the rows are too few; and with ``name_outliers`` too, if a handful hold a component.
+    """
+    result, data, names = _fit(model, X, checkpoint, advise, columns, name_outliers)
     attributes(model).write(result, data.dtype, names)
 
 
@@ -56,7 +65,12 @@ def fit_and_predict(
 
 
 def _fit(
-    model: Estimator, X: Any, checkpoint: PathLike | None, advise: bool, columns: dict[str, Any]
+    model: Estimator,
+    X: Any,
+    checkpoint: PathLike | None,
+    advise: bool,
+    columns: dict[str, Any],
+    name_outliers: bool = True,
 ) -> tuple[Result, Dataset, list[str] | None]:
     """Return the result of a fit, its data, and the names of the features. The model is not changed."""
     model._validate_params()
@@ -76,6 +90,8 @@ def _fit(
         warn_unconverged()
     if advise:
         _warn_of_too_few_rows(model, settings, result, data.n_rows)
+        if name_outliers and not previous and (members := handfuls(model, result, data)):
+            warn(describe_handfuls(model, members))
     return result, data, names
 
 

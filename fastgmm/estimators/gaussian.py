@@ -45,8 +45,8 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
         scikit-learn does, when the mean log-likelihood changes by less than that.
     reg_covar : "auto" or float, default="auto"
         The ridge, which is added to each variance.
-        "auto" is 1e-6, or a thousandth of a column's within-cluster variance if that is less.
-        If a component collapses onto rounded values, it rises to the variance of the rounding.
+        "auto" is a millionth of the least variance that any cluster has in that column.
+        It also widens any component that collapses onto rounded values: see ``blur_``.
     max_iter : "auto" or int, default="auto"
         The most passes over all the rows from each initialisation. "auto" is 1000, or 100 if ``tol`` is a number.
     n_init : int, default=1
@@ -82,8 +82,8 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
         Pull each covariance towards the pooled one, as if each component had this many more rows with that
         covariance. "auto" chooses the number that predicts left-out rows best.
     noise : bool or float, default=False
-        Add a component of constant density, which takes up clutter and outliers. True spreads it over the box around
-        the rows, and a number is its density. `predict` calls it -1, and `predict_proba` gives it a last column.
+        Add a component of constant density, which takes up clutter and outliers. True estimates that density, and a
+        number gives it. `predict` calls it -1, and `predict_proba` gives it a last column.
     rank : int, optional
         For "lowrank", the directions in which each component has variance of its own. Other types ignore it. None is
         16, or a quarter of the columns if that is less.
@@ -109,7 +109,9 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
     lower_bounds_ : list of float
         The same after each pass.
     reg_covar_ : ndarray of shape (d,)
-        What is added to each column's variance.
+        What is added to each column's variance in every component.
+    blur_ : ndarray of shape (K, d)
+        The variances that widen each component, if some would otherwise be narrower than their rows can show.
     shrinkage_ : float
         The pseudo-rows in use, if ``shrinkage`` is not 0.
     classes_ : ndarray

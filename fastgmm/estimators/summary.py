@@ -13,7 +13,8 @@ from ..models.covariance_models import aic, bic
 from ..models.simulation import confusion
 from .attributes import attributes, feature_names
 from .parameters import backend_of
-from .scoring import totals
+from .remarks import remarks_on
+from .scoring import open_for, totals
 
 if TYPE_CHECKING:
     from .base import Estimator
@@ -48,6 +49,8 @@ class ModelSummary(Report):
         The chance that a row from each of ``components`` is assigned to each component, by simulation.
         With noise, a last column is the chance that it is taken for noise.
     noise_weight : float or None
+    remarks : tuple of str
+        On components that a handful of outliers hold, halos around other components, and columns of row numbers.
 
     Examples
     --------
@@ -68,6 +71,7 @@ class ModelSummary(Report):
     deviations: Array
     confusion: Array
     noise_weight: float | None = None
+    remarks: tuple[str, ...] = ()  # the default also serves pickles that lack the field
 
     def _fit_table(self) -> Table:
         rows = [
@@ -108,9 +112,9 @@ class ModelSummary(Report):
         return Table(rows, list(columns), "Components", " ".join(notes), n_labels=2 if self.classes else 1)
 
     def tables(self) -> list[Table]:
-        """Return the fit, the components, and their means and standard deviations."""
+        """Return the fit, the components, their means and standard deviations, and any remarks."""
         moments = moments_tables("component", self.components.tolist(), self.columns, self.means, self.deviations)
-        return [self._fit_table(), self._component_table(), *moments]
+        return [self._fit_table(), self._component_table(), *moments, *(Table(note=each) for each in self.remarks)]
 
 
 def _convergence(model: Estimator) -> str:
@@ -169,10 +173,13 @@ def summarise(model: Estimator, X: Any, sample_weight: Any, error_covariance: An
     (K, d), weights = components.means.shape, np.exp(components.log_weights)
     shown, classes = heaviest(weights), np.asarray(getattr(model, "classes_", ())).tolist()
     parts = plural(K, "component") + (" and noise" if components.noise else "")
+    fit, note = _figures(model, X, sample_weight, error_covariance)
+    data = None if X is None else open_for(model, X, sample_weight, error_covariance=error_covariance)
     return ModelSummary(
         f"{view.title} of {parts} on {plural(d, 'column')}, with {model.covariance_type} covariances",
         _convergence(model),
-        *_figures(model, X, sample_weight, error_covariance),
+        fit,
+        note,
         components=shown,
         classes=[classes[k] if k < len(classes) else None for k in shown] if classes else None,
         columns=feature_names(model) or None,
@@ -181,4 +188,5 @@ def summarise(model: Estimator, X: Any, sample_weight: Any, error_covariance: An
         deviations=np.sqrt(np.broadcast_to(components.covariance.variances, (K, d))[shown]),
         confusion=confusion(components, backend_of(model), shown, model.n_jobs),
         noise_weight=components.noise.weight if components.noise else None,
+        remarks=remarks_on(model, components, data, fit.get("n_samples", 0)),
     )

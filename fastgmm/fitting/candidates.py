@@ -1,37 +1,79 @@
-"""Judge the mixtures that a search finds, so that it never buys likelihood with an accident of a few rows."""
+"""The judge: candidates are compared by the log-likelihood that they should give new rows.
+
+That is their log-likelihood, less what each component gains by fitting the accidents of its own rows. A component of a
+few rows thus gains nothing by being narrow, while one far outlier or a small group that lies apart is still worth one.
+"""
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
+from ..core.batches import stack_mixtures, stack_padded
 from ..core.mixture import Components, Mixture
 from ..core.runtime import lazy
 from ..core.stats import Array, ClusterStats
-from ..models.covariance_models import FEW, CovarianceModel
-from .sample import Sample, gross_distance
+from ..models.covariance_models import CovarianceModel
+from .sample import Sample
+
+REPEATS = 15
+"""So many rows of a component that has no width in some direction may be repeats, and so are not counted."""
+
+FLAT_DIRECTION = 0.4
+"""Each direction that only the ridge or the blur keeps open adds a half to a component's `blur_penalty`. One whose
+penalty exceeds another's by this much has no width in some direction in which the other has."""
 
 MOST_GAIN = 5
-"""A row that gains more nats than this was fitted very badly, and no longer is. That is evidence, and not noise."""
+"""Each row's gain in nats is cut off here when the standard error of a total gain is taken. Otherwise one outlier that
+has won a component would make the error as large as its own gain."""
+
+
+@np.errstate(all="ignore")
+def optimism(
+    model: CovarianceModel,
+    n_rows: Array,
+    log_volumes: Array,
+    variances: Array,
+    widest: Array,
+    is_flat: Array | None = None,
+) -> Array:
+    """Return how many nats less a new row should score than the rows that a component was fitted to, for each.
+
+    A Gaussian with ``p`` parameters loses ``p / (n - d - 2)`` (Hurvich and Tsai, 1989). With too few rows for that, new
+    rows would do better without its correlations, or even under the ``widest`` variances. It is judged by the best of
+    the three. ``log_volumes`` are half the log-determinants. ``is_flat`` (2, ...) marks the components that have no
+    width in some direction, and those that have none in some column.
+    """
+    d = widest.shape[-1]
+    if not model.varies:
+        return np.zeros(n_rows.shape)
+    n_own, n_diagonal = (n_rows, n_rows) if is_flat is None else n_rows - REPEATS * is_flat
+    own = model.n_own_parameters(d) / np.maximum(n_own - model.fewest_rows(d) / 2 - 1, 0)
+    best = np.minimum(own, np.log(widest).sum(-1) / 2 - log_volumes + d / np.maximum(n_rows, 1))
+    if model.own_matrices:
+        best = np.minimum(best, np.log(variances).sum(-1) / 2 - log_volumes + 2 * d / np.maximum(n_diagonal - 3, 0))
+    return np.maximum(best, 0)
 
 
 @dataclass(eq=False)
 class Candidate:
-    """A mixture on a sample. Its ``bound`` is the mean log-likelihood of the rows, each blurred by its rounding."""
+    """A mixture on a sample. Its ``bound`` is the mean log-likelihood of the rows, under any ``blur`` (K, d)."""
 
     mixture: Mixture
     bound: float
+    blur: Array | None
+    converged: bool
     model: CovarianceModel
-    ridge: Array
     sample: Sample
-    converged: bool = True
+    n_rows: Array  # (K,): the rows that each component rests on
+    penalties: Array  # (K,): each component's `optimism`, summed over its rows
+    handicap: float = 0.0  # see `_handicap`
 
     @lazy
     def components(self) -> Components:
         """What its rows are scored by."""
-        return self.mixture.components()
+        return self.mixture.components(self.blur)
 
     @lazy
     def moments(self) -> ClusterStats:
@@ -39,90 +81,14 @@ class Candidate:
         return self.mixture.moments(self.sample.weight, self.model.scatter)
 
     @lazy
-    def sizes(self) -> Array:
-        """The number of rows in each component."""
-        return self.mixture.weights * self.sample.n_observations
-
-    @property
-    def fewest(self) -> float:
-        """The rows that each component needs. A higher bar would reward padding a small group with others' rows."""
-        K, d = self.mixture.means.shape
-        return min(self.model.fewest_rows(d), d + 1 + FEW, self.sample.n_observations / K / 2)
-
-    @lazy
-    def faulty(self) -> Array:
-        """Which components have too few rows, or sit on one tied value."""
-        # Each direction that only the ridge keeps open adds a half to this penalty. Such flat rows may be repeats.
-        blurs = self.mixture.covariance.blur_penalty(self.ridge)
-        too_few = self.sizes + 0.5 < np.where(blurs > blurs.min() + 0.4, 2 * (self.fewest + FEW), max(self.fewest, 1))
-        rounding = self.sample.rounding
-        return too_few | rounding.collapses(self.mixture).any(1) if rounding.wide_steps else too_few
-
-    @lazy
-    def has_faults(self) -> bool:
-        """Whether any component is `faulty`."""
-        return bool(np.count_nonzero(self.faulty))
-
-    @lazy
-    def distances(self) -> Array:
-        """The squared distance from each faulty component that has any rows to the nearest other; zero for the rest."""
-        mixture, sample = self.mixture, self.sample
-        nearest = np.zeros(len(self.faulty))
-        if not self.has_faults or self.faulty.all():
-            return nearest
-        present = self.sizes > 0.5 * len(sample.rows) / sample.n_all
-        suspects, typical = np.flatnonzero(self.faulty & present), int((mixture.weights * ~self.faulty).argmax())
-        if len(suspects):
-            others = np.flatnonzero(present)
-            gaps = mixture.means[suspects] - mixture.means[others, None]
-            measures = np.where(self.faulty[others], typical, others).tolist()
-            distances = np.square(list(map(mixture.covariance.standardise, measures, gaps))).sum(2)
-            nearest[suspects] = np.where(suspects == others[:, None], np.inf, distances).min(0)
-        return nearest
-
-    @lazy
-    def _gross(self) -> float:
-        return gross_distance(self.sample.rows.n_features, self.sample.rows.weight)
-
-    @property
-    def outlying(self) -> Array:
-        """Which faulty components hold gross outliers."""
-        return self.distances > self._gross
-
-    @property
-    def isolated(self) -> Array:
-        """Which faulty components are groups all the same: outliers, or many rows 5 deviations from the rest."""
-        return self.outlying | ((self.sizes >= 3 * FEW) & (self.distances > 25))
-
-    def for_all_rows(self) -> Mixture:
-        """Return the mixture with typical covariances for outliers, of whose group a sample may show only a row."""
-        mixture = self.mixture
-        if self.sample.n_all <= len(self.sample.rows) or not self.outlying.any():
-            return mixture
-        sources = np.where(self.outlying, (mixture.weights * ~self.faulty).argmax(), np.arange(len(mixture.means)))
-        return replace(mixture, covariance=mixture.covariance.take(sources))
-
-    @lazy
-    def penalties(self) -> Array:
-        """What a fault costs, unless it is `isolated`: all the gain of being narrow, and the parameters' BIC."""
-        faulty, mixture, weight = self.faulty, self.mixture, self.sample.rows.weight
-        if not self.has_faults:
-            return np.zeros(len(faulty))
-        K, d = mixture.means.shape
-        narrowness, sound = mixture.covariance.log_determinants(d), mixture.weights * (faulty.all() | ~faulty)
-        typical = (sound * narrowness).sum() / sound.sum()
-        price = (K * (1 + d) - 1 + self.model.n_parameters(K, d)) / K * math.log(max(weight, 2)) / 2
-        return (faulty & ~self.isolated) * (weight * mixture.weights * np.maximum(narrowness - typical, 0) + price)
-
-    @property
     def penalty(self) -> float:
-        """The total of the `penalties`."""
-        return float(self.penalties.sum()) if self.has_faults else 0.0
+        """The total of the ``penalties``."""
+        return sum(self.penalties.tolist())
 
     @lazy
     def quality(self) -> float:
-        """The total log-likelihood, less the penalties."""
-        return self.bound * self.sample.rows.weight - self.penalty
+        """The total log-likelihood that it should give as many new rows."""
+        return self.bound * self.sample.weight - self.penalty + self.handicap
 
     @lazy
     def ambiguity(self) -> float:
@@ -132,8 +98,73 @@ class Candidate:
 
     def clearly_beats(self, other: Candidate) -> bool:
         """Whether it gains more than the standard error of the rows' differences in log-likelihood."""
-        if other.penalty and self.penalty < other.penalty:  # it mends a fault, whose rows would swamp that error
+        if self.bound <= other.bound:  # it wins by overfitting less, and the overfitted rows would swamp that error
             return self.quality > other.quality
         return self.quality > other.quality + self.sample.resident.gain_error(
             self.components, other.components, MOST_GAIN
         )
+
+
+@dataclass
+class Climbed:
+    """Where a climb on a sample has ended, under this ``ridge`` and ``blur``."""
+
+    mixture: Mixture
+    bound: float
+    blur: Array | None
+    converged: bool
+    ridge: Array
+    model: CovarianceModel
+    sample: Sample
+
+
+def _penalties(ends: list[Climbed], batch: Mixture, n_rows: Array) -> Array:
+    """Return the penalties of the components of a ``batch``. With one end, its arrays may lack their first axis."""
+    model, covariance, (K, d) = ends[0].model, batch.covariance, batch.means.shape[-2:]
+    floors, unblurred = np.array([end.ridge for end in ends])[:, None], np.zeros(n_rows.shape)
+    means, variances = batch.means.reshape(-1, K, d), np.broadcast_to(covariance.variances, (len(ends), K, d))
+    if ends[0].blur is not None:
+        blurs = stack_padded([end.blur for end in ends if end.blur is not None], K)
+        if len({end.sample for end in ends}) == 1:
+            roundings = ends[0].sample.rounding.at(means)
+        else:
+            roundings = np.array([end.sample.rounding.at(own) for end, own in zip(ends, means, strict=True)])
+        # A component may have moved onto values that are coarser than those at which it began.
+        floors, unblurred = floors + blurs, covariance.blur_penalty(np.maximum(roundings - blurs, 0))
+    # Each direction, or each column, that only the floors keep open adds a half to these. What is flat in every
+    # component, such as a constant column, does not count.
+    flatness = np.empty((2, *n_rows.shape))
+    flatness[0], flatness[1] = covariance.blur_penalty(floors), (floors / variances).sum(-1) / 2
+    is_flat = flatness > flatness.min(-1, keepdims=True, where=n_rows > d, initial=np.inf) + FLAT_DIRECTION
+    centres, spreads = np.array([end.sample.spread for end in ends]).swapaxes(0, 1)[:, :, None]
+    widest, log_volumes = spreads + np.square(means - centres) + floors, -covariance.log_determinants(d)
+    by_row = optimism(model, n_rows, log_volumes, variances, widest, is_flat)
+    by_row = np.minimum(by_row + unblurred, np.maximum(by_row, np.log(widest).sum(-1) / 2 - log_volumes))
+    return by_row * batch.weights * np.array([[end.sample.weight] for end in ends])
+
+
+def _handicap(end: Climbed) -> float:
+    """Return the log-likelihood that the blur costs in directions in which no rows differ.
+
+    Those say nothing about groups. Yet a component would gain there by lying where the rounding is finest.
+    """
+    if end.blur is None or not end.model.scatter.matrices or not (axes := end.sample.flat_axes).size:
+        return 0.0
+    weights = end.mixture.weights
+    blurs = weights[None] @ end.blur if end.model.scatter.pooled else end.blur
+    axes = np.linalg.qr(axes * np.sqrt(end.ridge)[:, None])[0] / np.sqrt(end.ridge)[:, None]  # the ridge is 1 on these
+    added = np.maximum(np.linalg.eigvalsh(axes.T * blurs[:, None] @ axes), 0)
+    return float((weights * (np.log1p(added) + added / (1 + added)).sum(1)).sum()) * end.sample.weight / 2
+
+
+def judged(ends: list[Climbed]) -> list[Candidate]:
+    """Judge the ends of some climbs of one model. Several must be of a form that can be stacked."""
+    batch = stack_mixtures([end.mixture for end in ends]) if len(ends) > 1 else ends[0].mixture
+    counts = [end.sample.rows_in(end.mixture) for end in ends]
+    penalties = _penalties(ends, batch, stack_padded(counts, batch.means.shape[-2]))
+    return [
+        Candidate(
+            end.mixture, end.bound, end.blur, end.converged, end.model, end.sample, n, own[: len(n)], _handicap(end)
+        )
+        for end, n, own in zip(ends, counts, penalties, strict=True)
+    ]

@@ -15,12 +15,13 @@ import numpy as np
 from ..core.algebra import History, Learn
 from ..core.arithmetic import lowest
 from ..core.backend import BRIEF, Passes, PassRules
-from ..core.batches import at, choose, mixture_at, stack, stack_mixtures, statistics_at
-from ..core.covariance import SingularCovariance
-from ..core.mixture import Mixture
+from ..core.batches import at, choose, mixture_at, stack, stack_components, stack_mixtures, stack_padded, statistics_at
+from ..core.covariance import FORMS, SingularCovariance
+from ..core.mixture import Components, Mixture
 from ..core.scatter import Scatter
 from ..core.stats import Array, Summary
 from ..data.arrays import check_total_weight
+from ..data.loaded import LoadedData
 from .family import Family
 from .run import Run, Status
 
@@ -53,11 +54,19 @@ def where_possible(method: Callable[..., Mixture], family: Family, *batches: Any
     return other and stack([each or other for each in found]), [run for run, each in enumerate(found) if each is None]
 
 
-def _passes(runs: Sequence[Run], sizes: Array, rules: PassRules) -> Passes:
-    resident = [run.rows.resident for run in runs if run.rows.resident is not None]
+def stack_families(families: Sequence[Family], length: int) -> Family:
+    """Return the batch of some families of one `Family.batch_key`, for mixtures that are padded to a ``length``."""
+    if families[0].blur is None:
+        return stack(families)
+    *others, blurs = zip(*[family.parts for family in families], strict=True)
+    return families[0].rebuilt([*map(np.array, others), stack_padded(list(blurs), length)])
+
+
+def _passes(rows: Sequence[LoadedData], sizes: Array, rules: PassRules, states: Sequence[dict[str, Any]]) -> Passes:
+    resident = [each.resident for each in rows if each.resident is not None]
     if not resident:  # a stream's memory must stay flat, so the backend keeps nothing from one pass to the next
-        return Passes([run.rows for run in runs], sizes, rules)
-    return runs[0].rows.backend.passes(resident, sizes, rules, [run.pass_state for run in runs])
+        return Passes(rows, sizes, rules)
+    return rows[0].backend.passes(resident, sizes, rules, states)
 
 
 class Batch:
@@ -65,8 +74,8 @@ class Batch:
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self.runs, first = runs, runs[0]
-        self.family = stack([run.family for run in runs])
         self.mixture = stack_mixtures([run.mixture for run in runs], first.width)
+        self.family = stack_families([run.family for run in runs], self.mixture.means.shape[1])
         self.sizes = np.array([len(run.mixture.means) for run in runs])  # a run's becomes 0 when it ends
         numbers = np.array(
             [(run.goal.tol, run.goal.max_iter, run.bound, run.n_confirmed, run.is_exact) for run in runs]
@@ -78,7 +87,7 @@ class Batch:
         rules = PassRules(
             self.family.model.scatter, first.hard, self.family.ridge, first.goal.may_skip, first.goal.ends_exact
         )
-        self.passes = _passes(runs, self.sizes, rules)
+        self.passes = _passes([run.rows for run in runs], self.sizes, rules, [run.pass_state for run in runs])
         self.history: History | None = None
         self._learn: Learn | None = None
         if first.history:
@@ -221,14 +230,25 @@ def climb(runs: Sequence[Run]) -> None:
                 batch.step()
 
 
-def expect(runs: Sequence[Run], scatter: Scatter | None) -> list[Summary]:
-    """Make one exact pass for each run, where it stands, and take no M-step."""
-    found: dict[Run, Summary] = {}
-    for some in _batches(runs):
-        family, sizes = stack([run.family for run in some]), np.array([len(run.mixture.means) for run in some])
-        passes = _passes(some, sizes, PassRules(scatter, some[0].hard, family.ridge))
-        batch = passes(family.components(stack_mixtures([run.mixture for run in some])))
+def expect(
+    rows: LoadedData, models: Sequence[Components], scatter: Scatter | None, hard: bool = False
+) -> list[Summary]:
+    """Make one exact pass over the ``rows`` for each of some ``models``, and take no M-step."""
+    kinds: dict[Any, list[int]] = {}
+    for place, each in enumerate(models):
+        form = type(each.covariance)
+        is_brief = form.name in FORMS and rows.pass_time(len(each.means), scatter or form.scatter) <= BRIEF
+        kinds.setdefault((form, each.noise is None) if is_brief else place, []).append(place)
+    found: dict[int, Summary] = {}
+    for places in kinds.values():
+        components, sizes = (
+            stack_components([models[i] for i in places]),
+            np.array([len(models[i].means) for i in places]),
+        )
+        rules = PassRules(scatter, hard, np.zeros(components.means.shape[::2]))
+        batch = _passes([rows] * len(places), sizes, rules, [{}] * len(places))(components)
         totals = zip(batch.weight.tolist(), batch.log_likelihood.tolist(), batch.entropy.tolist(), strict=True)
-        for index, (run, own) in enumerate(zip(some, totals, strict=True)):
-            found[run] = Summary(*own, batch.stats and statistics_at(batch.stats, index, sizes.item(index)))
-    return [found[run] for run in runs]
+        for index, own in enumerate(totals):
+            stats = statistics_at(batch.stats, index, sizes.item(index)) if scatter and batch.stats else None
+            found[places[index]] = Summary(*own, stats)
+    return [found[place] for place in range(len(models))]

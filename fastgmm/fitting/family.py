@@ -14,6 +14,7 @@ from ..core.covariance import FORMS, Covariance
 from ..core.mixture import Components, Mixture
 from ..core.stats import Array, ClusterStats, Summary
 from ..data.dataset import Dataset
+from ..data.loaded import LoadedData
 from ..models.covariance_models import CovarianceModel
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Result:
     weight: float = 0.0  # of all the rows that the model rests on
     n_batches: int = 1
     shrinkage: float = 0.0  # in pseudo-rows
-    blurred: bool = False  # see `Family.blurred`
+    blur: Array | None = None  # see `Family.blur`
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -57,11 +58,11 @@ class Family(ABC):
     model: CovarianceModel
     algebra: Algebra = field(default_factory=Algebra)
     ridge: Array = field(default_factory=lambda: np.zeros(0))  # (d,): added to each column's variance
-    # Whether each row stands for a small cloud whose variances are the ridge, as a rounded value stands for its
-    # interval. The bound is then what EM with a ridge truly raises, and a spike on tied values gains nothing.
-    blurred: bool = False
+    # (K, d), or None. In each component, a row stands for a cloud of these variances, as a rounded value stands for its
+    # interval. The bound is that of the clouds, so a spike on tied values gains nothing.
+    blur: Array | None = None
 
-    STORED: ClassVar[tuple[str, ...]] = ("ridge", "blurred")
+    STORED: ClassVar[tuple[str, ...]] = ("ridge", "blur")
     """The fields that a checkpoint keeps. Any others follow from the settings and the first partition."""
 
     may_skip: ClassVar[bool] = True
@@ -98,7 +99,7 @@ class Family(ABC):
     @property
     @abstractmethod
     def parts(self) -> Sequence[Any]:
-        """The rest: see `core.batches`."""
+        """The fields that may differ within a batch, with any `blur` last: see `core.batches`."""
 
     @abstractmethod
     def rebuilt(self, parts: Sequence[Any]) -> Self:
@@ -125,22 +126,19 @@ class Family(ABC):
         """Return the family with whatever statistics could not tell, chosen on the rows of a ``sample``."""
         return self
 
-    def collapsible(self, mixture: Mixture) -> Mixture | None:
-        """Return the components that need a higher ridge if they have collapsed, if there are any such."""
-        return None
+    def may_collapse(self, n_components: int) -> Array:
+        """Mark the components that need a `blur` if they become narrower than their rows can show."""
+        return np.zeros(n_components, bool)
 
     def result(self, mixture: Mixture) -> Result:
         """Return the model, with what the family has chosen."""
-        return Result(mixture, self.ridge, blurred=self.blurred)
+        return Result(mixture, self.ridge)
 
     # ------------------------------------------------------------ the M-step
 
     def components(self, mixture: Mixture) -> Components:
         """Return what the E-step evaluates."""
-        components = mixture.components()
-        if self.blurred:
-            components.log_weights -= mixture.covariance.blur_penalty(self.ridge)
-        return components
+        return mixture.components(self.blur)
 
     @abstractmethod
     def maximise(self, stats: ClusterStats, previous: Mixture | None) -> Mixture:
@@ -177,6 +175,13 @@ class Family(ABC):
     def adopted(self, mixture: Mixture) -> Mixture:
         """Return a mixture from elsewhere with just the kinds of component that this family has."""
         return mixture
+
+    def calibrated(self, start: Mixture, rows: LoadedData, is_fitted: bool) -> Mixture:
+        """Return a ``start`` with the parameters that EM does not update estimated from the ``rows``.
+
+        The noise's density is one. A search sets them itself. ``is_fitted`` says that an earlier fit has set them.
+        """
+        return start
 
     def handed_over(self, found: Mixture, sample: Sample) -> Mixture:
         """Return the mixture with this family's covariances that divides a ``sample`` as the one ``found`` does."""

@@ -85,7 +85,7 @@ def plan_fit(
     result = yield from work.plan(keep_unfinished=bool(store))
     result.classes = classes
     if searches and not settings.gives_values:
-        result.mixture = by_first_column(result.mixture, work.n_classes)
+        result = by_first_column(result, work.n_classes)
     return result
 
 
@@ -110,7 +110,8 @@ def fit_batch(data: Dataset, settings: Settings, rng: np.random.RandomState, pre
     rows = LoadedData(labelled.counted(), settings.backend)
     settings = replace(settings, family=settings.family.for_data(rows.data, previous.mixture))
     family = Fit(rows, settings, Progress(rng), previous=previous).family
-    previous = replace(previous, mixture=family.adopted(previous.mixture))
+    start = family.calibrated(family.adopted(previous.mixture), rows, is_fitted=bool(previous.mixture.noise))
+    previous = replace(previous, mixture=start)
     summary = rows.expectation(family.components(previous.mixture), family.model.scatter, settings.hard, family.ridge)
     assert summary.stats is not None
     result = family.result(family.maximise(blended(family, previous, summary.stats, data.n_rows), previous.mixture))
@@ -123,6 +124,7 @@ def fit_batch(data: Dataset, settings: Settings, rng: np.random.RandomState, pre
 def fit_statistics(stats: ClusterStats, settings: Settings, dtype: np.dtype) -> Result:
     """Return the model that one M-step makes of the statistics of rows of this ``dtype``."""
     check_total_weight(weight := stats.counts.sum())
-    family = settings.family.completed(choose_ridge(settings.reg_covar, stats, dtype), lambda: stats, None)
-    result = family.result(family.maximise(stats.reduced(family.model.scatter), None))
+    reduced = stats.reduced(settings.family.model.scatter)  # as a fit has them, so that the ridge is the same
+    family = settings.family.completed(choose_ridge(settings.reg_covar, reduced, dtype), lambda: stats, None)
+    result = family.result(family.maximise(reduced, None))
     return replace(result, classes=stats.classes.copy(), weight=weight)

@@ -17,6 +17,7 @@ from ..data.arrays import check_total_weight
 from ..data.dataset import InMemory
 from ..data.loaded import LoadedData
 from ..data.sampling import all_or_sample, check_observed, complete_rows, random_rows
+from .family import Result
 from .progress import Progress
 from .sample import SAMPLE_NUMBERS, SAMPLE_ROWS
 from .settings import Settings
@@ -185,9 +186,11 @@ def _first_that_varies(means: Array, variances: Array) -> list[float]:
     return means[:, 0].tolist()
 
 
-def by_first_column(mixture: Mixture, n_classes: int) -> Mixture:
+def by_first_column(result: Result, n_classes: int) -> Result:
     """Sort all but the first ``n_classes`` components by their means in the first column that varies."""
+    mixture = result.mixture
     keys = [-np.inf] * n_classes + _first_that_varies(mixture.means[n_classes:], mixture.covariance.variances)
     if keys == sorted(keys):
-        return mixture
-    return mixture.take(np.array(sorted(range(len(keys)), key=keys.__getitem__)))
+        return result
+    order = np.argsort(keys, kind="stable")
+    return replace(result, mixture=mixture.take(order), blur=None if result.blur is None else result.blur[order])

@@ -7,6 +7,7 @@ from ..core.stats import Array, ClusterStats
 from .family import Family, Result
 
 LARGEST_STEP = 0.99
+"""No batch replaces the model entirely, so a component that has no rows in it survives."""
 
 FEWEST_JUDGED = 20
 """A batch with fewer rows is not compared with the model."""

@@ -31,6 +31,16 @@ def batched(function: Callable[[list[Argument]], list[Outcome]], kind: Any, argu
     return call.outcome
 
 
+def each_batched(
+    function: Callable[[list[Argument]], list[Outcome]], kind: Any, arguments: list[Argument]
+) -> Plan[list[Outcome]]:
+    """As `batched`, for several ``arguments``."""
+    calls = [Call(function, kind, argument) for argument in arguments]
+    if calls:
+        yield calls
+    return [call.outcome for call in calls]
+
+
 def _climb_all(requests: list[list[Run]]) -> list[None]:
     climb([run for runs in requests for run in runs])
     return [None] * len(requests)

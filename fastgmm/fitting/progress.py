@@ -24,11 +24,14 @@ class SearchState:
     """Where a search stands between two rounds."""
 
     seed: int
-    ridge: Array | None = None  # the blur
+    ridge: Array | None = None
     mixture: Mixture | None = None  # the best so far
+    blur: Array | None = None  # the blur under which that was found
+    judged_rows_by: Mixture | None = None  # the mixture whose worst fitted rows have joined the sample, once they have
     bound: float = -np.inf
+    least_bound: float = -np.inf  # that of a mixture which the search was given, and must not end below
     n_rounds: int = 0
-    n_failures: int = 0  # rounds running
+    n_failures: int = 0  # the latest rounds in a row that gained next to nothing
     n_passes: float = 0.0  # over the sample
     gain: float = 0.0  # of the last round, in nats
 

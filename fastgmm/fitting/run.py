@@ -36,7 +36,7 @@ class Goal:
     """When a run stops, and whether it may extrapolate on the way.
 
     With ``confirmations`` of 0 it stops by scikit-learn's rule: a plain step changes the bound by less than ``tol``.
-    Otherwise ``tol`` limits the estimate of all that is left to gain, in that many passes running.
+    Otherwise ``tol`` limits the estimate of all that is left to gain, in that many passes in a row.
     """
 
     tol: Any  # a float; for a batch, this and the next are arrays
@@ -45,7 +45,7 @@ class Goal:
     confirmations: int = 0
     careful: float = inf  # it extrapolates only after an EM step that gains less than this for each row
     may_skip: bool = False  # whether passes may skip unlikely components
-    ends_exact: bool = True  # whether the last pass must not
+    ends_exact: bool = True  # whether the last pass must be exact all the same
 
     @lazy
     def needs_history(self) -> bool:
@@ -99,7 +99,7 @@ class Run:
     change: float = inf  # of the bound in the last pass
     is_exact: bool = True  # whether the bound is from an exact pass
     status: Status = Status.RUNNING
-    n_confirmed: int = 0  # passes running in which little seemed left to gain
+    n_confirmed: int = 0  # the latest passes in a row in which little seemed left to gain
     history: History | None = None
     width: int = 0  # the components, with those of padding, for which the history is laid out
     pass_state: dict[str, Any] = field(default_factory=dict)  # the backend's own

@@ -11,17 +11,18 @@ from scipy.special import chdtri
 
 from ..core.backend import Backend, LoadedRows
 from ..core.covariance import Diagonal, Full
-from ..core.mixture import Components, Mixture
-from ..core.rows import Rows
+from ..core.mixture import LOG_2PI, Components, Mixture
+from ..core.rows import DOUBLE, Rows
 from ..core.runtime import lazy
 from ..core.scatter import DIAG, FULL, Array, Scatter
 from ..core.stats import ClusterStats
-from ..data.dataset import Dataset, InMemory
-from ..data.loaded import LoadedData
-from ..data.sampling import all_or_sample, check_observed, missing_fractions, with_column_means, with_far_rows
+from ..data.dataset import Dataset, InMemory, concatenate
+from ..data.loaded import LoadedData, rows_below
+from ..data.sampling import alike, all_or_sample, check_observed, missing_fractions, robust_range, with_values
+from ..models.covariance_models import FEW
 from ..models.imputation import Imputer
-from ..models.ridge import add_ridge, choose_ridge, ridge_under_errors, weighted_by_precision
-from ..models.rounding import Rounding
+from ..models.ridge import add_ridge, choose_ridge, ridge_under_errors, without_errors
+from ..models.rounding import TIED, Rounding
 
 T = TypeVar("T")
 
@@ -37,6 +38,9 @@ SMALL = 2**14
 WIDE = 64
 """With more columns than this, starts and filled-in values take no account of correlations."""
 
+MOST_FAR_ROWS = 1000
+"""About the most rows that are added to a sample for fitting worst."""
+
 FILLING_PASSES = 10
 """Passes of EM for the one Gaussian that fills in missing values."""
 
@@ -47,9 +51,15 @@ def rows_wanted(data: Dataset, n_components: int, n_parameters: int, least: int 
     return max(min(wanted, SAMPLE_NUMBERS // data.n_features), 20 * n_components)
 
 
-def gross_distance(n_features: int, n_rows: float) -> float:
-    """Return a squared Mahalanobis distance far beyond what chance gives any of ``n_rows`` Gaussian rows."""
-    return 2 * chdtri(n_features, 1e-4 / max(n_rows, 1))
+def distances(mixture: Mixture) -> Components:
+    """Return components whose score is about minus half a row's squared Mahalanobis distance to the nearest."""
+    covariance, (K, d) = mixture.covariance.implied, mixture.means.shape
+    return Components(np.full(K, d * LOG_2PI / 2) - covariance.log_determinants(d), mixture.means, covariance)
+
+
+def chance_level(n_features: int, n_rows: float) -> float:
+    """Return the score by `distances` below which a true mixture of ``n_rows`` has only a tenth of a row."""
+    return -chdtri(n_features, 0.1 / max(n_rows, 1)) / 2
 
 
 @dataclass(eq=False)
@@ -59,6 +69,7 @@ class Sample:
     rows: Rows
     backend: Backend
     n_all: int
+    far: Rows | None = None  # those of the rows that were added for fitting worst, without their weights
     _remembered: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -84,9 +95,53 @@ class Sample:
             even = weights.min() == weights.max() and abs(total / len(rows) - 1) < 1e-9
             rows = replace(rows, weights=None if even else weights / rows.weight * total)
         check_observed(rows, data.n_rows > size)
-        if data.n_rows > size:
-            rows = with_far_rows(rows, data, backend)
-        return cls(rows if rows.n_jobs == data.n_jobs else replace(rows, n_jobs=data.n_jobs), backend, data.n_rows)
+        n_all = data.n_rows if data.n_rows > size else len(rows)  # dropping rows of no weight leaves nothing unseen
+        return cls(rows if rows.n_jobs == data.n_jobs else replace(rows, n_jobs=data.n_jobs), backend, n_all)
+
+    def with_worst_rows(self, data: LoadedData, ruler: Components) -> tuple[Sample, float]:
+        """Return the sample with all the rows of the ``data`` that the ``ruler`` scores lowest, each duly weighted.
+
+        Those are the rows of which it has too few to tell anything. A few can ruin a component, and a rare group may
+        hide among them. Also return the log-likelihood that they might gain at most. This takes one pass.
+        """
+        seen = min(FEW * (self.n_features + 1) / len(self.rows), MOST_FAR_ROWS / self.n_all, 1)  # a part of the rows
+        level = min(self.resident.score_quantiles(ruler, [seen])[0], chance_level(self.n_features, self.n_all))
+        far, total = rows_below(data, ruler, level, 4 * MOST_FAR_ROWS)
+        if not len(far):
+            return self, 0.0
+        scores = self.backend.load(far).evaluate(ruler, "score", DOUBLE)
+        weights = (np.ones(len(far)) if far.weights is None else far.weights) * (self.weight / total)
+        kept = np.flatnonzero(self.resident.evaluate(ruler, "score", DOUBLE) >= level)
+        near = replace(self.rows, weights=self.weights).take(kept)
+        rows = replace(concatenate([near, alike(far, near, weights)]), n_jobs=self.rows.n_jobs)
+        return Sample(rows, self.backend, self.n_all, replace(far, weights=None)), -float(weights @ scores)
+
+    @lazy
+    def ranges(self) -> Array:
+        """Each column's `robust_range` without its outer tenths, (3, d)."""
+        return np.nan_to_num(robust_range(self.rows, 0.1))
+
+    @lazy
+    @np.errstate(over="ignore")
+    def bulk(self) -> Components:
+        """A ruler for where there is no fit yet: `distances` from the medians, in the `ranges` or else the rounding."""
+        low, middle, high = self.ranges
+        widths = np.maximum(high - low, np.sqrt(12 * self.rounding.at(middle)) if self.rounding else 0)
+        scales = np.where(widths > 0, 1 / np.maximum(widths, 1e-150), 1e-150)  # a column with no width has no say
+        return distances(Mixture(np.ones(1), middle[None], Diagonal(factors=scales[None])))
+
+    def _without_outliers(self, rows: Rows) -> Rows:
+        """Return some version of the ``rows`` without those that are far out by the `bulk`."""
+        is_near = self.remembered("near", lambda: self._as_measured.evaluate(self.bulk, "score", DOUBLE) >= self._level)
+        return rows if is_near.all() or not is_near.any() else rows.take(np.flatnonzero(is_near))
+
+    @property
+    def _as_measured(self) -> LoadedRows:
+        return self.resident if self.rows.errors is None else self.backend.load(replace(self.rows, errors=None))
+
+    @lazy
+    def _level(self) -> float:
+        return chance_level(self.n_features, len(self.rows))
 
     def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Return what several searches on these rows would each work out."""
@@ -110,85 +165,120 @@ class Sample:
         weights = self.rows.weights
         return 1.0 if weights is None or self.rows.n_features <= 2 else max(1.0, np.sort(weights)[len(weights) // 10])
 
-    @property
-    def n_observations(self) -> float:
-        """The weight of the rows, counted in light ones."""
-        return self.rows.weight / self.row_weight
+    def rows_in(self, mixture: Mixture) -> Array:
+        """Return the number of rows that each component rests on."""
+        counts = mixture.weights * (self.weight / self.row_weight)
+        if self.far is None:
+            return counts
+        stats = self.backend.load(self.far).expectation(mixture.components(), DIAG).stats
+        assert stats is not None
+        return counts + stats.counts * (1 - len(self.rows) / self.n_all)
+
+    @lazy
+    def spread(self) -> tuple[Array, Array]:
+        """The mean and the variance of each column, but for outliers."""
+        whole = self.whole
+        return whole.means[0], whole.sums_of_squares[0] / whole.counts[0]
+
+    @lazy
+    def flat_axes(self) -> Array:
+        """Vectors (d, m) that span the directions in which no rows differ, as when a column is the sum of others."""
+        if not self.whole.form.matrices:
+            return np.zeros((self.n_features, 0))
+        deviations = np.sqrt(np.where(self.spread[1] > 0, self.spread[1], 1))
+        variances, axes = np.linalg.eigh(self.whole.covariances[0] / FULL.outer(deviations, deviations))
+        return axes[:, variances < TIED] / deviations[:, None]
 
     def ridge(self, reg_covar: float | str, partition: ClusterStats) -> Array:
-        """Return the ridge of a fit to these rows."""
-        ridge = choose_ridge(reg_covar, partition, self.dtype)
-        return ridge_under_errors(ridge, self.rows) if isinstance(reg_covar, str) else ridge
+        """Return the ridge of a search that begins with this ``partition``. It is never zero.
 
-    def blur(self, reg_covar: float | str, partition: ClusterStats) -> Array:
-        """Return the ridge of a search: the rounding, or the ridge of the fit if that is more. It is never zero."""
-        ridge = self.ridge("auto", partition) if isinstance(reg_covar, str) or not reg_covar else reg_covar
-        return np.maximum(self.rounding.blur, ridge)
+        The partition may hide narrow groups, but none is narrower than a few of the gaps between neighbouring values.
+        """
+        if reg_covar and not isinstance(reg_covar, str):
+            return np.full(self.n_features, float(reg_covar))
+        with np.errstate(over="ignore"):
+            finest = np.square(100 * self.rounding.spacings)
+        return ridge_under_errors(choose_ridge("auto", partition, self.dtype, finest), self.rows)
 
     # ------------------------------------------------------------ the rows as distances see them
 
-    def _imputed(self, components: Components) -> Rows:
-        X = Imputer(components, self.backend, self.dtype)(self.rows)
-        return weighted_by_precision(replace(self.rows, X=X, missing=False))
+    def _completed(self, components: Components, seed: int | None = None) -> tuple[Rows, Array]:
+        """Return the rows with each value at its expected true one, and the part of each column that is unknown.
+
+        With a ``seed``, missing values are drawn instead.
+        """
+        rows = self.rows
+        if rows.errors is None:
+            X = Imputer(components, self.backend, self.dtype, seed)(rows)
+            return replace(rows, X=X, missing=False), missing_fractions(rows)
+        # One Gaussian may stand for all the classes.
+        nearest = np.minimum(self.labels(replace(components, noise=None)), len(components.means) - 1)
+        variances = np.broadcast_to(components.covariance.variances, components.means.shape)
+        rows, unknown = without_errors(rows, components.means[nearest], variances[nearest])
+        return rows, np.average(unknown, 0, rows.weights)
 
     @lazy
-    def filled_rows(self) -> Rows:
-        """The rows, with each missing value at its expectation under one Gaussian, and imprecise rows weighted down."""
-        if not self.rows.missing:
-            return weighted_by_precision(self.rows)
+    def _by_one_gaussian(self) -> tuple[Rows, Array | None]:
+        """What `_completed` makes of the rows under one Gaussian, if anything is missing or has errors."""
+        if not self.rows.missing and self.rows.errors is None:
+            return self.rows, None
         self.rows.check_finite()
-        form, rows = Full if self.n_features <= WIDE else Diagonal, self.backend.load(replace(self.rows, labels=None))
-        stats = self._as_one(with_column_means(self.rows), form.scatter)
+        form = Full if self.n_features <= WIDE and self.rows.errors is None else Diagonal
+        near = replace(self._without_outliers(self.rows), labels=None)
+        rows, stats = self.backend.load(near), self._as_one(with_values(near, self.ranges[1]), form.scatter)
         ridge = choose_ridge("auto", stats, self.dtype)
         for _ in range(FILLING_PASSES):
             values = add_ridge(stats.scatter, stats.form, stats.counts, ridge) / stats.counts[0]
             gaussian = Components(np.zeros(1), stats.means, form.factorised(values))
             stats = rows.expectation(gaussian, form.scatter, ridge=ridge).stats or stats
-        return self._imputed(gaussian)
+        return self._completed(gaussian)
+
+    @property
+    def filled_rows(self) -> Rows:
+        """The rows, with each missing or imprecise value at its expectation under one Gaussian."""
+        return self._by_one_gaussian[0]
 
     @lazy
     def filled(self) -> LoadedRows:
         """The `filled_rows`, loaded."""
         return self.resident if self.filled_rows is self.rows else self.backend.load(self.filled_rows)
 
-    def filled_by(self, mixture: Mixture) -> LoadedRows:
-        """As `filled`, with each missing value at its expectation under a ``mixture``."""
-        return self.backend.load(self._imputed(mixture.components())) if self.rows.missing else self.filled
+    def filled_by(self, components: Components) -> LoadedRows:
+        """As `filled`, under a mixture. Missing values are drawn, since their mean may lie between the components."""
+        return self.resident if self.filled_rows is self.rows else self.backend.load(self._completed(components, 0)[0])
 
     def _as_one(self, rows: Rows, form: Scatter) -> ClusterStats:
-        return self.backend.load(replace(rows, labels=np.zeros(len(rows), np.int64))).labelled(range(1), form)
+        return self.backend.load(replace(rows, labels=np.zeros(len(rows), np.int64), errors=None)).labelled(
+            range(1), form
+        )
 
     @lazy
     def whole(self) -> ClusterStats:
-        """The statistics of the `filled` rows as one cluster; diagonal ones if they are `WIDE`."""
-        return self._as_one(self.filled_rows, FULL if self.n_features <= WIDE else DIAG)
+        """The statistics of the `filled` rows as one cluster, but for outliers; diagonal ones if they are `WIDE`."""
+        return self._as_one(self._without_outliers(self.filled_rows), FULL if self.n_features <= WIDE else DIAG)
 
     def with_unseen_spread(self, stats: ClusterStats) -> ClusterStats:
-        """Widen statistics of the `filled` rows, whose filled-in values vary too little, by the clusters' spread."""
-        if not self.rows.missing:
+        """Widen statistics of the `filled` rows, since filled-in values vary too little."""
+        if (unknown := self._by_one_gaussian[1]) is None:
             return stats
-        form, variances = stats.form, stats.sums_of_squares.sum(0) / stats.counts.sum()
-        extra = form.pool(stats.counts)[:, None] * self.remembered("missing", lambda: missing_fractions(self.rows))
-        return ClusterStats.centred(
-            stats.counts, stats.means, form.add_to_diagonal(stats.scatter, extra * variances), form
-        )
+        scatter = stats.form.add_to_diagonal(stats.scatter, unknown * stats.sums_of_squares)
+        return ClusterStats.centred(stats.counts, stats.means, scatter, stats.form)
 
     def partition_by(self, mixture: Mixture, form: Scatter) -> ClusterStats:
-        """Return the statistics of the `filled` rows, each in its class or in the likeliest of the Gaussians."""
-        gaussians = replace(mixture.components(), noise=None)
-        stats = self.filled.expectation(gaussians, form, hard=True).stats
+        """Return the statistics of the rows as measured, each in its class or in the likeliest of the Gaussians."""
+        rows = self.resident if self.rows.errors is None else self.filled_by(mixture.components())
+        stats = rows.expectation(replace(mixture.components(), noise=None), form, hard=True).stats
         assert stats is not None
-        return self.with_unseen_spread(stats.with_empty_at())
+        return stats.with_empty_at()
 
-    def outliers_from(self, components: Components, mixture: Mixture, form: Scatter) -> ClusterStats | None:
-        """Return the statistics of the rows that are gross outliers from all the ``components``, if there are any."""
-        lowest, median = self.resident.score_quantiles(components, [0, 0.5])
-        if lowest >= (level := median - gross_distance(self.n_features, self.weight) / 2):
-            return None
-        far = self.filled_by(mixture).scoring_below(components, level, len(self.rows))
+    def outliers_from(self, mixture: Mixture, values: LoadedRows, form: Scatter) -> ClusterStats | None:
+        """Return the statistics of the `filled_by` ``values`` that lie beyond chance from every component, if any."""
+        far = values.scoring_below(distances(mixture), self._level, len(self.rows))
         return self._as_one(far, form) if len(far) else None
 
     def labels(self, components: Components) -> Array:
-        """Return each row's class or else its likeliest component, for the families that work on the host's copy."""
+        """Return each row's class, if the ``components`` include one for it, or else its likeliest component."""
         likeliest, known = self.resident.evaluate(components, "label", self.dtype), self.rows.labels
-        return likeliest if known is None else np.where(known >= 0, known, likeliest)
+        if known is None:
+            return likeliest
+        return np.where((known >= 0) & (known < len(components.means)), known, likeliest)

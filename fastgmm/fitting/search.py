@@ -8,33 +8,48 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 
 from ..core.backend import BRIEF
-from ..core.covariance import SingularCovariance
+from ..core.covariance import FORMS, SingularCovariance
 from ..core.mixture import Mixture
 from ..core.scatter import Scatter
 from ..core.stats import Array, ClusterStats
-from .candidates import Candidate
+from .candidates import Candidate, Climbed, judged
 from .family import Family
-from .plans import Plan, climb_before_others
+from .plans import Plan, climb_before_others, each_batched
 from .progress import SearchState
 from .run import Goal, Run, Status
 from .sample import Sample
 from .starts import Start, metrics, partitions
 
-LEAST_BUDGET, MOST_BUDGET = 30, 900
-"""Passes over the sample that a search may make. While its rounds gain much, it may make three times as many."""
+# The numbers of the search. Times are nominal nanoseconds, so that no machine or backend changes a result.
 
-WHOLE_PASSES, FREE_TIME = 20, MOST_BUDGET * BRIEF
-"""Between those limits it may cost this many passes over all the rows, or this many nominal nanoseconds."""
+LEAST_BUDGET, WHOLE_PASSES, FREE_TIME = 30, 20, 2.7e8
+"""A search may cost the most of these: so many passes over the sample, so many over all the rows, or so much time."""
 
-CUT_TIME = 9e4
-"""The nominal nanoseconds that it takes to find one component's cut and merges."""
+EXTENSION, LARGE_GAIN = 3, 0.25
+"""The budget is so many times as large while each round gains so many nats for each parameter."""
 
-SPLIT_PASSES = 8
-"""Passes with the extra components of a move."""
+AMPLE_BUDGET = 300
+"""With fewer passes than this to spend, a search has only one start."""
+
+PYTHON_TIME, MOST_TRIES = 1.5e5, 3
+"""Up to so many moves, and as many draws of each start, are tried at once if their passes together take less time."""
+
+SHORT_CLIMB, LONG_CLIMB = 12, 30
+"""For each of those tries, the passes from a start, and the most at the end of a move: a tenth of the budget."""
+
+SPLIT_PASSES, ROUND_PASSES = 8, 4
+"""Passes with the extra components of a move, and the passes that a round's cuts and merges count as."""
+
+MOVED_PART, SHRINKING = 1 / 3, 0.7
+"""A move replaces this part of the components, and so much fewer after each round that has failed."""
+
+PATIENCE = 3
+"""The search ends once so many rounds in a row have failed, or one fewer than it has components."""
 
 SLIGHT_GAIN = 5e-4
 """A round that gains less than this for each row counts as a failure. With very many rows, some move always gains."""
@@ -48,17 +63,8 @@ def stream(*seeds: int) -> np.random.RandomState:
     return np.random.RandomState(np.random.PCG64(seeds))
 
 
-def _best_of(
-    candidates: Iterable[Candidate | None], qualifies: Callable[[Candidate], bool] = lambda _: True
-) -> Candidate | None:
-    """Return the first with the most quality that ``qualifies``. One whose likelihood is too low need not be judged."""
-    best = None
-    for each in sorted(filter(None, candidates), key=lambda each: -each.bound):
-        if best and each.bound * each.sample.rows.weight <= best.quality:
-            break
-        if (best is None or each.quality > best.quality) and qualifies(each):
-            best = each
-    return best
+def _best_first(candidates: Iterable[Candidate | None]) -> list[Candidate]:
+    return sorted(filter(None, candidates), key=lambda each: -each.quality)
 
 
 @dataclass(eq=False)
@@ -76,18 +82,18 @@ class Search(ABC):
         self.n_classes = len(self.classes.counts) if self.classes else 0
         self.n_parameters = self.family.n_parameters(K, sample.n_features)
         self._pass_time = sample.resident.pass_time(K, self.model.scatter)
-        affordable = max(WHOLE_PASSES * sample.n_all / len(sample.rows), FREE_TIME / self._pass_time)
-        self.budget = min(max(LEAST_BUDGET, affordable), MOST_BUDGET)
-        self.is_brief = sample.is_small and self._pass_time <= BRIEF  # then several runs cost little more than one
+        self.budget = max(LEAST_BUDGET, WHOLE_PASSES * sample.n_all / len(sample.rows), FREE_TIME / self._pass_time)
+        self.n_tries = int(min(max(PYTHON_TIME / self._pass_time, 1), MOST_TRIES))
+        self.n_passes = int(min(max(self.budget / 10, SHORT_CLIMB), LONG_CLIMB * self.n_tries))
         self.tol = max(NATS_PER_PARAMETER * self.n_parameters / sample.weight, SLIGHT_GAIN / 50)
-        self.n_passes = 100 if self.is_brief else int(min(max(self.budget / 10, 12), 30))
-        self.patience = min(K - 1, 2 + K // 8, 4)  # the rounds running that may fail
+        # If the worst rows of all the data have been added, the others have had their search.
+        self.patience = min(K - 1, PATIENCE if sample.far is None else 1)
         self._best: Candidate | None = None
         if self.state.ridge is not None:
             self.set_ridge(self.state.ridge)
 
     def set_ridge(self, ridge: Array) -> None:
-        """Blur the rows by these variances from now on."""
+        """Add this ridge from now on."""
         self.state.ridge, self.family = ridge, replace(self.family, ridge=ridge)
 
     # ------------------------------------------------------------ what a family supplies
@@ -105,14 +111,21 @@ class Search(ABC):
         yield []
         return []
 
+    def cheapest_loss(self) -> float:
+        """Return about how much log-likelihood the best mixture would lose by freeing a component for other rows."""
+        return np.inf
+
     def explore(self, starts: list[Start], n_passes: int) -> Plan[None]:
         """Find a first mixture for a sweep, as cheaply as will show whether the model can compete."""
         self.keep_best((yield from self.climb_from([start.stats for start in starts], n_passes)))
 
     def starts(self, rng: np.random.RandomState, repeats: int, form: Scatter, for_all: bool = False) -> list[Start]:
-        """Return different k-means partitions, in metrics that suit the model and the budget, or ``for_all``."""
+        """Return different k-means partitions, in metrics that suit the model and the budget.
+
+        With ``for_all``, the partitions are to start every model of a sweep, so every metric is used.
+        """
         sample, classes = self.sample, self.classes
-        kind = (True, False, False) if for_all else (form.matrices, self.model.is_spherical, self.budget < 300)
+        kind = (True, False, False) if for_all else (form.matrices, self.model.is_spherical, self.budget < AMPLE_BUDGET)
         ways = sample.remembered((metrics, kind), lambda: metrics(sample, *kind, classes))
         return partitions(
             sample, ways * repeats if self.n_components > 1 else ways[:1], self.n_components, form, rng, classes
@@ -124,33 +137,62 @@ class Search(ABC):
     def best(self) -> Candidate:
         """The best mixture so far."""
         if self._best is None:  # the search has been resumed
-            assert self.state.mixture is not None
-            self._best = Candidate(self.state.mixture, self.state.bound, self.model, self.family.ridge, self.sample)
+            state = self.state
+            assert state.mixture is not None
+            end = Climbed(state.mixture, state.bound, state.blur, True, self.family.ridge, self.model, self.sample)
+            (self._best,) = judged([end])
         return self._best
 
     def _keep(self, candidate: Candidate) -> None:
-        self._best, self.state.mixture, self.state.bound = candidate, candidate.mixture, candidate.bound
+        state = self.state
+        self._best, state.mixture, state.bound, state.blur = (
+            candidate,
+            candidate.mixture,
+            candidate.bound,
+            candidate.blur,
+        )
 
     def keep_best(self, found: list[Candidate | None]) -> None:
         """Keep the best of some new candidates and the best so far."""
-        if best := _best_of(found if self.state.mixture is None else [self.best, *found]):
-            self._keep(best)
+        if ranked := _best_first(found if self.state.mixture is None else [self.best, *found]):
+            self._keep(ranked[0])
+
+    def blurred(self, means: list[Array]) -> list[Family]:
+        """Return the family of a climb from each of some ``means``, with the rounding around those as its blur."""
+        if not (self.sample.rounding and means):
+            return [self.family] * len(means)
+        blurs, ends = self.sample.rounding.at(np.concatenate(means)), list(accumulate(map(len, means)))
+        return [replace(self.family, blur=blurs[end - len(own) : end]) for own, end in zip(means, ends, strict=True)]
 
     def climb(self, mixtures: list[Mixture | None] | list[Mixture], n_passes: int) -> Plan[list[Candidate | None]]:
-        """Run EM from each of some mixtures. None stands for one that is singular, before or after."""
+        """Run EM from each of some mixtures, and judge it. None stands for one that is singular, before or after."""
         goal = Goal(self.tol, n_passes, accelerate=True, confirmations=1, may_skip=True, ends_exact=False)
-        runs = [mixture and Run(mixture, self.family, self.sample.loaded, goal) for mixture in mixtures]
-        begun = [run for run in runs if run]
-        if n_passes < SPLIT_PASSES / 2:
-            yield from climb_before_others(begun)
+        begun = {place: mixture for place, mixture in enumerate(mixtures) if mixture}
+        families = self.blurred([mixture.means for mixture in begun.values()])
+        runs = {
+            place: Run(begun[place], family, self.sample.loaded, goal)
+            for place, family in zip(begun, families, strict=True)
+        }
+        if n_passes == 1:  # a short climb between two merges
+            yield from climb_before_others(list(runs.values()))
         else:
-            yield begun
-        self.state.n_passes += sum(len(run.bounds) * len(run.mixture.means) for run in begun) / self.n_components
-        return [self._candidate(run) if run and run.status is not Status.SINGULAR else None for run in runs]
+            yield list(runs.values())
+        self.state.n_passes += (
+            sum(len(run.bounds) * len(run.mixture.means) for run in runs.values()) / self.n_components
+        )
+        ends = {place: self._end_of(run) for place, run in runs.items() if run.status is not Status.SINGULAR}
+        found = dict(zip(ends, (yield from self._judged(list(ends.values()))), strict=True))
+        return [found.get(place) for place in range(len(mixtures))]
 
-    def _candidate(self, run: Run) -> Candidate:
+    def _end_of(self, run: Run) -> Climbed:
         converged = run.status is Status.CONVERGED
-        return Candidate(run.mixture, run.bound, self.model, self.family.ridge, self.sample, converged)
+        return Climbed(run.mixture, run.bound, run.family.blur, converged, run.family.ridge, self.model, self.sample)
+
+    def _judged(self, ends: list[Climbed]) -> Plan[list[Candidate]]:
+        if self._pass_time > BRIEF or self.model.form.name not in FORMS:  # stacking would cost more than it saves
+            return [judged([end])[0] for end in ends]
+        key = self.model.name, self.sample.n_features, bool(self.sample.rounding), type(self.family)
+        return (yield from each_batched(judged, key, ends))
 
     def climb_from(self, starts: list[ClusterStats], n_passes: int) -> Plan[list[Candidate | None]]:
         """Run EM from each of some statistics."""
@@ -158,47 +200,54 @@ class Search(ABC):
 
     def _winner(self, best: Candidate, found: Iterable[Candidate | None]) -> Candidate | None:
         """Return the best of the candidates that clearly beat the ``best`` so far."""
-        least, rivals = best.quality + self.tol * self.sample.weight, list[Candidate]()
-        for each in sorted(filter(None, found), key=lambda each: -each.bound):
-            is_repeat = rivals and each.bound > rivals[-1].bound - self.tol / 10
-            if not is_repeat and each.bound * self.sample.weight > least:
-                rivals.append(each)
-        return _best_of(rivals, lambda rival: rival.quality > least and rival.clearly_beats(best))
+        least = best.quality + self.tol * self.sample.weight
+        better = [each for each in _best_first(found) if each.quality > least and each.bound >= self.state.least_bound]
+        return next((each for each in better if each.clearly_beats(best)), None)
 
     # ------------------------------------------------------------ the schedule
 
     def draw_starts(self, reg_covar: float | str) -> list[Start]:
         """Return the starts of a default fit, and set the ridge by the first."""
-        repeats = min(self.n_components, 3) if self.is_brief else 1
-        starts = self.starts(stream(self.state.seed), repeats, self.model.scatter)
-        self.set_ridge(self.sample.blur(reg_covar, starts[0].stats))
+        starts = self.starts(stream(self.state.seed), min(self.n_components, self.n_tries), self.model.scatter)
+        self.set_ridge(self.sample.ridge(reg_covar, starts[0].stats))
         return starts
 
     def begin(self, starts: list[Start]) -> Plan[None]:
-        """Climb from each start, and keep the best."""
-        n_passes = self.n_passes if self.is_brief else 12
-        found = yield from self.climb_from([start.stats for start in starts], n_passes)
-        whitened = [each for each, start in zip(found, starts, strict=True) if each and start.whitened]
-        if not (best := _best_of([each for each in found if each and each not in whitened] or whitened)):
+        """Climb from each start, and keep the best. It must be no less likely than any mixture that the state holds."""
+        mixtures = yield from self.mixtures([start.stats for start in starts])
+        found = yield from self.climb([*mixtures, self.state.mixture], SHORT_CLIMB * self.n_tries)
+        if held := found[-1]:
+            self.state.least_bound = held.bound
+            found = [each if each and each.bound >= held.bound else None for each in found]
+        whitened = [each for each, start in zip(found, starts, strict=False) if each and start.whitened]
+        if not (ranked := _best_first([each for each in found if each not in whitened]) or _best_first(whitened)):
             raise SingularCovariance
-        self._keep(self._winner(best, whitened) or best)
+        self._keep(self._winner(ranked[0], whitened) or ranked[0])
+
+    def go_on_from(self, mixture: Mixture) -> Plan[None]:
+        """Begin with a ``mixture`` from another sample. One more round is made, and others for as long as they gain."""
+        (found,) = yield from self.climb([mixture], SPLIT_PASSES)
+        if found is None:
+            raise SingularCovariance
+        self._keep(found)
+        self.state.n_passes, self.state.n_failures, self.state.gain, self.state.least_bound = 0, 0, 0, -np.inf
 
     def _can_move(self) -> bool:
         state, labels = self.state, self.sample.rows.labels
         # Classes keep their components only if the sample holds rows of each.
         if labels is not None and not len(np.unique(labels[labels >= 0])) == self.n_classes < self.n_components:
             return False
-        budget = self.budget * (3 if state.gain > self.n_parameters / 4 else 1)
+        budget = self.budget * (EXTENSION if state.gain > LARGE_GAIN * self.n_parameters else 1)
         return state.n_failures < self.patience and state.n_passes + SPLIT_PASSES + self.n_passes / 2 < budget
 
     def improve(self, after_round: Callable[[], None] = lambda: None) -> Plan[None]:
-        """Split and merge until the budget is spent, or several rounds running have failed."""
+        """Split and merge until the budget is spent, or several rounds in a row have failed."""
         state, K, best = self.state, self.n_components, self.best
         while self._can_move():
             state.n_rounds += 1
-            size = max(1, round(K / 3 * 0.7**state.n_failures))
+            size = max(1, round(K * MOVED_PART * SHRINKING**state.n_failures))
             winner = self._winner(best, (yield from self.moves(size)))
-            state.n_passes += 3 + min(CUT_TIME * K / self._pass_time, 15)  # beyond its climbs
+            state.n_passes += ROUND_PASSES
             state.gain = winner.quality - best.quality if winner else 0.0
             state.n_failures = 0 if state.gain > SLIGHT_GAIN * self.sample.rows.weight else state.n_failures + 1
             self._keep(best := winner or best)

@@ -12,15 +12,16 @@ from ..core.rows import Rows
 from ..core.runtime import lazy
 from ..core.stats import Array, ClusterStats
 from ..data.loaded import LoadedData
-from ..data.sampling import WeightTotals, all_or_sample
-from ..models.ridge import choose_ridge, continued_ridge, ridge_for_missing_values, ridge_under_errors
-from ..models.rounding import MOST_ROWS, Rounding
+from ..data.sampling import WeightTotals, all_or_sample, robust_range
+from ..models.ridge import choose_ridge, continued_ridge, flattened, ridge_under_errors
+from ..models.rounding import MOST_ROWS, Rounding, undercut
 from .family import Family, Result
 from .initialisation import Initialiser, class_statistics, matching_given, with_given
 from .plans import Plan
 from .progress import Observer, Progress, SearchState
 from .run import Goal, Run, Status
-from .sample import Sample, rows_wanted
+from .sample import Sample, distances, rows_wanted
+from .search import Search
 from .settings import Settings
 
 
@@ -76,6 +77,15 @@ class Fit:
     def _rounding(self) -> Rounding:
         return self._sample().rounding if self._has_sample else Rounding.of(self._excerpt)
 
+    @np.errstate(over="ignore")
+    def _bulk_variances(self) -> Array:
+        """Return the square of each column's range without its outer tenths, or infinity where that is zero.
+
+        This limits the ridge, since a partition gives every row to some cluster, and gross outliers may widen them all.
+        """
+        low, _, high = self._sample().ranges if self._has_sample else robust_range(self._excerpt, 0.1)
+        return np.where(high > low, np.square(high - low), np.inf)
+
     def _partition(self) -> ClusterStats:
         """Return the statistics of the first start, or those of the rows nearest to the previous model's means."""
         if self.progress.partition is None:
@@ -93,24 +103,42 @@ class Fit:
         if previous and previous.ridge.all():
             ridge = previous.ridge
             return continued_ridge(ridge, previous.mixture, self._excerpt) if data.has_errors else ridge
-        ridge = choose_ridge(reg_covar, self._partition(), data.dtype)
+        ridge = choose_ridge(reg_covar, self._partition(), data.dtype, self._bulk_variances() if is_automatic else None)
         return ridge_under_errors(ridge, self._excerpt) if data.has_errors and is_automatic else ridge
 
     @lazy
     def family(self) -> Family:
         """All runs begin with the ridge and priors of the first start, so that their bounds can be compared."""
-        return self.settings.family.completed(self._ridge(), self._partition, self.previous)
+        family, previous = self.settings.family.completed(self._ridge(), self._partition, self.previous), self.previous
+        if previous and previous.blur is not None and isinstance(self.settings.reg_covar, str):
+            return replace(family, blur=previous.blur)
+        return family
 
     def _against_collapse(self, family: Family, mixture: Mixture, times: float = 1) -> Family:
-        """Return the family with its automatic ridge raised, if the ``mixture`` has collapsed."""
-        if not (isinstance(self.settings.reg_covar, str) and (exposed := family.collapsible(mixture))):
+        """Return the family with a blur wherever a component is narrower than ``times`` what its own rows can show."""
+        if not (
+            isinstance(self.settings.reg_covar, str) and (is_free := family.may_collapse(len(mixture.means))).any()
+        ):
             return family
-        ridge = self._rounding.ridge_for(exposed, family.ridge, times)
-        if self.rows.data.missing and not family.blurred:
-            rows = self._sample().rows if self._has_sample else self._excerpt
-            ridge = np.maximum(ridge, ridge_for_missing_values(exposed, rows)) if rows.missing else ridge
-        has_risen = ridge is not family.ridge and (ridge > family.ridge).any()
-        return replace(family, ridge=ridge, blurred=True) if has_risen else family
+        before = blur = np.zeros(mixture.means.shape) if family.blur is None else family.blur
+        if self._rounding:
+            floors = self._rounding.at(mixture.means)
+            is_narrow = undercut(mixture, times * floors)
+            if (previous := self.previous) and previous.blur is not None and is_narrow.any():
+                # What an earlier fit has blurred, and then found wide enough, is no new collapse.
+                is_narrow &= ~(undercut(previous.mixture, floors) & previous.blur.any(1, keepdims=True))
+            # A blur that has served well enough is kept, or each move of a mean might call for another climb.
+            blur = np.where(is_narrow & (floors > 2 * blur), floors, blur)
+        if self.rows.data.missing and (rows := self._sample().rows if self._has_sample else self._excerpt).missing:
+            blur = np.where(blur > 0, blur, flattened(mixture, rows))
+        blur = blur * is_free[:, None]
+        return replace(family, blur=blur) if (blur > before).any() else family
+
+    def _widened_run(self, mixture: Mixture, family: Family, blurred: Family, **fields: Any) -> Run:
+        """Begin a run of the ``blurred`` family. A component that lacked its blur would lose its rows in one pass."""
+        if blurred is not family:
+            mixture = blurred.maximise(family.statistics(mixture, self._sample_size), mixture)
+        return self._run(mixture, blurred, **fields)
 
     # ------------------------------------------------------------ the four ways to begin a run
 
@@ -122,14 +150,13 @@ class Fit:
     def _continued_run(self, previous: Result) -> Run:
         """Go on from a fitted model. If its form cannot, the new covariances begin from its partition."""
         family, mixture, bound = self.family, self.family.adopted(previous.mixture), previous.bound
+        mixture = family.calibrated(mixture, self.rows, is_fitted=bool(previous.mixture.noise))
         if not family.model.continues_from(mixture.covariance):
             mixture, bound = (
                 replace(mixture, covariance=family.handed_over(mixture, self._sample()).covariance),
                 -np.inf,
             )
-        if isinstance(self.settings.reg_covar, str) and family.collapsible(mixture):
-            family = replace(family, blurred=self._rounding.explains(family.ridge))
-        return self._run(mixture, family, bound=bound)
+        return self._run(mixture, family, bound=bound if family.blur is None else -np.inf)  # its bound had no blur
 
     @lazy
     def _initialiser(self) -> Initialiser:
@@ -146,36 +173,56 @@ class Fit:
                 mixture = Mixture(weights, stats.means, settings.covariance_init)
             else:  # single rows have no covariance without a ridge
                 mixture = self.family.start(partition, partition, self._sample)
-        return self._run(with_given(self.family.adopted(mixture), settings), self.family, weight=partition.counts.sum())
+        mixture = self.family.calibrated(with_given(self.family.adopted(mixture), settings), self.rows, is_fitted=False)
+        return self._run(mixture, self.family, weight=partition.counts.sum())
 
-    def _searched_run(self, index: int) -> Plan[Run]:
+    def _search(self, index: int) -> Plan[Search]:
+        """Search the sample, and then let the rows that fit worst, of all the data, try for a component."""
         progress, settings, sample = self.progress, self.settings, self._sample()
 
         def report() -> None:
             for observer in self.observers:
                 observer.searched(progress, index)
 
-        progress.search = progress.search or SearchState(int(progress.rng.randint(2**31 - 1)))
+        state = progress.search = progress.search or SearchState(int(progress.rng.randint(2**31 - 1)))
         classes = class_statistics(self.rows, sample.whole, self.n_classes) if self.n_classes else None
-        search = settings.family.search(sample, settings.n_components, progress.search, classes)
-        if progress.search.mixture is None:
+        search = settings.family.search(sample, settings.n_components, state, classes)
+        if state.ridge is None:
             yield from search.begin(search.draw_starts(settings.reg_covar))
             report()
+        if state.judged_rows_by:  # it has been resumed
+            wider = sample.with_worst_rows(self.rows, distances(state.judged_rows_by))[0]
+            search = settings.family.search(wider, settings.n_components, state, classes)
+        else:
+            yield from search.improve(report)
+            if sample.n_all <= len(sample.rows) or (loss := search.cheapest_loss()) == np.inf:
+                return search
+            wider, most_gain = sample.with_worst_rows(self.rows, distances(found := search.best.mixture))
+            if most_gain <= max(loss, search.tol * sample.weight):
+                return search
+            search, state.judged_rows_by = settings.family.search(wider, settings.n_components, state, classes), found
+            yield from search.go_on_from(found)
+            report()
         yield from search.improve(report)
-        mixture, progress.search = search.best.for_all_rows(), None
+        return search
 
+    def _searched_run(self, index: int) -> Plan[Run]:
+        search = yield from self._search(index)
+        progress, settings, sample = self.progress, self.settings, search.sample
+        mixture, progress.search = search.best.mixture, None
         progress.partition = progress.partition or sample.partition_by(mixture, settings.family.model.scatter)
-        family = self._against_collapse(self.family, mixture, times=2)  # the search has added the rounding once
-        if search.model is not family.model:
-            mixture = family.handed_over(mixture, sample)
+        if search.model is not self.family.model:
+            mixture = self.family.handed_over(mixture, sample)
         if settings.gives_values:
             mixture = with_given(mixture.take(matching_given(mixture, settings, self.n_classes)), settings)
-        return self._run(mixture, family, weight=self.rows.data.n_rows)
+        family = self.family.tuned(mixture, self._sample)  # widening takes an M-step, which needs all its settings
+        blurred = self._against_collapse(family, mixture, times=2)  # the search has added the rounding once
+        return self._widened_run(mixture, family, blurred, weight=self.rows.data.n_rows)
 
     # ------------------------------------------------------------ the climb
 
     def _finish(self, index: int) -> Plan[None]:
-        """Climb on all the rows. If a component collapses, climb again with a higher ridge."""
+        """Climb on all the rows. If a component collapses, climb again with a blur for it."""
         progress = self.progress
 
         def report() -> None:
@@ -190,9 +237,8 @@ class Fit:
                 raise SingularCovariance
             if not run.bounds or (family := self._against_collapse(run.family, run.mixture)) is run.family:
                 return
-            origin = run.origin or run.mixture
-            widened = family.maximise(run.family.statistics(origin, run.weight), origin)
-            progress.runs[index] = self._run(widened, family, origin=widened)
+            again = progress.runs[index] = self._widened_run(run.origin or run.mixture, run.family, family)
+            again.origin = again.mixture
 
     def plan(self, keep_unfinished: bool = False) -> Plan[Result]:
         """Make every try that `progress` has not, and return the best."""
@@ -217,7 +263,7 @@ class Fit:
             if len(progress.runs) > 1:
                 progress.drop_losers(keep_unfinished)
         result = (best := progress.best).result()
-        if result.blurred and result.bounds:  # what is reported is the likelihood of the rows as they are
+        if result.blur is not None and result.bounds:  # what is reported is the likelihood of the rows as they are
             summary = self.rows.expectation(result.mixture.components(), None, settings.hard)
             result.bound = float(best.family.lower_bound(summary, result.mixture))
             result.bounds = [*result.bounds[:-1], result.bound]

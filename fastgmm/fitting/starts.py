@@ -10,7 +10,6 @@ import numpy as np
 from ..core.backend import Metric, n_draws
 from ..core.scatter import FULL, Array, Scatter
 from ..core.stats import ClusterStats
-from ..data.sampling import robust_range
 from ..models.ridge import choose_ridge
 from .sample import Sample
 
@@ -39,9 +38,10 @@ def _whitenings(covariance: Array, deviations: Array, powers: Sequence[float]) -
 def _transforms(
     sample: Sample, correlated: bool, spherical: bool, few: bool, classes: ClusterStats | None
 ) -> list[Array]:
-    whole, (low, _, high) = sample.whole, robust_range(sample.filled_rows, 0.1)
-    variances = whole.sums_of_squares[0] / whole.counts[0]
-    deviations = np.sqrt(variances + 12 * sample.rounding.sparse + choose_ridge("auto", whole, sample.dtype))
+    whole, (low, middle, high) = sample.whole, sample.ranges
+    # A column that nearly always holds one value would otherwise have its rare others lie very far out.
+    steps = 12 * sample.rounding.at(middle) if sample.rounding else 0
+    deviations = np.sqrt(sample.spread[1] + steps + choose_ridge("auto", whole, sample.dtype))
     # A few gross outliers must not set a column's unit.
     units = np.where(high - low > deviations / 1e30, np.minimum(deviations, high - low), deviations)
     found = []

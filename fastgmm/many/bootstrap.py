@@ -25,6 +25,7 @@ from ..estimators.conventions import check_columns
 from ..estimators.fitting import to_continue
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import reading_of, settings_of
+from ..fitting.candidates import FLAT_DIRECTION
 from ..fitting.classes import with_components
 from ..fitting.family import Result
 from ..fitting.plans import Plan, batched, carry_out
@@ -180,10 +181,11 @@ class _Refits:
     def estimates(self, mixtures: list[Mixture]) -> list[Parameters | CannotBeFitted]:
         """Return the parameters of each, or why it is no estimate of the ``original``'s components."""
         batch = _lined_up(stack(mixtures), self.reference, self.n_placed)
-        original, ridge = self.original.mixture, self.original.family.ridge
+        original, family = self.original.mixture, self.original.family
+        ridge = family.ridge[None] + (0 if family.blur is None else family.blur)
         emptied = (batch.weights < self.least_weight) & (original.weights >= self.least_weight)
         # Each direction in which only the ridge is left adds a half to this penalty.
-        collapsed = batch.covariance.blur_penalty(ridge) > original.covariance.blur_penalty(ridge) + 0.4
+        collapsed = batch.covariance.blur_penalty(ridge) > original.covariance.blur_penalty(ridge) + FLAT_DIRECTION
         values, shape = batch.covariance.values, original.means.shape
         if self.public_form.scatter.matrices and not batch.covariance.scatter.matrices:
             values = batch.covariance.as_matrices(values, *shape)

@@ -22,6 +22,7 @@ from ..estimators.combinations import check_errors
 from ..estimators.conventions import check_columns, is_original, random_stream
 from ..estimators.fitting import to_continue
 from ..estimators.parameters import reading_of, settings_of
+from ..estimators.remarks import describe_groups, handfuls
 from ..fitting.fit import plan_fit
 from ..fitting.plans import Plan
 from .schedule import carry_out_all
@@ -170,16 +171,19 @@ def fit_groups(
         with random_stream(seeds[job] if seeds else model.random_state) as rng:
             result = yield from plan_fit(group, settings, rng, previous and deepcopy(previous))
         view(model).write(result, data.dtype, names)
-        return model
+        return model, {} if previous else handfuls(model, result, group)
 
     sizes = [len(each) * data.n_features for each in members]
     outcomes = carry_out_all(plan_of, sizes, template.n_jobs, "group" if template.progress else None)
     models, skipped = dict[Any, Any](), dict[Any, str]()
+    outliers: dict[Any, dict[int, list[int]]] = {}
     for key, outcome in zip(keys.tolist(), outcomes, strict=True):
         if isinstance(outcome, CannotBeFitted):
             skipped[key] = str(outcome)
         else:
-            models[key] = outcome
+            models[key], held = outcome
+            if held:
+                outliers[key] = held
     if not models:
         raise ValueError(
             "No group could be fitted. The first, {!r}: {}".format(*next(iter(skipped.items())))
@@ -189,4 +193,6 @@ def fit_groups(
     if settings.max_iter and (slow := [key for key, model in models.items() if not model.converged_]):
         message = f"{plural(len(slow), 'group')} did not converge, such as {slow[0]!r}. Increase max_iter or tol."
         warn(message, ConvergenceWarning)
+    if outliers:
+        warn(describe_groups(template, outliers))
     return GroupModels(models, skipped, len(rows) - sum(map(len, members)))

@@ -75,6 +75,10 @@ class CovarianceModel:
             return 1
         return max(FEW, 2 * (n_features + 1)) if self.own_matrices else FEW
 
+    def n_own_parameters(self, n_features: int) -> int:
+        """Return the parameters that one more component adds to the means and the covariances."""
+        return n_features + self.n_parameters(4, n_features) - self.n_parameters(3, n_features)
+
     def contains(self, other: "CovarianceModel") -> bool:
         """Whether both are among the 14 models, and this allows any covariances that the ``other`` does."""
         if not (self.name in NAMES and other.name in NAMES):

@@ -4,19 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..core.arithmetic import highest, lowest
 from ..core.covariance import CannotBeFitted
 from ..core.mixture import Mixture
 from ..core.rows import Rows
 from ..core.runtime import warn
 from ..core.scatter import FULL, Scatter
 from ..core.stats import Array, ClusterStats
-from ..data.sampling import robust_range
 
-LARGEST_RIDGE = 1e-6
+FRACTION = 1e-6
+"""The automatic ridge is this part of the least variance that any cluster has in its column."""
 
-FRACTION = 1e-3
-"""The automatic ridge is at most this part of a column's within-cluster variance."""
+FALLBACK = 1e-6
+"""The ridge of a column that does not vary at all. It is scikit-learn's."""
+
+FLAT, FLAT_FLOOR = 30, 1e-3
+"""A column is flat in a component if the others explain all but one part in so many of its variance. If too few rows
+show that, the component keeps at least this part of the variance in every direction."""
 
 UNDERFLOW = 1e-150
 """Below this size, data that vary cannot be told from data that do not."""
@@ -32,13 +35,13 @@ MANY_COLUMNS = 16
 
 
 @np.errstate(over="ignore")
-def _real_variance(stats: ClusterStats, dtype: np.dtype) -> Array:
-    """The pooled within-cluster variance of each column, leaving out what is only rounding noise in the data."""
+def _real_variances(stats: ClusterStats, dtype: np.dtype) -> Array:
+    """Return each cluster's variances, with zeros for those that are only rounding noise in the data."""
     squares, counts = stats.sums_of_squares, stats.form.pool(stats.counts)[..., None]
     grain = GRAINS[dtype.itemsize] * stats.means
     if stats.form.pooled:  # the finest grain is the only one known to apply
         grain = np.where(stats.counts[..., None] > 0, np.abs(grain), np.inf).min(-2, keepdims=True)
-    return np.where(squares > counts * grain**2, squares, 0).sum(-2) / counts.sum(-2)
+    return np.where(squares > counts * grain**2, squares, 0) / np.where(counts > 0, counts, 1)
 
 
 @np.errstate(all="ignore")
@@ -61,23 +64,26 @@ def dead_columns(partition: ClusterStats, within: Array) -> Array:
     return (negligible | residue | vanishing) & (within > variances / 2) & (within > 0)
 
 
-def _are_ordinary(within: Array) -> bool:
-    """Whether every column varies, and none is so small that it may be dead or underflow."""
-    return lowest(within) > 1e-10 * highest(within) + UNDERFLOW**2
+def choose_ridge(
+    reg_covar: float | str, partition: ClusterStats, dtype: np.dtype, finest: Array | None = None
+) -> Array:
+    """Return the ridge for each column, from the statistics of a ``partition``.
 
-
-def choose_ridge(reg_covar: float | str, partition: ClusterStats, dtype: np.dtype) -> Array:
-    """Return the ridge for each column, from the statistics of the starting ``partition``."""
-    within = _real_variance(partition, dtype)
+    It gives a width to a component that has none, and is too small to matter to any that has. If the partition may
+    hide narrow groups, give the ``finest`` variance that one of those could have.
+    """
+    variances, counts = _real_variances(partition, dtype), partition.form.pool(partition.counts)
+    within = counts @ variances / counts.sum()
     if isinstance(reg_covar, str):
-        if _are_ordinary(within):
-            return np.minimum(LARGEST_RIDGE, FRACTION * within)
-        scale = within if within.all() else np.where(within > 0, within, _real_variance(partition.overall(), dtype))
+        scale = np.where(variances > 0, variances, np.inf).min(0)
+        if not within.all():
+            scale = np.where(within > 0, scale, _real_variances(partition.overall(), dtype)[0])
         if scale.max() < UNDERFLOW**2 and 0 < np.abs(partition.means).max() < UNDERFLOW:
             raise CannotBeFitted("The data are too small for float64: every variance underflows. Rescale the columns.")
+        scale = scale if finest is None else np.minimum(scale, finest)
         if (dead := dead_columns(partition, within)).any():
-            scale = np.where(dead, np.median(scale[~dead]), scale)
-        return np.where(scale > 0, np.minimum(LARGEST_RIDGE, FRACTION * scale), LARGEST_RIDGE)
+            scale = np.where(dead, np.median(within[~dead]), scale)
+        return np.where(scale > 0, np.maximum(FRACTION * scale, np.finfo(float).tiny), FALLBACK)
     swamped = (within > 0) & (within < reg_covar)
     if swamped.any() and (columns := np.flatnonzero(swamped & ~dead_columns(partition, within))).size:
         warn(
@@ -88,17 +94,18 @@ def choose_ridge(reg_covar: float | str, partition: ClusterStats, dtype: np.dtyp
     return np.full(len(within), float(reg_covar))
 
 
-def ridge_for_missing_values(mixture: Mixture, rows: Rows) -> Array:
-    """Return the ridge that missing values call for, (d,). It is zero unless a component has flattened.
+def flattened(mixture: Mixture, rows: Rows) -> Array:
+    """Return the variances (K, d) that keep components from flattening for want of complete rows. Most are zero.
 
-    The few complete rows of a component may all lie in one plane. Its likelihood then has no maximum, and grows
-    without end as it flattens onto that.
+    The few rows of a component that have all of some columns may lie in one plane. Its likelihood then has no maximum,
+    and grows without end as it flattens onto that.
     """
-    covariance, d = mixture.covariance, rows.n_features
-    few = mixture.weights * np.count_nonzero(~np.isnan(rows.X).any(1)) < 2 * (d + 1)
-    flat = (covariance.precision_diagonals * covariance.variances).max(1) > 30  # the others explain 97% of a column
-    typical = covariance.scatter.pool(mixture.weights) @ covariance.variances
-    return FRACTION * np.broadcast_to(typical, d) * (few & flat).any()
+    covariance, is_missing = mixture.covariance, np.isnan(rows.X)
+    variances = np.broadcast_to(covariance.variances, mixture.means.shape)
+    is_flat = covariance.precision_diagonals * variances > FLAT
+    n_complete = (is_missing.astype(np.float32) @ is_flat.T.astype(np.float32) == 0).sum(0)
+    are_few = covariance.scatter.pool(mixture.weights) * n_complete < 2 * (is_flat.sum(1) + 1)
+    return FLAT_FLOOR * variances * (is_flat.any(1) & are_few)[:, None]
 
 
 def add_ridge(scatter: Array, form: Scatter, counts: Array, ridge: Array) -> Array:
@@ -116,39 +123,38 @@ def _error_variances(rows: Rows) -> Array:
     return np.where(known, variances, variances.sum(0, where=known) / np.maximum(known.sum(0), 1))
 
 
-def ridge_under_errors(ridge: Array, rows: Rows) -> Array:
-    """Return the ``ridge``, lowered as far as any errors of these ``rows`` already keep a component from collapsing.
+def kept_under_errors(variances: Array, rows: Rows) -> Array:
+    """Return the part of some ``variances`` (d,) that EM should add, where errors already hold off a collapse.
 
-    Under errors ``S``, a step of EM shrinks a small variance ``V`` by only ``V^2 / S``. The whole ridge, added again
-    in every step, would hold it at ``sqrt(ridge S)``. The lowered one holds it below ``ridge``.
+    Under errors ``S``, a step of EM shrinks a small variance ``V`` by only ``V^2 / S``. A whole ridge, added again in
+    every step, would hold it at ``sqrt(ridge S)``. This part of it holds it below the ridge.
     """
-    if rows.errors is None:
-        return ridge
-    shares = ridge / np.maximum(ridge + _error_variances(rows), np.finfo(float).tiny)
-    return ridge * np.average(shares**2, 0, rows.weights)
+    shares = variances / np.maximum(variances + _error_variances(rows), np.finfo(float).tiny)
+    return np.average(shares**2, 0, rows.weights)
+
+
+def ridge_under_errors(ridge: Array, rows: Rows) -> Array:
+    """Return an automatic ``ridge``, lowered to suit any errors of these ``rows``."""
+    return ridge if rows.errors is None else np.maximum(ridge * kept_under_errors(ridge, rows), np.finfo(float).tiny)
 
 
 def continued_ridge(ridge: Array, mixture: Mixture, rows: Rows) -> Array:
     """Return the automatic ``ridge`` of a fitted ``mixture``, lowered if it is too high for these rows' errors.
 
-    It may have been lowered before. So the limit comes from the ridge that a new fit would choose.
+    It may have been lowered before. So the limit comes from the most that a new fit would choose.
     """
-    covariance = mixture.covariance
-    within = covariance.scatter.pool(mixture.weights) @ covariance.variances + _error_variances(rows).mean(0)
-    usual = np.minimum(LARGEST_RIDGE, FRACTION * within)
+    usual = FRACTION * (mixture.covariance.variances.max(0) + np.median(_error_variances(rows), 0))
     return np.minimum(ridge, ridge_under_errors(np.maximum(ridge, usual), rows))
 
 
-def weighted_by_precision(rows: Rows) -> Rows:
-    """Return the rows without their errors, and with their total weight shifted away from the least precise.
+def without_errors(rows: Rows, means: Array, variances: Array) -> tuple[Rows, Array]:
+    """Return the rows with each value at its expected true one, if those have these ``means`` and ``variances``.
 
-    Starts go by distances alone, to which such rows would look like far groups.
+    Also return how much of each value is unknown: nearly all of one whose error is huge, and all of a missing one.
     """
-    if rows.errors is None:
-        return rows
-    low, _, high = robust_range(rows, 0.25)
-    sizes = (_error_variances(rows) / np.where(high > low, high - low, np.inf) ** 2).mean(1)
-    if not np.ptp(sizes):
-        return replace(rows, errors=None)
-    weights = (1 if rows.weights is None else rows.weights) / (1 + sizes / (np.median(sizes) + 1e-3))
-    return replace(rows, errors=None, weights=weights * (rows.weight / weights.sum()))
+    errors = _error_variances(rows)
+    unknown = np.where(np.isnan(rows.X), 1, errors / np.maximum(errors + variances, np.finfo(float).tiny))
+    X = means + (1 - unknown) * np.nan_to_num(rows.X - means)
+    reach = np.where(np.isnan(rows.X), np.inf, 5 * np.sqrt(errors))  # an outlier is real if no error explains it
+    X = X.clip(np.nan_to_num(rows.X) - reach, np.nan_to_num(rows.X) + reach)
+    return replace(rows, X=X, errors=None, missing=False), unknown

@@ -52,8 +52,9 @@ def convergence(model: AnyMixture, *, label: str | None = None, ax: Axes | None 
 def criterion(result: Selection, name: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Draw a criterion against the number of components, one line for each covariance model, and ring the best.
 
-    Fits that could not win, because a component collapsed or had too few rows, leave gaps. With more than four
-    models the view is of the better fits; ``ax.autoscale()`` shows them all.
+    Fits that could not win, because a component collapsed or had too few rows, leave gaps. Hollow markers
+    are fits that may be short of their maximum. With more than four models the view is of the better fits;
+    ``ax.autoscale()`` shows them all.
 
     Parameters
     ----------
@@ -82,13 +83,15 @@ def criterion(result: Selection, name: str | None = None, *, ax: Axes | None = N
 
     ax, names = axes(ax), list(dict.fromkeys(types))
     for kind, colour, marker in zip(names, cycle(palette(min(len(names), 10))), cycle("os^vDPX")):
-        of_kind = types == kind
-        ax.plot(counts[of_kind], values[of_kind], color=colour, marker=marker, markersize=4, linewidth=1, label=kind)
+        x, y, converged = (column[types == kind] for column in (counts, values, table["converged"]))
+        ax.plot(x, y, color=colour, marker=marker, markersize=4, markerfacecolor="white", linewidth=1, label=kind)
+        ax.scatter(x[converged], y[converged], s=16, color=colour, marker=marker, zorder=2.5)
     best = np.nanargmin(values)
     ax.scatter(counts[best], values[best], s=180, facecolors="none", edgecolors="0.1", linewidths=1.5, zorder=3)
     if len(names) > 4 and (span := np.nanquantile(values, 2 / 3) - values[best]) > 0:
         ax.set_ylim(values[best] - 0.08 * span, values[best] + 1.5 * span)
     ax.set(xlabel="number of components", ylabel=f"{titles[name]} (lower is better)")
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-    ax.legend(fontsize="small", ncols=1 + (len(names) > 7))
+    note = None if table["converged"][~np.isnan(values)].all() else "hollow: may be short of its maximum"
+    ax.legend(fontsize="small", ncols=1 + (len(names) > 7), title=note, title_fontsize="x-small")
     return ax

@@ -25,6 +25,7 @@ from ..estimators.attributes import attributes
 from ..estimators.combinations import ERRORS, check_combinations, check_errors
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import reading_of, settings_of
+from ..estimators.remarks import describe_handfuls, handfuls
 from ..families import covariance_model
 from ..fitting.sample import Sample
 from ..fitting.settings import Settings
@@ -35,7 +36,10 @@ CRITERIA = ("bic", "icl", "aic", "holdout")
 REFUSED = ("init_params", "weights_init", "means_init", "precisions_init", "fixed", "warm_start", "verbose")
 
 SEARCH_ROWS = 20_000
+"""The size of the sample that all the candidates are searched on."""
+
 HELD_OUT = 0.25
+"""The part of that sample on which the criterion "holdout" is taken."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,9 +56,11 @@ class Selection(Report):
         One row for each candidate, ready for ``pandas.DataFrame``: ``n_components``, ``covariance_type``,
         ``n_parameters``, ``log_likelihood`` (a sum over rows), ``bic``, ``icl``, ``aic``, ``holdout`` (if that was
         the criterion), ``converged`` and ``status``. Unless the status is "ok", it is "collapsed" or
-        "too few rows", and the scores are NaN.
+        "too few rows", and the scores are NaN. A row that is not ``converged`` might score better with more work.
     criterion : str
         The column of ``results_`` whose lowest value won.
+    remarks : tuple of str
+        If a handful of outlying rows hold a component of the best model, a sentence that names them.
 
     Examples
     --------
@@ -67,6 +73,7 @@ class Selection(Report):
     best_index_: int
     results_: dict[str, Array]
     criterion: str
+    remarks: tuple[str, ...] = ()  # the default also serves pickles that lack the field
 
     def tables(self) -> list[Table]:
         results, values, name = self.results_, self.results_[self.criterion], self.criterion
@@ -84,7 +91,8 @@ class Selection(Report):
         header = ["model", "components", "parameters", "log-likelihood", name, "difference"]
         n_barred = np.count_nonzero(np.isnan(values))
         note = f"{n_barred} had a component that collapsed or had too few rows." if n_barred else ""
-        return [Table(rows, header, f"Best of {len(values)} candidates by {name} (lower is better)", note)]
+        title = f"Best of {len(values)} candidates by {name} (lower is better)"
+        return [Table(rows, header, title, note), *(Table(note=each) for each in self.remarks)]
 
 
 def _read_counts(n_components: Any) -> list[int]:
@@ -126,7 +134,9 @@ def _hold_out(rows: Rows, rng: np.random.RandomState) -> tuple[Rows, Rows]:
     return kept, scored
 
 
-def _warn(best: GaussianMixture, counts: list[int]) -> None:
+def _warn(best: GaussianMixture, counts: list[int], remarks: tuple[str, ...]) -> None:
+    for remark in remarks:
+        warnings.warn(remark, stacklevel=3)
     K = best.n_components
     if len(counts) > 1 and K > 1 and K in (counts[0], counts[-1]):
         warnings.warn(
@@ -148,6 +158,7 @@ def select(
     sample_weight: Any = None,
     error_covariance: Any = None,
     n_jobs: int | None = None,
+    exhaustive: bool = False,
     progress: bool = False,
     **params: Any,
 ) -> Selection:
@@ -172,6 +183,9 @@ def select(
         Each row's measurement errors, as for `GaussianMixture.fit`.
     n_jobs : int, optional
         Threads. The result does not depend on it.
+    exhaustive : bool
+        Give every candidate its own default fit, so that all the table is at its maxima, and not only the winner. That
+        takes about ten times as long.
     progress : bool
         Show a progress bar. Needs tqdm.
     **params
@@ -186,7 +200,7 @@ def select(
     Warns
     -----
     UserWarning
-        If the best number of components is at the edge of the range.
+        If the best number of components is at the edge of the range, or a handful of outlying rows hold one of them.
 
     Examples
     --------
@@ -221,6 +235,8 @@ def select(
     backend, size, held = settings.backend, template.init_size or max(SEARCH_ROWS, 100 * counts[-1]), None
     sample = Sample.draw(LoadedData(data, backend), size, seed, WeightTotals.of(data).sample_size)
     sample.rows.check_finite()
+    if sample.n_all > len(sample.rows):
+        sample = sample.with_worst_rows(LoadedData(data, backend), sample.bulk)[0]
     if criterion == "holdout":
         kept, held = _hold_out(sample.rows, rng)
         sample = replace(sample, rows=replace(kept, n_jobs=n_jobs))
@@ -235,10 +251,10 @@ def select(
         collection_paused() if sample.is_small else nullcontext(),
     ):
         sweep.explore(criterion, after_size=lambda: shown is None or shown.update())
-        scores = finish(sweep, LoadedData(data, backend), criterion, held, refit_rng)
+        scores = finish(sweep, LoadedData(data, backend), criterion, held, refit_rng, exhaustive)
         index = ranking(scores[criterion])[0]
         result = fits[index].result
-        converged = np.array([bool(fit.result and fit.result.converged) for fit in fits])
+        converged = np.array([bool(fit.result and fit.result.converged and fit.is_verified) for fit in fits])
         statuses = np.array([fit.status for fit in fits])
         del sweep, fits  # or the collector would visit all that they hold
 
@@ -246,7 +262,8 @@ def select(
     best = copy(template)
     best.n_components, best.covariance_type = counts[index // len(types)], types[index % len(types)]
     attributes(best).write(result, data.dtype, data.columns)
-    _warn(best, counts)
+    remarks = (describe_handfuls(best, members),) if (members := handfuls(best, result, data)) else ()
+    _warn(best, counts, remarks)
     table = {
         "n_components": np.repeat(counts, len(types)),
         "covariance_type": np.tile(types, len(counts)),
@@ -254,4 +271,4 @@ def select(
         "converged": converged,
         "status": statuses,
     }
-    return Selection(best, index, table, criterion)
+    return Selection(best, index, table, criterion, remarks)

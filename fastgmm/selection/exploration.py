@@ -8,25 +8,27 @@ own neighbours. A candidate that is far behind gets no more passes.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtri
 
+from ..core.mixture import Components, Mixture
 from ..core.runtime import lazy
 from ..core.scatter import Scatter
-from ..core.stats import ClusterStats, Summary
-from ..fitting.candidates import Candidate
+from ..core.stats import Array, ClusterStats, Summary
+from ..data.loaded import LoadedData
+from ..fitting.candidates import FLAT_DIRECTION, REPEATS, Candidate
 from ..fitting.em import expect
 from ..fitting.family import Result
-from ..fitting.plans import Plan, batched, together
-from ..fitting.run import Goal, Run
+from ..fitting.plans import Plan, each_batched, together
 from ..fitting.sample import Sample
 from ..fitting.search import Search, stream
 from ..fitting.settings import Settings
 from ..fitting.starts import Start
+from ..models.covariance_models import CovarianceModel
 
 OK, COLLAPSED, TOO_FEW = "ok", "collapsed", "too few rows"
 
@@ -42,25 +44,38 @@ MARGIN = 10
 SAME_MAXIMUM = 0.5
 """Climbs that end within this many nats of each other have found the same groups."""
 
-
-FIRST_PASSES, LATER_PASSES = 10, 25
+FIRST_PASSES, LATER_PASSES = 6, 15
 """Passes from each of a candidate's first starts, and from each later start of a contender."""
 
 N_LEADING_MODELS = 2
 """The leading `FIRST_MODELS`, whose partitions start the others."""
 
-N_PARENTS, N_RESTARTED = 8, 12
-"""The leading candidates that have offspring in a round, and those that get k-means partitions of their own."""
+N_PARENTS = 8
+"""The leading candidates that have offspring in a round."""
 
 
-def status_of(candidate: Candidate) -> str:
-    """A component of too few rows is allowed only if they are gross outliers, which then distort no other."""
-    small = candidate.sizes < candidate.model.fewest_rows(candidate.sample.n_features) - 0.5
-    if not (candidate.has_faults or np.count_nonzero(small)):
+def status_of(mixture: Mixture, n_rows: Array, model: CovarianceModel, floors: Array, weight: float) -> str:
+    """Say whether a fit's components, which rest on ``n_rows``, are all sound enough for its criteria to be believed.
+
+    One of too few rows is allowed only if those are gross outliers, which then distort no other. ``floors`` are the
+    variances that were added to the covariances.
+    """
+    covariance, d = mixture.covariance, mixture.means.shape[1]
+    flatness, fewest = covariance.blur_penalty(floors), model.fewest_rows(d) - 0.5
+    is_faulty = n_rows < fewest + REPEATS * (flatness > flatness.min() + FLAT_DIRECTION)
+    if not np.count_nonzero(is_faulty):
         return OK
-    if (small & ~candidate.outlying).any():
-        return TOO_FEW
-    return COLLAPSED if (candidate.faulty & ~candidate.outlying).any() else OK
+    failure = TOO_FEW if (n_rows < fewest).any() else COLLAPSED
+    if is_faulty.all() or not n_rows.min() > 1e-3:
+        return failure
+    # Each faulty component must lie far from every other, in that one's deviations or else in the heaviest one's.
+    faulty, typical = np.flatnonzero(is_faulty), int((mixture.weights * ~is_faulty).argmax())
+    gross = 2 * chdtri(d, 1e-4 / weight)
+    for k in np.argsort(is_faulty, kind="stable").tolist():
+        gaps = mixture.means[faulty[faulty != k]] - mixture.means[k]
+        if (np.square(covariance.standardise(typical if is_faulty[k] else k, gaps)).sum(1) < gross).any():
+            return failure
+    return OK
 
 
 @dataclass(eq=False)
@@ -71,6 +86,7 @@ class Entry:
     search: Search
     status: str = TOO_FEW
     result: Result | None = None
+    is_verified: bool = False  # whether its default fit is known to find no better maximum
     _verdict: tuple[Candidate, str] | None = None
 
     @property
@@ -85,18 +101,21 @@ class Entry:
 
     @property
     def n_parameters(self) -> int:
-        """Those of the model that it is searched in."""
+        """The number of parameters of the model that is searched, which under shrinkage may be the tied one."""
         return self.search.n_parameters
 
     def verdict(self) -> str:
         """Return the status that `best` deserves."""
         if self._verdict is None or self._verdict[0] is not self.best:
-            self._verdict = self.best, status_of(self.best)
+            best, ridge = self.best, self.search.family.ridge[None]
+            floors = ridge if best.blur is None else ridge + best.blur
+            self._verdict = best, status_of(best.mixture, best.n_rows, best.model, floors, best.sample.weight)
         return self._verdict[1]
 
 
-def _soft_partitions(requests: list[tuple[Run, Scatter]]) -> list[Summary]:
-    return expect([run for run, _ in requests], requests[0][1])
+def _soft_partitions(requests: list[tuple[LoadedData, Components, Scatter]]) -> list[Summary]:
+    rows, _, form = requests[0]
+    return expect(rows, [components for _, components, _ in requests], form)
 
 
 class Ranking(NamedTuple):
@@ -109,7 +128,7 @@ class Ranking(NamedTuple):
 
 def _has_same_groups(a: Candidate, b: Candidate) -> bool:
     """Whether two candidates of one size divide the rows alike, to judge by their components' sizes and means."""
-    if np.abs(np.sort(a.sizes) - np.sort(b.sizes)).max() > 0.5:
+    if np.abs(np.sort(a.n_rows) - np.sort(b.n_rows)).max() > 0.5:
         return False
     shifts = np.sort(a.mixture.means, 0) - np.sort(b.mixture.means, 0)
     return bool((np.abs(shifts) < 0.1 * np.sqrt(b.mixture.covariance.variances.mean(0))).all())
@@ -123,31 +142,28 @@ class Exploration:
     sample: Sample
     criterion: str
     form: Scatter  # of statistics from which every model can start
-    k_means: Callable[[int, int], list[Start]]  # the partitions into so many clusters, in a numbered draw
     seed: int
-    _last_bred: dict[Entry, float] = field(
-        default_factory=dict
-    )  # the quality of each parent when it last had offspring
-    _restarted: set[Entry] = field(default_factory=set)
+    _last_bred: dict[Entry, float] = field(default_factory=dict)  # each parent's quality when it last had offspring
 
     def _deviance(self, entry: Entry, price: float) -> float:
         """Return the criterion on the sample, at this ``price`` for each parameter."""
         best = entry.best
-        return price * entry.n_parameters - 2 * (best.quality - (best.ambiguity if self.criterion == "icl" else 0))
+        # The price stands for the optimism of a fit with ample rows, so only what exceeds that is charged.
+        own = best.model.n_own_parameters(self.sample.n_features) * len(best.n_rows) * best.model.varies
+        fit = best.bound * self.sample.weight - max(best.penalty - own, 0)
+        return price * entry.n_parameters - 2 * (fit - (best.ambiguity if self.criterion == "icl" else 0))
 
     @lazy
     def _prices(self) -> list[float]:
         """A criterion that is taken on other rows than the sample's may choose anything from BIC's model to AIC's."""
-        sample = self.sample
+        sample, by_aic = self.sample, self.criterion == "aic"
         elsewhere = self.criterion == "holdout" or sample.n_all > len(sample.rows)
-        return [2.0] * (elsewhere or self.criterion == "aic") + [math.log(sample.rows.weight)] * (
-            self.criterion != "aic"
-        )
+        return ([2.0] if elsewhere or by_aic else []) + ([] if by_aic else [math.log(sample.rows.weight)])
 
     def _partitions_of(self, entries: list[Entry]) -> Plan[list[ClusterStats]]:
         """Return the statistics under each one's responsibilities, but for repeats and those with an empty cluster."""
-        runs = [Run(entry.best.mixture, entry.search.family, self.sample.loaded, Goal(0, 1)) for entry in entries]
-        summaries = yield from together(batched(_soft_partitions, self.form, (run, self.form)) for run in runs)
+        requests = [(self.sample.loaded, entry.best.components, self.form) for entry in entries]
+        summaries = yield from each_batched(_soft_partitions, self, requests)
         found = [summary.stats for summary in summaries if summary.stats and not summary.stats.any_empty]
         sizes = [np.sort(stats.counts) for stats in found]
         is_new = (
@@ -182,7 +198,7 @@ class Exploration:
         if not (model.contains(best.model) and entry.best.quality < best.quality - SAME_MAXIMUM):
             return False
         deviance = self._deviance(parent, ranking.price) + ranking.price * (entry.n_parameters - parent.n_parameters)
-        has_rows = best.sizes.min() + 0.5 >= model.fewest_rows(self.sample.n_features)
+        has_rows = best.n_rows.min() + 0.5 >= model.fewest_rows(self.sample.n_features)
         return has_rows and deviance < ranking.lead + self._margin(entry)
 
     def _offspring(
@@ -209,14 +225,6 @@ class Exploration:
         self._last_bred.update({entry: entry.best.quality for entry in parents})
         return parents
 
-    def _restarts(self, ranking: list[Entry]) -> dict[Entry, list[ClusterStats]]:
-        """Many components leave many maxima, so a close contender also gets partitions that it has not yet seen."""
-        close = [e for e in ranking[:N_RESTARTED] if e.settings.n_components > 2 and e not in self._restarted]
-        self._restarted.update(close)
-        sizes = sorted({entry.settings.n_components for entry in close})
-        fresh = [[start.stats for start in self.k_means(K, len(self._restarted))] for K in sizes]
-        return {entry: fresh[sizes.index(entry.settings.n_components)] for entry in close}
-
     def _climb(self, entry: Entry, starts: list[ClusterStats], goes_on: bool) -> Plan[None]:
         """Climb from some ``starts``, and if the entry ``goes_on``, from its best mixture too."""
         search = entry.search
@@ -232,7 +240,7 @@ class Exploration:
             for ranking in rankings:
                 parents = self._parents(ranking.contenders)
                 offspring = yield from together(self._offspring(parent, contenders, ranking) for parent in parents)
-                for more in [*offspring, self._restarts(ranking.contenders)]:
+                for more in offspring:
                     new_starts |= {entry: new_starts.get(entry, []) + each for entry, each in more.items()}
             if not new_starts:
                 return

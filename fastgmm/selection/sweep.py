@@ -14,27 +14,24 @@ from ..core.scatter import FULL
 from ..core.stats import Array
 from ..data.dataset import InMemory
 from ..data.loaded import LoadedData
-from ..fitting.candidates import Candidate
 from ..fitting.em import expect
 from ..fitting.family import Result
 from ..fitting.fit import plan_fit
 from ..fitting.initialisation import by_first_column
 from ..fitting.plans import Plan, carry_out, together
 from ..fitting.progress import Progress, SearchState
-from ..fitting.run import Goal, Run
 from ..fitting.sample import Sample
 from ..fitting.search import stream
 from ..fitting.settings import Settings
 from ..fitting.stages import Fit
 from ..fitting.starts import Start
 from ..models.covariance_models import FEW, CovarianceModel, aic, bic
+from ..models.ridge import choose_ridge
+from ..models.rounding import undercut
 from .exploration import COLLAPSED, OK, Entry, Exploration, status_of
 
 NEGLIGIBLE_NATS = 0.5
 """If the search's blur costs a fit less likelihood than this, only a finalist is refitted without it."""
-
-SURELY_NARROW = 1.5
-"""The search adds the rounding once. A component still below this many times that would collapse without it."""
 
 FINALISTS, CLOSE = 3, 6.0
 """The most fits that are converged at first, and how near the best criterion they must lie if they saw all the rows."""
@@ -49,6 +46,14 @@ def _has_room(model: CovarianceModel, K: int, n_features: int, weight: float) ->
     return weight >= max(pooled, K * model.fewest_rows(n_features))
 
 
+def _needed_blur(entry: Entry) -> Array | None:
+    """Return the search's blur of those components that would collapse without it."""
+    best, settings = entry.best, entry.settings
+    if best.blur is None or not isinstance(settings.reg_covar, str) or settings.n_components == 1:
+        return None
+    return best.blur * is_narrow if (is_narrow := undercut(best.mixture, 2 * best.blur)).any() else None
+
+
 class Sweep:
     """A sweep over one ``sample``, for each of some ``settings`` in order of size. All fits begin with one ridge."""
 
@@ -61,18 +66,19 @@ class Sweep:
         forms = [each.family.model.scatter for each in settings]
         self._form = FULL if any(form.matrices for form in forms) else forms[0]
 
-    def _k_means(self, K: int, draw: int = 0) -> list[Start]:
+    def _k_means(self, K: int) -> list[Start]:
         """Return partitions into ``K`` clusters for all the models. Few models get more, having few to learn from."""
         first, n_models = self._sizes[K][0], len(self._sizes[K])
         repeats = first.settings.n_init * max(1, 4 // n_models)
-        return first.search.starts(stream(self.seed, K, 0, draw), repeats, self._form, for_all=True)
+        return first.search.starts(stream(self.seed, K), repeats, self._form, for_all=True)
 
     def explore(self, criterion: str, after_size: Callable[[], object]) -> None:
         """Give each entry a status, and a result if that is `OK`. ``after_size`` hears of each size's first fits."""
         sample, reg_covar = self.sample, self.entries[0].settings.reg_covar
         starts = {K: self._k_means(K) for K in self._sizes if len(sample.rows) >= K}
         finest = starts[max(starts)][0].stats
-        self._ridge, self._blur = sample.ridge(reg_covar, finest), sample.blur(reg_covar, finest)
+        ridge = sample.ridge(reg_covar, finest)  # the searches need one even if the final fits are to have none
+        self._ridge = ridge if isinstance(reg_covar, str) else choose_ridge(reg_covar, finest, sample.dtype)
         searched = [
             entry
             for entry in self.entries
@@ -80,8 +86,8 @@ class Sweep:
             and _has_room(entry.search.model, K, sample.n_features, sample.weight)
         ]
         for entry in searched:
-            entry.search.set_ridge(self._blur)
-        exploration = Exploration(searched, sample, criterion, self._form, self._k_means, self.seed)
+            entry.search.set_ridge(ridge)
+        exploration = Exploration(searched, sample, criterion, self._form, self.seed)
 
         def begin(K: int) -> Plan[None]:
             yield from exploration.begin([e for e in searched if e.settings.n_components == K], starts.get(K, []))
@@ -92,27 +98,24 @@ class Sweep:
         carry_out(exploration.refine())
         for entry in searched:
             entry.status = entry.verdict() if entry.has_fit else COLLAPSED
+            entry.is_verified = entry.settings.n_components == 1 and len(sample.rows) == sample.n_all
         carry_out(together(self._unblur(entry) for entry in searched if entry.status == OK))
 
     def _unblur(self, entry: Entry) -> Plan[None]:
-        """Give the ``entry`` a result with the ridge that its own fit would have, in place of the search's blur."""
-        best, settings, ridge = entry.best, entry.settings, self._ridge
-        loss, has_risen = 0.0, False
-        if (self._blur > ridge).any() or self.sample.rounding.wide_steps:
-            if isinstance(settings.reg_covar, str) and settings.n_components > 1:
-                ridge = self.sample.rounding.ridge_for(best.mixture, ridge, times=SURELY_NARROW)
-                has_risen = bool((ridge > self._ridge).any())
-            widening = 2 * best.mixture.covariance.blur_penalty(self._blur - ridge)
-            loss = self.sample.rows.weight * (best.mixture.weights * widening**2).sum() / 4
+        """Give the ``entry`` a result with only as much blur as its own fit would have."""
+        best, settings, ridge, blur, loss = entry.best, entry.settings, self._ridge, _needed_blur(entry), 0.0
+        if best.blur is not None:
+            widening = 2 * best.mixture.covariance.blur_penalty(best.blur if blur is None else best.blur - blur)
+            loss = self.sample.weight * (best.mixture.weights * widening**2).sum() / 4
         same_m_step = best.model is settings.family.model and not (settings.hard or settings.family.counts_rows)
         if same_m_step and loss < NEGLIGIBLE_NATS:
-            entry.result = Result(best.mixture, ridge, converged=best.converged, blurred=has_risen)
+            entry.result = Result(best.mixture, ridge, converged=best.converged, blur=blur)
         else:
             yield from self._converge(entry, self.sample.loaded, ridge, entry.search.tol)
 
     def _converge(self, entry: Entry, data: LoadedData, ridge: Array, rough_tol: float | None = None) -> Plan[None]:
         """Give the ``entry`` the maximum on ``data`` that lies above its best start, unless that has a fault."""
-        settings, previous, goal = entry.settings, Result(entry.best.mixture, ridge), None
+        settings, previous, goal = entry.settings, Result(entry.best.mixture, ridge, blur=_needed_blur(entry)), None
         if rough_tol:
             usual = replace(settings, tol=None).goal(self.sample.n_features, self.sample.dtype, self.sample.weight)
             goal = replace(usual, tol=rough_tol, confirmations=1)
@@ -125,10 +128,12 @@ class Sweep:
         self._judge(entry, result)
 
     def _judge(self, entry: Entry, result: Result) -> None:
-        mixture, rounding = result.mixture, self.sample.rounding
-        model = entry.search.model  # shrinkage lends a component the rows of the others
-        entry.status = status_of(Candidate(mixture, result.bound, model, result.ridge, self.sample))
-        if rounding.is_undercut(mixture):  # which only a caller's own small ridge allows
+        mixture, sample = result.mixture, self.sample
+        floors = result.ridge[None] if result.blur is None else result.ridge + result.blur
+        # The search's model counts, since shrinkage lends a component the rows of the others.
+        entry.status = status_of(mixture, sample.rows_in(mixture), entry.search.model, floors, sample.weight)
+        is_given = not isinstance(entry.settings.reg_covar, str)
+        if is_given and sample.rounding and undercut(mixture, sample.rounding.at(mixture.means)).any():
             entry.status = COLLAPSED
         entry.result = result if entry.status == OK else None
 
@@ -136,7 +141,7 @@ class Sweep:
         """Return a finalist's maximum on all the ``data``."""
         yield from self._converge(own := replace(entry), data, self._ridge)
         if own.result:
-            own.result.mixture = by_first_column(own.result.mixture, 0)
+            own.result = by_first_column(own.result, 0)
         return own
 
     def refitted(self, entry: Entry, data: LoadedData, rng: np.random.RandomState) -> Plan[Entry]:
@@ -155,14 +160,10 @@ def _likelihoods(fits: list[Entry], data: LoadedData) -> Array:
     Rows are blurred as they were in each fit, so that components as narrow as the rounding gain nothing.
     """
     places, backend = [i for i, fit in enumerate(fits) if fit.result], data.backend
-    models = [
-        (result.mixture, replace(fit.settings.family, ridge=result.ridge, blurred=result.blurred))
-        for fit in fits
-        if (result := fit.result)
-    ]
+    models = [result.mixture.components(result.blur) for fit in fits if (result := fit.result)]
 
     def totals_of(rows: LoadedData) -> Array:
-        soft, hard = (expect([Run(*model, rows, Goal(0, 1), hard) for model in models], None) for hard in (False, True))
+        soft, hard = (expect(rows, models, None, hard) for hard in (False, True))
         return np.array([(a.weight, a.log_likelihood, b.log_likelihood) for a, b in zip(soft, hard, strict=True)]).T
 
     totals = np.full((3, len(fits)), np.nan)
@@ -192,9 +193,12 @@ def ranking(values: Array) -> list[int]:
 
 
 def finish(
-    sweep: Sweep, data: LoadedData, criterion: str, held: Rows | None, rng: np.random.RandomState
+    sweep: Sweep, data: LoadedData, criterion: str, held: Rows | None, rng: np.random.RandomState, exhaustive: bool
 ) -> dict[str, Array]:
-    """Converge the sweep's leading entries on all the data, until one of those leads. Return all the scores."""
+    """Converge the leading entries on all the data, until one that has had its default fit leads. Return the scores.
+
+    If ``exhaustive``, every entry that the sweep could fit has its default fit.
+    """
     entries, sampled = sweep.entries, sweep.sample.loaded
     table = _scores(entries, data)
     if held:
@@ -212,18 +216,24 @@ def finish(
 
     converged: set[int] = set()
     led: set[int] = set()
+    if exhaustive:  # A barred entry's default fit may be sound, but it has seen the held-out rows and cannot be ranked.
+        waiting = ranking(values) if held else [i for i, entry in enumerate(entries) if entry.has_fit]
     while waiting := sorted(set(waiting) - led):
         # The leader's default fit is made at once. It is a whole search, so the others get theirs only if they lead.
-        leader, fresh = min(waiting, key=lambda i: values[i]), [i for i in waiting if i not in converged]
+        leaders = waiting if exhaustive else [min(waiting, key=lambda i: values[i])]
+        fresh = [i for i in waiting if i not in converged]
         plans = [sweep.finished(entries[i], data) for i in fresh]
-        plans.append(sweep.refitted(entries[leader], data, deepcopy(rng)))
+        plans += [sweep.refitted(entries[i], data, deepcopy(rng)) for i in leaders]
         converged.update(fresh)
-        led.add(leader)
-        scores = _scores(done := carry_out(together(plans)), data)
+        led.update(leaders)
+        in_turn = [plans] if sweep.sample.is_small else [[plan] for plan in plans]  # each large fit loads the rows
+        scores = _scores(done := [entry for some in in_turn for entry in carry_out(together(some))], data)
         for place, i in enumerate(fresh):
             enter(i, done[place], scores, place)
-        if done[-1].result and not table["log_likelihood"][leader] > scores["log_likelihood"][-1] + TIE:
-            enter(leader, done[-1], scores, -1)
+        for place, i in enumerate(leaders, len(fresh)):
+            if done[place].result and not table["log_likelihood"][i] > scores["log_likelihood"][place] + TIE:
+                enter(i, done[place], scores, place)
+            entries[i].is_verified = True
         values[np.isnan(table["bic"])] = np.nan
         waiting = ranking(values)[:1]
     return table

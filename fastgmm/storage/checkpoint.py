@@ -15,7 +15,7 @@ from ..fitting.family import Family, Values
 from ..fitting.progress import Progress, RunMaker, SearchState, Store
 from ..fitting.run import Run, Status
 from . import archive
-from .upgrades import upgrade_checkpoint
+from .upgrades import PARTITION, upgrade_checkpoint
 
 NO_EFFECT_ON_RESULT = ("n_jobs", "progress", "verbose", "verbose_interval")
 
@@ -26,8 +26,8 @@ WORK_PER_WRITE = 10
 # These names, and the keys below, are the file format: never rename one.
 HISTORY = ("step", "extra", "moves", "falls", "curvatures", "reach", "remaining", "n_learnt")
 RUN = ("weight", "bound", "bounds", "is_exact", "n_confirmed", "pass_state")
-SEARCH = ("seed", "ridge", "bound", "n_rounds", "n_failures", "n_passes", "gain")
-PARTITION = ("classes", "counts", "anchors", "firsts", "squares")
+SEARCH_MIXTURES = ("mixture", "judged_rows_by")
+SEARCH = ("seed", "ridge", "blur", "bound", "least_bound", "n_rounds", "n_failures", "n_passes", "gain")
 
 
 def _fields(record: Any, names: tuple[str, ...]) -> Values:
@@ -54,7 +54,9 @@ def _from_progress(progress: Progress, family: Family) -> Values:
         "sample_seed": progress.sample_seed,
         "n_started": progress.n_started,
         "runs": [from_run(start, run) for start, run in progress.runs.items()],
-        "search": search and _fields(search, SEARCH) | {"mixture": search.mixture and family.stored(search.mixture)},
+        "search": search
+        and _fields(search, SEARCH)
+        | {name: mixture and family.stored(mixture) for name, mixture in _fields(search, SEARCH_MIXTURES).items()},
     }
 
 
@@ -73,9 +75,8 @@ def _to_progress(values: Values, family: Family, make_run: RunMaker) -> Progress
             history=stored["history"] and History(**stored["history"]),
         )
     if search := values["search"]:
-        progress.search = SearchState(
-            **{name: search[name] for name in SEARCH}, mixture=family.restored(search["mixture"])
-        )
+        mixtures: Values = {name: search[name] and family.restored(search[name]) for name in SEARCH_MIXTURES}
+        progress.search = SearchState(**{name: search[name] for name in SEARCH}, **mixtures)
     return progress
 
 

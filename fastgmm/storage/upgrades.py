@@ -2,6 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+
+from ..core.rows import DOUBLE
+from ..core.scatter import DIAG, FULL, POOLED
+from ..core.stats import ClusterStats
+from ..models.ridge import FRACTION, choose_ridge
+
+PARTITION = ("classes", "counts", "anchors", "firsts", "squares")
+"""The keys of a checkpoint's partition, in every version."""
+
 ADDED_PARAMETERS: dict[str, dict[str, Any]] = {
     "GaussianMixture": {
         "shrinkage": 0.0,
@@ -25,12 +35,22 @@ def _form_of_version_1(settings: dict[str, Any], factors: Any) -> str:
     return "spherical" if settings["covariance_type"] in ("spherical", "VII", "EII") else "diag"
 
 
+def _m_step_of_version_1(settings: dict[str, Any], partition: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 stored no ridge. Its automatic one was 1e-3 of the variance in the partition, up to 1e-6."""
+    if settings["reg_covar"] != "auto":
+        return {}
+    classes, counts, anchors, firsts, squares = (partition[name] for name in PARTITION)
+    form = DIAG if squares.ndim == 2 else FULL if len(squares) > 1 else POOLED
+    stats = ClusterStats(classes, counts, anchors, firsts, squares, form)
+    return {"ridge": np.minimum(choose_ridge("auto", stats, DOUBLE) / FRACTION * 1e-3, 1e-6)}
+
+
 def _progress_of_version_1(stored: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
     """Return it as version 2 holds it."""
     search = stored["search"]
     # The best finished run came before the current one. Nothing else about its number matters.
     numbered = [(search["n_finished"] - 1, search["best"]), (search["n_finished"], search["current"])]
-    added: dict[str, Any] = {"origin": None, "m_step": {}, "n_confirmed": 0}
+    added = {"origin": None, "m_step": _m_step_of_version_1(settings, search["partition"]), "n_confirmed": 0}
     runs = [run | added | {"start": start} for start, run in numbered if run]
     for run in runs:
         run["mixture"]["form"] = _form_of_version_1(settings, run["mixture"]["factors"])
@@ -52,4 +72,9 @@ def upgrade_checkpoint(stored: dict[str, Any]) -> dict[str, Any]:
         for run in progress["runs"]:
             is_exact = not run.get("shortlists", {}).get("made_at")
             run |= {"history": None, "pass_state": {}, "is_exact": is_exact}
+            if run["m_step"].pop("blurred", False):  # the ridge served as the blur of every component
+                ridge, shape = run["m_step"]["ridge"], run["mixture"]["means"].shape
+                run["m_step"] |= {"ridge": ridge * 1e-9, "blur": np.broadcast_to(ridge, shape)}
+        if progress["search"]:  # with no ridge, its mixture becomes one of the starts of a new search
+            progress["search"] |= {"ridge": None, "blur": None, "judged_rows_by": None, "least_bound": -np.inf}
     return {"settings": settings, "data": stored["data"], "progress": progress}

@@ -20,7 +20,7 @@ from fastgmm.core.scatter import DIAG, FULL, POOLED
 from fastgmm.data.dataset import InMemory
 from fastgmm.data.loaded import LoadedData
 from fastgmm.families.gaussian.family import Gaussian
-from fastgmm.fitting.em import climb
+from fastgmm.fitting.em import climb, stack_families
 from fastgmm.fitting.run import Goal, Run
 from fastgmm.models.covariance_models import MODELS, NAMES
 
@@ -75,8 +75,9 @@ def test_a_batch_of_passes(name, d, hard):
     rows, families, mixtures = zip(*(problem(n, d, K, name, seed) for seed, (n, K) in enumerate(shapes)), strict=True)
     sizes, model = np.array([K for _, K in shapes]), MODELS[name]
     ridges, blurred = np.array([each.ridge for each in families]) + 1, d == 2 or hard
-    families = [Gaussian(model=model, ridge=ridge, blurred=blurred) for ridge in ridges]
-    components = stack(families).components(stack_mixtures(mixtures))
+    blurs = [np.random.default_rng(K).random((K, d)) if blurred else None for K in sizes]
+    families = [Gaussian(model=model, ridge=ridge, blur=blur) for ridge, blur in zip(ridges, blurs, strict=True)]
+    components = stack_families(families, sizes.max()).components(stack_mixtures(mixtures))
     got, failed = SmallPasses(rows, components, model.scatter, hard, ridges)(components, sizes)
     assert not failed
     for i, K in enumerate(sizes):

@@ -19,8 +19,8 @@ def request(X, labels, name, seed=0, weights=None, given=None, ridge=1e-6):
     stats = KERNELS.load(Rows(X, weights, labels)).labelled(range(labels.max() + 1), model.scatter)
     mixture = Gaussian(model=model, ridge=np.full(X.shape[1], ridge)).maximise(stats, None)
     units = np.sqrt(mixture.covariance.scatter.pool(mixture.weights) @ mixture.covariance.variances)
-    kind = model.own_volumes, model.own_matrices, model.scatter
-    return CutRequest(rows, rows, mixture.components(), units, 5, *kind, np.random.RandomState(seed))
+    floors, kind = np.full((1, X.shape[1]), ridge), (model.own_volumes, model.own_matrices, model.scatter)
+    return CutRequest(rows, mixture.components(), units, floors, 5, *kind, np.random.RandomState(seed))
 
 
 def cuts_of(*arguments, **options):

@@ -139,11 +139,13 @@ def test_offsets_float32_and_dependent_columns():
         low_rank(reg_covar=0).fit(dependent)
 
 
-def test_a_collapse_onto_rounded_values_raises_the_ridge():
+def test_a_collapse_onto_rounded_values_blurs_that_component():
     rows = X.round()
     rows[Y == 0] = 30 + (np.abs(X[Y == 0]) > 5)  # nearly one point
     model = low_rank(**STEPS | {"max_iter": 15}).fit(rows)
-    assert_allclose(model.reg_covar_, 1 / 12)
+    k = model.predict(rows[Y == 0])[0]
+    assert model.blur_[k].max() == pytest.approx(1 / 12) and not np.delete(model.blur_, k, 0).any()
+    assert model.covariances_[k].diagonal().min() > 1 / 12
     assert np.diff(model.lower_bounds_).min() > -1e-10
 
 

@@ -37,8 +37,9 @@ def test_a_number_is_pseudo_rows_with_the_pooled_covariance():
 @pytest.mark.parametrize("kind", ["full", "tied", "VEV", "EVE"])
 def test_endless_shrinkage_gives_the_tied_model(kind):
     X, y = groups(100, 3, 3)
-    shrunk = GaussianMixture.from_labels(X, y, covariance_type=kind, shrinkage=1e12)
-    assert_close(matrices(shrunk), matrices(GaussianMixture.from_labels(X, y, covariance_type="tied")), 1e-8)
+    shrunk = GaussianMixture.from_labels(X, y, covariance_type=kind, shrinkage=1e12, reg_covar=1e-6)
+    tied = GaussianMixture.from_labels(X, y, covariance_type="tied", reg_covar=1e-6)
+    assert_close(matrices(shrunk), matrices(tied), 1e-8)
 
 
 def test_the_default_fit_ends_at_a_fixed_point():

@@ -30,7 +30,7 @@ D, LOW_RANK = 3, covariance_model("lowrank", 1)
 
 PADDED = {
     **{name: partial(Gaussian, model=MODELS[name]) for name in NAMES},
-    "blurred": partial(Gaussian, model=MODELS["VEV"], blurred=True, partial=True),
+    "blurred": partial(Gaussian, model=MODELS["VEV"], partial=True),
     "shrinkage": partial(Gaussian, model=MODELS["VVV"], shrinkage=5.0),
     "automatic shrinkage": partial(Gaussian, model=MODELS["VVI"], shrinkage="auto"),
     "noise": partial(NoisyGaussian, model=MODELS["VVV"]),
@@ -68,6 +68,8 @@ def new_run(name, backend, seed, K, kind="plain", accelerate=True, ridge=1e-3):
     stats = backend.load(poor).labelled(range(K), family.model.scatter)
     family = family.completed(np.full(D, ridge * (1 + seed)), lambda: stats, None)
     start = family.adopted(family.start(stats, stats, lambda: Sample(complete, backend, n)))
+    if name == "blurred":
+        family = replace(family, blur=rng.uniform(0, 0.1, (K, D)))
     goal = Goal(1e-6, 12 - seed, accelerate and kind != "hard", confirmations=2 * accelerate)
     return Run(start, family, LoadedData(InMemory(rows), backend), goal, hard=kind == "hard")
 

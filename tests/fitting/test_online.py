@@ -49,8 +49,8 @@ def test_a_converged_model_stays_where_it_is(cls, covariance_type):
 
 
 def test_the_first_batch_after_a_fit_gets_its_share():
-    model = GaussianMixture().fit(X[:2990]).partial_fit(X[2990:])
-    assert_allclose(model.covariances_, GaussianMixture().fit(X).covariances_, 1e-9)
+    model = GaussianMixture(reg_covar=1e-6).fit(X[:2990]).partial_fit(X[2990:])
+    assert_allclose(model.covariances_, GaussianMixture(reg_covar=1e-6).fit(X).covariances_, 1e-9)
 
 
 @both_estimators

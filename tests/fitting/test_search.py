@@ -1,16 +1,18 @@
 """The default fit finds the groups that are there, whatever the seed, and nothing that is not."""
 
+import tracemalloc
 from contextlib import suppress
 
 import numpy as np
 import pytest
-from cases import groups, with_gaps
 from large_cases import assert_identical, ragged
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_iris
 from sklearn.metrics import adjusted_rand_score
 
 from fastgmm import GaussianMixture
+from fastgmm.fitting import search
+from fastgmm.fitting.run import Run
 from fastgmm.storage import checkpoint
 
 each = pytest.mark.parametrize
@@ -19,6 +21,12 @@ SEEDS = range(3)
 
 def noise(*shape):
     return np.random.default_rng(1).normal(size=shape)
+
+
+def in_a_line(n, d, K, separation):
+    """Return rows from round groups along the diagonal, and their labels."""
+    y = np.arange(n) % K
+    return noise(n, d) + separation * y[:, None], y
 
 
 def assert_found(X, y, least=0.97, seen=None, labels=None, **params):
@@ -109,7 +117,9 @@ def test_spare_components_do_not_settle_on_a_few_rows():
 
 
 @each("n_far", [1, 12])
+@pytest.mark.filterwarnings("ignore:A handful of outlying rows")
 def test_far_rows_that_the_sample_misses_get_a_component(n_far):
+    """It fails without MOST_FAR_ROWS."""
     y = np.minimum(np.arange(40_000) % 2 + 2 * (np.arange(40_000) < n_far), 2)
     X = noise(40_000, 2) + np.array([[0, 0], [9, 0], [-200, 300]])[y]
     for seed in SEEDS:
@@ -138,13 +148,13 @@ def test_columns_that_are_nearly_always_zero_do_not_take_the_components():
 
 def test_no_component_flattens_onto_its_few_complete_rows():
     y = np.arange(400) % 2
-    X = with_gaps(noise(400, 6) + 7 * np.eye(2, 6)[y], 0.6)
+    X = np.where(np.random.default_rng(0).random((400, 6)) < 0.6, np.nan, noise(400, 6) + 7 * np.eye(2, 6)[y])
     model = GaussianMixture(2, missing="marginalize", random_state=0).fit(X)
     assert np.linalg.eigvalsh(model.covariances_).min() > 0.03
 
 
 def test_neither_threads_nor_the_source_nor_the_scale_of_the_weights_changes_the_model():
-    X = groups(12_000, 3, 5)[0]
+    X = in_a_line(12_000, 3, 5, separation=2)[0]
     expected = GaussianMixture(6, random_state=0, n_jobs=1).fit(X)
     assert_identical(GaussianMixture(6, random_state=0, n_jobs=3).fit(ragged(X)), expected)
     weighted = GaussianMixture(6, random_state=0).fit(X, sample_weight=np.full(len(X), 1e-5))
@@ -152,7 +162,7 @@ def test_neither_threads_nor_the_source_nor_the_scale_of_the_weights_changes_the
 
 
 def test_a_large_source_is_read_only_a_few_times():
-    X, y = groups(120_000, 2, 4, separation=8)
+    X, y = in_a_line(120_000, 2, 4, separation=8)
     readings = []
     model = GaussianMixture(4, random_state=0).fit(lambda: readings.append(1) or iter(np.array_split(X, 4)))
     assert adjusted_rand_score(y, model.predict(X)) > 0.99
@@ -161,7 +171,7 @@ def test_a_large_source_is_read_only_a_few_times():
 
 @each("rounded", [False, True])
 def test_a_search_that_is_interrupted_after_every_round_and_pass_ends_the_same(rounded, tmp_path, monkeypatch):
-    X = groups(600, 2, 3, separation=1.5)[0]
+    X = in_a_line(600, 2, 3, separation=1.5)[0]
     X = X.round() if rounded else X
     expected, write = GaussianMixture(5, n_init=2, random_state=0).fit(X), checkpoint.Checkpoint.ended
     model, stages = GaussianMixture(**expected.get_params()), []
@@ -177,3 +187,142 @@ def test_a_search_that_is_interrupted_after_every_round_and_pass_ends_the_same(r
             model.fit(X, checkpoint=tmp_path / "fit")
     assert_identical(model, expected)
     assert sum(stages) >= 6 and not all(stages)
+
+
+# ---------------------------------------------------------------- what the numbers of the search buy
+# Each docstring names those without which its test fails. Where the maximum is hard to find, a test counts the tables
+# on which it is found, or takes a mean over tables.
+
+
+def scattered(seed, n, d, K, separation):
+    """Return rows from groups of many sizes and shapes at random places, and their labels."""
+    rng, weights = np.random.default_rng(seed), 1 / np.arange(1, K + 1)
+    y = rng.choice(K, n, p=weights / weights.sum())
+    roots = (np.eye(d) + rng.normal(size=(K, d, d)) * 0.6 / np.sqrt(d)) * rng.uniform(0.4, 1.6, (K, 1, 1))
+    X, draws = rng.normal(size=(K, d))[y] * separation, rng.normal(size=(n, d))
+    for k in range(K):
+        X[y == k] += draws[y == k] @ roots[k]
+    return X, y
+
+
+def spiral(seed, n, length):
+    """Return rows along a thin curve, which a mixture fits best by pieces of graded lengths."""
+    rng = np.random.default_rng(seed)
+    angles = rng.uniform(0, length, n)
+    return angles[:, None] * np.c_[np.cos(angles), np.sin(angles)] + rng.normal(size=(n, 2)) / 100
+
+
+def shortfall(X, y):
+    """Return how many nats the default fit is below the maximum that lies nearest to the true groups."""
+    K = y.max() + 1
+    model = GaussianMixture(K, warm_start=True, random_state=0).fit(X, labels=y)
+    return (model.fit(X).score(X) - GaussianMixture(K, random_state=0).fit(X).score(X)) * len(X)
+
+
+def test_a_small_table_gets_many_starts_and_moves():
+    """FREE_TIME, PYTHON_TIME and MOST_TRIES. Five needles cross at their centres."""
+    y, n_missed = np.arange(150) % 5, 0
+    for rng in map(np.random.default_rng, range(60)):
+        axes = rng.normal(size=(5, 3))
+        axes *= 40 / np.linalg.norm(axes, axis=1, keepdims=True)
+        n_missed += shortfall(rng.normal(size=(150, 1)) * axes[y] + rng.normal(size=(150, 3)), y) > 20
+    assert n_missed <= 9
+
+
+def test_moves_share_many_components_out_along_a_curve():
+    """SPLIT_PASSES, NEIGHBOURS, NATS_PER_PARAMETER and SLIGHT_GAIN."""
+    scores = [GaussianMixture(60, random_state=0).fit(spiral(seed, 3000, 60)).lower_bound_ for seed in range(12)]
+    assert np.mean(scores) > -7.937  # it is -7.917, and at most -7.956 without one of them
+
+
+def test_a_search_makes_moves_however_much_its_passes_cost():
+    """LEAST_BUDGET."""
+    assert shortfall(*scattered(0, 10_000, 48, 24, separation=0.7)) < 1000
+
+
+def test_a_repeated_row_does_not_take_the_component_of_a_group():
+    """REPEATS."""
+    for seed in range(20):
+        X = np.random.default_rng(seed).normal(size=(150, 3)) + np.outer(np.arange(150) % 3, [5, 0, 0])
+        model = GaussianMixture(3, random_state=0).fit(np.r_[X, X[[0] * 6]])
+        assert np.linalg.eigvalsh(model.covariances_).min() > 1e-3, seed
+
+
+@pytest.mark.filterwarnings("ignore:A handful of outlying rows")
+def test_one_far_row_among_many_wins_a_spare_component():
+    """MOST_GAIN. Without it, a gain that comes from one row is no more than its own standard error."""
+    for seed in range(12):
+        X = np.random.default_rng(seed).normal(size=(9000, 4)) + np.outer(np.arange(9000) % 2, [9, 0, 0, 0])
+        found = GaussianMixture(3, covariance_type="tied", random_state=0).fit_predict(np.r_[X, [[4, 14, 0, 0]]])
+        assert np.count_nonzero(found == found[-1]) == 1, seed
+
+
+# ---------------------------------------------------------------- what a search may cost
+
+
+@pytest.fixture
+def climbs(monkeypatch):
+    """A function that makes a default fit, and returns the climbs of its search."""
+
+    def fit(X, K, **params):
+        runs = []
+        monkeypatch.setattr(search, "Run", lambda *fields: runs.append(Run(*fields)) or runs[-1])
+        GaussianMixture(K, random_state=0, max_iter=1, **params).fit(X)
+        return runs
+
+    return fit
+
+
+def n_passes(runs):
+    return sum(len(run.bounds) for run in runs)
+
+
+unfinished = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning", "ignore:A handful")
+
+
+@unfinished
+def test_costly_passes_are_few_unless_all_the_rows_cost_far_more(climbs):
+    """LEAST_BUDGET, FREE_TIME and WHOLE_PASSES. The samples are of one size."""
+    tables = [scattered(seed, 100_000, 24, 24, separation=1)[0] for seed in SEEDS]
+    few, many = (sum(n_passes(climbs(X[:n], 24, init_size=10_000)) for X in tables) for n in (10_000, None))
+    assert few < 3 * 45 and many > 1.3 * few
+
+
+@unfinished
+def test_runs_climb_side_by_side_only_while_that_is_cheap(climbs):
+    """PYTHON_TIME and MOST_TRIES."""
+    assert len(climbs(scattered(0, 3000, 8, 12, separation=1)[0], 12)) < 25
+    assert len(climbs(noise(60, 2), 12)) < 28
+
+
+@unfinished
+def test_climbs_stop_when_little_is_left_to_gain(climbs):
+    """NATS_PER_PARAMETER."""
+    assert sum(n_passes(climbs(scattered(seed, 200, 2, 5, separation=3)[0], 5)) for seed in range(4)) < 4 * 220
+
+
+@unfinished
+def test_very_many_rows_do_not_prolong_a_search_for_slight_gains(climbs):
+    """SLIGHT_GAIN."""
+    tables = np.random.default_rng(0).normal(size=(3, 300_000, 1))
+    assert sum(n_passes(climbs(X, 3, init_size=len(X))) for X in tables) < 3 * 56
+
+
+@unfinished
+def test_heavy_tails_add_a_bounded_number_of_rows_to_the_sample(climbs):
+    """MOST_FAR_ROWS."""
+    runs = climbs(np.random.default_rng(0).standard_t(2, (400_000, 4)), 4, init_size=300, covariance_type="tied")
+    assert 300 < max(run.rows.data.n_rows for run in runs) <= 4300
+
+
+@unfinished
+def test_the_memory_for_merges_does_not_grow_with_the_square_of_the_components(climbs):
+    """NEIGHBOURS. Each array with a matrix for every pair would take 20 MB."""
+    X = scattered(0, 3000, 12, 190, separation=5)[0]
+    climbs(X[:500], 2)  # loads the kernels
+    tracemalloc.start()
+    try:
+        climbs(X, 190)
+        assert tracemalloc.get_traced_memory()[1] < 80e6
+    finally:
+        tracemalloc.stop()

@@ -12,30 +12,44 @@ from fastgmm.models.rounding import Rounding
 NORMAL = np.random.default_rng(0).normal(size=2000)
 
 
+def step_at(value, column, weights=None):
+    rounding = Rounding.of(Rows(column[:, None], weights))
+    return np.sqrt(12 * rounding.at(np.array([value], float))).item() if rounding else 0
+
+
 @pytest.mark.parametrize(
-    ("column", "step"),
+    ("column", "value", "step"),
     [
-        pytest.param(NORMAL, 0, id="continuous"),
-        pytest.param(NORMAL.round(1), 0.1, id="decimals"),
-        pytest.param(np.float32((NORMAL * 3).round() * 0.37 + 100), 0.37, id="rescaled"),
-        pytest.param(np.where(NORMAL > 0, NORMAL + 3, 0), 0, id="zeros among continuous values"),
-        pytest.param(np.where(NORMAL > 0.5, NORMAL.round(2) + 3, 0), 0.01, id="zeros among rounded values"),
-        pytest.param(np.where(NORMAL > 0, 10, 0), 1, id="two integers and nothing else"),
-        pytest.param(np.where(NORMAL > 1, np.nan, (NORMAL * 4).round()), 1, id="missing values"),
-        pytest.param(np.append(NORMAL, NORMAL[:2]), 0, id="two repeated rows"),
-        pytest.param(np.append(np.arange(1500) * 0.25, [0, *NORMAL[:200]]), 0.25, id="mostly even, with one tie"),
-        pytest.param(np.full(2000, 2.5), 0, id="constant"),
+        pytest.param(NORMAL, NORMAL[0], 0, id="continuous"),
+        pytest.param(NORMAL.round(1), 0.33, 0.1, id="decimals"),
+        pytest.param(np.float32((NORMAL * 3).round() * 0.37 + 100), 100, 0.37, id="rescaled"),
+        pytest.param(np.where(NORMAL > 0.5, NORMAL.round(2) + 3, 0), 3.7, 0.01, id="rounded values beside zeros"),
+        pytest.param(np.where(NORMAL > 0, 10, 0), 0, 10, id="a flag"),
+        pytest.param(np.where(NORMAL > 1, np.nan, (NORMAL * 4).round()), 0, 1, id="missing values"),
+        pytest.param(np.append(NORMAL.round(), 0.01), 0, 1, id="one value off the grid"),
+        pytest.param(np.log1p(np.exp(NORMAL + 1).round()), 0, np.log(2), id="the least of logged counts"),
+        pytest.param(np.log1p(np.exp(NORMAL + 1).round()), np.log(6), np.log(7 / 6), id="a larger one"),
+        pytest.param(np.diff((NORMAL / 5).cumsum().round(1)), 0.1, 0.1, id="differences of rounded readings"),
+        pytest.param(np.append(NORMAL.round(1), [1e20] * 500), 0, 0.1, id="decimals beside a fill value"),
+        pytest.param(np.append(NORMAL.round(), [1e20] * 500), 0, 1, id="ratings beside a fill value"),
+        pytest.param(np.r_[NORMAL.round(), NORMAL + 20], 20, 0, id="a continuous group beside a rounded one"),
+        pytest.param(np.full(2000, 2.5), 2.5, 0, id="constant"),
     ],
 )
-def test_the_step_of_a_column(column, step):
-    assert Rounding.of(Rows(column[:, None])).variances[0] == pytest.approx(step**2 / 12, rel=1e-3)
+def test_the_step_at_a_value(column, value, step):
+    assert step_at(value, column) == pytest.approx(step, rel=1e-3)
+
+
+@pytest.mark.parametrize("others", [NORMAL, np.abs(NORMAL) + 3], ids=["among", "beside"])
+@pytest.mark.parametrize("n_repeats", [2, 500])
+def test_a_repeated_value_among_continuous_ones_is_no_coarser_than_they_are(others, n_repeats):
+    assert step_at(0, np.r_[others, np.zeros(n_repeats)]) < 0.1
 
 
 @pytest.mark.parametrize("whole", [True, False])
 def test_the_step_of_a_histogram(whole):
     counts, edges = np.histogram(NORMAL, np.arange(-3, 3.1, 0.5))
-    rounding = Rounding.of(Rows(edges[1:, None], counts / (1 if whole else 2000)))
-    assert rounding.variances[0] == pytest.approx(0.25 / 12)
+    assert step_at(0, edges[1:], counts / (1 if whole else 2000)) == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize("params", [{}, SKLEARN_FIT], ids=["search", "k-means"])
@@ -48,17 +62,19 @@ def test_no_component_is_narrower_than_the_rounding(kind, params):
     assert np.diff(model.lower_bounds_).min(initial=0) > -1e-9
 
 
-def test_a_warm_start_stays_at_a_maximum_whose_ridge_has_risen():
+def test_a_warm_start_stays_at_a_maximum_that_is_blurred():
     X = np.r_[NORMAL.round() * 2 + 10, np.zeros(500)][:, None]
     model = GaussianMixture(2, random_state=0, warm_start=True).fit(X)
     means = model.means_
-    assert model.reg_covar_ == pytest.approx(4 / 12)
+    assert model.blur_[0] >= 4 / 12
     assert_allclose(model.fit(X).means_, means, atol=1e-4)
 
 
-def test_a_sound_fit_keeps_its_small_ridge_even_if_the_data_as_a_whole_are_flat():
+def test_a_sound_fit_has_no_blur_even_if_the_data_as_a_whole_are_flat():
     X = (groups(600, 2, 2, separation=6)[0] * 3).round()
-    assert GaussianMixture(2, random_state=0).fit(np.c_[X, X.sum(1)]).reg_covar_.max() == 1e-6
+    model = GaussianMixture(2, random_state=0).fit(np.c_[X, X.sum(1)])
+    assert not hasattr(model, "blur_")
+    assert (model.reg_covar_ < 2e-6 * model.covariances_.diagonal(0, 1, 2)).all()
 
 
 def test_the_search_does_not_chase_the_tied_values_of_logged_counts():

@@ -124,6 +124,31 @@ def test_exact_zeros_among_continuous_values_are_a_group():
     np.testing.assert_allclose(best.means_[:, 0], [0, 5], atol=0.1)
 
 
+def shortfalls(X, table):
+    """Return how much higher each row's BIC is than that of its own default fit."""
+    rows = zip(table["n_components"].tolist(), table["covariance_type"].tolist(), strict=True)
+    return table["bic"] - [GaussianMixture(K, covariance_type=kind, random_state=0).fit(X).bic(X) for K, kind in rows]
+
+
+@any_edge
+def test_a_row_is_at_its_maximum_or_says_that_it_may_not_be():
+    X = load_wine().data[:, :5]
+    result = quick(X)
+    table, converged = result.results_, result.results_["converged"]
+    assert converged[result.best_index_] and converged[table["n_components"] == 1].all()
+    is_short = shortfalls(X, table) > 1
+    assert is_short.any() and not converged[is_short].any()
+
+
+@any_edge
+def test_an_exhaustive_table_is_at_its_maxima():
+    X = load_wine().data[:, :5]
+    table = quick(X, exhaustive=True).results_
+    is_ok = table["status"] == "ok"
+    assert is_ok.sum() > 15 and table["converged"][is_ok].all()
+    assert shortfalls(X, table)[is_ok].max() < 1
+
+
 def test_the_chosen_model_survives_a_refit():
     X = load_wine().data[:, :4]
     best = quick(X).best_estimator_

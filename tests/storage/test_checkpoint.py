@@ -197,10 +197,11 @@ def test_a_version_1_checkpoint_still_resumes(path, passes):
     """The fixture is this fit, interrupted in its second restart. Never rewrite it."""
     i = np.arange(300)
     rows = np.c_[i * 37 % 101 + i % 3 * 80, i * 53 % 103 + i % 3 // 2 * 90] / 8
-    expected = GaussianMixture(3, n_init=3, init_size=100, tol=1e-4, init_params="kmeans", random_state=0).fit(rows)
+    params = {"n_components": 3, "n_init": 3, "init_size": 100, "tol": 1e-4, "init_params": "kmeans", "random_state": 0}
+    expected = GaussianMixture(**params, reg_covar=1e-6).fit(rows)  # the ridge that "auto" then chose
     needed = passes.made
     shutil.copy(HERE / "fixtures" / "checkpoint-v1.gmm", path)
-    assert_close(GaussianMixture(**expected.get_params()).fit(rows, checkpoint=path), expected)
+    assert_close(GaussianMixture(**params).fit(rows, checkpoint=path), expected)
     assert 0 < passes.made - needed < needed * 2 / 3
 
 

@@ -27,7 +27,8 @@ def test_models_score_and_refit_as_they_did(name, stored):
     assert model.get_params() == cls(n_components=3, random_state=0, **DEFAULTS_OF_0_1_0 | params).get_params()
     assert_array_equal(model.means_, ANSWERS[f"{name} means"])
     assert_allclose(model.score_samples(X[:20]), ANSWERS[f"{name} scores"], rtol=1e-12)
-    assert_allclose(clone(model).fit(**arguments).means_, model.means_, rtol=1e-5 if name == "float32" else 1e-9)
+    again = clone(model).set_params(reg_covar=1e-6).fit(**arguments)  # the ridge that "auto" then chose
+    assert_allclose(again.means_, model.means_, rtol=1e-5 if name == "float32" else 1e-9)
 
 
 @pytest.mark.parametrize("scatter", ["full", "diag"])

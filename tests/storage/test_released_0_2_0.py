@@ -80,7 +80,7 @@ def test_it_lacks_nothing_that_a_new_one_has(name):
     new = make(rows)
     for _, old in (opened(file) for file in FILES if file.startswith(f"{name}.")):
         assert type(old) is type(new)
-        assert public(new) - public(old) == set()
+        assert public(new) - public(old) <= {"blur_"}  # which a new one has only if it needs it
 
 
 @pytest.mark.parametrize("file", [file for file in FILES if file != "stats-groups.pickle"])  # a plain dict

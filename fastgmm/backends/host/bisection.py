@@ -8,6 +8,7 @@ and ``weights``, which add up to 1 in each group, are (G, 1, m).
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from ...core.rows import DOUBLE, SINGLE
 from ...core.stats import Array
 
 BINS, BINS_PER_DEVIATION = 48, 6
+"""The histogram of a projection, on which its threshold is found."""
 
 RADIAL_GAIN = -0.36
 """The gain for each row when a true Gaussian is cut into its core and its tails. It hardly depends on the dimension."""
@@ -26,6 +28,9 @@ JITTER = 0.02
 
 MOST_CUTS = 5
 """Those along four directions, and the one between core and tails."""
+
+NOISE_ROWS = 1024
+"""Rows in the table of normal numbers that spread tied values."""
 
 WIDE = 64
 """With more columns than this, the direction of least kurtosis takes too long to find."""
@@ -40,6 +45,7 @@ class Groups(NamedTuple):
     means: Array
     factors: Array  # of the precisions: (G, d, d), or (G, d) if they are diagonal
     units: Array  # (G, d): the deviations of a typical component of the mixture
+    blurs: Array  # (G, d): deviations that the covariance has and the rows do not; zeros if those are negligible
     least: Array  # the part of the weight that each half must have
     own_volumes: Array  # whether the halves may differ in volume
     draws: Array  # (G, d + MOST_CUTS): standard normal numbers
@@ -50,11 +56,23 @@ def _mean(values: Array, weights: Array) -> Array:
     return np.einsum("gct,gt->gc", values, weights[:, 0])
 
 
+@lru_cache(maxsize=8)
+def _noise_table(n_features: int, dtype: np.dtype) -> Array:
+    return np.random.default_rng(0).standard_normal((NOISE_ROWS, n_features)).astype(dtype)
+
+
+def _noise(n_features: int, n_rows: int, dtype: np.dtype) -> Array:
+    """Return standard normal numbers (d, m). They repeat along the rows, since drawing them all would take too long."""
+    return _noise_table(n_features, dtype).take(np.arange(n_rows), 0, mode="wrap").T
+
+
 def _whitened(X: Array, weights: Array, groups: Groups, own_matrices: bool) -> tuple[Array, Array]:
     """Return the centred rows in the deviations of their own component, and in the units of a typical one."""
     real, is_long = weights.dtype, X.shape[1] >= LONG_ROW
-    residuals = np.subtract(X, groups.means.astype(real, copy=False)[..., None], order="K" if is_long else "C")
+    residuals = np.subtract(X, groups.means[..., None], order="K" if is_long else "C", dtype=real)
     residuals -= product(residuals, weights.mT)
+    if groups.blurs.any():  # or else a flag or a constant would look like the best direction to cut
+        residuals += groups.blurs.astype(real)[..., None] * _noise(X.shape[1], X.shape[2], real)
     factors = groups.factors.astype(real, copy=False)
     Z = product(factors.mT, residuals) if factors.ndim == 3 else factors[..., None] * residuals
     if not own_matrices:

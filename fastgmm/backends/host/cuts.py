@@ -40,7 +40,7 @@ class _Assigned(NamedTuple):
 
 def _assign(request: CutRequest, first: int) -> tuple[_Assigned, Groups]:
     """Return the rows and the components of a ``request``, with the components numbered from ``first``."""
-    components, rows, fewest = request.components, cast("HostRows", request.values).rows, request.fewest
+    components, rows, fewest = request.components, cast("HostRows", request.rows).rows, request.fewest
     (K, d), covariance = components.means.shape, components.covariance
     labels = cast("HostRows", request.rows).likeliest(components)[0].astype(np.int64)
     is_labelled = np.zeros(len(rows), bool) if rows.labels is None else rows.labels >= 0
@@ -54,11 +54,11 @@ def _assign(request: CutRequest, first: int) -> tuple[_Assigned, Groups]:
     owners = np.where(labels < 0, -1, labels + first)
     factors = np.broadcast_to(covariance.factors, (K, d, d) if covariance.scatter.matrices else (K, d))
     least, draws = fewest / np.maximum(counts, fewest), request.rng.standard_normal((K, d + MOST_CUTS))
+    units, own_volumes = request.units * np.ones((K, d)), np.full(K, request.own_volumes)
+    blurs = np.sqrt(request.floors) * (covariance.precision_diagonals * request.floors > 0.1) * np.ones((K, d))
     return (
         _Assigned(rows.X, weights, is_labelled, owners, sizes, counts, lengths, JITTER * request.rng.random((K,))),
-        Groups(
-            components.means, factors, request.units * np.ones((K, d)), least, np.full(K, request.own_volumes), draws
-        ),
+        Groups(components.means, factors, units, blurs, least, own_volumes, draws),
     )
 
 
@@ -102,7 +102,7 @@ def best_cuts(requests: Sequence[CutRequest], routines: Routines) -> list[Cuts]:
     rows, groups = _Assigned(*_joined(each_rows)), Groups(*_joined(each_groups))
     labels, misfits = _cut(rows, groups, requests[0].own_matrices)
     form = FULL if any(request.scatter is FULL for request in requests) else DIAG
-    labelled = Rows(rows.X, rows.weights, labels, n_jobs=cast("HostRows", requests[0].values).rows.n_jobs)
+    labelled = Rows(rows.X, rows.weights, labels, n_jobs=cast("HostRows", requests[0].rows).rows.n_jobs)
     halves = routines.labelled(labelled, range(2 * edges[-1]), form, groups.means.repeat(2, 0))
     found = []
     for first, end in pairwise(edges):

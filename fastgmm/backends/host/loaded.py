@@ -91,8 +91,10 @@ class HostRows:
         return scores[[round(fraction * (len(scores) - 1)) for fraction in fractions]].astype(np.float64)
 
     def scoring_below(self, components: Components, level: float, most: int) -> Rows:
+        dtype = float_type(self.rows.X.dtype)
+
         def find(block: Rows, span: slice) -> list[Array]:
-            is_low = self.routines.evaluate(replace(block, n_jobs=1), components, "score", np.dtype(float)) < level
+            is_low = self.routines.evaluate(replace(block, n_jobs=1), components, "score", dtype) < level
             return [span.start + np.flatnonzero(is_low if block.weights is None else is_low & (block.weights > 0))]
 
         cost = _row_time(self.rows, len(components.means), components.covariance.scatter)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from ctypes import addressof
+from ctypes import addressof, c_size_t
 from functools import lru_cache, partial
 from struct import Struct
 from threading import get_ident
@@ -29,13 +29,15 @@ from .kernels.declaration import VARIABLES, Kernel
 from .kernels.moments import unpack
 from .kernels.partitions import partition, work_size
 from .kernels.variables import round_up
-from .program import Program, Runner, address, aligned, as_function, program_of
+from .program import DATA, Program, Runner, address, aligned, as_function, program_of
 from .simd import target
 
 MOST_COLUMNS = 16
 """Wider matrices are better left to LAPACK and BLAS."""
 
 _TYPES = {name: np.dtype(variable.dtype) for name, variable in VARIABLES.items() if variable.dtype != "real"}
+
+_word_at = c_size_t.from_address
 
 _ENTRY = Struct("=QqQ")
 
@@ -56,7 +58,7 @@ class Routine:
         state, lent = self.state, self._lent
         for name, given in arrays.items():
             lent[name] = array = np.ascontiguousarray(given, _TYPES[name])
-            setattr(state, name, address(array))
+            setattr(state, name, _word_at(id(array) + DATA).value)  # as `address`, without the call
 
     def set(self, **numbers: float) -> None:
         """Give variables their values."""

@@ -172,11 +172,6 @@ class Runner:
         self._lent[name] = array
         setattr(self.state, name, address(array))
 
-    def lend_input(self, name: str, array: Array) -> None:
-        """As `lend`, for any array that the kernels read as contiguous float64."""
-        self._lent[name] = array = np.ascontiguousarray(array, DOUBLE)
-        setattr(self.state, name, address(array))
-
     def set_up(self, block: Rows, span: slice) -> tuple[Any, Array, Any]:
         """Return the state for one block, its zeroed totals, and what must stay alive while it is in use."""
         program, sizes, X = self.program, self.program.sizes, block.X
@@ -224,8 +219,8 @@ class Runner:
         call(state, self.program.driver, release_gil=True)
         return totals
 
-    def once(self, kernel: Kernel, totals: Array | None = None, release_gil: bool = False) -> None:
+    def once(self, kernel: Kernel, totals: Array | None = None) -> None:
         """Run one of the program's ``once`` kernels, perhaps on the merged ``totals`` of a pass."""
         if totals is not None:
             self.state.totals = address(totals)
-        call(self.state, self.program.once[kernel], release_gil)
+        call(self.state, self.program.once[kernel], release_gil=False)

@@ -63,7 +63,7 @@ class Attributes:
     @property
     def own(self) -> tuple[str, ...]:
         """The attributes that the `stock` class lacks."""
-        return "reg_covar_", "classes_", "n_samples_seen_", "n_batches_", "shrinkage_"
+        return "reg_covar_", "blur_", "classes_", "n_samples_seen_", "n_batches_", "shrinkage_"
 
     # ------------------------------------------------------------ constructor parameters
 
@@ -226,10 +226,12 @@ class Attributes:
     def result(self) -> Result:
         """Return all that a fit needs to go on from this model."""
         mixture, model = self.mixture(), self.estimator
-        d = mixture.means.shape[1]
+        K, d = mixture.means.shape
+        ridge = self.array("reg_covar_", (d,)) if hasattr(model, "reg_covar_") else np.zeros(d)
+        blur = self.array("blur_", (K, d)) if hasattr(model, "blur_") else None
         return Result(
             mixture,
-            self.array("reg_covar_", (d,)) if hasattr(model, "reg_covar_") else np.zeros(d),
+            ridge if blur is None else np.maximum(ridge - blur.min(0), np.spacing(ridge)),
             self.prior(),
             np.asarray(model.classes_) if hasattr(model, "classes_") else None,
             bound=float(getattr(model, "lower_bound_", -np.inf)),
@@ -237,6 +239,7 @@ class Attributes:
             weight=getattr(model, "n_samples_seen_", 0.0),
             n_batches=getattr(model, "n_batches_", 1),
             shrinkage=getattr(model, "shrinkage_", 0.0),
+            blur=blur,
         )
 
     def public(self, names: tuple[str, ...]) -> dict[str, Any]:
@@ -284,10 +287,12 @@ class Attributes:
             values["classes_"] = result.classes
         if getattr(self.estimator, "shrinkage", 0):
             values["shrinkage_"] = result.shrinkage
+        values["reg_covar_"] = result.ridge
+        if result.blur is not None and result.blur.any():
+            values |= {"blur_": result.blur, "reg_covar_": result.ridge + result.blur.min(0)}
         return values | {
             "weights_": cast_weights(mixture.weights, dtype),
             "means_": mixture.means.astype(dtype),
-            "reg_covar_": result.ridge,
             "converged_": result.converged,
             "n_iter_": len(result.bounds),
             "lower_bound_": result.bound,
@@ -324,7 +329,7 @@ class Attributes:
     def by_component(self) -> tuple[str, ...]:
         """Return the names of the attributes and parameters that have one entry for each component."""
         matrices = () if self.model.public_form.scatter.pooled else (*MATRICES, "precisions_init")
-        return "weights_", "means_", "weights_init", "means_init", *matrices
+        return "weights_", "means_", "blur_", "weights_init", "means_init", *matrices
 
     def permute(self, order: Array) -> None:
         """Make component ``order[k]`` component ``k``, in place."""
@@ -370,8 +375,9 @@ class Attributes:
         if len(getattr(model, "classes_", ())) > K:
             raise ValueError("There are more classes_ than components.")
         self.check_at_least(lower_bound_=-np.inf, n_iter_=0, n_samples_seen_=0, n_batches_=1, shrinkage_=0)
-        if self.has("reg_covar_") and self.array("reg_covar_", (d,)).min() < 0:
-            raise ValueError("reg_covar_ must not be negative.")
+        for name, shape in (("reg_covar_", (d,)), ("blur_", (K, d))):
+            if self.has(name) and self.array(name, shape).min() < 0:
+                raise ValueError(f"{name} must not be negative.")
         classes = getattr(model, "classes_", ())
         if np.ndim(classes) != 1 or len(set(classes) - {None}) < sum(label is not None for label in classes):
             raise ValueError("classes_ must be a list of distinct labels.")

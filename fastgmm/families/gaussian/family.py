@@ -71,7 +71,7 @@ def proportions(counts: Array) -> Array:
     total = np.add.accumulate(counts, -1)[..., -1:]  # in order, so that padding changes no bit
     if np.count_nonzero(counts) == counts.size:
         return counts / total
-    return np.where(counts > 0, counts / total, EMPTY / np.maximum(total, 1))
+    return np.where(counts > 0, counts, EMPTY) / np.where(counts > 0, total, np.maximum(total, 1))
 
 
 def _where(mask: Array, yes: Covariance, no: Covariance) -> Covariance:
@@ -120,17 +120,25 @@ class Gaussian(Family):
 
     @lazy
     def _key(self) -> Hashable:
-        return type(self), self.model, self.held, self.blurred, self.partial, self._shrinks, bool(self.ridge.item(0))
+        return (
+            type(self),
+            self.model,
+            self.held,
+            self.blur is None,
+            self.partial,
+            self._shrinks,
+            bool(self.ridge.item(0)),
+        )
 
     def batch_key(self, n_components: int) -> Hashable:
         return (self._key, n_components) if self.held else self._key
 
     @property
     def parts(self) -> Sequence[Any]:
-        return self.ridge, self.shrinkage
+        return (self.ridge, self.shrinkage) if self.blur is None else (self.ridge, self.shrinkage, self.blur)
 
     def rebuilt(self, parts: Sequence[Any]) -> Self:
-        return replace(self, ridge=parts[0], shrinkage=parts[1])
+        return replace(self, ridge=parts[0], shrinkage=parts[1], blur=parts[2] if len(parts) > 2 else None)
 
     # ------------------------------------------------------------ preparing for the data
 
@@ -153,14 +161,13 @@ class Gaussian(Family):
     def _automatic_shrinkage(self, partition: Callable[[], ClusterStats], ridge: Array) -> float | str:
         return choose_shrinkage(self.model, partition(), ridge)
 
-    def collapsible(self, mixture: Mixture) -> Mixture | None:
-        if "covariances" in self.held.fixed or len(mixture.means) == 1:
-            return None
-        held = self.held.covariances
-        return mixture.take(np.delete(np.arange(len(mixture.means)), held)) if held else mixture
+    def may_collapse(self, n_components: int) -> Array:
+        is_free = np.full(n_components, n_components > 1 and "covariances" not in self.held.fixed)
+        is_free[list(self.held.covariances)] = False
+        return is_free
 
     def result(self, mixture: Mixture) -> Result:
-        return Result(mixture, self.ridge, shrinkage=self.shrinkage, blurred=self.blurred)
+        return Result(mixture, self.ridge, shrinkage=self.shrinkage, blur=self.blur)
 
     # ------------------------------------------------------------ the M-step
 
@@ -184,10 +191,18 @@ class Gaussian(Family):
             return found
         return _where(np.isin(np.arange(found.values.shape[found.scatter.axis]), self.held.covariances), before, found)
 
+    def _blurred(self, scatter: Array, stats: ClusterStats, sign: int = 1) -> Array:
+        """Add the blur to the ``scatter`` of the rows of the ``stats``, or with a negative ``sign`` take it off."""
+        if self.blur is None:
+            return scatter
+        spread = sign * stats.counts[..., None] * self.blur
+        return stats.form.add_to_diagonal(scatter, spread.sum(-2, keepdims=True) if stats.form.pooled else spread)
+
     def _covariance(self, stats: ClusterStats, scatter: Array, previous: Mixture | None) -> Covariance:
         """An empty component keeps a covariance that is its own, or else takes the pooled one."""
         form, before = stats.form, previous.covariance if previous else None
         counts = form.pool(stats.counts)
+        scatter = self._blurred(scatter, stats)
         if some_empty := stats.any_empty and not form.pooled:
             scatter = scatter + form.per_matrix(PADDING * (counts == 0)) * scatter.sum(form.axis, keepdims=True)
             counts = counts + PADDING * (counts == 0) * counts.sum(-1, keepdims=True)
@@ -212,20 +227,20 @@ class Gaussian(Family):
 
     def allowance(self, proposal: Mixture, mixture: Mixture, weight: Array) -> Array:
         """Shrinkage or a large ridge leads EM itself to give up likelihood."""
-        if self.blurred:
-            return np.zeros(np.shape(weight))
         if self._shrinks:
             new, old = (divergence_from_pooled(each, mixture) for each in (proposal, mixture))
             return self.shrinkage * np.maximum(old - new, 0) / weight
         new, old = (
-            (mixture.weights * each.covariance.blur_penalty(self.ridge)).sum(-1) for each in (proposal, mixture)
+            (mixture.weights * each.covariance.blur_penalty(self.ridge[..., None, :])).sum(-1)
+            for each in (proposal, mixture)
         )
         return np.where(old > 1e-3, np.maximum(old - new, 0), 0)
 
     def statistics(self, mixture: Mixture, weight: float) -> ClusterStats:
         covariance = mixture.covariance.implied
         bare = type(covariance)(covariance.scatter.add_to_diagonal(covariance.values, -self.ridge))
-        return replace(mixture, covariance=bare).moments(weight, self.model.scatter)
+        stats = replace(mixture, covariance=bare).moments(weight, self.model.scatter)
+        return ClusterStats.centred(stats.counts, stats.means, self._blurred(stats.scatter, stats, -1), stats.form)
 
     def moved(self, mixture: Mixture, extra: Array, sizes: Array) -> Mixture:
         moved = self.algebra.displaced(mixture, extra, sizes)
@@ -253,7 +268,7 @@ class Gaussian(Family):
         needed = 2 * n_components * self.model.fewest_rows(sample.n_features)
         is_tied = self.shrinkage and self.model.own_matrices and sample.weight < needed
         family = self._with_tied_model() if is_tied else self
-        return replace(family, held=Held(), shrinkage=0.0, blurred=True, partial=True)
+        return replace(family, held=Held(), shrinkage=0.0, partial=True)
 
     def _with_tied_model(self) -> Gaussian:
         return replace(self, model=MODELS["tied"])

@@ -8,23 +8,25 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.arithmetic import product, split_entropy
-from ...core.backend import CutRequest
-from ...core.batches import mixture_at, stack, stack_statistics
+from ...core.backend import CutRequest, LoadedRows
+from ...core.batches import mixture_at, stack_statistics
 from ...core.mixture import Mixture
 from ...core.stats import Array, ClusterStats
-from ...fitting.candidates import Candidate
-from ...fitting.em import where_possible
+from ...fitting.candidates import Candidate, optimism
+from ...fitting.em import stack_families, where_possible
 from ...fitting.family import Family
-from ...fitting.plans import Plan, batched, together
+from ...fitting.plans import Plan, batched, each_batched, together
 from ...fitting.search import SPLIT_PASSES, Search, stream
-from ...models.covariance_models import CovarianceModel
+from ...models.covariance_models import FEW
 from ...models.ridge import add_ridge
-
-MERGE_PASSES = 2
-"""Passes between two sets of merges."""
 
 NEIGHBOURS = 4
 """Partners with which each component's merge is priced."""
+
+TINY = np.finfo(float).tiny
+
+NODES, NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(10)
+"""A rule for the expectation over a standard normal number."""
 
 
 # ---------------------------------------------------------------- from statistics to mixtures
@@ -42,14 +44,13 @@ def _first_m_step(family: Family, stats: ClusterStats) -> Mixture:
     return family.maximise(stats, _equal_covariances(family, stats) if family.model.iterates else None)
 
 
-def _first_mixtures(requests: list[tuple[Family, list[ClusterStats]]]) -> list[list[Mixture | None]]:
-    """Take the M-step from each of the statistics of many searches at once. None stands for a singular one."""
-    starts = [stats for _, each in requests for stats in each]
-    sizes, family = [len(stats.counts) for stats in starts], stack([own for own, each in requests for _ in each])
-    stats = stack_statistics(starts, max(sizes)).reduced(family.model.scatter)
-    batch, singular = where_possible(_first_m_step, family, stats)
-    found = (None if batch is None or i in singular else mixture_at(batch, i, size) for i, size in enumerate(sizes))
-    return [[next(found) for _ in each] for _, each in requests]
+def _first_mixtures(requests: list[tuple[Family, ClusterStats]]) -> list[Mixture | None]:
+    """Take the M-step from the statistics of many searches at once. None stands for a singular one."""
+    families, starts = zip(*requests, strict=True)
+    sizes = [len(stats.counts) for stats in starts]
+    family, stats = stack_families(families, max(sizes)), stack_statistics(starts, max(sizes))
+    batch, singular = where_possible(_first_m_step, family, stats.reduced(family.model.scatter))
+    return [None if batch is None or i in singular else mixture_at(batch, i, size) for i, size in enumerate(sizes)]
 
 
 # ---------------------------------------------------------------- splits
@@ -109,26 +110,47 @@ def _joined(stats: ClusterStats, a: Array, b: Array) -> tuple[Array, Array, Arra
     return counts, stats.means[a] + fractions[:, None] * gaps, gaps * np.sqrt(stats.counts[a] * fractions)[:, None]
 
 
-@np.errstate(all="ignore")
-def _merge_losses(mixture: Mixture, model: CovarianceModel, stats: ClusterStats, a: Array, b: Array) -> Array:
-    """Return about how much log-likelihood each merge would lose.
+def _information(fractions: Array, separations: Array) -> Array:
+    """Return the nats that a row holds about which of two components it came from.
 
-    If each row's component were known, that would be ``g`` for each row (Runnalls, 2007). A mixture has less to lose,
-    by the information that a row holds about its component. That is about ``g`` for a pair that overlaps, and the
-    entropy ``h`` of the two weights for one that lies apart. ``h (1 - exp(-g / h))`` joins those limits.
+    The second has these ``fractions`` of the rows. The two differ as much as normal distributions whose means are
+    ``separations`` deviations apart.
     """
-    form, (counts, _, between), total = stats.form, _joined(stats, a, b), stats.counts.sum()
+    log_odds, gaps = np.log(fractions / (1 - fractions))[:, None], separations[:, None]
+    log_ratios = gaps * (NODES - gaps / 2)  # of the other component's density to the row's own
+    first, second = (np.logaddexp(0, log_ratios + odds) @ NODE_WEIGHTS for odds in (log_odds, -log_odds))
+    return split_entropy(fractions) - ((1 - fractions) * first + fractions * second) / NODE_WEIGHTS.sum()
+
+
+@np.errstate(all="ignore")
+def _merge_losses(parent: Candidate, a: Array, b: Array) -> Array:
+    """Return about how much each merge would lose in the eyes of the judge.
+
+    If each row's component were known, the loss would be the growth in log-volume (Runnalls, 2007): a part because the
+    means differ, and a part because the shapes do. A mixture has less to lose, by the `_information` in its rows.
+    """
+    mixture, model, stats = parent.mixture, parent.model, parent.moments
+    form, (counts, means, between), total = stats.form, _joined(stats, a, b), stats.counts.sum()
     if form.pooled:
-        losses = total / 2 * np.log1p(np.square(mixture.covariance.standardise(0, between)).sum(1) / total)
+        squares = np.square(mixture.covariance.standardise(0, between)).sum(1)
+        losses, differences, penalties = total / 2 * np.log1p(squares / total), squares / counts, np.zeros(len(a))
     else:
-        merged = (stats.scatter[a] + stats.scatter[b] + form.outer(between, between)) / form.per_matrix(counts)
+        within = stats.scatter[a] + stats.scatter[b]
+        merged = add_ridge(within + form.outer(between, between), form, counts, np.full(means.shape[1], TINY))
+        both = np.array([within, merged]) / form.per_matrix(counts)
         if model.is_spherical:
-            merged = np.broadcast_to(merged.mean(1, keepdims=True), merged.shape)
-        log_volumes = np.linalg.slogdet(merged)[1] if form.matrices else np.log(merged).sum(1)
+            both = np.broadcast_to(both.mean(-1, keepdims=True), both.shape)
+        log_within, log_merged = np.linalg.slogdet(both)[1] if form.matrices else np.log(both).sum(-1)
         own = stats.counts * mixture.covariance.log_determinants(mixture.means.shape[1])
-        losses = counts * log_volumes / 2 + own[a] + own[b]
-    entropies = counts * split_entropy(stats.counts[b] / counts)
-    return losses + entropies * np.expm1(-np.maximum(losses, 0) / entropies)
+        losses, variances = counts * log_merged / 2 + own[a] + own[b], form.diagonal(both[1])
+        by_means = log_merged - log_within
+        gaps = np.expm1(by_means) if form.matrices else (both[1] / both[0] - 1).sum(-1)
+        differences = np.minimum(gaps, 1e40) + 2 * losses / counts - by_means
+        widest = np.maximum(parent.sample.spread[1] + np.square(means - parent.sample.spread[0]), variances)
+        penalties = counts * optimism(model, parent.n_rows[a] + parent.n_rows[b], log_merged / 2, variances, widest)
+    fractions = np.clip(stats.counts[b] / counts, 1e-12, 1 - 1e-12)
+    losses -= counts * _information(fractions, np.sqrt(np.maximum(differences, 0) / (fractions * (1 - fractions))))
+    return losses + penalties - parent.penalties[a] - parent.penalties[b]
 
 
 class Merges(NamedTuple):
@@ -189,18 +211,21 @@ class GaussianSearch(Search):
             return batched(list, None, [])  # it waits for the other searches, so as to climb with them
         if len({stats.form for stats in starts}) > 1:
             starts = [stats.reduced(self.model.scatter) for stats in starts]
-        key = self.family.batch_key(self.n_components), self.sample.n_features, starts[0].form
-        return batched(_first_mixtures, key, (self.family, starts))
+        families = self.blurred([stats.means for stats in starts])
+        key = self.family.batch_key(self.n_components), self.sample.n_features, starts[0].form, families[0].blur is None
+        return each_batched(_first_mixtures, key, list(zip(families, starts, strict=True)))
 
-    def _splits(self, parent: Candidate, rng: np.random.RandomState) -> Plan[tuple[ClusterStats, Array]]:
+    def _splits(
+        self, parent: Candidate, values: LoadedRows, rng: np.random.RandomState
+    ) -> Plan[tuple[ClusterStats, Array]]:
         """Return the halves of each of a ``parent``'s components, and those that can be cut, worst fitting first."""
         mixture, model, sample = parent.mixture, self.model, self.sample
         request = CutRequest(
-            sample.resident,
-            sample.filled_by(mixture),
+            values,
             parent.components,
             units=np.sqrt(mixture.covariance.scatter.pool(mixture.weights) @ mixture.covariance.variances),
-            fewest=max(parent.fewest, 1) * sample.row_weight,
+            floors=self.family.ridge[None] + (0 if parent.blur is None else parent.blur),
+            fewest=FEW * sample.row_weight,
             own_volumes=model.own_volumes,
             own_matrices=model.own_matrices,
             scatter=model.scatter,
@@ -213,19 +238,22 @@ class GaussianSearch(Search):
         return halves, np.argsort(-misfits, kind="stable")[: np.count_nonzero(misfits > -np.inf)]
 
     def merges(self, parent: Candidate) -> Merges:
-        """Price the likely pairs. Merging a faulty component saves its penalty. Two classes never merge."""
+        """Price the likely pairs. Two classes never merge."""
         stats, (a, b) = parent.moments, _likely_pairs(parent.mixture)
         a, b = a[b >= self.n_classes], b[b >= self.n_classes]
-        costs = _merge_losses(parent.mixture, self.model, stats, a, b) - parent.penalties[a] - parent.penalties[b]
+        costs = _merge_losses(parent, a, b) if len(a) else np.zeros(0)
         return Merges(stats, a, b, np.where(np.isnan(costs), np.inf, costs))
+
+    def cheapest_loss(self) -> float:
+        return float(self.merges(self.best).costs.min(initial=np.inf))
 
     def other_moves(self, parent: Candidate, size: int, n_moves: int) -> list[Move]:
         """Return moves that add ``size`` components where no cut would put one."""
         return []
 
-    def _far_rows(self, parent: Candidate) -> ClusterStats | None:
-        """Return the statistics of the rows that are gross outliers from every component, if there are any."""
-        return self.sample.outliers_from(parent.components, parent.mixture, self.model.scatter)
+    def _far_rows(self, parent: Candidate, values: LoadedRows) -> ClusterStats | None:
+        """Return the statistics of the rows that lie far from every component, if there are any."""
+        return self.sample.outliers_from(parent.mixture, values, self.model.scatter)
 
     def _there_and_back(self, move: Move) -> Plan[Candidate | None]:
         """Climb with the extra components, and merge back by another way."""
@@ -237,26 +265,26 @@ class GaussianSearch(Search):
             a, b = merges.a[pairs], merges.b[pairs]
             is_new = np.where(a == b, (parents[a, None] != move.parents).all(1), parents[a] != parents[b])
             has_moved = has_moved or bool(is_new.any())
-            if (
-                len(pairs) == excess and not has_moved
-            ):  # That would lead back, so the split that gains most has to stay.
+            if len(pairs) == excess and not has_moved:
+                # These merges would only undo the splits, so the split that gains most has to stay.
                 pairs, has_moved = merges.cheapest(excess, barred=pairs[-1]), True
             if not pairs:
                 return None
             parents = np.delete(parents, merges.b[pairs])
-            n_passes = self.n_passes if len(pairs) == excess else MERGE_PASSES
+            n_passes = self.n_passes if len(pairs) == excess else 1
             (larger,) = yield from self.climb_from([merges.merge(pairs)], n_passes)
         return larger
 
     def moves(self, size: int) -> Plan[list[Candidate | None]]:
-        best = self.best
-        halves, ranking = yield from self._splits(best, stream(self.state.seed, self.state.n_rounds))
+        best, n_moves = self.best, self.n_tries
+        values = self.sample.filled_by(best.components)
+        halves, ranking = yield from self._splits(best, values, stream(self.state.seed, self.state.n_rounds))
         # Where passes are brief, several moves are tried at once: the worst components, and then the next worst.
-        sets = [ranking[first : first + size] for first in range(0, len(ranking), size)[: 3 if self.is_brief else 1]]
+        sets = [ranking[first : first + size] for first in range(0, len(ranking), size)[:n_moves]]
         moves = [Move(split(best.moments, halves, chosen), chosen) for chosen in sets]
-        if moves and not self.state.n_failures and (far := self._far_rows(best)):  # no cut can part so few
+        if moves and not self.state.n_failures and (far := self._far_rows(best, values)):  # no cut can part so few
             moves[0] = Move(with_cluster(moves[0].start, far), np.append(moves[0].parents, self.n_components))
-        moves += self.other_moves(best, size, 2 if self.is_brief else 1)
+        moves += self.other_moves(best, size, min(n_moves, 2))
         return (yield from together(map(self._there_and_back, moves)))
 
     def resized(self, parent: Candidate, n_starts: int, rng: np.random.RandomState) -> Plan[list[ClusterStats]]:
@@ -264,7 +292,7 @@ class GaussianSearch(Search):
             first = (merges := self.merges(parent)).cheapest(-n_new)
             choices = [first, merges.cheapest(-n_new, barred=first[-1])] if first else []
             return [merges.merge(pairs) for pairs in choices if len(pairs) == -n_new]
-        halves, ranking = yield from self._splits(parent, rng)
+        halves, ranking = yield from self._splits(parent, self.sample.filled_by(parent.components), rng)
         firsts = range(len(ranking) - n_new + 1)[:n_starts]
         starts = [split(parent.moments, halves, ranking[first : first + n_new]) for first in firsts]
         return starts + [move.start for move in self.other_moves(parent, n_new, 1) if len(move.parents) == n_new]

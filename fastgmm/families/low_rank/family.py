@@ -161,7 +161,7 @@ class LowRankGaussian(Gaussian):
         if (np.square((stats.means - previous.means) @ before.whitening).sum(1) > FARTHEST * radii).any():
             return moved
         least = RELATIVE_FLOOR * len(self.ridge) * previous.weights @ before.variances if self.ridge.item(0) else 0
-        scatter = stats.about(moved.means).squares + sketch.of_copies(counts, np.diag(np.maximum(self.ridge, least)))
+        scatter = stats.about(moved.means).squares + sketch.of_diagonals(counts, np.maximum(self._added, least))
         if self.shrinkage:
             pseudo_rows = np.where(counts > 0, self.shrinkage, 0.0)
             scatter, counts = (
@@ -194,8 +194,12 @@ class LowRankGaussian(Gaussian):
     def statistics(self, mixture: Mixture, weight: float) -> ClusterStats:
         assert isinstance(mixture.covariance, LowRank)
         counts, sketch = mixture.weights * weight, Sketch(mixture.covariance)
-        scatter = sketch.of_own(counts) - sketch.of_copies(counts, np.diag(self.ridge))
+        scatter = sketch.of_own(counts) - sketch.of_diagonals(counts, self._added)
         return ClusterStats.centred(counts, mixture.means, scatter, sketch)
+
+    @property
+    def _added(self) -> Array:
+        return self.ridge if self.blur is None else self.ridge + self.blur
 
     def allowance(self, proposal: Mixture, mixture: Mixture, weight: Array) -> Array:
         return np.array(_each_run(Gaussian.allowance, self, proposal, mixture, weight))
@@ -237,7 +241,7 @@ class LowRankGaussian(Gaussian):
 
     def tied_search_family(self) -> Gaussian:
         """Return the family whose search gives one of this family's starts."""
-        return replace(self._with_tied_model(), blurred=True, partial=True)
+        return replace(self._with_tied_model(), partial=True)
 
     def search_type(self) -> type[Search]:
         return LowRankSearch

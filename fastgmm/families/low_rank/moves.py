@@ -45,7 +45,7 @@ class LowRankSearch(Search):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.budget, self.n_passes, self.is_brief = max(LEAST_BUDGET, self.budget / 3), N_PASSES, False
+        self.budget, self.n_passes = max(LEAST_BUDGET, self.budget / 3), N_PASSES
 
     def mixtures(self, starts: list[ClusterStats]) -> Plan[list[Mixture | None]]:
         yield []
@@ -63,7 +63,8 @@ class LowRankSearch(Search):
             self.family.handed_over(tied.best.mixture, sample),
         ]
         is_repeat = np.allclose(np.sort(mixtures[0].weights), np.sort(mixtures[1].weights), rtol=1e-9, atol=0)
-        self.keep_best((yield from self.climb(mixtures[is_repeat:], self.n_passes)))
+        stored, self.state.mixture = self.state.mixture, None
+        self.keep_best((yield from self.climb([*mixtures[is_repeat:], stored], self.n_passes)))
         if self.state.mixture is None:
             raise SingularCovariance
 
@@ -79,7 +80,10 @@ class LowRankSearch(Search):
         assert isinstance(covariance, LowRank)
         (K, q, d), sides = covariance.loadings.shape, np.zeros(len(labels), bool)
         gains = np.full(K, -np.inf)
-        for k in np.flatnonzero(np.bincount(labels, self.sample.weights, K) >= 2 * self.best.fewest):
+        for k in np.flatnonzero(
+            np.bincount(labels, self.sample.weights, K)
+            >= 2 * min(self.model.fewest_rows(d), self.sample.weight / K / 2)
+        ):
             own = np.flatnonzero(labels == k)
             white, added = white_rows(self.sample, own, mixture.means[k], covariance.shared)
             variances, axes = principal_axes(white, min(2 * q + 1, d))

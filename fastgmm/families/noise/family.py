@@ -14,14 +14,22 @@ from ...core.mixture import Mixture, Noise
 from ...core.rows import Rows
 from ...core.stats import Array, ClusterStats
 from ...data.dataset import Dataset
+from ...data.loaded import LoadedData
 from ...data.sampling import all_or_sample, robust_range
+from ...fitting.em import climb
 from ...fitting.family import Family, Values
+from ...fitting.run import Goal, Run
+from ...fitting.sample import Sample, rows_wanted
 from ...fitting.search import Search
 from ..gaussian.family import Gaussian, proportions
+from .level import levelled, with_density
 from .moves import NoiseSearch
 
 START_WEIGHT = 0.2
 """The weight of the noise in a start that says nothing about it."""
+
+TRIAL_CLIMBS, TRIAL_GOAL = 3, Goal(tol=1e-3, max_iter=8, accelerate=True)
+"""The short climbs that show which rows are noise, where a fit makes no search."""
 
 NARROWEST = 0.1
 """A given density is refused if noise that dense would span less than this part of each column's range."""
@@ -77,19 +85,13 @@ def noise_bounds(data: Dataset, noise: bool | float, earlier: Array | None = Non
         bounds = earlier
     if noise is True:
         return bounds
-    box = Noise(1.0, bounds)
-    stretch = np.exp((box.log_density - np.log(noise)) / data.n_features)
-    scaled = box.at(0.5 + stretch * np.array([[-0.5], [0.5]]))
-    if (
-        stretch < NARROWEST
-        or not (scaled[1] > scaled[0]).all()
-        or abs(Noise(1.0, scaled).log_density - np.log(noise)) > 1e-3
-    ):
+    box, scaled = Noise(1.0, bounds), Noise(1.0, with_density(bounds, np.log(noise)))
+    if not (scaled.widths >= NARROWEST * box.widths).all() or abs(scaled.log_density - np.log(noise)) > 1e-3:
         raise CannotBeFitted(
             f"noise={noise:g} is far too high a density for these data, whose range has {np.exp(box.log_density):.3g}. "
             "It is not the noise's weight, which the fit estimates. Try noise=True."
         )
-    return scaled
+    return scaled.bounds
 
 
 def _gaussians(mixture: Mixture) -> Mixture:
@@ -104,10 +106,10 @@ def _noise_deviation(mixture: Mixture) -> Array:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class NoisyGaussian(Gaussian):
-    """Gaussians and noise. A ``density`` of True spreads it over the box around the rows, and is then a parameter."""
+    """Gaussians and noise. A ``density`` of True is a parameter, which is estimated between climbs: see `level`."""
 
     density: bool | float = True
-    bounds: Array | None = None  # of the box, once the data are known
+    bounds: Array | None = None  # of the box around the rows, once they are known; scaled to any given density
 
     least_sample = 4  # the groups may hold only a small part of the rows
 
@@ -128,11 +130,31 @@ class NoisyGaussian(Gaussian):
         return replace(self, bounds=other.bounds)
 
     def adopted(self, mixture: Mixture, weight: float = START_WEIGHT) -> Mixture:
-        """Noise that the mixture already has keeps its weight."""
+        """Noise that the mixture already has keeps its weight, and its density unless one was given."""
         assert self.bounds is not None
         if mixture.noise:
-            return replace(mixture, noise=Noise(mixture.noise.weight, self.bounds))
+            return mixture if self.density is True else replace(mixture, noise=Noise(mixture.noise.weight, self.bounds))
         return replace(mixture, weights=proportions(mixture.weights) * (1 - weight), noise=Noise(weight, self.bounds))
+
+    def calibrated(self, start: Mixture, rows: LoadedData, is_fitted: bool) -> Mixture:
+        """A fitted density changes only as far as the rows demand, so that a small batch cannot upset it.
+
+        Any other start does not yet show which rows are noise. Its density comes from short climbs on some of the rows.
+        """
+        if self.density is not True:
+            return start
+        assert self.bounds is not None and start.noise is not None
+        size = rows_wanted(rows.data, len(start.means), 0, self.least_sample)
+        sample = Sample(all_or_sample(rows.data, size, seed=1), rows.backend, rows.data.n_rows)
+        if is_fitted:
+            return levelled(start, sample, self.bounds, self.ridge, start.noise.log_density)[0]
+        # At first the noise is as dense as all the rows together, so that no Gaussian grows to cover the background.
+        all_noise = start.reweighted(np.eye(len(start.means) + 1)[-1])
+        trial = levelled(all_noise, sample, self.bounds, self.ridge)[0].reweighted(start.all_weights)
+        for _ in range(TRIAL_CLIMBS):
+            climb([run := Run(trial, self, sample.loaded, TRIAL_GOAL)])
+            trial = levelled(run.mixture, sample, self.bounds, self.ridge)[0]
+        return replace(start, noise=trial.reweighted(start.all_weights).noise)
 
     def _with_weights(self, gaussians: Mixture, weights: Array, previous: Mixture) -> Mixture:
         """Return the ``gaussians`` and the noise, with these weights but for any that are held."""

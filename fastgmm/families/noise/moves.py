@@ -19,12 +19,14 @@ from ...core.rows import DOUBLE, Rows
 from ...core.scatter import Array, Scatter
 from ...core.stats import ClusterStats
 from ...data.sampling import robust_range
-from ...fitting.candidates import Candidate
+from ...fitting.candidates import Candidate, Climbed
 from ...fitting.plans import Plan
+from ...fitting.run import Run
 from ...fitting.sample import Sample
 from ...fitting.search import stream
 from ...fitting.starts import Start
 from ..gaussian.moves import GaussianSearch, Merges, Move
+from .level import levelled, noise_chances
 
 if TYPE_CHECKING:
     from .family import NoisyGaussian
@@ -32,10 +34,8 @@ if TYPE_CHECKING:
 LEAST_WEIGHT = 0.01
 """The least weight with which the noise begins a climb. From zero it could never grow."""
 
-LEAST_BUDGET = 400
-"""Passes that the search may always make, since a group that it has missed would stay hidden in the noise."""
-
 MOST_PROBES, MOST_REFERENCES = 8192, 40_000
+"""The most rows whose neighbours are found, and the most rows among which they are looked for."""
 
 MOST_WORK = 3e8
 """Probes times rows times columns. In many dimensions, a search for neighbours has to compare them all."""
@@ -49,13 +49,6 @@ DENSE_SHARES = (0.1, 0.3, 0.8)
 
 def _evenly(positions: Array, most: int, rng: np.random.RandomState) -> Array:
     return positions if len(positions) <= most else np.sort(rng.choice(positions, most, replace=False))
-
-
-def _noise_responsibilities(sample: Sample, mixture: Mixture) -> Array:
-    """Return the chance that each row is noise, but for rounding."""
-    assert mixture.noise is not None
-    scores = sample.resident.evaluate(mixture.components(), "score", DOUBLE)
-    return np.exp(mixture.noise.log_weight - ~np.isnan(sample.rows.X) @ np.log(mixture.noise.widths) - scores)
 
 
 def _removal_losses(sample: Sample, mixture: Mixture) -> Array:
@@ -93,7 +86,8 @@ class Clutter:
         probes = points[_evenly(np.arange(len(points)), n_probes, rng)]
         sizes = np.unique(np.minimum(NEIGHBOURS, max(1, len(points) // 8)))
         distances, nearest = KDTree(points).query(probes, np.arange(1, sizes[-1] + 1), p=np.inf)
-        half_steps = np.maximum(np.sqrt(3 * sample.rounding.variances) / units, 1e-12)  # a tied value is an interval
+        steps = np.sqrt(12 * sample.rounding.at(low + probes * units)[:, None]) if sample.rounding else 0
+        half_steps = np.maximum(steps / 2 / units, 1e-12)  # a tied value is an interval
         reaches = distances[:, sizes - 1, None] + half_steps
         sides = np.minimum(probes[:, None] + reaches, 1) - np.maximum(probes[:, None] - reaches, 0)
         return cls(sample, units, references, references[nearest], sizes, np.log(sides).sum(-1))
@@ -128,7 +122,7 @@ class Clutter:
     def peaks(self, mixture: Mixture, n_peaks: int) -> list[Array]:
         """Return the rows of separate boxes in which what is left to the noise is most clearly denser than it."""
         sample = self.sample
-        rest = sample.weights * _noise_responsibilities(sample, mixture)
+        rest = sample.weights * noise_chances(sample, mixture)
         masses, log_total = self._masses(rest), np.log(max(rest[self.references].sum(), 1e-300))
         log_expected = log_total + self.log_volumes
         surplus = masses - np.exp(log_expected)
@@ -160,10 +154,6 @@ class NoiseSearch(GaussianSearch):
 
     family: NoisyGaussian
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.budget, self.patience = max(self.budget, LEAST_BUDGET), self.patience + 1
-
     @property
     def _clutter(self) -> Clutter:
         sample, bounds, seed = self.sample, self.family.bounds, self.state.seed
@@ -176,17 +166,37 @@ class NoiseSearch(GaussianSearch):
         return [Start(stats) for stats in dense] + others
 
     def mixtures(self, starts: list[ClusterStats]) -> Plan[list[Mixture | None]]:
-        """The noise gets the weight that the statistics lack."""
+        """The noise gets the weight that the statistics lack, and the density of the rows that they leave."""
         found = yield from super().mixtures(starts)
         weights = [max(1 - stats.counts.sum() / self.sample.weight, LEAST_WEIGHT) for stats in starts]
-        return [each and self.family.adopted(each, weight) for each, weight in zip(found, weights, strict=True)]
+        pairs = zip(found, weights, strict=True)
+        return [each and self._levelled(self.family.adopted(each, weight))[0] for each, weight in pairs]
+
+    def _levelled(self, mixture: Mixture) -> tuple[Mixture, float]:
+        family = self.family
+        assert family.bounds is not None
+        return levelled(mixture, self.sample, family.bounds, family.ridge) if family.density is True else (mixture, 0.0)
+
+    def _end_of(self, run: Run) -> Climbed:
+        """A candidate is judged at the density of the rows that it leaves to the noise."""
+        mixture, gain = self._levelled(run.mixture)
+        return replace(super()._end_of(run), mixture=mixture, bound=run.bound + gain)
 
     def merges(self, parent: Candidate) -> Merges:
-        pairs, free = super().merges(parent), np.arange(self.n_classes, len(parent.mixture.means))
-        costs = np.nan_to_num(_removal_losses(self.sample, parent.mixture) - parent.penalties, nan=np.inf)
+        """A component may also go to the noise. The widest may be the background, and so make the noise denser."""
+        mixture, (K, d) = parent.mixture, parent.mixture.means.shape
+        pairs, free = super().merges(parent), np.arange(self.n_classes, K)
+        losses, weights = _removal_losses(self.sample, mixture), mixture.all_weights
+        widest = int(mixture.covariance.log_determinants(d).argmin())
+        weights[[widest, -1]] = 0, weights[widest] + weights[-1]
+        losses[widest] -= self.sample.weight * self._levelled(mixture.reweighted(weights))[1]
+        costs = np.nan_to_num(losses - parent.penalties, nan=np.inf)
         return Merges(pairs.stats, np.r_[pairs.a, free], np.r_[pairs.b, free], np.r_[pairs.costs, costs[free]])
 
-    def _far_rows(self, parent: Candidate) -> ClusterStats | None:
+    def cheapest_loss(self) -> float:
+        return np.inf  # the rows that fit worst are noise
+
+    def _far_rows(self, parent: Candidate, values: LoadedRows) -> ClusterStats | None:
         return None  # they are noise
 
     def other_moves(self, parent: Candidate, size: int, n_moves: int) -> list[Move]:

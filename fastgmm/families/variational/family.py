@@ -70,7 +70,7 @@ class Posterior(Mixture):
         logs = digamma((dof[..., None] - np.arange(d)) / 2).sum(-1) + d * np.log(2 / dof)
         return (logs - d / self.mean_precision) / 2
 
-    def components(self) -> Components:
+    def components(self, blur: Array | None = None) -> Components:
         return Components(self.expected_log_weights() + self.uncertainty(), self.means, self.covariance.implied)
 
 

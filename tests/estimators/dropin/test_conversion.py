@@ -30,11 +30,11 @@ def test_to_sklearn_scores_and_refits_alike(cls, kind):
     ours = cls(covariance_type=kind, **PARAMS).fit(X)
     theirs = ours.to_sklearn()
     assert isinstance(ours, stock(cls)) and type(theirs) is stock(cls)
-    assert theirs.reg_covar == 1e-6
+    assert theirs.reg_covar == ours.reg_covar_.min()
     assert not np.shares_memory(theirs.means_, ours.means_)
     assert_allclose(theirs.score_samples(X), ours.score_samples(X), atol=1e-10)
     assert_allclose(theirs.sample(9)[0], ours.sample(9)[0], atol=1e-10)
-    assert_allclose(clone(theirs).fit(X).means_, ours.means_, atol=1e-8)
+    assert_allclose(clone(theirs).fit(X).means_, ours.set_params(reg_covar=theirs.reg_covar).fit(X).means_, atol=1e-8)
 
 
 @each_class

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import sklearn.mixture
-from cases import SKLEARN_FIT
+from cases import SKLEARN_MODEL
 from kernel_watch import kernel_runs, on_kernels
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_breast_cancer, load_iris
@@ -54,7 +54,7 @@ def test_scikit_image_fisher_vector():
     params = {"covariance_type": "diag", "random_state": 0}
     actual, expected = patched(lambda: feature.fisher_vector(X[::7], feature.learn_gmm(X, n_modes=3, gm_args=params)))
     assert_allclose(actual, expected, atol=1e-8)
-    ours = fastgmm.GaussianMixture(3, **params, **SKLEARN_FIT).fit(X)
+    ours = fastgmm.GaussianMixture(3, **params, **SKLEARN_MODEL).fit(X)
     assert_allclose(on_kernels(feature.fisher_vector, X[::7], ours), expected, atol=1e-8)
 
 
@@ -65,7 +65,7 @@ def test_onnx_export(name, kind, dtype):
     skl2onnx, onnxruntime = pytest.importorskip("skl2onnx"), pytest.importorskip("onnxruntime")
     params, single = {"n_components": 3, "covariance_type": kind, "random_state": 0}, X.astype(np.float32)
     stock = patched(lambda: getattr(sklearn.mixture, name)(**params).fit(X.astype(dtype)))[0]
-    ours = getattr(fastgmm, name)(**params, **SKLEARN_FIT).fit(X.astype(dtype))
+    ours = getattr(fastgmm, name)(**params, **SKLEARN_MODEL).fit(X.astype(dtype))
     for model in (stock, ours.to_sklearn()):
         session = onnxruntime.InferenceSession(skl2onnx.to_onnx(model, single).SerializeToString())
         labels, probabilities = session.run(None, {"X": single})

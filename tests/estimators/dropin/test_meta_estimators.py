@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import sklearn
 import sklearn.mixture
-from cases import SKLEARN_FIT
+from cases import SKLEARN_MODEL
 from kernel_watch import Witness, on_kernels
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_iris
@@ -29,7 +29,7 @@ NAMES = ["a", "b", "c", "d"]
 @each_class
 def test_a_pipeline_agrees_with_scikit_learn(cls):
     ours, theirs = (
-        make_pipeline(StandardScaler(), c(n_components=3, random_state=0, **SKLEARN_FIT))
+        make_pipeline(StandardScaler(), c(n_components=3, random_state=0, **SKLEARN_MODEL))
         for c in (cls, getattr(sklearn.mixture, cls.__name__))
     )
     assert_array_equal(on_kernels(ours.fit_predict, X), theirs.fit_predict(X))
@@ -50,7 +50,7 @@ def test_a_search_runs_the_kernels_in_its_workers(backend):
 
     with joblib.parallel_config(backend):
         ours = (
-            search(Witness(random_state=0, **SKLEARN_FIT), scoring=scores, refit="score", n_jobs=2).fit(X).cv_results_
+            search(Witness(random_state=0, **SKLEARN_MODEL), scoring=scores, refit="score", n_jobs=2).fit(X).cv_results_
         )
     theirs = search(sklearn.mixture.GaussianMixture(random_state=0)).fit(X).cv_results_
     assert_allclose(ours["mean_test_score"], theirs["mean_test_score"], rtol=1e-9)

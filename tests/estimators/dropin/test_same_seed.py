@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pytest
 import sklearn.mixture
-from cases import SKLEARN_FIT
+from cases import SKLEARN_MODEL
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn import datasets
 from sklearn.exceptions import ConvergenceWarning
@@ -31,7 +31,7 @@ IRIS = DATA["iris"]
 def pair(prior, **params):
     """Our estimator and scikit-learn's, unfitted."""
     name = "BayesianGaussianMixture" if prior else "GaussianMixture"
-    params = {"n_components": 3, "random_state": 1} | SKLEARN_FIT | params
+    params = {"n_components": 3, "random_state": 1} | SKLEARN_MODEL | params
     params |= {"weight_concentration_prior_type": prior} if prior else {}
     return getattr(fastgmm, name)(**params), getattr(sklearn.mixture, name)(**params)
 
@@ -188,5 +188,5 @@ def test_a_seeded_fit_inside_another_leaves_its_stream_alone():
         fastgmm.GaussianMixture(2, random_state=5).fit(IRIS)
         yield IRIS
 
-    ours, theirs = pair(None, n_components=6, init_params="random_from_data", n_init=3, reg_covar=1e-6)
+    ours, theirs = pair(None, n_components=6, init_params="random_from_data", n_init=3)
     assert_close(ours.fit(blocks).means_, theirs.fit(IRIS).means_)
