@@ -40,20 +40,23 @@ def optimism(
 ) -> Array:
     """Return how many nats less a new row should score than the rows that a component was fitted to, for each.
 
-    A Gaussian with ``p`` parameters loses ``p / (n - d - 2)`` (Hurvich and Tsai, 1989). With too few rows for that, new
-    rows would do better without its correlations, or even under the ``widest`` variances. It is judged by the best of
-    the three. ``log_volumes`` are half the log-determinants. ``is_flat`` (2, ...) marks the components that have no
-    width in some direction, and those that have none in some column.
+    A Gaussian with ``p`` parameters loses ``p / (n - d - 2)`` (Hurvich and Tsai, 1989). Yet a group is real even if it
+    has too few rows for its correlations. So it is judged as if those were shrunk, which loses less than either their
+    gain or their cost, or else under the ``widest`` variances.
+
+    ``log_volumes`` are half the log-determinants. ``is_flat`` (2, ...) marks the components that have no width in some
+    direction, and those that have none in some column.
     """
     d = widest.shape[-1]
     if not model.varies:
         return np.zeros(n_rows.shape)
     n_own, n_diagonal = (n_rows, n_rows) if is_flat is None else n_rows - REPEATS * is_flat
     own = model.n_own_parameters(d) / np.maximum(n_own - model.fewest_rows(d) / 2 - 1, 0)
-    best = np.minimum(own, np.log(widest).sum(-1) / 2 - log_volumes + d / np.maximum(n_rows, 1))
     if model.own_matrices:
-        best = np.minimum(best, np.log(variances).sum(-1) / 2 - log_volumes + 2 * d / np.maximum(n_diagonal - 3, 0))
-    return np.maximum(best, 0)
+        diagonal = np.minimum(own, 2 * d / np.maximum(n_diagonal - 3, 0))
+        gain, cost = np.maximum(np.log(variances).sum(-1) / 2 - log_volumes, 0), np.fmax(own - diagonal, 0)
+        own = diagonal + 1 / (1 / gain + 1 / cost)  # of the correlations
+    return np.maximum(np.minimum(own, np.log(widest).sum(-1) / 2 - log_volumes + d / np.maximum(n_rows, 1)), 0)
 
 
 @dataclass(eq=False)

@@ -170,3 +170,11 @@ def test_noise_leaves_correlated_groups_to_a_model_without_correlations(kind):
     y = np.arange(900) % 3
     X = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]], 900) + 8 * y[:, None]
     assert np.mean(GaussianMixture(3, covariance_type=kind, noise=True, random_state=0).fit_predict(X) == y) > 0.95
+
+
+def test_scattered_outliers_share_the_spare_component_in_one_column():
+    y = np.arange(3000) % 5
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        X = np.r_[rng.normal(size=3000) + 10 * y, 1e4 * rng.normal(size=8)][:, None]
+        assert_allclose(np.sort(GaussianMixture(6, random_state=0).fit(X).weights_)[1:], 0.2, atol=0.01)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from large_cases import assert_identical, ragged
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_iris, load_wine
 from sklearn.metrics import adjusted_rand_score
 
 from fastgmm import GaussianMixture
@@ -108,6 +108,13 @@ def test_iris_keeps_its_known_maximum_in_the_order_of_the_first_column():
         model = GaussianMixture(3, random_state=seed).fit(X)
         assert model.score(X) * 150 == pytest.approx(-180.1855, abs=0.01)
         assert np.count_nonzero(model.predict(X) != species) == 5
+
+
+def test_groups_with_few_rows_for_their_correlations_are_not_traded_for_one_large_component():
+    X, y = load_wine(return_X_y=True)
+    subsets = [np.random.default_rng(seed).permutation(len(X))[:120] for seed in range(8)]
+    fits = [GaussianMixture(3, random_state=0).fit(X[some]) for some in subsets]
+    assert np.median([adjusted_rand_score(y, model.predict(X)) for model in fits]) > 0.8
 
 
 def test_spare_components_do_not_settle_on_a_few_rows():

@@ -17,6 +17,7 @@ from ...fitting.em import stack_families, where_possible
 from ...fitting.family import Family
 from ...fitting.plans import Plan, batched, each_batched, together
 from ...fitting.search import SPLIT_PASSES, Search, stream
+from ...fitting.starts import with_cluster
 from ...models.covariance_models import FEW
 from ...models.ridge import add_ridge
 
@@ -71,14 +72,6 @@ def split(parents: ClusterStats, halves: ClusterStats, chosen: Array) -> Cluster
         scatter = scatter[order]
         scatter[places] = own + scatter[places] * form.per_matrix(0.25 * fractions)
     return ClusterStats.centred(counts, means, scatter, form)
-
-
-def with_cluster(stats: ClusterStats, new: ClusterStats) -> ClusterStats:
-    """Append the one cluster of ``new``, widened by the covariance of the heaviest, since it may have a single row."""
-    form, scatter, k = stats.form, stats.scatter, stats.counts.argmax()
-    if not form.pooled:
-        scatter = np.concatenate([scatter, new.scatter + scatter[k] * new.counts[0] / stats.counts[k]])
-    return ClusterStats.centred(np.append(stats.counts, new.counts), np.vstack([stats.means, new.means]), scatter, form)
 
 
 # ---------------------------------------------------------------- merges
@@ -282,8 +275,9 @@ class GaussianSearch(Search):
         # Where passes are brief, several moves are tried at once: the worst components, and then the next worst.
         sets = [ranking[first : first + size] for first in range(0, len(ranking), size)[:n_moves]]
         moves = [Move(split(best.moments, halves, chosen), chosen) for chosen in sets]
-        if moves and not self.state.n_failures and (far := self._far_rows(best, values)):  # no cut can part so few
-            moves[0] = Move(with_cluster(moves[0].start, far), np.append(moves[0].parents, self.n_components))
+        if not self.state.n_failures and (far := self._far_rows(best, values)):  # no cut can part so few
+            start, parents = moves[0] if moves else Move(best.moments, ranking)
+            moves[:1] = [Move(with_cluster(start, far), np.append(parents, self.n_components))]
         moves += self.other_moves(best, size, min(n_moves, 2))
         return (yield from together(map(self._there_and_back, moves)))
 
