@@ -185,7 +185,7 @@ def select(
         Threads. The result does not depend on it.
     exhaustive : bool
         Give every candidate its own default fit, so that all the table is at its maxima, and not only the winner. That
-        takes about ten times as long.
+        takes about fifteen times as long.
     progress : bool
         Show a progress bar. Needs tqdm.
     **params

@@ -35,7 +35,7 @@ OK, COLLAPSED, TOO_FEW = "ok", "collapsed", "too few rows"
 FIRST_MODELS = ("VVV", "EEE", "VVI", "VII")
 """The covariance models that climb first. They differ widely, and their M-steps are quick."""
 
-OFFSPRING = 3
+OFFSPRING = 2
 """The splits that a parent tries."""
 
 MARGIN = 10
@@ -44,13 +44,13 @@ MARGIN = 10
 SAME_MAXIMUM = 0.5
 """Climbs that end within this many nats of each other have found the same groups."""
 
-FIRST_PASSES, LATER_PASSES = 6, 15
+FIRST_PASSES, LATER_PASSES = 6, 10
 """Passes from each of a candidate's first starts, and from each later start of a contender."""
 
 N_LEADING_MODELS = 2
 """The leading `FIRST_MODELS`, whose partitions start the others."""
 
-N_PARENTS = 8
+N_PARENTS = 6
 """The leading candidates that have offspring in a round."""
 
 
