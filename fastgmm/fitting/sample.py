@@ -26,7 +26,7 @@ from ..models.rounding import TIED, Rounding
 
 T = TypeVar("T")
 
-FEWEST_ROWS, ROWS_PER_PARAMETER = 10_000, 5
+FEWEST_ROWS, ROWS_PER_PARAMETER = 15_000, 5
 """A sample has at least this many rows, and this many for each parameter."""
 
 SAMPLE_ROWS, SAMPLE_NUMBERS = 100_000, 2**23

@@ -42,8 +42,8 @@ PYTHON_TIME, MOST_TRIES = 1.5e5, 3
 SHORT_CLIMB, LONG_CLIMB = 12, 30
 """For each of those tries, the passes from a start, and the most at the end of a move: a tenth of the budget."""
 
-SPLIT_PASSES, ROUND_PASSES = 8, 4
-"""Passes with the extra components of a move, and the passes that a round's cuts and merges count as."""
+SPLIT_PASSES = 8
+"""Passes with the extra components of a move."""
 
 MOVED_PART, SHRINKING = 1 / 3, 0.7
 """A move replaces this part of the components, and so much fewer after each round that has failed."""
@@ -247,7 +247,6 @@ class Search(ABC):
             state.n_rounds += 1
             size = max(1, round(K * MOVED_PART * SHRINKING**state.n_failures))
             winner = self._winner(best, (yield from self.moves(size)))
-            state.n_passes += ROUND_PASSES
             state.gain = winner.quality - best.quality if winner else 0.0
             state.n_failures = 0 if state.gain > SLIGHT_GAIN * self.sample.rows.weight else state.n_failures + 1
             self._keep(best := winner or best)

@@ -237,13 +237,13 @@ def test_a_small_table_gets_many_starts_and_moves():
 
 
 def test_moves_share_many_components_out_along_a_curve():
-    """SPLIT_PASSES, NEIGHBOURS, NATS_PER_PARAMETER and SLIGHT_GAIN."""
+    """SPLIT_PASSES, NEIGHBOURS, NATS_PER_PARAMETER, SLIGHT_GAIN, MOVED_PART, SHRINKING and PATIENCE."""
     scores = [GaussianMixture(60, random_state=0).fit(spiral(seed, 3000, 60)).lower_bound_ for seed in range(12)]
     assert np.mean(scores) > -7.937  # it is -7.917, and at most -7.956 without one of them
 
 
 def test_a_search_makes_moves_however_much_its_passes_cost():
-    """LEAST_BUDGET."""
+    """LEAST_BUDGET, EXTENSION, SHORT_CLIMB and LONG_CLIMB."""
     assert shortfall(*scattered(0, 10_000, 48, 24, separation=0.7)) < 1000
 
 
@@ -289,7 +289,7 @@ unfinished = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 
 @unfinished
 def test_costly_passes_are_few_unless_all_the_rows_cost_far_more(climbs):
-    """LEAST_BUDGET, FREE_TIME and WHOLE_PASSES. The samples are of one size."""
+    """LEAST_BUDGET, FREE_TIME, WHOLE_PASSES, LARGE_GAIN and AMPLE_BUDGET. The samples are of one size."""
     tables = [scattered(seed, 100_000, 24, 24, separation=1)[0] for seed in SEEDS]
     few, many = (sum(n_passes(climbs(X[:n], 24, init_size=10_000)) for X in tables) for n in (10_000, None))
     assert few < 3 * 45 and many > 1.3 * few
