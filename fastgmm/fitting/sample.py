@@ -226,8 +226,7 @@ class Sample:
         if rows.errors is None:
             X = Imputer(components, self.backend, self.dtype, seed)(rows)
             return replace(rows, X=X, missing=False), missing_fractions(rows)
-        # One Gaussian may stand for all the classes.
-        nearest = np.minimum(self.labels(replace(components, noise=None)), len(components.means) - 1)
+        nearest = self.labels(replace(components, noise=None))
         variances = np.broadcast_to(components.covariance.variances, components.means.shape)
         rows, unknown = without_errors(rows, components.means[nearest], variances[nearest])
         return rows, np.average(unknown, 0, rows.weights)

@@ -65,11 +65,10 @@ def metrics(sample: Sample, correlated: bool, spherical: bool, few: bool, classe
 
     ``classes`` are the statistics of the labelled rows.
     """
-    whole, found = sample.whole, []
-    covariance, variances = whole.covariances[0], whole.sums_of_squares[0] / whole.counts[0]
+    (means, variances), covariance, found = sample.spread, sample.whole.covariances[0], []
     for transform in _transforms(sample, correlated, spherical, few, classes):
         total = variances @ transform**2 if transform.ndim == 1 else np.vdot(transform, covariance @ transform)
-        found.append(Metric(whole.means[0], transform, total / sample.n_features))
+        found.append(Metric(means, transform, total / sample.n_features))
     return found
 
 
