@@ -8,8 +8,6 @@ A pass costs `row` for each row, and `pair` for each pair of a row and a compone
 those two. ``matrices`` says whether each component has a covariance matrix, and not just variances.
 """
 
-import math
-
 import numpy as np
 
 from ..core.rows import Rows
@@ -102,12 +100,6 @@ def out_of_order(rows: Rows, dtype: np.dtype, every_row: bool) -> float:
 def seeding(d: int, K: int) -> float:
     """A row in a round of k-means++ that tries ``K`` centres."""
     return 1 + d / 4 + K * d / 40
-
-
-def coded_seeding(d: int, K: int, n_rounds: int) -> float:
-    """The same in a typical one of so many rounds, if 16-bit codes rule out most centres. Early ones rule out few."""
-    measured = min(1.3 * math.log(n_rounds + 1) / n_rounds, 1)
-    return 1.5 + K * (d / 150 + measured * (2 + d / 8))
 
 
 def lloyd(d: int, K: int) -> float:

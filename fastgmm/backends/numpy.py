@@ -284,7 +284,7 @@ def distinct(rows: Rows) -> tuple[Array, Array, Array]:
     return first, inverse, np.bincount(inverse, _weights(rows))
 
 
-def seeding(rows: Rows, n_centres: int, n_rounds: int, closest: Array, group: int) -> Callable[[Array], Array]:
+def seeding(rows: Rows, n_centres: int, closest: Array, group: int) -> Callable[[Array], Array]:
     """Rounds of k-means++."""
 
     def one_round(centres: Array) -> Array:

@@ -182,14 +182,13 @@ def always_code(monkeypatch, coded=True):
     written, write = [], kmeans.Codes.write
     monkeypatch.setattr(kmeans.Codes, "write", lambda *args: written.append(write(*args)))
     monkeypatch.setattr(kmeans, "MOST_UNRESOLVED", 1)
-    for decision in ("_codes_pay", "_codes_pay_in_seeding"):
-        monkeypatch.setattr(kmeans, decision, lambda *_: coded)
+    monkeypatch.setattr(kmeans, "_codes_pay", lambda *_: coded)
     return written
 
 
 def check_seeding(rows, centres, K, group, dtype):
     closest = [np.full(len(rows), np.inf, dtype) for _ in range(2)]
-    rounds = [backend.seeding(rows, K, 50, state, group) for backend, state in zip((FAST, SLOW), closest, strict=True)]
+    rounds = [backend.seeding(rows, K, state, group) for backend, state in zip((FAST, SLOW), closest, strict=True)]
     for k in range(len(centres) - K + 1):
         assert_allclose(*(one_round(centres[k : k + K]) for one_round in rounds), TOLERANCE[dtype])
         assert_allclose(*closest, TOLERANCE[dtype])
@@ -197,13 +196,11 @@ def check_seeding(rows, centres, K, group, dtype):
 
 @each_dtype
 @pytest.mark.parametrize("group", [1, GRAIN])
-@pytest.mark.parametrize(("d", "K", "coded"), [(3, 3, False), (17, 3, False), (17, 2, True), (130, 7, True)])
-def test_seeding_rounds(d, K, coded, group, dtype, monkeypatch):
-    written = always_code(monkeypatch, coded)
+@pytest.mark.parametrize(("d", "K"), [(3, 3), (17, 3), (130, 7)])
+def test_seeding_rounds(d, K, group, dtype):
     for n in (7, 385, 3001, 40_001 if K < 4 else 1):
         rows, components = problem(n, d, K + 4, "spherical", dtype, spread=2)
         check_seeding(rows, components.means, K, group, dtype)
-    assert bool(written) == coded
 
 
 each_trouble = pytest.mark.parametrize("trouble", ["outliers", "offset", "tight groups", "repeats", "one wide column"])
@@ -219,28 +216,6 @@ def troubled(trouble, dtype):
         "repeats": X * (numbers % 5 == 3),
         "one wide column": X * [300, *[1] * 8],
     }[trouble].astype(dtype)
-
-
-@native
-@each_dtype
-@each_trouble
-def test_codes_never_rule_out_a_closer_centre(trouble, dtype, monkeypatch):
-    X, written = troubled(trouble, dtype), always_code(monkeypatch)
-    check_seeding(Rows(X, n_jobs=2), X[:40].astype(np.float64), 4, 1, dtype)
-    assert written
-
-
-@native
-def test_codes_rule_out_most_pairs(monkeypatch):
-    """Rows that change once they have their codes show which pairs are measured."""
-    always_code(monkeypatch)
-    X, closest = np.random.default_rng(0).normal(size=(5000, 9)), np.full(5000, np.inf)
-    one_round, centres = FAST.seeding(Rows(X), 1, 50, closest, 1), X[:51, None].copy()
-    for centre in centres[:-1]:
-        one_round(centre)
-    X[:] = centres[-1]
-    one_round(centres[-1])
-    assert 0 < np.mean(closest[51:] == 0) < 0.1
 
 
 @native

@@ -100,7 +100,7 @@ class KMeans:
         draws = draws.reshape(n_clusters - n_given, -1)
         trial = np.empty((1 + draws.shape[1], X.shape[1]))
         closest = np.full(len(self._measured), np.inf, self.dtype)
-        one_round = self._routines.seeding(self._measured, len(trial), n_clusters, closest, self.group)
+        one_round = self._routines.seeding(self._measured, len(trial), closest, self.group)
         for k in range(n_given):
             trial[:] = centres[k]
             potentials = one_round(trial)[0]

@@ -35,9 +35,7 @@ class Routines(Protocol):
         Return the first row of each set (m,), the set of each row (n,), and the total weight of each set (m,).
         """
 
-    def seeding(
-        self, rows: Rows, n_centres: int, n_rounds: int, closest: Array, group: int
-    ) -> Callable[[Array], Array]:
+    def seeding(self, rows: Rows, n_centres: int, closest: Array, group: int) -> Callable[[Array], Array]:
         """Prepare rounds of k-means++. Each takes centres, and lowers the squared distances ``closest`` by the first.
 
         It returns, for each centre and each ``group`` of rows, the weighted sum of ``closest`` were that centre added.

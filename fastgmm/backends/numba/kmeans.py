@@ -1,7 +1,7 @@
 """The rounds of k-means++, and of Lloyd's algorithm.
 
 Lloyd's rounds measure only the rows that may change cluster. With few centres and columns, Hamerly's bound finds those
-rows. With more, 16-bit codes of the rows do, as `kernels.codes` describes. Those serve k-means++ too.
+rows. With more, 16-bit codes of the rows do, as `kernels.codes` describes.
 """
 
 from __future__ import annotations
@@ -101,47 +101,19 @@ class Codes:
         rows.fold(self._encoder.run, costs.em(rows.n_features, 1, matrices=False), gather=False)
 
 
-def _column_mask(d: int, dtype: np.dtype) -> Array:
-    return (np.arange(d + OVERREAD) < d).astype(dtype)
-
-
 # ---------------------------------------------------------------- k-means++
-
-LEAST_SAVING = 1e6
-"""The nanoseconds that codes must save over all the rounds of k-means++."""
-
-
-def _codes_pay_in_seeding(rows: Rows, K: int, n_rounds: int, dtype: np.dtype) -> bool:
-    """Whether codes would save a sixth of the time, after the cost of making them."""
-    d = rows.n_features
-    exact = costs.seeding(d, K)
-    saving = exact - costs.coded_seeding(d, K, n_rounds) - costs.em(d, 1, matrices=False) / n_rounds
-    converting = 0 if rows.X.dtype == dtype else costs.rounding(d)  # in every round, with codes or without
-    return saving > (exact + converting) / 6 and len(rows) * n_rounds * saving > LEAST_SAVING
 
 
 @lru_cache(maxsize=256)
-def _for_seeding(dtype: np.dtype, d: int, K: int, group: int, coded: bool) -> Program:
-    last = [tiles.weigh(), kmeans.potentials()]
-    if coded:
-        steps = [codes.list_near_rows(vectors=64 // target.lanes(4)), codes.measure_near_rows(), *last]
-        return Program(Sizes(dtype, d, K, GRAIN), steps, [codes.encode_centres()], group=group)
+def _for_seeding(dtype: np.dtype, d: int, K: int, group: int) -> Program:
     sizes = Sizes(dtype, d, K, min(GRAIN, assembly.tile_rows(dtype, d, K, matrices=False)))
-    return Program(sizes, [*SPHERES.steps(dtype, d), *last], group=group)
+    return Program(sizes, [*SPHERES.steps(dtype, d), tiles.weigh(), kmeans.potentials()], group=group)
 
 
-def seeding(rows: Rows, n_centres: int, n_rounds: int, closest: Array, group: int) -> Callable[[Array], Array]:
+def seeding(rows: Rows, n_centres: int, closest: Array, group: int) -> Callable[[Array], Array]:
     """Rounds of k-means++, in the precision of ``closest``."""
-    K, d, n_groups, dtype = n_centres, rows.n_features, -(-len(rows) // group), closest.dtype
-    grid = grid_for(rows, dtype) if _codes_pay_in_seeding(rows, K, n_rounds, dtype) else None
-    program = _for_seeding(dtype, d, K, group, coded=grid is not None)
-    if grid:
-        runner, cost = Runner(program), costs.coded_seeding(d, K, n_rounds)
-        Codes(rows, grid, runner).write(rows)
-        runner.lend("limits", np.full(len(rows) + OVERREAD, np.inf, np.float32))
-        runner.lend("column_mask", _column_mask(d, dtype))
-    else:
-        runner, cost = spheres(program), costs.seeding(d, K)
+    K, d, n_groups = n_centres, rows.n_features, -(-len(rows) // group)
+    runner, cost = spheres(_for_seeding(closest.dtype, d, K, group)), costs.seeding(d, K)
     potentials, means = np.empty((K, n_groups + OVERREAD)), runner.array("means")  # strips are written whole
     runner.state.potential_step = potentials.shape[1]
     runner.lend("potentials", potentials)
@@ -149,9 +121,6 @@ def seeding(rows: Rows, n_centres: int, n_rounds: int, closest: Array, group: in
 
     def one_round(centres: Array) -> Array:
         means[...] = centres
-        if grid:
-            runner.array("n_new")[0] = K if np.count_nonzero(centres != centres[0]) else 1
-            runner.once(codes.encode_centres)
         potentials.fill(0)
         rows.fold(runner.run, cost, gather=False)
         return potentials[:, :n_groups]
@@ -213,7 +182,7 @@ def _coded(rows: Rows, centres: Array, dtype: np.dtype, grid: Grid) -> tuple[Run
     runner.lend("bundle_labels", bundle_labels)
     runner.lend("row_order", order)
     runner.lend("all_labels", labels)
-    runner.lend("column_mask", _column_mask(d, dtype))
+    runner.lend("column_mask", (np.arange(d + OVERREAD) < d).astype(dtype))
 
     def rounds(ordered: Rows, cost: float) -> Iterator[Array]:
         coded.write(ordered)
