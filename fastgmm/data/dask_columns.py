@@ -36,6 +36,14 @@ def with_known_chunks(collection: Any) -> Any:
     return collection.copy().compute_chunk_sizes() if np.isnan(collection.shape).any() else collection
 
 
+def in_whole_rows(X: Any) -> Any:
+    """Return a frame as it is, and an array in blocks of whole rows."""
+    if not isinstance(X := with_fill_values(X), da.Array) or X.ndim != 2:
+        return X
+    X = with_known_chunks(X) if np.isnan(X.shape[1]) else X
+    return X if X.numblocks[1] == 1 else X.rechunk({1: -1})
+
+
 def _is_frame(values: Any) -> bool:
     """Whether ``values`` is a Dask DataFrame or Series."""
     return dask.is_dask_collection(values) and hasattr(values, "divisions")

@@ -20,7 +20,7 @@ from ..core.rows import Rows
 from ..core.runtime import lazy
 from ..core.stats import Array
 from .arrays import check_shape
-from .dask_columns import aligned, blocks_of, join_series, with_fill_values, with_known_chunks
+from .dask_columns import aligned, blocks_of, in_whole_rows, join_series
 from .dataset import Dataset, Reading, Schema, apply_changes, check_some_remain
 from .frames import split_columns
 from .row_columns import is_constant
@@ -54,14 +54,11 @@ class DaskDataset(Dataset):
         if not hasattr(type(X), "to_delayed") or not hasattr(X, "ndim"):
             raise TypeError(f"X must be a Dask array or DataFrame, not a {type(X).__name__}.")
         self._reading = replace(reading, n_jobs=reading.n_jobs or 1)  # the scheduler runs the blocks in parallel
-        X, row_columns = join_series(with_fill_values(X), row_columns)
+        X, row_columns = join_series(in_whole_rows(X), row_columns)
         self._constant = {name: values for name, values in row_columns.items() if is_constant(values)}
         self._separate = {name: values for name, values in row_columns.items() if name not in self._constant}
         if isinstance(X, da.Array):
-            if X.ndim == 2 and np.isnan(X.shape[1]):
-                X = with_known_chunks(X)
             check_shape((*X.shape, 1) if reading.scalars and X.ndim == 1 else X.shape)
-            X = X if X.ndim == 1 or X.numblocks[1] == 1 else X.rechunk({1: -1})
             first, self._lengths = np.empty((0, *X.shape[1:]), X.dtype), X.chunks[0]
         else:
             first, self._lengths = _first_rows(X, self._constant), (np.nan,) * X.npartitions

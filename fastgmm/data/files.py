@@ -23,23 +23,24 @@ UNORDERED_STEP = re.compile(r"\bJOIN:|\b(AGGREGATE|UNIQUE)\[maintain_order: fals
 """How the plan of a Polars query shows a step that may give its rows in any order."""
 
 
-def array_stream(array: Any, row_columns: dict[str, Any], reading: Reading) -> Stream:
-    """Stream a memmap, or an HDF5 or Zarr array in whole storage chunks unless those are huge."""
-    check_shape((*array.shape, 1) if reading.scalars and len(array.shape) == 1 else array.shape)
+def array_slices(array: Any) -> Iterator[Any]:
+    """Read a memmap, or an HDF5 or Zarr array in whole storage chunks unless those are huge."""
     n_rows, width, mapped = array.shape[0], math.prod(array.shape[1:]), isinstance(array, np.memmap)
     storage_rows = array.chunks[0] if getattr(array, "chunks", None) else 1
     storage_rows = min(storage_rows, max(1, 8 * CHUNK // width))
     wanted_rows = (4 * CHUNK if mapped else CHUNK) // width  # a slice of a memmap takes no memory
     step = max(1, wanted_rows // storage_rows) * storage_rows
+    for start in range(0, n_rows, step):
+        block = read_slice(array, slice(start, start + step))
+        if mapped:  # touch each page, so that the disk is read now and not while computing
+            block[:: max(1, mmap.PAGESIZE // (abs(block.strides[0]) or 1))].copy()
+        yield block
 
-    def blocks() -> Iterator[Any]:
-        for start in range(0, n_rows, step):
-            block = read_slice(array, slice(start, start + step))
-            if mapped:  # touch each page, so that the disk is read now and not while computing
-                block[:: max(1, mmap.PAGESIZE // (abs(block.strides[0]) or 1))].copy()
-            yield block
 
-    return Stream(blocks, row_columns, reading, n_rows, stable=True)
+def array_stream(array: Any, row_columns: dict[str, Any], reading: Reading) -> Stream:
+    """Stream a memmap, or an HDF5 or Zarr array."""
+    check_shape((*array.shape, 1) if reading.scalars and len(array.shape) == 1 else array.shape)
+    return Stream(lambda: array_slices(array), row_columns, reading, array.shape[0], stable=True)
 
 
 def _number_types(schema: Any) -> dict[str, str]:
@@ -52,7 +53,7 @@ def _number_types(schema: Any) -> dict[str, str]:
     return types
 
 
-def _unrounded_batches(scanner: Any) -> Iterator[Any]:
+def arrow_batches(scanner: Any) -> Iterator[Any]:
     """Yield the batches, but refuse a file of float64 after one of float32: PyArrow rounds it to the first's type."""
     single = {title for title, kind in _number_types(scanner.projected_schema).items() if kind == "float"}
     stored_single: set[str] = set()
@@ -67,19 +68,23 @@ def _unrounded_batches(scanner: Any) -> Iterator[Any]:
         yield batch
 
 
+def scanner_of(dataset: Any, titles: list[str]) -> Any:
+    """Return a scanner of some columns of a PyArrow dataset, which reads only a little ahead."""
+    options = {"batch_size": VECTOR_BATCH} if any(kind.num_fields for kind in dataset.schema.types) else {}
+    return dataset.scanner(columns=titles, batch_readahead=2, fragment_readahead=1, **options)
+
+
 def arrow_stream(source: Any, row_columns: dict[str, Any], reading: Reading) -> Stream:
     """Stream a PyArrow scanner or dataset. A stored pandas index is a feature only if a scanner has selected it."""
     named = [title for _, title in named_titles(row_columns)]
     if hasattr(source, "scanner"):
         unused = set(stored_index(source.schema)) - set(named)
-        titles = [title for title in source.schema.names if title not in unused]
-        options = {"batch_size": VECTOR_BATCH} if any(kind.num_fields for kind in source.schema.types) else {}
-        source = source.scanner(columns=titles, batch_readahead=2, fragment_readahead=1, **options)
+        source = scanner_of(source, [title for title in source.schema.names if title not in unused])
     check_shape((n_rows := source.count_rows(), len(source.projected_schema)))
     selected = source.projected_schema.names != source.dataset_schema.names
 
     def blocks() -> Iterator[Any]:
-        for batch in _unrounded_batches(source):
+        for batch in arrow_batches(source):
             yield batch.replace_schema_metadata(None) if selected else batch
 
     return Stream(blocks, row_columns, reading, n_rows)

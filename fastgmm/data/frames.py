@@ -68,6 +68,14 @@ def stored_index(schema: Any) -> list[str]:
     return [title for title in described if isinstance(title, str)]  # a range is described, and not stored
 
 
+def index_titles(frame: Any) -> list[Any]:
+    """Return the names of a pandas frame's index, or the columns in which another frame has stored one."""
+    if is_instance(frame, "pandas", "DataFrame") and any(frame.index.names):
+        return list(frame.index.names)
+    unnamed = [title for title in column_titles(frame) if isinstance(title, str) and UNNAMED_INDEX.fullmatch(title)]
+    return [*unnamed, *(stored_index(frame.schema) if hasattr(type(frame), "schema") else ())]
+
+
 def split_columns(frame: Any, row_columns: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Return the features, and ``row_columns`` with each string replaced by the column that it names.
 

@@ -34,27 +34,13 @@ def is_stored_array(X: Any) -> bool:
     return is_instance(X, "h5py", "Dataset") or is_instance(X, "zarr", "Array")
 
 
-def _is_dask(values: Any) -> bool:
+def is_dask(values: Any) -> bool:
+    """Whether ``values`` is a Dask collection."""
     return hasattr(type(values), "__dask_graph__") and type(values).__module__.startswith("dask")
 
 
-def _as_source(X: Any, row_columns: dict[str, Any], reading: Reading) -> Dataset | None:
-    """Return the data set that reads ``X``, unless that is rows in memory."""
-    if is_stored_array(X):
-        return array_stream(X, row_columns, reading)
-    if _is_dask(X):
-        from .distributed import DaskDataset
-
-        return DaskDataset(X, row_columns, reading)
-    if is_instance(X, "pyarrow.dataset", "Dataset") or is_instance(X, "pyarrow.dataset", "Scanner"):
-        return arrow_stream(X, row_columns, reading)
-    if is_instance(X, "polars", "LazyFrame"):
-        return polars_stream(X, row_columns, reading)
-    if isinstance(X, Iterator) or is_instance(X, "pyarrow", "RecordBatchReader"):
-        raise TypeError(
-            "X is a one-shot iterator, but the data may be read more than once. "
-            "Pass a function that returns a fresh iterator of blocks, or feed the blocks to partial_fit."
-        )
+def check_opened(X: Any) -> None:
+    """Refuse what holds rows or a source, but is neither."""
     if isinstance(X, str | PathLike) or any(is_instance(X, *kind) for kind in UNOPENED):
         raise TypeError(
             f"X is a {type(X).__name__}, which is not rows or a source of them. Pass pyarrow.dataset.dataset(path) for "
@@ -62,6 +48,31 @@ def _as_source(X: Any, row_columns: dict[str, Any], reading: Reading) -> Dataset
         )
     if isinstance(X, Mapping) and not hasattr(X, "shape"):  # a sparse DOK array is a dict too
         raise TypeError("X is a dict. Make a frame of it; or if it is one block, pass a function: lambda: [block].")
+
+
+def is_one_shot(X: Any) -> bool:
+    """Whether ``X`` gives its blocks only once."""
+    return isinstance(X, Iterator) or is_instance(X, "pyarrow", "RecordBatchReader")
+
+
+def _as_source(X: Any, row_columns: dict[str, Any], reading: Reading) -> Dataset | None:
+    """Return the data set that reads ``X``, unless that is rows in memory."""
+    if is_stored_array(X):
+        return array_stream(X, row_columns, reading)
+    if is_dask(X):
+        from .distributed import DaskDataset
+
+        return DaskDataset(X, row_columns, reading)
+    if is_instance(X, "pyarrow.dataset", "Dataset") or is_instance(X, "pyarrow.dataset", "Scanner"):
+        return arrow_stream(X, row_columns, reading)
+    if is_instance(X, "polars", "LazyFrame"):
+        return polars_stream(X, row_columns, reading)
+    if is_one_shot(X):
+        raise TypeError(
+            "X is a one-shot iterator, but the data may be read more than once. "
+            "Pass a function that returns a fresh iterator of blocks, or feed the blocks to partial_fit."
+        )
+    check_opened(X)
     return Stream(X, row_columns, reading) if callable(X) else None
 
 
@@ -71,7 +82,7 @@ def _to_go_with(X: Any, values: Any, argument: str) -> Any:
         return values
     if is_instance(values, "polars", "LazyFrame"):
         raise TypeError(f"{argument} is a LazyFrame. Make it a column of X, and pass the column's name.")
-    if _is_dask(values) and not _is_dask(X):
+    if is_dask(values) and not is_dask(X):
         from .dask_columns import for_local_rows
 
         return for_local_rows(values, argument)

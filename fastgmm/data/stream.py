@@ -18,7 +18,15 @@ CHUNK = 2**21
 FRESH = "It must return a fresh iterator over the same rows each time it is called."
 
 
-def _unpack(block: Any) -> tuple[Any, dict[str, Any]]:
+def checked_blocks(blocks: Any) -> Iterable[Any]:
+    """Return what a source's function has returned, if that is blocks."""
+    is_one_block = hasattr(blocks, "shape") and len(blocks.shape) < 3
+    if is_one_block or not isinstance(blocks, Iterable):
+        raise TypeError(f"The source must return an iterator of blocks, but it returned {type(blocks).__name__}.")
+    return blocks
+
+
+def unpack(block: Any) -> tuple[Any, dict[str, Any]]:
     """Return a block's rows, and the columns that came with them."""
     is_listed_parts = isinstance(block, list) and block and len(getattr(block[0], "shape", ())) > 1  # [X, y]
     if isinstance(block, tuple) or is_listed_parts:
@@ -103,11 +111,8 @@ class Stream(Dataset):
             for name, values in given.items()
             if not is_constant(values)
         }
-        is_one_block = hasattr(blocks, "shape") and len(blocks.shape) < 3
-        if is_one_block or not isinstance(blocks, Iterable):
-            raise TypeError(f"The source must return an iterator of blocks, but it returned {type(blocks).__name__}.")
-        for block in blocks:
-            X, in_block = _unpack(block)
+        for block in checked_blocks(blocks):
+            X, in_block = unpack(block)
             if not (size := length(X)):
                 continue
             if twice := in_block.keys() & given:

@@ -5,7 +5,7 @@ The estimators define no private name but those that scikit-learn does, so that 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, Self, TypeVar
@@ -24,7 +24,7 @@ from ..models import queries
 from ..storage import archive
 from ..storage.archive import PathLike, PathOrFile
 from ..storage.upgrades import upgrade_parameters
-from . import conventions, derived, fitting, scoring
+from . import annotation, conventions, derived, fitting, scoring
 from .attributes import DenseOnRead, attributes, view_of
 from .combinations import check_combinations, fitted_features
 from .conventions import is_original
@@ -355,6 +355,46 @@ class Estimator:
         >>> n_unusual = sum((scores < -5).sum() for scores in model.predict_blocks(X, "score_samples"))
         """
         return scoring.predict_blocks(self, X, method, options)
+
+    def annotate(
+        self,
+        X: Any,
+        *,
+        keep: Sequence[str] | None = None,
+        output: PathLike | None = None,
+        prefix: str = "",
+        error_covariance: Sequence[str] | None = None,
+    ) -> Any:
+        """Give each row its ``cluster``, that cluster's ``probability`` and its ``log_density``, beside its columns.
+
+        The model's columns are taken by name, and the rows are read once.
+
+        Parameters
+        ----------
+        X : a frame, an array or a source
+            Also the path of a Parquet file or folder, or a list or iterator of blocks.
+        keep : list of str, optional
+            The columns to pass through. The default is all of them. An index always passes through.
+        output : str or path-like, optional
+            A Parquet file to write, a block at a time. It appears only when it is complete.
+        prefix : str, default=""
+            Goes before the names of the answers, which must differ from those of the columns that pass through.
+        error_covariance : list of str, optional
+            The columns of ``X`` that hold the variances of each row's measurement errors.
+
+        Returns
+        -------
+        The same kind of frame as ``X``, or None with ``output``
+            An array gives a record array of the answers. A source gives a source, which reads nothing until it is used.
+
+        Examples
+        --------
+        >>> model.annotate(X).dtype.names
+        ('cluster', 'probability', 'log_density')
+        >>> model.annotate(X, output="scored.parquet")
+        """
+        answer, reading = scoring.cluster_columns, reading_of(self)
+        return annotation.annotate(self, X, answer, reading, keep, output, prefix, error_covariance)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, error_covariance: Any = None) -> float:
         """Return the mean log-likelihood of the rows.

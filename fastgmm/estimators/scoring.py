@@ -138,6 +138,17 @@ def predict_classes(model: Estimator, X: Any, error_covariance: Any) -> Any:
     return rows.map(lambda chunk: classes[chunk.evaluate(components, "label", dtype)], (), classes.dtype)
 
 
+def cluster_columns(model: Estimator, rows: Rows) -> dict[str, Array]:
+    """Return the columns that ``annotate`` adds to a block of rows."""
+    if rows.errors is not None:
+        check_combinations(model, ERRORS)
+    components, dtype = attributes(model).components(), result_type(model, InMemory(rows))
+    block = backend_of(model).load(rows)
+    clusters, probabilities = split_top(block.evaluate(components, "top", dtype, 1))
+    log_densities = block.evaluate(components, "score", dtype)
+    return {"cluster": clusters[:, 0], "probability": probabilities[:, 0], "log_density": log_densities}
+
+
 def imputation_job(
     model: Estimator, X: Any, draw: bool = False, random_state: Any = None, error_covariance: Any = None
 ) -> tuple[Dataset, Job]:

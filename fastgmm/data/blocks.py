@@ -1,0 +1,100 @@
+"""Read any input once, as blocks that keep all their columns and types, and know which files that reads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.runtime import load, require
+from .dataset import ANSWER_ROWS
+from .files import array_slices, arrow_batches, scanner_of
+from .frames import is_frame, is_instance
+from .sources import check_opened, is_dask, is_one_shot, is_stored_array
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """A source that is read only when asked: call it, or loop over it, for its blocks in order."""
+
+    read: Callable[[], Iterable[Any]]
+    paths: tuple[Path, ...] | None = None  # of all the files and folders that it reads, if those are known
+
+    def __call__(self) -> Iterator[Any]:
+        return iter(self.read())
+
+    __iter__ = __call__
+
+
+def _open_parquet(path: str) -> Any:
+    """Open a file or folder. Values in the names of folders, as in ``zip=01234``, are columns of text."""
+    ds, pa = require("pyarrow.dataset", "files"), load("pyarrow")
+    dataset = ds.dataset(path)
+    if not dataset.files:
+        raise ValueError(f"The folder {path} has no Parquet files.")
+    folders = Path(dataset.files[0]).resolve().parent.parts[len(Path(path).resolve().parts) :]
+    keys = [key for key, equals, _ in (folder.partition("=") for folder in folders) if equals]
+    schema = pa.schema([(key, pa.string()) for key in keys if key not in dataset.schema.names])
+    return ds.dataset(path, partitioning=ds.partitioning(schema, flavor="hive")) if len(schema) else dataset
+
+
+def _arrow_blocks(source: Any, wanted: Callable[[Any], list[str]], *folders: Path) -> Blocks:
+    scanner = scanner_of(source, wanted(source.schema.empty_table())) if hasattr(source, "scanner") else source
+    empty = load("pyarrow").RecordBatch.from_pylist([], scanner.projected_schema)
+
+    def read() -> Iterator[Any]:
+        yield empty  # so that a source with no rows still shows its columns
+        yield from arrow_batches(scanner)
+
+    is_local = is_instance(getattr(source, "filesystem", None), "pyarrow.fs", "LocalFileSystem")
+    return Blocks(read, (*folders, *map(Path, source.files)) if is_local else None)
+
+
+def _polars_blocks(query: Any, wanted: Callable[[Any], list[str]]) -> Iterator[Any]:
+    query = query.select(wanted(query.clear().collect()))
+    yield query.clear().collect()
+    yield from query.collect_batches()
+
+
+def _dask_blocks(collection: Any) -> Iterator[Any]:
+    from .dask_columns import blocks_of, in_whole_rows
+
+    return (block.compute() for block in blocks_of(in_whole_rows(collection)))
+
+
+def as_blocks(X: Any, wanted: Callable[[Any], list[str]]) -> Blocks | None:
+    """Return ``X`` as blocks, unless it is rows in memory.
+
+    ``wanted`` takes an empty frame with the columns of ``X``, and names those that need be read.
+    """
+    if isinstance(X, Blocks):
+        return X
+    if isinstance(X, str | PathLike):
+        return _arrow_blocks(_open_parquet(fspath(X)), wanted, Path(X).expanduser())
+    if is_instance(X, "pyarrow.dataset", "Dataset") or is_instance(X, "pyarrow.dataset", "Scanner"):
+        return _arrow_blocks(X, wanted)
+    if is_instance(X, "polars", "LazyFrame"):
+        return Blocks(lambda: _polars_blocks(X, wanted))
+    if is_dask(X):
+        return Blocks(lambda: _dask_blocks(X))
+    if is_stored_array(X):
+        return Blocks(lambda: array_slices(X))
+    if is_one_shot(X):
+        return Blocks(lambda: X)
+    if isinstance(X, list | tuple) and X and (is_frame(X[0]) or getattr(X[0], "ndim", 0) == 2):
+        return Blocks(lambda: X, ())
+    check_opened(X)
+    return Blocks(X) if callable(X) else None
+
+
+def sliced(X: Any) -> Blocks:
+    """Return rows in memory as blocks."""
+    if not (is_frame(X) or isinstance(X, np.ndarray)):
+        return Blocks(lambda: [X])
+    rows, starts = X.iloc if hasattr(type(X), "iloc") else X, range(0, len(X) or 1, ANSWER_ROWS)
+    paths = (Path(X.filename),) if isinstance(X, np.memmap) and X.filename else ()
+    return Blocks(lambda: (rows[start : start + ANSWER_ROWS] for start in starts), paths)

@@ -1,0 +1,105 @@
+"""Write blocks of rows to one Parquet file, in flat memory. The file appears whole, or not at all."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import IO, Any
+from uuid import uuid4
+
+import numpy as np
+
+from ..core.runtime import require
+from ..data.frames import is_instance
+from .archive import PathLike, destination
+
+pa, pq = require("pyarrow", "files"), require("pyarrow.parquet", "files")
+
+GROUP_BYTES, GROUP_BLOCKS = 2**24, 2**10
+"""Blocks are gathered into a row group up to either limit, since the writer keeps a record of every group."""
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[IO[bytes]]:
+    """Provide a hidden file, which takes the place of ``path`` if the ``with`` block ends without an error."""
+    target = destination(path)
+    draft = target.with_name(f".fastgmm-{uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _as_tables(blocks: Iterable[Any]) -> Iterator[Any]:
+    """Convert frames and structured arrays. A pandas index is kept, unless the first one merely counts the rows."""
+    with_index = None
+    for block in blocks:
+        if is_instance(block, "pandas", "DataFrame"):
+            if with_index is None and len(block):
+                with_index = any(block.index.names) or not np.array_equal(block.index, np.arange(len(block)))
+            yield pa.Table.from_pandas(block, preserve_index=bool(with_index))
+        elif isinstance(block, np.ndarray):
+            yield pa.table({title: block[title] for title in block.dtype.names or ()})
+        else:
+            yield block.to_arrow() if is_instance(block, "polars", "DataFrame") else pa.table(block)
+
+
+def _file_schema(first: Any) -> Any:
+    """Return the schema of the first block, with room for what pandas may give another type in a later one."""
+    fields = []
+    for field in first:
+        if pa.types.is_null(field.type):  # a column of objects that are all None so far
+            field = field.with_type(pa.string())
+        elif pa.types.is_dictionary(field.type) and field.type.index_type in (pa.int8(), pa.int16()):
+            field = field.with_type(pa.dictionary(pa.int32(), field.type.value_type, field.type.ordered))
+        fields.append(field)
+    if described := first.pandas_metadata:  # pandas would give an answer the type of a dropped column of its name
+        described["columns"] = [column for column in described["columns"] if column["field_name"] in first.names]
+    return pa.schema(fields, first.metadata | {b"pandas": json.dumps(described)} if described else first.metadata)
+
+
+def _copy_as(column: Any, field: Any) -> Any:
+    """Return a copy of a column, whose producer may reuse its buffer, in the file's type. No value may change."""
+    if column.null_count == len(column):
+        return pa.nulls(len(column), field.type)
+    try:
+        both = [pa.schema([field.with_type(kind)]) for kind in (field.type, column.type)]
+        common = pa.unify_schemas(both, promote_options="permissive").types[0]  # text and numbers have none
+        cast = column.cast(field.type)  # which refuses to change any value, but for rounding floats
+        if common == field.type or not pa.types.is_floating(field.type):
+            return pa.concat_arrays(cast.chunks)
+    except pa.ArrowException:
+        pass
+    raise ValueError(
+        f"The column {field.name!r} is {field.type} in the first block and {column.type} in a later one, but a file "
+        "has one type for each column. Give it the same type in all the blocks, or leave it out with keep."
+    )
+
+
+def write_blocks(path: PathLike, blocks: Iterable[Any]) -> None:
+    """Write frames or structured arrays with the same columns. There must be at least one, which may be empty."""
+    with replacing(path) as file:
+        tables = _as_tables(blocks)
+        for table in tables:
+            if len(table):
+                break
+        schema, group, n_bytes = _file_schema(table.schema), [], 0
+        tables = chain(iter([table]), filter(len, tables))
+        with pq.ParquetWriter(file, schema) as writer:
+            for table in tables:
+                if set(table.column_names) != set(schema.names):
+                    raise ValueError(f"A block has the columns {table.column_names}, but the first had {schema.names}.")
+                group.append(pa.Table.from_arrays([_copy_as(table[f.name], f) for f in schema], schema=schema))
+                if (n_bytes := n_bytes + group[-1].nbytes) >= GROUP_BYTES or len(group) == GROUP_BLOCKS:
+                    writer.write_table(pa.concat_tables(group))
+                    group, n_bytes = [], 0
+            if group:
+                writer.write_table(pa.concat_tables(group))
