@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ..core.mixture import Mixture
 from ..core.rows import Rows
 from ..core.scatter import Array
 from ..core.table import Report, Table, plural
@@ -20,8 +19,7 @@ from ..fitting.fit import plan_fit
 from ..fitting.plans import Plan, carry_out, together
 from ..fitting.search import stream
 from ..fitting.settings import Settings
-from ..models import queries
-from ..models.rounding import Rounding
+from .recording import Recording
 from .schedule import carry_out_all, describe_failures, draw_seeds, successes
 
 REFUSED = ("weights_init", "means_init", "precisions_init", "fixed", "warm_start", "verbose", "labels", "checkpoint")
@@ -71,26 +69,18 @@ class LikelihoodRatioTest(Report):
         return [Table([row], header, title, describe_failures(self.failures))]
 
 
-class _Simulator:
-    """Draws data sets as the ``rows`` were recorded: as many, as coarsely, and with the same values missing."""
-
-    def __init__(self, rows: Rows) -> None:
-        totals = WeightTotals.of(InMemory(rows))
-        if rows.weights is not None and totals.whole:
-            if totals.total * rows.n_features > MOST_NUMBERS:
-                raise ValueError(
-                    f"sample_weight counts {totals.total:.3g} observations, and the test would have to simulate them "
-                    "all, many times. At that size any small misfit is significant: compare the models by BIC."
-                )
-            rows = replace(rows.take(np.arange(len(rows)).repeat(rows.weights.astype(np.intp))), weights=None)
-        self.rows, self._missing = rows, np.isnan(rows.X)
-        self._rounding = Rounding.of(rows)
-
-    def draw(self, mixture: Mixture, rng: np.random.RandomState) -> Rows:
-        """Return a data set from this ``mixture``."""
-        X = self._rounding.recorded(queries.draw(mixture, len(self.rows), rng)[0][rng.permutation(len(self.rows))])
-        X[self._missing] = np.nan
-        return replace(self.rows, X=X.astype(np.float32) if self.rows.X.dtype == np.float32 else X)
+def _one_for_each_observation(rows: Rows) -> Rows:
+    """Repeat each row as often as it is counted, if the weights are whole numbers."""
+    totals = WeightTotals.of(InMemory(rows))
+    if rows.weights is None or not totals.whole:
+        return rows
+    if totals.total * rows.n_features > MOST_NUMBERS:
+        raise ValueError(
+            f"sample_weight counts {totals.total:.3g} observations, and the test would have to simulate them "
+            "all, many times. At that size any small misfit is significant: compare the models by BIC."
+        )
+    repeated = rows.take(np.arange(len(rows)).repeat(rows.weights.astype(np.intp)))
+    return replace(repeated, weights=None, n_jobs=rows.n_jobs)
 
 
 def _compare(rows: Rows, settings: Settings, seed: int) -> Plan[tuple[float, Result]]:
@@ -160,14 +150,15 @@ def likelihood_ratio_test(
     check_frequencies(data, "likelihood_ratio_test")
     settings, rows = settings_of(template, data.n_features), replace(everything(data), n_jobs=n_jobs)
     rows.check_finite()
-    simulator = _Simulator(rows)
-    statistic, null = carry_out(_compare(replace(simulator.rows, n_jobs=n_jobs), settings, seeds[0] + 2**31))
+    recording, own_seed = Recording(_one_for_each_observation(rows)), seeds[0] + 2**31
+    statistic, smaller = carry_out(_compare(recording.rows, settings, own_seed))
+    null = recording.before_rounding(smaller, settings, stream(own_seed))
 
     def plan_of(job: int, n_jobs: int | None) -> Plan[float]:
-        resample = replace(simulator.draw(null.mixture, stream(seeds[job])), n_jobs=n_jobs)
+        resample = replace(recording.draw(null, stream(seeds[job])), n_jobs=n_jobs)
         return (yield from _compare(resample, settings, seeds[job]))[0]
 
-    sizes = [simulator.rows.X.size] * len(seeds)
+    sizes = [recording.rows.X.size] * len(seeds)
     kept, failures = successes(carry_out_all(plan_of, sizes, n_jobs, "resample" if progress else None))
     pvalue = (1 + sum(each >= statistic for each in kept)) / (1 + len(kept))
     return LikelihoodRatioTest(n_components, covariance_type, float(statistic), float(pvalue), np.array(kept), failures)

@@ -9,7 +9,9 @@ from fastgmm import GaussianMixture, likelihood_ratio_test
 from fastgmm.core.covariance import Spherical
 from fastgmm.core.mixture import Mixture
 from fastgmm.core.rows import Rows
-from fastgmm.many.likelihood_ratio import _Simulator
+from fastgmm.estimators.attributes import attributes
+from fastgmm.estimators.parameters import settings_of
+from fastgmm.many.recording import Recording
 
 X = groups(120, 2, 2, separation=5)[0]
 
@@ -29,6 +31,45 @@ def test_p_values_are_spread_evenly_under_the_null():
     assert np.mean(pvalues) == pytest.approx(0.55, abs=0.15)  # three standard errors
 
 
+def two_digits(x):
+    unit = 10 ** (np.floor(np.log10(x)) - 1)
+    return (x / unit).round() * unit
+
+
+def with_strays(x):
+    return np.where(np.arange(len(x))[:, None] < 4, x, x.round())
+
+
+ROUNDED = {
+    "coarse": lambda z: (0.2 + 0.3 * z).round(),
+    "strays": lambda z: with_strays(0.3 + 0.7 * z),
+    "significant digits": lambda z: two_digits(100 + 15 * z),
+    "logarithms of counts": lambda z: np.log(np.exp(2 + 0.4 * z).round()),
+}
+
+
+@pytest.mark.parametrize("record", ROUNDED.values(), ids=ROUNDED)
+def test_rounding_is_no_evidence_of_another_component(record):
+    samples = [record(z) for z in np.random.default_rng(0).normal(size=(8, 800, 1))]
+    pvalues = [likelihood_ratio_test(x, 1, n_resamples=19, random_state=seed).pvalue for seed, x in enumerate(samples)]
+    assert sum(p <= 0.05 for p in pvalues) <= 2  # a valid test has more once in 170 times
+
+
+def test_rounding_does_not_hide_another_component():
+    ratings = (0.6 * groups(400, 1, 2, separation=4)[0]).round()
+    assert likelihood_ratio_test(ratings, 1, n_resamples=19, random_state=0).pvalue == 0.05
+
+
+def test_resamples_of_rounded_columns_have_the_spread_of_the_data():
+    exact = np.random.default_rng(0).multivariate_normal([0.2, 0], [[0.2, 0.25], [0.25, 0.5]], 4000)
+    data, model = with_gaps(exact.round(), 0.1), GaussianMixture(missing="marginalize")
+    recording, rng = Recording(Rows(data, missing=True)), np.random.RandomState(0)
+    fitted = attributes(model.fit(data)).result()
+    mixture = recording.before_rounding(fitted, settings_of(model, 2), rng)
+    assert_allclose(mixture.covariance.values[0], np.cov(exact.T), atol=0.025)  # rounding adds 0.08
+    assert_allclose(np.nanvar(recording.draw(mixture, rng).X, 0), np.nanvar(data, 0), rtol=0.08)
+
+
 def test_counts_are_repeated_rows_and_a_seed_fixes_the_result():
     counts, data, options = np.arange(120) % 3, with_gaps(X, 0.05), {"missing": "marginalize", "random_state": 0}
     weighted = likelihood_ratio_test(data, 1, n_resamples=3, sample_weight=counts, n_jobs=1, **options)
@@ -38,12 +79,12 @@ def test_counts_are_repeated_rows_and_a_seed_fixes_the_result():
 
 
 def test_resamples_are_recorded_as_the_data_were():
-    data = with_gaps(np.c_[X[:, 0].round(1), X[:, 1]], 0.1)
-    mixture = Mixture(np.array([0.5, 0.5]), np.array([[0.0, 0], [50, 50]]), Spherical(np.ones((2, 1))))
-    drawn = _Simulator(Rows(data, missing=True)).draw(mixture, np.random.RandomState(0)).X
+    data = with_gaps(np.c_[X[:, 0].round(), X[:, 1]], 0.1)
+    mixture = Mixture(np.array([0.5, 0.5]), np.array([[1.0, 0], [4, 50]]), Spherical(np.ones((2, 1))))
+    drawn = Recording(Rows(data, missing=True)).draw(mixture, np.random.RandomState(0)).X
     assert_array_equal(np.isnan(drawn), np.isnan(data))
-    assert_allclose(drawn[:, 0], drawn[:, 0].round(1), atol=1e-9)
-    assert len(np.unique(drawn[:, 1])) > 100 and 15 < np.count_nonzero(drawn[:60, 0] > 25) < 45
+    assert_array_equal(drawn[:, 0], drawn[:, 0].round())
+    assert len(np.unique(drawn[:, 1])) > 100 and 15 < np.count_nonzero(drawn[:60, 1] > 25) < 45
 
 
 @pytest.mark.parametrize(

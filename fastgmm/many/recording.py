@@ -1,0 +1,108 @@
+"""Simulate data sets as the real one was recorded: as many rows, rounded as coarsely, and with the same values missing.
+
+A mixture that is fitted to rounded values already has the spread that rounding adds, so draws from it must not be
+rounded again. They come instead from the mixture of the exact values, which stochastic EM estimates (Celeux and
+Diebolt, 1985): it draws each exact value within the interval that the recorded one stands for, and takes an M-step.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import log_ndtr, ndtri_exp
+
+from ..core.backend import Backend
+from ..core.mixture import Components, Mixture
+from ..core.rows import DOUBLE, Rows, float_type
+from ..core.stats import Array
+from ..data.dataset import InMemory
+from ..fitting.family import Result
+from ..fitting.fit import fit
+from ..fitting.settings import Settings
+from ..models import queries
+from ..models.imputation import Imputer
+from ..models.rounding import Rounding
+
+STEPS = 50
+"""Steps of stochastic EM. Even if rounding hides nine tenths of the information, they leave under 1% of the way."""
+
+
+class Intervals(NamedTuple):
+    """What each of some values is recorded as, and the range of the values that are recorded alike."""
+
+    recorded: Array
+    low: Array
+    high: Array
+
+
+def _intervals(x: Array, tied: Array, steps: Array) -> Intervals:
+    """Return the intervals of the values ``x`` of a column, whose sorted ``tied`` values have these ``steps``.
+
+    Neighbouring tied values meet halfway, so an interval is lopsided where the step changes, as in logarithms of
+    counts. The grid goes on for one step where they have no neighbour. Any other value is exact.
+    """
+    widest = sliding_window_view(np.pad(steps, 2), 4).max(1)[1:-1]  # of the two values on either side of each gap
+    reach = np.minimum(np.diff(tied), widest) / 2
+    lows, highs = tied - np.r_[steps[0] / 2, reach], tied + np.r_[reach, steps[-1] / 2]
+    nearest = np.searchsorted((tied[:-1] + tied[1:]) / 2, x)
+    value, low, high, step = tied[nearest], lows[nearest], highs[nearest], steps[nearest]
+    within, below, above = (low <= x) & (x <= high), (low - step <= x) & (x < low), (high < x) & (x <= high + step)
+    return Intervals(
+        np.select([within, below, above], [value, low - step / 2, high + step / 2], x),
+        np.select([within, below, above], [low, low - step, high], x),
+        np.select([within, below, above], [high, low, high + step], x),
+    )
+
+
+def _truncated_normal(low: Array, high: Array, fractions: Array) -> Array:
+    """Return quantiles of the standard normal distribution between ``low`` and ``high``."""
+    return ndtri_exp(np.logaddexp(log_ndtr(low) + np.log1p(-fractions), log_ndtr(high) + np.log(fractions)))
+
+
+class Recording:
+    """How some ``rows`` were recorded."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self._missing = rows, np.isnan(rows.X)
+        rounding = Rounding.of(rows)
+        columns, tied = rounding.places.real.astype(np.intp), rounding.places.imag
+        self._grids = {j: (tied[columns == j], rounding.steps[columns == j]) for j in np.unique(columns).tolist()}
+
+    def draw(self, mixture: Mixture, rng: np.random.RandomState) -> Rows:
+        """Return a data set whose exact values come from this ``mixture``."""
+        X = queries.draw(mixture, len(self.rows), rng)[0][rng.permutation(len(self.rows))]
+        for j, grid in self._grids.items():
+            X[:, j] = _intervals(X[:, j], *grid).recorded
+        X[self._missing] = np.nan
+        return replace(self.rows, X=X.astype(float_type(self.rows.X.dtype), copy=False))
+
+    def before_rounding(self, fitted: Result, settings: Settings, rng: np.random.RandomState) -> Mixture:
+        """Return the mixture of the exact values, given the one ``fitted`` to the rows with these ``settings``."""
+        exact, one_step = self.rows, replace(settings, tol=0, max_iter=1, accelerate=False)
+        intervals = {j: _intervals(exact.X[:, j].astype(DOUBLE), *grid) for j, grid in self._grids.items()}
+        for _ in range(STEPS if intervals else 0):
+            X = _redrawn(exact, intervals, fitted.mixture.components(), settings.backend, rng)
+            exact = replace(exact, X=np.where(self._missing, np.nan, X))
+            fitted = fit(InMemory(exact), one_step, rng, replace(fitted, blur=None))
+        return fitted.mixture
+
+
+def _redrawn(
+    rows: Rows, intervals: dict[int, Intervals], components: Components, backend: Backend, rng: np.random.RandomState
+) -> Array:
+    """Take a step of Gibbs sampling: draw each row's missing values, its component, and then each rounded value."""
+    X = Imputer(components, backend, DOUBLE, seed=int(rng.randint(2**31 - 1)))(rows)
+    totals = backend.load(Rows(X, n_jobs=rows.n_jobs)).evaluate(components, "proba", DOUBLE).cumsum(1)
+    chosen = (totals < rng.random_sample((len(X), 1)) * totals[:, -1:]).sum(1)
+    covariance, (K, d) = components.covariance, components.means.shape
+    is_noise, gaussian = chosen == K, np.minimum(chosen, K - 1)
+    precisions, means = covariance.as_matrices(covariance.precisions(), K, d), components.means[gaussian]
+    for j, (_, low, high) in intervals.items():
+        precision, fractions = precisions[gaussian, j], rng.random_sample(len(X))
+        centre, scale = X[:, j] - np.vecdot(precision, X - means) / precision[:, j], precision[:, j] ** -0.5
+        with np.errstate(invalid="ignore"):  # a missing value has no interval
+            normal = centre + scale * _truncated_normal((low - centre) / scale, (high - centre) / scale, fractions)
+        drawn = np.where(is_noise, low + fractions * (high - low), normal).clip(low, high)
+        X[:, j] = np.where(np.isnan(drawn), X[:, j], drawn)
+    return X
