@@ -61,7 +61,8 @@ def _model_of_columns(
     model = new_model(cls, len(mixture.means), params | {"random_state": random_state})
     classes = np.array(source.classes_) if hasattr(source, "classes_") else None
     names = source.feature_names_in_[columns] if hasattr(source, "feature_names_in_") else None
-    attributes(model).write(Result(mixture, np.zeros(len(columns)), classes=classes), view.dtype, names)
+    ridge = np.array(source.reg_covar_)[columns] if hasattr(source, "reg_covar_") else np.zeros(len(columns))
+    attributes(model).write(Result(mixture, ridge, classes=classes), view.dtype, names)
     return model
 
 
@@ -98,7 +99,11 @@ def adapted(
     held, d = read_fixed(model.fixed, len(previous.mixture.means)), previous.mixture.means.shape[1]
     held = replace(held, fixed=(*held.fixed, *(name for name in FIXABLE if name not in names)))
     family = Gaussian(model=view.model, ridge=np.zeros(d), held=held)
-    mixture = adaptation.adapt(family, previous.mixture, stats, relevance)
+    # The model's covariances hold its ridge and any blur. The rows get the same, so that no blend falls below those.
+    ridge = previous.ridge if isinstance(model.reg_covar, str) else np.full(d, model.reg_covar)
+    floors = stats.counts[:, None] * (ridge if previous.blur is None else ridge + previous.blur)
+    widened = replace(stats, squares=stats.form.add_to_diagonal(stats.squares, floors))
+    mixture = adaptation.adapt(family, previous.mixture, widened, relevance)
     history = {"bound": -np.inf, "bounds": [], "weight": stats.counts.sum() + stats.noise, "n_batches": 1}
     new, result = deepcopy((model, replace(previous, mixture=mixture, **history)))
     attributes(new).write(result, view.dtype, feature_names(model) or None)

@@ -116,7 +116,7 @@ def test_adapt_follows_reynolds(kind, update):
     means = before + ("means" in update) * alpha[:, None] * (resp.T @ rows / n[:, None] - before)
     covariances = np.array(matrices(model))
     for k in range(4 * ("covariances" in update)):
-        new = (resp[:, k] * (rows - means[k]).T) @ (rows - means[k]) / n[k]
+        new = (resp[:, k] * (rows - means[k]).T) @ (rows - means[k]) / n[k] + np.diag(model.reg_covar_)
         old = covariances[k] + np.outer(before[k] - means[k], before[k] - means[k])
         covariances[k] = (alpha[k] * new + (1 - alpha[k]) * old) * (np.eye(5) if kind == "diag" else 1)
     for given in (rows, model.statistics(rows)):
@@ -126,6 +126,25 @@ def test_adapt_follows_reynolds(kind, update):
         assert_close(matrices(adapted), covariances, 1e-12)
         assert adapted.score(rows) > model.score(rows)
     assert_array_equal(model.means_, before)
+
+
+@pytest.mark.parametrize("kind", ["diag", "full", "spherical", "VVI"])
+@pytest.mark.parametrize("reg_covar", ["auto", 1e-4])
+def test_rows_that_do_not_vary_leave_a_variance_at_the_ridge(kind, reg_covar):
+    silence = np.full((200, 5), -40.0)
+    model = GaussianMixture.from_labels(
+        np.r_[X, silence], np.r_[Y, [4] * 200], covariance_type=kind, reg_covar=reg_covar
+    )
+    adapted = model.adapt(np.r_[X[:100], silence], update=["means", "covariances"])
+    assert_close(adapted.covariances_[4], model.covariances_[4], 1e-9)
+    part = model.marginal(range(5))
+    assert_close(part.adapt(silence, update="covariances").covariances_[4], part.covariances_[4], 1e-9)
+
+
+def test_adapted_variances_keep_the_blur_of_rounded_rows():
+    ratings = np.random.default_rng(0).choice([1.0, 2, 3, 4, 5], (1000, 1), p=[0.5, 0, 0.15, 0.2, 0.15])
+    model = GaussianMixture(2, random_state=0).fit(ratings)
+    assert model.adapt(np.ones((500, 1)), update="covariances").covariances_[0] >= model.blur_[0] > 0.08
 
 
 @pytest.mark.parametrize("name", ["weights", "means", "covariances"])
