@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.batches import stack, take_components
-from ..core.covariance import CannotBeFitted, Covariance
-from ..core.mixture import Mixture
+from ..core.covariance import CannotBeFitted
 from ..core.rows import Rows
 from ..core.runtime import warn
 from ..core.scatter import Array
@@ -25,15 +23,11 @@ from ..estimators.conventions import check_columns
 from ..estimators.fitting import to_continue
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import reading_of, settings_of
-from ..fitting.candidates import FLAT_DIRECTION
 from ..fitting.classes import with_components
-from ..fitting.family import Result
-from ..fitting.plans import Plan, batched, carry_out
+from ..fitting.plans import Plan
 from ..fitting.progress import Progress
-from ..fitting.run import Run
-from ..fitting.stages import Fit
-from ..models import matching
-from .schedule import carry_out_all, describe_failures, draw_seeds, successes
+from .refits import Estimate, Refits
+from .schedule import carry_out_all, describe_failures, draw_seeds, numbers_held, successes
 
 MOST_PASSES = 1000
 
@@ -103,6 +97,8 @@ class Bootstrap(Report):
     def interval(self, level: float = 0.95) -> Parameters:
         """Return percentile intervals at this confidence ``level``. A first axis holds the lower and upper ends.
 
+        An interval reaches at least to its estimate, which may lie at the edge of its range, as a variance of 0 does.
+
         Examples
         --------
         >>> result = fastgmm.bootstrap(model, X, n_resamples=49, random_state=0)
@@ -111,7 +107,11 @@ class Bootstrap(Report):
         """
         if not (isinstance(level, Real) and 0 < level < 1):
             raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
-        return self.resamples.map(lambda values: np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0))
+        intervals = self.resamples.map(lambda values: np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0))
+        for name, ends in vars(intervals).items():
+            estimates = getattr(self.estimates, name)
+            ends[:] = np.minimum(ends[0], estimates), np.maximum(ends[1], estimates)
+        return intervals
 
     def _owners(self, name: str, index: tuple[int, ...]) -> tuple[Any, str]:
         """Return the component and the columns that an entry of an array belongs to."""
@@ -147,55 +147,6 @@ def _resampled_weights(rows: Rows, totals: WeightTotals, rng: np.random.Generato
         return rng.multinomial(int(totals.total), rows.weights.astype(np.float64) / totals.total).astype(np.float64)
     counts = np.bincount(rng.integers(len(rows), size=len(rows)), minlength=len(rows)).astype(np.float64)
     return counts if rows.weights is None else counts * rows.weights
-
-
-def _warn_if_moved(refit: Result, sample_size: float) -> None:
-    """Warn if a ``refit`` to all the rows has left the model behind, since the resamples then scatter about that."""
-    if (gain := abs(refit.bounds[-1] - refit.bounds[0]) * sample_size) > MOST_GAIN:
-        warn(
-            f"The model is not a maximum for these rows: EM changes its log-likelihood by {gain:.3g}, so the intervals "
-            "are those of another model. Pass the X, sample_weight and error_covariance that it was fitted to, and "
-            'fit it with tol="auto".'
-        )
-
-
-def _lined_up(batch: Mixture, reference: Mixture, n_placed: int) -> Mixture:
-    """Return each mixture's components in the order of the ``reference``. The first ``n_placed`` stay as they are."""
-    order = np.tile(np.arange(len(reference.means)), (len(batch.means), 1))
-    if (free := order[:, n_placed:]).shape[1] < 2:
-        return batch
-    free[:] = n_placed + matching.match(reference.take(free[0]), take_components(batch, free))
-    return take_components(batch, order)
-
-
-@dataclass(eq=False)
-class _Refits:
-    """Turns the mixtures of converged resamples into estimates of the model's parameters, a batch at a time."""
-
-    reference: Mixture  # the model
-    original: Run  # its refit to all the rows
-    n_placed: int  # the first components, such as those of classes, which are in their places already
-    least_weight: float
-    public_form: type[Covariance]
-
-    def estimates(self, mixtures: list[Mixture]) -> list[Parameters | CannotBeFitted]:
-        """Return the parameters of each, or why it is no estimate of the ``original``'s components."""
-        batch = _lined_up(stack(mixtures), self.reference, self.n_placed)
-        original, family = self.original.mixture, self.original.family
-        ridge = family.ridge[None] + (0 if family.blur is None else family.blur)
-        emptied = (batch.weights < self.least_weight) & (original.weights >= self.least_weight)
-        # Each direction in which only the ridge is left adds a half to this penalty.
-        collapsed = batch.covariance.blur_penalty(ridge) > original.covariance.blur_penalty(ridge) + FLAT_DIRECTION
-        values, shape = batch.covariance.values, original.means.shape
-        if self.public_form.scatter.matrices and not batch.covariance.scatter.matrices:
-            values = batch.covariance.as_matrices(values, *shape)
-        values = values.reshape(-1, *self.public_form.public_shape(*shape))
-        outcomes: list[Parameters | CannotBeFitted] = list(map(Parameters, batch.weights, batch.means, values))
-        for i in np.flatnonzero(collapsed.any(1)):
-            outcomes[i] = CannotBeFitted("a component collapsed onto a few rows.")
-        for i in np.flatnonzero(emptied.any(1)):
-            outcomes[i] = CannotBeFitted("a component was left with no rows.")
-        return outcomes
 
 
 def bootstrap(
@@ -270,26 +221,23 @@ def bootstrap(
     settings = settings_of(to_maximum, data.n_features, data.columns)
     loaded = LoadedData(InMemory(replace(rows, n_jobs=n_jobs)), settings.backend)
     settings = replace(settings, family=settings.family.for_data(loaded.data, estimates))
-    refit = Fit(loaded, settings, Progress(np.random.RandomState(0)), previous=replace(previous, bound=-np.inf))
-    _warn_if_moved(carry_out(refit.plan()), totals.sample_size)
-    original = refit.progress.best
     n_classes = 0 if rows.labels is None or classes is None else len(classes)
-    n_placed = len(estimates.means) if settings.family.numbers_components else n_classes
-    public_form = settings.family.model.public_form
-    estimate = _Refits(estimates, original, n_placed, 0.1 / totals.sample_size, public_form).estimates
+    refits = Refits(loaded, settings, Progress(np.random.RandomState(0)), n_classes, replace(previous, bound=-np.inf))
+    if (gain := refits.gain_on_all_rows()) > MOST_GAIN:
+        warn(
+            f"The model is not a maximum for these rows: EM changes its log-likelihood by {gain:.3g}, so the intervals "
+            "are those of another model. Pass the X, sample_weight and error_covariance that it was fitted to, and "
+            'fit it with tol="auto".'
+        )
 
-    def plan_of(job: int, n_jobs: int | None) -> Plan[Parameters | CannotBeFitted]:
+    def plan_of(job: int, n_jobs: int | None) -> Plan[Estimate | CannotBeFitted]:
         weights = _resampled_weights(rows, totals, np.random.default_rng(seeds[job]))
-        resample = LoadedData(InMemory(replace(rows, weights=weights, n_jobs=n_jobs)), settings.backend)
-        yield [run := Run(original.mixture, original.family, resample, original.goal, original.hard)]
-        if not run.result().converged:
-            raise CannotBeFitted(f"EM did not converge in {MOST_PASSES} passes.")
-        return (yield from batched(estimate, None, run.mixture))
+        return refits.estimate(LoadedData(InMemory(replace(rows, weights=weights, n_jobs=n_jobs)), settings.backend))
 
     sizes = [len(rows) * data.n_features] * len(seeds)
-    refits, failures = successes(carry_out_all(plan_of, sizes, n_jobs, "resample" if progress else None))
-    resamples = Parameters(*(np.array([getattr(each, field.name) for each in refits]) for field in fields(Parameters)))
+    held = numbers_held(settings, data.n_features, searches=False)
+    kept, failures = successes(carry_out_all(plan_of, sizes, held, n_jobs, "resample" if progress else None))
+    resamples = Parameters(*map(np.array, zip(*kept, strict=True)))
     errors = resamples.map(lambda values: (values - values[0]).std(0, ddof=1))  # exactly zero for a fixed parameter
-    return Bootstrap(
-        Parameters.of(model), errors, resamples, failures, data.columns, public_form.name, estimates.noise is not None
-    )
+    form, has_noise = settings.family.model.public_form.name, estimates.noise is not None
+    return Bootstrap(Parameters.of(model), errors, resamples, failures, data.columns, form, has_noise)

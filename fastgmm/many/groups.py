@@ -25,7 +25,7 @@ from ..estimators.parameters import reading_of, settings_of
 from ..estimators.remarks import describe_groups, handfuls
 from ..fitting.fit import plan_fit
 from ..fitting.plans import Plan
-from .schedule import carry_out_all
+from .schedule import carry_out_all, numbers_held
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -174,16 +174,17 @@ def fit_groups(
         return model, {} if previous else handfuls(model, result, group)
 
     sizes = [len(each) * data.n_features for each in members]
-    outcomes = carry_out_all(plan_of, sizes, template.n_jobs, "group" if template.progress else None)
+    held = numbers_held(settings, data.n_features, settings.searches and not previous)
+    outcomes = carry_out_all(plan_of, sizes, held, template.n_jobs, "group" if template.progress else None)
     models, skipped = dict[Any, Any](), dict[Any, str]()
     outliers: dict[Any, dict[int, list[int]]] = {}
     for key, outcome in zip(keys.tolist(), outcomes, strict=True):
         if isinstance(outcome, CannotBeFitted):
             skipped[key] = str(outcome)
         else:
-            models[key], held = outcome
-            if held:
-                outliers[key] = held
+            models[key], handful = outcome
+            if handful:
+                outliers[key] = handful
     if not models:
         raise ValueError(
             "No group could be fitted. The first, {!r}: {}".format(*next(iter(skipped.items())))

@@ -20,7 +20,7 @@ from ..fitting.plans import Plan, carry_out, together
 from ..fitting.search import stream
 from ..fitting.settings import Settings
 from .recording import Recording
-from .schedule import carry_out_all, describe_failures, draw_seeds, successes
+from .schedule import carry_out_all, describe_failures, draw_seeds, numbers_held, successes
 
 REFUSED = ("weights_init", "means_init", "precisions_init", "fixed", "warm_start", "verbose", "labels", "checkpoint")
 
@@ -159,6 +159,7 @@ def likelihood_ratio_test(
         return (yield from _compare(resample, settings, seeds[job]))[0]
 
     sizes = [recording.rows.X.size] * len(seeds)
-    kept, failures = successes(carry_out_all(plan_of, sizes, n_jobs, "resample" if progress else None))
+    held = 2 * numbers_held(settings, data.n_features, settings.searches)
+    kept, failures = successes(carry_out_all(plan_of, sizes, held, n_jobs, "resample" if progress else None))
     pvalue = (1 + sum(each >= statistic for each in kept)) / (1 + len(kept))
     return LikelihoodRatioTest(n_components, covariance_type, float(statistic), float(pvalue), np.array(kept), failures)

@@ -15,9 +15,13 @@ from ..core.table import plural
 from ..core.threads import check_n_jobs, ordered_sum, thread_count
 from ..fitting.plans import Outcome, Plan, carry_out, together
 from ..fitting.sample import SMALL
+from ..fitting.settings import Settings
 
 IN_STEP, NUMBERS_IN_STEP = 1024, 2**22
-"""The most small fits that advance together, and numbers in their data. More would save little of Python's cost."""
+"""The most small fits that advance together, and numbers that they hold. More would save little of Python's cost."""
+
+COPIES, SEARCH_RUNS = 20, 20
+"""About how many arrays as large as its mixture a run holds, most for L-BFGS; and how many runs a search holds."""
 
 MANY_FAILURES = 0.1
 """If more than this part of the resamples fail, those that remain are no longer a fair sample."""
@@ -41,13 +45,23 @@ def _in_step(plan_of: Callable[[int, int | None], Plan[Outcome]], jobs: list[int
     return _in_step(plan_of, jobs[:half], n_jobs) + _in_step(plan_of, jobs[half:], n_jobs)
 
 
+def numbers_held(settings: Settings, n_features: int, searches: bool) -> int:
+    """Return about how many numbers a fit holds beside its rows, while it waits for the others."""
+    per_component = 1 + n_features + n_features ** (2 if settings.family.model.scatter.matrices else 1)
+    return COPIES * (SEARCH_RUNS if searches else 1) * settings.n_components * per_component
+
+
 def carry_out_all(
-    plan_of: Callable[[int, int | None], Plan[Outcome]], sizes: Sequence[int], n_jobs: int | None, bar: str | None
+    plan_of: Callable[[int, int | None], Plan[Outcome]],
+    sizes: Sequence[int],
+    held: int,
+    n_jobs: int | None,
+    bar: str | None,
 ) -> list[Outcome | CannotBeFitted]:
     """Return what ``plan_of(job, n_jobs)`` returns for each job, or the CannotBeFitted that stopped it.
 
-    ``sizes`` are the numbers in each job's data. A job must do the same whenever it is planned. ``bar`` is the unit of
-    a progress bar, if one is wanted.
+    ``sizes`` are the numbers in each job's data, and ``held`` its other `numbers_held`. A job must do the same whenever
+    it is planned. ``bar`` is the unit of a progress bar, if one is wanted.
     """
     check_n_jobs(n_jobs)
     outcomes: list[Any] = [None] * len(sizes)
@@ -62,7 +76,7 @@ def carry_out_all(
                 shown.update(len(jobs))
             return len(jobs)
 
-        in_step = min(IN_STEP, NUMBERS_IN_STEP // max([1, *(sizes[job] for job in small)]))
+        in_step = min(IN_STEP, NUMBERS_IN_STEP // (held + max((sizes[job] for job in small), default=0)) or 1)
         for first in range(0, len(small), in_step):  # Python's lock would make threads slow these down
             with collection_paused():
                 run(small[first : first + in_step], 1)

@@ -7,10 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 
 from fastgmm import BayesianGaussianMixture, GaussianMixture, bootstrap
-from fastgmm.core.batches import stack
+from fastgmm.core.batches import stack, take_components
 from fastgmm.core.covariance import Spherical
 from fastgmm.core.mixture import Mixture
-from fastgmm.many.bootstrap import _lined_up
+from fastgmm.many.refits import _order
 
 X, LABELS = groups(240, 2, 2, separation=12)
 
@@ -60,7 +60,8 @@ def test_a_loose_tolerance_does_not_shrink_the_errors():
 def test_swapped_components_are_put_back_unless_they_are_classes(n_classes, order):
     reference = Mixture(np.full(3, 1 / 3), np.array([[0.0], [5], [9]]), Spherical(np.ones((3, 1))))
     batch = stack([reference.take([1, 2, 0]), reference])
-    assert_array_equal(_lined_up(batch, reference, n_classes).means, [reference.means[order], reference.means])
+    lined_up = take_components(batch, _order(batch, reference, n_classes))
+    assert_array_equal(lined_up.means, [reference.means[order], reference.means])
 
 
 def test_missing_values_labels_and_fixed_parameters():
@@ -109,6 +110,28 @@ def test_errors_that_were_left_out_bring_a_warning():
     bootstrap(model, X, 3, random_state=0, error_covariance=0.3)
     with pytest.warns(UserWarning, match="not a maximum for these rows"):
         bootstrap(model, X, 3, random_state=0)
+
+
+@pytest.mark.parametrize(("kind", "K", "d"), [("full", 1, 1), ("full", 2, 2), ("spherical", 3, 2), ("tied", 2, 1)])
+def test_a_mean_whose_scatter_is_unresolved_has_the_error_of_a_weighted_mean(kind, K, d):
+    rng, labels = np.random.default_rng(1), np.arange(150 * K) % K
+    bars = rng.uniform(0.5, 1.5, (len(labels), d))
+    data = rng.normal(9.0 * labels[:, None], 0.7 * bars)  # the error bars are generous, so no scatter is left
+    model = GaussianMixture(K, covariance_type=kind, random_state=0).fit(data, error_covariance=bars**2)
+    result = bootstrap(model, data, 100, random_state=0, error_covariance=bars**2)
+    expected = [0.7 / np.sqrt((bars[labels == k] ** -2).sum(0)) for k in range(K)]
+    assert_allclose(result.standard_errors.means, expected, rtol=0.3)
+    low, high = result.interval().covariances
+    assert not result.failures and (low <= model.covariances_).all() and (model.covariances_ <= high).all()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(4))
+def test_resamples_of_counts_are_blurred_as_a_fit_is(seed):
+    rng = np.random.default_rng(seed)
+    data = np.log1p(rng.poisson(np.where(rng.random((600, 1)) < 0.5, 1, 12)))
+    result = bootstrap(GaussianMixture(3, random_state=seed).fit(data), data, 39, random_state=seed)
+    assert not result.failures and result.resamples.covariances[:, 0].min() > np.log(2) ** 2 / 12
 
 
 def test_a_model_of_one_column_takes_a_vector():

@@ -1,6 +1,7 @@
 """`fit_groups` gives each group the model that a fit of it alone gives."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -119,6 +120,17 @@ def test_groups_can_start_from_one_model():
     shared = GaussianMixture(2, random_state=0, warm_start=True).fit(X).reorder([1, 0])
     model = fit_groups(shared, X, GROUPS)[3]
     assert_same_model(model, shared.fit(X[GROUPS == 3]), 1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:.*too few rows")
+def test_many_wide_groups_take_little_more_memory_than_a_few():
+    data, estimator, peaks = groups(24 * 40, 50, 2)[0], GaussianMixture(2, random_state=0, n_jobs=1), []
+    for n_groups in (2, 2, 24):  # the first call loads the kernels
+        tracemalloc.start()
+        models = fit_groups(estimator, data[: n_groups * 40], np.arange(n_groups * 40) // 40)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] - peaks[1] < 2 * sum(3 * model.covariances_.nbytes for model in models.values())
 
 
 def test_one_warning_for_all_that_did_not_converge():
