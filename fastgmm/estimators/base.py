@@ -684,6 +684,11 @@ class Estimator:
         check_combinations(self, "to_sklearn", *fitted_features(self))
         return conventions.to_sklearn(self)
 
+    def __dir__(self) -> list[str]:
+        """Leave out dense matrices that are yet to be made, since a notebook's display reads all that is listed."""
+        unmade = {name for name, value in vars(Estimator).items() if isinstance(value, DenseOnRead)} - set(vars(self))
+        return [name for name in object.__dir__(self) if name not in unmade and hasattr(self, name)]
+
     def __copy__(self) -> Self:
         other = object.__new__(type(self))
         other.__setstate__(self.__getstate__())

@@ -37,6 +37,19 @@ def test_axis_aligned_models_make_dense_matrices_only_when_read(name):
     assert_allclose(model.covariances_[0] @ model.precisions_[0], np.eye(400), atol=1e-12)
 
 
+@each("name", ["VEI", "lowrank"])
+def test_a_notebook_shows_a_model_without_making_dense_matrices(name):
+    wide = np.random.default_rng(0).normal(size=(200, 400))
+    model = GaussianMixture(4, covariance_type=name, random_state=0).fit(wide, labels=np.arange(200) % 4)
+    GaussianMixture().fit(X)._repr_mimebundle_()
+    tracemalloc.start()
+    shown = model._repr_mimebundle_()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < model.covariances_.nbytes and "GaussianMixture" in shown["text/html"]
+    assert "covariances_" in dir(GaussianMixture().fit(X))
+
+
 def test_an_edit_of_a_dense_matrix_takes_effect_until_the_next_fit():
     model = GaussianMixture(3, covariance_type="VEI", random_state=0).fit(X)
     before = model.score_samples(X)
