@@ -3,6 +3,7 @@
 import base64
 import datetime
 import sys
+from numbers import Real
 from types import NoneType
 from typing import Any
 
@@ -25,8 +26,8 @@ def is_missing(value: Any) -> bool:
     return value is None or not (isinstance(same, bool | np.bool_) and same)
 
 
-def fill_values_of(array: Any) -> list[Any]:
-    """Return the values that mean "missing" by the attributes of an HDF5 or Zarr array. Refuse a packed array."""
+def check_unpacked(array: Any) -> None:
+    """Refuse an HDF5 or Zarr array whose attributes say that its values must be scaled or shifted."""
     attributes = getattr(array, "attrs", {})
     for key, neutral in (("scale_factor", 1), ("add_offset", 0)):
         if key in attributes and np.any(attributes[key] != neutral):  # CF and HDF4 apply the two in opposite orders
@@ -34,27 +35,49 @@ def fill_values_of(array: Any) -> list[Any]:
                 f"The stored array is packed: it has {key}={attributes[key]}. Open it with netCDF4 or xarray, which "
                 "unpack it, or pass a function that yields unpacked blocks."
             )
-    fill_values = []
+
+
+def fill_values_of(array: Any) -> list[Any]:
+    """Return the values that mean "missing" by the attributes of an HDF5 or Zarr array. NaN needs no mention."""
+    attributes, fill_values = getattr(array, "attrs", {}), []
+    if "_ARRAY_DIMENSIONS" in attributes and getattr(array, "fill_value", None) is not None:
+        fill_values.append(array.fill_value)  # where xarray and netCDF keep a _FillValue in Zarr's format 2
     for fill in (attributes[key] for key in ("_FillValue", "missing_value") if key in attributes):
         if isinstance(fill, str) and is_instance(array, "zarr", "Array") and array.dtype.kind == "f":
             fill = np.frombuffer(base64.b64decode(fill), "<f8")  # as xarray writes a float
         fill_values += np.ravel(fill).tolist()
-    return fill_values
+    return [fill for fill in fill_values if not is_missing(fill)]
 
 
-def mask_fill_values(values: Any, fill_values: list[Any]) -> Any:
-    """Return numbers with each of the ``fill_values`` masked."""
-    if not fill_values or (values := np.asanyarray(values)).dtype.kind not in "fiu":
+def unwritten_value_of(array: Any) -> list[Any]:
+    """Return what an HDF5 or Zarr array holds where nothing was written, unless that is the usual zero or NaN."""
+    fill = array.fill_value if is_instance(array, "zarr", "Array") else getattr(array, "fillvalue", None)
+    return [fill] if isinstance(fill, Real) and fill != 0 and not is_missing(fill) else []
+
+
+def mask_fill_values(values: Any, fill_values: list[Any], doubtful: list[Any]) -> Any:
+    """Return numbers with the ``fill_values`` masked. Refuse any left that are ``doubtful``: either gaps or data."""
+    if not (fill_values or doubtful) or (values := np.asanyarray(values)).dtype.kind not in "fiu":
         return values
-    rounded = np.asarray(fill_values, values.dtype if values.dtype.kind == "f" else None)
-    return np.ma.masked_where(np.isin(values, rounded), values, copy=False)
+    dtype = values.dtype if values.dtype.kind == "f" else None
+    with np.errstate(over="ignore"):
+        values = np.ma.masked_where(np.isin(values, np.asarray(fill_values, dtype)), values, copy=False)
+        found = [fill for fill in doubtful if (values == np.asarray(fill, dtype)).filled(False).any()]
+    if found:
+        raise ValueError(
+            f"The data hold {found[0]}, which is the fill value of the array that stores them. If it means missing, "
+            f"mask it first, as with dask.array.ma.masked_equal(array, {found[0]}), or pass the stored array itself "
+            "with that _FillValue attribute. If it is data, pass a function that yields slices of the array."
+        )
+    return values
 
 
 def read_slice(array: Any, span: Any) -> Any:
     """Return ``array[span]``, with any fill values masked."""
     if hasattr(array, "iloc"):
         return array.iloc[span]
-    return mask_fill_values(array[span], fill_values_of(array))
+    check_unpacked(array)
+    return mask_fill_values(array[span], fill_values_of(array), unwritten_value_of(array))
 
 
 def decoded(values: Any) -> Any:

@@ -4,6 +4,7 @@ A shuffle, as in a merge, orders the rows differently each time that it is compu
 be computed together with their rows, and nothing else can be paired with those rows by position.
 """
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NoReturn
 
@@ -14,8 +15,8 @@ from dask.delayed import Delayed
 
 from ..core.rows import ROW_COLUMNS
 from .arrays import check_length
-from .conversion import fill_values_of, mask_fill_values
-from .frames import IndexComparison, hash_index, pandas_index
+from .conversion import check_unpacked, fill_values_of, mask_fill_values, unwritten_value_of
+from .frames import IndexComparison, hash_index, is_instance, pandas_index
 from .row_columns import is_constant, read_row_column
 
 SHUFFLE_TASKS = ("zpartd", "shuffle-transfer", "hash-join-transfer")
@@ -72,12 +73,32 @@ def for_local_rows(values: Any, argument: str) -> Any:
     return values.compute() if _is_frame(values) else with_known_chunks(with_fill_values(values))
 
 
+def _stored_arrays(array: Any) -> Iterator[tuple[str, Any]]:
+    """Yield each HDF5 or Zarr array that a Dask array reads, after the name of the Dask array that wraps it."""
+    for name, layer in array.dask.layers.items():
+        inlined = [argument for argument, _ in getattr(layer, "indices", ())]
+        for held in [layer[name]] if name.startswith("original-") else inlined:
+            if is_instance(held, "h5py", "Dataset") or is_instance(held, "zarr", "Array"):
+                yield name.removeprefix("original-"), held
+
+
 def with_fill_values(array: Any) -> Any:
-    """Apply the attributes of the HDF5 or Zarr array that a Dask array wraps, since Dask reads its values raw."""
-    stored = array.dask.get(f"original-{array.name}") if isinstance(array, da.Array) else None
-    if not (fill_values := fill_values_of(stored)):
+    """Mask the fill values of the HDF5 or Zarr array that a Dask array wraps, since Dask reads its values raw.
+
+    Once other steps have been applied, a value equal to one of them may or may not be data, and so is refused.
+    """
+    if not isinstance(array, da.Array):
         return array
-    return array.map_blocks(partial(mask_fill_values, fill_values=fill_values), dtype=array.dtype)
+    stored = dict(_stored_arrays(array))
+    fill_values = [fill for each in stored.values() for fill in fill_values_of(each)]
+    doubtful = [fill for each in stored.values() for fill in unwritten_value_of(each)]
+    if array.name in stored:
+        check_unpacked(stored[array.name])
+    else:
+        fill_values, doubtful = [], fill_values + doubtful
+    if not (fill_values or doubtful):
+        return array
+    return array.map_blocks(partial(mask_fill_values, fill_values=fill_values, doubtful=doubtful), dtype=array.dtype)
 
 
 def _with_column(partition: Any, values: Any, title: str, argument: str) -> Any:

@@ -37,7 +37,8 @@ def _merge(*parts: list[Any]) -> list[Any]:
 def _first_rows(frame: Any, constant: dict[str, Any]) -> Any:
     """Return a frame's empty metadata, or its first row if it may have a column of vectors, whose length is needed."""
     features = split_columns(frame._meta, constant)[0]
-    return frame.head(1, npartitions=-1) if np.any(features.dtypes == np.dtype(object)) else frame._meta
+    dtypes = features.dtypes if features.ndim == 2 else [features.dtype]
+    return frame.head(1, npartitions=-1) if any(dtype.kind == "O" for dtype in dtypes) else frame._meta
 
 
 def _graph(name: str, tasks: list[Any], inputs: list[list[Delayed]]) -> HighLevelGraph:

@@ -2,7 +2,6 @@
 
 import math
 import mmap
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,8 +18,8 @@ from .stream import CHUNK, Stream
 VECTOR_BATCH = 2**13
 """Rows in an Arrow batch that has a column of vectors. The default would take gigabytes for long ones."""
 
-UNORDERED_STEP = re.compile(r"\bJOIN:|\b(AGGREGATE|UNIQUE)\[maintain_order: false")
-"""How the plan of a Polars query shows a step that may give its rows in any order."""
+ROW_BY_ROW = {"Scan", "DataFrameScan", "Filter", "Select", "SimpleProjection", "HStack", "HConcat", "Slice", "Cache"}
+"""The steps of a Polars plan that always keep the order of their rows."""
 
 
 def array_slices(array: Any) -> Iterator[Any]:
@@ -87,15 +86,42 @@ def arrow_stream(source: Any, row_columns: dict[str, Any], reading: Reading) -> 
         for batch in arrow_batches(source):
             yield batch.replace_schema_metadata(None) if selected else batch
 
-    return Stream(blocks, row_columns, reading, n_rows)
+    return Stream(blocks, row_columns, reading, n_rows, stable=True)
+
+
+def _keeps_order(plan: Any) -> bool:
+    """Whether Polars promises an order for every step of a plan. A step that is not listed here has none."""
+    step = plan.view_current_node()
+    match type(step).__name__:
+        case "Union" | "GroupBy":
+            ordered = step.maintain_order is True
+        case "Sort":
+            ordered = step.sort_options[0] is True
+        case "Distinct":
+            ordered = step.options[2] is True
+        case "Join":
+            ordered = step.options[5] in ("left", "right", "left_right", "right_left")
+        case "MapFunction":
+            ordered = step.function[0] in ("row_index", "rename", "unnest")
+        case kind:
+            ordered = kind in ROW_BY_ROW
+    for node in plan.get_inputs():
+        plan.set_node(node)
+        ordered = ordered and _keeps_order(plan)
+    return ordered
 
 
 def polars_stream(frame: Any, row_columns: dict[str, Any], reading: Reading) -> Stream:
     """Stream a Polars ``LazyFrame``. Values given apart from it can be paired only with rows that keep their order."""
-    apart = [ROW_COLUMNS[name].argument for name, values in row_columns.items() if not is_constant(values)]
-    if apart and UNORDERED_STEP.search(frame.explain(optimized=False)):
-        raise ValueError(
-            f"{apart[0]} cannot be paired with the rows of X, which come from a Polars join, group_by or unique, and "
-            "so in no fixed order. Make it a column of the frame and pass the column's name, or collect() the frame."
-        )
-    return Stream(frame.collect_batches, row_columns, reading)
+    if apart := [ROW_COLUMNS[name].argument for name, values in row_columns.items() if not is_constant(values)]:
+        try:  # the printed plan leaves out a join's maintain_order, so use the view that Polars gives to other engines
+            ordered = _keeps_order(frame._ldf.visit())
+        except (AttributeError, LookupError, NotImplementedError, TypeError):
+            ordered = False
+        if not ordered:
+            raise ValueError(
+                f"{apart[0]} cannot be paired with the rows of X, since this Polars query is not known to give them in "
+                "a fixed order. Make it a column of the frame and pass the column's name, collect() the frame, or give "
+                "maintain_order to each join, sort, group_by and unique."
+            )
+    return Stream(frame.collect_batches, row_columns, reading, stable=True)

@@ -1,9 +1,9 @@
 """Frames of pandas, Polars and PyArrow: which of their columns are features, and whether two indexes line up."""
 
+import json
 import re
 import sys
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -53,8 +53,15 @@ def column_titles(frame: Any) -> list[Any]:
 
 
 def as_names(titles: Any) -> list[str] | None:
-    """Return the titles as feature names, if there are any and they are all strings."""
-    return list(titles) if titles and all(map(isinstance, titles, repeat(str))) else None
+    """Return the titles as feature names, if they are strings. Refuse a mixture, whose order could not be checked."""
+    kinds = set(map(type, titles))
+    are_text = {issubclass(kind, str) for kind in kinds}
+    if len(are_text) > 1:
+        raise TypeError(
+            "Feature names are only supported if all input features have string names, but the columns' names are of "
+            f"the types {sorted(kind.__name__ for kind in kinds)}. Use X.columns = X.columns.astype(str)."
+        )
+    return list(titles) if True in are_text else None
 
 
 def column_names(frame: Any) -> list[str] | None:
@@ -68,12 +75,18 @@ def stored_index(schema: Any) -> list[str]:
     return [title for title in described if isinstance(title, str)]  # a range is described, and not stored
 
 
-def index_titles(frame: Any) -> list[Any]:
-    """Return the names of a pandas frame's index, or the columns in which another frame has stored one."""
-    if is_instance(frame, "pandas", "DataFrame") and any(frame.index.names):
-        return list(frame.index.names)
-    unnamed = [title for title in column_titles(frame) if isinstance(title, str) and UNNAMED_INDEX.fullmatch(title)]
-    return [*unnamed, *(stored_index(frame.schema) if hasattr(type(frame), "schema") else ())]
+def metadata_for(schema: Any, titles: list[str]) -> dict[bytes, Any] | None:
+    """Return the metadata of an Arrow schema, without the types that pandas has noted for any other columns."""
+    if not (described := schema.pandas_metadata):
+        return schema.metadata
+    described["columns"] = [column for column in described["columns"] if column.get("field_name") in titles]
+    return schema.metadata | {b"pandas": json.dumps(described)}
+
+
+def index_columns(frame: Any) -> list[str]:
+    """Return the titles of the columns in which a frame has stored a pandas index."""
+    named = stored_index(frame.schema) if hasattr(type(frame), "schema") else []
+    return [title for title in column_titles(frame) if title in named or UNNAMED_INDEX.fullmatch(str(title))]
 
 
 def split_columns(frame: Any, row_columns: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -89,8 +102,8 @@ def split_columns(frame: Any, row_columns: dict[str, Any]) -> tuple[Any, dict[st
             raise ValueError(f"{ROW_COLUMNS[name].argument}={title!r} should name a column of X, but {known}.")
     if not titles:
         return frame, row_columns
-    excluded = {*(title for _, title in named), *(stored_index(frame.schema) if hasattr(type(frame), "schema") else ())}
-    kept = [t for t in titles if t not in excluded and not (isinstance(t, str) and UNNAMED_INDEX.fullmatch(t))]
+    excluded = {*(title for _, title in named), *index_columns(frame)}
+    kept = [title for title in titles if title not in excluded]
     if len(kept) == len(titles):
         return frame, row_columns
     values = {name: frame[title] for name, title in row_columns.items() if isinstance(title, str)}
@@ -110,7 +123,12 @@ def shaped_like(X: Any, values: Array, titles: list[Any]) -> Any:
         return sys.modules["pandas"].DataFrame(values, X.index, columns, copy=False)
     if is_frame(X):
         columns = dict(zip(map(str, titles), values.T, strict=True))
-        return type(X).from_pydict(columns) if hasattr(X, "from_pydict") else type(X)(columns)
+        columns |= {title: X[title] for title in index_columns(X)}
+        if set(columns) == set(column_titles(X)):
+            columns = {title: columns[title] for title in column_titles(X)}
+        if is_instance(X, "polars", "DataFrame"):
+            return type(X)(columns)
+        return type(X).from_pydict(columns, metadata=metadata_for(X.schema, index_columns(X)))
     if values.shape[1] > 1 or np.ndim(X) > 1:
         return values
     if is_instance(X, "pandas", "Series"):

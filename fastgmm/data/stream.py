@@ -1,9 +1,12 @@
 """A data set that is read from start to end on every pass."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import chain
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from ..core.rows import ROW_COLUMNS, Rows
 from ..core.runtime import lazy
@@ -11,6 +14,9 @@ from ..core.threads import submit
 from .dataset import Dataset, Reading, Schema, apply_changes, check_some_remain, concatenate, cut
 from .frames import pandas_index
 from .row_columns import FIELDS, Collector, Cursor, is_constant, length
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 CHUNK = 2**21
 """Numbers in a chunk. One is computed on while the next is read."""
@@ -48,16 +54,29 @@ def _copy(rows: Rows) -> Rows:
     return replace(rows, X=rows.X.copy("K"), row_numbers=None, **row_columns)
 
 
-def _regrouped(blocks: Iterator[Rows], size: int) -> Iterator[Rows]:
-    """Copy blocks of any lengths into chunks of about ``size`` rows."""
+def _regrouped(blocks: Iterator[Rows], size: int, stable: bool) -> Iterator[Rows]:
+    """Join short blocks into chunks of about ``size`` rows. Those that are not ``stable`` are first cut and copied."""
     pieces, held = Collector(concatenate), 0
-    for piece in chain.from_iterable(cut(block, size) for block in blocks):
-        pieces.append(_copy(piece))
+    for piece in blocks if stable else (_copy(piece) for block in blocks for piece in cut(block, size)):
+        pieces.append(piece)
         if (held := held + len(piece)) >= size // 2:
             chunk, pieces, held = pieces.joined(), Collector(concatenate), 0
             yield chunk
     if held:
         yield pieces.joined()
+
+
+def overlapped(job: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Yield ``job(item)`` in order. The jobs run in turn on another thread, while this one reads the next item."""
+    running: list[Future[Result]] = []
+    try:
+        for item in items:
+            finished = [future.result() for future in running]
+            running = [submit(job, item)]
+            yield from finished
+        yield from (future.result() for future in running)
+    finally:  # after an error or an interrupt, leave no job behind
+        wait(running)
 
 
 @dataclass
@@ -72,7 +91,7 @@ class Stream(Dataset):
     """Blocks from ``blocks()``, each an array, a frame, or a dict with the key "X".
 
     The calling thread does all the reading, since files and database cursors are often bound to it. Unless blocks
-    are ``stable``, they are copied and regrouped into chunks, so their producer may reuse its buffer.
+    are ``stable``, they are copied, so their producer may reuse its buffer.
     """
 
     _drops_rows = False
@@ -127,7 +146,7 @@ class Stream(Dataset):
         progress, n_read, n_kept = self._progress, 0, 0
         blocks: Iterator[Rows] = map(self.schema.conform, progress.first_pass or self._validated())
         progress.first_pass = None
-        for rows in blocks if self._stable else _regrouped(blocks, max(1, CHUNK // self.n_features)):
+        for rows in _regrouped(blocks, max(1, CHUNK // self.n_features), self._stable):
             numbers = range(n_read, n_read := n_read + len(rows))
             if progress.n_rows and n_read > progress.n_rows:
                 break
@@ -143,10 +162,4 @@ class Stream(Dataset):
         check_some_remain(n_kept)
 
     def fold(self, job: Callable[[Rows], Any]) -> Any:
-        total = running = None
-        for rows in chain(self._chunks(), [None]):
-            finished = running.result() if running else None
-            running = submit(job, rows) if rows else None
-            if finished is not None:
-                total = finished if total is None else total + finished
-        return total
+        return reduce(operator.add, overlapped(job, self._chunks()))

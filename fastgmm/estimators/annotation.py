@@ -22,7 +22,15 @@ from ..data.blocks import Blocks, as_blocks, sliced
 from ..data.conversion import as_numbers
 from ..data.dataset import ANSWER_ROWS, Reading, cut
 from ..data.errors import with_checked_errors
-from ..data.frames import column_titles, index_titles, is_frame, is_instance, is_named_series, select_columns
+from ..data.frames import (
+    column_titles,
+    index_columns,
+    is_frame,
+    is_instance,
+    is_named_series,
+    pandas_index,
+    select_columns,
+)
 from ..data.row_columns import length
 from ..data.sources import is_dask, is_one_shot
 from ..data.stream import checked_blocks, unpack
@@ -78,7 +86,8 @@ class Annotator:
         """Return the titles of the model's columns. One with no names takes a column of vectors, or all not kept."""
         if self.names:
             return self._named_features(frame)
-        titles = [title for title in column_titles(frame) if title not in (*index_titles(frame), *self.errors)]
+        others = {*index_columns(frame), *self.errors}
+        titles = [title for title in column_titles(frame) if title not in others]
         vectors = [title for title in titles if _holds_vectors(frame[title], self.n_features)]
         features = vectors if len(vectors) == 1 else [title for title in titles if title not in (self.keep or ())]
         if len(features) > self.n_features:
@@ -90,10 +99,11 @@ class Annotator:
 
     def _kept(self, block: Any) -> list[Any]:
         """Return the titles of the columns that pass through. An index always does."""
-        titles, index = column_titles(block), index_titles(block)
-        _check_present(self.keep or (), [*titles, *index], "keep names")
+        titles, index = column_titles(block), index_columns(block)
+        levels = getattr(pandas_index(block), "names", ())
+        _check_present(self.keep or (), [*titles, *filter(None, levels)], "keep names")
         kept = titles if self.keep is None else [t for t in dict.fromkeys([*self.keep, *index]) if t in titles]
-        if taken := [title for name in self.example if (title := self.prefix + name) in (*kept, *index)]:
+        if taken := [title for name in self.example if (title := self.prefix + name) in (*kept, *levels)]:
             raise ValueError(
                 f"X already has the columns {taken}. Give the answers other names with prefix, such as "
                 'prefix="new_", or list the columns to pass through in keep.'

@@ -23,6 +23,7 @@ from ..data.loaded import LoadedData
 from ..data.sampling import check_frequencies
 from ..data.sources import open_data
 from ..data.statistics import grouped_stats
+from ..data.stream import overlapped
 from ..models.imputation import Imputer
 from ..models.queries import Univariate
 from ..models.simulation import TailProbability
@@ -195,14 +196,14 @@ def predict_blocks(model: Estimator, X: Any, method: str, options: dict[str, Any
         raise ValueError(f"method must be one of {', '.join(methods)}; got {method!r}.")
     if method == "predict_top":
         data, job, _ = top_job(model, X, **options)
-        return map(split_top, map(job, data.chunks()))
+        return map(split_top, overlapped(job, data.chunks()))
     if method in OUTPUTS:
         components = attributes(model).components()
         data = open_for(model, X, error_covariance=options.pop("error_covariance", None))
         job = job_for(model, data, components, OUTPUTS[method], **options)
     else:
         data, job = imputation_job(model, X, **options) if method == "impute" else tail_job(model, X, **options)
-    return map(job, data.chunks())
+    return overlapped(job, data.chunks())
 
 
 def statistics(

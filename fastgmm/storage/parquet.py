@@ -1,6 +1,5 @@
 """Write blocks of rows to one Parquet file, in flat memory. The file appears whole, or not at all."""
 
-import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -12,7 +11,8 @@ from uuid import uuid4
 import numpy as np
 
 from ..core.runtime import require
-from ..data.frames import is_instance
+from ..data.frames import is_instance, metadata_for
+from ..data.stream import overlapped
 from .archive import PathLike, destination
 
 pa, pq = require("pyarrow", "files"), require("pyarrow.parquet", "files")
@@ -61,9 +61,8 @@ def _file_schema(first: Any) -> Any:
         elif pa.types.is_dictionary(field.type) and field.type.index_type in (pa.int8(), pa.int16()):
             field = field.with_type(pa.dictionary(pa.int32(), field.type.value_type, field.type.ordered))
         fields.append(field)
-    if described := first.pandas_metadata:  # pandas would give an answer the type of a dropped column of its name
-        described["columns"] = [column for column in described["columns"] if column["field_name"] in first.names]
-    return pa.schema(fields, first.metadata | {b"pandas": json.dumps(described)} if described else first.metadata)
+    # pandas would give an answer the type of a column of its name that has been dropped
+    return pa.schema(fields, metadata_for(first, first.names))
 
 
 def _copy_as(column: Any, field: Any) -> Any:
@@ -84,22 +83,25 @@ def _copy_as(column: Any, field: Any) -> Any:
     )
 
 
+def _row_groups(tables: Iterable[Any], schema: Any) -> Iterator[Any]:
+    group, n_bytes = [], 0
+    for table in filter(len, tables):
+        if set(table.column_names) != set(schema.names):
+            raise ValueError(f"A block has the columns {table.column_names}, but the first had {schema.names}.")
+        group.append(pa.Table.from_arrays([_copy_as(table[field.name], field) for field in schema], schema=schema))
+        if (n_bytes := n_bytes + group[-1].nbytes) >= GROUP_BYTES or len(group) == GROUP_BLOCKS:
+            yield pa.concat_tables(group)
+            group, n_bytes = [], 0
+    if group:
+        yield pa.concat_tables(group)
+
+
 def write_blocks(path: PathLike, blocks: Iterable[Any]) -> None:
     """Write frames or structured arrays with the same columns. There must be at least one, which may be empty."""
     with replacing(path) as file:
         tables = _as_tables(blocks)
-        for table in tables:
-            if len(table):
+        for first in tables:
+            if len(first):
                 break
-        schema, group, n_bytes = _file_schema(table.schema), [], 0
-        tables = chain(iter([table]), filter(len, tables))
-        with pq.ParquetWriter(file, schema) as writer:
-            for table in tables:
-                if set(table.column_names) != set(schema.names):
-                    raise ValueError(f"A block has the columns {table.column_names}, but the first had {schema.names}.")
-                group.append(pa.Table.from_arrays([_copy_as(table[f.name], f) for f in schema], schema=schema))
-                if (n_bytes := n_bytes + group[-1].nbytes) >= GROUP_BYTES or len(group) == GROUP_BLOCKS:
-                    writer.write_table(pa.concat_tables(group))
-                    group, n_bytes = [], 0
-            if group:
-                writer.write_table(pa.concat_tables(group))
+        with pq.ParquetWriter(file, schema := _file_schema(first.schema)) as writer:
+            list(overlapped(writer.write_table, _row_groups(chain([first], tables), schema)))

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
+import xarray as xr
 import zarr
 from large_cases import NAMES, assert_close, assert_identical, assert_same_stats, blobs, estimator, ragged
 from numpy.testing import assert_array_equal
@@ -54,6 +55,7 @@ ROUTES = ARROW_ROUTES | {
     "dask": lambda table, folder: dd.read_parquet(
         stored(table, folder), split_row_groups=True, arrow_to_pandas={"integer_object_nulls": True}
     ),
+    "dask on arrow": lambda table, folder: dd.read_parquet(stored(table, folder), dtype_backend="pyarrow"),
 }
 every_route = each("route", ROUTES.values(), ids=ROUTES)
 
@@ -156,7 +158,11 @@ def dask_on_hdf5(folder, values, **attributes):
     return da.from_array(hdf5(folder, values, **attributes), chunks=1 + len(values) // 3)
 
 
-@each("store", [hdf5, zarr_array, dask_on_hdf5])
+def inlined_in_dask(folder, values, **attributes):
+    return da.from_array(zarr_array(folder, values, **attributes), chunks=1, inline_array=True)
+
+
+@each("store", [hdf5, zarr_array, dask_on_hdf5, inlined_in_dask])
 @each("key", ["_FillValue", "missing_value"])
 def test_fill_values_are_missing(store, key, tmp_path):
     values = store(tmp_path, np.array([[1, 2], [-99.9, 4]], "f4"), **{key: -99.9, "scale_factor": 1.0})
@@ -171,7 +177,43 @@ def test_a_fill_value_that_xarray_wrote_to_zarr(tmp_path):
     assert_array_equal(read(values).X, [[1, np.nan]])
 
 
-@each("store", [hdf5, zarr_array, dask_on_hdf5])
+@each("zarr_format", [2, 3])
+@each("dtype", ["f4", "i2"])
+def test_zarr_from_xarray_has_the_missing_values_that_xarray_sees(zarr_format, dtype, tmp_path):
+    values, dims = np.array([[0, np.nan], [3, 4]]), ("row", "column")
+    both = xr.Dataset({"holed": (dims, values), "whole": (dims, np.eye(2, dtype=dtype))})
+    encoding = {"holed": {"_FillValue": -99, "dtype": dtype}}
+    both.to_zarr(tmp_path, mode="w", zarr_format=zarr_format, encoding=encoding, consolidated=False)
+    for name in both:
+        for source in (zarr.open(tmp_path / name), da.from_zarr(str(tmp_path / name))):
+            assert_array_equal(read(source).X, both[name])
+    assert_array_equal(read(zarr.array(np.eye(2), zarr_format=zarr_format, fill_value=0)).X, np.eye(2))
+
+
+def test_an_unusual_value_for_unwritten_entries_is_refused_if_it_occurs(tmp_path):
+    in_hdf5 = h5py.File(tmp_path / "x.h5", "w").create_dataset("x", (2, 2), "f4", fillvalue=-99.9)
+    for array in (in_hdf5, zarr.full((2, 2), -99.9, dtype="f4", zarr_format=2)):
+        array[0] = 1, 2
+        for source in (array, da.from_array(array)):
+            with pytest.raises(ValueError, match=r"hold -99.9.*fill value"):
+                read(source)
+        array[1] = 3, 4
+        assert_array_equal(read(array).X, [[1, 2], [3, 4]])
+
+
+@each("store", [dask_on_hdf5, inlined_in_dask])
+def test_a_derived_dask_array_must_have_masked_its_fill_values(store, tmp_path):
+    raw = store(tmp_path, np.array([[1.0, 2], [-99, 4]]), _FillValue=-99.0)
+    for derived in (raw.rechunk(2) + 0, raw[:, :1], da.concatenate([raw, raw]).astype("f4")):
+        with pytest.raises(ValueError, match=r"fill value.*masked_equal\(array, -99"):
+            read(derived)
+    for masked in (da.ma.masked_equal(raw, -99), da.where(raw == -99, np.nan, raw)):
+        for source in (masked, masked.persist()):
+            assert_array_equal(read(source).X, [[1, 2], [np.nan, 4]])
+    assert_array_equal(read(raw[:, 1:]).X, [[2], [4]])
+
+
+@each("store", [hdf5, zarr_array, dask_on_hdf5, inlined_in_dask])
 @each("key", ["scale_factor", "add_offset"])
 def test_packed_values_are_refused(store, key, tmp_path):
     with pytest.raises(ValueError, match=f"{key}=0.5.*netCDF4 or xarray"):
@@ -321,6 +363,45 @@ def test_a_polars_query_in_no_fixed_order_takes_labels_only_as_a_column():
             read(query.drop("kind"), labels=CLUSTERS)
     with pytest.raises(TypeError, match="labels is a LazyFrame"):
         read(lazy, labels=lazy.select("kind"))
+
+
+def test_a_polars_query_takes_labels_apart_only_if_every_step_promises_an_order():
+    lazy = pl.LazyFrame(FRAME).with_row_index("key")
+    halves, keys = [lazy.head(100), lazy.slice(100)], lazy.select("key")
+    ordered = [
+        lazy.join(keys, "key", maintain_order="left"),
+        lazy.sort("key", maintain_order=True).unique(maintain_order=True),
+        lazy.group_by("key", maintain_order=True).first(),
+        pl.concat(halves),
+    ]
+    for query in ordered:
+        assert_same_stats(fastgmm.cluster_stats(query.drop("key"), CLUSTERS), fastgmm.cluster_stats(X, CLUSTERS))
+    unordered = [
+        lazy.unpivot("a").select("value"),
+        pl.union(halves),
+        lazy.sort("a"),
+        lazy.map_batches(lambda rows: rows),
+        lazy.join(keys, "key").join(keys, "key", maintain_order="left"),
+    ]
+    for query in unordered:
+        with pytest.raises(ValueError, match=r"labels cannot be paired.*Polars"):
+            read(query, labels=CLUSTERS)
+
+
+def test_a_mixture_of_names_and_numbers_for_columns_is_refused():
+    mixed, model = FRAME.set_axis(["a", 1, 2], axis=1), GaussianMixture().fit(FRAME.set_axis(range(3), axis=1))
+    for call in (model.fit, model.predict, lambda rows: fastgmm.cluster_stats(ragged(rows), CLUSTERS)):
+        with pytest.raises(TypeError, match=r"\['int', 'str'\].*astype\(str\)"):
+            call(mixed)
+
+
+@each("index", [pd.Index(np.arange(600) ** 2, name="id"), np.arange(600).astype(str), pd.RangeIndex(5, 605)])
+def test_impute_keeps_the_index_of_an_arrow_table(index):
+    frame = FRAME.round().astype({"a": "Int64"}).mask(np.eye(600, 3, dtype=bool)).set_axis(index)
+    model = GaussianMixture(missing="marginalize").fit(frame)
+    for table in (pa.Table.from_pandas(frame), pa.RecordBatch.from_pandas(frame)):
+        assert (filled := model.impute(table)).column_names == table.column_names
+        pd.testing.assert_frame_equal(filled.to_pandas(), model.impute(frame))
 
 
 def test_log_density_refuses_means_whose_columns_are_in_another_order():

@@ -287,6 +287,25 @@ def test_reading_overlaps_computing():
     assert data.fold(lambda rows: [second_was_read.wait(30)]) == [True, True]
 
 
+@pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])
+def test_an_error_in_reading_or_computing_ends_the_pass_and_leaves_no_job_running(error):
+    failed, finished = threading.Event(), []
+
+    def blocks():
+        yield X[:300]
+        failed.set()
+        raise error
+
+    def fail(rows):
+        raise error
+
+    with pytest.raises(error):
+        sources.open_data(blocks, dataset.Reading()).fold(lambda rows: finished.append(failed.wait(30) and X.sum()))
+    assert finished == [X.sum()]
+    with pytest.raises(error):
+        sources.open_data(lambda: itertools.repeat(X), dataset.Reading()).fold(fail)
+
+
 def test_a_source_is_read_on_the_calling_thread():
     database = sqlite3.connect(":memory:")  # refuses use from any other thread
     database.execute("create table t (a, b, c)")
