@@ -8,12 +8,18 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from ..core.backend import Backend
-from ..core.mixture import NOISE, Components, Mixture, Noise
+from ..core.mixture import LOG_2PI, NOISE, Components, Mixture, Noise
 from ..core.rows import DOUBLE, Rows
 from ..core.stats import Array
 
-BLOCK = 2**16
+BLOCK = 2**14
 """Pairs of a value and a component that are worked on at a time."""
+
+STRIDE = 32
+"""One in so many of the quantiles is found first, and the search for the others starts between those."""
+
+LAST_STEP = 1e-9
+"""After a step of Newton's method this short, beside the distribution's finest scale, only about its square is left."""
 
 
 def draw(mixture: Mixture, n_samples: int, rng: np.random.RandomState) -> tuple[Array, Array]:
@@ -38,6 +44,19 @@ def conditional(components: Components, backend: Backend, columns: Array, values
     means = np.delete(components.means, columns, axis=1) + (slopes @ (values - given.means)[:, :, None])[:, :, 0]
     noise = components.noise and components.noise.of_columns(np.delete(np.arange(components.means.shape[1]), columns))
     return Mixture(weights, means, residual, noise=noise).reweighted(weights)
+
+
+def _normal_density(z: Array) -> Array:
+    return np.exp(-0.5 * (z * z + LOG_2PI))
+
+
+def _cubic_through(knots: Array, values: Array, slopes: Array, x: Array) -> Array:
+    """Return Hermite's interpolation at ``x`` between rising ``knots`` with these ``values`` and ``slopes``."""
+    i = np.searchsorted(knots[1:-1], x)
+    width, rise = knots[i + 1] - knots[i], values[i + 1] - values[i]
+    t = (x - knots[i]) / width
+    bend = (1 - t) * (width * slopes[i] - rise) - t * (width * slopes[i + 1] - rise)
+    return values[i] + t * (rise + (1 - t) * bend)
 
 
 @dataclass(frozen=True)
@@ -69,7 +88,7 @@ class Univariate:
 
     def pdf(self, x: Array) -> Array:
         """Return the density."""
-        density = self._average(lambda z: np.exp(-z * z / 2), x, self.weights / (self.deviations * np.sqrt(2 * np.pi)))
+        density = self._average(_normal_density, x, self.weights / self.deviations)
         if noise := self.noise:
             density += noise.weight / noise.widths * ((x >= noise.bounds[0]) & (x <= noise.bounds[1]))
         return density
@@ -83,22 +102,40 @@ class Univariate:
 
     def quantile(self, p: Array) -> Array:
         """Return the inverse of `cdf`. The upper half is found in the mirror image, where its tail keeps its digits."""
-        out, upper = np.empty(len(p)), p > 0.5
-        out[~upper] = self._bisect(p[~upper])
-        mirrored = self.noise and Noise(self.noise.weight, -self.noise.bounds[::-1])
-        out[upper] = -Univariate(self.weights, -self.means, self.deviations, mirrored)._bisect(1 - p[upper])
+        out, order = np.empty(len(p)), np.argsort(p)  # NaN comes last
+        lower, upper = np.split(order, [np.count_nonzero(p <= 0.5)])
+        noise = self.noise and Noise(self.noise.weight, -self.noise.bounds[::-1])
+        mirrored = Univariate(self.weights, -self.means, self.deviations, noise)
+        out[lower], out[upper[::-1]] = self._lower_quantile(p[lower]), -mirrored._lower_quantile(1 - p[upper[::-1]])
         return out
 
-    def _bisect(self, p: Array) -> Array:
+    @np.errstate(all="ignore")
+    def _lower_quantile(self, p: Array) -> Array:
+        """Solve ``ndtri(cdf(x)) = ndtri(p)``, which is linear for one Gaussian, by Newton's method. ``p`` is sorted."""
         z = ndtri(p)  # not positive. The answer lies among the components' own quantiles.
         low, high = self.means.min() + z * self.deviations.max(), self.means.max() + z * self.deviations.min()
         if self.noise:
             low, high = np.minimum(low, self.noise.at(p)), np.where(p > 0, np.maximum(high, self.noise.at(p)), high)
-        unsettled, resolution = np.flatnonzero(p > 0), 1e-16 * self.deviations.min()
-        while len(unsettled):
-            lower, higher = low[unsettled], high[unsettled]
-            middle = lower / 2 + higher / 2
-            below = self.cdf(middle) < p[unsettled]
-            low[unsettled], high[unsettled] = np.where(below, middle, lower), np.where(below, higher, middle)
-            unsettled = unsettled[(lower < middle) & (middle < higher) & (higher - lower > resolution)]
-        return high
+            for edge, at_edge in zip(edges := self.noise.bounds[:, 0], self.cdf(edges), strict=True):  # cdf has a kink
+                low, high = (
+                    np.where(at_edge < p, low.clip(edge), low),
+                    np.where(at_edge >= p, high.clip(None, edge), high),
+                )
+        out, left = high.copy(), np.flatnonzero(p > 0)
+        p, z, low, high = p[left], z[left], low[left], high[left]
+        x, last_move, narrowest = low / 2 + high / 2, high - low, self.deviations.min()
+        if len(knots := np.unique(p[::STRIDE])) > 1:
+            at, values = ndtri(knots), self._lower_quantile(knots)
+            guess = _cubic_through(at, values, _normal_density(at) / self.pdf(values), z)
+            x = np.where((low <= guess) & (guess <= high), guess, x)
+        while len(left):
+            found, density = ndtri(below := self.cdf(x)), self.pdf(x)
+            low, high = np.where(below < p, x, low), np.where(below < p, high, x)
+            step = (z - found) * _normal_density(found) / density
+            is_last = np.abs(step) <= np.maximum(LAST_STEP * np.minimum(narrowest, p / density), np.spacing(np.abs(x)))
+            converges = (low < x + step) & (x + step < high) & (np.abs(step) < last_move / 2)
+            following = np.where(is_last | converges, x + step, low / 2 + high / 2).clip(low, high)
+            out[left], last_move = following, np.abs(following - x)
+            go_on = ~is_last & (low < following) & (following < high) & (high - low > 1e-16 * narrowest)
+            left, p, z, x, low, high, last_move = (a[go_on] for a in (left, p, z, following, low, high, last_move))
+        return out

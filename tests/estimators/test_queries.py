@@ -17,7 +17,9 @@ from scipy.stats import kstest, norm
 
 import fastgmm
 from fastgmm import BayesianGaussianMixture, GaussianMixture
+from fastgmm.core.mixture import Noise
 from fastgmm.models import simulation
+from fastgmm.models.queries import Univariate
 
 X, Y = groups(600, 4, 3, separation=1.5)
 each_type = pytest.mark.parametrize("kind", [*TYPES, "VEI"])
@@ -111,6 +113,20 @@ def test_cdf_and_quantile(kind):
     assert_allclose(model.cdf(x, 2), parts.cdf(x[..., None]) @ model.weights_, rtol=1e-12)
     assert_allclose(model.quantile(model.cdf(x, 2), 2), x, rtol=1e-9)
     assert parts.sf(model.quantile(1 - 2.0**-50, 2)) @ model.weights_ == pytest.approx(2.0**-50, rel=1e-10, abs=0)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("spread", "scales", "noise"), [(2, 0.4, False), (1e3, 1, False), (3, 5, False), (3, 1, True)])
+def test_many_quantiles_are_each_exact(spread, scales, noise):
+    rng = np.random.default_rng(0)
+    deviations, weights = np.exp(scales * rng.normal(size=12)), rng.dirichlet(np.ones(12)) * (1 - 0.2 * noise)
+    box = Noise(0.2, np.array([[-9.0], [7.0]])) if noise else None
+    column = Univariate(weights, spread * rng.normal(size=12), deviations, box)
+    p = rng.permutation(np.r_[rng.random(3000), 10 ** -rng.uniform(1, 200, 300), [0.3] * 100])
+    x, ends = np.split(column.quantile(np.r_[p, np.nan, 0, 1]), [-3])
+    near = 1e-13 * (np.abs(x) + deviations.min())
+    assert (column.cdf(x - near) <= p * (1 + 1e-14)).all() and (column.cdf(x + near) >= p * (1 - 1e-14)).all()
+    assert_array_equal(ends, [np.nan, -np.inf, np.inf])
 
 
 @pytest.mark.filterwarnings("error")
