@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from os import PathLike, fspath
+from os.path import relpath
 from pathlib import Path
 from typing import Any
 
@@ -31,19 +32,32 @@ class Blocks:
 
 
 def _open_parquet(path: str) -> Any:
-    """Open a file or folder. Values in the names of folders, as in ``zip=01234``, are columns of text."""
+    """Open a file or folder, with the columns of all its files. Folders named as ``zip=01234`` give columns of text."""
     ds, pa = require("pyarrow.dataset", "files"), load("pyarrow")
-    dataset = ds.dataset(path)
-    if not dataset.files:
+    if not (dataset := ds.dataset(path)).files:
         raise ValueError(f"The folder {path} has no Parquet files.")
-    folders = Path(dataset.files[0]).resolve().parent.parts[len(Path(path).resolve().parts) :]
+    schemas = [fragment.physical_schema for fragment in dataset.get_fragments()]
+    schema = pa.unify_schemas(schemas, promote_options="permissive")
+    folders = Path(relpath(dataset.files[0], path)).parent.parts
     keys = [key for key, equals, _ in (folder.partition("=") for folder in folders) if equals]
-    schema = pa.schema([(key, pa.string()) for key in keys if key not in dataset.schema.names])
-    return ds.dataset(path, partitioning=ds.partitioning(schema, flavor="hive")) if len(schema) else dataset
+    in_names = pa.schema([(key, pa.string()) for key in keys if key not in schema.names])
+    return ds.dataset(path, pa.unify_schemas([schema, in_names]), partitioning=ds.partitioning(in_names, flavor="hive"))
+
+
+def _check_index(scanner: Any) -> None:
+    """Refuse a named pandas index that would be lost. A range is only described, and only the first file's is seen."""
+    for index in (scanner.projected_schema.pandas_metadata or {}).get("index_columns", ()):
+        is_named_range = isinstance(index, dict) and index["name"]
+        if is_named_range and len(range(index["start"], index["stop"], index["step"])) != scanner.count_rows():
+            raise ValueError(
+                f"The index {index['name']!r} would be lost, since pandas stored it as a range, which PyArrow cannot "
+                "follow through several files or a filter. Write the files with to_parquet(..., index=True)."
+            )
 
 
 def _arrow_blocks(source: Any, wanted: Callable[[Any], list[str]], *folders: Path) -> Blocks:
     scanner = scanner_of(source, wanted(source.schema.empty_table())) if hasattr(source, "scanner") else source
+    _check_index(scanner)
     empty = load("pyarrow").RecordBatch.from_pylist([], scanner.projected_schema)
 
     def read() -> Iterator[Any]:
@@ -55,7 +69,8 @@ def _arrow_blocks(source: Any, wanted: Callable[[Any], list[str]], *folders: Pat
 
 
 def _polars_blocks(query: Any, wanted: Callable[[Any], list[str]]) -> Iterator[Any]:
-    query = query.select(wanted(query.clear().collect()))
+    empty = query.clear().collect()
+    query = query.select(load("polars").nth([*map(empty.columns.index, wanted(empty))]))
     yield query.clear().collect()
     yield from query.collect_batches()
 

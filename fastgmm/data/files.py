@@ -18,6 +18,10 @@ from .stream import CHUNK, Stream
 VECTOR_BATCH = 2**13
 """Rows in an Arrow batch that has a column of vectors. The default would take gigabytes for long ones."""
 
+TYPE_NAMES = {"float": "float32", "double": "float64"} | dict.fromkeys(
+    ["string", "large_string", "string_view"], "text"
+)
+
 ROW_BY_ROW = {"Scan", "DataFrameScan", "Filter", "Select", "SimpleProjection", "HStack", "HConcat", "Slice", "Cache"}
 """The steps of a Polars plan that always keep the order of their rows."""
 
@@ -42,28 +46,32 @@ def array_stream(array: Any, row_columns: dict[str, Any], reading: Reading) -> S
     return Stream(lambda: array_slices(array), row_columns, reading, array.shape[0], stable=True)
 
 
-def _number_types(schema: Any) -> dict[str, str]:
-    """Return the type of each column's values, or of the numbers in its vectors."""
+def _value_types(schema: Any) -> dict[str, str]:
+    """Return the type of each column's values, or of the entries of its vectors. All kinds of string are "text"."""
     types = {}
     for title, kind in zip(schema.names, schema.types, strict=True):
         while hasattr(kind, "value_type"):
             kind = kind.value_type
-        types[title] = str(kind)
+        types[title] = TYPE_NAMES.get(str(kind), str(kind))
     return types
 
 
 def arrow_batches(scanner: Any) -> Iterator[Any]:
-    """Yield the batches, but refuse a file of float64 after one of float32: PyArrow rounds it to the first's type."""
-    single = {title for title, kind in _number_types(scanner.projected_schema).items() if kind == "float"}
-    stored_single: set[str] = set()
+    """Yield the batches. PyArrow casts all files to the first one's types, so refuse one whose values would change."""
+    wanted, seen, last = _value_types(scanner.projected_schema), set(), None
     for batch, fragment in scanner.scan_batches():
-        stored = _number_types(fragment.physical_schema) if single else {}
-        stored_single |= {title for title in single if stored.get(title) == "float"}
-        if rounded := sorted(title for title in stored_single if stored.get(title) == "double"):
-            raise ValueError(
-                f"The column {rounded[0]!r} is float32 in one file and float64 in a later one, which would be rounded. "
-                "Open the dataset with a schema in which it is float64."
-            )
+        if (schema := fragment.physical_schema) != last:
+            last = schema
+            for title, stored in _value_types(schema).items():
+                seen.add((title, stored))
+                is_lossy = (wanted.get(title), stored) == ("float32", "float64") or stored == "text" != wanted.get(
+                    title
+                )
+                if is_lossy and (title, wanted.get(title)) in seen:
+                    raise ValueError(
+                        f"The column {title!r} is {wanted[title]} in one file and {stored} in a later one, whose "
+                        f"values would change. Open the dataset with a schema in which it is {stored}."
+                    )
         yield batch
 
 
@@ -78,7 +86,14 @@ def arrow_stream(source: Any, row_columns: dict[str, Any], reading: Reading) -> 
     named = [title for _, title in named_titles(row_columns)]
     if hasattr(source, "scanner"):
         unused = set(stored_index(source.schema)) - set(named)
-        source = scanner_of(source, [title for title in source.schema.names if title not in unused])
+        titles = [title for title in source.schema.names if title not in unused]
+        types = _value_types(source.schema)
+        if text := [title for title in titles if types[title] == "text" and title not in named]:
+            raise ValueError(  # an id such as "00123" would otherwise be fitted as a number
+                f"X[{text[0]!r}] must hold real numbers, but it holds text. Choose the features: pass "
+                f"dataset.scanner(columns={[title for title in titles if title not in text]})."
+            )
+        source = scanner_of(source, titles)
     check_shape((n_rows := source.count_rows(), len(source.projected_schema)))
     selected = source.projected_schema.names != source.dataset_schema.names
 

@@ -80,7 +80,16 @@ def metadata_for(schema: Any, titles: list[str]) -> dict[bytes, Any] | None:
     if not (described := schema.pandas_metadata):
         return schema.metadata
     described["columns"] = [column for column in described["columns"] if column.get("field_name") in titles]
-    return schema.metadata | {b"pandas": json.dumps(described)}
+    described["index_columns"] = [i for i in described["index_columns"] if i in titles or not isinstance(i, str)]
+    return schema.metadata | ({} if described == schema.pandas_metadata else {b"pandas": json.dumps(described)})
+
+
+def index_names(frame: Any) -> list[Any]:
+    """Return the names of an index that takes no column: a pandas frame's own, or a range that Arrow describes."""
+    if (index := pandas_index(frame)) is not None:
+        return list(filter(None, index.names))
+    metadata = getattr(frame.schema, "pandas_metadata", None) if hasattr(type(frame), "schema") else None
+    return [i["name"] for i in (metadata or {}).get("index_columns", ()) if isinstance(i, dict) and i["name"]]
 
 
 def index_columns(frame: Any) -> list[str]:

@@ -25,10 +25,11 @@ from ..data.errors import with_checked_errors
 from ..data.frames import (
     column_titles,
     index_columns,
+    index_names,
     is_frame,
     is_instance,
     is_named_series,
-    pandas_index,
+    metadata_for,
     select_columns,
 )
 from ..data.row_columns import length
@@ -42,6 +43,8 @@ Answer = Callable[[Any, Rows], dict[str, Array]]
 
 VECTOR_ENTRY = re.compile(r"\[\d+\]$")
 """The end of the name of a feature that comes from a column of vectors, as in ``v[0]``."""
+
+OTHER_FORMATS = {".arrow", ".csv", ".feather", ".h5", ".json", ".jsonl", ".npy", ".tsv", ".txt", ".xlsx"}
 
 
 def _as_list(titles: Any) -> list[Any]:
@@ -99,9 +102,8 @@ class Annotator:
 
     def _kept(self, block: Any) -> list[Any]:
         """Return the titles of the columns that pass through. An index always does."""
-        titles, index = column_titles(block), index_columns(block)
-        levels = getattr(pandas_index(block), "names", ())
-        _check_present(self.keep or (), [*titles, *filter(None, levels)], "keep names")
+        titles, index, levels = column_titles(block), index_columns(block), index_names(block)
+        _check_present(self.keep or (), [*titles, *levels], "keep names")
         kept = titles if self.keep is None else [t for t in dict.fromkeys([*self.keep, *index]) if t in titles]
         if taken := [title for name in self.example if (title := self.prefix + name) in (*kept, *levels)]:
             raise ValueError(
@@ -171,6 +173,8 @@ def _beside(block: Any, kept: list[Any] | None, answers: dict[str, Array], n_row
     frame = block if kept is None else select_columns(block, kept)
     if is_instance(block, "pandas", "DataFrame"):
         return frame.assign(**{title: values[:n_rows] for title, values in answers.items()})
+    # pandas would give an answer the type that it has noted for a dropped column of the same name
+    frame = frame.replace_schema_metadata(metadata_for(frame.schema, frame.column_names))
     for title, values in answers.items():
         frame = frame.append_column(title, sys.modules["pyarrow"].array(values)[:n_rows])
     return frame
@@ -178,7 +182,8 @@ def _beside(block: Any, kept: list[Any] | None, answers: dict[str, Array], n_row
 
 def _check_output(output: PathLike, source: Blocks) -> None:
     """Refuse to write where the input is, or may be."""
-    target = destination(output)
+    if (target := destination(output)).suffix.lower() in OTHER_FORMATS:
+        raise ValueError(f"annotate writes Parquet, but output ends in {target.suffix}.")
     if source.paths is None and target.exists():
         raise FileExistsError(
             f"{output} exists, and X does not tell which files it reads, so replacing it could destroy the input. "

@@ -11,7 +11,7 @@ from uuid import uuid4
 import numpy as np
 
 from ..core.runtime import require
-from ..data.frames import is_instance, metadata_for
+from ..data.frames import is_instance
 from ..data.stream import overlapped
 from .archive import PathLike, destination
 
@@ -38,6 +38,15 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
         draft.unlink(missing_ok=True)
 
 
+def _widened(field: Any) -> Any:
+    """Return a field from pandas, whose type depends on the values of one block, with room for those of later ones."""
+    if pa.types.is_null(field.type):  # objects that are all None
+        return field.with_type(pa.string())
+    if pa.types.is_dictionary(field.type):
+        return field.with_type(pa.dictionary(pa.int32(), field.type.value_type, field.type.ordered))
+    return field
+
+
 def _as_tables(blocks: Iterable[Any]) -> Iterator[Any]:
     """Convert frames and structured arrays. A pandas index is kept, unless the first one merely counts the rows."""
     with_index = None
@@ -45,24 +54,12 @@ def _as_tables(blocks: Iterable[Any]) -> Iterator[Any]:
         if is_instance(block, "pandas", "DataFrame"):
             if with_index is None and len(block):
                 with_index = any(block.index.names) or not np.array_equal(block.index, np.arange(len(block)))
-            yield pa.Table.from_pandas(block, preserve_index=bool(with_index))
+            table = pa.Table.from_pandas(block, preserve_index=bool(with_index))
+            yield table.cast(pa.schema(map(_widened, table.schema), table.schema.metadata))
         elif isinstance(block, np.ndarray):
             yield pa.table({title: block[title] for title in block.dtype.names or ()})
         else:
             yield block.to_arrow() if is_instance(block, "polars", "DataFrame") else pa.table(block)
-
-
-def _file_schema(first: Any) -> Any:
-    """Return the schema of the first block, with room for what pandas may give another type in a later one."""
-    fields = []
-    for field in first:
-        if pa.types.is_null(field.type):  # a column of objects that are all None so far
-            field = field.with_type(pa.string())
-        elif pa.types.is_dictionary(field.type) and field.type.index_type in (pa.int8(), pa.int16()):
-            field = field.with_type(pa.dictionary(pa.int32(), field.type.value_type, field.type.ordered))
-        fields.append(field)
-    # pandas would give an answer the type of a column of its name that has been dropped
-    return pa.schema(fields, metadata_for(first, first.names))
 
 
 def _copy_as(column: Any, field: Any) -> Any:
@@ -103,5 +100,5 @@ def write_blocks(path: PathLike, blocks: Iterable[Any]) -> None:
         for first in tables:
             if len(first):
                 break
-        with pq.ParquetWriter(file, schema := _file_schema(first.schema)) as writer:
+        with pq.ParquetWriter(file, schema := first.schema) as writer:
             list(overlapped(writer.write_table, _row_groups(chain([first], tables), schema)))

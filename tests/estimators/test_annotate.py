@@ -165,6 +165,43 @@ def test_values_in_the_names_of_folders_stay_text(model):
     assert set(pd.read_parquet("out.parquet")["zip"]) == {"01234"}
 
 
+def test_files_of_a_folder_may_differ_but_no_value_is_changed_or_lost(model):
+    os.mkdir("rows")
+    rows = FRAME[["x", "y"]][:2]
+    rows.assign(note=None, code=7).to_parquet("rows/a.parquet")
+    rows.assign(note="new", code=0.5, extra=1).to_parquet("rows/b.parquet")
+    model.annotate("rows", keep=["note", "code", "extra"], output="out.parquet")
+    assert [[*row.values()][:3] for row in pq.read_table("out.parquet").to_pylist()[1:3]] == [
+        [None, 7, None],
+        ["new", 0.5, 1],
+    ]
+    rows.assign(code="007").to_parquet("rows/b.parquet")
+    for source in "rows", ds.dataset("rows"):
+        with pytest.raises((TypeError, ValueError), match=r"code.*int64.*(text|string)"):
+            model.annotate(source, output="out.parquet")
+
+
+def test_an_index_that_a_file_holds_as_a_range_is_kept_or_refused(model):
+    os.mkdir("rows")
+    for name, start in ("a", 10), ("b", 50):
+        FRAME[["x", "y"]][:2].set_axis(pd.RangeIndex(start, start + 2, name="key")).to_parquet(f"rows/{name}.parquet")
+    model.annotate("rows/b.parquet", keep=["key"], output="out.parquet")
+    assert pd.read_parquet("out.parquet").reset_index()["key"].tolist() == [50, 51]
+    with pytest.raises(ValueError, match="index 'key' would be lost"):
+        model.annotate("rows", output="out.parquet")
+
+
+def test_a_column_that_is_left_out_leaves_no_trace(model):
+    FRAME.assign(cluster=pd.array(["mine"] * N, "string")).set_index("id").to_parquet("rows.parquet")
+    model.annotate(ds.dataset("rows.parquet").scanner(columns=["x", "y"]), output="out.parquet")
+    check_answers(pd.read_parquet("out.parquet"), model)
+
+
+def test_fitting_a_folder_with_text_ids_says_how_to_choose_the_features():
+    with pytest.raises(ValueError, match=r"X\['id'\].*text.*scanner\(columns=\['x', 'y'\]\)"):
+        GaussianMixture().fit(ds.dataset(TABLE.select(["id", "x", "y"])))
+
+
 def test_a_lazy_result_is_that_of_the_model_when_it_was_asked_for():
     model = GaussianMixture(3, random_state=0).fit(FRAME[["x", "y"]])
     expected, lazy = model.annotate(FRAME), model.annotate(lambda: CHUNKS)
@@ -246,5 +283,7 @@ def test_mistakes_are_named(model):
         model.annotate(X[:, :1])
     with pytest.raises(ValueError, match="no blocks"):
         model.annotate(iter([]), output="out.parquet")
+    with pytest.raises(ValueError, match="writes Parquet"):
+        model.annotate(FRAME, output="out.csv")
     with pytest.raises(NotFittedError):
         GaussianMixture().annotate(FRAME)
