@@ -11,7 +11,7 @@ from ..core.rows import ROW_COLUMNS
 from .arrays import check_shape
 from .conversion import read_slice
 from .dataset import Reading
-from .frames import named_titles, stored_index
+from .frames import named_titles, split_columns, stored_index
 from .row_columns import is_constant
 from .stream import CHUNK, Stream
 
@@ -87,8 +87,8 @@ def arrow_stream(source: Any, row_columns: dict[str, Any], reading: Reading) -> 
     if hasattr(source, "scanner"):
         unused = set(stored_index(source.schema)) - set(named)
         titles = [title for title in source.schema.names if title not in unused]
-        types = _value_types(source.schema)
-        if text := [title for title in titles if types[title] == "text" and title not in named]:
+        types = _value_types(split_columns(source.schema.empty_table(), row_columns)[0].schema)
+        if text := [title for title, kind in types.items() if kind == "text"]:
             raise ValueError(  # an id such as "00123" would otherwise be fitted as a number
                 f"X[{text[0]!r}] must hold real numbers, but it holds text. Choose the features: pass "
                 f"dataset.scanner(columns={[title for title in titles if title not in text]})."

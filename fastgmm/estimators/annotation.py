@@ -174,10 +174,10 @@ def _beside(block: Any, kept: list[Any] | None, answers: dict[str, Array], n_row
     if is_instance(block, "pandas", "DataFrame"):
         return frame.assign(**{title: values[:n_rows] for title, values in answers.items()})
     # pandas would give an answer the type that it has noted for a dropped column of the same name
-    frame = frame.replace_schema_metadata(metadata_for(frame.schema, frame.column_names))
+    metadata = metadata_for(frame.schema, frame.column_names)
     for title, values in answers.items():
         frame = frame.append_column(title, sys.modules["pyarrow"].array(values)[:n_rows])
-    return frame
+    return frame.replace_schema_metadata(metadata)
 
 
 def _check_output(output: PathLike, source: Blocks) -> None:
