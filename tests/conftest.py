@@ -7,6 +7,8 @@ import pytest
 import sklearn.cluster  # noqa: F401  (loads the OpenMP and BLAS libraries that are limited below)
 from threadpoolctl import threadpool_limits
 
+from fastgmm.backends.numba import build, loader
+
 # For the processes that tests start. OMP_NUM_THREADS is left alone, since our own threads follow it.
 os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
 
@@ -17,3 +19,10 @@ def no_wasted_time():
     gc.freeze()
     with threadpool_limits(1):
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def only_variants_that_are_built():
+    """A kernel that any test needs would otherwise keep users of the built package waiting."""
+    yield
+    assert not loader.ADDRESSES.keys() - build.variants().keys()

@@ -3,8 +3,9 @@
 import numba
 import pytest
 
-from fastgmm.backends.numba.kernels import tiles
-from fastgmm.backends.numba.kernels.declaration import OPTIONS, StateType, Variable, define, kernel
+from fastgmm.backends.numba import loader
+from fastgmm.backends.numba.kernels import declaration, tiles
+from fastgmm.backends.numba.kernels.declaration import Variable, define, kernel
 from fastgmm.backends.numba.kernels.variables import Sizes
 from fastgmm.backends.numba.program import Program, Runner
 from fastgmm.core.rows import DOUBLE
@@ -30,10 +31,14 @@ def writes_a_number_that_it_only_reads(s):
         (writes_a_number_that_it_only_reads, "read-only"),
     ],
 )
-def test_a_kernel_that_oversteps_does_not_compile(body, message):
-    state = StateType(kernel(reads="scale size", writes="score")(lambda: body), "float64")
+def test_a_kernel_that_oversteps_does_not_compile(body, message, monkeypatch):
+    def trespasser():
+        return body
+
+    monkeypatch.setattr(declaration, "KERNELS", [])
+    step = kernel(reads="scale size", writes="score")(trespasser)()
     with pytest.raises((TypeError, numba.errors.NumbaError), match=message):
-        numba.cfunc(numba.void(state), **OPTIONS)(body)
+        loader.compiled(step, "float64")
 
 
 def test_a_name_has_one_meaning():

@@ -1,4 +1,4 @@
-"""Run the kernel tests again for other CPUs and register files."""
+"""Run the kernel tests again for other register files: in their own instructions, where this CPU has those."""
 
 import os
 import subprocess
@@ -9,19 +9,23 @@ import pytest
 
 from fastgmm.backends.numba.simd import target
 
-HOST = target.FEATURES.split(",")
-
-FILES = ["test_kernels.py", "test_low_rank_kernels.py", "test_screening.py", "test_shortlists.py", "test_batches.py"]
+FILES = [
+    "test_kernels.py",
+    "test_low_rank_kernels.py",
+    "test_screening.py",
+    "test_shortlists.py",
+    "test_batches.py",
+    "test_build.py",
+]
 OPTIONS = ["-qx", "-p", "no:cacheprovider", "-m", "not native"]
 
-# The CPU to compile for, its features, and the register file that the kernels should then choose.
-CPUS = {"avx2": ("haswell", "+avx,+avx2,+fma"), "sse2": ("x86-64", "+sse2")}
 
-
-def environment(name):
-    if name in CPUS and set(CPUS[name][1].split(",")) <= set(HOST):
-        return dict(zip(("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES"), CPUS[name], strict=True))
-    return {"FASTGMM_REGISTERS": name}  # this machine cannot run those instructions, but it can run their shapes
+def test_a_cpu_runs_a_register_file_only_if_it_has_all_its_instructions():
+    for name, (_, features) in target.X86_LEVELS.items():
+        assert next(iter(target.instruction_sets("AMD64", features))) == name
+        assert all(name not in target.instruction_sets("x86_64", features - {lacking}) for lacking in features)
+    assert target.instruction_sets("arm64", set()) == {"neon": "generic"}
+    assert target.instruction_sets("riscv64", set()) == {"sse2": "generic"}
 
 
 @pytest.mark.parametrize("name", [name for name in target.REGISTER_FILES if name != target.NAME])
@@ -33,6 +37,6 @@ def test_kernels_for(name):
     )
     inherited = {key: value for key, value in os.environ.items() if not key.startswith(("PYTEST_", "FASTGMM_"))}
     run = subprocess.run(
-        [sys.executable, "-c", script], env=inherited | environment(name), capture_output=True, text=True
+        [sys.executable, "-c", script], env=inherited | {"FASTGMM_REGISTERS": name}, capture_output=True, text=True
     )
     assert run.returncode == 0, run.stdout + run.stderr

@@ -96,7 +96,7 @@ def soft_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter, white: bool 
     return [moments.list_live(lanes=target.lanes(dtype.itemsize), listing=True), step], totals
 
 
-def _pooled_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter) -> tuple[list[Step], Totals]:
+def pooled_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter) -> tuple[list[Step], Totals]:
     """As `soft_moments`, about one anchor for all components. A pooled second moment then needs no responsibilities."""
     lanes = target.lanes(dtype.itemsize)
     vectors = _column_vectors(d, lanes, most=target.REGISTERS // 8)
@@ -136,7 +136,7 @@ def model_program(
         if scatter is None:
             last, totals = [], Totals()
         elif scatter.pooled and isinstance(densities, Whitened):
-            last, totals = _pooled_moments(dtype, d, K, scatter)
+            last, totals = pooled_moments(dtype, d, K, scatter)
         else:
             last, totals = soft_moments(dtype, d, K, scatter, white=isinstance(densities, Whitened | WhitenedWithAxes))
         long_tiles = totals.height > 1 or (densities.matrices and not isinstance(densities, WhitenedWithAxes))

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...core.rows import DOUBLE, Rows
 from ...core.stats import Array
+from .densities import NARROW
 from .kernels.equal_rows import find_keys
 from .kernels.variables import Sizes
 from .program import Program, Runner, contiguous
@@ -16,7 +17,7 @@ BLOCK_WORDS = 2**15
 
 @lru_cache(maxsize=64)
 def _program(n_words: int) -> Program:
-    return Program(Sizes(DOUBLE, n_words, K=1, tile=1), [], [find_keys(fixed_d=n_words if n_words <= 4 else 0)])
+    return Program(Sizes(DOUBLE, n_words, K=1, tile=1), [], [find_keys(fixed_d=n_words if n_words <= NARROW else 0)])
 
 
 class _Table:

@@ -25,7 +25,7 @@ LEAST_WORK_ALONE = 1e6
 """The rough nanoseconds of work from which a group gets a pass of its own, whose kernels are faster."""
 
 
-def _vectors(d: int, matrices: bool) -> int:
+def group_vectors(d: int, matrices: bool) -> int:
     """Return the vectors of a row to take at once: as many as divide it evenly, and fit in registers."""
     needed, most = -(-d // target.WIDE), 3 if matrices else target.REGISTERS // 8 + 1
     return max(count for count in range(1, most + 1) if needed % count == 0)
@@ -34,7 +34,12 @@ def _vectors(d: int, matrices: bool) -> int:
 @lru_cache(maxsize=64)
 def _program(dtype: np.dtype, densities: Densities, d: int, K: int, matrices: bool) -> Program:
     listing = moments.list_live(lanes=target.lanes(dtype.itemsize), listing=True)
-    steps = [tiles.weigh(), posterior.softmax(), listing, by_group(matrices=matrices, vectors=_vectors(d, matrices))]
+    steps = [
+        tiles.weigh(),
+        posterior.softmax(),
+        listing,
+        by_group(matrices=matrices, vectors=group_vectors(d, matrices)),
+    ]
     floor, negligible = routes.FLOORS[dtype.itemsize], routes.NEGLIGIBLE[dtype.itemsize]
     return assembly.model_program(dtype, densities, d, K, steps, None, floor=floor, negligible=negligible)
 

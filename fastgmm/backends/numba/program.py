@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 
 from ...core.rows import DOUBLE, Rows
 from ...core.stats import Array
-from .compiler import address_of
 from .kernels import tiles
 from .kernels.declaration import HEADER, REGIONS, VARIABLES, Kernel, Step
 from .kernels.variables import BLOCK, GROUP, OVERREAD, TOTALS, Sizes, round_up
+from .loader import address_of
 from .simd import target
 
 _ONE = np.ones(1)

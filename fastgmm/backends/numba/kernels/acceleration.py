@@ -6,10 +6,9 @@ A step has ``vector_size`` numbers. Those of padding components are left as they
 import math
 from typing import Any
 
-from ..simd.elementary import larger, short_loops, smaller
-from ..simd.pointers import advance
+from ..simd.language import advance, larger, shared, short_loops, smaller
 from . import batches  # noqa: F401 (it defines the variables of a batch)
-from .declaration import Body, State, Variable, define, kernel, shared
+from .declaration import Body, State, Variable, define, kernel
 from .matrices import blend, dot, factorise, product
 
 TINY, ROOT_HALF = 1e-300, math.sqrt(0.5)

@@ -2,10 +2,9 @@
 
 import math
 
-from ..simd.elementary import short_loops
-from ..simd.pointers import advance, call, pointer_to
+from ..simd.language import advance, call, pointer_to, short_loops, table
 from . import density, moments  # noqa: F401 (they define the variables of a pass)
-from .declaration import Body, State, Variable, define, kernel, table
+from .declaration import Body, State, Variable, define, kernel
 
 define(
     n_problems=Variable("number", "int64"),

@@ -17,11 +17,29 @@ from typing import Any
 
 from numpy import int64
 
-from ..simd.elementary import larger, load_whole, log, short_loops, smaller, sqrt, store_whole
-from ..simd.pointers import advance
+from ..simd.language import (
+    advance,
+    append_bits,
+    bits,
+    greatest,
+    inlined,
+    larger,
+    load,
+    load_whole,
+    log,
+    low_bits,
+    maximum,
+    minimum,
+    short_loops,
+    smaller,
+    sqrt,
+    store,
+    store_whole,
+    total,
+    zeros,
+)
 from ..simd.target import STRIP
-from ..simd.vector import append_bits, bits, greatest, load, low_bits, maximum, minimum, store, total, zeros
-from .declaration import Body, State, Variable, define, inlined, kernel
+from .declaration import Body, State, Variable, define, kernel
 from .posterior import MINUS_INF
 from .variables import GROUP, OVERREAD
 

@@ -17,29 +17,38 @@ from typing import Any
 from numpy import int64, rint
 
 from ..simd import target
-from ..simd.elementary import add_pair_products, as_float32, rounded, short_loops, smaller, sqrt, squared, store_pairs
-from ..simd.pointers import advance, location
-from ..simd.target import STRIP
-from ..simd.vector import (
+from ..simd.language import (
+    add_pair_products,
     add_scaled_square,
     add_square,
+    advance,
     append_bits,
+    as_float32,
     bits,
     greatest,
+    inlined,
     load,
     load_rows,
+    location,
     low_bits,
     maximum,
     minimum,
     prefetch,
+    rounded,
+    short_loops,
+    smaller,
     splat,
     splat_rows,
+    sqrt,
+    squared,
     store,
+    store_pairs,
     store_sums,
     where,
     zeros,
 )
-from .declaration import Body, State, Variable, define, inlined, kernel
+from ..simd.target import STRIP
+from .declaration import Body, State, Variable, define, kernel
 from .kmeans import move_row
 from .variables import BUNDLE, GROUP, OVERREAD
 

@@ -10,10 +10,8 @@ column out of ``T``. Tiles are float64.
 
 import math
 
-from ..simd.elementary import log, smaller, sqrt
-from ..simd.pointers import advance
+from ..simd.language import advance, load, log, smaller, sqrt, store, total, where, zeros
 from ..simd.target import STRIP, WIDE
-from ..simd.vector import load, store, total, where, zeros
 from .declaration import Body, State, Variable, define, kernel
 from .variables import Sizes
 

@@ -8,17 +8,18 @@ from typing import Any
 
 from numpy import int64
 
-from ..simd.elementary import larger, short_loops
-from ..simd.pointers import advance
-from ..simd.target import STRIP
-from ..simd.vector import (
+from ..simd.language import (
     add_rows,
     add_scaled_square,
     add_shifted_square,
     add_square,
+    advance,
     from_row,
+    inlined,
+    larger,
     load,
     prefetch,
+    short_loops,
     splat,
     splat_rows,
     store,
@@ -26,7 +27,8 @@ from ..simd.vector import (
     total,
     zeros,
 )
-from .declaration import Body, State, Variable, define, inlined, kernel
+from ..simd.target import STRIP
+from .declaration import Body, State, Variable, define, kernel
 from .variables import GROUP
 
 PANEL = 4

@@ -2,9 +2,7 @@
 
 from numpy import int64, uint64
 
-from ..simd.elementary import smaller
-from ..simd.pointers import advance
-from ..simd.vector import prefetch
+from ..simd.language import advance, prefetch, smaller
 from .declaration import Body, State, Variable, define, kernel
 
 MULTIPLIER = uint64(0x9E3779B97F4A7C15)

@@ -5,20 +5,24 @@ from typing import Any
 
 from numpy import int64
 
-from ..simd.elementary import larger, smaller, sqrt, squared
-from ..simd.pointers import advance
-from ..simd.target import STRIP, WIDE
-from ..simd.vector import (
+from ..simd.language import (
     add_to,
+    advance,
+    inlined,
+    larger,
     load,
     load_wide,
     maximum,
+    smaller,
+    sqrt,
+    squared,
     store,
     total,
     where,
     zeros,
 )
-from .declaration import Body, State, Variable, define, inlined, kernel
+from ..simd.target import STRIP, WIDE
+from .declaration import Body, State, Variable, define, kernel
 
 CANCELLATION = 1e-3
 """A running sum that falls below this fraction of its peak may be mostly rounding error, and is started afresh."""

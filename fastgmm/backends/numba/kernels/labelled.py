@@ -5,17 +5,8 @@ The moments are those that `moments` describes.
 
 from numpy import uint64
 
-from ..simd.elementary import smaller
-from ..simd.pointers import advance
+from ..simd.language import add_lower_to, add_to, advance, load_wide, prefetch, smaller, spread, zeros
 from ..simd.target import WIDE
-from ..simd.vector import (
-    add_lower_to,
-    add_to,
-    load_wide,
-    prefetch,
-    spread,
-    zeros,
-)
 from .declaration import Body, State, Variable, define, kernel
 
 AHEAD = 256

@@ -4,9 +4,8 @@ They work on *white* rows ``y``, which have been whitened by the matrix that all
 a sphere of variance ``volume_k`` that has been widened along a few axes of its own.
 """
 
-from ..simd.pointers import advance
+from ..simd.language import add_rows, add_to, advance, load, prefetch, splat, store, total, zeros
 from ..simd.target import LINE, STRIP
-from ..simd.vector import add_rows, add_to, load, prefetch, splat, store, total, zeros
 from .declaration import Body, State, Variable, define, kernel
 from .density import PANEL
 from .variables import OVERREAD

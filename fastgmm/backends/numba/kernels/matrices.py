@@ -3,11 +3,9 @@
 import math
 from typing import Any
 
-from ..simd.elementary import short_loops, smaller, sqrt
-from ..simd.pointers import advance
+from ..simd.language import advance, bits, load, maximum, shared, short_loops, smaller, sqrt, store, total, where, zeros
 from ..simd.target import STRIP, WIDE
-from ..simd.vector import bits, load, maximum, store, total, where, zeros
-from .declaration import Body, State, Variable, define, kernel, shared
+from .declaration import Body, State, Variable, define, kernel
 
 MOST_SWEEPS = 30
 """Jacobi's method converges quadratically, and rarely takes ten."""

@@ -7,11 +7,24 @@ conditional mean, divided by the conditional density there.
 
 from typing import Any
 
-from ..simd.elementary import log, smaller, sqrt
-from ..simd.pointers import advance
+from ..simd.language import (
+    add_rows,
+    add_to,
+    advance,
+    append_bits,
+    bits,
+    inlined,
+    load,
+    log,
+    low_bits,
+    smaller,
+    sqrt,
+    store,
+    where,
+    zeros,
+)
 from ..simd.target import STRIP, WIDE
-from ..simd.vector import add_rows, add_to, append_bits, bits, load, low_bits, store, where, zeros
-from .declaration import Body, State, Variable, define, inlined, kernel
+from .declaration import Body, State, Variable, define, kernel
 from .density import PANEL
 from .variables import OVERREAD, round_up
 

@@ -9,18 +9,19 @@ import math
 
 from numpy import int64
 
-from ..simd.elementary import larger, short_loops, smaller
-from ..simd.pointers import advance
-from ..simd.target import LINE, REGISTERS, STRIP
-from ..simd.vector import (
+from ..simd.language import (
     add_lower_sums_to,
     add_lower_to,
     add_rows,
     add_to,
+    advance,
     append_bits,
     bits,
+    larger,
     load,
     low_bits,
+    short_loops,
+    smaller,
     splat,
     spread,
     store,
@@ -28,6 +29,7 @@ from ..simd.vector import (
     transpose,
     zeros,
 )
+from ..simd.target import LINE, REGISTERS, STRIP
 from .declaration import Body, State, Variable, define, kernel
 from .variables import OVERREAD, STACK, Sizes
 

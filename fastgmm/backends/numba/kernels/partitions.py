@@ -3,12 +3,25 @@
 import math
 from typing import Any
 
-from ..simd.elementary import short_loops, smaller, squared
-from ..simd.pointers import advance, pointer_to
+from ..simd.language import (
+    add_square,
+    advance,
+    load,
+    minimum,
+    pointer_to,
+    shared,
+    short_loops,
+    smaller,
+    squared,
+    store,
+    store_sums,
+    total,
+    where,
+    zeros,
+)
 from ..simd.target import WIDE
-from ..simd.vector import add_square, load, minimum, store, store_sums, total, where, zeros
 from . import batches  # noqa: F401 (it defines the variables of a batch)
-from .declaration import Body, State, Variable, define, kernel, shared
+from .declaration import Body, State, Variable, define, kernel
 from .matrices import blend, dot
 
 define(

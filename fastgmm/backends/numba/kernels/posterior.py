@@ -4,10 +4,22 @@ import math
 
 from numpy import finfo, int64
 
-from ..simd.elementary import exp, log, smaller
-from ..simd.pointers import advance
+from ..simd.language import (
+    advance,
+    exp,
+    gather,
+    lane_offsets,
+    load,
+    log,
+    maximum,
+    minimum,
+    smaller,
+    store,
+    total,
+    where,
+    zeros,
+)
 from ..simd.target import STRIP
-from ..simd.vector import gather, lane_offsets, load, maximum, minimum, store, total, where, zeros
 from .declaration import Body, State, Variable, define, kernel
 
 MINUS_INF = -math.inf

@@ -7,15 +7,17 @@ are sorted by stretch, then by component, then by row. In a pass over shortlists
 
 import math
 
-from ..simd.elementary import exp, larger, log
-from ..simd.pointers import advance, location
-from ..simd.target import STRIP, lanes
-from ..simd.vector import (
+from ..simd.language import (
     add_shifted_square,
+    advance,
     append_bits,
     bits,
+    exp,
+    larger,
     load,
     load_rows,
+    location,
+    log,
     low_bits,
     maximum,
     store,
@@ -24,6 +26,7 @@ from ..simd.vector import (
     where,
     zeros,
 )
+from ..simd.target import STRIP, lanes
 from .declaration import Body, State, Variable, define, kernel
 from .density import PANEL, whitened_norms
 from .posterior import MINUS_INF

@@ -2,11 +2,22 @@
 
 from typing import Any
 
-from ..simd.elementary import larger, smaller
-from ..simd.pointers import advance, call
+from ..simd.language import (
+    advance,
+    call,
+    gather_columns,
+    inlined,
+    lane_offsets,
+    larger,
+    load,
+    prefetch,
+    smaller,
+    store,
+    table,
+    zeros,
+)
 from ..simd.target import STRIP
-from ..simd.vector import gather_columns, lane_offsets, load, prefetch, store, zeros
-from .declaration import Body, State, Variable, define, inlined, kernel, table
+from .declaration import Body, State, Variable, define, kernel
 from .variables import OVERREAD
 
 AHEAD = 16

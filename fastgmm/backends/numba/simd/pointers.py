@@ -61,3 +61,9 @@ def call(address: Any, p: Any) -> Any:
         b.call(b.inttoptr(address, ir.FunctionType(ir.VoidType(), [p.type]).as_pointer()), [p])
 
     return types.void, emit
+
+
+@primitive
+def table(state: Any) -> Any:
+    """The kernel's own table. Those of the later kernels follow it."""
+    return ReadOnly(types.int64), lambda b, state: state

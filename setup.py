@@ -1,0 +1,42 @@
+"""Compile the kernels into the package when it is built. The rest of the build is in pyproject.toml.
+
+They are compiled for this CPU's register file, or with ``FASTGMM_BUILD=all`` for every one of its architecture.
+"""
+
+import os
+import platform
+import runpy
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+from setuptools import setup
+from setuptools.command.build_py import build_py
+
+BACKEND = Path("fastgmm/backends/numba")
+
+
+def targets() -> dict[str, str]:
+    """Return the register files to compile for, each with its instruction set."""
+    target = runpy.run_path(str(BACKEND / "simd/target.py"))
+    if os.environ.get("FASTGMM_BUILD") == "all":
+        return target["instruction_sets"](platform.machine())
+    return {target["NAME"]: target["CPU"]}
+
+
+class BuildWithKernels(build_py):
+    def run(self) -> None:
+        if self.editable_mode:  # its kernels may be edited, so they are compiled on demand
+            return super().run()
+        shutil.rmtree(Path(self.build_lib, "fastgmm"), ignore_errors=True)  # what an earlier build left
+        super().run()
+        for registers, cpu in targets().items():
+            environment = os.environ | {"FASTGMM_REGISTERS": registers, "FASTGMM_CPU": cpu}
+            command = [sys.executable, "-B", "-m", "fastgmm.backends.numba.build"]
+            subprocess.run(command, cwd=self.build_lib, env=environment, check=True)
+
+
+# The machine code suits one platform, and any version of Python.
+setup(cmdclass={"build_py": BuildWithKernels}, options={"bdist_wheel": {"plat_name": sysconfig.get_platform()}})
