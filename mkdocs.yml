@@ -24,6 +24,7 @@ nav:
       - using-a-model.md
       - many-fits.md
       - adaptation.md
+      - deployment.md
       - examples.md
   - Reference:
       - combinations.md

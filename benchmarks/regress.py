@@ -25,10 +25,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from .suites import accuracy, cases, memory, search, speed
+from .suites import accuracy, cases, memory, search, speed, startup
 from .suites.jobs import Call
 
 ROOT = Path(__file__).resolve().parent.parent
+
+SUITES = speed, search, memory, accuracy, startup
 
 PAIRS = (5, 21, 21)
 """Pairs of samples in the screening and in each confirmation. Every stage has new processes."""
@@ -101,11 +103,19 @@ def prepare(benchmark: Benchmark, turn: int = 0) -> Call:
     return partial(getattr(instance, benchmark.method), *benchmark.params)
 
 
+def _in_new_process(script: str, setup: str = "") -> float:
+    """Return the CPU seconds of a script in a new process, which imports the same package as this one."""
+    timed = f"import time, timeit; print(timeit.timeit({script!r}, {setup!r}, time.process_time, 1))"
+    return float(subprocess.check_output([sys.executable, "-c", timed], cwd=sys.path[0]))
+
+
 def _sample(benchmark: Benchmark, turn: int = 0, number: int = 1) -> float:
     """Return a tracked value, or the seconds for a call. CPU time ignores other programs, but cannot judge threads."""
     call = prepare(benchmark, turn)
     if benchmark.method.startswith("track_"):
         return call()
+    if benchmark.method.startswith("timeraw_"):
+        return _in_new_process(*([script] if isinstance(script := call(), str) else script))
     clock = time.perf_counter if getattr(benchmark.suite, "threaded", False) else time.process_time
     return timeit.timeit(call, timer=clock, number=number) / number
 
@@ -114,7 +124,7 @@ def _sample(benchmark: Benchmark, turn: int = 0, number: int = 1) -> float:
 
 
 def export(revision: str) -> Path:
-    """Return a folder with the package at ``revision``. It is kept, and so are the kernels compiled in it."""
+    """Return a folder with the package at ``revision``. It is kept for the next time."""
 
     def git(*args: str) -> bytes:
         return subprocess.check_output(["git", *args], cwd=ROOT)
@@ -191,7 +201,7 @@ def main() -> int:
     parser.add_argument("--factor", type=float, default=1.08, help="the slowdown that counts (default: 1.08)")
     parser.add_argument("--only", default="", metavar="TEXT", help="run the benchmarks whose names contain this")
     args = parser.parse_args()
-    chosen = [benchmark for benchmark in benchmarks(speed, search, memory, accuracy) if args.only in str(benchmark)]
+    chosen = [benchmark for benchmark in benchmarks(*SUITES) if args.only in str(benchmark)]
     if not (chosen := [benchmark for benchmark in chosen if not benchmark.method.startswith("peakmem_")]):
         parser.error(f"no benchmark's name contains {args.only!r}")
     os.environ.setdefault(cases.SCALE, "0.25")

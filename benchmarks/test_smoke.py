@@ -41,7 +41,8 @@ def test_suite(entry: regress.Benchmark) -> None:
 
 @pytest.mark.parametrize("entry", regress.benchmarks(startup), ids=str)
 def test_startup_script_compiles(entry: regress.Benchmark) -> None:
-    assert "fastgmm" in compile(getattr(entry.suite(), entry.method)(), "script", "exec").co_names
+    script = getattr(entry.suite(), entry.method)(*entry.params)
+    assert "fastgmm" in compile(script if isinstance(script, str) else "\n".join(script), "script", "exec").co_names
 
 
 def test_goals_are_judged() -> None:

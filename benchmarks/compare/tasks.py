@@ -142,10 +142,10 @@ def _new_process(out: Section) -> None:
 
     theirs, cached = fastest(run("sklearn.mixture"), run("fastgmm"), rounds=2)
     _versus(out, "A new process that fits 1,000 x 8", "scikit-learn", theirs, cached)
-    out.goal("a new process, seconds more than scikit-learn's", cached - theirs, at_most=0.7)
+    out.goal("a new process, against scikit-learn's", cached / theirs, at_most=1.2)
     if not is_trial():
         (cold,) = fastest(run("fastgmm", startup.EMPTY_CACHE), rounds=1)
-        _versus(out, "The first such process, which compiles", "scikit-learn", theirs, cold)
+        _versus(out, "The first such process of an editable install, which compiles", "scikit-learn", theirs, cold)
         out.goal("the first process, seconds", cold, at_most=10)
 
 

@@ -21,7 +21,7 @@ os.environ["NUMBA_CACHE_DIR"] = folder.name
 class _Process:
     rounds, repeat, warmup_time = 1, 3, 0
 
-    def setup(self) -> None:
+    def setup(self, *_: object) -> None:
         api("GaussianMixture")
 
 
@@ -45,3 +45,26 @@ class Warm(_Process):
 
     def timeraw_first_fit(self) -> str:
         return FIT.format(module="fastgmm")
+
+
+FOR_THIS_CPU = """
+import os, llvmlite.binding
+os.environ["FASTGMM_CPU"] = llvmlite.binding.get_host_cpu_name()
+"""
+
+ITERATIONS = """
+import numpy as np, warnings
+from fastgmm import GaussianMixture
+warnings.simplefilter("ignore")
+X = np.random.default_rng(0).normal(size=(100_000, 13))
+model = GaussianMixture(24, covariance_type={form!r}, tol=0, max_iter=10, random_state=0, n_jobs=1).fit(X)
+"""
+
+
+class InstructionSet(_Process):
+    """A fit by the kernels that a package is built with, and by kernels that are tuned to this very CPU."""
+
+    params, param_names = (["built", "host"], ["full", "diag"]), ("kernels", "form")
+
+    def timeraw_fit(self, kernels: str, form: str) -> tuple[str, str]:
+        return "model.fit(X)", FOR_THIS_CPU * (kernels == "host") + ITERATIONS.format(form=form)

@@ -212,7 +212,7 @@ def n_draws(n_clusters: int, n_given: int = 0) -> int:
 
 @cache
 def get_backend(name: str) -> Backend:
-    """Import a backend on first use, so that Numba loads only if it is wanted."""
+    """Import a backend on first use, so that LLVM loads only if it is wanted."""
     if name not in BACKENDS:
         raise ValueError(f"backend must be one of {', '.join(BACKENDS)}; got {name!r}.")
     return cast(Backend, load(BACKENDS[name]).BACKEND)
