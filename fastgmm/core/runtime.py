@@ -19,16 +19,15 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
-_importing = threading.RLock()
-_collection_is_paused = False
+LOADING = threading.RLock()
+"""Held while a module or a kernel is being loaded. A fork waits for it."""
 
-FORK_WAITS_FOR: list[Any] = [_importing]
-"""Re-entrant locks that are free in a forked child. A module that is imported by `load` may add its own."""
+_collection_is_paused = False
 
 
 def load(module: str) -> Any:
     """Import ``module`` and return it, without letting another thread fork halfway through."""
-    with _importing:
+    with LOADING:
         return import_module(module)
 
 
@@ -85,21 +84,11 @@ def warn(message: str, category: type[Warning] = UserWarning, module: str = "fas
     warnings.warn_explicit(message, category, frame.f_code.co_filename, frame.f_lineno, module, registry)
 
 
-def _acquire() -> None:
-    for lock in FORK_WAITS_FOR:
-        lock.acquire()
-
-
-def _release() -> None:
-    for lock in reversed(FORK_WAITS_FOR):
-        lock.release()
-
-
 def _after_fork_in_child() -> None:
-    _release()
+    LOADING.release()
     if _collection_is_paused:  # the thread that would resume it does not exist here
         gc.enable()
 
 
 if hasattr(os, "register_at_fork"):  # not on Windows
-    os.register_at_fork(before=_acquire, after_in_parent=_release, after_in_child=_after_fork_in_child)
+    os.register_at_fork(before=LOADING.acquire, after_in_parent=LOADING.release, after_in_child=_after_fork_in_child)

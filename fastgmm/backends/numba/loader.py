@@ -10,14 +10,13 @@ import logging
 import os
 import platform
 import sys
-import threading
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
 from llvmlite import binding
 
-from ...core.runtime import FORK_WAITS_FOR, load
+from ...core.runtime import LOADING, load
 from .kernels.declaration import Step
 from .simd import target
 
@@ -117,8 +116,6 @@ def _compiled_once(step: Step, real: str, path: Path) -> bytes:
 ADDRESSES: dict[str, int] = {}
 """The variants that this process has loaded."""
 
-FORK_WAITS_FOR.insert(0, _loading := threading.RLock())  # first, since a thread that holds it may import
-
 
 @cache
 def _engine() -> binding.ExecutionEngine:
@@ -133,7 +130,7 @@ def _code(step: Step, real: str) -> bytes:
 @cache
 def address_of(step: Step, real: str) -> int:
     """Return the address of the step's machine code for tiles of the type ``real``."""
-    with _loading:
+    with LOADING:
         if (name := variant_name(step, real)) not in ADDRESSES:
             _engine().add_object_file(binding.ObjectFileRef.from_data(_code(step, real)))
             _engine().finalize_object()
