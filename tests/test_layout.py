@@ -21,8 +21,9 @@ FLOORS = [
     "families",
     "functions storage",
     "estimators reference",
-    "patching loading selection many",
+    "patching selection many",
     "applications plot __main__",
+    "loading",
 ]
 """From the bottom up. A package may import those on lower floors, but none that shares its own."""
 

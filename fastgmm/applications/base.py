@@ -1,145 +1,170 @@
-"""What the classifier and the outlier detector share: reading data, and fitting a mixture that suits some rows."""
+"""What the classifier and the outlier detector share: their parameters, reading data, annotating and saving."""
 
-import warnings
-from collections.abc import Callable, Iterable
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from ..core.rows import Rows
-from ..core.scatter import Scatter
 from ..core.stats import Array
 from ..data.arrays import check_shape
-from ..data.dataset import InMemory, Reading, concatenate
-from ..data.sampling import check_frequencies
+from ..data.dataset import Dataset, InMemory, Reading
+from ..data.sampling import WeightTotals, everything, sample
 from ..data.sources import open_data
+from ..estimators import annotation
+from ..estimators.attributes import feature_names
 from ..estimators.conventions import check_columns
-from ..estimators.fitting import fit_model
 from ..estimators.gaussian import GaussianMixture
-from ..estimators.remarks import OPENING
-from ..families import COVARIANCE_TYPES, covariance_model
-from ..models.covariance_models import NAMES
-from ..selection import select
-
-MOST_COMPONENTS = 9
-"""The most that ``n_components="auto"`` tries."""
+from ..families import COVARIANCE_TYPES
+from ..selection.choice import _read_counts, _read_types
+from ..storage import archive
+from ..storage.archive import PathLike, PathOrFile
+from .densities import Densities
 
 PASSED_ON = ("reg_covar", "shrinkage", "rank", "missing", "random_state", "n_jobs")
 """The parameters that each mixture takes unchanged."""
 
-FEWEST_ROWS = 5
-"""The fewest rows from which to estimate a variance. A covariance matrix needs ``2 (d + 1)``."""
-
-Spread = tuple[Array, Array]
-"""A mean and a variance for each column."""
+SOURCE_NUMBERS, ROWS_PER_COLUMN = 2**21, 50
+"""The sample of a source holds this many numbers, or for each mixture this many rows per column if that is more."""
 
 
-def rows_needed(scatter: Scatter, n_features: int) -> int:
-    """Return the fewest rows from which to estimate a covariance with this kind of ``scatter``."""
-    return max(FEWEST_ROWS, 2 * (n_features + 1) * scatter.matrices)
+def weighty(rows: Rows) -> Rows:
+    """Return the rows whose weight is not zero."""
+    return rows if rows.weights is None or rows.weights.all() else rows.take(np.flatnonzero(rows.weights))
 
 
-def _column_means(X: Array, weights: Array | None) -> Array:
-    """Return the weighted mean of each column's observed values, or NaN if it has none."""
-    means = np.ma.average(np.ma.masked_invalid(X.astype(np.float64)), 0, weights)
-    return np.ma.filled(means, np.nan)
+def rows_to_fit(
+    data: Dataset, seed: int, n_mixtures: int = 1, reweighted: Callable[[Dataset], Dataset] = lambda data: data
+) -> Rows:
+    """Return the rows that count, in memory. A large source gives a sample, drawn after it is ``reweighted``."""
+    check_shape((data.n_rows, data.n_features), min_rows=2)
+    WeightTotals.of(data)  # refuses weights that are all zero
+    size = max(SOURCE_NUMBERS // data.n_features, n_mixtures * ROWS_PER_COLUMN * data.n_features)
+    is_small = isinstance(data, InMemory) or data.n_rows <= size
+    (rows := weighty(everything(data) if is_small else sample(reweighted(data), size, seed))).check_finite()
+    return rows
 
 
-def pooled_spread(parts: list[Rows]) -> Spread:
-    """Return the mean of all the rows, and their variance within ``parts``. Where that is zero, use the total."""
-    whole = concatenate(parts)
-    mean, deviations = _column_means(whole.X, whole.weights), [p.X - _column_means(p.X, p.weights) for p in parts]
-    within, overall = (_column_means(each**2, whole.weights) for each in (np.vstack(deviations), whole.X - mean))
-    return mean, np.where(within > 1e-20 * overall, within, overall)
+def _as_stored(value: Any) -> Any:
+    """Return a parameter or an attribute as a file can hold it. A mixture becomes what its own file would hold."""
+    if isinstance(value, GaussianMixture):
+        value.save(file := io.BytesIO())
+        content = archive.read(io.BytesIO(file.getvalue()), "model")
+        return {key: content[key] for key in ("estimator", "parameters", "attributes")}
+    return [_as_stored(item) for item in value] if isinstance(value, list | range) else value
 
 
-def _with_pseudo_rows(rows: Rows, spread: Spread, weight: float) -> tuple[Array, Array]:
-    """Return the rows and their weights, with ``2 d`` made-up rows of this total ``weight`` appended.
-
-    The new rows have the mean of the real ones, and the variances of ``spread``.
-    """
-    d, mean = rows.n_features, _column_means(rows.X, rows.weights)
-    steps = np.diag(np.sqrt(d * spread[1]))
-    X = np.vstack([rows.X, np.where(np.isnan(mean), spread[0], mean) + np.vstack([steps, -steps])])
-    return X, np.r_[np.ones(len(rows)) if rows.weights is None else rows.weights, np.full(2 * d, weight / (2 * d))]
-
-
-class MadeOfMixtures(BaseEstimator):
-    """An estimator that fits mixtures to rows in memory."""
+class MadeOfMixtures(BaseEstimator, ABC):
+    """An estimator that fits mixtures to estimate densities."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "n_components": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"}), "array-like"],
         "covariance_type": [StrOptions({*COVARIANCE_TYPES, "all"}), "array-like"],
         **{name: GaussianMixture._parameter_constraints[name] for name in PASSED_ON},
     }
+    _saved_as: ClassVar[str]  # the name of the class that a file is loaded into
+    _fitted: ClassVar[tuple[str, ...]]  # the attributes, but for the number and names of the columns
+
     n_components: int | str | Iterable[int]
     covariance_type: str | Iterable[str]
     missing: str
+    random_state: Any
+    n_jobs: int | None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing == "marginalize"
         return tags
 
-    def _passed_on(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in PASSED_ON}
+    def _reading(self) -> Reading:
+        return Reading(self.n_jobs, self.missing == "marginalize")
 
-    def _read(self, X: Any, sample_weight: Any = None, labels: Any = None) -> InMemory:
-        data = open_data(X, Reading(missing=self.missing == "marginalize"), sample_weight, labels)
-        if not isinstance(data, InMemory):
-            raise TypeError(f"{type(self).__name__} needs an array or a frame in memory, got a {type(X).__name__}.")
-        return data
+    def _seed(self) -> int:
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _read_to_fit(self, X: Any, sample_weight: Any, labels: Any = None) -> tuple[Rows, list[str] | None]:
-        """Return the rows that have some weight, and the names of their columns."""
-        self._validate_params()
-        data = self._read(X, sample_weight, labels).counted()
-        check_shape((data.n_rows, data.n_features), min_rows=2)
-        check_frequencies(data, type(self).__name__)
-        (rows := data.rows).check_finite()
-        return rows if rows.weights is None else rows.take(np.flatnonzero(rows.weights)), data.columns
+    def _densities(self, rows: Rows, parts: Sequence[Rows], seed: int) -> Densities:
+        template = GaussianMixture(**{name: getattr(self, name) for name in PASSED_ON})
+        sizes = None if isinstance(self.n_components, str) else _read_counts(self.n_components)
+        return Densities(rows, parts, template, sizes, _read_types(self.covariance_type), seed)
 
-    def _keep_columns(self, n_features: int, names: list[str] | None) -> None:
-        self.n_features_in_ = n_features
-        if names:
-            self.feature_names_in_ = np.array(names, object)
+    def _keep_columns(self, data: Dataset) -> None:
+        self.n_features_in_ = data.n_features
+        if data.columns:
+            self.feature_names_in_ = np.array(data.columns, object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
 
-    def _read_to_predict(self, X: Any) -> Array:
-        check_is_fitted(self)
-        check_columns(self, data := self._read(X), self.n_features_in_)
-        return data.rows.X
+    def _open_to_predict(self, X: Any) -> Dataset:
+        if not hasattr(self, "n_features_in_"):  # scikit-learn's check would take a large part of a call on one row
+            check_is_fitted(self, "n_features_in_")
+        check_columns(self, data := open_data(X, self._reading()), self.n_features_in_)
+        return data.changed(lambda rows: replace(rows, labels=None)) if data.has_labels else data
 
-    def _fit_mixture(self, rows: Rows, spread: Callable[[], Spread]) -> GaussianMixture:
-        """Fit the mixture that the parameters ask for, or choose one by BIC.
+    @abstractmethod
+    def _answers(self, rows: Rows) -> dict[str, Array]:
+        """Return the columns that `annotate` adds to a block of rows."""
 
-        If the ``rows`` are too few for one covariance, they are padded with rows that have the variances ``spread()``.
+    def annotate(
+        self, X: Any, *, keep: Sequence[str] | None = None, output: PathLike | None = None, prefix: str = ""
+    ) -> Any:
+        """Give each row the model's answers beside its other columns. The model's own columns are taken by name.
+
+        A classifier adds the likeliest ``class`` and its ``probability``. A detector adds ``outlier``, which is True or
+        False, and ``score``.
+
+        Parameters
+        ----------
+        X, keep, output, prefix
+            As for `GaussianMixture.annotate`.
+
+        Returns
+        -------
+        The same kind of frame as ``X``, or None with ``output``
+
+        Examples
+        --------
+        >>> fastgmm.MixtureClassifier(1).fit(X, species).annotate(X).dtype.names
+        ('class', 'probability')
+        >>> fastgmm.MixtureOutlierDetector(1).fit(X).annotate(X, output="scored.parquet")
         """
-        counts = self.n_components
-        types = [self.covariance_type] if isinstance(self.covariance_type, str) else list(self.covariance_type)
-        types = list(NAMES) if types == ["all"] else types
-        if not types:
-            raise ValueError("covariance_type is empty.")
-        simplest = min(types, key=lambda name: covariance_model(name).n_parameters(1, rows.n_features))
-        needed = rows_needed(covariance_model(simplest).scatter, rows.n_features)
-        if rows.weight < needed:
-            X, weights = _with_pseudo_rows(rows, spread(), needed - rows.weight)
-            kind = "full" if simplest == "lowrank" else simplest  # for one component they are the same model
-            return GaussianMixture(covariance_type=kind, **self._passed_on()).fit(X, sample_weight=weights)
-        # A component of outliers does a density no harm, and these estimators take no `noise`: so none is reported.
-        if isinstance(counts, Integral) and len(types) == 1:
-            model = GaussianMixture(int(counts), covariance_type=simplest, **self._passed_on())
-            fit_model(model, rows.X, name_outliers=False, sample_weight=rows.weights)
-            return model
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", OPENING)
-            if isinstance(counts, str):  # the user chose no range, so need not hear that its top end won
-                warnings.filterwarnings("ignore", "The best number of components")
-                counts = range(1, 1 + int(min(rows.weight // needed, len(rows), MOST_COMPONENTS)))
-            return select(rows.X, counts, types, sample_weight=rows.weights, **self._passed_on()).best_estimator_
+        return annotation.annotate(self, X, type(self)._answers, self._reading(), keep, output, prefix)
+
+    @abstractmethod
+    def _mixtures(self) -> list[GaussianMixture]:
+        """Return all the fitted mixtures, or raise ValueError if the other attributes do not suit them."""
+
+    def _check(self) -> None:
+        """Raise an error if the model could not answer for rows."""
+        check_is_fitted(self, ["n_features_in_", *self._fitted])
+        self._validate_params()
+        widths = {mixture.means_.shape[1] for mixture in self._mixtures()}
+        if widths != {self.n_features_in_} or len(feature_names(self)) not in (0, self.n_features_in_):
+            raise ValueError("n_features_in_ or feature_names_in_ disagrees with the columns of the mixtures.")
+
+    def save(self, path: PathOrFile) -> None:
+        """Write the model to one versioned, pickle-free file that `fastgmm.load` reads back to the bit.
+
+        Parameters
+        ----------
+        path : str, path-like, or a file open for writing bytes
+            A path is replaced atomically: after a crash it holds the old file or the new one.
+
+        Examples
+        --------
+        >>> fastgmm.MixtureClassifier(1).fit(X, species).save("classifier.gmm")
+        >>> classifier = fastgmm.load("classifier.gmm")
+        """
+        self._check()  # as loading does, so that whatever is saved will load
+        fitted = [name for name in (*self._fitted, "n_features_in_", "feature_names_in_") if hasattr(self, name)]
+        parameters, values = (
+            {name: _as_stored(getattr(self, name)) for name in names} for names in (self._parameter_constraints, fitted)
+        )
+        archive.write(path, "model", {"estimator": self._saved_as, "parameters": parameters, "attributes": values})

@@ -2,28 +2,36 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
+from ..core.backend import Backend
+from ..core.mixture import Components
 from ..core.rows import Rows, raise_overflow
-from ..core.scatter import DIAG, FULL
+from ..core.scatter import DIAG, FULL, Scatter
 from ..core.stats import Array, ClusterStats
 from ..data.arrays import as_parameter
-from ..data.labels import encode
+from ..data.dataset import Dataset, InMemory
+from ..data.labels import encode, join
+from ..data.sources import open_data
 from ..estimators.attributes import attributes
 from ..estimators.gaussian import GaussianMixture
+from ..estimators.parameters import backend_of
+from ..estimators.scoring import Job, result_type
+from ..families.gaussian.attributes import log_of_weights
 from ..families.gaussian.shrinkage import choose_shrinkage
 from ..models.covariance_models import covariance_model
-from .base import MadeOfMixtures, pooled_spread, rows_needed
+from .base import MadeOfMixtures, rows_to_fit, weighty
+from .densities import are_counts, as_observations, rows_needed
 
 
-def _split_by_class(rows: Rows) -> tuple[Array, list[Rows]]:
+def _classes_in(rows: Rows) -> list[tuple[Array, Array]]:
+    """Check a chunk, and return its classes, in the type of its labels, and the total weight of each."""
     assert rows.labels is not None
     if rows.labels.dtype.kind == "f" and np.isinf(rows.labels).any():
         raise ValueError("Input y contains infinity.")
@@ -35,7 +43,48 @@ def _split_by_class(rows: Rows) -> tuple[Array, list[Rows]]:
         )
     if classes.dtype.kind == "f":
         check_classification_targets(rows.labels)
-    return classes, [rows.take(np.flatnonzero(codes == c)) for c in range(len(classes))]
+    if counted := weighty(rows):
+        counted.check_finite()
+    return [(classes.astype(rows.labels.dtype), np.bincount(codes, rows.weights))]
+
+
+def _class_totals(data: Dataset) -> tuple[Array, Array]:
+    """Return the sorted classes, in the type of the labels, and the total weight of each."""
+    each, weights = zip(*data.fold(_classes_in), strict=True)
+    classes, codes = encode(labels := join(each))
+    return classes.astype(labels.dtype), np.bincount(codes, np.concatenate(weights))
+
+
+def _codes(rows: Rows, classes: Array) -> Array:
+    """Return the position of each row's label among the ``classes``."""
+    assert rows.labels is not None
+    own, codes = encode(rows.labels)
+    return classes.searchsorted(own.astype(classes.dtype))[codes]
+
+
+def _balanced(classes: Array, totals: Array, data: Dataset) -> Dataset:
+    """Return the data with one total weight for every class, so that a sample holds the rare ones too."""
+
+    def balance(rows: Rows) -> Rows:
+        shares = 1 / np.where(totals > 0, totals, 1)[_codes(rows, classes)]
+        return replace(rows, weights=shares if rows.weights is None else shares * rows.weights)
+
+    balanced = data.changed(balance)
+    balanced.has_weights = True
+    return balanced
+
+
+def _log_posteriors(backend: Backend, each: list[Components], log_prior: Array, rows: Rows) -> Array:
+    """Apply Bayes' rule to the densities of the classes. The answers have the type of ``log_prior``."""
+    loaded, joint = backend.load(rows), np.empty((len(rows), len(each)), log_prior.dtype)
+    for column, components in enumerate(each):
+        joint[:, column] = loaded.evaluate(components, "score", joint.dtype)
+    joint += log_prior
+    if not np.isfinite(highest := joint.max(1, keepdims=True)).all():
+        raise_overflow()
+    joint -= highest
+    joint -= np.log(np.exp(joint).sum(1, keepdims=True))
+    return joint
 
 
 def _pooled(stats: ClusterStats, variances: Array) -> Array:
@@ -43,6 +92,13 @@ def _pooled(stats: ClusterStats, variances: Array) -> Array:
     total = stats.counts.sum()
     lacking = max(0, rows_needed(stats.form, len(variances)) - (total - len(stats.counts)))
     return stats.form.add_to_diagonal(stats.scatter.sum(0, keepdims=True), lacking * variances) / (total + lacking)
+
+
+def _statistics(mixture: GaussianMixture, rows: Rows, form: Scatter) -> ClusterStats:
+    """Return the statistics of each component, with its blur."""
+    stats = mixture.statistics(rows.X, rows.weights, scatter="full" if form.matrices else "diag")
+    scatter = form.add_to_diagonal(stats.scatter, stats.counts[:, None] * getattr(mixture, "blur_", 0))
+    return ClusterStats.centred(stats.counts, stats.means, scatter, form)
 
 
 def _shrink_together(
@@ -55,15 +111,12 @@ def _shrink_together(
     """
     models = [attributes(mixture).model for mixture in mixtures]
     form = FULL if any(model.scatter.matrices for model in models) else DIAG
-    each = [
-        mixture.statistics(part.X, part.weights, scatter="full" if form.matrices else "diag")
-        for mixture, part in zip(mixtures, parts, strict=True)
-    ]
+    each = [_statistics(mixture, part, form) for mixture, part in zip(mixtures, parts, strict=True)]
     counts, means, scatter = (
         np.concatenate([getattr(stats, name) for stats in each]) for name in ("counts", "means", "scatter")
     )
     together = ClusterStats.centred(counts, means, scatter, form)
-    ridge = np.max([mixture.reg_covar_ for mixture in mixtures], axis=0)  # unequal ones would favour some classes
+    ridge = np.max([attributes(mixture).result().ridge for mixture in mixtures], axis=0)
     if isinstance(shrinkage, str):
         shrinkage = choose_shrinkage(covariance_model(form.name), together, ridge)
     pooled = _pooled(together, variances)
@@ -83,7 +136,8 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
     Parameters
     ----------
     n_components : "auto", int or sequence of int, default="auto"
-        The components of each class. BIC chooses among several, for each class by itself; "auto" is 1 to 9.
+        The components of each class. BIC chooses among several, for each class by itself; "auto" grows each
+        mixture up to 13.
     covariance_type : str or sequence of str, default="full"
         As for `GaussianMixture`. BIC chooses among several, or among "all".
     shrinkage : float or "auto", default=0.0
@@ -109,6 +163,8 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
     >>> accuracy = classifier.score(X[1::2], species[1::2])
     """
 
+    _saved_as, _fitted = "MixtureClassifier", ("classes_", "class_prior_", "mixtures_")
+
     def __init__(
         self,
         n_components: int | str | Iterable[int] = "auto",
@@ -130,16 +186,18 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit a mixture to the rows of each class.
 
         Parameters
         ----------
-        X : array-like of shape (n, d)
+        X : array-like of shape (n, d), or a source
+            A large source gives the mixtures a sample that holds every class. The priors come from all its rows.
         y : array-like of shape (n,)
-            Integers or strings.
+            Integers or strings. May name a column of ``X``, or come with a function's blocks under the key "labels".
         sample_weight : array-like of shape (n,), optional
-            Frequencies: a weight of 2 is a repeated row.
+            Whole numbers count repeats of a row. Other weights set the priors, and within a class only their ratios
+            matter. May name a column of ``X``.
 
         Returns
         -------
@@ -150,24 +208,57 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         >>> len(fastgmm.MixtureClassifier(1).fit(X, species).mixtures_)
         3
         """
-        if y is None:
+        self._validate_params()
+        if y is None and not callable(X):
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        rows, names = self._read_to_fit(X, sample_weight, column_or_1d(y, warn=True) if np.asarray(y).ndim > 1 else y)
-        classes, parts = _split_by_class(rows)
-        mixtures, spread = [], cache(lambda: pooled_spread(parts))
+        if isinstance(y, list | tuple) and all(isinstance(label, str) for label in y):
+            y = np.array(y)  # so that predictions are text too, and not objects
+        if len(y.shape if hasattr(y, "shape") else () if callable(y) else np.asarray(y).shape) > 1:
+            y = column_or_1d(y, warn=True)
+        data, seed = open_data(X, self._reading(), sample_weight, y), self._seed()
+        if not data.has_labels:
+            raise ValueError('The source has no labels. Pass y, or yield blocks such as {"X": X, "labels": y}.')
+        classes, totals = _class_totals(data)
+        rows = rows_to_fit(data.counted(), seed, len(classes), partial(_balanced, classes, totals))
+        codes, rows = _codes(rows, classes), replace(rows, labels=None)
+        parts = [rows.take(np.flatnonzero(codes == code)) for code in range(len(classes))]
+        if not are_counts(rows):
+            rows, parts = replace(rows, weights=None), [as_observations(part) for part in parts]
+        mixtures, densities = [], self._densities(rows, parts, seed)
         for label, part in zip(classes.tolist(), parts, strict=True):
             try:
-                mixtures.append(self._fit_mixture(part, spread))
+                mixtures.append(densities.fit(part, data.dtype))
             except ValueError as error:
                 raise ValueError(f"Cannot fit the {len(part)} rows of class {label!r}. {error}") from error
         if self.shrinkage:
-            _shrink_together(mixtures, parts, self.shrinkage, spread()[1])
-        self.classes_, self.mixtures_ = classes, mixtures
-        self.class_prior_ = np.array([part.weight for part in parts]) / rows.weight
-        self._keep_columns(rows.n_features, names)
+            seen = [code for code, part in enumerate(parts) if len(part)]
+            _shrink_together([mixtures[c] for c in seen], [parts[c] for c in seen], self.shrinkage, densities.spread[1])
+        self.classes_, self.class_prior_, self.mixtures_ = classes, totals / totals.sum(), mixtures
+        self._keep_columns(data)
         return self
 
-    def predict_log_proba(self, X: Any) -> Array:
+    def _prior(self) -> Array:
+        prior = as_parameter(self.class_prior_, "class_prior_", self.classes_.shape)
+        if prior.min() < 0 or not prior.any():
+            raise ValueError("class_prior_ must not be negative, or all zero.")
+        return prior
+
+    def _mixtures(self) -> list[GaussianMixture]:
+        if self._prior().shape != (len(self.mixtures_),):
+            raise ValueError("mixtures_ must have one mixture for each of classes_.")
+        return self.mixtures_
+
+    def _posterior(self, data: Dataset) -> tuple[Job, np.dtype]:
+        """Return the function that gives a block of the data its log-probabilities, and their type."""
+        first, each = self.mixtures_[0], [attributes(mixture).components() for mixture in self.mixtures_]
+        log_prior = log_of_weights(self._prior()).astype(dtype := result_type(first, data))
+        return partial(_log_posteriors, backend_of(first), each, log_prior), dtype
+
+    def _answers(self, rows: Rows) -> dict[str, Array]:
+        logs = self._posterior(InMemory(rows))[0](rows)
+        return {"class": self.classes_[logs.argmax(1)], "probability": np.exp(logs.max(1))}
+
+    def predict_log_proba(self, X: Any) -> Any:
         """Return the logarithm of `predict_proba`, (n, n_classes).
 
         Examples
@@ -176,17 +267,10 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         >>> classifier.predict_log_proba(X).shape
         (150, 3)
         """
-        X = self._read_to_predict(X)
-        prior = as_parameter(self.class_prior_, "class_prior_", self.classes_.shape)
-        if prior.min() < 0 or not prior.any():
-            raise ValueError("class_prior_ must not be negative, or all zero.")
-        with np.errstate(divide="ignore"):
-            joint = np.column_stack([mixture.score_samples(X) for mixture in self.mixtures_]) + np.log(prior)
-        if not np.isfinite(joint.max(1)).all():
-            raise_overflow()
-        return log_softmax(joint, axis=1)
+        job, dtype = self._posterior(data := self._open_to_predict(X))
+        return data.map(job, self.classes_.shape, dtype)
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any) -> Any:
         """Return the probability of each of ``classes_`` for the rows ``X`` (n, d), as (n, n_classes).
 
         Examples
@@ -197,7 +281,7 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         """
         return np.exp(self.predict_log_proba(X))
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any) -> Any:
         """Return the likeliest of ``classes_`` for the rows ``X`` (n, d), as (n,).
 
         Examples
@@ -206,5 +290,6 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         >>> classifier.predict(X[[0, 149]])
         array([0, 2])
         """
-        likeliest = self.predict_log_proba(X).argmax(1)
-        return self.classes_[likeliest]
+        job, _ = self._posterior(data := self._open_to_predict(X))
+        classes = self.classes_
+        return data.map(lambda rows: classes[job(rows).argmax(1)], (), classes.dtype)

@@ -1,6 +1,7 @@
-"""Outlier detection by the density of a mixture."""
+"""Outlier detection by the distances of rows from the components of a mixture."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -8,44 +9,42 @@ import numpy as np
 from sklearn.base import OutlierMixin
 from sklearn.utils._param_validation import Interval
 
+from ..core.rows import DOUBLE, Rows
 from ..core.stats import Array
+from ..data.arrays import as_parameter
+from ..data.dataset import Dataset, InMemory
+from ..data.sources import open_data
 from ..estimators.gaussian import GaussianMixture
-from .base import MadeOfMixtures, pooled_spread
-
-
-def _without_lightest(weights: Array, fraction: float) -> Array:
-    """Return the weights with the lightest set to zero, as far as those add up to no more than ``fraction``."""
-    order, kept = np.argsort(weights), weights.copy()
-    kept[order[weights[order].cumsum() <= fraction * (1 + 1e-6)]] = 0
-    return kept / kept.sum()
-
-
-def _scores(mixture: GaussianMixture, X: Array) -> Array:
-    # Densities on different columns cannot be compared, but tail probabilities can.
-    return np.log(mixture.tail_probability(X)) if mixture.missing == "marginalize" else mixture.score_samples(X)
+from ..estimators.scoring import Job, result_type
+from ..storage.upgrades import upgrade_detector
+from .base import MadeOfMixtures, rows_to_fit
+from .densities import are_counts, as_observations
+from .outlier_scores import OutlierScores, discounted_weights, threshold
 
 
 class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
-    """Flag the rows to which a Gaussian mixture gives the lowest density.
+    """Flag the rows that lie far out in a Gaussian mixture.
 
-    Outliers in the training rows may attract components of their own, and so hide. The lightest components therefore
-    get a weight of zero, as far as they hold no more than ``contamination`` of the rows between them.
+    A row's Mahalanobis distance from each component gives a chi-squared tail probability. Its score is the logarithm of
+    their weighted mean. Components that are far or wide beside the data as a whole get less weight, so that outliers
+    cannot hide in one of their own.
 
     Parameters
     ----------
     n_components : "auto", int or sequence of int, default="auto"
-        BIC chooses among several; "auto" is 1 to 9.
+        BIC chooses among several; "auto" grows the mixture up to 13.
     contamination : float, default=0.01
-        The fraction of the training rows to flag, above 0 and at most 0.5.
+        The fraction of the training rows to flag, above 0 and at most 0.5. Rows whose scores tie are flagged together.
     covariance_type : str or sequence of str, default="full"
         As for `GaussianMixture`. BIC chooses among several, or among "all".
     reg_covar, shrinkage, rank, missing, random_state, n_jobs
-        As for `GaussianMixture`. With ``missing="marginalize"``, a row's score is the logarithm of its
-        `GaussianMixture.tail_probability`, which is comparable between rows that lack different values.
+        As for `GaussianMixture`. Scores are comparable between rows that lack different values.
 
     Attributes
     ----------
     mixture_ : GaussianMixture
+    weights_ : ndarray of shape (K,)
+        The weight of each component in the score. It is None if version 0.2.0 made the fit, whose score is then kept.
     offset_ : float
         Rows that score below this are outliers.
     n_features_in_ : int
@@ -62,6 +61,9 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
         **MadeOfMixtures._parameter_constraints,
         "contamination": [Interval(Real, 0, 0.5, closed="right")],
     }
+    _saved_as, _fitted = "MixtureOutlierDetector", ("mixture_", "weights_", "offset_")
+
+    weights_: Array | None
 
     def __init__(
         self,
@@ -91,10 +93,11 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
 
         Parameters
         ----------
-        X : array-like of shape (n, d)
+        X : array-like of shape (n, d), or a source
+            A large source gives the mixture a sample. The threshold comes from all its rows.
         y : ignored
         sample_weight : array-like of shape (n,), optional
-            Frequencies: a weight of 2 is a repeated row.
+            Whole numbers count repeats of a row. Of other weights, only the ratios matter. May name a column of ``X``.
 
         Returns
         -------
@@ -105,30 +108,57 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
         >>> detector = fastgmm.MixtureOutlierDetector(2, contamination=0.02, random_state=0).fit(X)
         >>> threshold = detector.offset_
         """
-        rows, names = self._read_to_fit(X, sample_weight)
-        mixture = self._fit_mixture(rows, lambda: pooled_spread([rows]))
-        mixture.weights_ = _without_lightest(mixture.weights_, self.contamination)
-        if not mixture.weights_.all():
-            mixture.lower_bound_ = -np.inf  # the fit's bound no longer describes the model
-        scores = _scores(mixture, rows.X).astype(np.float64)
-        cutoff = np.quantile(scores, self.contamination, weights=rows.weights, method="inverted_cdf")
-        higher = scores[scores > cutoff]
-        self.mixture_, self.offset_ = mixture, float((cutoff + higher.min()) / 2 if len(higher) else cutoff)
-        self._keep_columns(rows.n_features, names)
+        self._validate_params()
+        data, seed = open_data(X, self._reading(), sample_weight).counted(), self._seed()
+        if data.has_labels:
+            data = data.changed(lambda rows: replace(rows, labels=None))
+        rows = rows_to_fit(data, seed)
+        rows = rows if are_counts(rows) else as_observations(rows)
+        mixture = self._densities(rows, [rows], seed).fit(rows, data.dtype)
+        weights = discounted_weights(mixture)
+        offset = threshold(data, OutlierScores(mixture, weights), self.contamination)
+        self.mixture_, self.weights_, self.offset_ = mixture, weights, offset
+        self._keep_columns(data)
         return self
 
-    def score_samples(self, X: Any) -> Array:
-        """Return the log-density of the rows ``X`` (n, d), as (n,). Lower is more unusual.
+    def _scorer(self, data: Dataset) -> tuple[Job, np.dtype]:
+        """Return the function that scores a block of the data, and the type of the scores."""
+        mixture = self.mixture_
+        if self.weights_ is None:  # the score of version 0.2.0
+            if mixture.missing == "marginalize":
+                return lambda rows: np.log(mixture.tail_probability(rows.X)).astype(DOUBLE), DOUBLE
+            return lambda rows: mixture.score_samples(rows.X).astype(DOUBLE), DOUBLE
+        scores, dtype = OutlierScores(mixture, self.weights_), result_type(mixture, data)
+        return lambda rows: scores(rows, dtype), dtype
+
+    def _mixtures(self) -> list[GaussianMixture]:
+        if not isinstance(self.offset_, Real) or np.isnan(self.offset_):
+            raise ValueError(f"offset_ must be a number, got {self.offset_!r}.")
+        if self.weights_ is not None:
+            weights = as_parameter(self.weights_, "weights_", (self.mixture_.n_components,))
+            if weights.min() < 0 or not weights.any():
+                raise ValueError("weights_ must not be negative, or all zero.")
+        return [self.mixture_]
+
+    def _answers(self, rows: Rows) -> dict[str, Array]:
+        scores = self._scorer(InMemory(rows))[0](rows)
+        return {"outlier": scores < self.offset_, "score": scores}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(upgrade_detector(state))
+
+    def score_samples(self, X: Any) -> Any:
+        """Return the score of each of the rows ``X`` (n, d), as (n,). It is at most 0, and lower is more unusual.
 
         Examples
         --------
         >>> detector = fastgmm.MixtureOutlierDetector(2, contamination=0.02, random_state=0).fit(X)
         >>> most_unusual = X[detector.score_samples(X).argmin()]
         """
-        X = self._read_to_predict(X)
-        return _scores(self.mixture_, X).astype(np.float64)
+        score, dtype = self._scorer(data := self._open_to_predict(X))
+        return data.map(score, (), dtype)
 
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: Any) -> Any:
         """Return `score_samples` less ``offset_``, (n,). It is negative for outliers.
 
         Examples
@@ -138,7 +168,7 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
         """
         return self.score_samples(X) - self.offset_
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any) -> Any:
         """Return -1 for the outliers among the rows ``X`` (n, d), and 1 for the others, as (n,).
 
         Examples
@@ -147,4 +177,4 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
         >>> detector.predict([[5.0, 3.4, 1.5, 0.2], [5.0, 3.4, 6.0, 0.2]])
         array([ 1, -1])
         """
-        return np.where(self.decision_function(X) < 0, -1, 1)
+        return np.where(self.score_samples(X) < self.offset_, -1, 1)

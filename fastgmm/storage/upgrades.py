@@ -28,6 +28,11 @@ def upgrade_parameters(estimator: str, stored: dict[str, Any]) -> dict[str, Any]
     return ADDED_PARAMETERS[estimator] | stored
 
 
+def upgrade_detector(state: dict[str, Any]) -> dict[str, Any]:
+    """Return the state of a pickled outlier detector. One of 0.2.0 has no ``weights_``, and so keeps its score."""
+    return {"weights_": None} | state if "mixture_" in state else state
+
+
 def _form_of_version_1(settings: dict[str, Any], factors: Any) -> str:
     """Version 1 left the form of a covariance to be told from its shape."""
     if factors.ndim == 3:

@@ -1,4 +1,4 @@
-"""The classifier and the outlier detector."""
+"""The classifier, and what it shares with the outlier detector."""
 
 import numpy as np
 import pandas as pd
@@ -7,7 +7,9 @@ from cases import groups, with_gaps
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
+from sklearn.datasets import load_iris
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import AdaBoostClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
@@ -99,23 +101,69 @@ def test_a_failed_fit_names_its_cause_and_changes_nothing():
         model.set_params(n_components=300).fit(X[:, :1], Y)
     with pytest.raises(ValueError, match="y contains NaN or None"):
         model.fit(X, [None, *Y[1:]])
-    with pytest.raises(ValueError, match="numbers of observations"):
-        model.fit(X, Y, np.full(400, 1 / 400))
-    with pytest.raises(TypeError, match="in memory"):
-        model.fit(lambda: [X], Y)
+    with pytest.raises(ValueError, match="sample_weight"):
+        model.fit(X, Y, np.zeros(400))
+    with pytest.raises(ValueError, match="no labels"):
+        model.fit(lambda: [X])
     assert_array_equal(model.predict(X), before)
 
 
-def test_the_contamination_is_flagged_by_weight():
-    weights = np.arange(400) % 3
-    detector = MixtureOutlierDetector(4, contamination=0.1, random_state=0)
-    assert (detector.fit_predict(X) == -1).sum() == 40
-    assert 40 <= weights[detector.fit(X, sample_weight=weights).predict(X) == -1].sum() <= 41
+@pytest.mark.parametrize("params", [{}, {"n_components": 1}, {"shrinkage": 2}], ids=str)
+@pytest.mark.parametrize(("n_rows", "n_flagged", "largest"), [(280, 6, 1), (700, 20, 3), (14_000, 1, 1)])
+def test_a_count_that_one_class_never_shows_does_not_decide_the_class(n_rows, n_flagged, largest, params):
+    rng, labels = np.random.default_rng(0), np.arange(n_rows) % 7 == 0
+    rows, counts = rng.normal(size=(n_rows, 2)) + 1.5 * labels[:, None], np.zeros(n_rows)
+    counts[np.flatnonzero(~labels)[:n_flagged]] = 1 + np.arange(n_flagged) % largest
+    without, with_counts = (
+        MixtureClassifier(random_state=0, **params).fit(each, labels).score(each, labels)
+        for each in (rows, np.c_[rows, counts])
+    )
+    assert with_counts > without - 0.02
 
 
-def test_a_clump_of_outliers_cannot_hide_in_a_component():
-    clump = np.random.default_rng(0).normal([60, -40], 0.05, (8, 2))
-    detector = MixtureOutlierDetector(5, contamination=0.03, random_state=0)
-    assert (detector.fit_predict(np.vstack([X, clump]))[400:] == -1).all()
-    assert np.abs(detector.mixture_.means_ - [60, -40]).max(1).min() < 1
-    assert "log_likelihood" not in detector.mixture_.summary().fit
+@pytest.mark.parametrize("weights", [(0.51, 25), (1, 49)], ids=str)
+def test_class_weights_change_only_the_priors(weights):
+    labels = (np.arange(1000) < 20).astype(int)
+    rows = np.random.default_rng(2).normal(size=(1000, 2)) + 3 * labels[:, None]
+    plain, weighted = (MixtureClassifier(random_state=0).fit(rows, labels, w) for w in (None, np.take(weights, labels)))
+    assert_allclose(weighted.class_prior_, 0.5, atol=1e-3)
+    plain.class_prior_ = weighted.class_prior_
+    assert_allclose(weighted.predict_proba(rows), plain.predict_proba(rows), atol=5e-3)  # repeats look a little rounded
+
+
+def test_adaboost_whose_weights_add_up_to_one():
+    rows, labels = load_iris(return_X_y=True)
+    boosted = AdaBoostClassifier(MixtureClassifier(1), n_estimators=5, random_state=0).fit(rows, labels)
+    assert_allclose(boosted[0].predict_proba(rows), MixtureClassifier(1).fit(rows, labels).predict_proba(rows))
+    assert boosted.score(rows, labels) > boosted[0].score(rows, labels)
+
+
+@pytest.mark.parametrize("shrinkage", [0, 5])
+def test_a_class_of_zero_weight_keeps_its_column(shrinkage):
+    rows, kept = np.where((Y == "b")[:, None], np.nan, X), Y != "b"
+    found = MixtureClassifier(1, shrinkage=shrinkage).fit(rows, Y, 1.0 * kept).predict_proba(X)
+    expected = MixtureClassifier(1, shrinkage=shrinkage).fit(X[kept], Y[kept]).predict_proba(X)
+    assert_allclose(found, np.insert(expected, 1, 0, axis=1), atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int8, bool, str, object])
+def test_predictions_have_the_type_of_y(dtype):
+    labels = Y.astype(object) if dtype is object else GROUPS.astype(dtype)
+    predicted = MixtureClassifier(random_state=0).fit(X, labels).predict(X)
+    assert predicted.dtype == labels.dtype and (predicted == labels).mean() > 0.98
+
+
+def test_float32_rows_give_float32_answers():
+    single = X.astype(np.float32)
+    for model, method in ((MixtureClassifier(2), "predict_proba"), (MixtureOutlierDetector(4), "decision_function")):
+        answer = getattr(model.set_params(random_state=0).fit(single, Y), method)
+        assert (answer(single).dtype, answer(X).dtype) == (np.float32, np.float64)
+        assert_allclose(answer(single), answer(X), atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["lowrank", "all"])
+def test_every_covariance_type_takes_a_class_of_two_rows(kind):
+    rows, labels = groups(200, 6, 2, separation=6)
+    kept = (labels == 0) | (np.cumsum(labels) <= 2)
+    model = MixtureClassifier(1, covariance_type=kind, rank=2, random_state=0).fit(rows[kept], labels[kept])
+    assert model.score(rows, labels) > 0.98

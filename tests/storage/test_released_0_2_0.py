@@ -69,7 +69,7 @@ def test_attributes_and_answers_are_as_they_were(file):
 def test_it_can_be_stored_again(file):
     name, thing = opened(file)
     assert_as_it_was(pickle.loads(pickle.dumps(thing)), name)
-    if name in MODELS:
+    if name in MODELS or name.startswith(("classifier", "detector")):
         thing.save(buffer := io.BytesIO())
         assert_as_it_was(fastgmm.load(io.BytesIO(buffer.getvalue())), name)
 
@@ -128,7 +128,11 @@ def test_classifiers_and_detectors_can_be_fitted_again(name):
     predicted = stored.predict(rows)
     new = clone(stored).fit(rows, predicted)
     assert_array_equal(stored.fit(rows, predicted).predict(rows), new.predict(rows))
-    assert (new.predict(rows) == predicted).mean() > 0.9
+    if name.startswith("classifier"):
+        assert (new.predict(rows) == predicted).mean() > 0.9
+    else:  # a new fit has today's score
+        assert_array_equal(stored.score_samples(rows), new.score_samples(rows))
+        assert (new.predict(rows) == -1).mean() == pytest.approx(new.contamination, abs=0.01)
 
 
 @pytest.mark.parametrize("scatter", ["full", "diag"])

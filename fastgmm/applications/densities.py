@@ -1,0 +1,232 @@
+"""Estimate the densities of some sets of rows, each by a mixture whose size is chosen as it grows.
+
+A density needs no converged sweep. The mixture grows on a sample, from the splits of the size before and from k-means,
+with a few passes for each size. Only the winner climbs on all the rows.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from math import log
+
+import numpy as np
+
+from ..core.covariance import CannotBeFitted, SingularCovariance
+from ..core.memory import check_size
+from ..core.rows import Rows
+from ..core.runtime import lazy
+from ..core.scatter import Scatter
+from ..core.stats import Array
+from ..data.dataset import InMemory, concatenate
+from ..data.loaded import LoadedData
+from ..data.sampling import WeightTotals, check_observed
+from ..estimators.attributes import attributes
+from ..estimators.gaussian import GaussianMixture
+from ..estimators.parameters import backend_of, settings_of
+from ..families import covariance_model
+from ..fitting.family import Result
+from ..fitting.initialisation import by_first_column
+from ..fitting.plans import Plan, carry_out
+from ..fitting.progress import Progress, SearchState
+from ..fitting.run import Goal
+from ..fitting.sample import ROWS_PER_PARAMETER, Sample
+from ..fitting.search import stream
+from ..fitting.settings import Settings
+from ..fitting.stages import Fit
+from ..fitting.starts import Start
+from ..models import rounding
+from ..models.covariance_models import FEW
+from ..selection.exploration import OK, Entry
+
+SIZES = (1, 2, 3, 4, 6, 9, 13)
+"""The numbers of components that ``n_components="auto"`` tries. One too many does a density little harm."""
+
+PATIENCE = 2
+"""It tries no more once so many sizes in a row have failed to beat the best."""
+
+SAMPLE_ROWS = 4000
+"""The fewest rows in the sample on which a mixture grows."""
+
+GROWTH_PASSES = 6
+"""Passes over the sample from each start."""
+
+LAST_CLIMB = Goal(tol=5e-3, max_iter=100, accelerate=True, confirmations=1)
+"""The climb on all the rows stops when so many nats are left to gain for each. More would change few answers."""
+
+
+def rows_needed(scatter: Scatter, n_features: int) -> int:
+    """Return the fewest rows from which to estimate a covariance with this kind of ``scatter``."""
+    return max(FEW, 2 * (n_features + 1) * scatter.matrices)
+
+
+def are_counts(rows: Rows) -> bool:
+    """Whether the weights are all whole, and so count repeats."""
+    return WeightTotals.of(InMemory(rows)).whole
+
+
+def as_observations(rows: Rows) -> Rows:
+    """Return the rows with weights that add up to their effective sample size. Equal weights are the same as none."""
+    if rows.weights is None or not len(rows) or rows.weights.min() == rows.weights.max():
+        return replace(rows, weights=None)
+    weights = rows.weights.astype(np.float64) / rows.weights.max()
+    return replace(rows, weights=weights * (weights.sum() / np.square(weights).sum()))
+
+
+def _evidence(rows: Rows) -> float:
+    """Return the rows' weight, but for any factor that all counts share: to repeat every row shows no new group."""
+    if rows.weights is None or not are_counts(rows):
+        return rows.weight
+    return rows.weight / np.gcd.reduce(rows.weights.astype(np.int64))
+
+
+def _column_means(X: Array, weights: Array | None) -> Array:
+    """Return the weighted mean of each column's observed values, or NaN if it has none."""
+    means = np.ma.average(np.ma.masked_invalid(X.astype(np.float64)), 0, weights)
+    return np.ma.filled(means, np.nan)
+
+
+def _with_weights(rows: Rows) -> Rows:
+    return replace(rows, weights=np.ones(len(rows))) if rows.weights is None else rows
+
+
+def _excerpt(rows: Rows) -> Rows:
+    """Return as many rows as `Rounding` looks at, with each column's extremes, so that no rare flag is missed."""
+    size = np.clip(rounding.NUMBERS // rows.n_features, rounding.FEWEST_ROWS, rounding.MOST_ROWS)
+    some = rows.take(np.linspace(0, len(rows) - 1, min(size, len(rows))).round().astype(np.intp))
+    for extreme in (np.fmin, np.fmax):
+        places = (extreme.reduce(some.X) == some.X).argmax(0)
+        some.X[places, np.arange(rows.n_features)] = extreme.reduce(rows.X)
+    return some
+
+
+def _bic(entry: Entry, weight: float) -> float:
+    """Estimate the BIC that a mixture of the sample would have if it were fitted to rows of this total ``weight``."""
+    best, part, n_parameters = entry.best, entry.search.sample.weight / weight, entry.n_parameters
+    # BIC allows for the optimism of a fit with ample rows, which is a nat for each parameter, and not for any more.
+    optimism = max(best.penalty - n_parameters, 0) + n_parameters * (1 - part)
+    return n_parameters * log(weight) - 2 * (best.bound * weight - optimism / part)
+
+
+@dataclass(order=True)
+class Trial:
+    """A mixture that has been tried. The least is the best."""
+
+    is_unsound: bool  # whether a component has collapsed or has too few rows
+    bic: float
+    entry: Entry = field(compare=False)
+
+
+class Densities:
+    """Fits a mixture to each of some ``parts`` of the ``rows``, with the parameters of a ``template``.
+
+    All the mixtures get the ridge and the rounding of the rows as a whole. Otherwise one whose own rows never vary in
+    some column would be a spike there, and outbid the others for every row that has the same value.
+
+    ``sizes`` and ``types`` are the numbers of components and the covariance types to choose from. None is `SIZES`.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        parts: Sequence[Rows],
+        template: GaussianMixture,
+        sizes: Sequence[int] | None,
+        types: Sequence[str],
+        seed: int,
+    ) -> None:
+        self._parts = [_with_weights(part) for part in parts if len(part)]
+        self._template, self._sizes, self._types, self._seed = template, sizes, types, seed
+        self._backend, self._n_features = backend_of(template), rows.n_features
+        self._simplest = min(types, key=lambda name: covariance_model(name).n_parameters(1, rows.n_features))
+        check_observed(rows, sampled=False)
+        whole = Sample(_excerpt(rows), self._backend, len(rows))
+        self._rounding, self._ridge = whole.rounding, whole.ridge(template.reg_covar, whole.whole)
+
+    @lazy
+    def spread(self) -> tuple[Array, Array]:
+        """The mean of all the rows, and their variance within the parts. Where that is zero, their whole variance."""
+        whole = concatenate(self._parts)
+        mean = _column_means(whole.X, whole.weights)
+        deviations = np.vstack([part.X - _column_means(part.X, part.weights) for part in self._parts])
+        within, overall = (_column_means(each**2, whole.weights) for each in (deviations, whole.X - mean))
+        return mean, np.where(within > 1e-20 * overall, within, overall)
+
+    def _padded(self, rows: Rows, weight: float) -> Rows:
+        """Return the rows and ``2 d`` made-up ones of this total ``weight``, with their mean and the usual `spread`."""
+        d, (overall, variances) = self._n_features, self.spread
+        mean, steps = _column_means(rows.X, rows.weights) if len(rows) else overall, np.diag(np.sqrt(d * variances))
+        made_up = np.where(np.isnan(mean), overall, mean) + np.vstack([steps, -steps])
+        more = Rows(made_up, np.full(2 * d, weight / (2 * d)))
+        return concatenate([replace(_with_weights(rows), row_numbers=None), more])
+
+    def _estimator(self, n_components: int, covariance_type: str) -> GaussianMixture:
+        estimator = copy(self._template)
+        estimator.n_components, estimator.covariance_type = n_components, covariance_type
+        return estimator
+
+    def _settings(self, data: InMemory, n_components: int, covariance_type: str) -> Settings:
+        (estimator := self._estimator(n_components, covariance_type))._validate_params()
+        settings = settings_of(estimator, data.n_features)
+        check_size(n_components, data.n_features, settings.family.model.scatter, data.n_jobs, data.n_rows)
+        return replace(settings, family=settings.family.for_data(data))
+
+    def _sample(self, data: LoadedData, weight: float, largest: Iterable[Settings]) -> Sample:
+        """Return the rows on which to grow a mixture. They include any gross outliers, which need a component."""
+        n_parameters = max(each.family.n_parameters(each.n_components, self._n_features) for each in largest)
+        sample = Sample.draw(data, max(SAMPLE_ROWS, ROWS_PER_PARAMETER * n_parameters), self._seed, weight)
+        if sample.n_all > len(sample.rows):
+            sample = sample.with_worst_rows(data, sample.bulk)[0]
+        sample.rounding = self._rounding
+        return sample
+
+    def _try(self, settings: Settings, sample: Sample, smaller: Entry | None) -> Plan[Entry]:
+        """Climb a little from k-means, and from the splits of a ``smaller`` mixture."""
+        search = settings.family.search(sample, settings.n_components, SearchState(self._seed), None)
+        search.set_ridge(self._ridge)
+        rng = stream(self._seed, settings.n_components)
+        starts = search.starts(rng, 1, search.model.scatter)
+        if smaller and smaller.has_fit and smaller.search.model is search.model:
+            starts = starts[:1] + list(map(Start, (yield from search.resized(smaller.best, 1, rng))))
+        yield from search.explore(starts, GROWTH_PASSES)
+        return Entry(settings, search)
+
+    def _grow(self, settings: Settings, sizes: Sequence[int], sample: Sample, weight: float) -> Iterator[Trial]:
+        """Yield a mixture of each size in turn, for rows of this total ``weight``."""
+        entry, best, n_failures = None, None, 0
+        for size in sizes:
+            entry, n_failures = (
+                carry_out(self._try(replace(settings, n_components=size), sample, entry)),
+                n_failures + 1,
+            )
+            if entry.has_fit:
+                yield (trial := Trial(entry.verdict() != OK, _bic(entry, weight), entry))
+                if best is None or trial < best:
+                    best, n_failures = trial, 0
+            if n_failures == PATIENCE and self._sizes is None:
+                return
+
+    def fit(self, rows: Rows, dtype: np.dtype) -> GaussianMixture:
+        """Return the mixture of one part. If it has too few rows for one covariance, made-up ones fill the gap."""
+        needed, types = rows_needed(covariance_model(self._simplest).scatter, self._n_features), self._types
+        sizes = self._sizes
+        if rows.weight < needed:
+            rows, sizes, types = self._padded(rows, needed - rows.weight), [1], [self._simplest]
+        weight = _evidence(rows)
+        sizes = sizes or [size for size in SIZES if size <= max(weight / needed, 1)]
+        if len(rows) < sizes[0]:
+            raise CannotBeFitted(f"Expected n_samples >= n_components, but they are {len(rows)} and {sizes[0]}.")
+        sizes = [size for size in sizes if size <= len(rows)]
+        data = InMemory(replace(rows, n_jobs=self._template.n_jobs))
+        largest = {name: self._settings(data, sizes[-1], name) for name in types}
+        sample = self._sample(loaded := LoadedData(data, self._backend), weight, largest.values())
+        trials = [(trial, name) for name in types for trial in self._grow(largest[name], sizes, sample, weight)]
+        if not trials:
+            raise SingularCovariance
+        trial, name = min(trials, key=lambda each: each[0])
+        if self._sizes:  # with no freedom to add components, it matters where each one goes
+            carry_out(trial.entry.search.improve())
+        best, settings = trial.entry.best, trial.entry.settings
+        start, progress = Result(best.mixture, self._ridge, blur=best.blur), Progress(stream(self._seed))
+        result = carry_out(Fit(loaded, settings, progress, previous=start, sample=sample, goal=LAST_CLIMB).plan())
+        attributes(mixture := self._estimator(settings.n_components, name)).write(by_first_column(result, 0), dtype)
+        return mixture

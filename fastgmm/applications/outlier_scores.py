@@ -1,0 +1,131 @@
+"""The outlier detector's score, and the threshold below which a given fraction of the rows falls."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import log_ndtr, softmax
+
+from ..core.mixture import Mixture
+from ..core.rows import DOUBLE, SINGLE, Rows
+from ..core.stats import Array
+from ..data.dataset import Dataset
+from ..estimators.attributes import attributes
+from ..estimators.gaussian import GaussianMixture
+from ..estimators.parameters import backend_of
+from ..families.gaussian.attributes import log_of_weights
+from ..fitting.sample import distances
+
+GROSS, REWEIGHTINGS = 300, 20
+"""A component at this squared distance counts half in the overall Gaussian. That is settled in so many rounds."""
+
+WIDTH_COST = 2
+"""What a component's log-weight loses if it is as wide as all the data. More would blunt the score in narrow ones."""
+
+PAIR_TIME = 100
+"""The rough nanoseconds that a score takes for each pair of a row and a component."""
+
+TIED = 1e-6
+"""Scores that differ by less than this part of their size are tied: they may differ by rounding alone."""
+
+HALF_BITS = 16
+"""Half of the bits of a float32."""
+
+
+def discounted_weights(model: GaussianMixture) -> Array:
+    """Return the components' weights, each lowered as far as it is itself unusual in the data as a whole.
+
+    Outliers attract components of their own: far ones if they are clumped, and wide ones if they are scattered. Both
+    are measured by the Gaussian that has the mixture's mean and covariance. A weight is multiplied by that Gaussian's
+    density at the component's mean, and falls exponentially with the mean ratio of the two's variances.
+
+    Very far components count less in that Gaussian, as rows do in a fit of Student's t. Otherwise one gross error would
+    stretch it, and hide every far group that lies in the same direction.
+    """
+    mixture = attributes(model).mixture()
+    (K, d), shares = mixture.means.shape, mixture.weights
+    for _ in range(REWEIGHTINGS):
+        overall = mixture.covariance.overall(shares := shares / shares.sum(), mixture.means)
+        squares = np.square(overall.standardise(0, mixture.means - shares @ mixture.means)).sum(1)
+        shares = mixture.weights / (1 + squares / GROSS)
+    traces = [overall.traces_with(mixture.covariance.take(np.array([k])).values, d)[0] for k in range(K)]
+    return softmax(log_of_weights(mixture.weights) - squares / 2 - WIDTH_COST * np.array(traces) / d)
+
+
+def log_tail(squares: Array, freedom: Array) -> Array:
+    """Return the logarithm of the chance that a chi-squared variable exceeds ``squares``.
+
+    Its cube root is nearly normal (Wilson and Hilferty, 1931). Unlike the exact tail, that of the normal never
+    underflows.
+    """
+    variance = 2 / (9 * freedom)
+    return log_ndtr((1 - variance - np.cbrt(squares / freedom)) / np.sqrt(variance))
+
+
+class OutlierScores:
+    """Gives a row the logarithm of its tail probability in the components of a ``model``, averaged by ``weights``."""
+
+    def __init__(self, model: GaussianMixture, weights: Array) -> None:
+        means, covariance = attributes(model).gaussians()
+        self._backend, self._log_weights = backend_of(model), log_of_weights(weights)
+        self._ruler = distances(Mixture(weights, means, covariance))
+        # Each column is a degree of freedom, but for the part of its variance that is only the ridge or the blur.
+        added = np.broadcast_to(np.maximum(model.reg_covar_, getattr(model, "blur_", 0)), means.shape)
+        self._freedom = np.maximum(1 - covariance.precision_diagonals * added, 0)
+
+    def _squares(self, rows: Rows) -> tuple[Array, Array]:
+        """Return the squared Mahalanobis distances in the columns that each row has, and their degrees of freedom."""
+        joint = self._backend.load(rows).evaluate(self._ruler, "joint", DOUBLE)
+        if not (rows.missing and len(rows.incomplete[0])):
+            return -2 * joint, self._freedom.sum(1)
+        # Each pattern of missing values has a normalising constant of its own, which is its density at the mean.
+        is_missing, centred = np.isnan(rows.X), replace(self._ruler, means=np.zeros(self._ruler.means.shape))
+        at_mean = self._backend.load(Rows(np.where(is_missing, np.nan, 0.0), missing=True))
+        return 2 * (at_mean.evaluate(centred, "joint", DOUBLE) - joint), np.einsum(
+            "nd,kd->nk", ~is_missing, self._freedom
+        )
+
+    def _of_block(self, rows: Rows) -> Array:
+        squares, freedom = self._squares(rows)
+        tails = log_tail(np.maximum(squares, 0), np.maximum(freedom, 1))
+        return np.minimum(np.logaddexp.reduce(self._log_weights + tails, axis=1), 0)
+
+    @np.errstate(over="ignore")
+    def __call__(self, rows: Rows, dtype: np.dtype) -> Array:
+        """Return the score of each row."""
+        parts = rows.fold(lambda block, _: [self._of_block(block)], PAIR_TIME * len(self._log_weights))
+        return np.concatenate(parts, dtype=dtype)
+
+
+def _reaching(counts: Array, most: float) -> tuple[int, float]:
+    """Return the highest bin that cannot be added to those above it within a total of ``most``, and what they leave."""
+    totals = np.append(0, counts[::-1].cumsum())
+    n_above = min(int(totals.searchsorted(most, "right")) - 1, len(counts) - 1 - int(counts.nonzero()[0][0]))
+    return len(counts) - 1 - n_above, most - totals[n_above]
+
+
+def threshold(data: Dataset, scores: OutlierScores, fraction: float) -> float:
+    """Return the highest score below which no more than a ``fraction`` of the rows falls, by weight.
+
+    If the very lowest scores tie, as a stuck sensor's do, that could be no row at all. Those rows then fall below it
+    if that comes no further from the ``fraction``.
+
+    This takes two passes in flat memory. The bits of a positive float sort as it does, so one histogram finds the upper
+    half of the answer's bits, and a second finds the lower half.
+    """
+
+    def as_bits(rows: Rows) -> Rows:
+        return Rows(np.abs(scores(rows, SINGLE)).view(np.uint32)[:, None], rows.weights)
+
+    def upper_halves(rows: Rows) -> Array:
+        return np.bincount(rows.X[:, 0] >> HALF_BITS, rows.weights, 2**HALF_BITS)
+
+    def lower_halves(rows: Rows) -> Array:
+        inside = rows.take(np.flatnonzero(rows.X[:, 0] >> HALF_BITS == upper))
+        return np.bincount(inside.X[:, 0] % 2**HALF_BITS, inside.weights, 2**HALF_BITS)
+
+    bits = data.changed(as_bits)  # rows in memory are scored only once
+    counts = bits.fold(upper_halves)
+    upper, left = _reaching(counts, most := fraction * counts.sum() * (1 + 1e-12))
+    lower, left = _reaching(counts := bits.fold(lower_halves), left)
+    is_included = left == most and counts[lower] <= 2 * most
+    return -float(np.uint32(upper << HALF_BITS | lower).view(SINGLE)) * (1 - TIED if is_included else 1 + TIED)

@@ -1,0 +1,95 @@
+"""The outlier detector's score and threshold."""
+
+import numpy as np
+import pytest
+from cases import groups
+from numpy.testing import assert_allclose
+from scipy.stats import chi2
+from sklearn.metrics import roc_auc_score
+
+from fastgmm import MixtureOutlierDetector
+
+
+def fitted(X, *args, **params):
+    return MixtureOutlierDetector(*args, random_state=0, **params).fit(X)
+
+
+def normal(*shape):
+    return np.random.default_rng(0).normal(size=shape)
+
+
+@pytest.mark.parametrize("n_missing", [0, 1, 3])
+def test_one_gaussian_gives_the_tail_probability_on_the_observed_columns(n_missing):
+    X = normal(500, 6) @ normal(6, 6) * np.logspace(-3, 3, 6)
+    rows, seen = X[:100].copy(), X[:, n_missing:]
+    rows[:, :n_missing], offsets = np.nan, seen[:100] - seen.mean(0)
+    squares = np.vecdot(offsets @ np.linalg.inv(np.cov(seen.T, ddof=0)), offsets)
+    scores = fitted(X, 1, missing="marginalize").score_samples(rows)
+    assert_allclose(scores, chi2.logsf(squares, 6 - n_missing), atol=0.03, rtol=0.01)
+
+
+@pytest.mark.parametrize("other", [0, np.nan])
+def test_the_score_never_saturates(other):
+    scores = fitted(normal(500, 2), missing="marginalize").score_samples([[10.0**i, other] for i in range(30)])
+    assert np.isfinite(scores).all() and (np.diff(scores) < 0).all()
+
+
+@pytest.mark.parametrize("n_features", [1, 3, 12])
+@pytest.mark.parametrize("size", [10, 19, 25, 100])
+@pytest.mark.parametrize("spread", [0, 0.1, 1])
+def test_a_far_clump_ranks_below_ordinary_rows_whatever_its_size(size, spread, n_features):
+    X = normal(2000, n_features)
+    X[:size] = 50 + spread * X[:size]
+    assert roc_auc_score(np.arange(2000) >= size, fitted(X).score_samples(X)) > 0.999
+
+
+def test_a_gross_error_does_not_hide_a_clump_in_its_direction():
+    X = normal(2000, 2)
+    X[:50] += 50
+    X[-1] = 999_999
+    assert set(np.flatnonzero(fitted(X).predict(X) == -1)) - set(range(50)) == {1999}
+
+
+def test_scattered_outliers_do_not_hide_in_a_wide_component():
+    X, _ = groups(2000, 8, 3, separation=3)
+    X[:100] = X.mean(0) + normal(100, 8) * X.std(0) * 1.5
+    assert roc_auc_score(np.arange(2000) >= 100, fitted(X).score_samples(X)) > 0.99
+
+
+@pytest.mark.parametrize("n_meters", [3, 20])
+def test_exact_zeros_do_not_hide_an_outlier_in_another_column(n_meters):
+    X = normal(2000, 1 + n_meters)
+    X[:, 1:] = (np.arange(2000) < 800)[:, None] * (50 + 8 * X[:, 1:])
+    assert fitted(X).predict([[deviations] + [0] * n_meters for deviations in (0, 2, 5)]).tolist() == [1, 1, -1]
+
+
+def test_a_narrow_group_and_a_wide_one_each_have_their_outliers():
+    X = np.vstack([0.01 * normal(1000, 2), 100 + 10 * normal(1000, 2)])
+    assert fitted(X).predict([[0.02, 0], [0.05, 0], [120, 100], [150, 100]]).tolist() == [1, -1, 1, -1]
+
+
+@pytest.mark.parametrize("contamination", [0.001, 0.01, 0.29, 0.5])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_contamination_is_flagged(contamination, dtype):
+    X = np.random.default_rng(0).standard_t(2, (2000, 3)).astype(dtype)
+    assert (fitted(X, contamination=contamination).predict(X) == -1).sum() == round(2000 * contamination)
+
+
+@pytest.mark.parametrize("scale", [1, 1 / 600])
+def test_the_contamination_is_flagged_by_weight(scale):
+    X, weights = normal(600, 2), np.arange(600) % 3
+    flagged = MixtureOutlierDetector(1, contamination=0.1).fit(X, sample_weight=scale * weights).predict(X) == -1
+    assert weights[flagged].sum() in (59, 60)
+
+
+def test_tied_scores_flag_fewer_rows():
+    stars = np.random.default_rng(0).integers(1, 6, (1000, 1))
+    assert fitted(stars).predict([[1], [2], [3], [4], [5], [12]]).tolist() == [1, 1, 1, 1, 1, -1]
+    counts = np.random.default_rng(0).poisson(3, (1000, 1))
+    assert 0 < (fitted(counts, contamination=0.1).predict(counts) == -1).sum() <= 100
+
+
+def test_a_stuck_sensor_is_flagged_where_nothing_else_would_be():
+    X = normal(2000, 2)
+    X[:30] = 50
+    assert np.flatnonzero(fitted(X).predict(X) == -1).tolist() == list(range(30))
