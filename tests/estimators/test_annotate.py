@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 from sklearn.exceptions import NotFittedError
 
-from fastgmm import BayesianGaussianMixture, GaussianMixture
+from fastgmm import BayesianGaussianMixture, GaussianMixture, MixtureOutlierDetector
 
 N, ANSWERS = 600, ["cluster", "probability", "log_density"]
 X = np.random.default_rng(0).normal(size=(N, 2)) + 3.0 * (np.arange(N) % 3)[:, None]
@@ -95,6 +95,18 @@ def test_results_chain_and_keep_chooses_columns(model, kind):
     found = pq.read_table("out.parquet")
     assert found.column_names == ["first_cluster", "id", *ANSWERS]
     assert found["id"] == TABLE["id"] and found["first_cluster"] == found["cluster"]
+
+
+def test_from_a_folder_to_a_file_of_ids_clusters_and_outlier_scores():
+    features = ds.dataset(folder()).scanner(columns=["x", "y"])
+    clusters = GaussianMixture(3, random_state=0).fit(features)
+    detector = MixtureOutlierDetector(random_state=0).fit(features)
+    detector.annotate(clusters.annotate("rows"), keep=["id", "cluster"], output="scored.parquet")
+    found = pd.read_parquet("scored.parquet")
+    assert list(found) == ["id", "cluster", "outlier", "score"] and found["id"].equals(FRAME["id"])
+    np.testing.assert_array_equal(found["cluster"], clusters.predict(features))
+    np.testing.assert_array_equal(found["outlier"], detector.predict(features) == -1)
+    np.testing.assert_allclose(found["score"], detector.score_samples(features))
 
 
 def test_frames_give_frames_of_their_kind(model):
