@@ -258,8 +258,13 @@ def evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype
         joint = _block_joint(_values(block), block.errors, components)
         numbers = np.append(np.arange(len(components.means)), NOISE)
         resp, score = _posterior(joint)
-        if output in ("proba", "label", "best", "top") and not np.isfinite(score).all():
+        if output not in ("joint", "score") and not np.isfinite(score).all():
             raise_overflow()
+        if output == "imputed":
+            X, exact = _values(block), np.zeros(block.X.shape)
+            gaussians = zip(resp.T, components.means, _covariances(components), strict=False)
+            expected = sum(r[:, None] * _deconvolved(X, exact, mean, matrix)[1] for r, mean, matrix in gaussians)
+            return [np.where(np.isnan(X), expected, X).astype(dtype)]
         if output == "label":
             return [numbers[joint.argmax(1)]]
         if output == "best":

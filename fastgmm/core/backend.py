@@ -22,10 +22,13 @@ from .stats import Array, ClusterStats, Summary
 
 BACKENDS = {"numba": "fastgmm.backends.numba", "numpy": "fastgmm.backends.numpy"}
 
-Output = Literal["joint", "proba", "score", "label", "best", "top"]
+Output = Literal["joint", "proba", "score", "label", "best", "top", "imputed"]
 """``log p(x, k)`` (n, K); responsibilities (n, K); ``log p(x)`` (n,); the likeliest component (n,); that beside
 ``log p(x)`` (n, 2); and the likeliest few, in order, stacked on their responsibilities (n, 2, n_top).
-Any noise is a last column, and the component -1."""
+Any noise is a last column, and the component -1.
+
+"imputed" is for incomplete rows under correlated Gaussians. It is the rows (n, d), with each NaN replaced by its
+conditional means under the Gaussians, times their responsibilities and added up."""
 
 FLOOR = -640.0
 """In a fit, log-odds below this count as minus infinity, so that products with them are never denormal."""

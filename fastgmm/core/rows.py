@@ -288,7 +288,7 @@ class Rows:
 
     def unflagged(self) -> Rows:
         """Return the rows without their flag for missing values, if they have none after all."""
-        return self.common_patterns[0] if self.missing and self.common_patterns[0].index is None else self
+        return self.common_patterns[0] if self.missing and not len(self.incomplete[0]) else self
 
 
 ROW_COLUMNS: dict[str, RowColumn] = {

@@ -8,16 +8,14 @@ a regression. For the others, the precision matrix ``P`` and the deviations ``e 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
-from ..core.backend import Backend
+from ..core.arithmetic import product
+from ..core.backend import Backend, LoadedRows
 from ..core.mixture import Components
 from ..core.rows import DOUBLE, LARGEST, Rows
 from ..core.runtime import lazy
 from ..core.stats import Array
-
-NEGLIGIBLE = 1e-32
-"""A responsibility so far below rounding that its component is left out of a mean."""
 
 
 def uniforms(seed: int, counters: Array) -> Array:
@@ -31,17 +29,17 @@ def uniforms(seed: int, counters: Array) -> Array:
     return ((bits >> np.uint64(12)) + 0.5) / 2.0**52
 
 
-def _solve_for_missing(precision: Array, deviations: Array, missing: Array, noise: Array | None) -> None:
-    """Replace the zeros that stand for the ``missing`` deviations. ``noise`` is standard normal, and makes a draw."""
+def _draw_missing(precision: Array, deviations: Array, missing: Array, normals: Array) -> None:
+    """Replace the zeros that stand for the ``missing`` deviations with draws, made from standard ``normals``."""
     pulls, n_missing = deviations @ precision, missing.sum(1)
-    for m in np.unique(n_missing[n_missing > 0]).tolist():
+    for m in np.unique(n_missing).tolist():
         alike, size = np.flatnonzero(n_missing == m), max(1, LARGEST // m**2)
         for start in range(0, len(alike), size):
             rows = alike[start : start + size, None]
             columns = missing[rows[:, 0]].nonzero()[1].reshape(-1, m)
-            blocks, right = precision[columns[:, :, None], columns[:, None, :]], -pulls[rows, columns, None]
-            if noise is not None:  # with the upper factor, these are the draws that a regression would make
-                right += np.linalg.cholesky(blocks[:, ::-1, ::-1])[:, ::-1, ::-1] @ noise[rows, columns, None]
+            blocks = precision[columns[:, :, None], columns[:, None, :]]
+            upper = np.linalg.cholesky(blocks[:, ::-1, ::-1])[:, ::-1, ::-1]  # gives the draws that a regression would
+            right = upper @ normals[rows, columns, None] - pulls[rows, columns, None]
             deviations[rows, columns] = np.linalg.solve(blocks, right)[:, :, 0]
 
 
@@ -53,14 +51,27 @@ class _SharedPattern:
         self.columns = np.delete(np.arange(components.means.shape[1]), observed)
         self._means = components.means[:, self.columns]
 
-    def fill(self, k: int, X: Array, noise: Array | None) -> Array:
-        """Return the values of ``columns`` under component ``k``."""
+    def expected(self, X: Array, rows: LoadedRows) -> Array:
+        """Return the Gaussians' part of the expected values of ``columns``. The ``rows`` are ``X``, loaded."""
+        resp = rows.evaluate(self.given, "proba", DOUBLE)[:, : len(self._means)]
+        origin = self.given.means[self.given.log_weights.argmax()]  # so that a column's offset costs no digits
+        values = product(resp, self._means - np.vecdot(self._slopes, (self.given.means - origin)[:, None]))
+        if self.given.covariance.scatter.matrices:
+            weights, (K, m, n_observed) = self.given.covariance.scatter.pool(resp), self._slopes.shape
+            for start in range(0, len(X), size := max(1, LARGEST // (K * m))):
+                some = slice(start, start + size)
+                each = product(X[some] - origin, self._slopes.reshape(K * m, n_observed).T)
+                values[some] += (weights[some, None] @ each.reshape(-1, K, m))[:, 0]
+        return values
+
+    def draw(self, k: int, X: Array, normals: Array) -> Array:
+        """Return draws of ``columns`` under component ``k``."""
         means = self._means[k] + (X - self.given.means[k]) @ self._slopes[k % len(self._slopes)].T
-        return means if noise is None else means + self._residual.colour(k, noise)
+        return means + self._residual.colour(k, normals)
 
 
 class _AnyPattern:
-    """Fills whole rows, each with missing values of its own."""
+    """Fills whole rows, each with missing values of its own. Only those entries of its answers mean anything."""
 
     def __init__(self, components: Components) -> None:
         self.given, self.columns = components, np.arange(components.means.shape[1])
@@ -70,14 +81,20 @@ class _AnyPattern:
         covariance = self.given.covariance
         return covariance.as_matrices(covariance.precisions(), *self.given.means.shape)
 
-    def fill(self, k: int, X: Array, noise: Array | None) -> Array:
-        """Return rows whose missing entries are those under component ``k``."""
+    def expected(self, X: Array, rows: LoadedRows) -> Array:
+        """Return the Gaussians' part of the expected values. The ``rows`` are ``X``, loaded."""
+        if self.given.covariance.scatter.matrices:
+            return rows.evaluate(self.given, "imputed", DOUBLE)
+        return product(rows.evaluate(self.given, "proba", DOUBLE)[:, : len(self.given.means)], self.given.means)
+
+    def draw(self, k: int, X: Array, normals: Array) -> Array:
+        """Return draws under component ``k``."""
         mean, covariance = self.given.means[k], self.given.covariance
         if not covariance.scatter.matrices:
-            return mean if noise is None else mean + covariance.colour(k, noise)
+            return mean + covariance.colour(k, normals)
         missing = np.isnan(X)
         deviations = np.where(missing, 0, X - mean)
-        _solve_for_missing(self._precisions[k], deviations, missing, noise)
+        _draw_missing(self._precisions[k], deviations, missing, normals)
         return mean + deviations
 
 
@@ -93,44 +110,44 @@ class Imputer:
     def __call__(self, rows: Rows) -> Array:
         rows.check_finite()
         out, (K, d) = rows.X.astype(self.dtype, order="C"), self.components.means.shape
-        n_missing = np.concatenate(rows.fold(lambda block, _: [np.isnan(block.X).sum(1)], d))
-        if not (m := n_missing[n_missing > 0].astype(np.float64)).size:
+        if not (m := d - np.bitwise_count(rows.incomplete[1]).sum(1, dtype=np.float64)).size:
             return out
         # Rough nanoseconds to fill a row by itself, and to work out the regression of a pattern.
         correlated = self.components.covariance.scatter.matrices
-        row_cost = K * (500 + d * d / 5 + float(np.mean(10 * m**2 + m**3 / 3)) if correlated else 10 * d)
+        row_cost = K * (10 + d * d / 25 + float(np.mean(m * (d + m * m / 5))) / 4 if correlated else 5 + d / 2)
         pattern_cost = 5e5 + K * (3e4 + correlated * (30 * d**2 + d**3 / 10))
         for group in rows.patterns(fewest=1 + int(pattern_cost / row_cost)):
             if group.columns is not None:
-                self._fill(out, group, _SharedPattern(self.components, group.columns), 10 * K * d)
+                self._fill(out, group, _SharedPattern(self.components, group.columns), K * (5 + d))
             elif group.missing:
                 self._fill(out, group, _AnyPattern(self.components), row_cost)
         return out
 
     def _fill(self, out: Array, group: Rows, pattern: _SharedPattern | _AnyPattern, cost: float) -> None:
+        box = self.components.noise and self.components.noise.of_columns(pattern.columns)
+
         def task(block: Rows, span: slice) -> int:
             assert group.index is not None
-            index, noise = np.asarray(group.index[span]), None
-            resp = self.backend.load(block).evaluate(pattern.given, "proba", DOUBLE)
-            if self.seed is not None:
+            index, loaded = np.asarray(group.index[span]), self.backend.load(block)
+            if self.seed is None:
+                values = pattern.expected(block.X, loaded)
+                if box:  # noise is uniform in its box, whatever the observed values
+                    values += loaded.evaluate(pattern.given, "proba", DOUBLE)[:, -1:] * box.at(0.5)
+            else:
                 first = (group.offset + index[:, None]) * (out.shape[1] + 1)
-                totals = resp.cumsum(1)
-                chosen = (totals < uniforms(self.seed, first) * totals[:, -1:]).sum(1, keepdims=True)
-                resp, noise = (
-                    chosen == np.arange(resp.shape[1]),
-                    ndtri(uniforms(self.seed, first + 1 + pattern.columns)),
-                )
-            values, matters = np.zeros((len(block), len(pattern.columns))), resp > NEGLIGIBLE
-            for k in np.flatnonzero(matters.any(0)).tolist():
-                own = np.flatnonzero(matters[:, k])
-                normals = None if noise is None else noise[own]
-                if k < len(self.components.means):
-                    values[own] += resp[own, k, None] * pattern.fill(k, block.X[own], normals)
-                elif background := self.components.noise:  # uniform in its box, whatever the observed values
-                    box = background.of_columns(pattern.columns)
-                    values[own] += resp[own, k, None] * box.at(0.5 if normals is None else ndtr(normals))
-            known = out[where := np.ix_(index, pattern.columns)]
-            out[where] = np.where(np.isnan(known), values, known)
+                totals = loaded.evaluate(pattern.given, "proba", DOUBLE).cumsum(1)
+                chosen = (totals < uniforms(self.seed, first) * totals[:, -1:]).sum(1)
+                values = uniforms(self.seed, first + 1 + pattern.columns)
+                for k in np.unique(chosen).tolist():
+                    own, is_noise = np.flatnonzero(chosen == k), k == len(self.components.means)
+                    values[own] = (
+                        box.at(values[own]) if box and is_noise else pattern.draw(k, block.X[own], ndtri(values[own]))
+                    )
+            if group.columns is None:
+                out[index] = np.where(np.isnan(block.X), values, block.X)
+            else:
+                out[index[:, None], pattern.columns] = values
             return 0
 
-        group.fold(task, cost)
+        # Each block loads the model anew, which costs as much as adding up a large result.
+        group.fold(task, cost, result_size=200_000)

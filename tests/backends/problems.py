@@ -80,6 +80,9 @@ def check_outputs(rows, components):
             got, want = (backend.evaluate(rows, components, output, dtype) for backend in (FAST, SLOW))
         assert got.dtype == dtype
         assert_allclose(got, want, rtol=0, atol=slack, equal_nan=False)
+    if rows.missing and rows.errors is None and components.covariance.scatter.matrices and np.isnan(rows.X).any():
+        got, want = (backend.evaluate(rows, components, "imputed", dtype) for backend in (FAST, SLOW))
+        assert_allclose(got, want, rtol=0, atol=slack, equal_nan=False)
     with taking(rows, components):
         labels = FAST.evaluate(rows, components, "label", dtype)
     assert_allclose(joint[np.arange(len(joint)), labels], joint.max(1), rtol=0, atol=slack)

@@ -14,7 +14,7 @@ from ...core.stats import Array
 from . import assembly, routes
 from .densities import Densities
 from .estep import Pattern
-from .kernels import posterior, tiles
+from .kernels import missing, posterior, tiles
 from .kernels.declaration import Step
 from .program import Program, Runner
 from .routes import Route
@@ -26,6 +26,7 @@ STEPS: dict[Output, list[Step]] = {
     "label": [posterior.rank(), posterior.write_labels()],
     "best": [posterior.rank(), posterior.write_labels(), tiles.weigh(), posterior.softmax(), posterior.write_scores()],
     "top": [posterior.write_top(), tiles.weigh(), posterior.softmax(), posterior.write_top_responsibilities()],
+    "imputed": [tiles.weigh(), posterior.softmax(), missing.write_imputed()],
 }
 
 
@@ -37,7 +38,7 @@ def _program(dtype: np.dtype, densities: Densities, d: int, K: int, output: Outp
 def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype, n_top: int) -> Array:
     K, d = components.means.shape
     columns = (components.n_columns,)
-    shape = {"joint": columns, "proba": columns, "best": (2,), "top": (2, n_top)}.get(output, ())
+    shape = {"joint": columns, "proba": columns, "best": (2,), "top": (2, n_top), "imputed": (d,)}.get(output, ())
     out = np.empty((len(rows), *shape), np.int64 if output == "label" else dtype)
 
     def runner_for(route: Route, n_rows: int) -> Runner:
@@ -72,7 +73,7 @@ def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtyp
         if not fill(fast, block, span):
             block.check_finite()
             if not fill(runner_for(careful, len(block)), block, span):
-                if output in ("proba", "label", "best", "top"):
+                if output not in ("joint", "score"):
                     raise_overflow()
                 out[span][np.isnan(out[span])] = -np.inf
         return 0
@@ -86,7 +87,7 @@ def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtyp
 
 def evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype, n_top: int = 0) -> Array:
     """Densities, responsibilities, scores or labels."""
-    if not rows.missing or rows.errors is not None:
+    if not rows.missing or rows.errors is not None or output == "imputed":
         return _evaluate(rows, components, output, dtype, n_top)
     out = None
     for group in rows.common_patterns:

@@ -20,6 +20,7 @@ from ..simd.language import (
     smaller,
     sqrt,
     store,
+    total,
     where,
     zeros,
 )
@@ -30,6 +31,9 @@ from .variables import OVERREAD, round_up
 
 WORD = 64 // WIDE
 """Vectors that give one bit each to a 64-bit word."""
+
+NEGLIGIBLE = 1e-32
+"""A responsibility so far below rounding that its component is left out of an imputed value."""
 
 define(
     # Each row's missing columns, as consecutive lists that begin at missing_edges[t].
@@ -198,6 +202,34 @@ def correlated() -> Body:
         for k in range(s.K):  # fill out the last strip, as `tiles.pack` does for the other density kernels
             for t in range(size, size + s.strip):
                 s.joint[k * s.pitch + t] = s.joint[k * s.pitch + size - 1]
+
+    return body
+
+
+@kernel(reads=f"{CONDITIONING} start pitch joint scale", writes="workspace lane_resp output")
+def write_imputed() -> Body:
+    """Write the rows to ``output`` (n, d), with each missing value at its expected one. Lanes are components."""
+
+    def body(s: State) -> None:
+        d, size, padded, out = s.d, s.size, (s.d + PANEL - 1) // PANEL * PANEL, advance(s.output, s.start * s.d)
+        e, z, root = s.workspace, advance(s.workspace, padded * WIDE), advance(s.workspace, 2 * padded * WIDE)
+        store(e, (padded - PANEL) * WIDE, zeros(e, 1, PANEL))
+        for i in range(size * d):
+            out[i] = s.rows[i] if s.rows[i] == s.rows[i] else 0.0
+        for k in range(0, s.K, WIDE):
+            means, P = advance(s.lane_means, k * d), advance(s.lane_precisions, k * s.factor_step * padded)
+            for lane in range(WIDE):
+                for t in range(size):
+                    s.lane_resp[t * WIDE + lane] = s.joint[(k + lane) * s.pitch + t] if k + lane < s.K else 0.0
+            for t in range(size):
+                r = load(s.lane_resp, t * WIDE, 1) * s.scale[t]
+                if not bits(r > NEGLIGIBLE):
+                    continue
+                missing, m = advance(s.missing_columns, s.missing_edges[t]), s.missing_edges[t + 1] - s.missing_edges[t]
+                _fill_in(advance(s.rows, t * d), missing, m, means, P, d, padded, e, z, root)
+                for a in range(m):  # a lane with no responsibility may have overflowed
+                    value = load(means, missing[a] * WIDE, 1) + load(e, missing[a] * WIDE, 1)
+                    out[t * d + missing[a]] += total(where(r > NEGLIGIBLE, r * value, 0.0))
 
     return body
 

@@ -28,7 +28,6 @@ LOWEST_SINGLE, LOWEST_DOUBLE = float(finfo("float32").min), float(finfo("float64
 define(
     floor=Variable("number", "float64"),  # log-odds below this count as minus infinity
     given_resp=Variable("borrowed", "real"),
-    output=Variable("borrowed", "real"),
     n_top=Variable("number", "int64"),
 )
 

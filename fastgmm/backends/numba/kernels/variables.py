@@ -102,6 +102,7 @@ TOTALS = {
 define(
     **BLOCK,
     **TOTALS,
+    output=Variable("borrowed", "real"),  # the answers for the block's rows
     d=Variable("number", "int64", lambda n: n.d),
     K=Variable("number", "int64", lambda n: n.K),
     n_joint=Variable("number", "int64", lambda n: n.K + n.noise),  # the components, with any noise
