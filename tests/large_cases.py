@@ -68,7 +68,11 @@ def assert_close(model, expected, rtol=1e-9):
 def assert_identical(model, expected):
     """Two models have the same fitted attributes, to the bit."""
     found, wanted = (
-        {name: getattr(m, name) for name in dir(m) if name.endswith("_") and name[0] != "_" and hasattr(m, name)}
+        {
+            name: getattr(m, name)
+            for name in object.__dir__(m)
+            if name.endswith("_") and name[0] != "_" and hasattr(m, name)
+        }
         for m in (model, expected)
     )
     assert found.keys() == wanted.keys()

@@ -138,7 +138,7 @@ METHODS = ("score_samples", "predict", "predict_proba", "decision_function", "bi
 
 def public(thing):
     """Return the names of the public attributes that ``thing`` has."""
-    names = (name for name in dir(thing) if not name.startswith("_") and name not in UNDOCUMENTED)
+    names = (name for name in sorted(object.__dir__(thing)) if not name.startswith("_") and name not in UNDOCUMENTED)
     return {name for name in names if hasattr(thing, name) and not callable(getattr(thing, name))}
 
 
