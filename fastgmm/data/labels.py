@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core.stats import Array
 from .conversion import decoded, is_missing, is_time
+from .frames import is_instance
 
 
 def _as_python_times(times: Array, name: str) -> Array:
@@ -90,8 +91,9 @@ def as_classes(values: list[Any]) -> Array:
 
 
 def as_groups(values: list[Any]) -> Array:
-    """As `as_classes`, but the labels may also be dates, times or durations."""
-    if not any(map(is_time, set(map(type, values)))):
+    """As `as_classes`, but the labels may also be dates, times, durations or the intervals of ``pandas.cut``."""
+    examples = {type(value): value for value in values}
+    if not any(is_time(kind) or is_instance(value, "pandas", "Interval") for kind, value in examples.items()):
         return as_classes(values)
     try:
         return np.array(sorted(values), object)

@@ -89,7 +89,8 @@ def _fit(
     if settings.max_iter and not result.converged:
         warn_unconverged()
     if advise:
-        _warn_of_too_few_rows(model, settings, result, data.n_rows)
+        if remark := too_few_rows(model, settings, result, data.n_rows):
+            warn(remark)
         if name_outliers and not previous and (members := handfuls(model, result, data)):
             warn(describe_handfuls(model, members))
     return result, data, names
@@ -128,19 +129,20 @@ def _training_data(model: Estimator, warm: bool, X: Any, columns: dict[str, Any]
     return data, feature_names(model) or None
 
 
-def _warn_of_too_few_rows(model: Estimator, settings: Settings, result: Result, n_rows: int = 0) -> None:
-    """Warn if over half of the weight lies in components that have too few rows to estimate their own covariances."""
+def too_few_rows(model: Estimator, settings: Settings, result: Result, n_rows: int = 0) -> str | None:
+    """Return a warning if over half of the weight lies in components with too few rows for their own covariances."""
     weights, (K, d) = result.mixture.weights, result.mixture.means.shape
     if d < FEWEST_COLUMNS or K == 1 or not settings.family.can_overfit:
-        return
+        return None
     needed = settings.family.model.fewest_rows(d)
     small = weights * max(result.weight, n_rows) < needed  # sample weights count only if they raise the number of rows
     if weights[small].sum() > 0.5 and (advice := attributes(model).overfitting_advice()):
-        warn(
+        return (
             f"This fit has too few rows for its {settings.family.n_parameters(K, d):,} parameters, so it will score "
             f"new rows badly: {small.sum()} of its {K} components have fewer than the {needed} rows that each needs. "
             f"{advice}"
         )
+    return None
 
 
 def new_model(cls: type[Model], n_components: int, params: dict[str, Any]) -> Model:
@@ -160,8 +162,9 @@ def from_stats(cls: type[Model], stats: ClusterStats, dtype: np.dtype, params: d
     if settings.family.model.scatter.matrices and not stats.form.matrices:
         raise ValueError(f'covariance_type={model.covariance_type!r} needs statistics taken with scatter="full".')
     result = fit_statistics(stats, settings, dtype)
-    if result.weight > len(stats.classes):  # smaller sample weights cannot be numbers of rows
-        _warn_of_too_few_rows(model, settings, result)
+    counts_rows = result.weight > len(stats.classes)  # smaller sample weights cannot be numbers of rows
+    if counts_rows and (remark := too_few_rows(model, settings, result)):
+        warn(remark)
     attributes(model).write(result, dtype, stats.columns)
     return model
 

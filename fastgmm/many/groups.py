@@ -20,7 +20,7 @@ from ..estimators.attributes import view_of
 from ..estimators.base import Estimator
 from ..estimators.combinations import check_errors
 from ..estimators.conventions import check_columns, is_original, random_stream
-from ..estimators.fitting import to_continue
+from ..estimators.fitting import to_continue, too_few_rows
 from ..estimators.parameters import reading_of, settings_of
 from ..estimators.remarks import describe_groups, handfuls
 from ..fitting.fit import plan_fit
@@ -127,7 +127,7 @@ def fit_groups(
     X : array-like of shape (n, d), or a source
         A source is read into memory.
     groups : array-like of shape (n,), or the name of a column of X
-        Integers, strings or dates. Rows whose group is None or NaN are left out.
+        Integers, strings, dates or the intervals of ``pandas.cut``. Rows whose group is None or NaN are left out.
     sample_weight, labels, error_covariance : array-like or the name of a column, optional
         As for `GaussianMixture.fit`.
     random_state, n_jobs, progress : optional
@@ -171,18 +171,21 @@ def fit_groups(
         with random_stream(seeds[job] if seeds else model.random_state) as rng:
             result = yield from plan_fit(group, settings, rng, previous and deepcopy(previous))
         view(model).write(result, data.dtype, names)
-        return model, {} if previous else handfuls(model, result, group)
+        remark = too_few_rows(model, settings, result, group.n_rows)
+        return model, remark, {} if previous else handfuls(model, result, group)
 
     sizes = [len(each) * data.n_features for each in members]
     held = numbers_held(settings, data.n_features, settings.searches and not previous)
     outcomes = carry_out_all(plan_of, sizes, held, template.n_jobs, "group" if template.progress else None)
-    models, skipped = dict[Any, Any](), dict[Any, str]()
+    models, skipped, too_small = dict[Any, Any](), dict[Any, str](), dict[Any, str]()
     outliers: dict[Any, dict[int, list[int]]] = {}
     for key, outcome in zip(keys.tolist(), outcomes, strict=True):
         if isinstance(outcome, CannotBeFitted):
             skipped[key] = str(outcome)
         else:
-            models[key], handful = outcome
+            models[key], remark, handful = outcome
+            if remark:
+                too_small[key] = remark
             if handful:
                 outliers[key] = handful
     if not models:
@@ -194,6 +197,9 @@ def fit_groups(
     if settings.max_iter and (slow := [key for key, model in models.items() if not model.converged_]):
         message = f"{plural(len(slow), 'group')} did not converge, such as {slow[0]!r}. Increase max_iter or tol."
         warn(message, ConvergenceWarning)
+    if too_small:
+        key, remark = next(iter(too_small.items()))
+        warn(f"{plural(len(too_small), 'group')} may be overfitted, such as {key!r}. {remark}")
     if outliers:
         warn(describe_groups(template, outliers))
     return GroupModels(models, skipped, len(rows) - sum(map(len, members)))

@@ -133,6 +133,25 @@ def test_many_wide_groups_take_little_more_memory_than_a_few():
     assert peaks[2] - peaks[1] < 2 * sum(3 * model.covariances_.nbytes for model in models.values())
 
 
+def test_groups_may_be_the_intervals_of_pandas_cut():
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    frame["band"] = pd.cut(frame["a"], [-1, 0, 2, 10])
+    sizes = frame["band"].value_counts(sort=False)
+    for data, bands in ((frame, "band"), (X, frame["band"]), (X, frame["band"].array)):
+        models = fit_groups(GaussianMixture(), data, bands)
+        assert {band: model.n_samples_seen_ for band, model in models.items()} == sizes.to_dict()
+        assert list(models) == list(sizes.index) and models.n_ungrouped == frame["band"].isna().sum() > 0
+        assert str(list(models)[1]) in repr(models)
+        assert list(models[pd.Interval(0, 2)].statistics(data, groups=bands)) == list(models)
+
+
+def test_one_warning_for_all_that_have_too_few_rows():
+    data, which = groups(400, 32, 2)[0], np.repeat(["large", "small", "tiny"], [340, 35, 25])
+    with pytest.warns(UserWarning, match="2 groups may be overfitted, such as 'small'.* too few rows") as caught:
+        fit_groups(GaussianMixture(2, random_state=0), data, which)
+    assert len(caught) == 1
+
+
 def test_one_warning_for_all_that_did_not_converge():
     with pytest.warns(ConvergenceWarning, match="4 groups") as caught:
         fit_groups(GaussianMixture(2, max_iter=1, **SKLEARN_FIT), X, GROUPS)
