@@ -78,7 +78,9 @@ class _ByGroup:
         return _ByGroup(self.each | other.each | shared)
 
 
-def grouped_stats(data: Dataset, backend: Backend, components: Components, scatter: Scatter) -> dict[Any, ClusterStats]:
+def grouped_stats(
+    data: Dataset, backend: Backend, components: Components, scatter: Scatter, columns: tuple[str, ...] | None
+) -> dict[Any, ClusterStats]:
     """Return the statistics of each group, in sorted order. Rows whose group is None or NaN are left out."""
 
     def job(rows: Rows) -> _ByGroup:
@@ -92,5 +94,7 @@ def grouped_stats(data: Dataset, backend: Backend, components: Components, scatt
 
     if not (found := data.counted().fold(job).each):
         raise ValueError("No row has a group: they are all None or NaN.")
+    for stats in found.values():  # nobody else has them yet, and copies would take as long as the pass
+        vars(stats)["columns"] = columns
     names = sorted(found) if len(set(map(type, found))) == 1 else as_groups(list(found)).tolist()
     return {name: found[name] for name in names}

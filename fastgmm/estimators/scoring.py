@@ -218,8 +218,7 @@ def statistics(
     data = open_for(model, X, sample_weight, groups=groups, error_covariance=error_covariance)
     columns = tuple(feature_names(model)) or None
     if "groups" in data.schema.row_columns:
-        by_group = grouped_stats(data, backend, components, form)
-        return {group: replace(stats, columns=columns) for group, stats in by_group.items()} if columns else by_group
+        return grouped_stats(data, backend, components, form, columns)
     stats = LoadedData(data.counted(), backend).statistics(components, form)
     return replace(stats, columns=columns)
 
