@@ -17,7 +17,7 @@ from ..fitting.plans import Plan, batched, carry_out
 from ..fitting.progress import Progress
 from ..fitting.stages import Fit
 from ..models import matching
-from ..models.ridge import _error_variances
+from ..models.ridge import error_variances
 
 Estimate = tuple[Array, Array, Array]
 """Weights, means and covariances, shaped as the model's attributes."""
@@ -47,7 +47,7 @@ class Refits(Fit):
         rows, (K, d) = self._excerpt, self._model.means.shape
         resp = self.settings.backend.load(rows).evaluate(self._model.components(), "proba", DOUBLE)[:, :K]
         resp = np.maximum(resp if rows.weights is None else resp * rows.weights[:, None], 1e-100)
-        errors, variances = _error_variances(rows), np.broadcast_to(self._model.covariance.variances, (K, d))
+        errors, variances = error_variances(rows), np.broadcast_to(self._model.covariance.variances, (K, d))
         return np.array([np.average(errors, 0, resp[:, k, None] / (errors + variances[k])) for k in range(K)])
 
     @lazy

@@ -115,7 +115,7 @@ def add_ridge(scatter: Array, form: Scatter, counts: Array, ridge: Array) -> Arr
     return form.add_to_diagonal(scatter, np.maximum(extra, least * form.diagonal(scatter)))
 
 
-def _error_variances(rows: Rows) -> Array:
+def error_variances(rows: Rows) -> Array:
     """Return the error variance of each value, (n, d). That of a missing value is taken to be its column's mean."""
     errors = np.asarray(rows.errors, np.float64)
     variances = FULL.diagonal(errors) if errors.ndim == 3 else errors
@@ -129,7 +129,7 @@ def kept_under_errors(variances: Array, rows: Rows) -> Array:
     Under errors ``S``, a step of EM shrinks a small variance ``V`` by only ``V^2 / S``. A whole ridge, added again in
     every step, would hold it at ``sqrt(ridge S)``. This part of it holds it below the ridge.
     """
-    shares = variances / np.maximum(variances + _error_variances(rows), np.finfo(float).tiny)
+    shares = variances / np.maximum(variances + error_variances(rows), np.finfo(float).tiny)
     return np.average(shares**2, 0, rows.weights)
 
 
@@ -143,7 +143,7 @@ def continued_ridge(ridge: Array, mixture: Mixture, rows: Rows) -> Array:
 
     It may have been lowered before. So the limit comes from the most that a new fit would choose.
     """
-    usual = FRACTION * (mixture.covariance.variances.max(0) + np.median(_error_variances(rows), 0))
+    usual = FRACTION * (mixture.covariance.variances.max(0) + np.median(error_variances(rows), 0))
     return np.minimum(ridge, ridge_under_errors(np.maximum(ridge, usual), rows))
 
 
@@ -152,7 +152,7 @@ def without_errors(rows: Rows, means: Array, variances: Array) -> tuple[Rows, Ar
 
     Also return how much of each value is unknown: nearly all of one whose error is huge, and all of a missing one.
     """
-    errors = _error_variances(rows)
+    errors = error_variances(rows)
     unknown = np.where(np.isnan(rows.X), 1, errors / np.maximum(errors + variances, np.finfo(float).tiny))
     X = means + (1 - unknown) * np.nan_to_num(rows.X - means)
     reach = np.where(np.isnan(rows.X), np.inf, 5 * np.sqrt(errors))  # an outlier is real if no error explains it

@@ -89,29 +89,17 @@ class Rounding:
     def __bool__(self) -> bool:
         return bool(len(self.steps))
 
-    def _nearest(self, points: Array) -> tuple[Array, Array]:
-        """Return the nearest tied value to each entry of ``points`` (..., d), and its step if it is within that."""
-        columns = np.arange(points.shape[-1])
-        after = self.places.searchsorted(columns + 1j * points)
-        both = np.stack([np.maximum(after - 1, 0), np.minimum(after, len(self.steps) - 1)])
-        gaps = np.where(self.places.real[both] == columns, np.abs(self.places.imag[both] - points), np.inf)
-        nearest = np.where(gaps[0] <= gaps[1], both[0], both[1])
-        steps = self.steps[nearest]
-        return self.places.imag[nearest], np.where(gaps.min(0) <= steps, steps, 0)
-
     def at(self, means: Array) -> Array:
-        """Return the variance that rounding adds to the rows around each of some ``means`` (..., d)."""
-        return self._nearest(means)[1] ** 2 * (self.shares / 12)
+        """Return the variance that rounding adds to the rows around each of some ``means`` (..., d).
 
-    def recorded(self, X: Array) -> Array:
-        """Return exact values as they would have been recorded. Beyond its tied values, a column keeps their grid."""
-        if not self:
-            return X
-        columns, firsts = np.unique(self.places.real.astype(np.intp), return_index=True)
-        inside, lasts = X.copy(), np.append(firsts[1:], len(self.steps)) - 1
-        inside[:, columns] = X[:, columns].clip(self.places.imag[firsts], self.places.imag[lasts])
-        origins, steps = self._nearest(inside)
-        return np.where(steps > 0, origins + steps * np.rint((X - origins) / np.where(steps > 0, steps, 1)), X)
+        That is the variance of the nearest tied value's step, if the mean lies within that step.
+        """
+        columns = np.arange(means.shape[-1])
+        after = self.places.searchsorted(columns + 1j * means)
+        both = np.stack([np.maximum(after - 1, 0), np.minimum(after, len(self.steps) - 1)])
+        gaps = np.where(self.places.real[both] == columns, np.abs(self.places.imag[both] - means), np.inf)
+        steps = self.steps[np.where(gaps[0] <= gaps[1], both[0], both[1])]
+        return np.where(gaps.min(0) <= steps, steps, 0) ** 2 * (self.shares / 12)
 
 
 def _narrowness(factors: Array, floors: Array) -> Array:
