@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from .covariance import Covariance, Diagonal, Spherical
 from .scatter import Array, Scatter
 from .stats import ClusterStats
+
+T = TypeVar("T")
 
 LOG_2PI = math.log(2 * math.pi)
 
@@ -100,6 +102,32 @@ class Components:
         marginal, slopes, residual = self.covariance.split(observed, others)
         noise = self.noise and self.noise.of_columns(observed)
         return Components(self.log_weights, self.means[:, observed], marginal, noise), slopes, residual
+
+    def derived(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Return ``make()``, which must follow from these components and the ``key``. `Reusable` ones keep it."""
+        return make()
+
+
+@dataclass(eq=False)
+class Reusable(Components):
+    """Components whose arrays do not change, so that many calls can share what a backend derives from them."""
+
+    _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def of(cls, components: Components) -> Reusable:
+        """Promise that the arrays of some components will not change."""
+        return cls(components.log_weights, components.means, components.covariance, components.noise)
+
+    def derived(self, key: Hashable, make: Callable[[], T]) -> T:
+        try:
+            return self._derived[key]
+        except KeyError:
+            pass
+        return self._derived.setdefault(key, make())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reusable, (self.log_weights, self.means, self.covariance, self.noise)
 
 
 @dataclass(eq=False)

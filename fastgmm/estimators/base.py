@@ -29,6 +29,7 @@ from .attributes import DenseOnRead, attributes, view_of
 from .combinations import check_combinations, fitted_features
 from .conventions import is_original
 from .parameters import check_parameters, constructor_parameters, reading_of
+from .prepared import components_of
 from .summary import ModelSummary, summarise
 
 Model = TypeVar("Model", bound="Estimator")
@@ -722,11 +723,11 @@ class Estimator:
         return scoring.evaluate(self, scoring.open_unnamed(self, X), components, "joint")
 
     def _estimate_weighted_log_prob(self, X: Any, xp: Any = None) -> Array:
-        components = attributes(self).components()
+        components = components_of(self)
         return scoring.evaluate(self, scoring.open_unnamed(self, X), components, "joint")
 
     def _estimate_log_prob_resp(self, X: Any, xp: Any = None) -> tuple[Array, Array]:
-        components, data = attributes(self).components(), scoring.open_unnamed(self, X)
+        components, data = components_of(self), scoring.open_unnamed(self, X)
         scores = scoring.evaluate(self, data, components, "score")
         return scores, scoring.evaluate(self, data, components, "joint") - scores[:, None]
 

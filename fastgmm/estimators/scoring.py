@@ -31,6 +31,7 @@ from .attributes import attributes, column_positions, feature_names
 from .combinations import ERRORS, check_combinations, checking_errors, fitted_features
 from .conventions import check_columns, check_width, is_original
 from .parameters import backend_of, reading_of
+from .prepared import components_of, point_estimate_of
 
 if TYPE_CHECKING:
     from .base import Estimator
@@ -100,7 +101,7 @@ def totals(
     If ``hard``, each row counts only in its likeliest component.
     ``criterion`` names what the totals are for, if that needs the weights to be frequencies.
     """
-    components = attributes(model).components()
+    components = components_of(model)
     data = open_for(model, X, sample_weight, error_covariance=error_covariance)
     if criterion:
         check_frequencies(data, criterion)
@@ -121,13 +122,13 @@ def open_unnamed(model: Estimator, X: Any) -> Dataset:
 
 def predict(model: Estimator, X: Any, output: Output, error_covariance: Any) -> Any:
     """Open ``X``, and return one `Output` for each row."""
-    components = attributes(model).components()
+    components = components_of(model)
     return evaluate(model, open_for(model, X, error_covariance=error_covariance), components, output)
 
 
 def predict_classes(model: Estimator, X: Any, error_covariance: Any) -> Any:
     """Return the label of each row's likeliest component."""
-    components = attributes(model).components()
+    components = components_of(model)
     if not hasattr(model, "classes_"):
         raise ValueError("This model has no classes_: it was fitted without labels. Use predict.")
     unnamed = components.n_columns - len(model.classes_)
@@ -143,7 +144,7 @@ def cluster_columns(model: Estimator, rows: Rows) -> dict[str, Array]:
     """Return the columns that ``annotate`` adds to a block of rows."""
     if rows.errors is not None:
         check_combinations(model, ERRORS)
-    components, dtype = attributes(model).components(), result_type(model, InMemory(rows))
+    components, dtype = components_of(model), result_type(model, InMemory(rows))
     block = backend_of(model).load(rows)
     clusters, probabilities = split_top(block.evaluate(components, "top", dtype, 1))
     log_densities = block.evaluate(components, "score", dtype)
@@ -154,7 +155,7 @@ def imputation_job(
     model: Estimator, X: Any, draw: bool = False, random_state: Any = None, error_covariance: Any = None
 ) -> tuple[Dataset, Job]:
     """Return the data, and the job that fills their missing values."""
-    components = attributes(model).point_estimate()
+    components = point_estimate_of(model)
     data = checking_errors(model, open_for(model, X, missing=True, error_covariance=error_covariance), "impute")
     seed = int(check_random_state(random_state).randint(2**63, dtype=np.uint64)) if draw else None
     return data, Imputer(components, backend_of(model), data.dtype, seed)
@@ -167,7 +168,7 @@ def tail_job(
     check_combinations(model, "tail_probability", *fitted_features(model))
     if not isinstance(n_draws, Integral) or n_draws < 1:
         raise ValueError(f"n_draws must be a positive integer, got {n_draws!r}.")
-    components, seed = attributes(model).point_estimate(), check_random_state(random_state).randint(2**31 - 1)
+    components, seed = point_estimate_of(model), check_random_state(random_state).randint(2**31 - 1)
     job = TailProbability(components, backend_of(model), int(n_draws), seed)
     data = checking_errors(model, open_for(model, X, error_covariance=error_covariance), "tail_probability")
     dtype = result_type(model, data)
@@ -176,7 +177,7 @@ def tail_job(
 
 def top_job(model: Estimator, X: Any, k: int | None = None, error_covariance: Any = None) -> tuple[Dataset, Job, int]:
     """Return the data, the job that ranks each row's ``k`` likeliest components, and ``k``."""
-    components, backend = attributes(model).components(), backend_of(model)
+    components, backend = components_of(model), backend_of(model)
     k = min(5, components.n_columns) if k is None else k
     if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= k <= components.n_columns:
         raise ValueError(f"k must be an integer from 1 to the {components.n_columns} components, got {k!r}.")
@@ -198,7 +199,7 @@ def predict_blocks(model: Estimator, X: Any, method: str, options: dict[str, Any
         data, job, _ = top_job(model, X, **options)
         return map(split_top, overlapped(job, data.chunks()))
     if method in OUTPUTS:
-        components = attributes(model).components()
+        components = components_of(model)
         data = open_for(model, X, error_covariance=options.pop("error_covariance", None))
         job = job_for(model, data, components, OUTPUTS[method], **options)
     else:
@@ -213,7 +214,7 @@ def statistics(
     view, backend = attributes(model), backend_of(model)
     if scatter not in (None, "full", "diag"):
         raise ValueError(f'scatter must be "full", "diag" or None, got {scatter!r}.')
-    components, form = view.components(), SCATTERS[scatter] if scatter else view.default_scatter()
+    components, form = components_of(model), SCATTERS[scatter] if scatter else view.default_scatter()
     check_size(len(components.means), components.means.shape[1], form, 1)
     data = open_for(model, X, sample_weight, groups=groups, error_covariance=error_covariance)
     columns = tuple(feature_names(model)) or None
@@ -225,7 +226,7 @@ def statistics(
 
 def column_distribution(model: Estimator, column: Any) -> tuple[int, Univariate]:
     """Return the position of one column, and its distribution under the model."""
-    components = attributes(model).point_estimate()
+    components = point_estimate_of(model)
     if len(positions := column_positions(model, column)) != 1:
         raise ValueError(f"column must be one column, got {column!r}.")
     return positions[0], Univariate.of(components, positions[0])

@@ -37,7 +37,7 @@ class Densities(ABC):
     def steps(self, dtype: np.dtype, d: int) -> list[Step]:
         """Return the kernels."""
 
-    def load(self, runner: Runner, components: Components, n_rows: int, centre: Array | None) -> None:
+    def load(self, runner: Runner, components: Components, centre: Array | None) -> None:
         """Give a runner what the kernels read. Its moments will be taken about the means."""
         runner.array("log_weights")[...] = components.log_weights
         runner.array("means")[...] = components.means
@@ -87,12 +87,19 @@ class Shifted(Densities):
     def listed(self) -> Step:
         return density.diagonal(spherical=False, shifted=True, listed=True)
 
-    def load(self, runner: Runner, components: Components, n_rows: int, centre: Array | None) -> None:
-        super().load(runner, components, n_rows, centre)
+    def load(self, runner: Runner, components: Components, centre: Array | None) -> None:
+        super().load(runner, components, centre)
         sizes = runner.program.sizes
         shifts = np.zeros((sizes.padded_K, sizes.d), sizes.dtype)
         shifts[: sizes.K] = _shifts(components, sizes.dtype)
         runner.lend("shifts", shifts)
+
+
+def _laid_out(factors: Array, dtype: np.dtype) -> Array:
+    """Return triangular factors in ``dtype``. The kernel runs down their columns, so long ones are made contiguous."""
+    if factors.shape[-1] > 32:
+        return contiguous(factors.mT, dtype).mT
+    return factors if factors.dtype == dtype and factors.flags.aligned else factors.astype(dtype)
 
 
 class Triangular(Densities):
@@ -106,13 +113,10 @@ class Triangular(Densities):
     def listed(self) -> Step:
         return density.triangular(fixed_d=0, listed=True)
 
-    def load(self, runner: Runner, components: Components, n_rows: int, centre: Array | None) -> None:
-        super().load(runner, components, n_rows, centre)
-        factors, sizes, state = components.covariance.factors, runner.program.sizes, runner.state
-        if sizes.d > 32 and n_rows > 64:  # the kernel runs down columns; for a few rows the copy does not pay
-            factors = np.ascontiguousarray(factors.swapaxes(1, 2), sizes.dtype).swapaxes(1, 2)
-        if factors.dtype != sizes.dtype or not factors.flags.aligned:
-            factors = factors.astype(sizes.dtype)
+    def load(self, runner: Runner, components: Components, centre: Array | None) -> None:
+        super().load(runner, components, centre)
+        dtype, state = runner.program.sizes.dtype, runner.state
+        factors = components.derived(("factors", dtype), lambda: _laid_out(components.covariance.factors, dtype))
         runner.lend("factors", factors)
         step, state.term_step, state.output_step = (stride // factors.itemsize for stride in factors.strides)
         state.factor_step = step if len(factors) > 1 else 0
@@ -126,9 +130,9 @@ class Whitened(Densities):
     def steps(self, dtype: np.dtype, d: int) -> list[Step]:
         return [packing(dtype, d), density.whiten(), density.diagonal(spherical=True, shifted=False)]
 
-    def load(self, runner: Runner, components: Components, n_rows: int, centre: Array | None) -> None:
+    def load(self, runner: Runner, components: Components, centre: Array | None) -> None:
         assert centre is not None
-        super().load(runner, components, n_rows, centre)
+        super().load(runner, components, centre)
         factor = components.covariance.factors[0]
         runner.lend("centre", contiguous(np.vstack([centre, factor.T]), runner.program.sizes.dtype))
         runner.array("means")[...] = (components.means - centre) @ factor
@@ -157,13 +161,13 @@ class WhitenedWithAxes(Densities):
     def steps(self, dtype: np.dtype, d: int) -> list[Step]:
         return [*self._spheres.steps(dtype, d), low_rank.add_axes(keep=self.keep)]
 
-    def load(self, runner: Runner, components: Components, n_rows: int, centre: Array | None) -> None:
+    def load(self, runner: Runner, components: Components, centre: Array | None) -> None:
         covariance, dtype = components.covariance, runner.program.sizes.dtype
         assert isinstance(covariance, LowRank)
         (K, q, d), spikes, volumes = covariance.axes.shape, covariance.spikes, covariance.volumes[:, None]
         log_weights = components.log_weights + covariance.log_determinants(d) - covariance.shared.log_determinants(d)
         spheres = Components(log_weights, components.means, covariance.shared)
-        self._spheres.load(runner, spheres, n_rows, white_centre(components, dtype))
+        self._spheres.load(runner, spheres, white_centre(components, dtype))
         runner.array("scales")[...] = volumes**-0.5
 
         runner.state.n_axes = n_axes = round_up(q, density.PANEL)
@@ -211,8 +215,8 @@ class Incomplete(Densities):
         step = missing.correlated_moments() if self.matrices else missing.independent_moments(matrices=whole)
         return [moments.list_live(lanes=target.WIDE, listing=True), step] if n_matrices else [], totals
 
-    def load(self, runner: Runner, components: Components, n_rows: int, centre: Array | None) -> None:
-        super().load(runner, components, n_rows, centre)
+    def load(self, runner: Runner, components: Components, centre: Array | None) -> None:
+        super().load(runner, components, centre)
         covariance, (K, d), totals = components.covariance, components.means.shape, runner.program.sizes.totals
         if not self.matrices:
             scales = np.broadcast_to(covariance.scales, (K, d))
@@ -239,8 +243,8 @@ class ShortlistedAxisAligned(Densities):
     def steps(self, dtype: np.dtype, d: int) -> list[Step]:
         return [shortlists.diagonal()]
 
-    def load(self, runner: Runner, components: Components, n_rows: int, centre: Array | None) -> None:
-        super().load(runner, components, n_rows, centre)
+    def load(self, runner: Runner, components: Components, centre: Array | None) -> None:
+        super().load(runner, components, centre)
         sizes = runner.program.sizes
         padded = runner.array("padded_model")[:, :, target.lanes(sizes.dtype.itemsize) :][:, :, : sizes.d]
         padded[:, 0], padded[:, 1] = components.means, components.covariance.scales
@@ -275,8 +279,8 @@ class WithErrors(Incomplete):
         totals = Totals(d, d if self.matrices else 1, n_matrices, whole=whole)
         return [self._step(moments=True)] if n_matrices else [], totals
 
-    def load(self, runner: Runner, components: Components, n_rows: int, centre: Array | None) -> None:
-        Densities.load(self, runner, components, n_rows, centre)
+    def load(self, runner: Runner, components: Components, centre: Array | None) -> None:
+        Densities.load(self, runner, components, centre)
         covariance, shape = components.covariance, components.means.shape
         scales, values = np.broadcast_to(covariance.scales, shape), covariance.values
         values = covariance.as_matrices(values, *shape) if self.matrices else np.broadcast_to(values, shape)
@@ -301,9 +305,9 @@ class WithNoise(Densities):
     def steps(self, dtype: np.dtype, d: int) -> list[Step]:
         return [*self.gaussians.steps(dtype, d), density.noise(missing=self.missing)]
 
-    def load(self, runner: Runner, components: Components, n_rows: int, centre: Array | None) -> None:
+    def load(self, runner: Runner, components: Components, centre: Array | None) -> None:
         assert components.noise is not None
-        self.gaussians.load(runner, components, n_rows, centre)
+        self.gaussians.load(runner, components, centre)
         runner.state.noise_level = components.noise.log_weight + components.noise.log_density
         runner.array("log_widths")[...] = np.log(components.noise.widths)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from math import isfinite
 from typing import cast
 
@@ -78,8 +78,10 @@ class Pass:
         """Return the careful route, or else the fastest that suits the model."""
         if careful:
             return routes.careful_route(self.rows, self.components)
-        return routes.fast_route(
-            self.rows, self.components, self.dtype, checked=self.scatter is not None, slack=self.slack
+        rows, checked = self.rows, self.scatter is not None
+        choose = partial(routes.fast_route, rows, self.components, self.dtype, checked, self.slack)
+        return (
+            choose() if checked else self.components.derived((self.dtype, self.slack, routes.route_key(rows)), choose)
         )
 
     def runner(self, route: Route, keep_all: bool) -> Runner:
@@ -87,7 +89,8 @@ class Pass:
         (K, d), labelled = self.components.means.shape, self.rows.labels is not None
         extra = self.extra_steps(route.dtype)
         program = program_for(route.dtype, route.densities, d, K, self.scatter, labelled, self.hard, keep_all, extra)
-        return route.runner(program, self.components, len(self.rows))
+        load = partial(route.runner, program, self.components)
+        return load() if self.scatter else self.components.derived(program, load)  # moments would be left in it
 
     def totals(self, runner: Runner, cost: float) -> Array:
         """Run on all the rows, each of which takes about ``cost`` nanoseconds."""
@@ -200,7 +203,7 @@ def _sketch(rows: Rows, components: Components, sketch: Sketch, hard: bool, dtyp
     frame = sketch.covariance
     K, q, d = frame.axes.shape
     runner = Runner(program := _sketch_program(dtype, d, K, round_up(q, density.PANEL), rows.labels is not None, hard))
-    _WITH_COORDINATES.load(runner, components, len(rows), None)
+    _WITH_COORDINATES.load(runner, components, None)
     means = runner.array("white_means")[:, :d]
     means[...], runner.array("inverse_volumes")[...] = runner.array("means"), 1 / frame.volumes
     totals = rows.fold(runner.run, costs.whitened(d, K, q), gather=False, result_size=program.totals_size)

@@ -35,53 +35,56 @@ def _program(dtype: np.dtype, densities: Densities, d: int, K: int, output: Outp
     return assembly.model_program(dtype, densities, d, K, STEPS[output], None, floor=routes.UNDERFLOWS[dtype.itemsize])
 
 
-def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype, n_top: int) -> Array:
+def _runner(route: Route, components: Components, output: Output, n_top: int) -> Runner:
     K, d = components.means.shape
-    columns = (components.n_columns,)
-    shape = {"joint": columns, "proba": columns, "best": (2,), "top": (2, n_top), "imputed": (d,)}.get(output, ())
-    out = np.empty((len(rows), *shape), np.int64 if output == "label" else dtype)
+    runner = route.runner(_program(route.dtype, route.densities, d, K, output), components)
+    if output == "top":
+        runner.state.n_top = n_top
+    return runner
 
-    def runner_for(route: Route, n_rows: int) -> Runner:
-        runner = route.runner(_program(route.dtype, route.densities, d, K, output), components, n_rows)
-        if output == "top":
-            runner.state.n_top = n_top
-        return runner
 
-    fast, careful = (
-        runner_for(routes.fast_route(rows, components, dtype), len(rows)),
-        routes.careful_route(rows, components),
-    )
+def _fill(target: Array, runner: Runner, output: Output, block: Rows, span: slice) -> bool:
+    """Write one block's output to the ``target``; return whether it is finite."""
+    if output == "label":
+        return isfinite(runner.run(block, span, labels=target)[0])
+    real, lent, numbers = runner.program.sizes.dtype, {}, target
+    if output == "best":
+        lent["labels"], numbers = np.empty(len(target), np.int64), target[:, 1]
+    written = numbers if numbers.dtype == real and not lent else np.empty(numbers.shape, real)
+    finite = isfinite(runner.run(block, span, output=written, **lent)[0])
+    if lent:
+        target[:, 0] = lent["labels"]
+    if written is not numbers:
+        with np.errstate(over="ignore", under="ignore"):
+            numbers[...] = written
+    return finite
 
-    def fill(runner: Runner, block: Rows, span: slice) -> bool:
-        """Write one block's output; return whether it is finite."""
-        target, real = out[span], runner.program.sizes.dtype
-        if output == "label":
-            return isfinite(runner.run(Rows(block.X, labels=target, errors=block.errors), span)[0])
-        labels = None
-        if output == "best":
-            labels, target = np.empty(len(block), np.int64), target[:, 1]
-        written = target if target.dtype == real and labels is None else np.empty(target.shape, real)
-        finite = isfinite(runner.run(Rows(block.X, labels=labels, errors=block.errors), span, output=written)[0])
-        if labels is not None:
-            out[span, 0] = labels
-        if written is not target:
-            with np.errstate(over="ignore", under="ignore"):
-                target[...] = written
-        return finite
+
+def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtype, n_top: int) -> Array:
+    def prepare() -> tuple[Runner, float, tuple[int, ...]]:
+        (K, d), columns = components.means.shape, (components.n_columns,)
+        shape = {"joint": columns, "proba": columns, "best": (2,), "top": (2, n_top), "imputed": (d,)}.get(output, ())
+        runner = _runner(routes.fast_route(rows, components, dtype), components, output, n_top)
+        return runner, routes.careful_route(rows, components).densities.cost(d, K), shape
 
     def task(block: Rows, span: slice) -> int:
-        if not fill(fast, block, span):
+        target, is_bare = out[span], block.weights is None and block.labels is None
+        bare = block if is_bare else Rows(block.X, errors=block.errors)
+        if not _fill(target, fast, output, bare, span):
             block.check_finite()
-            if not fill(runner_for(careful, len(block)), block, span):
+            careful = _runner(routes.careful_route(rows, components), components, output, n_top)
+            if not _fill(target, careful, output, bare, span):
                 if output not in ("joint", "score"):
                     raise_overflow()
-                out[span][np.isnan(out[span])] = -np.inf
+                target[np.isnan(target)] = -np.inf
         return 0
 
-    rows.fold(task, careful.densities.cost(d, K))
+    fast, cost, shape = components.derived((output, dtype, n_top, routes.route_key(rows)), prepare)
+    out = np.empty((len(rows), *shape), np.int64 if output == "label" else dtype)
+    rows.fold(task, cost)
     if components.noise and output in ("label", "best", "top"):
         numbers = out if output == "label" else out[:, 0]
-        numbers[numbers == K] = NOISE
+        numbers[numbers == len(components.means)] = NOISE
     return out
 
 

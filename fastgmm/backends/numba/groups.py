@@ -54,7 +54,7 @@ def _shared_pass(rows: Rows, sizes: Array, components: Components, scatter: Scat
     """Return the statistics of consecutive groups of these ``sizes``, with None where they may not be finite."""
     (K, d), rows, edges = components.means.shape, replace(rows, missing=False), np.r_[0, sizes.cumsum()]
     route, width = routes.fast_route(rows, components, float_type(rows.X.dtype)), round_up(d, target.WIDE)
-    runner = route.runner(_program(route.dtype, route.densities, d, K, scatter.matrices), components, len(rows))
+    runner = route.runner(_program(route.dtype, route.densities, d, K, scatter.matrices), components)
     height = 1 + (width if scatter.matrices else 1)
     anchors, counts = np.zeros((K, width)), np.zeros((len(sizes), K))
     totals = _zeros_on_cache_lines((len(sizes), K, height, width))

@@ -5,6 +5,7 @@ model. A *fast* route works in float32, or whitens each row only once for a tied
 looks well enough conditioned, and a pass falls back to the careful route if its statistics then show otherwise.
 """
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -119,10 +120,10 @@ class Route(NamedTuple):
         """Whether there is no more accurate route."""
         return self.dtype is DOUBLE and self.centre is None
 
-    def runner(self, program: Program, components: Components, n_rows: int) -> Runner:
+    def runner(self, program: Program, components: Components) -> Runner:
         """Return a runner for a program of this route, with the model loaded."""
         runner = Runner(program)
-        self.densities.load(runner, components, n_rows, self.centre)
+        self.densities.load(runner, components, self.centre)
         return runner
 
 
@@ -142,7 +143,8 @@ def careful_route(rows: Rows, components: Components) -> Route:
 def fast_route(rows: Rows, components: Components, dtype: np.dtype, checked: bool = False, slack: float = 1) -> Route:
     """Return the cheapest route that suits the model, for results in ``dtype``.
 
-    If the result will be ``checked``, a common centre must also save more time than that takes.
+    If the result will be ``checked``, the route must also save more time than that takes. Otherwise it does not depend
+    on the number of rows.
     """
     if rows.missing or rows.errors is not None or not rows.modest_weights:
         return careful_route(rows, components)
@@ -150,7 +152,7 @@ def fast_route(rows: Rows, components: Components, dtype: np.dtype, checked: boo
     wanted, dtype = dtype, SINGLE if dtype == SINGLE and suits_float32(components, slack=slack) else DOUBLE
     if components.noise:  # `Whitened` needs the Gaussians' responsibilities to add up to one
         return Route(dtype, _with_noise(options.complete, rows, components))
-    worth_checking = len(rows) * costs.em(d, K, matrices=False) > 4 * CHECKING
+    worth_checking = not checked or len(rows) * costs.em(d, K, matrices=False) > 4 * CHECKING
     if options.shifted and dtype != wanted and worth_checking and suits_float32(components, shifted=True):
         return Route(SINGLE, options.shifted)
     if options.whitened and K >= 3 and d > NARROW:
@@ -158,6 +160,11 @@ def fast_route(rows: Rows, components: Components, dtype: np.dtype, checked: boo
         if (saving > CHECKING or not checked) and (centre := common_centre(components, dtype)) is not None:
             return Route(dtype, options.whitened, centre)
     return Route(dtype, options.complete)
+
+
+def route_key(rows: Rows) -> Hashable:
+    """Return all that an unchecked route takes from the rows."""
+    return rows.missing, rows.errors is not None and rows.errors.ndim, rows.modest_weights
 
 
 def pair_route(rows: Rows, components: Components, densities: Densities, dtype: np.dtype, slack: float = 1) -> Route:

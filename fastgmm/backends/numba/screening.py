@@ -138,12 +138,12 @@ class ByPair(ScreenedPass):
         """Measure every pair, which the kernels of an unscreened pass do several times faster than those for lists."""
         (K, d), n, route = self.components.means.shape, len(self.rows), super().route(careful=False)
         self.bounds, self.last_best = np.zeros((K, n + OVERREAD), np.uint16), np.zeros((n, 2))
-        runner = route.runner(_first_bounds_program(route.dtype, route.densities, d, K), self.components, n)
+        runner = route.runner(_first_bounds_program(route.dtype, route.densities, d, K), self.components)
         self.rows.fold(self._lend_bounds(runner).run, route.densities.cost(d, K))
 
     def runner(self, route: Route, keep_all: bool) -> Runner:
-        (K, d), n, last = self.components.means.shape, len(self.rows), self.last
-        runner = route.runner(_pair_program(route.dtype, route.densities, d, K, self.scatter), self.components, n)
+        (K, d), last = self.components.means.shape, self.last
+        runner = route.runner(_pair_program(route.dtype, route.densities, d, K, self.scatter), self.components)
         if last:
             self.bounds, self.last_best = last.bounds, last.last_best
         else:
@@ -202,7 +202,7 @@ class ByTile(ScreenedPass):
 
     def runner(self, route: Route, keep_all: bool) -> Runner:
         (K, d), n, last = self.components.means.shape, len(self.rows), self.last
-        runner = route.runner(_tile_program(route.dtype, route.densities, d, K, self.scatter), self.components, n)
+        runner = route.runner(_tile_program(route.dtype, route.densities, d, K, self.scatter), self.components)
         if last and last.tops.dtype == route.dtype:
             self.bounds, self.tops = last.bounds, last.tops
             least, _, moves = changes(last.components, self.components).T

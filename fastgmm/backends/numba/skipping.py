@@ -139,7 +139,7 @@ class _Shortlisted(Pass):
     def runner(self, route: Route, keep_all: bool) -> Runner:
         (K, d), pairs = self.components.means.shape, self.pairs
         program = _program(route.dtype, route.densities, d, K, self.scatter, pairs.stretch, pairs.per_row)
-        runner = route.runner(program, self.components, len(self.rows))
+        runner = route.runner(program, self.components)
         runner.array("cutoffs")[...] = _cutoffs(self.components, 0 if keep_all else NEGLIGIBLE)
         runner.lend("pair_rows", pairs.rows)
         runner.lend("pair_edges", pairs.edges)

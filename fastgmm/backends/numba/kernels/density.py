@@ -31,8 +31,8 @@ from ..simd.target import STRIP
 from .declaration import Body, State, Variable, define, kernel
 from .variables import GROUP
 
-PANEL = 4
-"""Whitened coordinates that `triangular` builds at once."""
+PANEL, TALL_PANEL = 4, 8
+"""Whitened coordinates that `triangular` builds at once: for a whole strip, and for its first vector alone."""
 
 LOG_2PI = math.log(2 * math.pi)  # to the bit as in `Components.unit`, whose bias must be exactly 0
 
@@ -74,27 +74,29 @@ def prepare() -> Body:
 
 
 @inlined
-def whitened_norms(x: Any, mean: Any, factor: Any, d: int, singles: int, steps: tuple[int, int], strip: int) -> Any:
-    """Return ``|(x - mean) factor|^2`` for a strip. Coordinate ``i`` needs only columns ``j <= i``.
+def whitened_norms(
+    x: Any, mean: Any, factor: Any, d: int, singles: int, steps: tuple[int, int], strip: int, height: int, vectors: int
+) -> Any:
+    """Return ``|(x - mean) factor|^2`` for the first ``vectors`` of a strip. Coordinate ``i`` needs columns ``j <= i``.
 
-    The first ``singles`` coordinates are the shortest. They go one by one, and the others in whole panels.
+    The first ``singles`` coordinates are the shortest. They go one by one, and the others in panels of this ``height``.
     """
     term_step, output_step = steps
-    distance = zeros(x, 1, STRIP)
+    distance = zeros(x, 1, vectors)
     for i in range(singles):
-        y = zeros(x, 1, STRIP)
+        y = zeros(x, 1, vectors)
         for j in range(i + 1):
-            y += (load(x, j * strip, STRIP) - mean[j]) * factor[j * term_step + i * output_step]
+            y += (load(x, j * strip, vectors) - mean[j]) * factor[j * term_step + i * output_step]
         distance += y * y
-    for i in range(singles, d, PANEL):
-        panel = zeros(x, PANEL, STRIP)
+    for i in range(singles, d, height):
+        panel = zeros(x, height, vectors)
         for j in range(i):
-            u = splat(factor, j * term_step + i * output_step, PANEL, output_step)
-            panel += u * (load(x, j * strip, STRIP) - mean[j])
-        for row in range(PANEL):  # the corner of the triangle
+            u = splat(factor, j * term_step + i * output_step, height, output_step)
+            panel += u * (load(x, j * strip, vectors) - mean[j])
+        for row in range(height):  # the corner of the triangle
             j = i + row
-            u = splat(factor, j * term_step + i * output_step, PANEL, output_step)
-            panel = from_row(row, panel + u * (load(x, j * strip, STRIP) - mean[j]), panel)
+            u = splat(factor, j * term_step + i * output_step, height, output_step)
+            panel = from_row(row, panel + u * (load(x, j * strip, vectors) - mean[j]), panel)
         distance = add_rows(distance, panel * panel)
     return distance
 
@@ -105,6 +107,7 @@ _READS = "strips active ahead d K pitch means biases listed_components first_lis
 @kernel(reads=f"{_READS} factors factor_step term_step output_step", writes="joint")
 def triangular(fixed_d: int, listed: bool = False) -> Body:
     """Upper-triangular factors, of all components or of those ``listed``."""
+    padding = STRIP - 1
 
     def body(s: State) -> None:
         d, strips, pitch, active = fixed_d or s.d, s.strips, s.pitch, s.active
@@ -118,7 +121,13 @@ def triangular(fixed_d: int, listed: bool = False) -> Body:
                 for j in range(0, stride, s.line):
                     prefetch(ahead, j)
                 x, ahead = advance(strips, t * d), advance(ahead, stride)
-                store(joint, t, bias - 0.5 * whitened_norms(x, mean, factor, d, singles, steps, s.strip))
+                if fixed_d or listed or active - t > s.lanes:
+                    distance = whitened_norms(x, mean, factor, d, singles, steps, s.strip, PANEL, STRIP)
+                    store(joint, t, bias - 0.5 * distance)
+                else:  # the other vectors are padding, which repeats the last row
+                    first = whitened_norms(x, mean, factor, d, d % TALL_PANEL, steps, s.strip, TALL_PANEL, 1)
+                    store(joint, t, bias - 0.5 * first)
+                    store(joint, t + s.lanes, zeros(x, 1, padding) + joint[active - 1])
 
     return body
 

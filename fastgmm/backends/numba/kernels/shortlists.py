@@ -134,7 +134,7 @@ def triangular(lanes: int) -> Body:
             mean, factor = advance(s.means, k * d), advance(s.factors, k * s.factor_step)
             for m in range(begin, s.ends[k], s.strip):
                 pack_strip(x, s.rows, advance(s.live, m), d, lanes, lanes)
-                distance = whitened_norms(x, mean, factor, d, d % PANEL, steps, s.strip)
+                distance = whitened_norms(x, mean, factor, d, d % PANEL, steps, s.strip, PANEL, STRIP)
                 store(s.pair_joint, m, s.biases[k] - 0.5 * distance)
             begin = s.ends[k]
 
