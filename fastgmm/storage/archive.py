@@ -101,6 +101,23 @@ def destination(path: PathLike) -> Path:
     return target
 
 
+@contextmanager
+def replacing(path: PathLike) -> Iterator[IO[bytes]]:
+    """Provide a hidden file, which takes the place of ``path`` if the ``with`` block ends without an error."""
+    target = destination(path)
+    draft = target.with_name(f".fastgmm-{uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def _binary(file: IO[bytes]) -> IO[bytes]:
     if isinstance(file, io.TextIOBase):
         raise TypeError('The file is open in text mode. Open it with "rb" to load, or "wb" to save.')
@@ -124,18 +141,8 @@ def write(path: PathOrFile, kind: str, content: dict[str, Any]) -> None:
         _write_zip(buffer := io.BytesIO(), header, arrays)  # writing a ZIP seeks, which not every open file can
         _binary(path).write(buffer.getvalue())
         return
-    target = destination(path)
-    draft = target.with_name(f".fastgmm-{uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            _write_zip(file, header, arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as file:
+        _write_zip(file, header, arrays)
 
 
 @contextmanager

@@ -1,41 +1,20 @@
 """Write blocks of rows to one Parquet file, in flat memory. The file appears whole, or not at all."""
 
-import os
-import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from itertools import chain
-from typing import IO, Any
-from uuid import uuid4
+from typing import Any
 
 import numpy as np
 
 from ..core.runtime import require
 from ..data.frames import is_instance
 from ..data.stream import overlapped
-from .archive import PathLike, destination
+from .archive import PathLike, replacing
 
 pa, pq = require("pyarrow", "files"), require("pyarrow.parquet", "files")
 
 GROUP_BYTES, GROUP_BLOCKS = 2**24, 2**10
 """Blocks are gathered into a row group up to either limit, since the writer keeps a record of every group."""
-
-
-@contextmanager
-def replacing(path: PathLike) -> Iterator[IO[bytes]]:
-    """Provide a hidden file, which takes the place of ``path`` if the ``with`` block ends without an error."""
-    target = destination(path)
-    draft = target.with_name(f".fastgmm-{uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _widened(field: Any) -> Any:
