@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from types import MethodType
 from typing import Any
 
@@ -18,6 +18,7 @@ from .estimators.conventions import HOOKS, PRINTERS, is_original, overridden, sh
 from .estimators.fitting import fit_and_predict, fit_model
 from .estimators.gaussian import GaussianMixture
 from .estimators.parameters import check_parameters
+from .estimators.prepared import Kept, Snapshot
 from .families.gaussian.attributes import AnyMixture
 from .models.covariance_models import SKLEARN_NAMES
 
@@ -30,6 +31,16 @@ FITS: dict[str, Callable[..., Any]] = {"fit": fit_model, "fit_predict": fit_and_
 
 STEPS = (*HOOKS, *PRINTERS)
 """What scikit-learn's methods call and ours do not. A model that overrides any of them is left to scikit-learn."""
+
+
+def _shared_state(model: AnyMixture) -> Snapshot:
+    """A twin shares its arrays with the model, so it needs to be made again only if one is replaced."""
+    return Snapshot(model, [*model._parameter_constraints, *view_of(type(model)).shared], contents=False)
+
+
+_KEPT_TWINS = {
+    ours: Kept(partial(twin_of, cls=ours), _shared_state) for ours in (GaussianMixture, BayesianGaussianMixture)
+}
 
 _replaced: dict[tuple[type, str], Any] = {}  # each class's original method, or None if it inherited it
 _reported: set[tuple[str, ...]] = set()
@@ -55,6 +66,7 @@ def _report(*call: str) -> None:
 def _replacement(ours: type[Estimator], method: str) -> Callable[..., Any]:
     """Return a ``method`` for scikit-learn's class that runs on ``ours`` if it can, and else runs the original."""
     original, fits = getattr(view_of(ours).stock, method), method in FITS
+    kept_twin = _KEPT_TWINS[ours]
     replaced_by_other = not is_original(MethodType(original, ours))
 
     @wraps(original)
@@ -71,7 +83,7 @@ def _replacement(ours: type[Estimator], method: str) -> Callable[..., Any]:
         logger.debug("%s.%s runs on fastgmm.", type(self).__name__, method)
         if is_stored_array(X) or type(X).__module__.startswith("dask"):
             X = np.asarray(X)  # as scikit-learn would, so that the start is the same and the answers are not lazy
-        twin = twin_of(self, ours)
+        twin = twin_of(self, ours) if fits else kept_twin(self)
         try:
             # Our advice on overfitting names parameters that scikit-learn's estimators lack.
             result = FITS[method](twin, X, advise=False) if fits else getattr(twin, method)(X)
@@ -105,7 +117,7 @@ def patch() -> None:
     >>> stock = sklearn.mixture.GaussianMixture(3, random_state=0).fit(X)
     >>> fastgmm.unpatch()
     """
-    for ours in (GaussianMixture, BayesianGaussianMixture):
+    for ours in _KEPT_TWINS:
         stock = view_of(ours).stock
         for method in METHODS:
             if (stock, method) not in _replaced:

@@ -22,6 +22,7 @@ from ..data.sources import open_data
 from ..estimators.attributes import attributes
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import backend_of
+from ..estimators.prepared import components_of
 from ..estimators.scoring import Job, result_type
 from ..families.gaussian.attributes import log_of_weights
 from ..families.gaussian.shrinkage import choose_shrinkage
@@ -250,7 +251,7 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
 
     def _posterior(self, data: Dataset) -> tuple[Job, np.dtype]:
         """Return the function that gives a block of the data its log-probabilities, and their type."""
-        first, each = self.mixtures_[0], [attributes(mixture).components() for mixture in self.mixtures_]
+        first, each = self.mixtures_[0], [components_of(mixture) for mixture in self.mixtures_]
         log_prior = log_of_weights(self._prior()).astype(dtype := result_type(first, data))
         return partial(_log_posteriors, backend_of(first), each, log_prior), dtype
 

@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import log_ndtr, softmax
 
-from ..core.mixture import Mixture
+from ..core.mixture import Components, Mixture, Reusable
 from ..core.rows import DOUBLE, SINGLE, Rows
 from ..core.stats import Array
 from ..data.dataset import Dataset
 from ..estimators.attributes import attributes
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import backend_of
+from ..estimators.prepared import Kept, fitted_state
 from ..families.gaussian.attributes import log_of_weights
 from ..fitting.sample import distances
 
@@ -61,28 +62,35 @@ def log_tail(squares: Array, freedom: Array) -> Array:
     return log_ndtr((1 - variance - np.cbrt(squares / freedom)) / np.sqrt(variance))
 
 
+def _rulers(model: GaussianMixture) -> tuple[Components, Components, Array]:
+    """Return components that measure distances, the same at the origin, and each column's degrees of freedom."""
+    means, covariance = attributes(model).gaussians()
+    ruler = Reusable.of(distances(Mixture(np.ones(len(means)), means, covariance)))
+    # Each column is a degree of freedom, but for the part of its variance that is only the ridge or the blur.
+    added = np.broadcast_to(np.maximum(model.reg_covar_, getattr(model, "blur_", 0)), means.shape)
+    return ruler, replace(ruler, means=np.zeros(means.shape)), np.maximum(1 - covariance.precision_diagonals * added, 0)
+
+
+_kept_rulers = Kept(_rulers, fitted_state)
+
+
 class OutlierScores:
     """Gives a row the logarithm of its tail probability in the components of a ``model``, averaged by ``weights``."""
 
     def __init__(self, model: GaussianMixture, weights: Array) -> None:
-        means, covariance = attributes(model).gaussians()
         self._backend, self._log_weights = backend_of(model), log_of_weights(weights)
-        self._ruler = distances(Mixture(weights, means, covariance))
-        # Each column is a degree of freedom, but for the part of its variance that is only the ridge or the blur.
-        added = np.broadcast_to(np.maximum(model.reg_covar_, getattr(model, "blur_", 0)), means.shape)
-        self._freedom = np.maximum(1 - covariance.precision_diagonals * added, 0)
+        self._ruler, self._centred, self._freedom = _kept_rulers(model)
 
     def _squares(self, rows: Rows) -> tuple[Array, Array]:
         """Return the squared Mahalanobis distances in the columns that each row has, and their degrees of freedom."""
         joint = self._backend.load(rows).evaluate(self._ruler, "joint", DOUBLE)
-        if not (rows.missing and len(rows.incomplete[0])):
+        if not rows.unflagged().missing:
             return -2 * joint, self._freedom.sum(1)
         # Each pattern of missing values has a normalising constant of its own, which is its density at the mean.
-        is_missing, centred = np.isnan(rows.X), replace(self._ruler, means=np.zeros(self._ruler.means.shape))
+        is_missing = np.isnan(rows.X)
         at_mean = self._backend.load(Rows(np.where(is_missing, np.nan, 0.0), missing=True))
-        return 2 * (at_mean.evaluate(centred, "joint", DOUBLE) - joint), np.einsum(
-            "nd,kd->nk", ~is_missing, self._freedom
-        )
+        squares = 2 * (at_mean.evaluate(self._centred, "joint", DOUBLE) - joint)
+        return squares, np.einsum("nd,kd->nk", ~is_missing, self._freedom)
 
     def _of_block(self, rows: Rows) -> Array:
         squares, freedom = self._squares(rows)

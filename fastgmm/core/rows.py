@@ -24,6 +24,9 @@ GRAIN = 384
 SHORTEST, LONGEST = 3e5, 5e7  # nanoseconds of work in a block: worth a thread, yet quick to interrupt
 LARGEST = 2**20  # numbers in a block, which bounds the memory that converting one takes
 
+COMMON = 1024
+"""The rows that make a pattern of missing values worth a pass of its own."""
+
 
 @lru_cache(maxsize=64)
 def block_spans(
@@ -283,8 +286,10 @@ class Rows:
 
     @lazy
     def common_patterns(self) -> list[Rows]:
-        """The `patterns`, with a group for each that has enough rows to be worth a pass of its own."""
-        return self.patterns(fewest=1024)
+        """The `patterns`, with a group for each that is `COMMON`."""
+        if len(self) < COMMON and self.index is None and self.columns is None:
+            return [self if np.isnan(self.X).any() else replace(self, missing=False)]
+        return self.patterns(fewest=COMMON)
 
     def unflagged(self) -> Rows:
         """Return the rows without their flag for missing values, if they have none after all."""

@@ -146,21 +146,24 @@ def _from_objects(array: Array, name: str) -> Array:
         raise type(error)(f"{name} must hold real numbers: {error}") from None
 
 
-def _is_one_matrix(frame: Any) -> bool:
-    """Whether all the columns of a pandas or Polars frame have one numeric type, so that it converts in one call."""
-    if len(dtypes := set(getattr(frame, "dtypes", ()))) != 1:
-        return False
-    (dtype,) = dtypes
-    if is_instance(frame, "polars", "DataFrame"):
-        return dtype.is_float() or dtype.is_integer()
-    return isinstance(dtype, np.dtype) and dtype.kind in "fiub"
+def _in_one_call(frame: Any) -> Array | None:
+    """Convert a pandas frame of NumPy's numbers, or a Polars frame of one numeric type. Any other gives None."""
+    if is_instance(frame, "pandas", "DataFrame"):
+        dtypes = set(frame.dtypes.values)
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes):
+            return frame.to_numpy(np.result_type(*dtypes))
+    elif is_instance(frame, "polars", "DataFrame"):
+        first, *others = set(frame.dtypes)
+        if not others and (first.is_float() or first.is_integer()):
+            return frame.to_numpy()
+    return None
 
 
 def from_frame(frame: Any, name: str) -> tuple[Array, list[Any]]:
     """Return a frame as a matrix, and a title for each of its columns. A column of vectors gives several."""
     titles = column_titles(frame)
-    if not titles or _is_one_matrix(frame):
-        return (as_numbers(np.asarray(frame), name) if titles else np.empty((len(frame), 0))), titles
+    if (matrix := _in_one_call(frame) if titles else np.empty((len(frame), 0))) is not None:
+        return matrix, titles
     if is_instance(frame, "pandas", "DataFrame"):
         columns = [column for _, column in frame.items()]
     else:

@@ -49,7 +49,8 @@ def column_titles(frame: Any) -> list[Any]:
     """Return the titles of a frame's columns, which in pandas need not be strings. An array has none."""
     if type(frame) is np.ndarray:
         return []
-    return list(frame.column_names if hasattr(type(frame), "column_names") else getattr(frame, "columns", ()))
+    titles: Any = frame.column_names if hasattr(type(frame), "column_names") else getattr(frame, "columns", ())
+    return titles.tolist() if hasattr(titles, "tolist") else list(titles)
 
 
 def as_names(titles: Any) -> list[str] | None:
@@ -95,7 +96,8 @@ def index_names(frame: Any) -> list[Any]:
 def index_columns(frame: Any) -> list[str]:
     """Return the titles of the columns in which a frame has stored a pandas index."""
     named = stored_index(frame.schema) if hasattr(type(frame), "schema") else []
-    return [title for title in column_titles(frame) if title in named or UNNAMED_INDEX.fullmatch(str(title))]
+    unnamed = filter(UNNAMED_INDEX.fullmatch, map(str, titles := column_titles(frame)))
+    return list(filter({*named, *unnamed}.__contains__, titles))
 
 
 def split_columns(frame: Any, row_columns: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -109,12 +111,9 @@ def split_columns(frame: Any, row_columns: dict[str, Any]) -> tuple[Any, dict[st
         if title not in titles:
             known = f"its columns are {titles}" if titles else "it has no column names"
             raise ValueError(f"{ROW_COLUMNS[name].argument}={title!r} should name a column of X, but {known}.")
-    if not titles:
+    if not (excluded := {*(title for _, title in named), *index_columns(frame)}):
         return frame, row_columns
-    excluded = {*(title for _, title in named), *index_columns(frame)}
     kept = [title for title in titles if title not in excluded]
-    if len(kept) == len(titles):
-        return frame, row_columns
     values = {name: frame[title] for name, title in row_columns.items() if isinstance(title, str)}
     values |= {name: select_columns(frame, list(v)) for name, v in row_columns.items() if isinstance(v, ColumnNames)}
     return select_columns(frame, kept), row_columns | values

@@ -123,7 +123,7 @@ def open_data(X: Any, reading: Reading, sample_weight: Any = None, labels: Any =
         _refuse_several_names(X, row_columns["groups"])
     if "errors" in row_columns:
         row_columns["errors"] = _by_column_name(X, row_columns["errors"])
-    if type(X) is not np.ndarray and (source := _as_source(X, row_columns, reading)) is not None:
+    if not (type(X) is np.ndarray or is_frame(X)) and (source := _as_source(X, row_columns, reading)) is not None:
         for argument, name in FIELDS.items():
             if name in source.schema.row_columns and argument not in arguments:
                 raise ValueError(f"The source's blocks have {argument!r}, for which this call has no use.")

@@ -72,15 +72,16 @@ class Kept(Generic[T]):
         return entry[1]
 
 
-def _for_scoring(model: AnyMixture) -> Snapshot:
+def fitted_state(model: AnyMixture) -> Snapshot:
+    """Return a snapshot of all that scoring reads."""
     view, state = attributes(model), vars(model)
     options = [name for name in model._parameter_constraints if isinstance(state.get(name), str)]
     compact_forms = [name for name in state if name.startswith("__")]
     return Snapshot(model, [*options, *({*view.shared, *view.own} - UNREAD), *compact_forms])
 
 
-components_of: Kept[Components] = Kept(lambda model: Reusable.of(attributes(model).components()), _for_scoring)
+components_of: Kept[Components] = Kept(lambda model: Reusable.of(attributes(model).components()), fitted_state)
 """Return what scoring and prediction use."""
 
-point_estimate_of: Kept[Components] = Kept(lambda model: Reusable.of(attributes(model).point_estimate()), _for_scoring)
+point_estimate_of: Kept[Components] = Kept(lambda model: Reusable.of(attributes(model).point_estimate()), fitted_state)
 """Return the mixture that ``weights_``, ``means_`` and ``precisions_cholesky_`` describe."""

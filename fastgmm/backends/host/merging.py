@@ -18,6 +18,9 @@ from ...core.threads import ordered_sum
 SAMPLING_BUDGET = 0.02
 """The largest fraction of the work that sampling for equal rows may add, in data that have none."""
 
+SAMPLING_SETUP = 1e5
+"""What that sampling takes for even a few rows."""
+
 MARGIN = 3
 """Merging must save this many times its cost. The saving is an estimate, and passes use more threads than merging."""
 
@@ -72,9 +75,11 @@ def distinct_fractions(rows: Rows, size: int) -> tuple[float, float]:
 
 def merging_pays(rows: Rows, row_cost: float) -> bool:
     """Whether to merge before work that takes ``row_cost`` for each row."""
+    if SAMPLING_BUDGET * len(rows) * row_cost < SAMPLING_SETUP:
+        return False
     size = min(len(rows), 8 * math.isqrt(len(rows)))  # enough to meet 32 equal pairs if every row occurs twice
     n_words = rows.n_features * rows.X.itemsize / 8
-    sampling, hashing = 1e5 + size * (50 + 2 * n_words), 5 + 2.5 * n_words
+    sampling, hashing = SAMPLING_SETUP + size * (50 + 2 * n_words), 5 + 2.5 * n_words
     if sampling > SAMPLING_BUDGET * len(rows) * row_cost or row_cost < MARGIN * hashing or len(rows) > MOST_ROWS:
         return False
     if any(values.dtype.hasobject for values in rows.row_columns().values()):  # their bits are only addresses
