@@ -38,7 +38,7 @@ def _shared_state(model: AnyMixture) -> Snapshot:
     return Snapshot(model, [*model._parameter_constraints, *view_of(type(model)).shared], contents=False)
 
 
-_KEPT_TWINS = {
+_KEPT_TWINS: dict[type[Estimator], Kept[Estimator]] = {
     ours: Kept(partial(twin_of, cls=ours), _shared_state) for ours in (GaussianMixture, BayesianGaussianMixture)
 }
 

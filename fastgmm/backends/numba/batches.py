@@ -107,7 +107,7 @@ def _runner(thread: int, form: type[Covariance], scatter: Scatter, d: int, K: in
     state.to_prepare, state.to_unpack = program.once[density.prepare] - own, program.once[unpack] - own
     state.to_driver, state.totals_size = program.driver - own, program.totals_size
     if form.scatter.matrices:
-        state.factor_step, state.term_step, state.output_step = 0 if form.scatter.pooled else d * d, d, 1
+        state.factor_step = 0 if form.scatter.pooled else d * d
     return runner
 
 

@@ -95,13 +95,6 @@ class Shifted(Densities):
         runner.lend("shifts", shifts)
 
 
-def _laid_out(factors: Array, dtype: np.dtype) -> Array:
-    """Return triangular factors in ``dtype``. The kernel runs down their columns, so long ones are made contiguous."""
-    if factors.shape[-1] > 32:
-        return contiguous(factors.mT, dtype).mT
-    return factors if factors.dtype == dtype and factors.flags.aligned else factors.astype(dtype)
-
-
 class Triangular(Densities):
     """Each component multiplies each row by a triangular factor."""
 
@@ -115,11 +108,10 @@ class Triangular(Densities):
 
     def load(self, runner: Runner, components: Components, centre: Array | None) -> None:
         super().load(runner, components, centre)
-        dtype, state = runner.program.sizes.dtype, runner.state
-        factors = components.derived(("factors", dtype), lambda: _laid_out(components.covariance.factors, dtype))
+        dtype = runner.program.sizes.dtype
+        factors = components.derived(("factors", dtype), lambda: contiguous(components.covariance.factors, dtype))
         runner.lend("factors", factors)
-        step, state.term_step, state.output_step = (stride // factors.itemsize for stride in factors.strides)
-        state.factor_step = step if len(factors) > 1 else 0
+        runner.state.factor_step = factors[0].size if len(factors) > 1 else 0
 
 
 class Whitened(Densities):

@@ -31,8 +31,8 @@ from ..simd.target import STRIP
 from .declaration import Body, State, Variable, define, kernel
 from .variables import GROUP
 
-PANEL, TALL_PANEL = 4, 8
-"""Whitened coordinates that `triangular` builds at once: for a whole strip, and for its first vector alone."""
+PANEL = 4
+"""Whitened coordinates that `triangular` builds at once."""
 
 LOG_2PI = math.log(2 * math.pi)  # to the bit as in `Components.unit`, whose bias must be exactly 0
 
@@ -41,9 +41,6 @@ define(
     diagonals=Variable("model", "float64", lambda n: (n.K, n.d)),  # of the factors
     scales=Variable("model", "real", lambda n: (n.K, n.d)),  # the same, rounded
     shifts=Variable("borrowed", "real"),  # (rounded mean - mean) * scale, (padded_K, d)
-    # Entry (j, i) of factor k is factors[k * factor_step + j * term_step + i * output_step].
-    term_step=Variable("number", "int64"),
-    output_step=Variable("number", "int64"),
     centre=Variable("borrowed", "real"),
 )
 
@@ -74,60 +71,74 @@ def prepare() -> Body:
 
 
 @inlined
-def whitened_norms(
-    x: Any, mean: Any, factor: Any, d: int, singles: int, steps: tuple[int, int], strip: int, height: int, vectors: int
-) -> Any:
-    """Return ``|(x - mean) factor|^2`` for the first ``vectors`` of a strip. Coordinate ``i`` needs columns ``j <= i``.
+def whitened_norms(x: Any, mean: Any, factor: Any, d: int, singles: int, strip: int) -> Any:
+    """Return ``|(x - mean) factor|^2`` for a strip. Coordinate ``i`` needs only columns ``j <= i``.
 
-    The first ``singles`` coordinates are the shortest. They go one by one, and the others in panels of this ``height``.
+    The first ``singles`` coordinates are the shortest. They go one by one, and the others in whole panels.
     """
-    term_step, output_step = steps
-    distance = zeros(x, 1, vectors)
+    distance = zeros(x, 1, STRIP)
     for i in range(singles):
-        y = zeros(x, 1, vectors)
+        y = zeros(x, 1, STRIP)
         for j in range(i + 1):
-            y += (load(x, j * strip, vectors) - mean[j]) * factor[j * term_step + i * output_step]
+            y += (load(x, j * strip, STRIP) - mean[j]) * factor[j * d + i]
         distance += y * y
-    for i in range(singles, d, height):
-        panel = zeros(x, height, vectors)
+    for i in range(singles, d, PANEL):
+        panel = zeros(x, PANEL, STRIP)
         for j in range(i):
-            u = splat(factor, j * term_step + i * output_step, height, output_step)
-            panel += u * (load(x, j * strip, vectors) - mean[j])
-        for row in range(height):  # the corner of the triangle
+            panel += splat(factor, j * d + i, PANEL, 1) * (load(x, j * strip, STRIP) - mean[j])
+        for row in range(PANEL):  # the corner of the triangle
             j = i + row
-            u = splat(factor, j * term_step + i * output_step, height, output_step)
-            panel = from_row(row, panel + u * (load(x, j * strip, vectors) - mean[j]), panel)
+            u = splat(factor, j * d + i, PANEL, 1)
+            panel = from_row(row, panel + u * (load(x, j * strip, STRIP) - mean[j]), panel)
         distance = add_rows(distance, panel * panel)
+    return distance
+
+
+@inlined
+def whitened_norm(x: Any, mean: Any, factor: Any, d: int, y: Any, strip: int) -> Any:
+    """As `whitened_norms` and to the same bits, for the strip's first row alone. Here lanes are columns.
+
+    The row has at least ``strip`` of those. ``y`` receives its whitened coordinates.
+    """
+    for end in range(d, 0, -strip):
+        first, part = larger(end - strip, 0), zeros(x, 1, STRIP)
+        for j in range(first + strip):
+            part += load(factor, j * d + first, STRIP) * (splat(x, j * strip, 1, 1) - mean[j])
+        store(y, first, part)
+    distance = zeros(x, 1, 1)
+    for i in range(d):
+        coordinate = splat(y, i, 1, 1)
+        distance += coordinate * coordinate
     return distance
 
 
 _READS = "strips active ahead d K pitch means biases listed_components first_listed n_listed"
 
 
-@kernel(reads=f"{_READS} factors factor_step term_step output_step", writes="joint")
+@kernel(reads=f"{_READS} factors factor_step", writes="joint one_strip")
 def triangular(fixed_d: int, listed: bool = False) -> Body:
-    """Upper-triangular factors, of all components or of those ``listed``."""
-    padding = STRIP - 1
+    """Upper-triangular factors, of all components or of those ``listed``.
+
+    A last strip that is mostly padding is taken row by row, if its rows are long enough to fill the registers.
+    """
 
     def body(s: State) -> None:
         d, strips, pitch, active = fixed_d or s.d, s.strips, s.pitch, s.active
-        singles, steps = d if fixed_d else d % PANEL, (s.term_step, s.output_step)
         ahead, stride = s.ahead, 0 if listed else s.strip * d // s.K + 1
+        by_row = 0 if fixed_d or listed or d < s.strip or active % s.strip > s.lanes else active % s.strip
         for place in range(s.first_listed if listed else 0, s.n_listed if listed else s.K):
             k = s.listed_components[place] if listed else place
             mean, factor = advance(s.means, k * d), advance(s.factors, k * s.factor_step)
             joint, bias = advance(s.joint, k * pitch), s.biases[k]
-            for t in range(0, active, s.strip):
+            for t in range(0, active - by_row, s.strip):
                 for j in range(0, stride, s.line):
                     prefetch(ahead, j)
                 x, ahead = advance(strips, t * d), advance(ahead, stride)
-                if fixed_d or listed or active - t > s.lanes:
-                    distance = whitened_norms(x, mean, factor, d, singles, steps, s.strip, PANEL, STRIP)
-                    store(joint, t, bias - 0.5 * distance)
-                else:  # the other vectors are padding, which repeats the last row
-                    first = whitened_norms(x, mean, factor, d, d % TALL_PANEL, steps, s.strip, TALL_PANEL, 1)
-                    store(joint, t, bias - 0.5 * first)
-                    store(joint, t + s.lanes, zeros(x, 1, padding) + joint[active - 1])
+                store(joint, t, bias - 0.5 * whitened_norms(x, mean, factor, d, d if fixed_d else d % PANEL, s.strip))
+            for row in range(by_row):
+                x = advance(strips, (active - by_row) * d + row)
+                distance = whitened_norm(x, mean, factor, d, s.one_strip, s.strip) + zeros(x, 1, STRIP)
+                store(joint, active - by_row + row, bias - 0.5 * distance)  # the last row fills the padding too
 
     return body
 

@@ -122,19 +122,17 @@ def diagonal() -> Body:
     return body
 
 
-@kernel(
-    reads="rows live ends d K means biases factors factor_step term_step output_step", writes="one_strip pair_joint"
-)
+@kernel(reads="rows live ends d K means biases factors factor_step", writes="one_strip pair_joint")
 def triangular(lanes: int) -> Body:
     """The log-density of each pair under triangular factors. Each component's rows are packed a strip at a time."""
 
     def body(s: State) -> None:
-        d, x, steps, begin = s.d, s.one_strip, (s.term_step, s.output_step), 0
+        d, x, begin = s.d, s.one_strip, 0
         for k in range(s.K):
             mean, factor = advance(s.means, k * d), advance(s.factors, k * s.factor_step)
             for m in range(begin, s.ends[k], s.strip):
                 pack_strip(x, s.rows, advance(s.live, m), d, lanes, lanes)
-                distance = whitened_norms(x, mean, factor, d, d % PANEL, steps, s.strip, PANEL, STRIP)
+                distance = whitened_norms(x, mean, factor, d, d % PANEL, s.strip)
                 store(s.pair_joint, m, s.biases[k] - 0.5 * distance)
             begin = s.ends[k]
 
