@@ -136,6 +136,14 @@ def _known_labels(out: Section) -> None:
     _versus(out, f"`cluster_stats`, {case}", "NumPy loop", *fastest(theirs, ours), 10)
 
 
+def _one_row(out: Section) -> None:
+    for (case, params), goal in zip(jobs.SERVED.values(), (6, 3, 1, 2), strict=True):
+        ours, row = jobs.served(case, **params), case.data()[:1]
+        calls = (partial(model.score_samples, row) for model in (ours.to_sklearn(), ours))
+        task = f"`score_samples` of one row, {case.d} columns, K={case.K}, {ours.covariance_type}"
+        _versus(out, task, "scikit-learn", *fastest(*calls, rounds=scaled(200)), goal)
+
+
 def _new_process(out: Section) -> None:
     def run(module: str, first: str = "") -> jobs.Call:
         return partial(subprocess.run, [sys.executable, "-c", first + startup.FIT.format(module=module)], check=True)
@@ -153,7 +161,7 @@ def tasks(out: Section) -> None:
     """Time other tasks, on one thread."""
     out.row("Task", "Against", "Theirs", "Ours", "Times faster")
     with threadpool_limits(1):
-        for task in (_against_mclust, _groups, _against_astroml, _bayesian, _known_labels, _new_process):
+        for task in (_against_mclust, _groups, _against_astroml, _bayesian, _known_labels, _one_row, _new_process):
             task(out)
 
 

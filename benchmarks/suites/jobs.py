@@ -92,6 +92,11 @@ def query(case: Case, method: str, X: Array | None = None, **options: Any) -> Ca
     return partial(getattr(stepper(case), method), case.data() if X is None else X, **options)
 
 
+def served(case: Case, **params: Any) -> Any:
+    """Return a model to score requests with. How well it fits does not matter."""
+    return estimator(**case.model | {"init_params": "kmeans", "tol": 0, "max_iter": 1} | params).fit(case.data())
+
+
 def with_missing(case: Case, share: float, columns: int) -> Array:
     """Return the rows with a ``share`` of the values in the first ``columns`` missing."""
     X = case.data().copy()
@@ -191,3 +196,11 @@ FEATURES: dict[str, Callable[[], Call]] = {
     "cluster_stats, wide": lambda: cluster_stats(TYPICAL.but(d=64)),
 }
 """One line here gives a feature its history and its regression check."""
+
+SERVED = {
+    "narrow": (TYPICAL.but(n=5000), {}),
+    "diag": (SPEAKER.but(n=20_000), {}),
+    "wide": (WIDE, {}),
+    "low rank": (WIDE, {"covariance_type": "lowrank"}),
+}
+"""The models whose latency is measured."""

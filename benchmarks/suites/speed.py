@@ -1,5 +1,7 @@
 """Times of warm calls, on one thread unless threads are the subject."""
 
+from functools import partial
+
 from . import jobs
 from .cases import EDGES, SMALL, TYPICAL, WORKLOADS
 
@@ -46,6 +48,14 @@ class Prediction(_Timed):
 
     def job(self, name: str, method: str) -> jobs.Call:
         return jobs.query(CASES[name], method)
+
+
+class Request(_Timed):
+    params, param_names = (list(jobs.SERVED), [1, 50]), ("model", "rows")
+
+    def job(self, name: str, n_rows: int) -> jobs.Call:
+        case, params = jobs.SERVED[name]
+        return partial(jobs.served(case, **params).score_samples, case.data()[:n_rows])
 
 
 class Feature(_Timed):

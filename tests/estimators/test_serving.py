@@ -143,15 +143,16 @@ def test_scoring_leaves_nothing_in_the_model_and_nothing_after_it(name):
 
 
 @pytest.mark.parametrize("name", ["full", "lowrank"])
-def test_a_later_call_does_not_copy_the_model(name):
+def test_a_later_call_does_not_prepare_the_model_again(name):
     wide = rng.normal(size=(3000, 400)).astype(np.float32)
     model = GaussianMixture(4, covariance_type=name, init_params="kmeans", tol=1e9, random_state=0).fit(wide)
-    model.predict(wide[:1])
-    tracemalloc.start()
-    model.predict(wide[:1])
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 8 * 4 * 400**2 / 2
+    peaks = []
+    for _ in range(2):
+        tracemalloc.start()
+        model.predict(wide[:1])
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] / 2
 
 
 def test_threads_share_a_model_from_its_first_call():

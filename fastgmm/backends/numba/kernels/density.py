@@ -22,6 +22,7 @@ from ..simd.language import (
     short_loops,
     splat,
     splat_rows,
+    spread,
     store,
     store_rows,
     total,
@@ -106,10 +107,10 @@ def whitened_norm(x: Any, mean: Any, factor: Any, d: int, y: Any, strip: int) ->
             part += load(factor, j * d + first, STRIP) * (splat(x, j * strip, 1, 1) - mean[j])
         store(y, first, part)
     distance = zeros(x, 1, 1)
-    for i in range(d):
-        coordinate = splat(y, i, 1, 1)
+    for i in range(d):  # only the first lane counts; a scalar product would not be fused with the sum
+        coordinate = load(y, i, 1)
         distance += coordinate * coordinate
-    return distance
+    return spread(distance, 1)
 
 
 _READS = "strips active ahead d K pitch means biases listed_components first_listed n_listed"
