@@ -47,7 +47,10 @@ def plans(dtype, d, K):
             yield screening._tile_program, dtype, options.shifted or options.complete, d, K, scatter
         for densities in (WithNoise(options.incomplete, True), WithErrors(scatter.matrices, d % 2)):
             yield estep.program_for, DOUBLE, densities, d, K, scatter, False, False, False, ()
-    yield from ((evaluation._program, dtype, DENSITIES[Full].complete, d, K, output) for output in evaluation.STEPS)
+    for output in evaluation.STEPS:
+        yield evaluation._program, DOUBLE, DENSITIES[Full].incomplete, d, K, output
+        if output != "imputed":
+            yield evaluation._program, dtype, DENSITIES[Full].complete, d, K, output
 
 
 def test_the_planners_ask_only_for_variants_that_are_built(monkeypatch):
