@@ -42,7 +42,7 @@ def is_instance(value: Any, module: str, name: str) -> bool:
 
 def is_frame(value: Any) -> bool:
     """Whether ``value`` is a frame in memory."""
-    return hasattr(value, "columns") and any(is_instance(value, *kind) for kind in FRAMES)
+    return hasattr(type(value), "columns") and any(is_instance(value, *kind) for kind in FRAMES)
 
 
 def column_titles(frame: Any) -> list[Any]:
