@@ -18,6 +18,7 @@ from ..core.stats import Array, ClusterStats
 from ..data.arrays import as_parameter
 from ..data.dataset import Dataset, InMemory
 from ..data.labels import encode, join
+from ..data.sampling import all_or_sample
 from ..data.sources import open_data
 from ..estimators.attributes import attributes
 from ..estimators.gaussian import GaussianMixture
@@ -28,7 +29,7 @@ from ..families.gaussian.attributes import log_of_weights
 from ..families.gaussian.shrinkage import choose_shrinkage
 from ..models.covariance_models import covariance_model
 from .base import MadeOfMixtures, rows_to_fit, weighty
-from .densities import are_counts, as_observations, rows_needed
+from .densities import SAMPLE_ROWS, Densities, are_counts, as_observations, rows_needed
 
 
 def _classes_in(rows: Rows) -> list[tuple[Array, Array]]:
@@ -86,6 +87,28 @@ def _log_posteriors(backend: Backend, each: list[Components], log_prior: Array, 
     joint -= highest
     joint -= np.log(np.exp(joint).sum(1, keepdims=True))
     return joint
+
+
+def _fit_each(densities: Densities, parts: list[Rows], classes: Array, dtype: np.dtype) -> list[GaussianMixture]:
+    """Return the mixture of each class, whose rows are the ``parts``."""
+    mixtures = []
+    for label, part in zip(classes.tolist(), parts, strict=True):
+        try:
+            mixtures.append(densities.fit(part, dtype))
+        except ValueError as error:
+            raise ValueError(f"Cannot fit the {len(part)} rows of class {label!r}. {error}") from error
+    return mixtures
+
+
+def _brier_score(parts: list[Rows], prior: Array, seed: int, mixtures: list[GaussianMixture]) -> float:
+    """Return the mean squared error of the probabilities that the ``mixtures`` give to a sample of each class."""
+    each, total = [components_of(mixture) for mixture in mixtures], 0.0
+    for code in np.flatnonzero([len(part) for part in parts]):
+        rows = all_or_sample(InMemory(parts[code]), max(SAMPLE_ROWS // len(parts), 100), seed)
+        errors = np.exp(_log_posteriors(backend_of(mixtures[0]), each, log_of_weights(prior), rows))
+        errors[:, code] -= 1
+        total += prior[code] * np.average(np.square(errors).sum(1), weights=rows.weights)
+    return total
 
 
 def _pooled(stats: ClusterStats, variances: Array) -> Array:
@@ -225,16 +248,17 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         parts = [rows.take(np.flatnonzero(codes == code)) for code in range(len(classes))]
         if not are_counts(rows):
             rows, parts = replace(rows, weights=None), [as_observations(part) for part in parts]
-        mixtures, densities = [], self._densities(rows, parts, seed)
-        for label, part in zip(classes.tolist(), parts, strict=True):
-            try:
-                mixtures.append(densities.fit(part, data.dtype))
-            except ValueError as error:
-                raise ValueError(f"Cannot fit the {len(part)} rows of class {label!r}. {error}") from error
+        densities, prior = self._densities(rows, parts, seed), totals / totals.sum()
+        mixtures = _fit_each(densities, parts, classes, data.dtype)
+        # A spike on a tied value, such as an exact zero, outbids any class that happens to have no spike there. That is
+        # right only if the ties tell the classes apart, which the labels show and the likelihood does not.
+        if wider := densities.without_spikes(mixtures):
+            smooth = _fit_each(wider, parts, classes, data.dtype)
+            mixtures = min(mixtures, smooth, key=partial(_brier_score, parts, prior, seed))
         if self.shrinkage:
             seen = [code for code, part in enumerate(parts) if len(part)]
             _shrink_together([mixtures[c] for c in seen], [parts[c] for c in seen], self.shrinkage, densities.spread[1])
-        self.classes_, self.class_prior_, self.mixtures_ = classes, totals / totals.sum(), mixtures
+        self.classes_, self.class_prior_, self.mixtures_ = classes, prior, mixtures
         self._keep_columns(data)
         return self
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from math import log
+from typing import Self
 
 import numpy as np
 
@@ -52,6 +53,9 @@ GROWTH_PASSES = 6
 
 LAST_CLIMB = Goal(tol=5e-3, max_iter=100, accelerate=True, confirmations=1)
 """The climb on all the rows stops when so many nats are left to gain for each. More would change few answers."""
+
+SPIKE = 0.1
+"""A component is a spike if one of its variances is less than this part of what the ties in that column call for."""
 
 
 def rows_needed(scatter: Scatter, n_features: int) -> int:
@@ -99,6 +103,12 @@ def _excerpt(rows: Rows) -> Rows:
     return some
 
 
+def _chance_of_a_tie(X: Array) -> Array:
+    """Return the chance that two different rows have the same value, for each column."""
+    counts = [np.unique(column[column == column], return_counts=True)[1] for column in X.T]
+    return np.array([each @ (each - 1) / max(each.sum(), 1) ** 2 for each in counts])
+
+
 def _bic(entry: Entry, weight: float) -> float:
     """Estimate the BIC that a mixture of the sample would have if it were fitted to rows of this total ``weight``."""
     best, part, n_parameters = entry.best, entry.search.sample.weight / weight, entry.n_parameters
@@ -139,7 +149,8 @@ class Densities:
         self._backend, self._n_features = backend_of(template), rows.n_features
         self._simplest = min(types, key=lambda name: covariance_model(name).n_parameters(1, rows.n_features))
         check_observed(rows, sampled=False)
-        whole = Sample(_excerpt(rows), self._backend, len(rows))
+        self._excerpt = _excerpt(rows)
+        whole = Sample(self._excerpt, self._backend, len(rows))
         self._rounding, self._ridge = whole.rounding, whole.ridge(template.reg_covar, whole.whole)
 
     @lazy
@@ -150,6 +161,20 @@ class Densities:
         deviations = np.vstack([part.X - _column_means(part.X, part.weights) for part in self._parts])
         within, overall = (_column_means(each**2, whole.weights) for each in (deviations, whole.X - mean))
         return mean, np.where(within > 1e-20 * overall, within, overall)
+
+    def without_spikes(self, mixtures: Sequence[GaussianMixture]) -> Self | None:
+        """Return densities with a ridge that forbids the spikes on tied values in these ``mixtures``, if they have any.
+
+        A column's ridge is its variance within the mixtures, times the chance that two rows are tied in it.
+        """
+        each = [attributes(mixture).mixture() for mixture in mixtures]
+        within = sum(m.covariance.overall(m.weights, m.means).variances for m in each)[0] / len(each)
+        ridge = within * _chance_of_a_tie(self._excerpt.X)
+        if self._template.reg_covar != "auto" or all((m.covariance.variances >= SPIKE * ridge).all() for m in each):
+            return None
+        wider = copy(self)
+        wider._ridge = np.maximum(self._ridge, ridge)
+        return wider
 
     def _padded(self, rows: Rows, weight: float) -> Rows:
         """Return the rows and ``2 d`` made-up ones of this total ``weight``, with their mean and the usual `spread`."""
