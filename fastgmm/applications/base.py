@@ -41,6 +41,11 @@ def weighty(rows: Rows) -> Rows:
     return rows if rows.weights is None or rows.weights.all() else rows.take(np.flatnonzero(rows.weights))
 
 
+def without_labels(data: Dataset) -> Dataset:
+    """Return the data without any labels that a source's blocks have brought."""
+    return data.changed(lambda rows: replace(rows, labels=None)) if data.has_labels else data
+
+
 def rows_to_fit(
     data: Dataset, seed: int, n_mixtures: int = 1, reweighted: Callable[[Dataset], Dataset] = lambda data: data
 ) -> Rows:
@@ -106,7 +111,7 @@ class MadeOfMixtures(BaseEstimator, ABC):
         if not hasattr(self, "n_features_in_"):  # scikit-learn's check would take a large part of a call on one row
             check_is_fitted(self, "n_features_in_")
         check_columns(self, data := open_data(X, self._reading()), self.n_features_in_)
-        return data.changed(lambda rows: replace(rows, labels=None)) if data.has_labels else data
+        return without_labels(data)
 
     @abstractmethod
     def _answers(self, rows: Rows) -> dict[str, Array]:
