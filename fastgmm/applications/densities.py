@@ -168,8 +168,8 @@ class Densities:
         A column's ridge is its variance within the mixtures, times the chance that two rows are tied in it.
         """
         each = [attributes(mixture).mixture() for mixture in mixtures]
-        within = sum(m.covariance.overall(m.weights, m.means).variances for m in each)[0] / len(each)
-        ridge = within * _chance_of_a_tie(self._excerpt.X)
+        ties = _chance_of_a_tie(self._excerpt.X)
+        ridge = np.mean([ties * m.covariance.overall(m.weights, m.means).variances[0] for m in each], axis=0)
         if self._template.reg_covar != "auto" or all((m.covariance.variances >= SPIKE * ridge).all() for m in each):
             return None
         wider = copy(self)
