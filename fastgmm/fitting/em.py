@@ -15,10 +15,9 @@ import numpy as np
 from ..core.algebra import History, Learn
 from ..core.arithmetic import lowest
 from ..core.backend import BRIEF, Passes, PassRules
-from ..core.batches import at, choose, mixture_at, stack, stack_components, stack_mixtures, stack_padded, statistics_at
+from ..core.batches import at, choose, mixture_at, stack, stack_components, stack_mixtures, stack_padded
 from ..core.covariance import FORMS, SingularCovariance
 from ..core.mixture import Components, Mixture
-from ..core.scatter import Scatter
 from ..core.stats import Array, Summary
 from ..data.arrays import check_total_weight
 from ..data.loaded import LoadedData
@@ -230,25 +229,18 @@ def climb(runs: Sequence[Run]) -> None:
                 batch.step()
 
 
-def expect(
-    rows: LoadedData, models: Sequence[Components], scatter: Scatter | None, hard: bool = False
-) -> list[Summary]:
-    """Make one exact pass over the ``rows`` for each of some ``models``, and take no M-step."""
+def log_likelihoods(rows: LoadedData, models: Sequence[Components], hard: bool) -> Array:
+    """Return the weight of the ``rows``, and their log-likelihood under each of some ``models``, (2, models)."""
     kinds: dict[Any, list[int]] = {}
     for place, each in enumerate(models):
         form = type(each.covariance)
-        is_brief = form.name in FORMS and rows.pass_time(len(each.means), scatter or form.scatter) <= BRIEF
+        is_brief = form.name in FORMS and rows.pass_time(len(each.means), form.scatter) <= BRIEF
         kinds.setdefault((form, each.noise is None) if is_brief else place, []).append(place)
-    found: dict[int, Summary] = {}
+    found = np.empty((2, len(models)))
     for places in kinds.values():
-        components, sizes = (
-            stack_components([models[i] for i in places]),
-            np.array([len(models[i].means) for i in places]),
-        )
-        rules = PassRules(scatter, hard, np.zeros(components.means.shape[::2]))
-        batch = _passes([rows] * len(places), sizes, rules, [{}] * len(places))(components)
-        totals = zip(batch.weight.tolist(), batch.log_likelihood.tolist(), batch.entropy.tolist(), strict=True)
-        for index, own in enumerate(totals):
-            stats = statistics_at(batch.stats, index, sizes.item(index)) if scatter and batch.stats else None
-            found[places[index]] = Summary(*own, stats)
-    return [found[place] for place in range(len(models))]
+        components = stack_components(alike := [models[i] for i in places])
+        sizes = np.array([len(each.means) for each in alike])
+        rules = PassRules(None, hard, np.zeros(components.means.shape[::2]))
+        summary = _passes([rows] * len(places), sizes, rules, [{}] * len(places))(components)
+        found[:, places] = summary.weight, summary.log_likelihood
+    return found

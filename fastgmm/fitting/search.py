@@ -81,9 +81,9 @@ class Search(ABC):
         sample, K, self.model = self.sample, self.n_components, self.family.model
         self.n_classes = len(self.classes.counts) if self.classes else 0
         self.n_parameters = self.family.n_parameters(K, sample.n_features)
-        self._pass_time = sample.resident.pass_time(K, self.model.scatter)
-        self.budget = max(LEAST_BUDGET, WHOLE_PASSES * sample.n_all / len(sample.rows), FREE_TIME / self._pass_time)
-        self.n_tries = int(min(max(PYTHON_TIME / self._pass_time, 1), MOST_TRIES))
+        self.pass_time = sample.resident.pass_time(K, self.model.scatter)
+        self.budget = max(LEAST_BUDGET, WHOLE_PASSES * sample.n_all / len(sample.rows), FREE_TIME / self.pass_time)
+        self.n_tries = int(min(max(PYTHON_TIME / self.pass_time, 1), MOST_TRIES))
         self.n_passes = int(min(max(self.budget / 10, SHORT_CLIMB), LONG_CLIMB * self.n_tries))
         self.tol = max(NATS_PER_PARAMETER * self.n_parameters / sample.weight, SLIGHT_GAIN / 50)
         # If the worst rows of all the data have been added, the others have had their search.
@@ -119,13 +119,10 @@ class Search(ABC):
         """Find a first mixture for a sweep, as cheaply as will show whether the model can compete."""
         self.keep_best((yield from self.climb_from([start.stats for start in starts], n_passes)))
 
-    def starts(self, rng: np.random.RandomState, repeats: int, form: Scatter, for_all: bool = False) -> list[Start]:
-        """Return different k-means partitions, in metrics that suit the model and the budget.
-
-        With ``for_all``, the partitions are to start every model of a sweep, so every metric is used.
-        """
+    def starts(self, rng: np.random.RandomState, repeats: int, form: Scatter, few: bool = False) -> list[Start]:
+        """Return k-means partitions in the metrics that suit the model: with ``few`` or a small budget, in the best."""
         sample, classes = self.sample, self.classes
-        kind = (True, False, False) if for_all else (form.matrices, self.model.is_spherical, self.budget < AMPLE_BUDGET)
+        kind = form.matrices, self.model.is_spherical, few or self.budget < AMPLE_BUDGET
         ways = sample.remembered((metrics, kind), lambda: metrics(sample, *kind, classes))
         return partitions(
             sample, ways * repeats if self.n_components > 1 else ways[:1], self.n_components, form, rng, classes
@@ -189,7 +186,7 @@ class Search(ABC):
         return Climbed(run.mixture, run.bound, run.family.blur, converged, run.family.ridge, self.model, self.sample)
 
     def _judged(self, ends: list[Climbed]) -> Plan[list[Candidate]]:
-        if self._pass_time > BRIEF or self.model.form.name not in FORMS:  # stacking would cost more than it saves
+        if self.pass_time > BRIEF or self.model.form.name not in FORMS:  # stacking would cost more than it saves
             return [judged([end])[0] for end in ends]
         key = self.model.name, self.sample.n_features, bool(self.sample.rounding), type(self.family)
         return (yield from each_batched(judged, key, ends))

@@ -79,12 +79,6 @@ class CovarianceModel:
         """Return the parameters that one more component adds to the means and the covariances."""
         return n_features + self.n_parameters(4, n_features) - self.n_parameters(3, n_features)
 
-    def contains(self, other: "CovarianceModel") -> bool:
-        """Whether both are among the 14 models, and this allows any covariances that the ``other`` does."""
-        if not (self.name in NAMES and other.name in NAMES):
-            return False
-        return all("IEV".index(own) >= "IEV".index(its) for own, its in zip(self.name, other.name, strict=True))
-
     def continues_from(self, covariance: Covariance) -> bool:
         """Whether EM in this model can go on from such covariances."""
         return covariance.name in FORMS

@@ -1,39 +1,31 @@
 """Spend a sweep's passes where they can change its choice.
 
-A few covariance models climb from k-means partitions, and the others from what those found. From then on only the
-leading candidates have offspring: their partitions start the rival models, and their splits and merges start their
-own neighbours. A candidate that is far behind gets no more passes.
+Every candidate has climbed a little from k-means. From then on only the leading ones have offspring: their partitions
+start the rival models, and their splits and merges start their own neighbours. A candidate that is far behind gets no
+more passes.
 """
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from itertools import compress
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtri
 
-from ..core.mixture import Components, Mixture
+from ..core.mixture import Mixture
 from ..core.runtime import lazy
 from ..core.scatter import Scatter
-from ..core.stats import Array, ClusterStats, Summary
-from ..data.loaded import LoadedData
+from ..core.stats import Array, ClusterStats
 from ..fitting.candidates import FLAT_DIRECTION, REPEATS, Candidate
-from ..fitting.em import expect
 from ..fitting.family import Result
-from ..fitting.plans import Plan, each_batched, together
+from ..fitting.plans import Plan, together
 from ..fitting.sample import Sample
 from ..fitting.search import Search, stream
 from ..fitting.settings import Settings
-from ..fitting.starts import Start
 from ..models.covariance_models import CovarianceModel
 
 OK, COLLAPSED, TOO_FEW = "ok", "collapsed", "too few rows"
-
-FIRST_MODELS = ("VVV", "EEE", "VVI", "VII")
-"""The covariance models that climb first. They differ widely, and their M-steps are quick."""
 
 OFFSPRING = 2
 """The splits that a parent tries."""
@@ -44,11 +36,8 @@ MARGIN = 10
 SAME_MAXIMUM = 0.5
 """Climbs that end within this many nats of each other have found the same groups."""
 
-FIRST_PASSES, LATER_PASSES = 6, 10
-"""Passes from each of a candidate's first starts, and from each later start of a contender."""
-
-N_LEADING_MODELS = 2
-"""The leading `FIRST_MODELS`, whose partitions start the others."""
+LATER_PASSES = 10
+"""Passes from each start of an offspring."""
 
 N_PARENTS = 6
 """The leading candidates that have offspring in a round."""
@@ -113,27 +102,6 @@ class Entry:
         return self._verdict[1]
 
 
-def _soft_partitions(requests: list[tuple[LoadedData, Components, Scatter]]) -> list[Summary]:
-    rows, _, form = requests[0]
-    return expect(rows, [components for _, components, _ in requests], form)
-
-
-class Ranking(NamedTuple):
-    """The ``contenders``, best first, at a ``price`` for each parameter, and the best sound one's criterion."""
-
-    contenders: list[Entry]
-    price: float
-    lead: float
-
-
-def _has_same_groups(a: Candidate, b: Candidate) -> bool:
-    """Whether two candidates of one size divide the rows alike, to judge by their components' sizes and means."""
-    if np.abs(np.sort(a.n_rows) - np.sort(b.n_rows)).max() > 0.5:
-        return False
-    shifts = np.sort(a.mixture.means, 0) - np.sort(b.mixture.means, 0)
-    return bool((np.abs(shifts) < 0.1 * np.sqrt(b.mixture.covariance.variances.mean(0))).all())
-
-
 @dataclass(eq=False)
 class Exploration:
     """Improves the searches of some ``entries``, which come in order of their numbers of components."""
@@ -160,55 +128,19 @@ class Exploration:
         elsewhere = self.criterion == "holdout" or sample.n_all > len(sample.rows)
         return ([2.0] if elsewhere or by_aic else []) + ([] if by_aic else [math.log(sample.rows.weight)])
 
-    def _partitions_of(self, entries: list[Entry]) -> Plan[list[ClusterStats]]:
-        """Return the statistics under each one's responsibilities, but for repeats and those with an empty cluster."""
-        requests = [(self.sample.loaded, entry.best.components, self.form) for entry in entries]
-        summaries = yield from each_batched(_soft_partitions, self, requests)
-        found = [summary.stats for summary in summaries if summary.stats and not summary.stats.any_empty]
-        sizes = [np.sort(stats.counts) for stats in found]
-        is_new = (
-            all(np.abs(own - other).max() >= self.sample.row_weight for other in sizes[:i])
-            for i, own in enumerate(sizes)
-        )
-        return list(compress(found, is_new))
-
-    def begin(self, entries: list[Entry], starts: list[Start]) -> Plan[None]:
-        """Give each of some ``entries`` of one size a fit, from k-means ``starts`` or from what another model found."""
-        first = [entry for entry in entries if entry.search.model.name in FIRST_MODELS]
-        if len(entries) <= len(FIRST_MODELS) or len(first) < 2:
-            first = entries
-        yield from together(entry.search.explore(starts, FIRST_PASSES) for entry in first)
-        if others := [entry for entry in entries if entry not in first]:
-            leaders = sorted((e for e in first if e.has_fit), key=lambda entry: self._deviance(entry, self._prices[-1]))
-            starts = list(map(Start, (yield from self._partitions_of(leaders[:N_LEADING_MODELS])))) or starts
-            yield from together(entry.search.explore(starts, FIRST_PASSES) for entry in others)
-
-    def _margin(self, entry: Entry) -> float:
-        return MARGIN + entry.n_parameters
-
-    def _ranking(self, price: float) -> Ranking:
+    def _contenders(self, price: float) -> list[Entry]:
+        """Return the entries that may yet win at this ``price`` for each parameter, best first."""
         deviances = {entry: self._deviance(entry, price) for entry in self.entries if entry.has_fit}
         ranked = sorted(deviances, key=deviances.__getitem__)
         lead = next((deviances[entry] for entry in ranked if entry.verdict() == OK), math.inf)
-        return Ranking([entry for entry in ranked if deviances[entry] < lead + self._margin(entry)], price, lead)
+        return [entry for entry in ranked if deviances[entry] < lead + MARGIN + entry.n_parameters]
 
-    def _could_catch_up(self, entry: Entry, parent: Entry, ranking: Ranking) -> bool:
-        """Whether an ``entry`` is behind only for a poor start: it allows a ``parent``'s mixture, and would contend."""
-        best, model = parent.best, entry.best.model
-        if not (model.contains(best.model) and entry.best.quality < best.quality - SAME_MAXIMUM):
-            return False
-        deviance = self._deviance(parent, ranking.price) + ranking.price * (entry.n_parameters - parent.n_parameters)
-        has_rows = best.n_rows.min() + 0.5 >= model.fewest_rows(self.sample.n_features)
-        return has_rows and deviance < ranking.lead + self._margin(entry)
-
-    def _offspring(
-        self, parent: Entry, contenders: list[Entry], ranking: Ranking
-    ) -> Plan[dict[Entry, list[ClusterStats]]]:
-        best, K = parent.best, parent.settings.n_components
-        peers = [e for e in self.entries if e.settings.n_components == K > 1 and e is not parent and e.has_fit]
-        rivals = [entry for entry in peers if entry in contenders or self._could_catch_up(entry, parent, ranking)]
-        rivals = [entry for entry in rivals if not _has_same_groups(entry.best, best)]
-        offspring = dict.fromkeys(rivals, (yield from self._partitions_of([parent]))) if rivals else {}
+    def _offspring(self, parent: Entry, rivals: list[Entry]) -> Plan[dict[Entry, list[ClusterStats]]]:
+        """Return starts for those of the ``rivals`` that have the ``parent``'s size, and for its own neighbours."""
+        best, K, offspring = parent.best, parent.settings.n_components, {}
+        if rivals := [entry for entry in rivals if entry.settings.n_components == K > 1 and entry is not parent]:
+            stats = self.sample.resident.expectation(best.components, self.form).stats
+            offspring = {entry: [stats] for entry in rivals if stats and not stats.any_empty}
         same_model = [entry for entry in self.entries if entry.settings.family is parent.settings.family]
         place = same_model.index(parent)
         for entry in same_model[max(place - 1, 0) : place + 2]:
@@ -234,13 +166,16 @@ class Exploration:
     def refine(self) -> Plan[None]:
         """Go on until every leading candidate has had offspring. Meanwhile the contenders go on climbing."""
         while True:
-            rankings = [self._ranking(price) for price in self._prices]
-            contenders = list(dict.fromkeys(entry for ranking in rankings for entry in ranking.contenders))
+            rankings = [self._contenders(price) for price in self._prices]
+            contenders = list(dict.fromkeys(entry for ranking in rankings for entry in ranking))
             new_starts: dict[Entry, list[ClusterStats]] = {}
             for ranking in rankings:
-                parents = self._parents(ranking.contenders)
-                offspring = yield from together(self._offspring(parent, contenders, ranking) for parent in parents)
-                for more in offspring:
+                # The leader starts every model of its size, since one may be far behind only for a poor start.
+                plans = [
+                    self._offspring(parent, self.entries if parent is ranking[0] else contenders)
+                    for parent in self._parents(ranking)
+                ]
+                for more in (yield from together(plans)):
                     new_starts |= {entry: new_starts.get(entry, []) + each for entry, each in more.items()}
             if not new_starts:
                 return

@@ -1,4 +1,4 @@
-"""Find a good maximum for each covariance model and number of components, and finish the best few on all the rows."""
+"""Find a good maximum for each covariance model and number of components, and finish the leader on all the rows."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from ..core.scatter import FULL
 from ..core.stats import Array
 from ..data.dataset import InMemory
 from ..data.loaded import LoadedData
-from ..fitting.em import expect
+from ..fitting.em import log_likelihoods
 from ..fitting.family import Result
 from ..fitting.fit import plan_fit
 from ..fitting.initialisation import by_first_column
 from ..fitting.plans import Plan, carry_out, together
 from ..fitting.progress import Progress, SearchState
 from ..fitting.sample import Sample
-from ..fitting.search import stream
+from ..fitting.search import FREE_TIME, stream
 from ..fitting.settings import Settings
 from ..fitting.stages import Fit
 from ..fitting.starts import Start
@@ -33,8 +33,11 @@ from .exploration import COLLAPSED, OK, Entry, Exploration, status_of
 NEGLIGIBLE_NATS = 0.5
 """If the search's blur costs a fit less likelihood than this, only a finalist is refitted without it."""
 
-FINALISTS, CLOSE = 3, 6.0
-"""The most fits that are converged at first, and how near the best criterion they must lie if they saw all the rows."""
+FIRST_PASSES = 6
+"""Passes from each k-means start."""
+
+N_METRICS = 4
+"""The most ways in which k-means measures distance. Each gives a start."""
 
 TIE = 0.5
 """The winner is its default fit, which a refit finds again, unless the sweep has beaten that by this many nats."""
@@ -66,16 +69,21 @@ class Sweep:
         forms = [each.family.model.scatter for each in settings]
         self._form = FULL if any(form.matrices for form in forms) else forms[0]
 
-    def _k_means(self, K: int) -> list[Start]:
-        """Return partitions into ``K`` clusters for all the models. Few models get more, having few to learn from."""
-        first, n_models = self._sizes[K][0], len(self._sizes[K])
-        repeats = first.settings.n_init * max(1, 4 // n_models)
-        return first.search.starts(stream(self.seed, K), repeats, self._form, for_all=True)
+    def _k_means(self, K: int, n_affordable: int) -> list[Start]:
+        """Return partitions into ``K`` clusters for all the models. Few models get more, having few to learn from.
+
+        Each metric is used at most ``n_affordable`` times. If that is 0, only the best one is.
+        """
+        richest = max(entries := self._sizes[K], key=lambda entry: entry.n_parameters)
+        repeats = richest.settings.n_init * max(1, min(4 // len(entries), n_affordable))
+        return richest.search.starts(stream(self.seed, K), repeats, self._form, few=not n_affordable)
 
     def explore(self, criterion: str, after_size: Callable[[], object]) -> None:
         """Give each entry a status, and a result if that is `OK`. ``after_size`` hears of each size's first fits."""
         sample, reg_covar = self.sample, self.entries[0].settings.reg_covar
-        starts = {K: self._k_means(K) for K in self._sizes if len(sample.rows) >= K}
+        # The first climbs of the whole sweep have the time that one search has.
+        n_affordable = int(FREE_TIME / (N_METRICS * FIRST_PASSES * sum(e.search.pass_time for e in self.entries)))
+        starts = {K: self._k_means(K, n_affordable) for K in self._sizes if len(sample.rows) >= K}
         finest = starts[max(starts)][0].stats
         ridge = sample.ridge(reg_covar, finest)  # the searches need one even if the final fits are to have none
         self._ridge = ridge if isinstance(reg_covar, str) else choose_ridge(reg_covar, finest, sample.dtype)
@@ -87,15 +95,14 @@ class Sweep:
         ]
         for entry in searched:
             entry.search.set_ridge(ridge)
-        exploration = Exploration(searched, sample, criterion, self._form, self.seed)
 
         def begin(K: int) -> Plan[None]:
-            yield from exploration.begin([e for e in searched if e.settings.n_components == K], starts.get(K, []))
+            yield from together(e.search.explore(starts[K], FIRST_PASSES) for e in self._sizes[K] if e in searched)
             after_size()
 
         for some in [list(self._sizes)] if sample.is_small else [[K] for K in self._sizes]:  # large fits share nothing
             carry_out(together(map(begin, some)))
-        carry_out(exploration.refine())
+        carry_out(Exploration(searched, sample, criterion, self._form, self.seed).refine())
         for entry in searched:
             entry.status = entry.verdict() if entry.has_fit else COLLAPSED
             entry.is_verified = entry.settings.n_components == 1 and len(sample.rows) == sample.n_all
@@ -163,8 +170,8 @@ def _likelihoods(fits: list[Entry], data: LoadedData) -> Array:
     models = [result.mixture.components(result.blur) for fit in fits if (result := fit.result)]
 
     def totals_of(rows: LoadedData) -> Array:
-        soft, hard = (expect(rows, models, None, hard) for hard in (False, True))
-        return np.array([(a.weight, a.log_likelihood, b.log_likelihood) for a, b in zip(soft, hard, strict=True)]).T
+        soft, hard = (log_likelihoods(rows, models, hard) for hard in (False, True))
+        return np.vstack([soft, hard[1]])
 
     totals = np.full((3, len(fits)), np.nan)
     if places and data.resident is not None:
@@ -195,45 +202,32 @@ def ranking(values: Array) -> list[int]:
 def finish(
     sweep: Sweep, data: LoadedData, criterion: str, held: Rows | None, rng: np.random.RandomState, exhaustive: bool
 ) -> dict[str, Array]:
-    """Converge the leading entries on all the data, until one that has had its default fit leads. Return the scores.
+    """Converge the leader on all the data and make its default fit, until one that has had both leads. Return scores.
 
     If ``exhaustive``, every entry that the sweep could fit has its default fit.
     """
-    entries, sampled = sweep.entries, sweep.sample.loaded
+    entries, sample = sweep.entries, sweep.sample
     table = _scores(entries, data)
     if held:
         table["holdout"] = -_scores(entries, LoadedData(InMemory(held), data.backend))["log_likelihood"] / held.weight
-    waiting = ranking(values := table[criterion])[: 1 if held else FINALISTS]
-    if data.data.n_rows <= sampled.data.n_rows:
-        waiting = [i for i in waiting if values[i] <= values[waiting[0]] + CLOSE]
-    elif not held:  # Fits to a sample overfit it, the larger ones most, so each of the two rankings can hide the best.
-        waiting += ranking(_scores(entries, sampled)[criterion])[:FINALISTS]
-
-    def enter(i: int, entry: Entry, scores: dict[str, Array], place: int) -> None:
-        entries[i] = entry
-        for name, column in scores.items():
-            table[name][i] = column[place]
-
-    converged: set[int] = set()
-    led: set[int] = set()
+    values = table[criterion]
+    # A fit to a part of the rows falls short of the maximum on them all, by about this much in the criterion.
+    shortfalls = table["n_parameters"] * (0.0 if held else sample.n_all / len(sample.rows) - 1)
+    waiting, finished = ranking(values - shortfalls)[:1], set[int]()
     if exhaustive:  # A barred entry's default fit may be sound, but it has seen the held-out rows and cannot be ranked.
         waiting = ranking(values) if held else [i for i, entry in enumerate(entries) if entry.has_fit]
-    while waiting := sorted(set(waiting) - led):
-        # The leader's default fit is made at once. It is a whole search, so the others get theirs only if they lead.
-        leaders = waiting if exhaustive else [min(waiting, key=lambda i: values[i])]
-        fresh = [i for i in waiting if i not in converged]
-        plans = [sweep.finished(entries[i], data) for i in fresh]
-        plans += [sweep.refitted(entries[i], data, deepcopy(rng)) for i in leaders]
-        converged.update(fresh)
-        led.update(leaders)
-        in_turn = [plans] if sweep.sample.is_small else [[plan] for plan in plans]  # each large fit loads the rows
+    while not finished.issuperset(waiting):
+        plans = [sweep.finished(entries[i], data) for i in waiting]
+        plans += [sweep.refitted(entries[i], data, deepcopy(rng)) for i in waiting]
+        in_turn = [plans] if sample.is_small else [[plan] for plan in plans]  # each large fit loads the rows
         scores = _scores(done := [entry for some in in_turn for entry in carry_out(together(some))], data)
-        for place, i in enumerate(fresh):
-            enter(i, done[place], scores, place)
-        for place, i in enumerate(leaders, len(fresh)):
-            if done[place].result and not table["log_likelihood"][i] > scores["log_likelihood"][place] + TIE:
-                enter(i, done[place], scores, place)
-            entries[i].is_verified = True
+        for own, i in enumerate(waiting):
+            default, likelihoods = own + len(waiting), scores["log_likelihood"]
+            kept = default if done[default].result and not likelihoods[own] > likelihoods[default] + TIE else own
+            entries[i], shortfalls[i] = replace(done[kept], is_verified=True), 0
+            for name, column in scores.items():
+                table[name][i] = column[kept]
+        finished.update(waiting)
         values[np.isnan(table["bic"])] = np.nan
-        waiting = ranking(values)[:1]
+        waiting = ranking(values - shortfalls)[:1]
     return table

@@ -160,8 +160,8 @@ class NoiseSearch(GaussianSearch):
         assert bounds is not None
         return sample.remembered((Clutter, seed), lambda: Clutter.of(sample, bounds, stream(seed, 0, 1)))
 
-    def starts(self, rng: np.random.RandomState, repeats: int, form: Scatter, for_all: bool = False) -> list[Start]:
-        others = super().starts(rng, repeats, form, for_all)[:3]
+    def starts(self, rng: np.random.RandomState, repeats: int, form: Scatter, few: bool = False) -> list[Start]:
+        others = super().starts(rng, repeats, form, few)[:3]
         dense = self._clutter.starts(self.n_components, form, rng, self.classes.means if self.classes else None)
         return [Start(stats) for stats in dense] + others
 
