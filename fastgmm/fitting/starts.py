@@ -25,7 +25,6 @@ class Start(NamedTuple):
 
     stats: ClusterStats
     whitened: bool = False
-    units: Array | None = None  # of the columns, if they were only scaled
 
 
 def _whitenings(covariance: Array, deviations: Array, powers: Sequence[float]) -> list[Array]:
@@ -99,6 +98,6 @@ def partitions(
         mantissas, exponents = np.frexp(np.sort(np.append(stats.counts, offsets)))
         key = np.ldexp(mantissas.astype(np.float32), exponents, dtype=float).tobytes()  # rounded, at any magnitude
         if key not in found:
-            is_scaled, stats = metric.transform.ndim == 1, sample.with_unseen_spread(stats.with_empty_at())
-            found[key] = Start(stats, not (is_scaled or classes), 1 / metric.transform if is_scaled else None)
+            is_whitened = metric.transform.ndim == 2 and classes is None
+            found[key] = Start(sample.with_unseen_spread(stats.with_empty_at()), is_whitened)
     return list(found.values())

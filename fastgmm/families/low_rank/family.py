@@ -29,7 +29,7 @@ from ...models.covariance_models import FEW, MODELS, CovarianceModel
 from ...models.ridge import RELATIVE_FLOOR
 from ..gaussian.family import Gaussian
 from .moves import LowRankSearch
-from .starts import cross_validated_shrinkage, from_labels, nearest_centres
+from .starts import cross_validated_shrinkage, from_labels
 
 DEFAULT_RANK = 16
 
@@ -224,24 +224,23 @@ class LowRankGaussian(Gaussian):
 
     # ------------------------------------------------------------ starts: loadings come from rows, not from statistics
 
+    def tied(self, partition: ClusterStats) -> Mixture:
+        """Return the tied mixture of a ``partition``."""
+        return Gaussian(model=MODELS["tied"], ridge=self.ridge).maximise(partition.reduced(POOLED), None)
+
     def from_labels(self, sample: Sample, labels: Array, partition: ClusterStats) -> Mixture:
         """Return the mixture for a ``partition``, in which the rows of the ``sample`` have these ``labels``."""
-        tied = Gaussian(model=MODELS["tied"], ridge=self.ridge).maximise(partition.reduced(POOLED), None)
-        rank = self.model.rank_in(sample.n_features)
+        tied, rank = self.tied(partition), self.model.rank_in(sample.n_features)
         return replace(tied, covariance=from_labels(sample, labels, tied.means, tied.covariance, rank))
 
     def start(self, stats: ClusterStats, partition: ClusterStats, sample: Callable[[], Sample]) -> Mixture:
-        return self.from_labels(rows := sample(), nearest_centres(rows, partition.means), partition)
+        return self.from_labels(rows := sample(), rows.labels(Components.unit(partition.means)), partition)
 
     def handed_over(self, found: Mixture, sample: Sample) -> Mixture:
         return self.from_labels(sample, sample.labels(found.components()), sample.partition_by(found, POOLED))
 
     def _with_tied_model(self) -> Gaussian:
         return Gaussian(model=MODELS["tied"], algebra=self.algebra)
-
-    def tied_search_family(self) -> Gaussian:
-        """Return the family whose search gives one of this family's starts."""
-        return replace(self._with_tied_model(), partial=True)
 
     def search_type(self) -> type[Search]:
         return LowRankSearch

@@ -18,11 +18,9 @@ from ...core.scatter import DIAG
 from ...core.stats import Array, ClusterStats
 from ...fitting.candidates import Candidate
 from ...fitting.plans import Plan
-from ...fitting.progress import SearchState
 from ...fitting.search import SPLIT_PASSES, Search, stream
 from ...fitting.starts import Start
-from ..gaussian.moves import GaussianSearch
-from .starts import from_labels, nearest_centres, principal_axes, white_rows
+from .starts import from_labels, principal_axes, white_rows
 
 if TYPE_CHECKING:
     from .family import LowRankGaussian
@@ -48,25 +46,9 @@ class LowRankSearch(Search):
         self.budget, self.n_passes = max(LEAST_BUDGET, self.budget / 3), N_PASSES
 
     def mixtures(self, starts: list[ClusterStats]) -> Plan[list[Mixture | None]]:
+        """The rows are divided as by the tied model of each start, which is the same in any units."""
         yield []
-        return [self.family.start(stats, stats, lambda: self.sample) for stats in starts]
-
-    def begin(self, starts: list[Start]) -> Plan[None]:
-        """A tied model finds groups that lie apart, and k-means is the better start for subspaces that cross."""
-        sample, family = self.sample, replace(self.family.tied_search_family(), ridge=self.family.ridge)
-        tied = GaussianSearch(sample, family, self.n_components, SearchState(self.state.seed), self.classes)
-        yield from tied.begin(starts)
-        yield from tied.improve()
-        first = starts[0].stats
-        mixtures = [
-            self.family.from_labels(sample, nearest_centres(sample, first.means, starts[0].units), first),
-            self.family.handed_over(tied.best.mixture, sample),
-        ]
-        is_repeat = np.allclose(np.sort(mixtures[0].weights), np.sort(mixtures[1].weights), rtol=1e-9, atol=0)
-        stored, self.state.mixture = self.state.mixture, None
-        self.keep_best((yield from self.climb([*mixtures[is_repeat:], stored], self.n_passes)))
-        if self.state.mixture is None:
-            raise SingularCovariance
+        return [self.family.handed_over(self.family.tied(stats), self.sample) for stats in starts]
 
     def explore(self, starts: list[Start], n_passes: int) -> Plan[None]:
         """Nothing short of the whole search finds the subspaces."""

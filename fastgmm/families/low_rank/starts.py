@@ -4,7 +4,7 @@ import numpy as np
 
 from ...core.covariance import Covariance
 from ...core.low_rank import LowRank, times
-from ...core.mixture import Components, Mixture
+from ...core.mixture import Mixture
 from ...core.stats import Array
 from ...fitting.sample import Sample
 from ..gaussian.shrinkage import candidates
@@ -46,11 +46,6 @@ def from_labels(sample: Sample, labels: Array, means: Array, shared: Covariance,
         volumes[k] = noise + added
         loadings[k] = np.sqrt(np.maximum(variances - noise, 1e-3 * volumes[k]))[:, None] * axes
     return LowRank(shared, volumes, times(loadings, np.linalg.inv(shared.factors[0])))
-
-
-def nearest_centres(sample: Sample, centres: Array, units: Array | None = None) -> Array:
-    """Return each row's label, or else its nearest centre, with the columns in these ``units``."""
-    return sample.labels(Components.unit(centres, units))
 
 
 def _held_out_losses(white: Array, weights: Array, held: Array, pooled: Array, rank: int, pseudo_rows: Array) -> Array:
