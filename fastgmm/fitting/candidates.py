@@ -60,18 +60,25 @@ def optimism(
 
 
 @dataclass(eq=False)
-class Candidate:
-    """A mixture on a sample. Its ``bound`` is the mean log-likelihood of the rows, under any ``blur`` (K, d)."""
+class Climbed:
+    """The end of a climb on a sample. Its ``bound`` is the rows' mean log-likelihood, under any ``blur`` (K, d)."""
 
     mixture: Mixture
     bound: float
     blur: Array | None
     converged: bool
+    ridge: Array
     model: CovarianceModel
     sample: Sample
+
+
+@dataclass(eq=False)
+class Candidate(Climbed):
+    """The end of a climb, once it has been `judged`."""
+
     n_rows: Array  # (K,): the rows that each component rests on
     penalties: Array  # (K,): each component's `optimism`, summed over its rows
-    handicap: float = 0.0  # see `_handicap`
+    handicap: float  # see `_handicap`
 
     @lazy
     def components(self) -> Components:
@@ -106,19 +113,6 @@ class Candidate:
         return self.quality > other.quality + self.sample.resident.gain_error(
             self.components, other.components, MOST_GAIN
         )
-
-
-@dataclass
-class Climbed:
-    """Where a climb on a sample has ended, under this ``ridge`` and ``blur``."""
-
-    mixture: Mixture
-    bound: float
-    blur: Array | None
-    converged: bool
-    ridge: Array
-    model: CovarianceModel
-    sample: Sample
 
 
 def _penalties(ends: list[Climbed], batch: Mixture, n_rows: Array) -> Array:
@@ -166,8 +160,6 @@ def judged(ends: list[Climbed]) -> list[Candidate]:
     counts = [end.sample.rows_in(end.mixture) for end in ends]
     penalties = _penalties(ends, batch, stack_padded(counts, batch.means.shape[-2]))
     return [
-        Candidate(
-            end.mixture, end.bound, end.blur, end.converged, end.model, end.sample, n, own[: len(n)], _handicap(end)
-        )
+        Candidate(**vars(end), n_rows=n, penalties=own[: len(n)], handicap=_handicap(end))
         for end, n, own in zip(ends, counts, penalties, strict=True)
     ]

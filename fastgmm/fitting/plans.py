@@ -41,16 +41,6 @@ def each_batched(
     return [call.outcome for call in calls]
 
 
-def _climb_all(requests: list[list[Run]]) -> list[None]:
-    climb([run for runs in requests for run in runs])
-    return [None] * len(requests)
-
-
-def climb_before_others(runs: list[Run]) -> Plan[None]:
-    """Climb briefly while other plans wait, so that this one can join them in their next climb."""
-    return batched(_climb_all, None, runs)
-
-
 def together(plans: Iterable[Plan[Outcome]]) -> Plan[list[Outcome]]:
     """Advance several plans in step, and return what each returns.
 

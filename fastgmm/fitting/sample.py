@@ -133,26 +133,13 @@ class Sample:
     @lazy
     def _is_near(self) -> Array:
         """Which rows are not outliers by the `bulk`. If none would be, all are."""
-        is_near = self._as_measured.evaluate(self.bulk, "score", DOUBLE) >= self._level
+        measured = self.resident if self.rows.errors is None else self.backend.load(replace(self.rows, errors=None))
+        is_near = measured.evaluate(self.bulk, "score", DOUBLE) >= self._level
         return is_near if is_near.any() else ~is_near
 
     def _without_outliers(self, rows: Rows) -> Rows:
         """Return some version of the ``rows`` without those that are far out by the `bulk`."""
         return rows if self._is_near.all() else rows.take(np.flatnonzero(self._is_near))
-
-    @lazy
-    def outlying_weight(self) -> float:
-        """The weight of the rows that are far out by the `bulk`."""
-        return float(self.weights @ ~self._is_near)
-
-    def parted(self, form: Scatter) -> tuple[LoadedRows, ClusterStats]:
-        """Return the `filled` rows but for those outliers, and the statistics of the outliers as one cluster."""
-        far = self.filled_rows.take(np.flatnonzero(~self._is_near))
-        return self.backend.load(self._without_outliers(self.filled_rows)), self._as_one(far, form)
-
-    @property
-    def _as_measured(self) -> LoadedRows:
-        return self.resident if self.rows.errors is None else self.backend.load(replace(self.rows, errors=None))
 
     @lazy
     def _level(self) -> float:

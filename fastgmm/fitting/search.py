@@ -19,7 +19,7 @@ from ..core.scatter import Scatter
 from ..core.stats import Array, ClusterStats
 from .candidates import Candidate, Climbed, judged
 from .family import Family
-from .plans import Plan, climb_before_others, each_batched
+from .plans import Plan, each_batched
 from .progress import SearchState
 from .run import Goal, Run, Status
 from .sample import Sample
@@ -170,10 +170,7 @@ class Search(ABC):
             place: Run(begun[place], family, self.sample.loaded, goal)
             for place, family in zip(begun, families, strict=True)
         }
-        if n_passes == 1:  # a short climb between two merges
-            yield from climb_before_others(list(runs.values()))
-        else:
-            yield list(runs.values())
+        yield list(runs.values())
         self.state.n_passes += (
             sum(len(run.bounds) * len(run.mixture.means) for run in runs.values()) / self.n_components
         )

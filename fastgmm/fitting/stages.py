@@ -8,13 +8,12 @@ import numpy as np
 
 from ..core.covariance import SingularCovariance
 from ..core.mixture import Mixture
-from ..core.rows import Rows
 from ..core.runtime import lazy
 from ..core.stats import Array, ClusterStats
 from ..data.loaded import LoadedData
-from ..data.sampling import WeightTotals, all_or_sample, robust_range
+from ..data.sampling import WeightTotals, all_or_sample
 from ..models.ridge import choose_ridge, continued_ridge, flattened, ridge_under_errors
-from ..models.rounding import MOST_ROWS, Rounding, undercut
+from ..models.rounding import MOST_ROWS, undercut
 from .family import Family, Result
 from .initialisation import Initialiser, class_statistics, matching_given, with_given
 from .plans import Plan
@@ -65,17 +64,11 @@ class Fit:
     # ------------------------------------------------------------ the ridge
 
     @lazy
-    def _excerpt(self) -> Rows:
-        """A few thousand rows, which show the rounding and the errors."""
-        return all_or_sample(self.rows.data, MOST_ROWS, seed=1).unflagged()
-
-    @lazy
-    def _has_sample(self) -> bool:
-        return bool(self.sample or (self.settings.searches and not self.previous))
-
-    @lazy
-    def _rounding(self) -> Rounding:
-        return self._sample().rounding if self._has_sample else Rounding.of(self._excerpt)
+    def _excerpt(self) -> Sample:
+        """The rows that show the rounding, the ranges and the errors: those of the search, or else a few thousand."""
+        if self.sample or (self.settings.searches and not self.previous):
+            return self._sample()
+        return Sample(all_or_sample(self.rows.data, MOST_ROWS, seed=1), self.rows.backend, self.rows.data.n_rows)
 
     @np.errstate(over="ignore")
     def _bulk_variances(self) -> Array:
@@ -83,7 +76,7 @@ class Fit:
 
         This limits the ridge, since a partition gives every row to some cluster, and gross outliers may widen them all.
         """
-        low, _, high = self._sample().ranges if self._has_sample else robust_range(self._excerpt, 0.1)
+        low, _, high = self._excerpt.ranges
         return np.where(high > low, np.square(high - low), np.inf)
 
     def _partition(self) -> ClusterStats:
@@ -102,9 +95,9 @@ class Fit:
             return np.full(data.n_features, float(reg_covar))
         if previous and previous.ridge.all():
             ridge = previous.ridge
-            return continued_ridge(ridge, previous.mixture, self._excerpt) if data.has_errors else ridge
+            return continued_ridge(ridge, previous.mixture, self._excerpt.rows) if data.has_errors else ridge
         ridge = choose_ridge(reg_covar, self._partition(), data.dtype, self._bulk_variances() if is_automatic else None)
-        return ridge_under_errors(ridge, self._excerpt) if data.has_errors and is_automatic else ridge
+        return ridge_under_errors(ridge, self._excerpt.rows) if data.has_errors and is_automatic else ridge
 
     @lazy
     def family(self) -> Family:
@@ -121,15 +114,15 @@ class Fit:
         ):
             return family
         before = blur = np.zeros(mixture.means.shape) if family.blur is None else family.blur
-        if self._rounding:
-            floors = self._rounding.at(mixture.means)
+        if rounding := self._excerpt.rounding:
+            floors = rounding.at(mixture.means)
             is_narrow = undercut(mixture, times * floors)
             if (previous := self.previous) and previous.blur is not None and is_narrow.any():
                 # What an earlier fit has blurred, and then found wide enough, is no new collapse.
                 is_narrow &= ~(undercut(previous.mixture, floors) & previous.blur.any(1, keepdims=True))
             # A blur that has served well enough is kept, or each move of a mean might call for another climb.
             blur = np.where(is_narrow & (floors > 2 * blur), floors, blur)
-        if self.rows.data.missing and (rows := self._sample().rows if self._has_sample else self._excerpt).missing:
+        if (rows := self._excerpt.rows).missing:
             blur = np.where(blur > 0, blur, flattened(mixture, rows))
         blur = blur * is_free[:, None]
         return replace(family, blur=blur) if (blur > before).any() else family

@@ -71,26 +71,12 @@ def metrics(sample: Sample, correlated: bool, spherical: bool, few: bool, classe
     return found
 
 
-def with_cluster(stats: ClusterStats, new: ClusterStats) -> ClusterStats:
-    """Append the one cluster of ``new``, widened by the covariance of the heaviest, since it may have a single row."""
-    form, scatter, k = stats.form, stats.scatter, stats.counts.argmax()
-    if not form.pooled:
-        scatter = np.concatenate([scatter, new.scatter + scatter[k] * new.counts[0] / stats.counts[k]])
-    return ClusterStats.centred(np.append(stats.counts, new.counts), np.vstack([stats.means, new.means]), scatter, form)
-
-
 def partitions(
     sample: Sample, ways: list[Metric], K: int, form: Scatter, rng: np.random.RandomState, classes: ClusterStats | None
 ) -> list[Start]:
     """Return a partition into ``K`` clusters in each of these ``ways``, but for those that repeat an earlier one."""
     draws = rng.random_sample((len(ways), n_draws(K, len(classes.counts) if classes else 0)))
     each = sample.filled.partitions(ways, K, draws, form, classes.means if classes else None)
-    # k-means gives each outlier a centre. If they have taken several, one more start has them share a cluster.
-    if classes is None and np.count_nonzero(each[0].counts < sample.outlying_weight) > 1:
-        near, far = sample.parted(form)
-        if len(near) >= K:
-            (stats,) = near.partitions(ways[:1], K - 1, rng.random_sample((1, n_draws(K - 1))), form)
-            ways, each = [*ways, ways[0]], [*each, with_cluster(stats, far)]
     found: dict[bytes, Start] = {}
     for metric, stats in zip(ways, each, strict=True):
         # Partitions that differ only in the clusters' names have the same numbers in another order.

@@ -54,11 +54,6 @@ class CovarianceModel:
         """Whether components have correlations, and differ by more than a volume."""
         return self.name[2] != "I" and "V" in self.name[1:]
 
-    @property
-    def iterates(self) -> bool:
-        """Whether the M-step has no closed form: it shares a shape among volumes, or axes among shapes."""
-        return self.name[:2] == "VE" or self.name[1:] == "VE"
-
     @lazy
     def scatter(self) -> Scatter:
         """The second moments that its M-step needs."""

@@ -1,4 +1,4 @@
-"""`select`: check the request, sweep, score every fit on all the rows, and finish the best few."""
+"""`select`: check the request, sweep, score every fit on all the rows, and finish the leader."""
 
 import warnings
 from collections.abc import Iterable
@@ -190,7 +190,7 @@ def select(
         Show a progress bar. Needs tqdm.
     **params
         For `GaussianMixture`, such as ``missing="marginalize"`` or ``noise=True``. ``n_init`` multiplies the k-means
-        starts. The sweep uses an even sample of ``init_size`` rows (20,000), after which the best few are finished
+        starts. The sweep uses an even sample of ``init_size`` rows (20,000), after which the leader is finished
         on all the rows.
 
     Returns

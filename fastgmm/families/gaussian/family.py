@@ -87,6 +87,7 @@ class Gaussian(Family):
     held: Held = field(default_factory=Held)
     shrinkage: Any = 0.0  # pseudo-rows with the pooled covariance that each component gains; or "auto", until chosen
     partial: bool = False  # whether an M-step with no closed form only improves the fit, as in generalised EM
+    partial_start: bool = False  # the same for the first M-step, which has no earlier fit to improve
 
     STORED = (*Family.STORED, "shrinkage")
 
@@ -125,7 +126,7 @@ class Gaussian(Family):
             self.model,
             self.held,
             self.blur is None,
-            self.partial,
+            (self.partial, self.partial_start),
             self._shrinks,
             bool(self.ridge.item(0)),
         )
@@ -215,7 +216,9 @@ class Gaussian(Family):
 
     def _constrained(self, scatter: Array, counts: Array, before: Covariance | None) -> Covariance:
         floor = RELATIVE_FLOOR * bool(self.ridge.item(0))
-        rounds = constraints.PARTIAL_ROUNDS if self.partial and before else constraints.MAX_ROUNDS
+        rounds = (
+            constraints.PARTIAL_ROUNDS if (self.partial if before else self.partial_start) else constraints.MAX_ROUNDS
+        )
         try:
             values = constraints.estimate(self.model, scatter, counts, before, floor, rounds, self.algebra.eigh)
         except np.linalg.LinAlgError:
@@ -268,7 +271,7 @@ class Gaussian(Family):
         needed = 2 * n_components * self.model.fewest_rows(sample.n_features)
         is_tied = self.shrinkage and self.model.own_matrices and sample.weight < needed
         family = self._with_tied_model() if is_tied else self
-        return replace(family, held=Held(), shrinkage=0.0, partial=True)
+        return replace(family, held=Held(), shrinkage=0.0, partial=True, partial_start=True)
 
     def _with_tied_model(self) -> Gaussian:
         return replace(self, model=MODELS["tied"])

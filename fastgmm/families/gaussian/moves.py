@@ -17,7 +17,6 @@ from ...fitting.em import stack_families, where_possible
 from ...fitting.family import Family
 from ...fitting.plans import Plan, batched, each_batched, together
 from ...fitting.search import SPLIT_PASSES, Search, stream
-from ...fitting.starts import with_cluster
 from ...models.covariance_models import FEW
 from ...models.ridge import add_ridge
 
@@ -33,24 +32,12 @@ NODES, NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(10)
 # ---------------------------------------------------------------- from statistics to mixtures
 
 
-def _equal_covariances(family: Family, stats: ClusterStats) -> Mixture:
-    """Return a mixture from which a partial M-step can begin, in a model whose M-step iterates."""
-    form, total = stats.form, stats.counts.sum(-1, keepdims=True)
-    pooled = stats.scatter.sum(form.axis, keepdims=True) / form.per_matrix(total)
-    values = add_ridge(pooled, form, np.ones(total.shape), family.ridge).repeat(stats.counts.shape[-1], form.axis)
-    return Mixture(stats.counts / total, stats.means, family.model.form(values))
-
-
-def _first_m_step(family: Family, stats: ClusterStats) -> Mixture:
-    return family.maximise(stats, _equal_covariances(family, stats) if family.model.iterates else None)
-
-
 def _first_mixtures(requests: list[tuple[Family, ClusterStats]]) -> list[Mixture | None]:
     """Take the M-step from the statistics of many searches at once. None stands for a singular one."""
     families, starts = zip(*requests, strict=True)
     sizes = [len(stats.counts) for stats in starts]
     family, stats = stack_families(families, max(sizes)), stack_statistics(starts, max(sizes))
-    batch, singular = where_possible(_first_m_step, family, stats.reduced(family.model.scatter))
+    batch, singular = where_possible(type(family).maximise, family, stats.reduced(family.model.scatter), None)
     return [None if batch is None or i in singular else mixture_at(batch, i, size) for i, size in enumerate(sizes)]
 
 
@@ -72,6 +59,14 @@ def split(parents: ClusterStats, halves: ClusterStats, chosen: Array) -> Cluster
         scatter = scatter[order]
         scatter[places] = own + scatter[places] * form.per_matrix(0.25 * fractions)
     return ClusterStats.centred(counts, means, scatter, form)
+
+
+def _with_cluster(stats: ClusterStats, new: ClusterStats) -> ClusterStats:
+    """Append the one cluster of ``new``, widened by the covariance of the heaviest, since it may have a single row."""
+    form, scatter, k = stats.form, stats.scatter, stats.counts.argmax()
+    if not form.pooled:
+        scatter = np.concatenate([scatter, new.scatter + scatter[k] * new.counts[0] / stats.counts[k]])
+    return ClusterStats.centred(np.append(stats.counts, new.counts), np.vstack([stats.means, new.means]), scatter, form)
 
 
 # ---------------------------------------------------------------- merges
@@ -277,7 +272,7 @@ class GaussianSearch(Search):
         moves = [Move(split(best.moments, halves, chosen), chosen) for chosen in sets]
         if not self.state.n_failures and (far := self._far_rows(best, values)):  # no cut can part so few
             start, parents = moves[0] if moves else Move(best.moments, ranking)
-            moves[:1] = [Move(with_cluster(start, far), np.append(parents, self.n_components))]
+            moves[:1] = [Move(_with_cluster(start, far), np.append(parents, self.n_components))]
         moves += self.other_moves(best, size, min(n_moves, 2))
         return (yield from together(map(self._there_and_back, moves)))
 

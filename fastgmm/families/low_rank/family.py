@@ -52,7 +52,7 @@ class LowRankModel(CovarianceModel):
     public_form: type[Covariance] = Full
     rank: int | None = None
 
-    varies = own_volumes = own_matrices = iterates = True
+    varies = own_volumes = own_matrices = True
     scatter = POOLED
 
     def rank_in(self, n_features: int) -> int:
