@@ -27,9 +27,6 @@ from .run import Run, Status
 BATCH_NUMBERS = 2**16
 """The most numbers in the mixtures of a batch, so that its arrays stay in cache."""
 
-RESTACKING, RESTACKING_EACH = 20_000, 3000
-"""Stacking runs anew takes about as long as an M-step on so many numbers, and so many more for each run."""
-
 
 def where_possible(method: Callable[..., Mixture], family: Family, *batches: Any) -> tuple[Mixture | None, list[int]]:
     """Apply a ``method`` of a family to some batches, so that a run with a singular covariance stops no other.
@@ -92,7 +89,7 @@ class Batch:
         if first.history:
             self._take_history(stack([run.history for run in runs if run.history]))
         self._none = np.zeros(len(runs), bool)
-        self.n_live, self._wasted = len(runs), 0.0  # the numbers of finished runs that M-steps have worked on
+        self.n_live, self.should_restack = len(runs), False  # whether those that are left must go on as a new batch
 
     def _take_history(self, history: History) -> None:
         self.history, self._learn = history, self.family.algebra.lbfgs(history, self.sizes, self.goal.most_gain)
@@ -117,13 +114,13 @@ class Batch:
             return self.mixture, np.full(len(self.runs), np.nan)
         bounds = self.family.lower_bound(summary, following)
         if singular:  # they would be so again in every pass
-            bounds[singular], self._wasted = np.nan, np.inf
+            bounds[singular], self.should_restack = np.nan, True
         return following, bounds
 
     def _gains(self, evaluated: Mixture, following: Mixture, accepted: Array) -> tuple[Any, Any]:
         """Learn from a pass. Return the gain of each EM step, and what may be left to gain, both for one row."""
         if type(evaluated.covariance) is not type(following.covariance):  # starting values lay outside the model
-            self._wasted = np.inf
+            self.should_restack = True
             return np.inf, np.inf
         if not self.goal.needs_history:
             return np.inf, np.inf
@@ -170,20 +167,9 @@ class Batch:
         for index in np.logical_and(is_over, self.sizes).nonzero()[0].tolist():
             self._hand_back(index, summary, change, converged.item(index))
             self.sizes[index], self.n_live = 0, self.n_live - 1
-        self._wasted += (len(self.runs) - self.n_live) * self._numbers
         if self.runs[0].after_pass or self.should_restack:
             for index in self.sizes.nonzero()[0].tolist():
                 self._hand_back(index, summary, change, False)
-
-    @property
-    def _numbers(self) -> int:
-        """The work of an M-step for one run. Constraints take several rounds."""
-        return self.mixture.covariance.arrays[-1][0].size * (1 if self.family.model.is_unconstrained else 8)
-
-    @property
-    def should_restack(self) -> bool:
-        """Whether the runs that are left had better go on as a new batch."""
-        return self._wasted > RESTACKING + RESTACKING_EACH * self.n_live
 
     def _hand_back(self, index: int, summary: Summary, change: Array, converged: bool) -> None:
         """Bring a run up to date."""
