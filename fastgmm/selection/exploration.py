@@ -135,10 +135,14 @@ class Exploration:
         lead = next((deviances[entry] for entry in ranked if entry.verdict() == OK), math.inf)
         return [entry for entry in ranked if deviances[entry] < lead + MARGIN + entry.n_parameters]
 
-    def _offspring(self, parent: Entry, rivals: list[Entry]) -> Plan[dict[Entry, list[ClusterStats]]]:
-        """Return starts for those of the ``rivals`` that have the ``parent``'s size, and for its own neighbours."""
+    def _offspring(self, parent: Entry, contenders: list[Entry]) -> Plan[dict[Entry, list[ClusterStats]]]:
+        """Return starts for the ``parent``'s rivals of the same size, and for its own neighbours."""
         best, K, offspring = parent.best, parent.settings.n_components, {}
-        if rivals := [entry for entry in rivals if entry.settings.n_components == K > 1 and entry is not parent]:
+        peers = [e for e in self.entries if e.settings.n_components == K > 1 and e is not parent and e.has_fit]
+        rivals = [entry for entry in peers if entry in contenders]
+        if parent is contenders[0]:  # A richer model that fits worse than the leader may only have had a poor start.
+            rivals += [e for e in peers if e.n_parameters > parent.n_parameters and e.best.bound < best.bound]
+        if rivals:
             stats = self.sample.resident.expectation(best.components, self.form).stats
             offspring = {entry: [stats] for entry in rivals if stats and not stats.any_empty}
         same_model = [entry for entry in self.entries if entry.settings.family is parent.settings.family]
@@ -170,11 +174,7 @@ class Exploration:
             contenders = list(dict.fromkeys(entry for ranking in rankings for entry in ranking))
             new_starts: dict[Entry, list[ClusterStats]] = {}
             for ranking in rankings:
-                # The leader starts every model of its size, since one may be far behind only for a poor start.
-                plans = [
-                    self._offspring(parent, self.entries if parent is ranking[0] else contenders)
-                    for parent in self._parents(ranking)
-                ]
+                plans = [self._offspring(parent, contenders) for parent in self._parents(ranking)]
                 for more in (yield from together(plans)):
                     new_starts |= {entry: new_starts.get(entry, []) + each for entry, each in more.items()}
             if not new_starts:

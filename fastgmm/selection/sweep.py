@@ -75,7 +75,7 @@ class Sweep:
         Each metric is used at most ``n_affordable`` times. If that is 0, only the best one is.
         """
         richest = max(entries := self._sizes[K], key=lambda entry: entry.n_parameters)
-        repeats = richest.settings.n_init * max(1, min(4 // len(entries), n_affordable))
+        repeats = richest.settings.n_init * max(1, min(N_METRICS // len(entries), n_affordable))
         return richest.search.starts(stream(self.seed, K), repeats, self._form, few=not n_affordable)
 
     def explore(self, criterion: str, after_size: Callable[[], object]) -> None:
@@ -97,7 +97,11 @@ class Sweep:
             entry.search.set_ridge(ridge)
 
         def begin(K: int) -> Plan[None]:
-            yield from together(e.search.explore(starts[K], FIRST_PASSES) for e in self._sizes[K] if e in searched)
+            entries = [entry for entry in searched if entry.settings.n_components == K]
+            # Among many models, each takes every other start. They share what they find later on.
+            step = 2 if len(entries) >= 2 * N_METRICS and len(starts[K]) > 1 else 1
+            shares = (starts[K][place % step :: step] for place in range(len(entries)))
+            yield from together(e.search.explore(own, FIRST_PASSES) for e, own in zip(entries, shares, strict=True))
             after_size()
 
         for some in [list(self._sizes)] if sample.is_small else [[K] for K in self._sizes]:  # large fits share nothing
