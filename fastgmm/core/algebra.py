@@ -120,7 +120,7 @@ class Algebra:
     def displaced(self, mixture: Mixture, extra: Array, sizes: Array) -> Mixture:
         """Shorten each part of the steps ``extra`` to the `RADIUS`, in place, and return the mixtures that they reach.
 
-        The weights keep their total. It may raise `SingularCovariance`, or set such a run's step to zero.
+        The weights keep their total.
         """
         (K, d), (roots, pooled_roots) = mixture.means.shape[-2:], _roots(mixture)
         growth = _limited(extra[..., :K, None] / roots, RADIUS)

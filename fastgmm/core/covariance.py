@@ -13,8 +13,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from .runtime import lazy, load
+from .runtime import lazy
 from .scatter import DIAG, FULL, POOLED, Array, Scatter
+from .triangular import divide_upper, invert_upper, multiply_upper, precision_factors
 
 ROOT_HALF = math.sqrt(0.5)
 
@@ -214,22 +215,6 @@ class Covariance(ABC):
         """Draw deviations from the mean of component ``k``, using the random stream as scikit-learn does."""
 
 
-def invert_upper(upper: Array) -> Array:
-    """Invert a stack of upper-triangular matrices."""
-    if upper.shape[-1] <= 6:
-        return np.linalg.inv(upper)  # no row is ever swapped, so the result is exactly triangular
-    if upper.ndim > 3:
-        return invert_upper(upper.reshape(-1, *upper.shape[-2:])).reshape(upper.shape)
-    if upper.shape[-1] > 64:  # beyond this SciPy's BLAS starts threads of its own, which fight with NumPy's
-        half, inverse = upper.shape[-1] // 2, np.zeros(upper.shape)
-        inverse[:, :half, :half] = first = invert_upper(upper[:, :half, :half])
-        inverse[:, half:, half:] = last = invert_upper(upper[:, half:, half:])
-        inverse[:, :half, half:] = -(first @ upper[:, :half, half:]) @ last
-        return inverse
-    dtrtri = load("scipy.linalg.lapack").dtrtri  # an eighth of the work, but one call per matrix
-    return np.array([dtrtri(matrix.T, lower=1)[0] for matrix in upper]).swapaxes(1, 2)
-
-
 def _check_positive(variances: Array) -> None:
     if np.count_nonzero(variances > 0) < variances.size:
         raise SingularCovariance
@@ -246,7 +231,7 @@ class Full(Covariance):
         if values.shape[-1] == 1:
             return 1 / np.sqrt(values)
         try:
-            return invert_upper(np.linalg.cholesky(values).mT)
+            return precision_factors(values)
         except np.linalg.LinAlgError:
             raise SingularCovariance from None
 
@@ -302,14 +287,19 @@ class Full(Covariance):
         return np.vecdot(self.factors, self.factors)
 
     def whiten(self, shifts: Array, earlier: Self) -> tuple[Array, Array]:
-        U = self.factors
-        changes = U.mT @ (self.values - earlier.values) @ U
-        return (shifts[..., None, :] @ U)[..., 0, :], changes.reshape(*U.shape[:-2], -1) * ROOT_HALF
+        """The change is the triangular matrix that turns the earlier factor into this one, less the identity.
+
+        Its diagonal is taken as a logarithm, so that no step can make a factor singular.
+        """
+        changes, places = divide_upper(earlier.factors, self.factors), np.arange(shifts.shape[-1])
+        changes[..., places, places] = np.log(self.scales / earlier.scales) / ROOT_HALF
+        return (shifts[..., None, :] @ self.factors)[..., 0, :], changes.reshape(*changes.shape[:-2], -1)
 
     def displace(self, shifts: Array, changes: Array) -> tuple[Array, Self]:
-        root = self.values @ self.factors
-        moved = root + root @ changes.reshape(root.shape) * ROOT_HALF  # a square is never indefinite
-        return (root @ shifts[..., None])[..., 0], type(self)(moved @ moved.mT)
+        stretches, places = changes.reshape(self.factors.shape).copy(), np.arange(shifts.shape[-1])
+        stretches[..., places, places] = np.exp(FULL.diagonal(stretches) * ROOT_HALF)
+        shifts = (self.values @ (self.factors @ shifts[..., None]))[..., 0]
+        return shifts, type(self)(factors=multiply_upper(self.factors, stretches))
 
     def standardise(self, k: int, deviations: Array) -> Array:
         return deviations @ self.factors[k % len(self.factors)]

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from .covariance import ROOT_HALF, Covariance, Full, Tied, invert_upper
+from .covariance import ROOT_HALF, Covariance, Full, Tied
 from .runtime import lazy
 from .scatter import POOLED, Array, Scatter
+from .triangular import invert_upper
 
 
 def times(vectors: Array, matrix: Array) -> Array:
@@ -156,7 +157,7 @@ class LowRank(Full):
         moves = times(self._stretched(slice(None), moves, 0.5), self.colouring)
         shared = self.shared.displace(shifts[:1], changes[-d:])[1]
         volumes = self.volumes * np.exp(changes[:K].mean(1) / ROOT_HALF)
-        return moves[:, 0], LowRank(Tied.factorised(shared.values), volumes, self.loadings + moves[:, 1:])
+        return moves[:, 0], LowRank(shared, volumes, self.loadings + moves[:, 1:])
 
     def standardise(self, k: int, deviations: Array) -> Array:
         return self._stretched(k, deviations @ self.whitening, -0.5)

@@ -198,6 +198,7 @@ def test_displaced_mixtures(name, d, length, kernels_only):
     asked = length * REFERENCE.algebra.step(before, after, sizes)
     want = REFERENCE.algebra.displaced(after, shortened := asked.copy(), sizes)
     assert np.allclose(asked, shortened) == (length < 1)
+    assert np.isfinite(want.covariance.values).all()  # so that they are among its parts
     kernels_only()
     got = KERNELS.algebra.displaced(after, asked, sizes)
     assert_close(asked, shortened, 1e-12)

@@ -234,11 +234,11 @@ class CompiledAlgebra(Algebra):
     def step(self, before: Mixture, after: Mixture, sizes: Array) -> Array:
         if _is_wide(after):
             return super().step(before, after, sizes)
-        if before.covariance.values.shape != after.covariance.values.shape or before.means.shape != after.means.shape:
+        if before.covariance.factors.shape != after.covariance.factors.shape or before.means.shape != after.means.shape:
             raise ValueError("A step needs two mixtures of one shape.")
         routine, shape = _for_mixtures(acceleration.em_steps, after, sizes)
-        steps, values = np.zeros(shape), before.covariance.values
-        routine.run_on(other_weights=before.weights, other_means=before.means, other_values=values, new_steps=steps)
+        steps, factors = np.zeros(shape), before.covariance.factors
+        routine.run_on(other_weights=before.weights, other_means=before.means, other_factors=factors, new_steps=steps)
         return steps
 
     def displaced(self, mixture: Mixture, extra: Array, sizes: Array) -> Mixture:
@@ -248,7 +248,7 @@ class CompiledAlgebra(Algebra):
         if extra.shape != shape or not extra.flags.c_contiguous:
             raise ValueError("The state of the acceleration does not fit the mixture.")
         weights, means = np.empty(mixture.weights.shape), np.empty(mixture.means.shape)
-        values, factors = np.empty((2, *mixture.covariance.values.shape))
+        values, factors = np.empty((2, *mixture.covariance.factors.shape))
         routine.state.radius = RADIUS
         routine.run_on(
             extras=extra, moved_weights=weights, moved_means=means, moved_values=values, moved_factors=factors

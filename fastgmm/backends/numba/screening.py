@@ -17,11 +17,11 @@ from typing import Any
 
 import numpy as np
 
-from ...core.covariance import invert_upper
 from ...core.mixture import Components
 from ...core.rows import DOUBLE, Rows, float_type
 from ...core.scatter import Scatter
 from ...core.stats import Array, Summary
+from ...core.triangular import divide_upper
 from .. import costs
 from . import assembly, routes
 from .densities import DENSITIES, NARROW, Densities, packing
@@ -55,7 +55,7 @@ def changes(old: Components, new: Components) -> Array:
     """Return each component's least stretch, greatest stretch and move, (K, 3)."""
     before, after, shifts = old.covariance.factors, new.covariance.factors, new.means - old.means
     if new.covariance.scatter.matrices:
-        change = invert_upper(before) @ after
+        change = divide_upper(before, after)
         squares, whitened = np.linalg.eigvalsh(change.mT @ change), (shifts[:, None] @ after)[:, 0]
         stretches = np.sqrt(np.maximum(squares - 1e-9 * squares[:, -1:], 0))  # with an allowance for rounding
     else:

@@ -9,14 +9,14 @@ from typing import Any
 from ..simd.language import advance, larger, shared, short_loops, smaller
 from . import batches  # noqa: F401 (it defines the variables of a batch)
 from .declaration import Body, State, Variable, define, kernel
-from .matrices import blend, dot, factorise, product
+from .matrices import blend, divide, dot, product
 
 TINY, ROOT_HALF = 1e-300, math.sqrt(0.5)
 
 ARRAY, NUMBER, COUNT = Variable("borrowed", "float64"), Variable("number", "float64"), Variable("number", "int64")
 
 define(
-    **dict.fromkeys(["all_weights", "all_values", "new_steps", "other_weights", "other_means", "other_values"], ARRAY),
+    **dict.fromkeys(["all_weights", "all_values", "new_steps", "other_weights", "other_means", "other_factors"], ARRAY),
     **dict.fromkeys(["moved_weights", "moved_means", "moved_values", "moved_factors"], ARRAY),
     **dict.fromkeys(["em_steps", "extras", "past_moves", "past_falls", "curvatures", "reaches", "remainders"], ARRAY),
     accepted=Variable("borrowed", "int64"),  # 1 or 0 for each run
@@ -34,7 +34,7 @@ MIXTURES = (
 )
 
 
-@kernel(reads=f"{MIXTURES} other_weights other_means other_values", writes="work new_steps")
+@kernel(reads=f"{MIXTURES} other_weights other_means other_factors", writes="work new_steps")
 def em_steps(matrices: bool) -> Body:
     """Write the whitened step from each of the ``other`` mixtures to its successor."""
 
@@ -42,7 +42,6 @@ def em_steps(matrices: bool) -> Body:
         short_loops()
         d, size, pooled = s.d, s.covariance_size, s.n_covariances < s.most_K
         change, most = s.work, s.most_K
-        half = advance(change, larger(size, d))
         for b in range(s.n_problems):
             K, step, total = s.sizes[b], advance(s.new_steps, b * s.vector_size), 0.0
             for k in range(K):
@@ -59,15 +58,16 @@ def em_steps(matrices: bool) -> Body:
                 if matrices:
                     product(shift, root, change, False, U, False, 1, d)
                     if k == K - 1 or not pooled:
-                        blend(change, 1.0, advance(s.all_values, own), -1.0, advance(s.other_values, own), size)
-                        product(half, ROOT_HALF * (math.sqrt(total) if pooled else root), U, True, change, False, d, d)
-                        product(spread, 1.0, half, False, U, False, d, d)
+                        blend(spread, 1.0, U, 0.0, U, size)
+                        divide(spread, advance(s.other_factors, own), d)
+                        for j in range(0, size, d + 1):
+                            spread[j] = math.log(spread[j]) / ROOT_HALF
+                        blend(spread, math.sqrt(total) if pooled else root, spread, 0.0, spread, size)
                 else:
                     for j in range(d):
                         shift[j] = root * change[j] * U[smaller(j, size - 1)]
                     for j in range(size):
-                        ratio = s.all_values[own + j] / s.other_values[own + j]
-                        spread[j] = root * math.log(ratio) * math.sqrt(d / size / 2)
+                        spread[j] = root * math.log(s.other_factors[own + j] / U[j]) * math.sqrt(2 * d / size)
 
     return body
 
@@ -135,17 +135,17 @@ def _shorten(move: Any, n: int, longest: float) -> None:
 def displace(matrices: bool) -> Body:
     """Shorten each part of ``extras`` to the trusted radius, and write the mixtures that lie so far beyond these.
 
-    One that has no extra, or whose covariances would be singular, is copied.
+    One that has no extra is copied.
     """
 
     def body(s: State) -> None:
         short_loops()
         d, size, pooled, radius, most = s.d, s.covariance_size, s.n_covariances < s.most_K, s.radius, s.most_K
-        colour, P = s.work, s.vector_size
-        moved, wide = advance(colour, size), radius * math.sqrt(math.sqrt(d))
+        stretches, P = s.work, s.vector_size
+        moved, wide = advance(stretches, larger(size, d)), radius * math.sqrt(math.sqrt(d))
         for b in range(s.n_problems):
             K, extra, before, after = s.sizes[b], advance(s.extras, b * s.vector_size), 0.0, 0.0
-            n_moved, is_definite = K if dot(extra, extra, P) > 0 else 0, True
+            n_moved = K if dot(extra, extra, P) > 0 else 0
             for k in range(n_moved):
                 at = b * most + k
                 own = (b if pooled else at) * size
@@ -159,28 +159,29 @@ def displace(matrices: bool) -> Body:
                 )
                 _shorten(shift, d, wide * root)
                 if matrices:
-                    product(colour, 1.0, advance(s.all_values, own), False, U, False, d, d)
-                    product(moved, 1 / root, shift, False, colour, True, 1, d)
+                    product(stretches, 1 / root, shift, False, U, True, 1, d)
+                    product(moved, 1.0, stretches, False, advance(s.all_values, own), False, 1, d)
                 else:
                     for j in range(d):
                         moved[j] = shift[j] / root / U[smaller(j, size - 1)]
                 blend(advance(s.moved_means, at * d), 1.0, advance(s.all_means, at * d), 1.0, moved, d)
                 if pooled and k < K - 1:
                     continue
-                root, values = math.sqrt(before) if pooled else root, advance(s.moved_values, own)
+                root, factor = math.sqrt(before) if pooled else root, advance(s.moved_factors, own)
                 _shorten(spread, size, wide * root)
                 if matrices:
-                    product(moved, ROOT_HALF / root, colour, False, spread, False, d, d)
-                    blend(moved, 1.0, colour, 1.0, moved, size)
-                    product(values, 1.0, moved, False, moved, True, d, d)
-                    is_definite &= factorise(advance(s.moved_factors, own), values, d)
+                    blend(stretches, 1 / root, spread, 0.0, spread, size)
+                    for j in range(0, size, d + 1):
+                        stretches[j] = math.exp(stretches[j] * ROOT_HALF)
+                    product(factor, 1.0, U, False, stretches, False, d, d)
+                    for j in range(size):
+                        stretches[j] = 0.0 if j % (d + 1) else 1.0
+                    divide(stretches, factor, d)
+                    product(advance(s.moved_values, own), 1.0, stretches, True, stretches, False, d, d)
                 else:
                     for j in range(size):
-                        values[j] = s.all_values[own + j] * math.exp(spread[j] / root / math.sqrt(d / size / 2))
-                        s.moved_factors[own + j] = 1 / math.sqrt(values[j])
-            if not is_definite:
-                n_moved = 0
-                blend(extra, 0.0, extra, 0.0, extra, P)
+                        factor[j] = U[j] * math.exp(-spread[j] / root / math.sqrt(2 * d / size))
+                        s.moved_values[own + j] = 1 / (factor[j] * factor[j])
             first = b * most
             for k in range(most):
                 at = first + k

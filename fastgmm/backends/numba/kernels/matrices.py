@@ -61,6 +61,19 @@ def product(out: Any, amount: float, a: Any, turn_a: bool, b: Any, turn_b: bool,
             out[i * d + j] = amount * entry
 
 
+@shared("void", "out in int64")
+def divide(B: Any, U: Any, d: int) -> None:
+    """``B = inv(U) B`` for upper-triangular matrices, by back substitution."""
+    short_loops()
+    for i in range(d - 1, -1, -1):
+        inverse = 1 / U[i * d + i]
+        for j in range(i, d):
+            rest = B[i * d + j]
+            for m in range(i + 1, j + 1):
+                rest -= U[i * d + m] * B[m * d + j]
+            B[i * d + j] = rest * inverse
+
+
 @shared("boolean", "out in int64")
 def factorise(U: Any, S: Any, d: int) -> bool:
     """``U = inv(L)'`` for the Cholesky factor ``L`` of ``S``. Return whether ``S`` is positive definite.
