@@ -9,6 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from ...core.batches import IS_PADDING
 from ...core.covariance import Covariance
 from ...core.scatter import DIAG, FULL, Array, Scatter
 from ...models.covariance_models import CovarianceModel
@@ -164,6 +165,7 @@ def _with_shared_parts(
         axes, variances = _common_axes(volume, W, n, W.sum(-3), floor, rounds, eigh)
     else:  # Covariances with common axes share their eigenvectors with any blend of them.
         amounts = np.sqrt(np.arange(2, n.shape[-1] + 2)) / previous.variances.sum(-1)
+        amounts *= n > IS_PADDING * n.sum(-1, keepdims=True)  # or the padding could change the order of the axes
         blend = (FULL.per_matrix(amounts) * previous.values).sum(-3)
         axes, variances = _common_axes(volume, W, n, blend, floor, rounds, eigh)
     root = axes * np.sqrt(variances)[..., None, :]
