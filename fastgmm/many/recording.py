@@ -27,6 +27,9 @@ from ..models.rounding import Rounding
 STEPS = 50
 """Steps of stochastic EM. Even if rounding hides nine tenths of the information, they leave under 1% of the way."""
 
+OFF_GRID = 1e-3
+"""A value was not rounded if it lies further than this part of its interval from the one that the others there share."""
+
 
 class Intervals(NamedTuple):
     """What each of some values is recorded as, and the range of the values that are recorded alike."""
@@ -55,25 +58,42 @@ def _intervals(x: Array, tied: Array, steps: Array) -> Intervals:
     )
 
 
+def _without_strays(column: Array) -> Array:
+    """Return a column with NaN for the values that occur once beside one that is repeated far more than by chance.
+
+    That is, the square of its repeats exceeds the number of single values to which it is the nearest tied one.
+    """
+    values, places, counts = np.unique(column, return_inverse=True, return_counts=True, equal_nan=False)
+    if not len(tied := values[counts > 1]):
+        return column
+    nearest, is_single = np.searchsorted((tied[:-1] + tied[1:]) / 2, values), (counts == 1) & ~np.isnan(values)
+    stands_out = (counts[counts > 1] - 1) ** 2 > np.bincount(nearest, is_single)
+    return np.where((is_single & stands_out[nearest])[places], np.nan, column)
+
+
 def _truncated_normal(low: Array, high: Array, fractions: Array) -> Array:
     """Return quantiles of the standard normal distribution between ``low`` and ``high``."""
     return ndtri_exp(np.logaddexp(log_ndtr(low) + np.log1p(-fractions), log_ndtr(high) + np.log(fractions)))
 
 
 class Recording:
-    """How some ``rows`` were recorded."""
+    """How some ``rows`` were recorded: each column's grid, and which values are exact or missing."""
 
     def __init__(self, rows: Rows) -> None:
         self.rows, self._missing = rows, np.isnan(rows.X)
-        rounding = Rounding.of(rows)
+        rounding = Rounding.of(replace(rows, X=np.apply_along_axis(_without_strays, 0, rows.X)))
         columns, tied = rounding.places.real.astype(np.intp), rounding.places.imag
         self._grids = {j: (tied[columns == j], rounding.steps[columns == j]) for j in np.unique(columns).tolist()}
+        self._exact = np.zeros(rows.X.shape, bool)
+        for j, grid in self._grids.items():
+            recorded, low, high = _intervals(x := rows.X[:, j].astype(DOUBLE), *grid)
+            self._exact[:, j] = np.abs(x - recorded) > OFF_GRID * (high - low)
 
     def draw(self, mixture: Mixture, rng: np.random.RandomState) -> Rows:
         """Return a data set whose exact values come from this ``mixture``."""
         X = queries.draw(mixture, len(self.rows), rng)[0][rng.permutation(len(self.rows))]
         for j, grid in self._grids.items():
-            X[:, j] = _intervals(X[:, j], *grid).recorded
+            X[:, j] = np.where(self._exact[:, j], X[:, j], _intervals(X[:, j], *grid).recorded)
         X[self._missing] = np.nan
         return replace(self.rows, X=X.astype(float_type(self.rows.X.dtype), copy=False))
 
@@ -83,7 +103,7 @@ class Recording:
         intervals = {j: _intervals(exact.X[:, j].astype(DOUBLE), *grid) for j, grid in self._grids.items()}
         for _ in range(STEPS if intervals else 0):
             X = _redrawn(exact, intervals, fitted.mixture.components(), settings.backend, rng)
-            exact = replace(exact, X=np.where(self._missing, np.nan, X))
+            exact = replace(exact, X=np.where(self._missing | self._exact, self.rows.X, X))
             fitted = fit(InMemory(exact), one_step, rng, replace(fitted, blur=None))
         return fitted.mixture
 

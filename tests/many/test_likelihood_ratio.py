@@ -55,6 +55,19 @@ def test_rounding_is_no_evidence_of_another_component(record):
     assert sum(p <= 0.05 for p in pvalues) <= 2  # a valid test has more once in 170 times
 
 
+@pytest.mark.parametrize("part_exact", [0.1, 0.4])
+def test_exact_values_among_rounded_ones_are_no_evidence_of_another_component(part_exact):
+    rng = np.random.default_rng(0)
+    samples = [np.where(rng.random(x.shape) < part_exact, x, x.round()) for x in rng.normal(size=(16, 400, 1))]
+    pvalues = [likelihood_ratio_test(x, 1, n_resamples=19, random_state=seed).pvalue for seed, x in enumerate(samples)]
+    assert sum(p <= 0.05 for p in pvalues) <= 3  # a valid test has more once in 140 times
+
+
+def test_a_few_chance_ties_do_not_hide_another_component():
+    samples = np.random.default_rng(0).normal(size=(10, 300, 1)) + 3.5 * (np.arange(300) < 120)[:, None]
+    assert {likelihood_ratio_test(x.round(3), 1, n_resamples=19, random_state=0).pvalue for x in samples} == {0.05}
+
+
 def test_rounding_does_not_hide_another_component():
     ratings = (0.6 * groups(400, 1, 2, separation=4)[0]).round()
     assert likelihood_ratio_test(ratings, 1, n_resamples=19, random_state=0).pvalue == 0.05
