@@ -21,6 +21,8 @@ def _widened(field: Any) -> Any:
     """Return a field from pandas, whose type depends on the values of one block, with room for those of later ones."""
     if pa.types.is_null(field.type):  # objects that are all None
         return field.with_type(pa.string())
+    if pa.types.is_decimal128(field.type):
+        return field.with_type(pa.decimal128(38, field.type.scale))
     if pa.types.is_dictionary(field.type):
         return field.with_type(pa.dictionary(pa.int32(), field.type.value_type, field.type.ordered))
     return field

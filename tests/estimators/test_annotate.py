@@ -1,6 +1,7 @@
 """`annotate`: answers beside the rows, from any frame or source to the same kind of frame or to Parquet."""
 
 import os
+from decimal import Decimal
 
 import dask
 import dask.array as da
@@ -299,3 +300,9 @@ def test_mistakes_are_named(model):
         model.annotate(FRAME, output="out.csv")
     with pytest.raises(NotFittedError):
         GaussianMixture().annotate(FRAME)
+
+
+def test_decimals_may_grow_longer_in_later_blocks(model):
+    frame = FRAME[["x", "y"]].assign(price=[Decimal(f"{i * i}.25") for i in range(N)])
+    model.annotate([frame[:3], frame[3:]], output="out.parquet")
+    assert pq.read_table("out.parquet")["price"].to_pylist() == frame.price.tolist()
