@@ -46,15 +46,16 @@ def without_labels(data: Dataset) -> Dataset:
     return data.changed(lambda rows: replace(rows, labels=None)) if data.has_labels else data
 
 
-def rows_to_fit(
-    data: Dataset, seed: int, n_mixtures: int = 1, reweighted: Callable[[Dataset], Dataset] = lambda data: data
-) -> Rows:
-    """Return the rows that count, in memory. A large source gives a sample, drawn after it is ``reweighted``."""
+def rows_to_fit(data: Dataset, seed: int, n_mixtures: int = 1, chances: Callable[[Rows], Array] | None = None) -> Rows:
+    """Return the rows that count, in memory. A large source gives a sample, whose rows may have unequal ``chances``."""
     check_shape((data.n_rows, data.n_features), min_rows=2)
     WeightTotals.of(data)  # refuses weights that are all zero
     size = max(SOURCE_NUMBERS // data.n_features, n_mixtures * ROWS_PER_COLUMN * data.n_features)
-    is_small = isinstance(data, InMemory) or data.n_rows <= size
-    (rows := weighty(everything(data) if is_small else sample(reweighted(data), size, seed))).check_finite()
+    if isinstance(data, InMemory) or data.n_rows <= size:
+        rows = weighty(everything(data))
+    else:
+        rows = weighty(sample(data.reweighted(chances) if chances else data, size, seed))
+    rows.check_finite()
     return rows
 
 

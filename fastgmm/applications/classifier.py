@@ -64,18 +64,6 @@ def _codes(rows: Rows, classes: Array) -> Array:
     return classes.searchsorted(own.astype(classes.dtype))[codes]
 
 
-def _balanced(classes: Array, totals: Array, data: Dataset) -> Dataset:
-    """Return the data with one total weight for every class, so that a sample holds the rare ones too."""
-
-    def balance(rows: Rows) -> Rows:
-        shares = 1 / np.where(totals > 0, totals, 1)[_codes(rows, classes)]
-        return replace(rows, weights=shares if rows.weights is None else shares * rows.weights)
-
-    balanced = data.changed(balance)
-    balanced.has_weights = True
-    return balanced
-
-
 def _log_posteriors(backend: Backend, each: list[Components], log_prior: Array, rows: Rows) -> Array:
     """Apply Bayes' rule to the densities of the classes. The answers have the type of ``log_prior``."""
     loaded, joint = backend.load(rows), np.empty((len(rows), len(each)), log_prior.dtype)
@@ -243,7 +231,8 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         if not data.has_labels:
             raise ValueError('The source has no labels. Pass y, or yield blocks such as {"X": X, "labels": y}.')
         classes, totals = _class_totals(data)
-        rows = rows_to_fit(data.counted(), seed, len(classes), partial(_balanced, classes, totals))
+        shares = 1 / np.where(totals > 0, totals, 1)  # each class gets the same part of a sample, however rare it is
+        rows = rows_to_fit(data.counted(), seed, len(classes), lambda rows: shares[_codes(rows, classes)])
         codes, rows = _codes(rows, classes), replace(rows, labels=None)
         parts = [rows.take(np.flatnonzero(codes == code)) for code in range(len(classes))]
         if not are_counts(rows):

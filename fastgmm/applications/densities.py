@@ -219,10 +219,8 @@ class Densities:
         """Yield a mixture of each size in turn, for rows of this total ``weight``."""
         entry, best, n_failures = None, None, 0
         for size in sizes:
-            entry, n_failures = (
-                carry_out(self._try(replace(settings, n_components=size), sample, entry)),
-                n_failures + 1,
-            )
+            entry = carry_out(self._try(replace(settings, n_components=size), sample, entry))
+            n_failures += 1
             if entry.has_fit:
                 yield (trial := Trial(entry.verdict() != OK, _bic(entry, weight), entry))
                 if best is None or trial < best:

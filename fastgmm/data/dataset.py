@@ -126,6 +126,16 @@ class Dataset(ABC):
         other._changes = (*self._changes, change)
         return other
 
+    def reweighted(self, factors: Callable[[Rows], Array]) -> Self:
+        """Return the data set with the weights of each chunk's rows multiplied by its ``factors``."""
+
+        def multiply(rows: Rows) -> Rows:
+            return replace(rows, weights=factors(rows) * (1 if rows.weights is None else rows.weights))
+
+        other = self.changed(multiply)
+        other.has_weights = True
+        return other
+
     def counted(self) -> Self:
         """Return the data set without the rows that count for nothing and could harm a fit.
 

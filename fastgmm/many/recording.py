@@ -28,7 +28,7 @@ STEPS = 50
 """Steps of stochastic EM. Even if rounding hides nine tenths of the information, they leave under 1% of the way."""
 
 OFF_GRID = 1e-3
-"""A value was not rounded if it lies further than this part of its interval from the one that the others there share."""
+"""A value is exact if it lies further from the grid than this part of a step."""
 
 
 class Intervals(NamedTuple):
