@@ -115,6 +115,14 @@ class Candidate(Climbed):
         )
 
 
+def are_flat(flatness: Array, counted: Array | bool = True) -> Array:
+    """Mark the components that lack a width which one of the ``counted`` has. ``flatness`` is their `blur_penalty`.
+
+    So what is flat in every component, such as a constant column, does not count.
+    """
+    return flatness > flatness.min(-1, keepdims=True, where=counted, initial=np.inf) + FLAT_DIRECTION
+
+
 def _penalties(ends: list[Climbed], batch: Mixture, n_rows: Array) -> Array:
     """Return the penalties of the components of a ``batch``. With one end, its arrays may lack their first axis."""
     model, covariance, (K, d) = ends[0].model, batch.covariance, batch.means.shape[-2:]
@@ -128,14 +136,12 @@ def _penalties(ends: list[Climbed], batch: Mixture, n_rows: Array) -> Array:
             roundings = np.array([end.sample.rounding.at(own) for end, own in zip(ends, means, strict=True)])
         # A component may have moved onto values that are coarser than those at which it began.
         floors, unblurred = floors + blurs, covariance.blur_penalty(np.maximum(roundings - blurs, 0))
-    # Each direction, or each column, that only the floors keep open adds a half to these. What is flat in every
-    # component, such as a constant column, does not count.
+    # Each direction, or each column, that only the floors keep open adds a half to these.
     flatness = np.empty((2, *n_rows.shape))
     flatness[0], flatness[1] = covariance.blur_penalty(floors), (floors / variances).sum(-1) / 2
-    is_flat = flatness > flatness.min(-1, keepdims=True, where=n_rows > d, initial=np.inf) + FLAT_DIRECTION
     centres, spreads = np.array([end.sample.spread for end in ends]).swapaxes(0, 1)[:, :, None]
     widest, log_volumes = spreads + np.square(means - centres) + floors, -covariance.log_determinants(d)
-    by_row = optimism(model, n_rows, log_volumes, variances, widest, is_flat)
+    by_row = optimism(model, n_rows, log_volumes, variances, widest, are_flat(flatness, n_rows > d))
     by_row = np.minimum(by_row + unblurred, np.maximum(by_row, np.log(widest).sum(-1) / 2 - log_volumes))
     return by_row * batch.weights * np.array([[end.sample.weight] for end in ends])
 

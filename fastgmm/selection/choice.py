@@ -27,6 +27,7 @@ from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import reading_of, settings_of
 from ..estimators.remarks import describe_handfuls, handfuls
 from ..families import covariance_model
+from ..fitting.initialisation import by_first_column
 from ..fitting.sample import Sample
 from ..fitting.settings import Settings
 from ..models.covariance_models import NAMES
@@ -185,7 +186,7 @@ def select(
         Threads. The result does not depend on it.
     exhaustive : bool
         Give every candidate its own default fit, so that all the table is at its maxima, and not only the winner. That
-        takes about fifteen times as long.
+        takes about twenty times as long.
     progress : bool
         Show a progress bar. Needs tqdm.
     **params
@@ -259,7 +260,7 @@ def select(
         del sweep, fits  # or the collector would visit all that they hold
 
     assert result is not None
-    best = copy(template)
+    best, result = copy(template), by_first_column(result, 0)
     best.n_components, best.covariance_type = counts[index // len(types)], types[index % len(types)]
     attributes(best).write(result, data.dtype, data.columns)
     remarks = (describe_handfuls(best, members),) if (members := handfuls(best, result, data)) else ()

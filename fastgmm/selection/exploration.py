@@ -17,7 +17,7 @@ from ..core.mixture import Mixture
 from ..core.runtime import lazy
 from ..core.scatter import Scatter
 from ..core.stats import Array, ClusterStats
-from ..fitting.candidates import FLAT_DIRECTION, REPEATS, Candidate
+from ..fitting.candidates import REPEATS, Candidate, are_flat
 from ..fitting.family import Result
 from ..fitting.plans import Plan, together
 from ..fitting.sample import Sample
@@ -50,8 +50,8 @@ def status_of(mixture: Mixture, n_rows: Array, model: CovarianceModel, floors: A
     variances that were added to the covariances.
     """
     covariance, d = mixture.covariance, mixture.means.shape[1]
-    flatness, fewest = covariance.blur_penalty(floors), model.fewest_rows(d) - 0.5
-    is_faulty = n_rows < fewest + REPEATS * (flatness > flatness.min() + FLAT_DIRECTION)
+    fewest = model.fewest_rows(d) - 0.5
+    is_faulty = n_rows < fewest + REPEATS * are_flat(covariance.blur_penalty(floors))
     if not np.count_nonzero(is_faulty):
         return OK
     failure = TOO_FEW if (n_rows < fewest).any() else COLLAPSED

@@ -17,21 +17,20 @@ from ..data.loaded import LoadedData
 from ..fitting.em import log_likelihoods
 from ..fitting.family import Result
 from ..fitting.fit import plan_fit
-from ..fitting.initialisation import by_first_column
 from ..fitting.plans import Plan, carry_out, together
 from ..fitting.progress import Progress, SearchState
+from ..fitting.run import Goal
 from ..fitting.sample import Sample
 from ..fitting.search import FREE_TIME, stream
 from ..fitting.settings import Settings
 from ..fitting.stages import Fit
 from ..fitting.starts import Start
 from ..models.covariance_models import FEW, CovarianceModel, aic, bic
-from ..models.ridge import choose_ridge
 from ..models.rounding import undercut
 from .exploration import COLLAPSED, OK, Entry, Exploration, status_of
 
 NEGLIGIBLE_NATS = 0.5
-"""If the search's blur costs a fit less likelihood than this, only a finalist is refitted without it."""
+"""If the search's blur costs a fit less likelihood than this, only the leader is refitted without it."""
 
 FIRST_PASSES = 6
 """Passes from each k-means start."""
@@ -84,9 +83,7 @@ class Sweep:
         # The first climbs of the whole sweep have the time that one search has.
         n_affordable = int(FREE_TIME / (N_METRICS * FIRST_PASSES * sum(e.search.pass_time for e in self.entries)))
         starts = {K: self._k_means(K, n_affordable) for K in self._sizes if len(sample.rows) >= K}
-        finest = starts[max(starts)][0].stats
-        ridge = sample.ridge(reg_covar, finest)  # the searches need one even if the final fits are to have none
-        self._ridge = ridge if isinstance(reg_covar, str) else choose_ridge(reg_covar, finest, sample.dtype)
+        ridge = sample.ridge(reg_covar, starts[max(starts)][0].stats)
         searched = [
             entry
             for entry in self.entries
@@ -114,31 +111,31 @@ class Sweep:
 
     def _unblur(self, entry: Entry) -> Plan[None]:
         """Give the ``entry`` a result with only as much blur as its own fit would have."""
-        best, settings, ridge, blur, loss = entry.best, entry.settings, self._ridge, _needed_blur(entry), 0.0
+        best, settings, sample, blur, loss = entry.best, entry.settings, self.sample, _needed_blur(entry), 0.0
         if best.blur is not None:
             widening = 2 * best.mixture.covariance.blur_penalty(best.blur if blur is None else best.blur - blur)
-            loss = self.sample.weight * (best.mixture.weights * widening**2).sum() / 4
+            loss = sample.weight * (best.mixture.weights * widening**2).sum() / 4
         same_m_step = best.model is settings.family.model and not (settings.hard or settings.family.counts_rows)
         if same_m_step and loss < NEGLIGIBLE_NATS:
-            entry.result = Result(best.mixture, ridge, converged=best.converged, blur=blur)
+            entry.result = Result(best.mixture, best.ridge, converged=best.converged, blur=blur)
         else:
-            yield from self._converge(entry, self.sample.loaded, ridge, entry.search.tol)
+            usual = replace(settings, tol=None).goal(sample.n_features, sample.dtype, sample.weight)
+            rough = replace(usual, tol=entry.search.tol, confirmations=1)
+            yield from self.enter(entry, self.continued(entry, sample.loaded, rough))
 
-    def _converge(self, entry: Entry, data: LoadedData, ridge: Array, rough_tol: float | None = None) -> Plan[None]:
-        """Give the ``entry`` the maximum on ``data`` that lies above its best start, unless that has a fault."""
-        settings, previous, goal = entry.settings, Result(entry.best.mixture, ridge, blur=_needed_blur(entry)), None
-        if rough_tol:
-            usual = replace(settings, tol=None).goal(self.sample.n_features, self.sample.dtype, self.sample.weight)
-            goal = replace(usual, tol=rough_tol, confirmations=1)
-        work = Fit(data, settings, Progress(stream(self.seed)), previous=previous, sample=self.sample, goal=goal)
+    def continued(self, entry: Entry, data: LoadedData, goal: Goal | None = None) -> Plan[Result]:
+        """Return the plan of a climb on ``data`` from the ``entry``'s best mixture."""
+        previous = Result(entry.best.mixture, entry.best.ridge, blur=_needed_blur(entry))
+        progress = Progress(stream(self.seed))
+        return Fit(data, entry.settings, progress, previous=previous, sample=self.sample, goal=goal).plan()
+
+    def enter(self, entry: Entry, fit: Plan[Result]) -> Plan[Entry]:
+        """Give the ``entry`` the status of a ``fit``, and its result if that is `OK`. Return the entry."""
         try:
-            result = yield from work.plan()
+            result = yield from fit
         except SingularCovariance:
             entry.status, entry.result = COLLAPSED, None
-            return
-        self._judge(entry, result)
-
-    def _judge(self, entry: Entry, result: Result) -> None:
+            return entry
         mixture, sample = result.mixture, self.sample
         floors = result.ridge[None] if result.blur is None else result.ridge + result.blur
         # The search's model counts, since shrinkage lends a component the rows of the others.
@@ -147,22 +144,7 @@ class Sweep:
         if is_given and sample.rounding and undercut(mixture, sample.rounding.at(mixture.means)).any():
             entry.status = COLLAPSED
         entry.result = result if entry.status == OK else None
-
-    def finished(self, entry: Entry, data: LoadedData) -> Plan[Entry]:
-        """Return a finalist's maximum on all the ``data``."""
-        yield from self._converge(own := replace(entry), data, self._ridge)
-        if own.result:
-            own.result = by_first_column(own.result, 0)
-        return own
-
-    def refitted(self, entry: Entry, data: LoadedData, rng: np.random.RandomState) -> Plan[Entry]:
-        """Return a finalist's default fit from ``rng``."""
-        default = replace(entry)
-        try:
-            self._judge(default, (yield from plan_fit(data.data, entry.settings, rng)))
-        except SingularCovariance:
-            default.status, default.result = COLLAPSED, None
-        return default
+        return entry
 
 
 def _likelihoods(fits: list[Entry], data: LoadedData) -> Array:
@@ -221,8 +203,9 @@ def finish(
     if exhaustive:  # A barred entry's default fit may be sound, but it has seen the held-out rows and cannot be ranked.
         waiting = ranking(values) if held else [i for i, entry in enumerate(entries) if entry.has_fit]
     while not finished.issuperset(waiting):
-        plans = [sweep.finished(entries[i], data) for i in waiting]
-        plans += [sweep.refitted(entries[i], data, deepcopy(rng)) for i in waiting]
+        fits = [sweep.continued(entries[i], data) for i in waiting]
+        fits += [plan_fit(data.data, entries[i].settings, deepcopy(rng)) for i in waiting]
+        plans = [sweep.enter(replace(entries[i]), fit) for i, fit in zip(2 * waiting, fits, strict=True)]
         in_turn = [plans] if sample.is_small else [[plan] for plan in plans]  # each large fit loads the rows
         scores = _scores(done := [entry for some in in_turn for entry in carry_out(together(some))], data)
         for own, i in enumerate(waiting):
