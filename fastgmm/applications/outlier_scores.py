@@ -155,7 +155,8 @@ def optimism(model: GaussianMixture, weights: Array, fraction: float) -> float:
     K, d = model.means_.shape
     n_rows = model.weights_.astype(DOUBLE) * model.n_samples_seen_ + getattr(model, "shrinkage_", 0)
     n_rows *= (K * (d + 1) * (d + 2) / 2 - 1) / attributes(model).n_parameters()
-    leverages = betaincinv(d / 2, np.maximum(n_rows - d - 1, d + 1) / 2, 1 - fraction)
+    freedom = np.maximum(_kept_rulers(model)[2].sum(1), 1)
+    leverages = betaincinv(freedom / 2, np.maximum(n_rows - freedom - 1, freedom + 1) / 2, 1 - fraction)
     return float(1 / (1 - weights @ leverages))
 
 

@@ -115,3 +115,8 @@ def test_fit_predict_takes_the_name_of_a_column_of_weights():
     frame = pd.DataFrame(normal(600, 2), columns=["x", "y"]).assign(count=np.arange(600) % 3)
     flags = MixtureOutlierDetector(1, contamination=0.1).fit_predict(frame, sample_weight="count")
     assert frame["count"][flags == -1].sum() in (59, 60)
+
+
+def test_constant_columns_do_not_make_a_table_wide():
+    X = np.c_[normal(400, 3), np.zeros((400, 150))]
+    assert (fitted(X, contamination=0.05).predict(X) == -1).sum() == 20
