@@ -12,6 +12,7 @@ from ...core.backend import CutRequest, Cuts
 from ...core.rows import Rows
 from ...core.scatter import DIAG, FULL
 from ...core.stats import Array, ClusterStats
+from ...core.threads import ordered_sum
 from .bisection import JITTER, LONG_ROW, MOST_CUTS, Groups, bisect
 from .routines import Routines
 
@@ -75,19 +76,25 @@ def _batches(lengths: Array, n_features: int) -> Iterator[tuple[Array, int]]:
             yield alike[first : first + size], length
 
 
-def _cut(rows: _Assigned, groups: Groups, own_matrices: bool) -> tuple[Array, Array]:
+def _cut(rows: _Assigned, groups: Groups, own_matrices: bool, n_jobs: int | None) -> tuple[Array, Array]:
     """Return the half of each row, ``2 * owner + side``, and the misfit of each component: -inf if it has no cut."""
     K, sizes = len(rows.sizes), rows.sizes
     order = rows.owners.astype(np.min_scalar_type(-K)).argsort(kind="stable")  # a radix sort; the noise comes first
     firsts = len(order) - sizes[::-1].cumsum()[::-1]
     sides, misfits = np.zeros(len(order), bool), np.full(K, -np.inf)
-    for chosen, length in _batches(rows.lengths, rows.X.shape[1]):
+
+    def cut_batch(batch: tuple[Array, int]) -> int:
+        chosen, length = batch
         places = np.arange(length)
         real = places < sizes[chosen, None]
         members = order.take(firsts[chosen, None] + places * real)
         weights = rows.weights.take(members) * real / rows.counts[chosen, None]
         known = Groups(*(values[chosen] for values in groups))
         sides[members], misfits[chosen] = bisect(rows.X[members].mT, weights[:, None], known, own_matrices)
+        return 0
+
+    if batches := list(_batches(rows.lengths, rows.X.shape[1])):  # threads repay their start only on a large job
+        ordered_sum(cut_batch, batches[::-1], n_jobs if rows.X.size > BATCH_NUMBERS / 4 else 1)
     halves = 2 * rows.owners + sides
     if rows.is_labelled.any():  # Most of those stay in the first half, which keeps its number.
         labelled = np.bincount(halves[rows.is_labelled], None, 2 * K)
@@ -100,9 +107,10 @@ def best_cuts(requests: Sequence[CutRequest], routines: Routines) -> list[Cuts]:
     edges = np.cumsum([0] + [len(request.components.means) for request in requests]).tolist()
     each_rows, each_groups = zip(*map(_assign, requests, edges), strict=True)
     rows, groups = _Assigned(*_joined(each_rows)), Groups(*_joined(each_groups))
-    labels, misfits = _cut(rows, groups, requests[0].own_matrices)
+    n_jobs = cast("HostRows", requests[0].rows).rows.n_jobs
+    labels, misfits = _cut(rows, groups, requests[0].own_matrices, n_jobs)
     form = FULL if any(request.scatter is FULL for request in requests) else DIAG
-    labelled = Rows(rows.X, rows.weights, labels, n_jobs=cast("HostRows", requests[0].rows).rows.n_jobs)
+    labelled = Rows(rows.X, rows.weights, labels, n_jobs=n_jobs)
     halves = routines.labelled(labelled, range(2 * edges[-1]), form, groups.means.repeat(2, 0))
     found = []
     for first, end in pairwise(edges):
