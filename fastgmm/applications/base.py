@@ -1,6 +1,5 @@
 """What the classifier and the outlier detector share: their parameters, reading data, annotating and saving."""
 
-import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -23,8 +22,9 @@ from ..estimators import annotation
 from ..estimators.attributes import feature_names
 from ..estimators.conventions import check_columns
 from ..estimators.gaussian import GaussianMixture
+from ..estimators.parameters import file_content
 from ..families import COVARIANCE_TYPES
-from ..selection.choice import _read_counts, _read_types
+from ..selection.choice import read_counts, read_types
 from ..storage import archive
 from ..storage.archive import PathLike, PathOrFile
 from .densities import Densities
@@ -62,10 +62,8 @@ def rows_to_fit(data: Dataset, seed: int, n_mixtures: int = 1, chances: Callable
 def _as_stored(value: Any) -> Any:
     """Return a parameter or an attribute as a file can hold it. A mixture becomes what its own file would hold."""
     if isinstance(value, GaussianMixture):
-        value.save(file := io.BytesIO())
-        content = archive.read(io.BytesIO(file.getvalue()), "model")
-        return {key: content[key] for key in ("estimator", "parameters", "attributes")}
-    return [_as_stored(item) for item in value] if isinstance(value, list | range) else value
+        return file_content(value)
+    return [_as_stored(item) for item in value] if isinstance(value, list | range | set) else value
 
 
 class MadeOfMixtures(BaseEstimator, ABC):
@@ -98,8 +96,8 @@ class MadeOfMixtures(BaseEstimator, ABC):
 
     def _densities(self, rows: Rows, parts: Sequence[Rows], seed: int) -> Densities:
         template = GaussianMixture(**{name: getattr(self, name) for name in PASSED_ON})
-        sizes = None if isinstance(self.n_components, str) else _read_counts(self.n_components)
-        return Densities(rows, parts, template, sizes, _read_types(self.covariance_type), seed)
+        sizes = None if isinstance(self.n_components, str) else read_counts(self.n_components)
+        return Densities(rows, parts, template, sizes, read_types(self.covariance_type), seed)
 
     def _keep_columns(self, data: Dataset) -> None:
         self.n_features_in_ = data.n_features

@@ -6,7 +6,6 @@ The estimators define no private name but those that scikit-learn does, so that 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from copy import copy
 from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
@@ -28,7 +27,7 @@ from . import annotation, conventions, derived, fitting, scoring
 from .attributes import DenseOnRead, attributes, view_of
 from .combinations import check_combinations, fitted_features
 from .conventions import is_original
-from .parameters import check_parameters, constructor_parameters, reading_of
+from .parameters import check_parameters, file_content, reading_of
 from .prepared import components_of
 from .summary import ModelSummary, summarise
 
@@ -640,13 +639,7 @@ class Estimator:
         --------
         >>> model.save("model.gmm")
         """
-        view = attributes(copy(self))  # so that dense matrices made for the file do not stay with the model
-        view.check()  # as loading does, so that whatever is saved will load
-        parameters = constructor_parameters(self)
-        if isinstance(parameters.get("fixed"), set | frozenset):
-            parameters["fixed"] = tuple(sorted(parameters["fixed"]))
-        content = {"estimator": view.stock.__name__, "parameters": parameters, "attributes": view.to_save()}
-        archive.write(path, "model", content)
+        archive.write(path, "model", file_content(self))
 
     @classmethod
     def from_sklearn(cls, model: AnyMixture) -> Self:

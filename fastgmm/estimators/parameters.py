@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +54,16 @@ def constructor_parameters(estimator: Estimator) -> dict[str, Any]:
     if isinstance(parameters.get("fixed"), dict):  # as plain lists, which a file can hold
         parameters["fixed"] = fixed_components(parameters["fixed"], estimator.n_components)
     return parameters
+
+
+def file_content(estimator: Estimator) -> dict[str, Any]:
+    """Return what a model file holds of a fitted estimator."""
+    view = attributes(copy(estimator))  # so that dense matrices made for the file do not stay with the model
+    view.check()  # as loading does, so that whatever is saved will load
+    parameters = constructor_parameters(estimator)
+    if isinstance(parameters.get("fixed"), set | frozenset):
+        parameters["fixed"] = tuple(sorted(parameters["fixed"]))
+    return {"estimator": view.stock.__name__, "parameters": parameters, "attributes": view.to_save()}
 
 
 def backend_of(estimator: Estimator, hooks: tuple[str, ...] = SCORING_HOOKS) -> Backend:

@@ -96,14 +96,16 @@ class Selection(Report):
         return [Table(rows, header, title, note), *(Table(note=each) for each in self.remarks)]
 
 
-def _read_counts(n_components: Any) -> list[int]:
+def read_counts(n_components: Any) -> list[int]:
+    """Return the numbers of components to choose from, sorted."""
     counts = list(n_components) if isinstance(n_components, Iterable) else [n_components]
     if not counts or not all(isinstance(K, Integral) and not isinstance(K, bool) and int(K) > 0 for K in counts):
         raise ValueError(f"n_components must be one or more positive integers, got {n_components!r}.")
     return sorted({int(K) for K in counts})
 
 
-def _read_types(covariance_types: Any) -> list[str]:
+def read_types(covariance_types: Any) -> list[str]:
+    """Return one name for each of the covariance models to choose from."""
     several = isinstance(covariance_types, Iterable) and not isinstance(covariance_types, str)
     if not (names := list(covariance_types) if several else [covariance_types]):
         raise ValueError("covariance_types is empty.")
@@ -211,7 +213,7 @@ def select(
     """
     if criterion not in CRITERIA:
         raise ValueError(f"criterion must be one of {', '.join(CRITERIA)}; got {criterion!r}.")
-    counts, types, rng = _read_counts(n_components), _read_types(covariance_types), check_random_state(random_state)
+    counts, types, rng = read_counts(n_components), read_types(covariance_types), check_random_state(random_state)
     template = _read_params(params | {"n_jobs": n_jobs, "random_state": random_state})
     bar = require("tqdm.auto", "progress").tqdm if progress else None
     data = open_data(X, reading_of(template), sample_weight, error_covariance=error_covariance).counted()
