@@ -7,7 +7,7 @@ from itertools import product
 import pytest
 from processes import PACKAGE, run
 
-from fastgmm.backends.numba import (
+from fastgmm.backends.numba import (, sketching
     assignments,
     build,
     equal_rows,
@@ -29,7 +29,7 @@ from fastgmm.core.scatter import DIAG, FULL, POOLED
 def plans(dtype, d, K):
     """Yield each function that assembles a program, with arguments for rows of this type and width."""
     yield equal_rows._program, d
-    yield estep._sketch_program, dtype, d, K, 4, True, True
+    yield sketching._sketch_program, dtype, d, K, 4, True, True
     yield from [(kmeans._for_hamerly, dtype, d, K), (kmeans._for_codes, dtype, d, K)]
     yield kmeans._for_seeding, dtype, d, K, 64
     for scatter in (DIAG, FULL, POOLED):

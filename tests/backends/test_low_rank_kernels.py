@@ -8,7 +8,7 @@ from cases import assert_close
 from numpy.testing import assert_allclose
 from problems import FAST, SLOW, TOLERANCE, assert_same_stats, check_outputs, each_dtype, problem
 
-from fastgmm.backends.numba import estep
+from fastgmm.backends.numba import sketching
 from fastgmm.core.covariance import Full
 from fastgmm.core.low_rank import LowRank, Sketch
 from fastgmm.core.rows import DOUBLE
@@ -28,8 +28,8 @@ def check_sketch(rows, components, hard=False, tolerance=None, tiles=None):
     """Compare a pass with the reference, and check the types of tile that it tried."""
     tolerance, sketch, tried = tolerance or TOLERANCE[rows.X.dtype.name], Sketch(components.covariance), []
     with pytest.MonkeyPatch.context() as patch:
-        one_pass = estep._sketch
-        patch.setattr(estep, "_sketch", lambda *args: tried.append(args[-1]) or one_pass(*args))
+        one_pass = sketching._sketch
+        patch.setattr(sketching, "_sketch", lambda *args: tried.append(args[-1]) or one_pass(*args))
         got, want = (backend.expectation(rows, components, sketch, hard) for backend in (FAST, SLOW))
     assert tried == (tiles or [rows.X.dtype])
     assert_allclose([got.weight, got.log_likelihood], [want.weight, want.log_likelihood], rtol=tolerance)
