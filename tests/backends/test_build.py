@@ -7,7 +7,7 @@ from itertools import product
 import pytest
 from processes import PACKAGE, run
 
-from fastgmm.backends.numba import (, sketching
+from fastgmm.backends.numba import (
     assignments,
     build,
     equal_rows,
@@ -18,6 +18,7 @@ from fastgmm.backends.numba import (, sketching
     loader,
     program,
     screening,
+    sketching,
     skipping,
 )
 from fastgmm.backends.numba.densities import DENSITIES, WithErrors, WithNoise
