@@ -3,21 +3,18 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import betaincinv, log_ndtr, softmax
+from scipy.special import log_ndtr, softmax
 
 from ..core.mixture import Components, Mixture, Reusable
 from ..core.rows import DOUBLE, SINGLE, Rows
 from ..core.stats import Array
-from ..data.dataset import Dataset, InMemory
-from ..data.sampling import all_or_sample
+from ..data.dataset import Dataset
 from ..estimators.attributes import attributes
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import backend_of
 from ..estimators.prepared import Kept, fitted_state
 from ..families.gaussian.attributes import log_of_weights
 from ..fitting.sample import distances
-from ..models.covariance_models import FEW
-from .densities import SAMPLE_ROWS
 
 GROSS, REWEIGHTINGS = 300, 20
 """A component at this squared distance counts half in the overall Gaussian. That is settled in so many rounds."""
@@ -78,13 +75,10 @@ _kept_rulers = Kept(_rulers, fitted_state)
 
 
 class OutlierScores:
-    """Gives a row the logarithm of its tail probability in the components of a ``model``, averaged by ``weights``.
+    """Gives a row the logarithm of its tail probability in the components of a ``model``, averaged by ``weights``."""
 
-    Its squared distances are first multiplied by ``stretch``.
-    """
-
-    def __init__(self, model: GaussianMixture, weights: Array, stretch: float = 1.0) -> None:
-        self._backend, self._log_weights, self._stretch = backend_of(model), log_of_weights(weights), stretch
+    def __init__(self, model: GaussianMixture, weights: Array) -> None:
+        self._backend, self._log_weights = backend_of(model), log_of_weights(weights)
         self._ruler, self._centred, self._freedom = _kept_rulers(model)
 
     def _squares(self, rows: Rows) -> tuple[Array, Array]:
@@ -100,7 +94,7 @@ class OutlierScores:
 
     def _of_block(self, rows: Rows) -> Array:
         squares, freedom = self._squares(rows)
-        tails = log_tail(np.maximum(self._stretch * squares, 0), np.maximum(freedom, 1))
+        tails = log_tail(np.maximum(squares, 0), np.maximum(freedom, 1))
         return np.minimum(np.logaddexp.reduce(self._log_weights + tails, axis=1), 0)
 
     @np.errstate(over="ignore")
@@ -143,28 +137,3 @@ def threshold(data: Dataset, scores: OutlierScores, fraction: float) -> float:
     lower, left = _reaching(counts := bits.fold(lower_halves), left)
     is_included = left == most and counts[lower] <= 2 * most
     return -float(np.uint32(upper << HALF_BITS | lower).view(SINGLE)) * (1 - TIED if is_included else 1 + TIED)
-
-
-def optimism(model: GaussianMixture, weights: Array, fraction: float) -> float:
-    """Return a new row's squared distance over a fitted row's, where a ``fraction`` of each kind lies further out.
-
-    A row pulls its component towards itself. Its leverage ``h`` on a Gaussian of ``n`` rows has a beta distribution,
-    and to leave it out of the fit divides its squared distance by ``1 - h``. A model with a tenth of the parameters of
-    a full one counts as having ten times the rows. The components are averaged by their ``weights``.
-    """
-    K, d = model.means_.shape
-    n_rows = model.weights_.astype(DOUBLE) * model.n_samples_seen_ + getattr(model, "shrinkage_", 0)
-    n_rows *= (K * (d + 1) * (d + 2) / 2 - 1) / attributes(model).n_parameters()
-    freedom = np.maximum(_kept_rulers(model)[2].sum(1), 1)
-    leverages = betaincinv(freedom / 2, np.maximum(n_rows - freedom - 1, freedom + 1) / 2, 1 - fraction)
-    return float(1 / (1 - weights @ leverages))
-
-
-def threshold_for_new_rows(rows: Rows, model: GaussianMixture, weights: Array, fraction: float, seed: int) -> float:
-    """Return a score below which about a ``fraction`` of new rows would fall, judging by the ``rows`` of the fit.
-
-    A `FEW` more of those may fall below it, so that chance alone does not make it too low.
-    """
-    some = InMemory(all_or_sample(InMemory(rows), SAMPLE_ROWS, seed))
-    as_if_new = OutlierScores(model, weights, optimism(model, weights, min(fraction, 0.5)))
-    return threshold(some, as_if_new, fraction + FEW / min(rows.weight, SAMPLE_ROWS))

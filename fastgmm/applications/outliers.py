@@ -18,7 +18,7 @@ from ..estimators.scoring import Job, result_type
 from ..storage.upgrades import upgrade_detector
 from .base import MadeOfMixtures, rows_to_fit, without_labels
 from .densities import are_counts, as_observations
-from .outlier_scores import OutlierScores, discounted_weights, threshold, threshold_for_new_rows
+from .outlier_scores import OutlierScores, discounted_weights, threshold
 
 
 class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
@@ -34,7 +34,6 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
         BIC chooses among several; "auto" grows the mixture up to 13.
     contamination : float, default=0.01
         The fraction of the training rows to flag, above 0 and at most 0.5. Rows whose scores tie are flagged together.
-        Where new rows would be flagged more than twice as often, as on wide tables, ``offset_`` is lowered.
     covariance_type : str or sequence of str, default="full"
         As for `GaussianMixture`. BIC chooses among several, or among "all".
     reg_covar, shrinkage, rank, missing, random_state, n_jobs
@@ -108,39 +107,16 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
         >>> detector = fastgmm.MixtureOutlierDetector(2, contamination=0.02, random_state=0).fit(X)
         >>> threshold = detector.offset_
         """
-        self._fit(self._open_to_fit(X, sample_weight))
-        return self
-
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """Do `fit`, and return -1 for the ``contamination`` of the rows that score lowest and 1 for the others, (n,).
-
-        On a table with few rows for each column `predict` flags fewer of them, since it takes every row to be new.
-
-        Examples
-        --------
-        >>> flags = fastgmm.MixtureOutlierDetector(2, contamination=0.02, random_state=0).fit_predict(X)
-        >>> int((flags == -1).sum())
-        3
-        """
-        limit = self._fit(data := self._open_to_fit(X, sample_weight))
-        score, dtype = self._scorer(data)
-        return np.where(data.map(score, (), dtype) < limit, -1, 1)
-
-    def _open_to_fit(self, X: Any, sample_weight: Any) -> Dataset:
         self._validate_params()
-        return without_labels(open_data(X, self._reading(), sample_weight))
-
-    def _fit(self, data: Dataset) -> float:
-        """Set the attributes, and return the score below which the ``contamination`` of these rows falls."""
-        rows = rows_to_fit(data := data.counted(), seed := self._seed())
+        data, seed = without_labels(open_data(X, self._reading(), sample_weight)).counted(), self._seed()
+        rows = rows_to_fit(data, seed)
         rows = rows if are_counts(rows) else as_observations(rows)
         mixture = self._densities(rows, [rows], seed).fit(rows, data.dtype)
         weights = discounted_weights(mixture)
-        limit = threshold(data, OutlierScores(mixture, weights), self.contamination)
-        offset = min(limit, threshold_for_new_rows(rows, mixture, weights, 2 * self.contamination, seed))
+        offset = threshold(data, OutlierScores(mixture, weights), self.contamination)
         self.mixture_, self.weights_, self.offset_ = mixture, weights, offset
         self._keep_columns(data)
-        return limit
+        return self
 
     def _scorer(self, data: Dataset) -> tuple[Job, np.dtype]:
         """Return the function that scores a block of the data, and the type of the scores."""

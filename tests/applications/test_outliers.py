@@ -1,7 +1,6 @@
 """The outlier detector's score and threshold."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from cases import groups
 from numpy.testing import assert_allclose
@@ -94,29 +93,3 @@ def test_a_stuck_sensor_is_flagged_where_nothing_else_would_be():
     X = normal(2000, 2)
     X[:30] = 50
     assert np.flatnonzero(fitted(X).predict(X) == -1).tolist() == list(range(30))
-
-
-@pytest.mark.parametrize(("n_rows", "n_features"), [(1000, 100), (400, 150)])
-def test_new_rows_of_a_wide_table_are_not_all_outliers(n_rows, n_features):
-    X = normal(n_rows + 2000, n_features) @ np.triu(np.ones((n_features, n_features)))
-    detector, new = fitted(X[:n_rows]), X[n_rows:]
-    assert 0.005 < (detector.predict(new) == -1).mean() < 0.05
-    assert (detector.predict(1.5 * new) == -1).mean() > 0.99
-
-
-@pytest.mark.parametrize("n_features", [3, 90, 300])
-def test_fit_predict_flags_the_contamination_however_wide_the_table(n_features):
-    X = normal(200, n_features)
-    X[[5, 50]] *= 6
-    assert np.flatnonzero(MixtureOutlierDetector(random_state=0).fit_predict(X) == -1).tolist() == [5, 50]
-
-
-def test_fit_predict_takes_the_name_of_a_column_of_weights():
-    frame = pd.DataFrame(normal(600, 2), columns=["x", "y"]).assign(count=np.arange(600) % 3)
-    flags = MixtureOutlierDetector(1, contamination=0.1).fit_predict(frame, sample_weight="count")
-    assert frame["count"][flags == -1].sum() in (59, 60)
-
-
-def test_constant_columns_do_not_make_a_table_wide():
-    X = np.c_[normal(400, 3), np.zeros((400, 150))]
-    assert (fitted(X, contamination=0.05).predict(X) == -1).sum() == 20
