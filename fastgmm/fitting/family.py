@@ -90,6 +90,11 @@ class Family(ABC):
         """Return the number of parameters, those that are held included."""
         return n_components * (1 + n_features) - 1 + self.model.n_parameters(n_components, n_features)
 
+    def step_time(self, n_components: int, n_features: int) -> float:
+        """Return the nominal nanoseconds between two passes, in which each matrix is factorised and multiplied."""
+        form = self.model.scatter
+        return form.matrices * (1 if form.pooled else n_components) * n_features**3 / 6
+
     # ------------------------------------------------------------ batches
 
     @abstractmethod

@@ -81,7 +81,8 @@ class Goal:
             return is_near, is_near | (gain < self._standstill)
         was_dropped = proposed & (change == 0)  # that shows nothing either way
         n_confirmed = (n_confirmed + is_near) * (is_near | was_dropped)
-        return n_confirmed, (n_confirmed >= self.confirmations) | (gain < self._standstill)
+        n_confirmed = np.where(gain < self._standstill, self.confirmations, n_confirmed)
+        return n_confirmed, n_confirmed >= self.confirmations
 
 
 @dataclass(eq=False, slots=True)

@@ -28,7 +28,9 @@ from .starts import Start, metrics, partitions
 # The numbers of the search. Times are nominal nanoseconds, so that no machine or backend changes a result.
 
 LEAST_BUDGET, WHOLE_PASSES, FREE_TIME = 30, 20, 2.7e8
-"""A search may cost the most of these: so many passes over the sample, so many over all the rows, or so much time."""
+"""A search may cost the most of these: so many passes over the sample, so many over all the rows, or so much time.
+
+The work between its passes is paid from that too."""
 
 EXTENSION, LARGE_GAIN = 3, 0.25
 """The budget is so many times as large while each round gains so many nats for each parameter."""
@@ -83,6 +85,7 @@ class Search(ABC):
         self.n_parameters = self.family.n_parameters(K, sample.n_features)
         self.pass_time = sample.resident.pass_time(K, self.model.scatter)
         self.budget = max(LEAST_BUDGET, WHOLE_PASSES * sample.n_all / len(sample.rows), FREE_TIME / self.pass_time)
+        self.budget *= self.pass_time / (self.pass_time + self.family.step_time(K, sample.n_features))
         self.n_tries = int(min(max(PYTHON_TIME / self.pass_time, 1), MOST_TRIES))
         self.n_passes = int(min(max(self.budget / 10, SHORT_CLIMB), LONG_CLIMB * self.n_tries))
         self.tol = max(NATS_PER_PARAMETER * self.n_parameters / sample.weight, SLIGHT_GAIN / 50)

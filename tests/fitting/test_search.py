@@ -333,3 +333,11 @@ def test_the_memory_for_merges_does_not_grow_with_the_square_of_the_components(c
         assert tracemalloc.get_traced_memory()[1] < 80e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.filterwarnings("ignore:This fit has too few rows")
+@unfinished
+def test_the_budget_pays_for_the_factorisations_between_passes(climbs):
+    """With fewer rows than columns they are nearly all the work. Diagonal covariances need none."""
+    X = noise(120, 600)
+    assert len(climbs(X, 3)) == 1 < len(climbs(X, 3, covariance_type="diag"))
