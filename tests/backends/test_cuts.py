@@ -1,11 +1,15 @@
 """The best cut of each component in two, which a search asks of the backend."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from cases import assert_close, groups
 from numpy.testing import assert_array_equal
 
 from fastgmm.core.backend import CutRequest, get_backend
+from fastgmm.core.covariance import Diagonal
+from fastgmm.core.mixture import Components
 from fastgmm.core.rows import Rows
 from fastgmm.families.gaussian.family import Gaussian
 from fastgmm.models.covariance_models import MODELS
@@ -83,3 +87,14 @@ def test_long_rows_are_cut_alike_in_float32(name, scale):
     assert_array_equal(ranking(single), ranking(double))
     assert_close(single.halves.counts, double.halves.counts, 1e-2)
     assert sorted(single.halves.counts[4:]) == [300, 450]
+
+
+@pytest.mark.parametrize("level", [-1e3, -8, -3])
+def test_an_earlier_pass_does_not_change_which_rows_score_low(level):
+    rng = np.random.default_rng(0)
+    rows, means = Rows(rng.standard_t(3, size=(3000, 3)) * 2), rng.normal(size=(6, 3)) * 2
+    fitted = Components(np.log(rng.dirichlet(np.ones(6) / 3)), means, Diagonal(rng.uniform(0.1, 9, (6, 3))))
+    ruler, loaded = replace(fitted, log_weights=rng.normal(3, 2, 6)), get_backend("numba").load(rows)
+    expected = rows.X[loaded.evaluate(ruler, "score", rows.X.dtype) < level]
+    loaded.likeliest(fitted)
+    assert_array_equal(loaded.scoring_below(ruler, level, 3000).X, expected)

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...core.backend import n_draws
 from ...core.rows import DOUBLE, GRAIN, Rows, float_type
 from ...core.scatter import DIAG, Scatter
 from ...core.stats import Array, ClusterStats
+from .. import costs
 from .merging import Merged
 from .routines import Routines
 
@@ -16,6 +18,9 @@ MAX_ROUNDS, TOLERANCE = 300, 1e-4
 
 ROUGH_ROUNDS, ROUGH_TOLERANCE = 10, 1e-3
 """The same for the starts of a search. EM carries on from those, so k-means need not converge."""
+
+SEEDING_TIME, ROWS_PER_SEED = 2e7, 32
+"""The seeds of such a start come from as many rows as these nanoseconds allow, but from at least so many for each."""
 
 FEW_ROWS = 4096
 """Up to this many rows, or more if they are wide, k-means++ keeps each one's potential. Beyond, those of groups."""
@@ -39,6 +44,15 @@ class KMeans:
         self.group = 1 if merged or len(rows) <= max(FEW_ROWS, 64 * rows.n_features) else GRAIN
         # float32 serves where it can neither overflow nor underflow.
         self.dtype = float_type(rows.X.dtype) if 1e-16 < self.variance < 1e16 and rows.modest_weights else DOUBLE
+
+    def thinned(self, n_clusters: int) -> "KMeans":
+        """Return k-means on enough of the rows to seed rough clusters. Lloyd's rounds on them all do the rest."""
+        row_time = n_clusters * costs.seeding(self.rows.n_features, n_draws(n_clusters) // n_clusters + 1)
+        size = max(ROWS_PER_SEED * n_clusters, int(SEEDING_TIME / row_time))
+        if len(self.rows) <= size:
+            return self
+        chosen = np.sort(np.random.default_rng(0).choice(len(self.rows), size, replace=False))
+        return KMeans(replace(self.rows.take(chosen), n_jobs=self.rows.n_jobs), self._routines)
 
     def _draw_first(self, fraction: float) -> int:
         if self.rows.weights is None:

@@ -90,15 +90,29 @@ class HostRows:
         scores = np.sort(self.likeliest(components)[1])
         return scores[[round(fraction * (len(scores) - 1)) for fraction in fractions]].astype(np.float64)
 
+    def _may_score_below(self, components: Components, level: float) -> Rows:
+        """Return the rows, but for any that a recent pass under other weights for the same Gaussians rules out.
+
+        A row's likeliest component holds at least a K-th of its density.
+        """
+        for known, found in self._recent:
+            if known.means is components.means and known.covariance is components.covariance and not known.noise:
+                changes = components.log_weights - known.log_weights - np.log(len(known.means))
+                is_doubtful = ~(found[:, 1] + changes[found[:, 0].astype(np.intp)] > level + 1)  # with room to round
+                return replace(self.rows.take(np.flatnonzero(is_doubtful)), n_jobs=self.rows.n_jobs)
+        return self.rows
+
     def scoring_below(self, components: Components, level: float, most: int) -> Rows:
-        dtype = float_type(self.rows.X.dtype)
+        rows, dtype = self._may_score_below(components, level), float_type(self.rows.X.dtype)
+        if not len(rows):
+            return rows
 
         def find(block: Rows, span: slice) -> list[Array]:
             is_low = self.routines.evaluate(replace(block, n_jobs=1), components, "score", dtype) < level
             return [span.start + np.flatnonzero(is_low if block.weights is None else is_low & (block.weights > 0))]
 
-        cost = _row_time(self.rows, len(components.means), components.covariance.scatter)
-        return self.rows.take(np.concatenate(self.rows.fold(find, cost))[:most])
+        cost = _row_time(rows, len(components.means), components.covariance.scatter)
+        return rows.take(np.concatenate(rows.fold(find, cost))[:most])
 
     def gain_error(self, components: Components, other: Components, cap: float) -> float:
         others = self.likeliest(other)[1]
@@ -123,7 +137,8 @@ class HostRows:
         rows, dtype, found = self.rows, float_type(self.rows.X.dtype), []
         for metric, own_draws in zip(metrics, draws, strict=True):
             kmeans = KMeans(replace(rows, X=_transformed(rows.X, metric, dtype)), self.routines)
-            centres = kmeans.seeds(n_clusters, own_draws, None if given is None else _transformed(given, metric, dtype))
+            first = None if given is None else _transformed(given, metric, dtype)
+            centres = kmeans.thinned(n_clusters).seeds(n_clusters, own_draws, first)
             labels = kmeans.rough_labels(centres, ROUGH_ROUNDS if given is None else 1)
             labels = labels if rows.labels is None else np.where(rows.labels >= 0, rows.labels, labels)
             found.append(self.routines.labelled(replace(rows, labels=labels), range(n_clusters), scatter))
