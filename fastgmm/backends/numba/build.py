@@ -21,7 +21,6 @@ from .kernels import (
     density,
     equal_rows,
     labelled,
-    low_rank,
     missing,
     moments,
     shortlists,
@@ -60,7 +59,6 @@ def _by_width(dtype: np.dtype, d: int) -> Iterator[Step]:
     yield packing(dtype, d)
     yield density.triangular(fixed_d=d if d <= NARROW else 0)
     yield equal_rows.find_keys(fixed_d=d if d <= NARROW else 0)
-    yield low_rank.pooled_moments(height=assembly.matrix_totals(dtype, d, 1)[0])
     yield from assembly.pooled_moments(dtype, d, 1, POOLED)[0]
     for scatter in (DIAG, FULL):
         yield from assembly.soft_moments(dtype, d, 1, scatter)[0]

@@ -15,6 +15,7 @@ from typing import Any
 from ...core.backend import BRIEF, ROUNDING, Passes, PassRules
 from ...core.batches import components_at, stack_summaries
 from ...core.covariance import FORMS
+from ...core.low_rank import Sketch
 from ...core.mixture import Components
 from ...core.rows import Rows
 from ...core.scatter import Scatter
@@ -23,6 +24,7 @@ from ..host.loaded import HostRows
 from .batches import SmallPasses, is_small
 from .estep import expectation
 from .screening import Screen
+from .sketching import sketched_pass
 from .skipping import ShortPass, shortlist
 
 FIRST_LIFE, LONGEST_LIFE = 12, 50
@@ -79,6 +81,12 @@ class Tactics:
         return all(
             later - earlier > 3 * ROUNDING for earlier, later in zip(self._highest, self._highest[3:], strict=False)
         )
+
+    def sketched(self, components: Components, sketch: Sketch, may_end: bool) -> tuple[Summary, bool]:
+        """As `shortlisted`, for a low-rank model. Its passes skip nothing, but they too are rounded."""
+        self._n_endings += may_end
+        rounded = not may_end and self._n_endings < MOST_ENDINGS and self._may_round()
+        return self._noted(sketched_pass(self._rows, components, sketch, False, rounded)), not rounded
 
     def shortlisted(self, components: Components, may_end: bool, ends_exact: bool) -> tuple[Summary, bool]:
         """Make a pass that may skip, and say whether it was exact. It is if the run ``may_end`` with it."""
@@ -153,7 +161,10 @@ class CompiledPasses(Passes):
 
     def one(self, run: int, components: Components, may_end: bool) -> Summary:
         tactics, scatter = self._tactics.get(run), self.rules.scatter
-        # Starting values may lie outside the model, and a sketch has kernels of its own.
+        if tactics and self.rules.may_skip and isinstance(sketch := components.covariance.gathering(scatter), Sketch):
+            summary, self.were_exact[run] = tactics.sketched(components, sketch, may_end)
+            return summary
+        # Starting values may lie outside the model.
         if tactics is None or components.covariance.scatter is not scatter:
             return super().one(run, components, may_end)
         if not self.rules.may_skip:

@@ -39,13 +39,13 @@ UNDERFLOWS = {4: -86.0, 8: -707.0}
 """The same for responsibilities that are returned to the caller, and not multiplied by anything."""
 
 
-def _low_rank_suits_float32(means: Array, covariance: LowRank) -> bool:
+def _low_rank_suits_float32(means: Array, covariance: LowRank, slack: float) -> bool:
     """As `suits_float32`. These kernels cancel more: they subtract the part along the axes from a squared distance."""
     sensitivity, volumes = np.sqrt(covariance.shared.precision_diagonals / covariance.volumes.min()), covariance.volumes
     return bool(
         min(covariance.shared.scales.min(), volumes.min()) > 1e-12
         and max(sensitivity.max(), volumes.max()) < 1e12
-        and ((np.abs(means) + np.sqrt(covariance.variances)) * sensitivity).max() < 256
+        and ((np.abs(means) + np.sqrt(covariance.variances)) * sensitivity).max() < 256 * slack
         and covariance.spikes.sum(1).max() < MAGNIFICATION[4] / 10 * means.shape[1]
     )
 
@@ -57,7 +57,7 @@ def suits_float32(components: Components, shifted: bool = False, slack: float = 
     If the kernels are ``shifted``, they correct for the rounding of the means, which may then be a whole deviation.
     """
     if isinstance(components.covariance, LowRank):
-        return _low_rank_suits_float32(components.means, components.covariance)
+        return _low_rank_suits_float32(components.means, components.covariance, slack)
     factors, scales = components.covariance.factors, components.covariance.scales
     matrices = components.covariance.scatter.matrices
     sensitivity = np.sqrt(np.einsum("kji,kji->kj", factors, factors)) if matrices else scales

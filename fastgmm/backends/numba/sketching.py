@@ -25,16 +25,18 @@ FARTHEST_MOVE = 100
 
 @lru_cache(maxsize=64)
 def _sketch_program(dtype: np.dtype, d: int, K: int, n_axes: int, labelled: bool, hard: bool) -> Program:
-    height, totals = assembly.matrix_totals(dtype, d, n_matrices=1)
+    lanes = target.lanes(dtype.itemsize)
+    totals = assembly.matrix_totals(dtype, round_up(d, target.STRIP * lanes), n_matrices=1)[1]
+    totals = totals._replace(height=d + density.PANEL)
     steps = [
         *_WITH_COORDINATES.steps(dtype, d),
         *assembly.restrictions(labelled, hard),
         tiles.weigh(),
         posterior.softmax(),
-        moments.list_live(lanes=target.lanes(dtype.itemsize), listing=True),
+        moments.list_live(lanes=lanes, listing=True),
         low_rank.unpack_rows(),
         low_rank.own_moments(),
-        low_rank.pooled_moments(height=height),
+        low_rank.pooled_moments(),
     ]
     floor, negligible = routes.FLOORS[dtype.itemsize], routes.NEGLIGIBLE[dtype.itemsize]
     sizes = Sizes(dtype, d, K, GRAIN, totals, n_axes=n_axes)
@@ -71,12 +73,14 @@ def _is_finite(summary: Summary) -> bool:
 
 
 @np.errstate(all="ignore")
-def sketched_pass(rows: Rows, components: Components, sketch: Sketch, hard: bool) -> Summary:
+def sketched_pass(rows: Rows, components: Components, sketch: Sketch, hard: bool, rounded: bool = False) -> Summary:
     """The E-step of a low-rank fit, which gathers a `Sketch` of the scatters and not a matrix for each component.
 
     It uses float32 tiles if they suit the rows and the model, and float64 ones if they do not or rounding mattered.
+    If ``rounded``, float32 may serve for float64 rows too.
     """
-    if routes.fast_route(rows, components, float_type(rows.X.dtype)).dtype == SINGLE:
+    dtype, slack = (SINGLE, routes.SLACK) if rounded else (float_type(rows.X.dtype), 1)
+    if routes.fast_route(rows, components, dtype, slack=slack).dtype == SINGLE:
         summary, near = _sketch(rows, components, sketch, hard, SINGLE)
         if near and _is_finite(summary):
             return summary

@@ -4,7 +4,7 @@ They work on *white* rows ``y``, which have been whitened by the matrix that all
 a sphere of variance ``volume_k`` that has been widened along a few axes of its own.
 """
 
-from ..simd.language import add_rows, add_to, advance, load, prefetch, splat, store, total, zeros
+from ..simd.language import add_rows, add_to, advance, load, prefetch, short_loops, splat, store, total, zeros
 from ..simd.target import LINE, STRIP
 from .declaration import Body, State, Variable, define, kernel
 from .density import PANEL
@@ -22,6 +22,8 @@ define(
     inverse_volumes=Variable("model", "real", lambda n: (n.K,)),
     white_rows=_WHITE_ROWS,
     gradients=_WHITE_ROWS,  # sum_k r_k (y - mean_k) / volume_k, for each row
+    column_strip=Variable("scratch", "real", lambda n: (n.tile, 64)),  # some columns of some rows, side by side
+    weighted_coordinates=Variable("scratch", "real", lambda n: (n.n_axes, n.pitch)),  # r z, for the live rows
     products=Variable("totals", "float64", lambda n: (n.K, n.n_axes, n.totals.width)),
     traces=Variable("totals", "float64", lambda n: (n.K,)),
 )
@@ -71,64 +73,67 @@ def unpack_rows() -> Body:
 
 
 @kernel(
-    reads="white_rows white_means inverse_volumes live ends resp resp_step d K width pitch n_axes",
-    writes="coordinates gradients firsts traces products",
+    reads="white_rows white_means inverse_volumes coordinates live ends resp resp_step d K width pitch n_axes",
+    writes="column_strip weighted_coordinates gradients firsts traces products",
 )
 def own_moments() -> Body:
     """With ``e = y - mean_k``, add up ``r e``, ``r |e|^2`` and ``r z e'`` over the listed rows. Lanes are columns.
 
-    Also add ``r e / volume_k`` to each row's ``gradients``.
+    Also add ``r e / volume_k`` to each row's ``gradients``. Rows must be padded to whole strips.
     """
 
     def body(s: State) -> None:
-        width, pitch, rows, live = s.width, s.pitch, s.white_rows, s.live
+        short_loops()
+        width, pitch, rows, deviations, rz = s.width, s.pitch, s.white_rows, s.column_strip, s.weighted_coordinates
         begin = 0
         for k in range(s.K):
-            end, resp, inverse = s.ends[k], advance(s.resp, k * s.resp_step), s.inverse_volumes[k]
+            live, count, resp = advance(s.live, begin), s.ends[k] - begin, advance(s.resp, k * s.resp_step)
             z, products = advance(s.coordinates, k * s.n_axes * pitch), advance(s.products, k * s.n_axes * width)
             for i in range(s.n_axes):
-                for m in range(begin, end):
-                    z[i * pitch + live[m]] *= resp[live[m]]
-            trace = 0.0
-            for j in range(0, s.d if end > begin else 0, s.line):
-                mean = load(s.white_means, k * width + j, LINE)
-                first = square = zeros(rows, 1, LINE)
-                for m in range(begin, end):
+                for m in range(count):
+                    rz[i * pitch + m] = z[i * pitch + live[m]] * resp[live[m]]
+            trace, inverse = 0.0, s.inverse_volumes[k]
+            for j in range(0, s.d if count else 0, s.strip):
+                mean = load(s.white_means, k * width + j, STRIP)
+                first = square = zeros(rows, 1, STRIP)
+                for m in range(count):
                     at = live[m] * width + j
-                    deviation = load(rows, at, LINE) - mean
+                    deviation = load(rows, at, STRIP) - mean
                     weighted = deviation * resp[live[m]]
                     first += weighted
                     square += weighted * deviation
-                    store(s.gradients, at, load(s.gradients, at, LINE) + weighted * inverse)
+                    store(deviations, m * s.strip, deviation)
+                    store(s.gradients, at, load(s.gradients, at, STRIP) + weighted * inverse)
                 add_to(s.firsts, k * width + j, first)
                 trace += total(square)
                 for i in range(0, s.n_axes, PANEL):
-                    panel = zeros(rows, PANEL, LINE)
-                    for m in range(begin, end):
-                        t = live[m]
-                        panel += splat(z, i * pitch + t, PANEL, pitch) * (load(rows, t * width + j, LINE) - mean)
+                    panel = zeros(rows, PANEL, STRIP)
+                    for m in range(count):
+                        panel += splat(rz, i * pitch + m, PANEL, pitch) * load(deviations, m * s.strip, STRIP)
                     add_to(products, i * width + j, panel, width)
             s.traces[k] += trace
-            begin = end
+            begin += count
 
     return body
 
 
-@kernel(reads="white_rows gradients size d width", writes="squares")
-def pooled_moments(height: int) -> Body:
-    """Add the lower triangle of ``gradients_t y_t'`` to ``squares``, ``height`` rows by one cache line at a time.
+@kernel(reads="white_rows gradients size d width", writes="column_strip squares")
+def pooled_moments() -> Body:
+    """Add the lower triangle of ``gradients_t y_t'`` to ``squares``, a panel of rows by a strip of columns at a time.
 
     That is one outer product for a row, however many components share it.
     """
 
     def body(s: State) -> None:
-        d, width, size = s.d, s.width, s.size
-        for j in range(0, d, s.line):
-            rows = advance(s.white_rows, j)
-            for i in range(j, d, height):
-                square = zeros(rows, height, LINE)
+        short_loops()
+        d, width, size, columns = s.d, s.width, s.size, s.column_strip
+        for j in range(0, d, s.strip):
+            for t in range(size):
+                store(columns, t * s.strip, load(s.white_rows, t * width + j, STRIP))
+            for i in range(j, d, PANEL):
+                square = zeros(columns, PANEL, STRIP)
                 for t in range(size):
-                    square += splat(s.gradients, t * width + i, height, 1) * load(rows, t * width, LINE)
+                    square += splat(s.gradients, t * width + i, PANEL, 1) * load(columns, t * s.strip, STRIP)
                 add_to(s.squares, i * width + j, square, width)
 
     return body
