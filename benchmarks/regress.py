@@ -25,12 +25,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from .suites import accuracy, cases, memory, search, speed, startup
+from .suites import accuracy, cases, memory, scaling, search, speed, startup
 from .suites.jobs import Call
 
 ROOT = Path(__file__).resolve().parent.parent
 
-SUITES = speed, search, memory, accuracy, startup
+SUITES = speed, search, scaling, memory, accuracy, startup
 
 PAIRS = (5, 21, 21)
 """Pairs of samples in the screening and in each confirmation. Every stage has new processes."""
@@ -163,7 +163,7 @@ def compare(benchmark: Benchmark, sides: list[ProcessPoolExecutor], stage: int, 
     first = head.result()
     if benchmark.method == "track_perplexity":
         factor = PERPLEXITY_FACTOR
-    elif benchmark.method.startswith("track_"):
+    elif benchmark.method.startswith("track_") and benchmark.suite is not scaling.SerialShare:  # that one is timed
         return judge_values(base.result(), first, benchmark.suite.unit)
     number = math.ceil(SAMPLE / max(min(base.result(), first), 1e-4))
 

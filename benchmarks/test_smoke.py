@@ -9,7 +9,7 @@ import pytest
 from . import regress
 from .compare import __main__ as compare
 from .compare import answers, peers, report, tasks
-from .suites import accuracy, cases, memory, search, speed, startup
+from .suites import accuracy, cases, memory, scaling, search, speed, startup
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +33,7 @@ def test_section(name: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, cap
         assert len(rows) > 1 and set(rows) <= set((tmp_path / page).read_text().splitlines())
 
 
-@pytest.mark.parametrize("entry", regress.benchmarks(speed, search, memory, accuracy), ids=str)
+@pytest.mark.parametrize("entry", regress.benchmarks(speed, search, scaling, memory, accuracy), ids=str)
 def test_suite(entry: regress.Benchmark) -> None:
     result = regress.prepare(entry)()
     assert 0 < result < math.inf if entry.method.startswith("track_") else result is None

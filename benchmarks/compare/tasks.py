@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 import fastgmm
 
-from ..suites import jobs, startup
+from ..suites import jobs, scaling, startup
 from ..suites.accuracy import relative_error
 from ..suites.cases import (
     CATALOGUE,
@@ -176,3 +176,17 @@ def threads(out: Section) -> None:
             gains.append(np.divide(*fastest(*(jobs.iteration(case, n_jobs=n) for n in (1, cores)), rounds=5)))
         out.row(f"{case.d} columns, K={case.K}, {case.covariance_type}", *map(times, gains))
         out.goal(f"{case}, gain for each thread", gains[-1] / cores, at_least=0.9)
+
+
+def cores(out: Section) -> None:
+    """Show what all cores gain in whole default fits, and what 32 might."""
+    n_cores = cpu_count()
+    out.row("Default fit", "One thread", f"Gain on {n_cores}", "Serial share", "Predicted gain on 32")
+    for name, (case, params) in scaling.CASES.items():
+        with threadpool_limits(1):
+            (alone,) = fastest(call := scaling.default_fit(name))
+        (shared,), trace = fastest(scaling.default_fit(name, n_cores)), scaling.trace(call)
+        shares = f"{trace.serial_share:.0%}", times(trace.predicted_gain(32))
+        title = f"{case.rows:,} x {case.d}, K={params['n_components']}, low rank" if params else case
+        out.row(title, duration(alone), times(alone / shared), *shares)
+        out.goal(f"{name}, gain for each thread in a whole fit", alone / shared / n_cores, at_least=0.9)
