@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from ..core.backend import Backend
 from ..core.mixture import Components
@@ -21,6 +21,7 @@ from ..data.labels import encode, join
 from ..data.sampling import all_or_sample
 from ..data.sources import open_data
 from ..estimators.attributes import attributes
+from ..estimators.conventions import check_columns
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import backend_of
 from ..estimators.prepared import components_of
@@ -307,3 +308,24 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         job, _ = self._posterior(data := self._open_to_predict(X))
         classes = self.classes_
         return data.map(lambda rows: classes[job(rows).argmax(1)], (), classes.dtype)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the fraction of the rows, by weight, whose class is predicted. The arguments are as for `fit`.
+
+        Examples
+        --------
+        >>> accuracy = fastgmm.MixtureClassifier(1).fit(X, species).score(X, species)
+        """
+        if not isinstance(y, str | None):
+            return float(super().score(X, y, sample_weight))
+        check_is_fitted(self, "n_features_in_")
+        check_columns(self, data := open_data(X, self._reading(), sample_weight, y), self.n_features_in_)
+        if not data.has_labels:
+            raise ValueError("score needs y: the class of each row, or the name of the column that holds it.")
+        classes, (job, _) = self.classes_, self._posterior(data)
+
+        def tally(rows: Rows) -> Array:
+            return np.bincount(classes[job(rows).argmax(1)] == rows.labels, rows.weights, 2)
+
+        wrong, right = data.fold(tally)
+        return float(right / (wrong + right))

@@ -237,7 +237,8 @@ class Rows:
             if not self.missing and (flagged := np.isnan(values)).any():
                 raise CannotBeFitted(
                     f"Input X contains NaN (or a masked or null entry) {block._locate(flagged)}. Drop such rows, or "
-                    'treat NaN as a missing value: give missing="marginalize" to fastgmm.GaussianMixture or select. '
+                    'treat NaN as a missing value: give missing="marginalize" to GaussianMixture, select, the detector '
+                    "or the classifier. "
                     "from_labels and cluster_stats cannot take missing values; use fit(X, labels=labels) instead."
                 )
             if (flagged := np.isinf(values)).any():

@@ -64,12 +64,12 @@ def _holds_vectors(column: Any, size: int) -> bool:
 
 
 class Annotator:
-    """Annotates one block at a time, with its own copy of the model, which may be refitted before a lazy call runs."""
+    """Annotates one block at a time."""
 
     def __init__(
         self, model: BaseEstimator, answer: Answer, reading: Reading, keep: Any, prefix: str, errors: Any
     ) -> None:
-        self.model, self.answer, self.prefix = deepcopy(model), answer, prefix
+        self.model, self.answer, self.prefix = model, answer, prefix
         self.names, self.n_features = feature_names(model), model.n_features_in_
         self.reading = replace(reading, scalars=self.n_features == 1)
         self.keep = None if keep is None else list(dict.fromkeys(_as_list(keep)))
@@ -165,7 +165,10 @@ class Annotator:
 def _beside(block: Any, kept: list[Any] | None, answers: dict[str, Array], n_rows: int) -> Any:
     """Return the ``kept`` columns, or all, and the first ``n_rows`` answers: an empty block takes only their types."""
     if not is_frame(block):
-        return np.rec.fromarrays(list(answers.values()), [(t, a.dtype) for t, a in answers.items()])[:n_rows]
+        fields = [
+            (t, object if a.dtype.kind == "T" else a.dtype) for t, a in answers.items()
+        ]  # none may be StringDType
+        return np.rec.fromarrays(list(answers.values()), fields)[:n_rows]
     if is_instance(block, "polars", "DataFrame"):
         polars = sys.modules["polars"]
         columns = [polars.Series(t, a.tolist() if a.dtype == object else a)[:n_rows] for t, a in answers.items()]
@@ -214,6 +217,7 @@ def annotate(
         return load("fastgmm.storage.parquet").write_blocks(output, annotator.each(source))
     if source is None:
         return annotator(X)
+    annotator = deepcopy(annotator)  # the model may be refitted before a lazy result is used
     if is_instance(X, "polars", "LazyFrame"):
         schema = annotator(X.clear().collect()).schema
         return X.map_batches(

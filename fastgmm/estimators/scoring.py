@@ -29,7 +29,7 @@ from ..models.queries import Univariate
 from ..models.simulation import TailProbability
 from .attributes import attributes, column_positions, feature_names
 from .combinations import ERRORS, check_combinations, checking_errors, fitted_features
-from .conventions import check_columns, check_width, is_original
+from .conventions import check_columns, check_width, is_original, random_stream
 from .parameters import backend_of, reading_of
 from .prepared import components_of, point_estimate_of
 
@@ -168,8 +168,9 @@ def tail_job(
     check_combinations(model, "tail_probability", *fitted_features(model))
     if not isinstance(n_draws, Integral) or n_draws < 1:
         raise ValueError(f"n_draws must be a positive integer, got {n_draws!r}.")
-    components, seed = point_estimate_of(model), check_random_state(random_state).randint(2**31 - 1)
-    job = TailProbability(components, backend_of(model), int(n_draws), seed)
+    with random_stream(random_state) as rng:
+        seed = rng.randint(2**31 - 1)
+    job = TailProbability(point_estimate_of(model), backend_of(model), int(n_draws), seed)
     data = checking_errors(model, open_for(model, X, error_covariance=error_covariance), "tail_probability")
     dtype = result_type(model, data)
     return data, lambda rows: job(rows).astype(dtype)

@@ -49,7 +49,8 @@ class TailProbability:
     def __init__(self, components: Components, backend: Backend, n_draws: int, seed: int) -> None:
         self._components, self._backend, self._n_draws, self._seed = components, backend, n_draws, seed
         # A user may edit a model at any time, so kept scores go by its values.
-        self._digest = hashlib.sha256(pickle.dumps((components, n_draws, seed, repr(backend)))).digest()
+        digest = components.derived("digest", lambda: hashlib.sha256(pickle.dumps(components)).digest())
+        self._digest = digest, n_draws, seed, repr(backend)
 
     def _typical_scores(self, groups: Sequence[Rows], marginals: Sequence[Components]) -> list[Array]:
         """Return the sorted scores of the draws on each group's columns. One sweep over the draws serves them all."""

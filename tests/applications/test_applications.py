@@ -183,3 +183,20 @@ def test_every_covariance_type_takes_a_class_of_two_rows(kind):
     kept = (labels == 0) | (np.cumsum(labels) <= 2)
     model = MixtureClassifier(1, covariance_type=kind, rank=2, random_state=0).fit(rows[kept], labels[kept])
     assert model.score(rows, labels) > 0.98
+
+
+def test_score_takes_the_name_of_a_column_and_a_source():
+    rng = np.random.default_rng(0)
+    y = np.array(["a", "b", "c"])[np.arange(300) % 3]
+    frame = pd.DataFrame(rng.normal(size=(300, 2)) + np.arange(300)[:, None] % 3, columns=["u", "v"])
+    model, weights = MixtureClassifier(1).fit(frame, y), rng.uniform(size=300)
+    whole, expected = frame.assign(y=y, w=weights), np.average(model.predict(frame) == y, weights=weights)
+    assert 0.5 < expected < 0.9
+    for X in (whole, lambda: [whole[:100], whole[100:]]):
+        assert model.score(X, "y", "w") == pytest.approx(expected) == model.score(frame, y, weights)
+
+
+def test_labels_of_numpys_string_type_can_be_annotated():
+    X = np.random.default_rng(0).normal(size=(60, 2)) + 20 * (np.arange(60)[:, None] % 2)
+    y = np.array(["a", "bb"] * 30, np.dtypes.StringDType())
+    assert MixtureClassifier(1).fit(X, y).annotate(X)["class"].tolist() == y.tolist()
