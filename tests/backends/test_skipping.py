@@ -7,9 +7,14 @@ from sklearn.base import clone
 
 from fastgmm import GaussianMixture
 from fastgmm.backends.numba import estep, screening, skipping
+from fastgmm.backends.numba.estep import Pass
+from fastgmm.backends.numba.kmeans import SPHERES
 from fastgmm.backends.numba.passes import CompiledPasses
+from fastgmm.backends.numba.routes import Route
 from fastgmm.core.backend import get_backend
-from fastgmm.core.rows import Rows
+from fastgmm.core.mixture import Components
+from fastgmm.core.rows import SINGLE, Rows
+from fastgmm.core.scatter import DIAG
 from fastgmm.fitting import settings
 from fastgmm.fitting.run import Run
 from fastgmm.storage import archive, checkpoint
@@ -196,3 +201,14 @@ def test_a_screened_fit_resumes_from_a_source_that_cannot_be_screened(tmp_path, 
     model.fit(X, checkpoint=tmp_path / "fit")
     model.set_params(max_iter=8).fit(lambda: iter(np.split(X, 3)), checkpoint=tmp_path / "fit")
     assert_same_model(model, plain, 1e-10)
+
+
+@pytest.mark.parametrize(("n", "d"), [(1, 1), (383, 3), (385, 7), (5000, 13)])
+def test_rows_that_a_kernel_rounds_give_the_bits_of_float32_rows(n, d):
+    rng = np.random.default_rng(n)
+    X, components = rng.normal(size=(n, d)), Components.unit(rng.normal(size=(3, d)))
+    ours, expected = (
+        Pass(Rows(each), components, DIAG, False, 0, rounded=True).attempt(Route(SINGLE, SPHERES))[0]
+        for each in (X, X.astype(SINGLE))
+    )
+    assert ours[:5].any() and ours[:5].tolist() == expected[:5].tolist()

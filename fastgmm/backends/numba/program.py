@@ -127,7 +127,7 @@ def call(state: Any, position: int, release_gil: bool) -> None:
     as_function(tables[position], release_gil)(addressof(tables) + 8 * position)
 
 
-Layout = Literal["C", "F", "strided", "indexed"]
+Layout = Literal["C", "F", "strided", "indexed", "to be rounded"]
 
 
 def _layout(X: Array, block: Rows) -> Layout:
@@ -144,6 +144,7 @@ def _fetcher(real: str, layout: Layout) -> int:
         "C": tiles.fetch_contiguous(),
         "F": tiles.fetch_columns(lanes=target.lanes(np.dtype(real).itemsize)),
         "strided": tiles.fetch_scattered(indexed=False),
+        "to be rounded": tiles.fetch_rounded(),
         "indexed": tiles.fetch_scattered(indexed=True),
     }
     return address_of(steps[layout], real)
@@ -180,7 +181,10 @@ class Runner:
             return self.set_up(block.take(slice(None)), span)
         if X.ndim != 2 or X.shape[1] != sizes.d:
             raise ValueError(f"X has shape {X.shape}, but the model has {sizes.d} features.")
-        if not in_place:
+        kernel_rounds = (
+            not in_place and program.fetch and X.dtype == DOUBLE and X.flags.c_contiguous and X.flags.aligned
+        )
+        if not (in_place or kernel_rounds):
             with np.errstate(over="ignore"):
                 X = X.astype(sizes.dtype)
         state, index, weights, labels = self._copy(self.state), block.index, block.weights, block.labels
@@ -188,7 +192,8 @@ class Runner:
         state.source, state.row_step, state.column_step = address(X), row_step, column_step
         state.n, state.offset = len(X), span.start
         if program.fetch:
-            state.tables[program.fetch] = _fetcher(program.real, _layout(X, block))
+            layout: Layout = "to be rounded" if kernel_rounds else _layout(X, block)
+            state.doubles, state.tables[program.fetch] = state.source, _fetcher(program.real, layout)
         if index is not None:
             index = contiguous(index, np.int64)
             state.index, state.n = address(index), len(index)

@@ -25,10 +25,13 @@ AHEAD = 16
 
 define(
     tile=Variable("number", "int64", lambda n: n.tile),
+    doubles=Variable("cursor", "float64"),  # the source, if it is of this type and the tiles are not
     copy=Variable("scratch", "real", lambda n: (n.tile * n.d + OVERREAD,)),  # rows that cannot be read in place
 )
 
-fetch_kernel = kernel(reads="source index n d row_step column_step start size", writes="rows ahead copy columns")
+fetch_kernel = kernel(
+    reads="source doubles index n d row_step column_step start size", writes="rows ahead copy columns"
+)
 """The kernels that point ``rows`` at a tile and ``ahead`` at the next. One declaration lets them replace each other."""
 
 
@@ -63,6 +66,21 @@ def fetch_contiguous() -> Body:
             for j in range(OVERREAD):
                 copy[length + j] = 0
             s.rows = copy
+
+    return body
+
+
+@fetch_kernel
+def fetch_rounded() -> Body:
+    """C order, in float64: round the tile to the type of the program."""
+
+    def body(s: State) -> None:
+        source, length, copy = advance(s.doubles, s.start * s.d), s.size * s.d, s.copy
+        for j in range(length):
+            copy[j] = source[j]
+        for j in range(OVERREAD):
+            copy[length + j] = 0
+        s.rows, s.ahead = copy, advance(s.source, 2 * (s.start + s.size) * s.d)
 
     return body
 
