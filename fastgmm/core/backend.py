@@ -80,6 +80,14 @@ class Cuts(NamedTuple):
     misfits: Array  # the nats that each cut gains, beyond what it would on a true Gaussian; -inf if there is none
 
 
+class Threshold(NamedTuple):
+    """Divides some complete ``rows`` into those that a ``ruler`` scores below a ``level``, and the others."""
+
+    rows: LoadedRows
+    ruler: Components
+    level: float
+
+
 class Expecting(Protocol):
     """Rows, from anywhere, over which an E-step can be made."""
 
@@ -185,6 +193,10 @@ class Passes:
         scatter = components.covariance.gathering(self.rules.scatter)
         return self.rows[run].expectation(components, scatter, self.rules.hard, self.rules.ridges[run])
 
+    def likeliest(self, components: Components) -> list[Array | None]:
+        """Return the `Output` "best" for each run that can be served along with others, and None for the rest."""
+        return [None] * len(self.rows)
+
     def state(self, run: int) -> dict[str, Any]:
         """Return plain values from which `Backend.passes` can go on to the same bits. Only the backend reads them."""
         return {}
@@ -205,6 +217,9 @@ class Backend(Protocol):
 
     def cuts(self, requests: Sequence[CutRequest]) -> list[Cuts]:
         """Answer requests whose rows have one width and type, and whose components are of one kind."""
+
+    def statistics_by_score(self, thresholds: Sequence[Threshold], below: bool, scatter: Scatter) -> ClusterStats:
+        """Return a cluster for each threshold: the rows ``below`` it, or the others. All have one width and type."""
 
 
 def n_draws(n_clusters: int, n_given: int = 0) -> int:

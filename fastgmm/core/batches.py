@@ -9,6 +9,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
+from .covariance import FORMS
 from .mixture import Components, Mixture
 from .scatter import Array
 from .stats import ClusterStats, Summary
@@ -67,6 +68,15 @@ def stack_padded(arrays: list[Array], length: int) -> Array:
     """Stack arrays that have an entry for each component, padded to a ``length``."""
     sizes = [len(array) for array in arrays]
     return np.array(arrays) if min(sizes) == length else _padder(sizes, length)[0](arrays)
+
+
+def stackable(each: Sequence[Components]) -> list[list[int]]:
+    """Return the positions of some components, in lists that `stack_components` can take."""
+    kinds: dict[Any, list[int]] = {}
+    for place, components in enumerate(each):
+        form = type(components.covariance)
+        kinds.setdefault((form, components.noise is None) if form.name in FORMS else place, []).append(place)
+    return list(kinds.values())
 
 
 def stack_components(each: Sequence[Components]) -> Components:

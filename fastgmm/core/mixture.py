@@ -161,7 +161,7 @@ class Mixture:
             return replace(self, weights=weights)
         return replace(self, weights=weights[..., :-1], noise=Noise(weights[..., -1][()], self.noise.bounds))
 
-    def moments(self, weight: float, form: Scatter) -> ClusterStats:
+    def moments(self, weight: float | Array, form: Scatter) -> ClusterStats:
         """Return the statistics of rows, of this total ``weight``, that have just the moments of the Gaussians."""
         counts = self.weights * weight
         return ClusterStats.centred(

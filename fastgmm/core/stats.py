@@ -57,9 +57,9 @@ class ClusterStats(Report):
     @classmethod
     def centred(cls, counts: Array, means: Array, scatter: Array, form: Scatter, noise: Any = 0.0) -> ClusterStats:
         """Build the statistics of classes 0 to K - 1 from their means and the scatter about those."""
-        classes, firsts = np.arange(counts.shape[-1]), np.zeros(means.shape)
-        stats = cls(classes, counts, means, firsts, scatter, form, None, noise)
-        vars(stats).update(means=means, scatter=scatter)
+        stats = object.__new__(cls)  # this is called at every step, and a frozen class's constructor is slow
+        vars(stats).update(classes=np.arange(counts.shape[-1]), counts=counts, form=form, columns=None, noise=noise)
+        vars(stats).update(anchors=means, means=means, firsts=np.zeros(means.shape), squares=scatter, scatter=scatter)
         return stats
 
     @property
@@ -145,11 +145,12 @@ class ClusterStats(Report):
 
     def overall(self) -> ClusterStats:
         """Return the statistics of all the rows as one cluster."""
-        heaviest = self.means[self.counts.argmax()]
-        mean = heaviest + self.counts / (self.counts.sum() or 1.0) @ (self.means - heaviest)
+        heaviest = np.take_along_axis(self.means, self.counts.argmax(-1)[..., None, None], -2)
+        total = self.counts.sum(-1, keepdims=True)
+        mean = heaviest + (self.counts / np.where(total, total, 1.0))[..., None, :] @ (self.means - heaviest)
         moved = self.about(np.broadcast_to(mean, self.means.shape))
-        counts, firsts, squares = (a.sum(0, keepdims=True) for a in (moved.counts, moved.firsts, moved.squares))
-        return ClusterStats(np.arange(1), counts, mean[None], firsts, squares, self.form)
+        firsts, squares = moved.firsts.sum(-2, keepdims=True), moved.squares.sum(self.form.axis, keepdims=True)
+        return ClusterStats(np.arange(1), total, mean, firsts, squares, self.form)
 
     def with_empty_at(self, means: Array | None = None) -> ClusterStats:
         """Give clusters with no weight these ``means``, or else the overall mean, whatever the backend left."""

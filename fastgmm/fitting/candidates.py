@@ -6,6 +6,7 @@ few rows thus gains nothing by being narrow, while one far outlier or a small gr
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from ..core.batches import stack_mixtures, stack_padded
 from ..core.mixture import Components, Mixture
 from ..core.runtime import lazy
-from ..core.stats import Array, ClusterStats
+from ..core.stats import Array
 from ..models.covariance_models import CovarianceModel
 from .sample import Sample
 
@@ -71,6 +72,11 @@ class Climbed:
     model: CovarianceModel
     sample: Sample
 
+    @property
+    def kind(self) -> Hashable:
+        """What such ends must have in common to be stacked."""
+        return self.model.name, self.sample.kind, self.mixture.noise is None
+
 
 @dataclass(eq=False)
 class Candidate(Climbed):
@@ -84,11 +90,6 @@ class Candidate(Climbed):
     def components(self) -> Components:
         """What its rows are scored by."""
         return self.mixture.components(self.blur)
-
-    @lazy
-    def moments(self) -> ClusterStats:
-        """The statistics that its components stand for."""
-        return self.mixture.moments(self.sample.weight, self.model.scatter)
 
     @lazy
     def penalty(self) -> float:

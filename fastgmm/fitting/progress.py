@@ -31,7 +31,7 @@ class SearchState:
     bound: float = -np.inf
     least_bound: float = -np.inf  # that of a mixture which the search was given, and must not end below
     n_rounds: int = 0
-    n_failures: int = 0  # the latest rounds in a row that gained next to nothing
+    n_failures: int = 0  # the moves of the latest rounds in a row that gained next to nothing
     n_passes: float = 0.0  # over the sample
     gain: float = 0.0  # of the last round, in nats
 

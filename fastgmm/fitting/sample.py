@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy.special import chdtri
 
-from ..core.backend import Backend, LoadedRows
-from ..core.covariance import Diagonal, Full
+from ..core.backend import Backend, LoadedRows, PassRules, Threshold
+from ..core.batches import at, stack, stack_components, statistics_at
+from ..core.covariance import FORMS, Diagonal, Full
 from ..core.mixture import LOG_2PI, Components, Mixture
 from ..core.rows import DOUBLE, Rows
 from ..core.runtime import lazy
@@ -23,6 +24,7 @@ from ..models.covariance_models import FEW
 from ..models.imputation import Imputer
 from ..models.ridge import add_ridge, choose_ridge, ridge_under_errors, without_errors
 from ..models.rounding import TIED, Rounding
+from .plans import Plan, batched, carry_out
 
 T = TypeVar("T")
 
@@ -53,13 +55,60 @@ def rows_wanted(data: Dataset, n_components: int, n_parameters: int, least: int 
 
 def distances(mixture: Mixture) -> Components:
     """Return components whose score is about minus half a row's squared Mahalanobis distance to the nearest."""
-    covariance, (K, d) = mixture.covariance.implied, mixture.means.shape
-    return Components(np.full(K, d * LOG_2PI / 2) - covariance.log_determinants(d), mixture.means, covariance)
+    covariance, d = mixture.covariance.implied, mixture.means.shape[-1]
+    return Components(
+        np.full(mixture.weights.shape, d * LOG_2PI / 2) - covariance.log_determinants(d), mixture.means, covariance
+    )
 
 
 def chance_level(n_features: int, n_rows: float) -> float:
     """Return the score by `distances` below which a true mixture of ``n_rows`` has only a tenth of a row."""
     return -chdtri(n_features, 0.1 / max(n_rows, 1)) / 2
+
+
+# ---------------------------------------------------------------- calls that the samples of many plans share
+
+
+@np.errstate(over="ignore")
+def _bulks(samples: list[Sample]) -> list[Components]:
+    """Return each one's `Sample.bulk`."""
+    low, middle, high = np.array([sample.ranges for sample in samples]).swapaxes(0, 1)[:, :, None]
+    widths = high - low
+    for i, sample in enumerate(samples):
+        if sample.rounding:
+            widths[i] = np.maximum(widths[i], np.sqrt(12 * sample.rounding.at(middle[i])))
+    scales = np.where(widths > 0, 1 / np.maximum(widths, 1e-150), 1e-150)  # a column with no width has no say
+    batch = distances(Mixture(np.ones((len(samples), 1)), middle, Diagonal(factors=scales)))
+    return [at(batch, i) for i in range(len(samples))]
+
+
+def _clusters(requests: list[tuple[Backend, Threshold, bool, Scatter]]) -> list[ClusterStats | None]:
+    backend, _, below, form = requests[0]
+    found = backend.statistics_by_score([request[1] for request in requests], below, form)
+    each = zip(found.counts[:, None], found.means[:, None], found.scatter[:, None], strict=True)
+    return [ClusterStats.centred(count, mean, scatter, form) if count.item() else None for count, mean, scatter in each]
+
+
+def _partitions(requests: list[tuple[Backend, LoadedRows, Components, Scatter]]) -> list[ClusterStats]:
+    (backend, *_), rows, models, (form, *_) = zip(*requests, strict=True)
+    batch, sizes = stack_components(models), [len(each.means) for each in models]
+    rules = PassRules(form, True, np.zeros(batch.means.shape[::2]))
+    stats = backend.passes(rows, np.array(sizes), rules, [{}] * len(rows))(batch).stats
+    return [statistics_at(stats, i, size) for i, size in enumerate(sizes)]
+
+
+@np.errstate(over="ignore")
+def _ridges(requests: list[tuple[ClusterStats, np.dtype, Array]]) -> list[Array]:
+    partitions, (dtype, *_), widths = zip(*requests, strict=True)
+    return list(choose_ridge("auto", stack(partitions), dtype, np.square(widths)))
+
+
+def automatic_ridge(partition: ClusterStats, dtype: np.dtype, narrowest: Array) -> Plan[Array]:
+    """Return the plan of `choose_ridge`, for a ``partition`` that may hide groups of the ``narrowest`` deviations."""
+    return batched(_ridges, (partition.means.shape, partition.form, dtype), (partition, dtype, narrowest))
+
+
+# ---------------------------------------------------------------- the sample
 
 
 @dataclass(eq=False)
@@ -79,6 +128,8 @@ class Sample:
         self.resident: LoadedRows = self.loaded.resident
         self.n_features, self.weight, self.dtype = self.rows.n_features, self.rows.weight, self.loaded.data.dtype
         self.is_small = len(self.rows) * self.n_features <= SMALL
+        # What samples must have in common to share a call. A large one gains nothing by company.
+        self.kind: Hashable = (self.n_features, self.dtype, id(self.backend)) if self.is_small else id(self)
 
     @classmethod
     def draw(cls, loaded: LoadedData, size: int, seed: int, sample_size: float) -> Sample:
@@ -119,27 +170,19 @@ class Sample:
     @lazy
     def ranges(self) -> Array:
         """Each column's `robust_range` without its outer tenths, (3, d)."""
-        return np.nan_to_num(robust_range(self.rows, 0.1))
+        ranges = robust_range(self.rows, 0.1)
+        return np.where(np.isfinite(ranges), ranges, 0)
+
+    def survey(self) -> Plan[None]:
+        """Find what every search asks of the rows, along with other plans. Otherwise each fact is found when asked."""
+        self.rounding = yield from batched(Rounding.of_each, (self.kind, len(self.rows).bit_length()), self.rows)
+        self.bulk = yield from batched(_bulks, self.kind, self)
+        self.whole = yield from self._whole()
 
     @lazy
-    @np.errstate(over="ignore")
     def bulk(self) -> Components:
         """A ruler for where there is no fit yet: `distances` from the medians, in the `ranges` or else the rounding."""
-        low, middle, high = self.ranges
-        widths = np.maximum(high - low, np.sqrt(12 * self.rounding.at(middle)) if self.rounding else 0)
-        scales = np.where(widths > 0, 1 / np.maximum(widths, 1e-150), 1e-150)  # a column with no width has no say
-        return distances(Mixture(np.ones(1), middle[None], Diagonal(factors=scales[None])))
-
-    @lazy
-    def _is_near(self) -> Array:
-        """Which rows are not outliers by the `bulk`. If none would be, all are."""
-        measured = self.resident if self.rows.errors is None else self.backend.load(replace(self.rows, errors=None))
-        is_near = measured.evaluate(self.bulk, "score", DOUBLE) >= self._level
-        return is_near if is_near.any() else ~is_near
-
-    def _without_outliers(self, rows: Rows) -> Rows:
-        """Return some version of the ``rows`` without those that are far out by the `bulk`."""
-        return rows if self._is_near.all() else rows.take(np.flatnonzero(self._is_near))
+        return _bulks([self])[0]
 
     @lazy
     def _level(self) -> float:
@@ -196,11 +239,14 @@ class Sample:
 
         The partition may hide narrow groups, but none is narrower than a few of the gaps between neighbouring values.
         """
+        return carry_out(self.plan_ridge(reg_covar, partition))
+
+    def plan_ridge(self, reg_covar: float | str, partition: ClusterStats) -> Plan[Array]:
+        """Return the plan of `ridge`."""
         if reg_covar and not isinstance(reg_covar, str):
             return np.full(self.n_features, float(reg_covar))
-        with np.errstate(over="ignore"):
-            finest = np.square(100 * self.rounding.spacings)
-        return ridge_under_errors(choose_ridge("auto", partition, self.dtype, finest), self.rows)
+        ridge = yield from automatic_ridge(partition, self.dtype, 100 * self.rounding.spacings)
+        return ridge_under_errors(ridge, self.rows)
 
     # ------------------------------------------------------------ the rows as distances see them
 
@@ -225,7 +271,9 @@ class Sample:
             return self.rows, None
         self.rows.check_finite()
         form = Full if self.n_features <= WIDE and self.rows.errors is None else Diagonal
-        near = replace(self._without_outliers(self.rows), labels=None)
+        measured = self.resident if self.rows.errors is None else self.backend.load(replace(self.rows, errors=None))
+        inside = np.flatnonzero(measured.evaluate(self.bulk, "score", DOUBLE) >= self._level)
+        near = replace(self.rows.take(inside) if 0 < len(inside) < len(self.rows) else self.rows, labels=None)
         rows, stats = self.backend.load(near), self._as_one(with_values(near, self.ranges[1]), form.scatter)
         ridge = choose_ridge("auto", stats, self.dtype)
         for _ in range(FILLING_PASSES):
@@ -256,7 +304,17 @@ class Sample:
     @lazy
     def whole(self) -> ClusterStats:
         """The statistics of the `filled` rows as one cluster, but for outliers; diagonal ones if they are `WIDE`."""
-        return self._as_one(self._without_outliers(self.filled_rows), FULL if self.n_features <= WIDE else DIAG)
+        return carry_out(self._whole())
+
+    def _whole(self) -> Plan[ClusterStats]:
+        form = FULL if self.n_features <= WIDE else DIAG
+        near = yield from self._cluster(self.filled, self.bulk, False, form)
+        return near or self._as_one(self.filled_rows, form)
+
+    def _cluster(self, values: LoadedRows, ruler: Components, far: bool, form: Scatter) -> Plan[ClusterStats | None]:
+        """Return, as one cluster, the ``values`` that are ``far`` beyond chance by a ``ruler``, or else the others."""
+        threshold = Threshold(values, ruler, self._level)
+        return batched(_clusters, (self.kind, far, form), (self.backend, threshold, far, form))
 
     def with_unseen_spread(self, stats: ClusterStats) -> ClusterStats:
         """Widen statistics of the `filled` rows, since filled-in values vary too little."""
@@ -267,15 +325,24 @@ class Sample:
 
     def partition_by(self, mixture: Mixture, form: Scatter) -> ClusterStats:
         """Return the statistics of the rows as measured, each in its class or in the likeliest of the Gaussians."""
-        rows = self.resident if self.rows.errors is None else self.filled_by(mixture.components())
-        stats = rows.expectation(replace(mixture.components(), noise=None), form, hard=True).stats
+        return carry_out(self.plan_partition(mixture, form))
+
+    def plan_partition(self, mixture: Mixture, form: Scatter) -> Plan[ClusterStats]:
+        """Return the plan of `partition_by`."""
+        components, covariance = mixture.components(), type(mixture.covariance)
+        rows = self.resident if self.rows.errors is None else self.filled_by(components)
+        components.noise = None
+        if self.is_small and covariance.name in FORMS:
+            kind = self.kind, covariance, form
+            stats: ClusterStats | None = yield from batched(_partitions, kind, (self.backend, rows, components, form))
+        else:
+            stats = rows.expectation(components, form, hard=True).stats
         assert stats is not None
         return stats.with_empty_at()
 
-    def outliers_from(self, mixture: Mixture, values: LoadedRows, form: Scatter) -> ClusterStats | None:
+    def outliers_from(self, mixture: Mixture, values: LoadedRows, form: Scatter) -> Plan[ClusterStats | None]:
         """Return the statistics of the `filled_by` ``values`` that lie beyond chance from every component, if any."""
-        far = values.scoring_below(distances(mixture), self._level, len(self.rows))
-        return self._as_one(far, form) if len(far) else None
+        return self._cluster(values, distances(mixture), True, DIAG if form.pooled else form)
 
     def labels(self, components: Components) -> Array:
         """Return each row's class, if the ``components`` include one for it, or else its likeliest component."""

@@ -19,11 +19,11 @@ from ..core.scatter import Scatter
 from ..core.stats import Array, ClusterStats
 from .candidates import Candidate, Climbed, judged
 from .family import Family
-from .plans import Plan, each_batched
+from .plans import Plan, batched, each_batched
 from .progress import SearchState
 from .run import Goal, Run, Status
 from .sample import Sample
-from .starts import Start, metrics, partitions
+from .starts import MetricRequest, Start, metrics, partitions
 
 # The numbers of the search. Times are nominal nanoseconds, so that no machine or backend changes a result.
 
@@ -51,7 +51,7 @@ MOVED_PART, SHRINKING = 1 / 3, 0.7
 """A move replaces this part of the components, and so much fewer after each round that has failed."""
 
 PATIENCE = 3
-"""The search ends once so many rounds in a row have failed, or one fewer than it has components."""
+"""The search ends once so many moves in a row have failed, or one fewer than it has components."""
 
 SLIGHT_GAIN = 5e-4
 """A round that gains less than this for each row counts as a failure. With very many rows, some move always gains."""
@@ -122,11 +122,14 @@ class Search(ABC):
         """Find a first mixture for a sweep, as cheaply as will show whether the model can compete."""
         self.keep_best((yield from self.climb_from([start.stats for start in starts], n_passes)))
 
+    def _metric_request(self, form: Scatter, few: bool = False) -> MetricRequest:
+        few = few or self.budget < AMPLE_BUDGET
+        return MetricRequest(self.sample, self.classes, form.matrices, self.model.is_spherical, few)
+
     def starts(self, rng: np.random.RandomState, repeats: int, form: Scatter, few: bool = False) -> list[Start]:
         """Return k-means partitions in the metrics that suit the model: with ``few`` or a small budget, in the best."""
-        sample, classes = self.sample, self.classes
-        kind = form.matrices, self.model.is_spherical, few or self.budget < AMPLE_BUDGET
-        ways = sample.remembered((metrics, kind), lambda: metrics(sample, *kind, classes))
+        sample, classes, request = self.sample, self.classes, self._metric_request(form, few)
+        ways = sample.remembered((metrics, request[2:]), lambda: metrics([request])[0])
         return partitions(
             sample, ways * repeats if self.n_components > 1 else ways[:1], self.n_components, form, rng, classes
         )
@@ -203,10 +206,13 @@ class Search(ABC):
 
     # ------------------------------------------------------------ the schedule
 
-    def draw_starts(self, reg_covar: float | str) -> list[Start]:
+    def draw_starts(self, reg_covar: float | str) -> Plan[list[Start]]:
         """Return the starts of a default fit, and set the ridge by the first."""
+        request = self._metric_request(self.model.scatter)
+        ways = yield from batched(metrics, (self.sample.kind, id(self.classes), request[2:]), request)
+        self.sample.remembered((metrics, request[2:]), lambda: ways)
         starts = self.starts(stream(self.state.seed), min(self.n_components, self.n_tries), self.model.scatter)
-        self.set_ridge(self.sample.ridge(reg_covar, starts[0].stats))
+        self.set_ridge((yield from self.sample.plan_ridge(reg_covar, starts[0].stats)))
         return starts
 
     def begin(self, starts: list[Start]) -> Plan[None]:
@@ -245,6 +251,8 @@ class Search(ABC):
             size = max(1, round(K * MOVED_PART * SHRINKING**state.n_failures))
             winner = self._winner(best, (yield from self.moves(size)))
             state.gain = winner.quality - best.quality if winner else 0.0
-            state.n_failures = 0 if state.gain > SLIGHT_GAIN * self.sample.rows.weight else state.n_failures + 1
+            state.n_failures = (
+                0 if state.gain > SLIGHT_GAIN * self.sample.rows.weight else state.n_failures + self.n_tries
+            )
             self._keep(best := winner or best)
             after_round()

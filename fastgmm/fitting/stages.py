@@ -17,10 +17,10 @@ from ..models.ridge import choose_ridge, continued_ridge, flattened, ridge_under
 from ..models.rounding import MOST_ROWS, undercut
 from .family import Family, Result
 from .initialisation import Initialiser, class_statistics, matching_given, with_given
-from .plans import Plan
+from .plans import Plan, carry_out
 from .progress import Observer, Progress, SearchState
 from .run import Goal, Run, Status
-from .sample import Sample, distances, rows_wanted
+from .sample import Sample, automatic_ridge, distances, rows_wanted
 from .search import Search
 from .settings import Settings
 
@@ -75,15 +75,6 @@ class Fit:
             return self._sample()
         return Sample(all_or_sample(self.rows.data, MOST_ROWS, seed=1), self.rows.backend, self.rows.data.n_rows)
 
-    @np.errstate(over="ignore")
-    def _bulk_variances(self) -> Array:
-        """Return the square of each column's range without its outer tenths, or infinity where that is zero.
-
-        This limits the ridge, since a partition gives every row to some cluster, and gross outliers may widen them all.
-        """
-        low, _, high = self._excerpt.ranges
-        return np.where(high > low, np.square(high - low), np.inf)
-
     def _partition(self) -> ClusterStats:
         """Return the statistics of the first start, or those of the rows nearest to the previous model's means."""
         if self.progress.partition is None:
@@ -92,22 +83,28 @@ class Fit:
             self.progress.partition = self.rows.partition(self.previous.mixture.means, scatter)
         return self.progress.partition
 
-    def _ridge(self) -> Array:
+    def _ridge(self) -> Plan[Array]:
         """Return the ridge that is given, or the previous model's, or one that suits the first start."""
         data, reg_covar, previous = self.rows.data, self.settings.reg_covar, self.previous
-        is_automatic = isinstance(reg_covar, str)
-        if previous and not is_automatic:
-            return np.full(data.n_features, float(reg_covar))
+        if not isinstance(reg_covar, str):
+            if previous:
+                return np.full(data.n_features, float(reg_covar))
+            return choose_ridge(reg_covar, self._partition(), data.dtype)
         if previous and previous.ridge.all():
             ridge = previous.ridge
             return continued_ridge(ridge, previous.mixture, self._excerpt.rows) if data.has_errors else ridge
-        ridge = choose_ridge(reg_covar, self._partition(), data.dtype, self._bulk_variances() if is_automatic else None)
-        return ridge_under_errors(ridge, self._excerpt.rows) if data.has_errors and is_automatic else ridge
+        # A partition gives every row to some cluster, and gross outliers may widen them all. The ranges limit that.
+        low, _, high = self._excerpt.ranges
+        ridge = yield from automatic_ridge(self._partition(), data.dtype, np.where(high > low, high - low, np.inf))
+        return ridge_under_errors(ridge, self._excerpt.rows) if data.has_errors else ridge
 
     @lazy
     def family(self) -> Family:
         """All runs begin with the ridge and priors of the first start, so that their bounds can be compared."""
-        family, previous = self.settings.family.completed(self._ridge(), self._partition, self.previous), self.previous
+        return self._completed(carry_out(self._ridge()))
+
+    def _completed(self, ridge: Array) -> Family:
+        family, previous = self.settings.family.completed(ridge, self._partition, self.previous), self.previous
         if previous and previous.blur is not None and isinstance(self.settings.reg_covar, str):
             return replace(family, blur=previous.blur)
         return family
@@ -176,6 +173,8 @@ class Fit:
 
     def _search(self, index: int) -> Plan[Search]:
         """Search the sample, and then let the rows that fit worst, of all the data, try for a component."""
+        if self.sample is None:
+            yield from self._sample().survey()
         progress, settings, sample = self.progress, self.settings, self._sample()
 
         def report() -> None:
@@ -186,7 +185,7 @@ class Fit:
         classes = class_statistics(self.rows, sample.whole, self.n_classes) if self.n_classes else None
         search = settings.family.search(sample, settings.n_components, state, classes)
         if state.ridge is None:
-            yield from search.begin(search.draw_starts(settings.reg_covar))
+            yield from search.begin((yield from search.draw_starts(settings.reg_covar)))
             report()
         if state.judged_rows_by:  # it has been resumed
             wider = sample.with_worst_rows(self.rows, distances(state.judged_rows_by))[0]
@@ -208,7 +207,9 @@ class Fit:
         search = yield from self._search(index)
         progress, settings, sample = self.progress, self.settings, search.sample
         mixture, progress.search = search.best.mixture, None
-        progress.partition = progress.partition or sample.partition_by(mixture, settings.family.model.scatter)
+        if progress.partition is None:
+            progress.partition = yield from sample.plan_partition(mixture, settings.family.model.scatter)
+            self.family = self._completed((yield from self._ridge()))
         if search.model is not self.family.model:
             mixture = self.family.handed_over(mixture, sample)
         if settings.gives_values:

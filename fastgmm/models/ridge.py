@@ -51,14 +51,15 @@ def dead_columns(partition: ClusterStats, within: Array) -> Array:
     Small values alone prove nothing, since a column may be in a small unit. So a dead column does not separate the
     clusters, and is either negligible among many columns of one unit, or noise about zero that no unit explains.
     """
-    typical = np.sort(within)[len(within) // 2]
-    if within.min() > 1e-10 * typical:
-        return np.zeros(len(within), bool)
+    d = within.shape[-1]
+    typical = np.sort(within)[..., d // 2, None]
+    if (within > 1e-10 * typical).all():
+        return np.zeros(within.shape, bool)
     whole = partition.overall()
-    variances, squared_means = whole.sums_of_squares[0] / whole.counts[0], whole.means[0] ** 2
+    variances, squared_means = whole.sums_of_squares[..., 0, :] / whole.counts, whole.means[..., 0, :] ** 2
     size = np.sqrt((variances + squared_means) / typical)  # beside a typical column
-    n_alike = np.count_nonzero((within > typical / 100) & (within < typical * 100))
-    negligible = (size < 1e-5) & (n_alike >= max(MANY_COLUMNS, 0.75 * len(within)))
+    n_alike = np.count_nonzero((within > typical / 100) & (within < typical * 100), -1, keepdims=True)
+    negligible = (size < 1e-5) & (n_alike >= max(MANY_COLUMNS, 0.75 * d))
     residue = (size > 1e-19) & (size < 1e-13) & (squared_means < variances / 4)  # of a subtraction in float64
     vanishing = (size < 1e-20) & (variances < 1e-60) & (squared_means < 4 * variances)
     return (negligible | residue | vanishing) & (within > variances / 2) & (within > 0)
@@ -70,19 +71,24 @@ def choose_ridge(
     """Return the ridge for each column, from the statistics of a ``partition``.
 
     It gives a width to a component that has none, and is too small to matter to any that has. If the partition may
-    hide narrow groups, give the ``finest`` variance that one of those could have.
+    hide narrow groups, give the ``finest`` variance that one of those could have. An automatic ridge can be chosen for
+    each of a batch.
     """
     variances, counts = _real_variances(partition, dtype), partition.form.pool(partition.counts)
-    within = counts @ variances / counts.sum()
+    within = (counts[..., None, :] @ variances)[..., 0, :] / counts.sum(-1, keepdims=True)
     if isinstance(reg_covar, str):
-        scale = np.where(variances > 0, variances, np.inf).min(0)
+        scale = np.where(variances > 0, variances, np.inf).min(-2)
         if not within.all():
-            scale = np.where(within > 0, scale, _real_variances(partition.overall(), dtype)[0])
-        if scale.max() < UNDERFLOW**2 and 0 < np.abs(partition.means).max() < UNDERFLOW:
-            raise CannotBeFitted("The data are too small for float64: every variance underflows. Rescale the columns.")
+            scale = np.where(within > 0, scale, _real_variances(partition.overall(), dtype)[..., 0, :])
+        if (is_tiny := scale.max(-1) < UNDERFLOW**2).any():
+            sizes = np.abs(partition.means).max((-2, -1))
+            if (is_tiny & (sizes > 0) & (sizes < UNDERFLOW)).any():
+                raise CannotBeFitted(
+                    "The data are too small for float64: every variance underflows. Rescale the columns."
+                )
         scale = scale if finest is None else np.minimum(scale, finest)
         if (dead := dead_columns(partition, within)).any():
-            scale = np.where(dead, np.median(within[~dead]), scale)
+            scale = np.where(dead, np.nanmedian(np.where(dead, np.nan, within), -1, keepdims=True), scale)
         return np.where(scale > 0, np.maximum(FRACTION * scale, np.finfo(float).tiny), FALLBACK)
     swamped = (within > 0) & (within < reg_covar)
     if swamped.any() and (columns := np.flatnonzero(swamped & ~dead_columns(partition, within))).size:

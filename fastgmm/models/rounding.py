@@ -38,6 +38,16 @@ def _steps(values: Array, counts: Array) -> Array:
     return np.minimum(gaps, 2 * gaps[np.where(up < down, above, below)]) * (counts > 1)
 
 
+def _excerpt(rows: Rows) -> tuple[Array, Array | None]:
+    """Return the rows that are looked at, and how often each counts if they have weights."""
+    stride = -(-len(rows) // min(max(NUMBERS // rows.n_features, FEWEST_ROWS), MOST_ROWS))
+    if rows.weights is None:
+        return rows.X[::stride], None
+    kept = stride * np.flatnonzero(rows.weights[::stride] > 0)
+    weights = rows.weights[kept]
+    return rows.X[kept], np.full(len(kept), 2.0) if (weights % 1).any() else weights  # only whole ones count repeats
+
+
 @dataclass(frozen=True)
 class Rounding:
     """The step at each tied value of some rows."""
@@ -48,43 +58,53 @@ class Rounding:
     spacings: Array  # (d,): the lower quartile of the gaps between a column's distinct values; infinity if it has none
 
     @classmethod
-    @np.errstate(all="ignore")
     def of(cls, rows: Rows) -> Rounding:
         """Find the rounding from the tied values of some rows. Weighted rows may be the bins of a histogram."""
-        stride = -(-len(rows) // min(max(NUMBERS // rows.n_features, FEWEST_ROWS), MOST_ROWS))
-        X, weights = rows.X[::stride], rows.weights
-        if weights is not None:
-            X, weights = X[weights[::stride] > 0], weights[::stride][weights[::stride] > 0]
-            weights = np.full(len(X), 2.0) if (weights % 1).any() else weights  # only whole ones count repeats
-        columns = X.copy().T.astype(float_type(X.dtype), order="C")  # the copy keeps the transposition in cache
+        return cls.of_each([rows])[0]
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of_each(cls, tables: list[Rows]) -> list[Rounding]:
+        """As `of`, for each of some ``tables`` of one width and type."""
+        d, excerpts = tables[0].n_features, [_excerpt(rows) for rows in tables]
+        lengths = np.array([len(X) for X, _ in excerpts])
+        # The columns of all the tables are taken together. Those of a short one end in missing values.
+        columns = np.full((len(tables) * d, max(lengths.max(), 2)), np.nan, float_type(tables[0].X.dtype))
+        for first, (X, _) in zip(range(0, len(columns), d), excerpts, strict=True):
+            columns[first : first + d, : len(X)] = X.T
         columns.sort()  # missing values come last
         n_seen, every = (columns == columns).sum(1), np.arange(len(columns))
         ranges = columns[every, (n_seen - 1) * 9 // 10] - columns[every, n_seen // 10]
-        gaps = np.diff(columns)
+        gaps = columns[:, 1:] - columns[:, :-1]
         rises = gaps > TIED * ranges[:, None]
-        for j in np.flatnonzero((rises < (gaps > 0)).any(1)).tolist():
+        for j in (rises < (gaps > 0)).any(1).nonzero()[0].tolist():
             # A common fill value stretches the range of the rows, but hardly that of the distinct values.
             values = np.unique(columns[j, : n_seen[j]])
             trimmed = (len(values) + 4) // 10
             rises[j] |= gaps[j] > TIED * np.maximum(values[-1 - trimmed] - values[trimmed], np.abs(columns[j, 1:]))
-        n_rises, some = rises.sum(1), slice(None, None, len(X) // 256 + 1)
-        places, steps = [np.zeros(0, complex)], [np.zeros(0)]
-        ordered = np.sort(np.where(rises[:, some], gaps[:, some], np.inf))
-        spacings = ordered[every, rises[:, some].sum(1) // 4] if len(X) > 1 else np.full(len(columns), np.inf)
-        for j in np.flatnonzero((n_rises > 0) & ((n_rises < n_seen - 1) | (weights is not None))).tolist():
-            firsts = np.flatnonzero(np.append(True, rises[j]))
-            values, counts = columns[j, firsts].astype(np.float64), np.diff(firsts, append=n_seen[j])
+        n_rises = rises.sum(1)
+        spacings = np.sort(np.where(rises, gaps, np.inf))[every, n_rises // 4].astype(np.float64).reshape(-1, d)
+
+        tied: list[list[tuple[Array, Array]]] = [[] for _ in tables]  # the places and the steps in each column
+        are_weighted = np.array([weights is not None for _, weights in excerpts]).repeat(d)
+        for j in ((n_rises > 0) & ((n_rises < n_seen - 1) | are_weighted)).nonzero()[0].tolist():
+            edges = np.concatenate([[0], rises[j].nonzero()[0] + 1, n_seen[j : j + 1]])
+            values, counts = columns[j, edges[:-1]].astype(np.float64), edges[1:] - edges[:-1]
+            X, weights = excerpts[j // d]
             if weights is not None:
-                counts = np.add.reduceat(weights[X[:, j].argsort()[: n_seen[j]]], firsts, dtype=np.float64)
-            is_tied = (found := _steps(values, counts)) ** 2 < np.inf
-            is_tied &= found > 0
-            places.append(j + 1j * values[is_tied])
-            steps.append(found[is_tied])
+                counts = np.add.reduceat(weights[X[:, j % d].argsort()[: n_seen[j]]], edges[:-1], dtype=np.float64)
+            is_tied = (steps := _steps(values, counts)) ** 2 < np.inf
+            is_tied &= steps > 0
+            tied[j // d].append((j % d + 1j * values[is_tied], steps[is_tied]))
+
         # EM adds the variance to missing values again in every pass, so a rarely observed column is given less.
-        shares = np.minimum(1, 2 * n_seen / len(X))
-        if rows.errors is not None:
-            shares *= kept_under_errors(np.where(spacings < np.inf, spacings, 0) ** 2 / 12, rows)
-        return cls(np.concatenate(places), np.concatenate(steps), shares, spacings.astype(np.float64))
+        found, each_shares = [], np.minimum(1, 2 * n_seen.reshape(-1, d) / lengths[:, None])
+        for rows, own, shares, spacing in zip(tables, tied, each_shares, spacings, strict=True):
+            if rows.errors is not None:
+                shares *= kept_under_errors(np.where(spacing < np.inf, spacing, 0) ** 2 / 12, rows)
+            places, steps = map(np.concatenate, zip(*own, strict=True)) if own else np.zeros((2, 0))
+            found.append(cls(places, steps, shares, spacing))
+        return found
 
     def __bool__(self) -> bool:
         return bool(len(self.steps))
@@ -96,10 +116,10 @@ class Rounding:
         """
         columns = np.arange(means.shape[-1])
         after = self.places.searchsorted(columns + 1j * means)
-        both = np.stack([np.maximum(after - 1, 0), np.minimum(after, len(self.steps) - 1)])
-        gaps = np.where(self.places.real[both] == columns, np.abs(self.places.imag[both] - means), np.inf)
-        steps = self.steps[np.where(gaps[0] <= gaps[1], both[0], both[1])]
-        return np.where(gaps.min(0) <= steps, steps, 0) ** 2 * (self.shares / 12)
+        places = self.places.take([after - 1, after], mode="clip")
+        gaps = np.where(places.real == columns, np.abs(places.imag - means), np.inf)
+        steps = self.steps.take(after - (gaps[0] <= gaps[1]), mode="clip")
+        return np.where(np.minimum(gaps[0], gaps[1]) <= steps, steps, 0) ** 2 * (self.shares / 12)
 
 
 def _narrowness(factors: Array, floors: Array) -> Array:

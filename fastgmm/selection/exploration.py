@@ -147,11 +147,12 @@ class Exploration:
             offspring = {entry: [stats] for entry in rivals if stats and not stats.any_empty}
         same_model = [entry for entry in self.entries if entry.settings.family is parent.settings.family]
         place = same_model.index(parent)
-        for entry in same_model[max(place - 1, 0) : place + 2]:
-            if entry is not parent and entry.search.model is best.model and entry.search.n_components > 1:
-                rng = stream(self.seed, entry.search.n_components, len(self._last_bred))
-                offspring[entry] = yield from entry.search.resized(best, OFFSPRING, rng)
-        return offspring
+        plans = {
+            entry: entry.search.resized(best, OFFSPRING, stream(self.seed, size, len(self._last_bred)))
+            for entry in same_model[max(place - 1, 0) : place + 2]
+            if entry is not parent and entry.search.model is best.model and (size := entry.search.n_components) > 1
+        }
+        return offspring | dict(zip(plans, (yield from together(plans.values())), strict=True))
 
     def _parents(self, ranking: list[Entry]) -> list[Entry]:
         """Return the leaders that have had no offspring since they last gained much."""

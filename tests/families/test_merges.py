@@ -8,6 +8,7 @@ from fastgmm.core.backend import get_backend
 from fastgmm.core.rows import Rows
 from fastgmm.estimators.attributes import attributes
 from fastgmm.families.gaussian.family import Gaussian
+from fastgmm.families.gaussian.merges import merged
 from fastgmm.fitting.plans import carry_out
 from fastgmm.fitting.progress import SearchState
 from fastgmm.fitting.sample import Sample
@@ -35,6 +36,6 @@ def test_the_estimate_is_near_the_measured_loss(name, gap, ratio, share, error):
     (two,) = carry_out(
         search.climb([attributes(GaussianMixture.from_labels(X, y, covariance_type=name)).mixture()], 50)
     )
-    merges = search.merges(two)
-    (one,) = carry_out(search.climb_from([merges.merge([0])], 5))
-    assert merges.costs.item() == pytest.approx(two.quality - one.quality, rel=error)
+    pairs, (cost,) = carry_out(search.merges(two))
+    (one,) = carry_out(search.climb_from(carry_out(merged(two, [pairs])), 5))
+    assert cost == pytest.approx(two.quality - one.quality, rel=error)

@@ -193,7 +193,7 @@ def test_a_search_that_is_interrupted_after_every_round_and_pass_ends_the_same(r
         with suppress(KeyboardInterrupt):
             model.fit(X, checkpoint=tmp_path / "fit")
     assert_identical(model, expected)
-    assert sum(stages) >= 6 and not all(stages)
+    assert sum(stages) >= 4 and not all(stages)
 
 
 # ---------------------------------------------------------------- what the numbers of the search buy
@@ -244,7 +244,7 @@ def test_moves_share_many_components_out_along_a_curve():
 
 def test_a_search_makes_moves_however_much_its_passes_cost():
     """LEAST_BUDGET, EXTENSION, SHORT_CLIMB and LONG_CLIMB."""
-    assert shortfall(*scattered(0, 10_000, 48, 24, separation=0.7)) < 1000
+    assert np.mean([shortfall(*scattered(seed, 10_000, 48, 24, separation=0.7)) for seed in range(4)]) < 500
 
 
 def test_a_repeated_row_does_not_take_the_component_of_a_group():

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple, cast
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from ...core.backend import CutRequest, Cuts
+from ...core.covariance import Diagonal, Full
 from ...core.rows import Rows
 from ...core.scatter import DIAG, FULL
 from ...core.stats import Array, ClusterStats
 from ...core.threads import ordered_sum
 from .bisection import JITTER, LONG_ROW, MOST_CUTS, Groups, bisect
 from .routines import Routines
-
-if TYPE_CHECKING:
-    from .loaded import HostRows
 
 BATCH_NUMBERS = 2**18
 """The most numbers in the groups that are cut at once, so that their arrays stay in cache."""
@@ -39,33 +37,55 @@ class _Assigned(NamedTuple):
     least_misfits: Array  # random, so that components that all fit well take turns
 
 
-def _assign(request: CutRequest, first: int) -> tuple[_Assigned, Groups]:
-    """Return the rows and the components of a ``request``, with the components numbered from ``first``."""
-    components, rows, fewest = request.components, cast("HostRows", request.rows).rows, request.fewest
-    (K, d), covariance = components.means.shape, components.covariance
-    labels = cast("HostRows", request.rows).likeliest(components)[0].astype(np.int64)
-    is_labelled = np.zeros(len(rows), bool) if rows.labels is None else rows.labels >= 0
-    labels = labels if rows.labels is None else np.where(is_labelled, rows.labels, labels)
+def end_to_end(each: Sequence[Rows]) -> tuple[Rows, Array]:
+    """Return the values and the weights of some rows together, and which of them each row came from."""
+    owners, weights = np.arange(len(each)).repeat([len(rows.X) for rows in each]), None
+    if any(rows.weights is not None for rows in each):
+        weights = np.concatenate([np.ones(len(rows)) if rows.weights is None else rows.weights for rows in each])
+    X = each[0].X if len(each) == 1 else np.concatenate([rows.X for rows in each])  # a lone one may be large
+    return Rows(X, weights, n_jobs=each[0].n_jobs), owners
+
+
+def _by_component(arrays: Iterable[Array], sizes: list[int], shape: tuple[int, ...]) -> Array:
+    """Join arrays that have an entry of this ``shape`` for each of so many components, or that broadcast to that."""
+    joined, first = np.empty((sum(sizes), *shape)), 0
+    for array, size in zip(arrays, sizes, strict=True):
+        joined[first : (first := first + size)] = array
+    return joined
+
+
+def _assign(requests: Sequence[CutRequest], labels: Array, Ks: list[int]) -> tuple[_Assigned, Groups]:
+    """Return the rows and the components of some ``requests``, with the components numbered throughout."""
+    each = [request.rows.visited() for request in requests]
+    (rows, sources), firsts = end_to_end(each), np.cumsum(Ks) - Ks
+    d, n_components, is_labelled = rows.n_features, sum(Ks), np.zeros(len(rows), bool)
+    if any(own.labels is not None for own in each):
+        known = np.concatenate([np.full(len(own), -1) if own.labels is None else own.labels for own in each])
+        labels = np.where(is_labelled := known >= 0, known, labels)
+    owners = np.where(labels < 0, -1, labels + firsts[sources])
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-    sizes, counts = np.bincount(labels + 1, None, K + 1)[1:], np.bincount(labels + 1, weights, K + 1)[1:]
-    # The padding depends on this request alone, so that its rounding does not depend on the rest of a batch.
-    lengths = np.maximum(sizes, min(sizes.max(), FREE_NUMBERS // (K * (d + 4)))).clip(16)
+    sizes, counts = (np.bincount(owners + 1, by, n_components + 1)[1:] for by in (None, weights))
+    fewest, own_volumes = np.array([(each.fewest, each.own_volumes) for each in requests]).repeat(Ks, 0).T
+    # The padding depends on a component's own request alone, so that its rounding does not depend on the rest.
+    shortest = np.minimum(np.maximum.reduceat(sizes, firsts), FREE_NUMBERS // (d + 4) // np.array(Ks))
+    lengths = np.maximum(np.maximum(sizes, shortest.repeat(Ks)), 16)
     steps = np.minimum(1 << np.frexp(lengths - 1)[1], 512 if d < LONG_ROW else 64)
     lengths = -(-lengths // steps) * steps * ((counts >= 2 * fewest) & (sizes > 1))
-    owners = np.where(labels < 0, -1, labels + first)
-    factors = np.broadcast_to(covariance.factors, (K, d, d) if covariance.scatter.matrices else (K, d))
-    least, draws = fewest / np.maximum(counts, fewest), request.rng.standard_normal((K, d + MOST_CUTS))
-    units, own_volumes = request.units * np.ones((K, d)), np.full(K, request.own_volumes)
-    blurs = np.sqrt(request.floors) * (covariance.precision_diagonals * request.floors > 0.1) * np.ones((K, d))
+
+    form = Full if requests[0].components.covariance.scatter.matrices else Diagonal
+    shape = form.scatter.shape(1, d)[1:]
+    factors = _by_component((request.components.covariance.factors for request in requests), Ks, shape)
+    floors = _by_component((request.floors for request in requests), Ks, (d,))
+    blurs = np.sqrt(floors) * (form(factors=factors).precision_diagonals * floors > 0.1)
+    units = _by_component((request.units for request in requests), Ks, (d,))
+    means = np.concatenate([request.components.means for request in requests])
+    streams = [(request.rng, K) for request, K in zip(requests, Ks, strict=True)]
+    draws = np.concatenate([rng.standard_normal((K, d + MOST_CUTS)) for rng, K in streams])
+    least_misfits = JITTER * np.concatenate([rng.random_sample(K) for rng, K in streams])
     return (
-        _Assigned(rows.X, weights, is_labelled, owners, sizes, counts, lengths, JITTER * request.rng.random((K,))),
-        Groups(components.means, factors, units, blurs, least, own_volumes, draws),
+        _Assigned(rows.X, weights, is_labelled, owners, sizes, counts, lengths, least_misfits),
+        Groups(means, factors, units, blurs, fewest / np.maximum(counts, fewest), own_volumes > 0, draws),
     )
-
-
-def _joined(records: tuple[tuple[Array, ...], ...]) -> Iterator[Array]:
-    """Return the arrays of some records end to end. A lone record's, which may be large, are not copied."""
-    return iter(records[0]) if len(records) == 1 else map(np.concatenate, zip(*records, strict=True))
 
 
 def _batches(lengths: Array, n_features: int) -> Iterator[tuple[Array, int]]:
@@ -102,12 +122,11 @@ def _cut(rows: _Assigned, groups: Groups, own_matrices: bool, n_jobs: int | None
     return halves, np.where(misfits > -np.inf, rows.counts * np.maximum(misfits, rows.least_misfits), -np.inf)
 
 
-def best_cuts(requests: Sequence[CutRequest], routines: Routines) -> list[Cuts]:
-    """See `core.backend.Backend.cuts`."""
-    edges = np.cumsum([0] + [len(request.components.means) for request in requests]).tolist()
-    each_rows, each_groups = zip(*map(_assign, requests, edges), strict=True)
-    rows, groups = _Assigned(*_joined(each_rows)), Groups(*_joined(each_groups))
-    n_jobs = cast("HostRows", requests[0].rows).rows.n_jobs
+def best_cuts(requests: Sequence[CutRequest], likeliest: Array, routines: Routines) -> list[Cuts]:
+    """See `core.backend.Backend.cuts`. ``likeliest`` is the component of each row of each request, end to end."""
+    sizes = [len(request.components.means) for request in requests]
+    (rows, groups), edges = _assign(requests, likeliest, sizes), [0, *accumulate(sizes)]
+    n_jobs = requests[0].rows.visited().n_jobs
     labels, misfits = _cut(rows, groups, requests[0].own_matrices, n_jobs)
     form = FULL if any(request.scatter is FULL for request in requests) else DIAG
     labelled = Rows(rows.X, rows.weights, labels, n_jobs=n_jobs)

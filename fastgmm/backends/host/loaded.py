@@ -5,20 +5,32 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ...core.algebra import Algebra
 from ...core.arithmetic import product
-from ...core.backend import CutRequest, Cuts, LoadedRows, Metric, Output, Passes, PassRules, Work, get_backend
+from ...core.backend import (
+    CutRequest,
+    Cuts,
+    LoadedRows,
+    Metric,
+    Output,
+    Passes,
+    PassRules,
+    Threshold,
+    Work,
+    get_backend,
+)
+from ...core.batches import stack_components, stackable
 from ...core.mixture import Components
 from ...core.rows import Rows, float_type
 from ...core.runtime import lazy
 from ...core.scatter import Scatter
 from ...core.stats import Array, ClusterStats, Summary
 from .. import costs
-from .cuts import best_cuts
+from .cuts import best_cuts, end_to_end
 from .kmeans import ROUGH_ROUNDS, KMeans
 from .merging import Merged, merging_pays
 from .routines import Routines
@@ -90,29 +102,33 @@ class HostRows:
         scores = np.sort(self.likeliest(components)[1])
         return scores[[round(fraction * (len(scores) - 1)) for fraction in fractions]].astype(np.float64)
 
-    def _may_score_below(self, components: Components, level: float) -> Rows:
-        """Return the rows, but for any that a recent pass under other weights for the same Gaussians rules out.
+    def _may_score_below(self, components: Components, level: float) -> Array | None:
+        """Return the rows that a recent pass under other weights for the same Gaussians does not rule out, or None.
 
         A row's likeliest component holds at least a K-th of its density.
         """
         for known, found in self._recent:
             if known.means is components.means and known.covariance is components.covariance and not known.noise:
                 changes = components.log_weights - known.log_weights - np.log(len(known.means))
-                is_doubtful = ~(found[:, 1] + changes[found[:, 0].astype(np.intp)] > level + 1)  # with room to round
-                return replace(self.rows.take(np.flatnonzero(is_doubtful)), n_jobs=self.rows.n_jobs)
-        return self.rows
+                return np.flatnonzero(~(found[:, 1] + changes[found[:, 0].astype(np.intp)] > level + 1))  # 1 to round
+        return None
 
-    def scoring_below(self, components: Components, level: float, most: int) -> Rows:
-        rows, dtype = self._may_score_below(components, level), float_type(self.rows.X.dtype)
-        if not len(rows):
-            return rows
+    def positions_below(self, components: Components, level: float) -> Array:
+        """Return where those of the visited rows are that have weight, and a log-likelihood below ``level``."""
+        doubtful, dtype = self._may_score_below(components, level), float_type(self.rows.X.dtype)
+        if doubtful is not None and not len(doubtful):
+            return doubtful
+        rows = self.rows if doubtful is None else replace(self.rows.take(doubtful), n_jobs=self.rows.n_jobs)
 
         def find(block: Rows, span: slice) -> list[Array]:
             is_low = self.routines.evaluate(replace(block, n_jobs=1), components, "score", dtype) < level
             return [span.start + np.flatnonzero(is_low if block.weights is None else is_low & (block.weights > 0))]
 
-        cost = _row_time(rows, len(components.means), components.covariance.scatter)
-        return rows.take(np.concatenate(rows.fold(find, cost))[:most])
+        found = np.concatenate(rows.fold(find, _row_time(rows, len(components.means), components.covariance.scatter)))
+        return found if doubtful is None else doubtful[found]
+
+    def scoring_below(self, components: Components, level: float, most: int) -> Rows:
+        return self.rows.take(self.positions_below(components, level)[:most])
 
     def gain_error(self, components: Components, other: Components, cap: float) -> float:
         others = self.likeliest(other)[1]
@@ -171,5 +187,37 @@ class HostBackend:
     ) -> Passes:
         return Passes(rows, sizes, rules)
 
+    def _in_batches(self, rows: Sequence[LoadedRows], models: Sequence[Components]) -> list[Array | None]:
+        """Return `Passes.likeliest` for each of some ``models`` on its own ``rows``."""
+        found: dict[int, Array | None] = {}
+        for places in stackable(models):
+            sizes = np.array([len(models[i].means) for i in places])
+            passes = self.passes([rows[i] for i in places], sizes, PassRules(None, False, np.zeros(0)), [])
+            found.update(zip(places, passes.likeliest(stack_components([models[i] for i in places])), strict=True))
+        return [found[place] for place in range(len(rows))]
+
     def cuts(self, requests: Sequence[CutRequest]) -> list[Cuts]:
-        return best_cuts(requests, self.routines)
+        each, models = [cast(HostRows, own.rows) for own in requests], [own.components for own in requests]
+        labels = [
+            rows.likeliest(model)[0] if best is None else best[:, 0]
+            for rows, model, best in zip(each, models, self._in_batches(each, models), strict=True)
+        ]
+        return best_cuts(requests, np.concatenate(labels).astype(np.int64), self.routines)
+
+    def statistics_by_score(self, thresholds: Sequence[Threshold], below: bool, scatter: Scatter) -> ClusterStats:
+        each, rulers, _ = zip(*thresholds, strict=True)
+        rows, owners = end_to_end([own.visited() for own in each])
+        is_below, first = np.zeros(len(rows), bool), 0
+        for (own, ruler, level), best in zip(thresholds, self._in_batches(each, rulers), strict=True):
+            part = is_below[first : (first := first + len(own))]
+            if best is None:
+                part[cast(HostRows, own).positions_below(ruler, level)] = True
+            else:
+                np.less(best[:, 1], level, out=part)
+        rows = replace(rows, labels=owners)
+        if len(chosen := np.flatnonzero(is_below == below)) < len(rows):
+            rows = replace(rows.take(chosen), n_jobs=rows.n_jobs)
+        near = np.array([ruler.means[0] for ruler in rulers])
+        if not len(rows):
+            return ClusterStats.centred(np.zeros(len(near)), near, np.zeros(scatter.shape(*near.shape)), scatter)
+        return self.routines.labelled(rows, range(len(thresholds)), scatter, near)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from ctypes import addressof, c_size_t
 from functools import lru_cache, partial
+from itertools import accumulate
 from struct import Struct
 from threading import get_ident
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +22,9 @@ from ...core.stats import Array, ClusterStats, Summary
 from .. import costs
 from ..host.kmeans import ROUGH_ROUNDS, ROUGH_TOLERANCE
 from . import estep
+from .assembly import model_program
 from .densities import DENSITIES
+from .evaluation import STEPS
 from .kernels import acceleration, density, matrices
 from .kernels.batches import each_problem
 from .kernels.declaration import VARIABLES, Kernel
@@ -30,6 +32,7 @@ from .kernels.moments import unpack
 from .kernels.partitions import partition, work_size
 from .kernels.variables import round_up
 from .program import DATA, Program, Runner, address, aligned, as_function, program_of
+from .routes import UNDERFLOWS
 from .simd import target
 
 MOST_COLUMNS = 16
@@ -45,8 +48,10 @@ _ENTRY = Struct("=QqQ")
 class Routine:
     """A ``kernel`` that works on the caller's arrays. Its variables keep their values between calls."""
 
-    def __init__(self, kernel: Kernel, program: Program, state: Any = None, release_gil: bool = False) -> None:
-        self.state = type(program.state).from_buffer_copy(state or program.state)
+    def __init__(self, kernel: Kernel, source: Program | Runner, release_gil: bool = False) -> None:
+        """The variables begin as those of the ``source``, whose memory the routine keeps alive."""
+        self._source, program = source, source if isinstance(source, Program) else source.program
+        self.state = type(program.state).from_buffer_copy(source.state)
         self._lent: dict[str, Array] = {}
         tables, position = self.state.tables, program.once[kernel]
         self.run: Callable[[], None] = partial(
@@ -96,19 +101,58 @@ def is_small(rows: Rows, n_components: int, matrices: bool) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _runner(thread: int, form: type[Covariance], scatter: Scatter, d: int, K: int, hard: bool) -> Runner:
-    """Return a thread's runner for mixtures of up to ``K`` components. It takes the careful route."""
-    program = estep.program_for(DOUBLE, DENSITIES[form].complete, d, K, scatter, False, hard, False, ())
-    once = [density.prepare(), unpack(), each_problem()]
-    program = Program(program.sizes, program.steps, once, **program.numbers)
+def _runner(thread: int, form: type[Covariance], d: int, K: int, scatter: Scatter | None, hard: bool) -> Runner:
+    """Return a thread's runner for mixtures of up to ``K`` components. It takes the careful route.
+
+    With no ``scatter`` to gather, it finds the likeliest component and the score of each row.
+    """
+    densities = DENSITIES[form].complete
+    if scatter:
+        program, last = estep.program_for(DOUBLE, densities, d, K, scatter, False, hard, False, ()), [unpack()]
+    else:
+        program, last = model_program(DOUBLE, densities, d, K, STEPS["best"], None, floor=UNDERFLOWS[8]), []
+    program = Program(program.sizes, program.steps, [density.prepare(), *last, each_problem()], **program.numbers)
     runner, own = Runner(program), program.once[each_problem]
     runner.keep_block_memory()
     state = runner.state
-    state.to_prepare, state.to_unpack = program.once[density.prepare] - own, program.once[unpack] - own
+    state.to_prepare, state.to_unpack = program.once[density.prepare] - own, program.once.get(unpack, own) - own
     state.to_driver, state.totals_size = program.driver - own, program.totals_size
+    state.padding_weight = PADDING
     if form.scatter.matrices:
         state.factor_step = 0 if form.scatter.pooled else d * d
     return runner
+
+
+def _for_problems(
+    rows: Sequence[Rows | None], like: Components, scatter: Scatter | None, hard: bool, ridges: Array, tallies: Array
+) -> Routine:
+    """Return `each_problem` for some ``rows``, which must stay alive, and for components ``like`` these."""
+    (n, K, d), factors = like.means.shape, like.covariance.factors
+    if any(each.X.shape[1] != d for each in set(rows) if each is not None) or (n, d) != ridges.shape or n != len(rows):
+        raise ValueError(f"The rows do not fit models whose means have the shape {like.means.shape}.")
+    capacity = 3 if K <= 3 else round_up(K, 12)  # so that few programs are assembled; 1 would count as pooled
+    runner = _runner(get_ident(), type(like.covariance), d, capacity, scatter, hard)  # its memory serves each in turn
+    routine = Routine(each_problem, runner, release_gil=True)
+    routine.set(n_problems=n, most_K=K, n_covariances=factors.shape[1], covariance_size=factors[0, 0].size)
+    routine.lend(problems=_locate(rows), all_ridges=ridges, found_tallies=tallies)
+    return routine
+
+
+def likeliest(rows: Sequence[Rows | None], components: Components, sizes: Array) -> list[Array | None]:
+    """See `core.backend.Passes.likeliest`. It serves those of the ``rows`` that are given, unless their pass fails."""
+    lengths, tallies = [0 if each is None else len(each.X) for each in rows], np.zeros((3, len(rows)))
+    routine = _for_problems(rows, components, None, False, np.zeros(components.means.shape[::2]), tallies)
+    answers, labels, scores = np.empty((sum(lengths), 2)), np.empty(max(lengths), np.int64), np.empty(max(lengths))
+    routine.state.output = address(scores)
+    routine.lend(found_best=answers, labels=labels)
+    routine.run_on(
+        sizes=sizes * np.sign(lengths),
+        all_log_weights=components.log_weights,
+        all_means=components.means,
+        all_factors=components.covariance.factors,
+    )
+    each = zip(accumulate(lengths), lengths, tallies[2].tolist(), strict=True)
+    return [answers[end - length : end] if length and not failed else None for end, length, failed in each]
 
 
 class SmallPasses:
@@ -117,21 +161,12 @@ class SmallPasses:
     def __init__(
         self, rows: Sequence[Rows | None], like: Components, scatter: Scatter, hard: bool, ridges: Array
     ) -> None:
-        (n, K, d), factors, self._rows = like.means.shape, like.covariance.factors, rows  # the rows must stay alive
-        if any(each.X.shape[1] != d for each in set(rows) if each) or (len(rows), d) != ridges.shape or n != len(rows):
-            raise ValueError(f"The rows do not fit models whose means have the shape {like.means.shape}.")
-        capacity = 3 if K <= 3 else round_up(K, 12)  # so that few programs are assembled; 1 would count as pooled
-        self._runner = _runner(
-            get_ident(), type(like.covariance), scatter, d, capacity, hard
-        )  # its memory serves each in turn
-        self._shapes, self._form = (like.means.shape, factors.shape), scatter
-        self._weights, self._tallies = np.array([each.weight if each else 0.0 for each in rows]), np.zeros((3, n))
+        (n, K, d), self._rows, self._form = like.means.shape, rows, scatter
+        self._shapes, self._tallies = (like.means.shape, like.covariance.factors.shape), np.zeros((3, n))
+        self._routine = _for_problems(rows, like, scatter, hard, ridges, self._tallies)
+        self._weights = np.array([0.0 if each is None else each.weight for each in rows])
         self._found = np.zeros((n, K)), np.zeros((n, K, d)), np.zeros((n, *scatter.shape(K, d)))
-        self._routine = routine = Routine(each_problem, self._runner.program, self._runner.state, release_gil=True)
-        routine.set(n_problems=n, most_K=K, n_covariances=factors.shape[1], covariance_size=factors[0, 0].size)
-        routine.set(padding_weight=PADDING)
-        routine.lend(problems=_locate(rows), all_ridges=ridges, found_tallies=self._tallies)
-        routine.lend(found_counts=self._found[0], found_means=self._found[1], found_scatter=self._found[2])
+        self._routine.lend(found_counts=self._found[0], found_means=self._found[1], found_scatter=self._found[2])
 
     def __call__(self, components: Components, sizes: Array) -> tuple[Summary, list[int]]:
         """Return the summaries, and the runs whose pass failed. One whose size is 0 gets its last summary again."""

@@ -21,7 +21,7 @@ from ...core.rows import Rows
 from ...core.scatter import Scatter
 from ...core.stats import Array, Summary
 from ..host.loaded import HostRows
-from .batches import SmallPasses, is_small
+from .batches import SmallPasses, is_small, likeliest
 from .estep import expectation
 from .screening import Screen
 from .sketching import sketched_pass
@@ -126,21 +126,26 @@ class CompiledPasses(Passes):
         self._small: SmallPasses | None = None
         self._others: list[int] | None = None  # the runs that are not among those
 
-    def _prepare(self, components: Components) -> list[int]:
-        """Give the small problems their kernel, if it can take such ``components``, and return the other runs."""
+    def _small_rows(self, components: Components) -> list[Rows | None]:
+        """Return the rows of the runs that one kernel can serve with such ``components``, and None for the others."""
         covariance, scatter = components.covariance, self.rules.scatter or components.covariance.scatter
         if components.noise or covariance.name not in FORMS:
-            return list(range(len(self._host)))
-        matrices = scatter.matrices or covariance.scatter.matrices
-        small = [
-            rows if is_small(rows, K, matrices) else None
-            for rows, K in zip(self._host, self.sizes.tolist(), strict=True)
-        ]
+            return [None] * len(self._host)
+        matrices, sizes = scatter.matrices or covariance.scatter.matrices, self.sizes.tolist()
+        return [rows if is_small(rows, K, matrices) else None for rows, K in zip(self._host, sizes, strict=True)]
+
+    def _prepare(self, components: Components) -> list[int]:
+        """Give the small problems their kernel, and return the other runs."""
+        small, self._scatter = self._small_rows(components), self.rules.scatter or components.covariance.scatter
         others = [run for run, rows in enumerate(small) if rows is None]
         if len(others) < len(small):
-            self._small = SmallPasses(small, components, scatter, self.rules.hard, self.rules.ridges)
-            self._scatter = scatter
+            self._small = SmallPasses(small, components, self._scatter, self.rules.hard, self.rules.ridges)
         return others
+
+    def likeliest(self, components: Components) -> list[Array | None]:
+        if not any(small := self._small_rows(components)):
+            return super().likeliest(components)
+        return likeliest(small, components, self.sizes)
 
     def __call__(self, components: Components, may_end: Array | None = None) -> Summary:
         if self._others is None:

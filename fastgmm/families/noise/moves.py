@@ -25,7 +25,8 @@ from ...fitting.run import Run
 from ...fitting.sample import Sample
 from ...fitting.search import stream
 from ...fitting.starts import Start
-from ..gaussian.moves import GaussianSearch, Merges, Move
+from ..gaussian.merges import Merges
+from ..gaussian.moves import GaussianSearch, Move
 from .level import levelled, noise_chances
 
 if TYPE_CHECKING:
@@ -182,21 +183,22 @@ class NoiseSearch(GaussianSearch):
         mixture, gain = self._levelled(run.mixture)
         return replace(super()._end_of(run), mixture=mixture, bound=run.bound + gain)
 
-    def merges(self, parent: Candidate) -> Merges:
+    def merges(self, parent: Candidate) -> Plan[Merges]:
         """A component may also go to the noise. The widest may be the background, and so make the noise denser."""
         mixture, (K, d) = parent.mixture, parent.mixture.means.shape
-        pairs, free = super().merges(parent), np.arange(self.n_classes, K)
+        pairs, costs = yield from super().merges(parent)
         losses, weights = _removal_losses(self.sample, mixture), mixture.all_weights
         widest = int(mixture.covariance.log_determinants(d).argmin())
         weights[[widest, -1]] = 0, weights[widest] + weights[-1]
         losses[widest] -= self.sample.weight * self._levelled(mixture.reweighted(weights))[1]
-        costs = np.nan_to_num(losses - parent.penalties, nan=np.inf)
-        return Merges(pairs.stats, np.r_[pairs.a, free], np.r_[pairs.b, free], np.r_[pairs.costs, costs[free]])
+        losses = np.nan_to_num(losses - parent.penalties, nan=np.inf)[self.n_classes :]
+        return Merges(pairs + [(k, k) for k in range(self.n_classes, K)], costs + losses.tolist())
 
     def cheapest_loss(self) -> float:
         return np.inf  # the rows that fit worst are noise
 
-    def _far_rows(self, parent: Candidate, values: LoadedRows) -> ClusterStats | None:
+    def _far_rows(self, parent: Candidate, values: LoadedRows) -> Plan[ClusterStats | None]:
+        yield from ()
         return None  # they are noise
 
     def other_moves(self, parent: Candidate, size: int, n_moves: int) -> list[Move]:
@@ -205,4 +207,4 @@ class NoiseSearch(GaussianSearch):
         peaks = self._clutter.peaks(mixture, size * n_moves + n_tried)
         sets = [peaks[first : first + size] for first in range(n_tried, len(peaks), size)]
         starts = [self._clutter.with_components_at(mixture, some, self.model.scatter) for some in sets]
-        return [Move(stats, np.arange(K, len(stats.counts))) for stats in starts]
+        return [Move(stats, list(range(K, len(stats.counts)))) for stats in starts]

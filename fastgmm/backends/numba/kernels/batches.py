@@ -24,6 +24,7 @@ define(
     found_counts=Variable("borrowed", "float64"),
     found_means=Variable("borrowed", "float64"),
     found_scatter=Variable("borrowed", "float64"),
+    found_best=Variable("borrowed", "float64"),  # the label and the score of each row, one problem after another
     # Where the tables of these kernels lie, from this one's.
     to_prepare=Variable("number", "int64"),
     to_driver=Variable("number", "int64"),
@@ -34,15 +35,18 @@ define(
 
 @kernel(
     reads="n_problems problems sizes most_K n_covariances covariance_size d side square_step totals_size "
-    "all_log_weights all_means all_factors all_ridges padding_weight to_prepare to_driver to_unpack out_means",
+    "all_log_weights all_means all_factors all_ridges padding_weight to_prepare to_driver to_unpack out_means "
+    "output labels",
     writes="n source weights weight_step K n_joint factors log_weights means diagonals ridge tally out_counts "
-    "out_firsts out_squares n_unanchored n_failed found_tallies found_counts found_means found_scatter",
+    "out_firsts out_squares n_unanchored n_failed found_tallies found_counts found_means found_scatter "
+    "found_best",
 )
 def each_problem() -> Body:
     """Load each problem's model, make the pass, and write its counts, its means and the scatter about them.
 
     A pass fails if it overflows, or if a mean has moved so far that its moments must be taken again. Each problem's
-    statistics are filled up with light copies of its first.
+    statistics are filled up with light copies of its first. A program with nothing to unpack takes no statistics, and
+    writes each row's label and score.
     """
 
     def body(s: State) -> None:
@@ -50,7 +54,7 @@ def each_problem() -> Body:
         d, most, size, side, own = s.d, s.most_K, s.covariance_size, s.side, table(s)
         pooled, tied, n_problems = s.square_step == 0, s.n_covariances < most, s.n_problems
         diagonal_step = 0 if size == 1 else d + 1 if size > d else 1
-        s.n_failed = 0
+        s.n_failed, best = 0, s.found_best
         for b in range(n_problems):
             problem, K = advance(s.problems, 3 * b), s.sizes[b]
             if not K:
@@ -68,10 +72,16 @@ def each_problem() -> Body:
                 s.tally[e] = 0  # the first of the totals
             call(own[s.to_prepare], advance(own, s.to_prepare))
             call(own[s.to_driver], advance(own, s.to_driver))
-            call(own[s.to_unpack], advance(own, s.to_unpack))
+            if s.to_unpack:
+                call(own[s.to_unpack], advance(own, s.to_unpack))
             s.found_tallies[b], s.found_tallies[n_problems + b] = s.tally[0], s.tally[1]
             failed = 0 if s.n_unanchored == 0 and math.isfinite(s.tally[0]) else 1
             s.found_tallies[2 * n_problems + b], s.n_failed = failed, s.n_failed + failed
+            if not s.to_unpack:
+                for t in range(s.n):
+                    best[2 * t], best[2 * t + 1] = s.labels[t], s.output[t]
+                best = advance(best, 2 * s.n)
+                continue
 
             # Read the results, and leave zeros for the next problem.
             counts, means = advance(s.found_counts, b * most), advance(s.found_means, b * most * d)
