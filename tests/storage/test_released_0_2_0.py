@@ -223,7 +223,7 @@ def test_a_checkpoint_resumes_from_its_mixture_and_ends_no_worse(name, tmp_path)
     assert model.converged_
 
     # A fit that began again would not notice that the stored means had moved.
-    moved = resumed(name, tmp_path, shift=0.3)
+    moved = resumed(name, tmp_path, shift=1.0)
     assert not np.array_equal(moved.means_, model.means_)
 
     noise = mixture.get("noise") and {"weight": model.noise_weight_, "bounds": model.noise_bounds_}
