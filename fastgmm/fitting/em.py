@@ -27,6 +27,13 @@ from .run import Run, Status
 BATCH_NUMBERS = 2**16
 """The most numbers in the mixtures of a batch, so that its arrays stay in cache."""
 
+RESTACKING_BATCH, RESTACKING_RUN = 10_000, 1000
+"""Stacking a batch anew, and each run in it, costs as much as a step does on so many numbers."""
+
+
+def _n_numbers(mixture: Mixture) -> int:
+    return sum(array.size for array in (mixture.means, *mixture.covariance.arrays))
+
 
 def where_possible(method: Callable[..., Mixture], family: Family, *batches: Any) -> tuple[Mixture | None, list[int]]:
     """Apply a ``method`` of a family to some batches, so that a run with a singular covariance stops no other.
@@ -89,6 +96,7 @@ class Batch:
         if first.history:
             self._take_history(stack([run.history for run in runs if run.history]))
         self._none = np.zeros(len(runs), bool)
+        self._n_numbers, self._waste = _n_numbers(first.mixture), 0
         self.n_live, self.should_restack = len(runs), False  # whether those that are left must go on as a new batch
 
     def _take_history(self, history: History) -> None:
@@ -167,6 +175,9 @@ class Batch:
         for index in np.logical_and(is_over, self.sizes).nonzero()[0].tolist():
             self._hand_back(index, summary, change, converged.item(index))
             self.sizes[index], self.n_live = 0, self.n_live - 1
+        # Runs that are over stay in the arrays until steps have wasted as much on them as it costs to take them out.
+        self._waste += (len(self.runs) - self.n_live) * self._n_numbers
+        self.should_restack |= self._waste > RESTACKING_BATCH + RESTACKING_RUN * self.n_live
         if self.runs[0].after_pass or self.should_restack:
             for index in self.sizes.nonzero()[0].tolist():
                 self._hand_back(index, summary, change, False)
@@ -200,8 +211,7 @@ def _batches(runs: Sequence[Run]) -> Iterator[list[Run]]:
     for alike in kinds.values():
         alike.sort(key=lambda run: -len(run.mixture.means))
         while alike:
-            first = alike[0].mixture
-            size = max(1, BATCH_NUMBERS // sum(array.size for array in (first.means, *first.covariance.arrays)))
+            size = max(1, BATCH_NUMBERS // _n_numbers(alike[0].mixture))
             yield alike[:size]
             del alike[:size]
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ...core.arithmetic import highest
 from ...core.batches import PADDING, choose
 from ...core.covariance import Covariance, SingularCovariance
 from ...core.mixture import Mixture
@@ -233,10 +234,11 @@ class Gaussian(Family):
         if self._shrinks:
             new, old = (divergence_from_pooled(each, mixture) for each in (proposal, mixture))
             return self.shrinkage * np.maximum(old - new, 0) / weight
-        new, old = (
-            (mixture.weights * each.covariance.blur_penalty(self.ridge[..., None, :])).sum(-1)
-            for each in (proposal, mixture)
-        )
+        ridge = self.ridge[..., None, :]
+        old = (mixture.weights * mixture.covariance.blur_penalty(ridge)).sum(-1)
+        if highest(old) <= 1e-3:
+            return np.zeros(old.shape)
+        new = (mixture.weights * proposal.covariance.blur_penalty(ridge)).sum(-1)
         return np.where(old > 1e-3, np.maximum(old - new, 0), 0)
 
     def statistics(self, mixture: Mixture, weight: float) -> ClusterStats:
