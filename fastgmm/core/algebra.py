@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from .covariance import Covariance
+from .covariance import Covariance, Spherical
 from .mixture import Mixture
-from .scatter import Array
+from .scatter import Array, add_ridge
 
 MEMORY = 8
 """Steps from which L-BFGS learns the curvature."""
@@ -105,6 +105,13 @@ class Algebra:
     def factorised(self, form: type[Covariance], values: Array) -> Covariance:
         """Return these covariances with their factors, or raise `SingularCovariance`."""
         return form.factorised(values)
+
+    def estimated(self, form: type[Covariance], scatter: Array, counts: Array, ridge: Array) -> Covariance:
+        """Return each ``scatter`` over its count, with the ``ridge`` added, `factorised`."""
+        scatter = add_ridge(scatter, form.scatter, counts, ridge)
+        if form is Spherical:
+            scatter = scatter.sum(-1, keepdims=True) / scatter.shape[-1]
+        return self.factorised(form, scatter / form.scatter.per_matrix(counts))
 
     def eigh(self, values: Array) -> tuple[Array, Array]:
         """Return the eigenvalues, in rising order, and the eigenvectors of symmetric matrices."""

@@ -88,6 +88,15 @@ class Threshold(NamedTuple):
     level: float
 
 
+class Comparison(NamedTuple):
+    """Asks about the gain in the log-likelihood of some ``rows`` from the ``other`` components to these."""
+
+    rows: LoadedRows
+    components: Components
+    other: Components
+    cap: float  # at which each row's gain is cut off
+
+
 class Expecting(Protocol):
     """Rows, from anywhere, over which an E-step can be made."""
 
@@ -135,9 +144,6 @@ class LoadedRows(Expecting, Protocol):
 
     def scoring_below(self, components: Components, level: float, most: int) -> Rows:
         """The first rows, at ``most`` so many, that have weight and a log-likelihood below ``level``, on the host."""
-
-    def gain_error(self, components: Components, other: Components, cap: float) -> float:
-        """The standard error of the total gain in log-likelihood over the ``other``, each row's cut off at ``cap``."""
 
     # Partitions, of rows that miss no value
 
@@ -217,6 +223,9 @@ class Backend(Protocol):
 
     def cuts(self, requests: Sequence[CutRequest]) -> list[Cuts]:
         """Answer requests whose rows have one width and type, and whose components are of one kind."""
+
+    def gain_errors(self, requests: Sequence[Comparison]) -> list[float]:
+        """Return the standard error of each total gain. All the rows have one width and type."""
 
     def statistics_by_score(self, thresholds: Sequence[Threshold], below: bool, scatter: Scatter) -> ClusterStats:
         """Return a cluster for each threshold: the rows ``below`` it, or the others. All have one width and type."""

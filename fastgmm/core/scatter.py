@@ -9,6 +9,9 @@ import numpy as np
 
 Array = np.ndarray
 
+RELATIVE_FLOOR = 1e-13
+"""A positive ridge is at least this part, times the number of columns, of the variance that it is added to."""
+
 
 class Scatter(ABC):
     """A layout of sums of outer products, and the arithmetic that depends on it. There is one instance of each."""
@@ -114,3 +117,10 @@ POOLED: Scatter = _Pooled()
 DIAG: Scatter = _Diag()
 
 SCATTERS = {scatter.name: scatter for scatter in (FULL, POOLED, DIAG)}
+
+
+def add_ridge(scatter: Array, form: Scatter, counts: Array, ridge: Array) -> Array:
+    """Return ``scatter`` with ``counts * ridge`` on its diagonals, or enough more to outlast rounding."""
+    least = RELATIVE_FLOOR * ridge.shape[-1] if ridge.item(0) else 0
+    extra = counts[..., None] * ridge[..., None, :]
+    return form.add_to_diagonal(scatter, np.maximum(extra, least * form.diagonal(scatter)))

@@ -57,9 +57,15 @@ class ClusterStats(Report):
     @classmethod
     def centred(cls, counts: Array, means: Array, scatter: Array, form: Scatter, noise: Any = 0.0) -> ClusterStats:
         """Build the statistics of classes 0 to K - 1 from their means and the scatter about those."""
-        stats = object.__new__(cls)  # this is called at every step, and a frozen class's constructor is slow
-        vars(stats).update(classes=np.arange(counts.shape[-1]), counts=counts, form=form, columns=None, noise=noise)
-        vars(stats).update(anchors=means, means=means, firsts=np.zeros(means.shape), squares=scatter, scatter=scatter)
+        stats = object.__new__(cls)  # every step comes here, and a frozen class's constructor is slow
+        given = {"counts": counts, "anchors": means, "squares": scatter, "form": form, "columns": None, "noise": noise}
+        derived = {
+            "classes": np.arange(counts.shape[-1]),
+            "firsts": np.zeros(means.shape),
+            "means": means,
+            "scatter": scatter,
+        }
+        object.__setattr__(stats, "__dict__", given | derived)
         return stats
 
     @property

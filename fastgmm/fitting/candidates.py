@@ -11,11 +11,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..core.backend import Comparison
 from ..core.batches import stack_mixtures, stack_padded
 from ..core.mixture import Components, Mixture
 from ..core.runtime import lazy
 from ..core.stats import Array
 from ..models.covariance_models import CovarianceModel
+from ..models.rounding import rounding_at
+from .plans import Plan, batched
 from .sample import Sample
 
 REPEATS = 15
@@ -75,7 +78,7 @@ class Climbed:
     @property
     def kind(self) -> Hashable:
         """What such ends must have in common to be stacked."""
-        return self.model.name, self.sample.kind, self.mixture.noise is None
+        return self.model.form, self.sample.kind, self.mixture.noise is None
 
 
 @dataclass(eq=False)
@@ -84,7 +87,8 @@ class Candidate(Climbed):
 
     n_rows: Array  # (K,): the rows that each component rests on
     penalties: Array  # (K,): each component's `optimism`, summed over its rows
-    handicap: float  # see `_handicap`
+    penalty: float  # their total
+    quality: float  # the total log-likelihood that it should give as many new rows
 
     @lazy
     def components(self) -> Components:
@@ -92,28 +96,18 @@ class Candidate(Climbed):
         return self.mixture.components(self.blur)
 
     @lazy
-    def penalty(self) -> float:
-        """The total of the ``penalties``."""
-        return sum(self.penalties.tolist())
-
-    @lazy
-    def quality(self) -> float:
-        """The total log-likelihood that it should give as many new rows."""
-        return self.bound * self.sample.weight - self.penalty + self.handicap
-
-    @lazy
     def ambiguity(self) -> float:
         """The log-likelihood that is lost if each row counts only in its likeliest component."""
         soft, hard = (self.sample.resident.expectation(self.components, None, hard) for hard in (False, True))
         return float(soft.log_likelihood - hard.log_likelihood)
 
-    def clearly_beats(self, other: Candidate) -> bool:
+    def clearly_beats(self, other: Candidate) -> Plan[bool]:
         """Whether it gains more than the standard error of the rows' differences in log-likelihood."""
         if self.bound <= other.bound:  # it wins by overfitting less, and the overfitted rows would swamp that error
             return self.quality > other.quality
-        return self.quality > other.quality + self.sample.resident.gain_error(
-            self.components, other.components, MOST_GAIN
-        )
+        request = Comparison(self.sample.resident, self.components, other.components, MOST_GAIN)
+        error = yield from batched(self.sample.backend.gain_errors, self.sample.kind, request)
+        return self.quality > other.quality + error
 
 
 def are_flat(flatness: Array, counted: Array | bool = True) -> Array:
@@ -128,13 +122,11 @@ def _penalties(ends: list[Climbed], batch: Mixture, n_rows: Array) -> Array:
     """Return the penalties of the components of a ``batch``. With one end, its arrays may lack their first axis."""
     model, covariance, (K, d) = ends[0].model, batch.covariance, batch.means.shape[-2:]
     floors, unblurred = np.array([end.ridge for end in ends])[:, None], np.zeros(n_rows.shape)
-    means, variances = batch.means.reshape(-1, K, d), np.broadcast_to(covariance.variances, (len(ends), K, d))
+    means = batch.means.reshape(-1, K, d)
+    variances = covariance.variances + np.zeros(means.shape)
     if ends[0].blur is not None:
         blurs = stack_padded([end.blur for end in ends if end.blur is not None], K)
-        if len({end.sample for end in ends}) == 1:
-            roundings = ends[0].sample.rounding.at(means)
-        else:
-            roundings = np.array([end.sample.rounding.at(own) for end, own in zip(ends, means, strict=True)])
+        roundings = rounding_at([end.sample.rounding for end in ends], means)
         # A component may have moved onto values that are coarser than those at which it began.
         floors, unblurred = floors + blurs, covariance.blur_penalty(np.maximum(roundings - blurs, 0))
     # Each direction, or each column, that only the floors keep open adds a half to these.
@@ -166,7 +158,10 @@ def judged(ends: list[Climbed]) -> list[Candidate]:
     batch = stack_mixtures([end.mixture for end in ends]) if len(ends) > 1 else ends[0].mixture
     counts = [end.sample.rows_in(end.mixture) for end in ends]
     penalties = _penalties(ends, batch, stack_padded(counts, batch.means.shape[-2]))
-    return [
-        Candidate(**vars(end), n_rows=n, penalties=own[: len(n)], handicap=_handicap(end))
-        for end, n, own in zip(ends, counts, penalties, strict=True)
-    ]
+    found = []
+    for end, n_rows, padded in zip(ends, counts, penalties, strict=True):
+        penalty = sum((own := padded[: len(n_rows)]).tolist())
+        quality = end.bound * end.sample.weight - penalty + _handicap(end)
+        given = end.mixture, end.bound, end.blur, end.converged, end.ridge, end.model, end.sample
+        found.append(Candidate(*given, n_rows, own, penalty, quality))
+    return found

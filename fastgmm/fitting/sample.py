@@ -22,8 +22,8 @@ from ..data.loaded import LoadedData, rows_below
 from ..data.sampling import alike, all_or_sample, check_observed, missing_fractions, robust_range, with_values
 from ..models.covariance_models import FEW
 from ..models.imputation import Imputer
-from ..models.ridge import add_ridge, choose_ridge, ridge_under_errors, without_errors
-from ..models.rounding import TIED, Rounding
+from ..models.ridge import choose_ridge, ridge_under_errors, without_errors
+from ..models.rounding import TIED, Rounding, rounding_at
 from .plans import Plan, batched, carry_out
 
 T = TypeVar("T")
@@ -73,10 +73,7 @@ def chance_level(n_features: int, n_rows: float) -> float:
 def _bulks(samples: list[Sample]) -> list[Components]:
     """Return each one's `Sample.bulk`."""
     low, middle, high = np.array([sample.ranges for sample in samples]).swapaxes(0, 1)[:, :, None]
-    widths = high - low
-    for i, sample in enumerate(samples):
-        if sample.rounding:
-            widths[i] = np.maximum(widths[i], np.sqrt(12 * sample.rounding.at(middle[i])))
+    widths = np.maximum(high - low, np.sqrt(12 * rounding_at([sample.rounding for sample in samples], middle)))
     scales = np.where(widths > 0, 1 / np.maximum(widths, 1e-150), 1e-150)  # a column with no width has no say
     batch = distances(Mixture(np.ones((len(samples), 1)), middle, Diagonal(factors=scales)))
     return [at(batch, i) for i in range(len(samples))]
@@ -277,8 +274,8 @@ class Sample:
         rows, stats = self.backend.load(near), self._as_one(with_values(near, self.ranges[1]), form.scatter)
         ridge = choose_ridge("auto", stats, self.dtype)
         for _ in range(FILLING_PASSES):
-            values = add_ridge(stats.scatter, stats.form, stats.counts, ridge) / stats.counts[0]
-            gaussian = Components(np.zeros(1), stats.means, form.factorised(values))
+            covariance = self.backend.algebra.estimated(form, stats.scatter, stats.counts, ridge)
+            gaussian = Components(np.zeros(1), stats.means, covariance)
             stats = rows.expectation(gaussian, form.scatter, ridge=ridge).stats or stats
         return self._completed(gaussian)
 

@@ -8,15 +8,17 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from functools import lru_cache
 
 import numpy as np
 
 from ..core.backend import BRIEF
+from ..core.batches import stack_padded
 from ..core.covariance import FORMS, SingularCovariance
 from ..core.mixture import Mixture
 from ..core.scatter import Scatter
 from ..core.stats import Array, ClusterStats
+from ..models.rounding import Rounding, rounding_at
 from .candidates import Candidate, Climbed, judged
 from .family import Family
 from .plans import Plan, batched, each_batched
@@ -63,6 +65,18 @@ NATS_PER_PARAMETER = 0.02
 def stream(*seeds: int) -> np.random.RandomState:
     """Return the random stream of one stage, so that a resumed search draws what it would have."""
     return np.random.RandomState(np.random.PCG64(seeds))
+
+
+@lru_cache(maxsize=64)
+def _goal(tol: float, n_passes: int) -> Goal:
+    return Goal(tol, n_passes, accelerate=True, confirmations=1, may_skip=True, ends_exact=False)
+
+
+def _blurs(requests: list[tuple[Rounding, Array]]) -> list[Array]:
+    """Return the rounding around each of some means."""
+    roundings, means = zip(*requests, strict=True)
+    blurs = rounding_at(roundings, stack_padded(list(means), max(map(len, means))))
+    return [blur[: len(own)] for blur, own in zip(blurs, means, strict=True)]
 
 
 def _best_first(candidates: Iterable[Candidate | None]) -> list[Candidate]:
@@ -160,29 +174,27 @@ class Search(ABC):
         if ranked := _best_first(found if self.state.mixture is None else [self.best, *found]):
             self._keep(ranked[0])
 
-    def blurred(self, means: list[Array]) -> list[Family]:
+    def blurred(self, means: list[Array]) -> Plan[list[Family]]:
         """Return the family of a climb from each of some ``means``, with the rounding around those as its blur."""
-        if not (self.sample.rounding and means):
+        if not (rounding := self.sample.rounding):
             return [self.family] * len(means)
-        blurs, ends = self.sample.rounding.at(np.concatenate(means)), list(accumulate(map(len, means)))
-        return [replace(self.family, blur=blurs[end - len(own) : end]) for own, end in zip(means, ends, strict=True)]
+        blurs = yield from each_batched(_blurs, self.sample.kind, [(rounding, own) for own in means])
+        return [replace(self.family, blur=blur) for blur in blurs]
 
     def climb(self, mixtures: list[Mixture | None] | list[Mixture], n_passes: int) -> Plan[list[Candidate | None]]:
         """Run EM from each of some mixtures, and judge it. None stands for one that is singular, before or after."""
-        goal = Goal(self.tol, n_passes, accelerate=True, confirmations=1, may_skip=True, ends_exact=False)
-        begun = {place: mixture for place, mixture in enumerate(mixtures) if mixture}
-        families = self.blurred([mixture.means for mixture in begun.values()])
-        runs = {
-            place: Run(begun[place], family, self.sample.loaded, goal)
-            for place, family in zip(begun, families, strict=True)
+        goal, rows, begun = _goal(self.tol, n_passes), self.sample.loaded, list(filter(None, mixtures))
+        families = yield from self.blurred([mixture.means for mixture in begun])
+        runs = [Run(mixture, family, rows, goal) for mixture, family in zip(begun, families, strict=True)]
+        yield runs
+        self.state.n_passes += sum([len(run.bounds) * len(run.mixture.means) for run in runs]) / self.n_components
+        ends = {
+            id(start): self._end_of(run)
+            for start, run in zip(begun, runs, strict=True)
+            if run.status is not Status.SINGULAR
         }
-        yield list(runs.values())
-        self.state.n_passes += (
-            sum(len(run.bounds) * len(run.mixture.means) for run in runs.values()) / self.n_components
-        )
-        ends = {place: self._end_of(run) for place, run in runs.items() if run.status is not Status.SINGULAR}
         found = dict(zip(ends, (yield from self._judged(list(ends.values()))), strict=True))
-        return [found.get(place) for place in range(len(mixtures))]
+        return [found.get(id(start)) for start in mixtures]
 
     def _end_of(self, run: Run) -> Climbed:
         converged = run.status is Status.CONVERGED
@@ -198,11 +210,13 @@ class Search(ABC):
         """Run EM from each of some statistics."""
         return (yield from self.climb((yield from self.mixtures(starts)), n_passes))
 
-    def _winner(self, best: Candidate, found: Iterable[Candidate | None]) -> Candidate | None:
+    def _winner(self, best: Candidate, found: Iterable[Candidate | None]) -> Plan[Candidate | None]:
         """Return the best of the candidates that clearly beat the ``best`` so far."""
         least = best.quality + self.tol * self.sample.weight
-        better = [each for each in _best_first(found) if each.quality > least and each.bound >= self.state.least_bound]
-        return next((each for each in better if each.clearly_beats(best)), None)
+        for each in _best_first(found):
+            if each.quality > least and each.bound >= self.state.least_bound and (yield from each.clearly_beats(best)):
+                return each
+        return None
 
     # ------------------------------------------------------------ the schedule
 
@@ -225,7 +239,7 @@ class Search(ABC):
         whitened = [each for each, start in zip(found, starts, strict=False) if each and start.whitened]
         if not (ranked := _best_first([each for each in found if each not in whitened]) or _best_first(whitened)):
             raise SingularCovariance
-        self._keep(self._winner(ranked[0], whitened) or ranked[0])
+        self._keep((yield from self._winner(ranked[0], whitened)) or ranked[0])
 
     def go_on_from(self, mixture: Mixture) -> Plan[None]:
         """Begin with a ``mixture`` from another sample. One more round is made, and others for as long as they gain."""
@@ -249,10 +263,9 @@ class Search(ABC):
         while self._can_move():
             state.n_rounds += 1
             size = max(1, round(K * MOVED_PART * SHRINKING**state.n_failures))
-            winner = self._winner(best, (yield from self.moves(size)))
+            winner = yield from self._winner(best, (yield from self.moves(size)))
             state.gain = winner.quality - best.quality if winner else 0.0
-            state.n_failures = (
-                0 if state.gain > SLIGHT_GAIN * self.sample.rows.weight else state.n_failures + self.n_tries
-            )
+            has_gained = state.gain > SLIGHT_GAIN * self.sample.rows.weight
+            state.n_failures = 0 if has_gained else state.n_failures + self.n_tries
             self._keep(best := winner or best)
             after_round()

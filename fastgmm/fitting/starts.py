@@ -12,6 +12,7 @@ from ..core.batches import stack
 from ..core.scatter import FULL, Array, Scatter
 from ..core.stats import ClusterStats
 from ..models.ridge import choose_ridge
+from ..models.rounding import rounding_at
 from .sample import Sample
 
 POWERS = (0.25, 0.5)
@@ -45,16 +46,16 @@ class MetricRequest(NamedTuple):
     few: bool
 
 
+@np.errstate(over="ignore")  # as a metric that is not used may
 def metrics(requests: list[MetricRequest]) -> list[list[Metric]]:
     """Answer requests that differ only in their samples, which are of one kind."""
     samples, (first, classes, correlated, spherical, few) = [request.sample for request in requests], requests[0]
     whole = stack([sample.whole for sample in samples])
     means, covariances, d = whole.means[:, 0], whole.covariances[:, 0], first.n_features
     low, middle, high = np.array([sample.ranges for sample in samples]).swapaxes(0, 1)
-    variances, steps = whole.form.diagonal(covariances), np.zeros(means.shape)
-    for i, sample in enumerate(samples):
-        if sample.rounding:  # A column that nearly always holds one value would otherwise have its others lie far out.
-            steps[i] = 12 * sample.rounding.at(middle[i])
+    variances = whole.form.diagonal(covariances)
+    # A column that nearly always holds one value would otherwise have its rare others lie very far out.
+    steps = 12 * rounding_at([sample.rounding for sample in samples], middle)
     deviations = np.sqrt(variances + steps + choose_ridge("auto", whole, first.dtype))
     # A few gross outliers must not set a column's unit.
     units = np.where(high - low > deviations / 1e30, np.minimum(deviations, high - low), deviations)
@@ -72,8 +73,7 @@ def metrics(requests: list[MetricRequest]) -> list[list[Metric]]:
     found: list[list[Metric]] = [[] for _ in samples]
     for place, each in enumerate(transforms):
         is_used = differ if place == 0 else ~(differ & (few and place == 1))
-        with np.errstate(all="ignore"):  # one that is not used may overflow
-            totals = (variances * each**2).sum(1) if each.ndim == 2 else (each * (covariances @ each)).sum((1, 2))
+        totals = (variances * each**2).sum(1) if each.ndim == 2 else (each * (covariances @ each)).sum((1, 2))
         for i in is_used.nonzero()[0].tolist():
             found[i].append(Metric(means[i], each[i], totals.item(i) / d))
     return found

@@ -8,7 +8,8 @@ from ..core.covariance import CannotBeFitted
 from ..core.mixture import Mixture
 from ..core.rows import Rows
 from ..core.runtime import warn
-from ..core.scatter import FULL, Scatter
+from ..core.scatter import FULL
+from ..core.scatter import RELATIVE_FLOOR as RELATIVE_FLOOR
 from ..core.stats import Array, ClusterStats
 
 FRACTION = 1e-6
@@ -23,9 +24,6 @@ show that, the component keeps at least this part of the variance in every direc
 
 UNDERFLOW = 1e-150
 """Below this size, data that vary cannot be told from data that do not."""
-
-RELATIVE_FLOOR = 1e-13
-"""A positive ridge is at least this part, times the number of columns, of the variance that it is added to."""
 
 GRAINS = {4: 2.0**-23, 8: 16 * 2.0**-52}
 """For each size of number, the part of a value below which a spread is only its rounding."""
@@ -112,13 +110,6 @@ def flattened(mixture: Mixture, rows: Rows) -> Array:
     n_complete = (is_missing.astype(np.float32) @ is_flat.T.astype(np.float32) == 0).sum(0)
     are_few = covariance.scatter.pool(mixture.weights) * n_complete < 2 * (is_flat.sum(1) + 1)
     return FLAT_FLOOR * variances * (is_flat.any(1) & are_few)[:, None]
-
-
-def add_ridge(scatter: Array, form: Scatter, counts: Array, ridge: Array) -> Array:
-    """Return ``scatter`` with ``counts * ridge`` on its diagonals, or enough more to outlast rounding."""
-    least = RELATIVE_FLOOR * ridge.shape[-1] if ridge.item(0) else 0
-    extra = counts[..., None] * ridge[..., None, :]
-    return form.add_to_diagonal(scatter, np.maximum(extra, least * form.diagonal(scatter)))
 
 
 def error_variances(rows: Rows) -> Array:

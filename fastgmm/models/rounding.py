@@ -6,6 +6,7 @@ to the value and its neighbours, not to its column: it may grow with the value, 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,7 +49,7 @@ def _excerpt(rows: Rows) -> tuple[Array, Array | None]:
     return rows.X[kept], np.full(len(kept), 2.0) if (weights % 1).any() else weights  # only whole ones count repeats
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rounding:
     """The step at each tied value of some rows."""
 
@@ -114,12 +115,26 @@ class Rounding:
 
         That is the variance of the nearest tied value's step, if the mean lies within that step.
         """
-        columns = np.arange(means.shape[-1])
-        after = self.places.searchsorted(columns + 1j * means)
-        places = self.places.take([after - 1, after], mode="clip")
-        gaps = np.where(places.real == columns, np.abs(places.imag - means), np.inf)
-        steps = self.steps.take(after - (gaps[0] <= gaps[1]), mode="clip")
-        return np.where(np.minimum(gaps[0], gaps[1]) <= steps, steps, 0) ** 2 * (self.shares / 12)
+        return rounding_at([self], means[None])[0]
+
+
+def rounding_at(roundings: Sequence[Rounding], means: Array) -> Array:
+    """Return `Rounding.at` for each of some ``roundings``, and its entry of the ``means`` (B, ..., d)."""
+    d, distinct = means.shape[-1], {each: place for place, each in enumerate(dict.fromkeys(roundings))}
+    places, steps, columns, shares = roundings[0].places, roundings[0].steps, np.arange(d), roundings[0].shares
+    if len(distinct) > 1:  # their columns are set side by side
+        steps, shape = np.concatenate([each.steps for each in distinct]), (-1, *[1] * (means.ndim - 2), d)
+        firsts = d * np.arange(len(distinct)).repeat([len(each.steps) for each in distinct])
+        places = firsts + np.concatenate([each.places for each in distinct])
+        columns = (d * np.array([[distinct[each]] for each in roundings]) + columns).reshape(shape)
+        shares = np.array([each.shares for each in roundings]).reshape(shape)
+    if not len(steps):
+        return np.zeros(means.shape)
+    after = places.searchsorted(columns + 1j * means)
+    nearby = places.take([after - 1, after], mode="clip")
+    gaps = np.where(nearby.real == columns, np.abs(nearby.imag - means), np.inf)
+    steps = steps.take(after - (gaps[0] <= gaps[1]), mode="clip")
+    return np.where(np.minimum(gaps[0], gaps[1]) <= steps, steps, 0) ** 2 * (shares / 12)
 
 
 def _narrowness(factors: Array, floors: Array) -> Array:

@@ -37,13 +37,17 @@ class _Assigned(NamedTuple):
     least_misfits: Array  # random, so that components that all fit well take turns
 
 
-def end_to_end(each: Sequence[Rows]) -> tuple[Rows, Array]:
-    """Return the values and the weights of some rows together, and which of them each row came from."""
-    owners, weights = np.arange(len(each)).repeat([len(rows.X) for rows in each]), None
-    if any(rows.weights is not None for rows in each):
-        weights = np.concatenate([np.ones(len(rows)) if rows.weights is None else rows.weights for rows in each])
-    X = each[0].X if len(each) == 1 else np.concatenate([rows.X for rows in each])  # a lone one may be large
-    return Rows(X, weights, n_jobs=each[0].n_jobs), owners
+def owners_and_weights(each: Sequence[Rows]) -> tuple[Array, Array]:
+    """Return, for the rows of some tables end to end, the table that each is from, and its weight."""
+    owners = np.arange(len(each)).repeat([len(rows.X) for rows in each])
+    if all(rows.weights is None for rows in each):
+        return owners, np.ones(len(owners))
+    return owners, np.concatenate([np.ones(len(rows)) if rows.weights is None else rows.weights for rows in each])
+
+
+def end_to_end(each: Sequence[Rows]) -> Array:
+    """Return the values of some tables together. A lone one's, which may be large, are not copied."""
+    return each[0].X if len(each) == 1 else np.concatenate([rows.X for rows in each])
 
 
 def _by_component(arrays: Iterable[Array], sizes: list[int], shape: tuple[int, ...]) -> Array:
@@ -57,13 +61,12 @@ def _by_component(arrays: Iterable[Array], sizes: list[int], shape: tuple[int, .
 def _assign(requests: Sequence[CutRequest], labels: Array, Ks: list[int]) -> tuple[_Assigned, Groups]:
     """Return the rows and the components of some ``requests``, with the components numbered throughout."""
     each = [request.rows.visited() for request in requests]
-    (rows, sources), firsts = end_to_end(each), np.cumsum(Ks) - Ks
-    d, n_components, is_labelled = rows.n_features, sum(Ks), np.zeros(len(rows), bool)
+    (sources, weights), firsts = owners_and_weights(each), np.array([0, *accumulate(Ks[:-1])])
+    d, n_components, is_labelled = each[0].n_features, sum(Ks), np.zeros(len(labels), bool)
     if any(own.labels is not None for own in each):
         known = np.concatenate([np.full(len(own), -1) if own.labels is None else own.labels for own in each])
         labels = np.where(is_labelled := known >= 0, known, labels)
     owners = np.where(labels < 0, -1, labels + firsts[sources])
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     sizes, counts = (np.bincount(owners + 1, by, n_components + 1)[1:] for by in (None, weights))
     fewest, own_volumes = np.array([(each.fewest, each.own_volumes) for each in requests]).repeat(Ks, 0).T
     # The padding depends on a component's own request alone, so that its rounding does not depend on the rest.
@@ -83,7 +86,7 @@ def _assign(requests: Sequence[CutRequest], labels: Array, Ks: list[int]) -> tup
     draws = np.concatenate([rng.standard_normal((K, d + MOST_CUTS)) for rng, K in streams])
     least_misfits = JITTER * np.concatenate([rng.random_sample(K) for rng, K in streams])
     return (
-        _Assigned(rows.X, weights, is_labelled, owners, sizes, counts, lengths, least_misfits),
+        _Assigned(end_to_end(each), weights, is_labelled, owners, sizes, counts, lengths, least_misfits),
         Groups(means, factors, units, blurs, fewest / np.maximum(counts, fewest), own_volumes > 0, draws),
     )
 

@@ -12,6 +12,7 @@ import numpy as np
 from ...core.algebra import Algebra
 from ...core.arithmetic import product
 from ...core.backend import (
+    Comparison,
     CutRequest,
     Cuts,
     LoadedRows,
@@ -30,7 +31,7 @@ from ...core.runtime import lazy
 from ...core.scatter import Scatter
 from ...core.stats import Array, ClusterStats, Summary
 from .. import costs
-from .cuts import best_cuts, end_to_end
+from .cuts import best_cuts, end_to_end, owners_and_weights
 from .kmeans import ROUGH_ROUNDS, KMeans
 from .merging import Merged, merging_pays
 from .routines import Routines
@@ -57,12 +58,17 @@ class HostRows:
     def __init__(self, original: Rows, routines: Routines, merged: Merged | None = None) -> None:
         self._original, self._merged, self.routines = original, merged, routines
         self.rows = (merged.rows if merged else original).unflagged()
+        self._pass_times: dict[tuple[int, Scatter], float] = {}
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def pass_time(self, n_components: int, scatter: Scatter) -> float:
-        return len(self.rows) * _row_time(self.rows, n_components, scatter)
+        if (time := self._pass_times.get((n_components, scatter))) is None:  # every run asks
+            time = self._pass_times[n_components, scatter] = len(self.rows) * _row_time(
+                self.rows, n_components, scatter
+            )
+        return time
 
     def visited(self) -> Rows:
         return self.rows
@@ -90,16 +96,16 @@ class HostRows:
     def _recent(self) -> deque[tuple[Components, Array]]:
         return deque(maxlen=2)  # a search asks again and again about its best mixture, and about a rival
 
-    def likeliest(self, components: Components) -> tuple[Array, Array]:
-        """Return the likeliest component and the log-likelihood of each row that a pass visits."""
+    def likeliest(self, components: Components) -> Array:
+        """Return the likeliest component and the log-likelihood of each row that a pass visits, (n, 2)."""
         both = next((found for known, found in self._recent if known is components), None)
         if both is None:
             both = self.routines.evaluate(self.rows, components, "best", float_type(self.rows.X.dtype))
             self._recent.append((components, both))
-        return both[:, 0], both[:, 1]
+        return both
 
     def score_quantiles(self, components: Components, fractions: Sequence[float]) -> Array:
-        scores = np.sort(self.likeliest(components)[1])
+        scores = np.sort(self.likeliest(components)[:, 1])
         return scores[[round(fraction * (len(scores) - 1)) for fraction in fractions]].astype(np.float64)
 
     def _may_score_below(self, components: Components, level: float) -> Array | None:
@@ -129,13 +135,6 @@ class HostRows:
 
     def scoring_below(self, components: Components, level: float, most: int) -> Rows:
         return self.rows.take(self.positions_below(components, level)[:most])
-
-    def gain_error(self, components: Components, other: Components, cap: float) -> float:
-        others = self.likeliest(other)[1]
-        gains = np.minimum(np.subtract(self.likeliest(components)[1], others, dtype=float), cap)
-        weights = np.ones(len(gains)) if self.rows.weights is None else self.rows.weights
-        gains -= (weights * gains).sum() / self.rows.weight
-        return float(np.sqrt((weights * gains * gains).sum()))
 
     @lazy
     def _kmeans(self) -> KMeans:
@@ -196,28 +195,36 @@ class HostBackend:
             found.update(zip(places, passes.likeliest(stack_components([models[i] for i in places])), strict=True))
         return [found[place] for place in range(len(rows))]
 
+    def _likeliest(self, rows: Sequence[LoadedRows], models: Sequence[Components]) -> Array:
+        """Return `HostRows.likeliest` for each of some ``models`` on its own ``rows``, end to end."""
+        each = zip(cast("Sequence[HostRows]", rows), models, self._in_batches(rows, models), strict=True)
+        return np.concatenate([own.likeliest(model) if best is None else best for own, model, best in each])
+
     def cuts(self, requests: Sequence[CutRequest]) -> list[Cuts]:
-        each, models = [cast(HostRows, own.rows) for own in requests], [own.components for own in requests]
-        labels = [
-            rows.likeliest(model)[0] if best is None else best[:, 0]
-            for rows, model, best in zip(each, models, self._in_batches(each, models), strict=True)
-        ]
-        return best_cuts(requests, np.concatenate(labels).astype(np.int64), self.routines)
+        best = self._likeliest([each.rows for each in requests], [each.components for each in requests])
+        return best_cuts(requests, best[:, 0].astype(np.int64), self.routines)
+
+    def gain_errors(self, requests: Sequence[Comparison]) -> list[float]:
+        each, models, others, caps = zip(*requests, strict=True)
+        before, after = self._likeliest(each + each, others + models)[:, 1].astype(np.float64).reshape(2, -1)
+        owners, weights = owners_and_weights([own.visited() for own in each])
+        gains = np.minimum(after - before, np.array(caps)[owners])
+        gains -= (np.bincount(owners, weights * gains) / np.bincount(owners, weights))[owners]
+        return np.sqrt(np.bincount(owners, weights * gains * gains)).tolist()
 
     def statistics_by_score(self, thresholds: Sequence[Threshold], below: bool, scatter: Scatter) -> ClusterStats:
         each, rulers, _ = zip(*thresholds, strict=True)
-        rows, owners = end_to_end([own.visited() for own in each])
-        is_below, first = np.zeros(len(rows), bool), 0
+        owners, weights = owners_and_weights(tables := [own.visited() for own in each])
+        is_below, first = np.zeros(len(owners), bool), 0
         for (own, ruler, level), best in zip(thresholds, self._in_batches(each, rulers), strict=True):
             part = is_below[first : (first := first + len(own))]
             if best is None:
                 part[cast(HostRows, own).positions_below(ruler, level)] = True
             else:
                 np.less(best[:, 1], level, out=part)
-        rows = replace(rows, labels=owners)
-        if len(chosen := np.flatnonzero(is_below == below)) < len(rows):
-            rows = replace(rows.take(chosen), n_jobs=rows.n_jobs)
-        near = np.array([ruler.means[0] for ruler in rulers])
-        if not len(rows):
+        near, chosen = np.array([ruler.means[0] for ruler in rulers]), (is_below == below).nonzero()[0]
+        if not len(chosen):
             return ClusterStats.centred(np.zeros(len(near)), near, np.zeros(scatter.shape(*near.shape)), scatter)
+        some = chosen if len(chosen) < len(owners) else slice(None)
+        rows = Rows(end_to_end(tables)[some], weights[some], owners[some], n_jobs=tables[0].n_jobs)
         return self.routines.labelled(rows, range(len(thresholds)), scatter, near)

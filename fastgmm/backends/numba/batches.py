@@ -12,12 +12,13 @@ from threading import get_ident
 import numpy as np
 
 from ...core.algebra import MEMORY, RADIUS, STRETCH, Algebra, History, Learn
+from ...core.arithmetic import all_finite
 from ...core.backend import BRIEF, Metric
-from ...core.batches import PADDING, statistics_at
-from ...core.covariance import Covariance, SingularCovariance
+from ...core.batches import PADDING
+from ...core.covariance import Covariance, SingularCovariance, Spherical
 from ...core.mixture import Components, Mixture
 from ...core.rows import DOUBLE, Rows, raise_overflow
-from ...core.scatter import Scatter
+from ...core.scatter import RELATIVE_FLOOR, Scatter
 from ...core.stats import Array, ClusterStats, Summary
 from .. import costs
 from ..host.kmeans import ROUGH_ROUNDS, ROUGH_TOLERANCE
@@ -85,16 +86,22 @@ def _routine(thread: int, kernel: Kernel, **constants: int) -> Routine:
 def _locate(batch: Sequence[Rows | None]) -> Array:
     """Return the table that `kernels.batches.problems` describes. It is valid as long as the rows live."""
     entries = dict.fromkeys(batch, _ENTRY.pack(0, 0, 0))
-    for rows in filter(None, entries):
-        X, weights = rows.doubles
-        entries[rows] = _ENTRY.pack(address(X), len(X), 0 if weights is None else address(weights))
+    for rows in entries:
+        if rows is not None:
+            X, weights = rows.doubles
+            entries[rows] = _ENTRY.pack(address(X), len(X), 0 if weights is None else address(weights))
     return np.frombuffer(b"".join(map(entries.__getitem__, batch)), np.int64).reshape(-1, 3)
+
+
+@lru_cache(maxsize=256)
+def _most_rows(n_features: int, n_components: int, matrices: bool) -> float:
+    return BRIEF / costs.em(n_features, n_components, matrices) - n_features
 
 
 def is_small(rows: Rows, n_components: int, matrices: bool) -> bool:
     """Whether a pass is brief, clearing its totals included, and the rows have nothing but weights beside them."""
-    d = rows.n_features
-    return rows.is_plain and (len(rows.X) + d) * costs.em(d, n_components, matrices) <= BRIEF
+    n, d = rows.X.shape
+    return rows.is_plain and n <= _most_rows(d, n_components, matrices)
 
 
 # ---------------------------------------------------------------- passes
@@ -198,25 +205,30 @@ def partitions(rows: Rows, metrics: Sequence[Metric], K: int, draws: Array, scat
     """See `core.backend.LoadedRows.partitions`. Every row must have a positive weight."""
     n, d, routine = len(metrics), rows.n_features, _routine(get_ident(), partition)
     counts, means, squares = np.zeros((n, K)), np.zeros((n, K, d)), np.zeros((n, K, d, d))
-    _, transforms, variances = zip(*metrics, strict=True)
+    origins, transforms = np.zeros((n, d)), np.zeros((n, d, d))
+    diagonals = transforms.reshape(n, -1)[:, :: d + 1]
+    for i, (origin, transform, _) in enumerate(metrics):
+        if transform.ndim == 2:
+            origins[i], transforms[i] = origin, transform
+        else:  # Scaling needs no origin, and one that a fill value has drawn far away would round the rows together.
+            diagonals[i] = transform
     routine.set(n_problems=n, K=K, d=d, n_trials=(draws.shape[1] - 1) // max(K - 1, 1), n_rounds=ROUGH_ROUNDS)
     routine.run_on(
         problems=_locate([rows] * n),
-        # Scaling needs no origin, and one that a fill value has drawn far away would round the other rows together.
-        origins=np.array([each.origin * (each.transform.ndim == 2) for each in metrics]),
-        transforms=np.array([each if each.ndim == 2 else np.diag(each) for each in transforms]),
-        tolerances=ROUGH_TOLERANCE * np.array(variances),
+        origins=origins,
+        transforms=transforms,
+        tolerances=np.array([ROUGH_TOLERANCE * metric.variance for metric in metrics]),
         draws=draws,
         work=aligned(work_size(len(rows), d, K), np.zeros),
         found_counts=counts,
         found_means=means,
         found_scatter=squares,
     )
-    if not np.isfinite(squares).all():
+    if not all_finite(squares):
         rows.check_finite()
         raise_overflow()
-    batch = ClusterStats.centred(counts, means, scatter.from_full(squares), scatter, np.zeros(n))
-    return [statistics_at(batch, index, K) for index in range(n)]
+    each = zip(counts, means, scatter.from_full(squares), strict=True)
+    return [ClusterStats.centred(own_counts, own_means, own, scatter) for own_counts, own_means, own in each]
 
 
 # ---------------------------------------------------------------- the arithmetic between passes
@@ -254,6 +266,35 @@ class CompiledAlgebra(Algebra):
         routine.state.n, routine.state.d = values.size // d**2, d
         routine.run_on(given_matrices=values, found_matrices=factors)
         if routine.state.n_singular:
+            raise SingularCovariance
+        return form(values, factors)
+
+    def estimated(self, form: type[Covariance], scatter: Array, counts: Array, ridge: Array) -> Covariance:
+        d, has_matrices = ridge.shape[-1], form.scatter.matrices
+        if (
+            d > MOST_COLUMNS
+            or scatter.shape != counts.shape + (d,) * (1 + has_matrices)
+            or ridge.shape[:-1] != counts.shape[:-1]
+        ):
+            return super().estimated(form, scatter, counts, ridge)
+        shape = (*counts.shape, 1) if form is Spherical else scatter.shape
+        routine, values, factors = (
+            _routine(get_ident(), matrices.covariances, matrices=has_matrices),
+            np.empty(shape),
+            np.empty(shape),
+        )
+        state = routine.state
+        state.n, state.n_covariances, state.covariance_size, state.d = (
+            counts.size,
+            counts.shape[-1],
+            values.size // counts.size,
+            d,
+        )
+        state.least_ridge = RELATIVE_FLOOR * d if ridge.item(0) else 0
+        routine.run_on(
+            given_matrices=scatter, given_counts=counts, all_ridges=ridge, found_values=values, found_matrices=factors
+        )
+        if state.n_singular:
             raise SingularCovariance
         return form(values, factors)
 

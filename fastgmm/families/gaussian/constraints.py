@@ -126,6 +126,7 @@ def _floored(spreads: Array, floor: float) -> Array:
     return np.maximum(spreads, floor * spreads.max(-1, keepdims=True))
 
 
+@np.errstate(all="ignore")
 def estimate(
     model: CovarianceModel,
     W: Array,
@@ -135,21 +136,12 @@ def estimate(
     rounds: int,
     eigh: Eigh,
 ) -> Array:
-    """Return the covariances that ``model`` allows; NaN or a LinAlgError means that the scatter is too singular.
+    """Return the covariances that a constrained ``model`` allows. NaN or a LinAlgError means a singular scatter.
 
     Up to ``rounds`` iterations start from the ``previous`` covariances, so they never end with a worse fit.
     Spreads along rotated axes are kept above ``floor`` times the largest, where
     rounding would otherwise decide their sign.
     """
-    if model.is_unconstrained:  # each scatter by itself
-        return _on_fixed_axes("V", "I" if model.name == "VII" else "V", W, model.scatter, n)
-    return _with_shared_parts(model, W, n, previous, floor, rounds, eigh)
-
-
-@np.errstate(all="ignore")
-def _with_shared_parts(
-    model: CovarianceModel, W: Array, n: Array, previous: Covariance | None, floor: float, rounds: int, eigh: Eigh
-) -> Array:
     volume, shape, orientation = tuple(model.name)
     if orientation in ("I", shape):
         return _on_fixed_axes(volume, shape, W, model.scatter, n, previous, rounds)

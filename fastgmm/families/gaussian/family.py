@@ -13,6 +13,7 @@ from ...core.batches import PADDING, choose
 from ...core.covariance import Covariance, SingularCovariance
 from ...core.mixture import Mixture
 from ...core.runtime import lazy
+from ...core.scatter import RELATIVE_FLOOR, add_ridge
 from ...core.stats import Array, ClusterStats, Summary
 from ...fitting.family import EMPTY, Family, Result
 from ...fitting.progress import SearchState
@@ -20,7 +21,6 @@ from ...fitting.sample import Sample
 from ...fitting.search import Search
 from ...fitting.settings import Settings
 from ...models.covariance_models import MODELS
-from ...models.ridge import RELATIVE_FLOOR, add_ridge
 from . import constraints
 from .moves import GaussianSearch
 from .shrinkage import choose_shrinkage, divergence_from_pooled, shrunk
@@ -118,14 +118,14 @@ class Gaussian(Family):
 
     @lazy
     def _shrinks(self) -> bool:
-        return bool(np.count_nonzero(np.asarray(self.shrinkage)))
+        return bool(self.shrinkage.any() if isinstance(self.shrinkage, np.ndarray) else self.shrinkage)
 
     @lazy
     def _key(self) -> Hashable:
         return (
             type(self),
             self.model,
-            self.held,
+            self.held or None,
             self.blur is None,
             (self.partial, self.partial_start),
             self._shrinks,
@@ -165,7 +165,8 @@ class Gaussian(Family):
 
     def may_collapse(self, n_components: int) -> Array:
         is_free = np.full(n_components, n_components > 1 and "covariances" not in self.held.fixed)
-        is_free[list(self.held.covariances)] = False
+        if self.held.covariances:
+            is_free[list(self.held.covariances)] = False
         return is_free
 
     def result(self, mixture: Mixture) -> Result:
@@ -210,7 +211,10 @@ class Gaussian(Family):
             counts = counts + PADDING * (counts == 0) * counts.sum(-1, keepdims=True)
         if self._shrinks:
             scatter, counts = shrunk(scatter, counts, form, self.shrinkage)
-        found = self._constrained(add_ridge(scatter, form, counts, self.ridge), counts, before)
+        if self.model.is_unconstrained:
+            found = self.algebra.estimated(self.model.form, scatter, counts, self.ridge)
+        else:
+            found = self._constrained(add_ridge(scatter, form, counts, self.ridge), counts, before)
         if some_empty and before and self.model.varies and type(before) is type(found):
             return _where(stats.counts > 0, found, before)
         return found

@@ -1,4 +1,4 @@
-"""Price the merges of a search's Gaussians, and make them. Each call serves many candidates of one model."""
+"""Price the merges of a search's Gaussians, and make them. Each call serves many candidates."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ import numpy as np
 from ...core.arithmetic import product, split_entropy
 from ...core.batches import stack_mixtures, stack_padded, statistics_at
 from ...core.mixture import Mixture
+from ...core.scatter import add_ridge
 from ...core.stats import Array, ClusterStats
 from ...fitting.candidates import Candidate, optimism
 from ...fitting.plans import Plan, batched, each_batched
-from ...models.ridge import add_ridge
 
 Pair = tuple[int, int]
 """Two components ``a < b`` to merge. ``a == b`` drops that one."""
@@ -148,7 +148,9 @@ class Merges(NamedTuple):
 def priced(parent: Candidate, n_classes: int) -> Plan[Merges]:
     """Price the likely merges of a ``parent``'s components. Two of the first ``n_classes`` never merge."""
     pairs = [pair for pair in _likely_pairs(parent.mixture) if pair[1] >= n_classes]
-    return Merges(pairs, (yield from batched(_losses, parent.kind, (parent, pairs))) if pairs else [])
+    return Merges(
+        pairs, (yield from batched(_losses, (parent.kind, parent.model.name), (parent, pairs))) if pairs else []
+    )
 
 
 # ---------------------------------------------------------------- merging

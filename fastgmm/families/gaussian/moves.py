@@ -85,12 +85,12 @@ class GaussianSearch(Search):
 
     def mixtures(self, starts: list[ClusterStats]) -> Plan[list[Mixture | None]]:
         if not starts:
-            return batched(list, None, [])  # it waits for the other searches, so as to climb with them
+            return []
         if len({stats.form for stats in starts}) > 1:
             starts = [stats.reduced(self.model.scatter) for stats in starts]
-        families = self.blurred([stats.means for stats in starts])
+        families = yield from self.blurred([stats.means for stats in starts])
         key = self.family.batch_key(self.n_components), self.sample.n_features, starts[0].form, families[0].blur is None
-        return each_batched(_first_mixtures, key, list(zip(families, starts, strict=True)))
+        return (yield from each_batched(_first_mixtures, key, list(zip(families, starts, strict=True))))
 
     def _splits(
         self, parent: Candidate, values: LoadedRows, rng: np.random.RandomState

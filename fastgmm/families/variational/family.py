@@ -16,9 +16,9 @@ from scipy.special import betaln, digamma, gammaln
 from ...core.batches import choose
 from ...core.covariance import Spherical
 from ...core.mixture import Components, Mixture
+from ...core.scatter import add_ridge
 from ...core.stats import Array, ClusterStats, Summary
 from ...fitting.family import EMPTY, Family, Result, Values
-from ...models.ridge import add_ridge
 
 POSTERIOR = ("concentration", "mean_precision", "degrees_of_freedom")
 """What a `Posterior` adds to a mixture."""

@@ -3,8 +3,23 @@
 import math
 from typing import Any
 
-from ..simd.language import advance, bits, load, maximum, shared, short_loops, smaller, sqrt, store, total, where, zeros
+from ..simd.language import (
+    advance,
+    bits,
+    larger,
+    load,
+    maximum,
+    shared,
+    short_loops,
+    smaller,
+    sqrt,
+    store,
+    total,
+    where,
+    zeros,
+)
 from ..simd.target import STRIP, WIDE
+from . import batches  # noqa: F401 (it defines the variables of a batch)
 from .declaration import Body, State, Variable, define, kernel
 
 MOST_SWEEPS = 30
@@ -14,6 +29,9 @@ define(
     given_matrices=Variable("borrowed", "float64"),
     found_matrices=Variable("borrowed", "float64"),
     eigenvalues=Variable("borrowed", "float64"),
+    given_counts=Variable("borrowed", "float64"),
+    found_values=Variable("borrowed", "float64"),
+    least_ridge=Variable("number", "float64"),  # as a part of the variance that it is added to
     n_singular=Variable("number", "int64"),
     work=Variable("borrowed", "float64"),  # scratch memory that the caller has sized
 )
@@ -107,6 +125,37 @@ def precision_factors() -> Body:
         for at in range(0, s.n * s.d * s.d, s.d * s.d):
             if not factorise(advance(s.found_matrices, at), advance(s.given_matrices, at), s.d):
                 s.n_singular += 1
+
+    return body
+
+
+@kernel(
+    reads="given_matrices given_counts all_ridges least_ridge n n_covariances covariance_size d",
+    writes="found_values found_matrices n_singular",
+)
+def covariances(matrices: bool) -> Body:
+    """Write ``n`` scatters over their counts, with their mixture's ridge, and their factors. Count any singular."""
+
+    def body(s: State) -> None:
+        short_loops()
+        d, size, s.n_singular = s.d, s.covariance_size, 0
+        for m in range(s.n):
+            scatter, count = advance(s.given_matrices, m * (size if matrices else d)), s.given_counts[m]
+            values, factors = advance(s.found_values, m * size), advance(s.found_matrices, m * size)
+            ridge, trace = advance(s.all_ridges, m // s.n_covariances * d), 0.0
+            for e in range(size if matrices else 0):
+                values[e] = scatter[e] / count
+            for j in range(d):
+                e = j * (d + 1) if matrices else j
+                squares = scatter[e] + larger(count * ridge[j], s.least_ridge * scatter[e])
+                trace += squares
+                values[smaller(e, size - 1)] = (squares if size >= d else trace / d) / count  # a sphere has the mean
+            if matrices:
+                s.n_singular += 0 if factorise(factors, values, d) else 1
+            else:
+                for j in range(size):
+                    factors[j] = 1 / math.sqrt(values[j])
+                    s.n_singular += 0 if values[j] > 0 else 1
 
     return body
 
