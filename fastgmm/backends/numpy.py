@@ -13,7 +13,7 @@ import numpy as np
 from ..core.algebra import Algebra
 from ..core.backend import FLOOR, Output
 from ..core.covariance import Full
-from ..core.low_rank import LowRank, Sketch, Sketched
+from ..core.low_rank import LowRank, Sketch, Sketched, Tempered
 from ..core.mixture import LOG_2PI, NOISE, Components, Noise
 from ..core.rows import Rows, raise_overflow
 from ..core.scatter import DIAG, FULL, Scatter
@@ -225,6 +225,9 @@ def expectation(
         if block.labels is not None:
             chosen = np.where(block.labels >= 0, block.labels, chosen)
         joint[(chosen[:, None] >= 0) & (chosen[:, None] != np.arange(joint.shape[1]))] = -np.inf
+        if isinstance(components, Tempered):
+            joint /= components.temperature
+            joint[joint - joint.max(1, keepdims=True) <= components.floor] = -np.inf
         resp, score = _posterior(joint)
         if not np.isfinite(score).all():
             raise_overflow()

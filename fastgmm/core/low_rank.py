@@ -7,19 +7,25 @@ that is stretched along ``q`` orthonormal axes. "White" below always means in th
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, NoReturn, Self
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
 
 from .covariance import ROOT_HALF, Covariance, Full, Tied
-from .runtime import lazy
+from .mixture import Components
+from .runtime import lazy, load
 from .scatter import POOLED, Array, Scatter
 from .triangular import invert_upper
 
 
-def times(vectors: Array, matrix: Array) -> Array:
-    """Return ``vectors @ matrix`` as one large product, where NumPy would make a small one for each component."""
-    return (vectors.reshape(-1, vectors.shape[-1]) @ matrix).reshape(*vectors.shape[:-1], -1)
+def times(vectors: Array, upper: Array, transposed: bool = False) -> Array:
+    """Return ``vectors @ upper``, or with ``upper.T``, as one large product with an upper-triangular matrix.
+
+    NumPy would make a small product for each component, and multiply by the zeros too.
+    """
+    columns = vectors.reshape(-1, len(upper)).T  # BLAS reads a matrix in C order as its transpose
+    return load("scipy.linalg").blas.dtrmm(1, upper.T, columns, lower=True, trans_a=transposed).T.reshape(vectors.shape)
 
 
 class LowRank(Full):
@@ -36,12 +42,12 @@ class LowRank(Full):
     @property
     def parts(self) -> Sequence[Any]:
         """What has been derived travels too, so that no decomposition is repeated, or comes out with other signs."""
-        own = self.shared.values, self.shared.factors, self.volumes, self.loadings
+        own = self.shared.factors, self.volumes, self.loadings
         return *own, self.colouring, self.white_loadings, self.axes, self.spikes
 
     def rebuilt(self, parts: Sequence[Any]) -> Self:
-        other = type(self)(Tied(parts[0], parts[1]), parts[2], parts[3])
-        other.colouring, other.white_loadings, other.axes, other.spikes = parts[4:]
+        other = type(self)(Tied(factors=parts[0]), parts[1], parts[2])
+        other.colouring, other.white_loadings, other.axes, other.spikes = parts[3:]
         return other
 
     @property
@@ -99,11 +105,14 @@ class LowRank(Full):
 
     @lazy
     def variances(self) -> Array:
-        return self.volumes[:, None] * self.shared.variances + np.square(self.loadings).sum(1)
+        shared = np.einsum("ij,ij->j", self.colouring, self.colouring)
+        return self.volumes[:, None] * shared + np.einsum("kid,kid->kd", self.loadings, self.loadings)
 
     @lazy
     def precision_diagonals(self) -> Array:
-        explained = np.square(times(self.axes, self.whitening.T)) * (self.spikes / (1 + self.spikes))[:, :, None]
+        explained = (
+            np.square(times(self.axes, self.whitening, transposed=True)) * (self.spikes / (1 + self.spikes))[:, :, None]
+        )
         return (self.shared.precision_diagonals - explained.sum(1)) / self.volumes[:, None]
 
     def log_determinants(self, n_features: int) -> Array:
@@ -119,7 +128,7 @@ class LowRank(Full):
 
     def traces_with(self, values: Array, n_features: int) -> Array:
         white = self.whitening.T @ values[0] @ self.whitening
-        along_axes = (times(self.axes, white) * self.axes).sum(2)
+        along_axes = (self.axes @ white * self.axes).sum(2)
         return (white.trace() - (along_axes * self.spikes / (1 + self.spikes)).sum(1)) / self.volumes
 
     def take(self, which: Array) -> LowRank:
@@ -135,7 +144,7 @@ class LowRank(Full):
         white, volumes = marginal.white_loadings, self.volumes[:, None, None]
         root = np.linalg.inv(np.linalg.cholesky(np.eye(white.shape[1]) + white @ white.mT / volumes))
         loadings = root @ (self.loadings[:, :, others] - marginal.loadings @ slopes[0].T)
-        slopes = slopes + loadings.mT @ times(root @ white / volumes, marginal.whitening.T)
+        slopes = slopes + loadings.mT @ times(root @ white / volumes, marginal.whitening, transposed=True)
         return marginal, slopes, LowRank(residual, self.volumes, loadings)
 
     def change_weights(self, weights: Array) -> Array:
@@ -167,6 +176,22 @@ class LowRank(Full):
 
     def draw(self, k: int, shape: tuple[int, int], rng: np.random.RandomState) -> Array:
         return self.colour(k, rng.standard_normal(shape))
+
+
+@dataclass(eq=False)
+class Tempered(Components):
+    """Components for a pass that gathers a `Sketch`, and divides each ``log p(x, k)`` by a ``temperature``.
+
+    That would give every component a share of every row. To save their moments, those whose tempered log-odds against a
+    row's likeliest are ``floor`` or less get none.
+    """
+
+    temperature: float = field(kw_only=True)
+
+    floor: ClassVar[float] = -2.0
+
+    def rebuilt(self, parts: Sequence[Any]) -> Tempered:
+        return Tempered(parts[0], parts[1], self.covariance.rebuilt(parts[2:]), temperature=self.temperature)
 
 
 class Sketched(NamedTuple):
@@ -208,7 +233,7 @@ class Sketch(Scatter):
 
     def outer(self, a: Array, b: Array) -> Array:
         frame = self.covariance
-        a, b = a @ frame.whitening, b @ frame.whitening
+        a, b = times(a, frame.whitening), times(b, frame.whitening)
         products = (self.axes @ a[:, :, None]) * b[:, None, :]
         return Sketched(a.T @ (b / frame.volumes[:, None]), products, (a * b).sum(1)).flat()
 
@@ -223,13 +248,13 @@ class Sketch(Scatter):
     def of_diagonals(self, counts: Array, variances: Array) -> Array:
         """Return the sketch of the scatters ``counts[k] * diag(variances[k])``, for ``variances`` (K, d) or (d,)."""
         whitening, sums = self.covariance.whitening, counts[:, None] * variances
-        pooled = (whitening.T * (sums / self.covariance.volumes[:, None]).sum(0)) @ whitening
-        products = times(times(self.axes, whitening.T) * sums[:, None], whitening)
+        pooled = times(whitening.T * (sums / self.covariance.volumes[:, None]).sum(0), whitening)
+        products = times(times(self.axes, whitening, transposed=True) * sums[:, None], whitening)
         return Sketched(pooled, products, sums @ np.square(whitening).sum(1)).flat()
 
     def of_copies(self, counts: Array, matrix: Array) -> Array:
         """Return the sketch of the scatters ``counts[k] * matrix``, for one matrix (d, d) in the data's units."""
         frame = self.covariance
         white = frame.whitening.T @ matrix @ frame.whitening
-        products = counts[:, None, None] * times(self.axes, white)
+        products = counts[:, None, None] * (self.axes @ white)
         return Sketched((counts / frame.volumes).sum() * white, products, counts * white.trace()).flat()

@@ -341,9 +341,9 @@ class Sample:
         """Return the statistics of the `filled_by` ``values`` that lie beyond chance from every component, if any."""
         return self._cluster(values, distances(mixture), True, DIAG if form.pooled else form)
 
-    def labels(self, components: Components) -> Array:
+    def labels(self, components: Components, dtype: np.dtype | None = None) -> Array:
         """Return each row's class, if the ``components`` include one for it, or else its likeliest component."""
-        likeliest, known = self.resident.evaluate(components, "label", self.dtype), self.rows.labels
+        likeliest, known = self.resident.evaluate(components, "label", dtype or self.dtype), self.rows.labels
         if known is None:
             return likeliest
         return np.where((known >= 0) & (known < len(components.means)), known, likeliest)

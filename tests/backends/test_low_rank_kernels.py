@@ -10,7 +10,7 @@ from problems import FAST, SLOW, TOLERANCE, assert_same_stats, check_outputs, ea
 
 from fastgmm.backends.numba import sketching
 from fastgmm.core.covariance import Full
-from fastgmm.core.low_rank import LowRank, Sketch
+from fastgmm.core.low_rank import LowRank, Sketch, Tempered
 from fastgmm.core.rows import DOUBLE
 from fastgmm.core.scatter import DIAG, FULL
 
@@ -62,6 +62,26 @@ def test_every_edge(shapes, dtype):
 def test_labels_and_hard_assignment(hard):
     rows, components = low_rank_problem(385, 7, 4, 2, "float64")
     check_sketch(replace(rows, labels=np.random.default_rng(0).integers(-4, 4, 385)), components, hard)
+
+
+@each_dtype
+def test_a_tempered_pass_shares_each_row_among_its_likeliest_components(dtype):
+    rows, components = low_rank_problem(385, 17, 5, 2, dtype)
+    tempered = Tempered(components.log_weights, components.means, components.covariance, temperature=7.0)
+    check_sketch(rows, tempered)
+    cold, hot = (FAST.expectation(rows, each, Sketch(each.covariance)).entropy for each in (components, tempered))
+    assert cold < hot < rows.weight * np.log(5)
+
+
+def test_a_rounded_pass_agrees_with_the_reference_to_float32():
+    rows, components = low_rank_problem(769, 33, 4, 3, "float64")
+    sketch = Sketch(components.covariance)
+    got, want = (
+        sketching.sketched_pass(rows, components, sketch, False, True),
+        SLOW.expectation(rows, components, sketch),
+    )
+    assert 1e-12 < abs(got.log_likelihood / want.log_likelihood - 1) < TOLERANCE["float32"]
+    assert_close(got.stats.scatter, want.stats.scatter, TOLERANCE["float32"])
 
 
 def test_clusters_far_apart_lose_digits_only_as_their_rows_do():

@@ -164,7 +164,9 @@ class Runner:
         self.state.model = address(self._memory)
 
     def array(self, name: str) -> Array:
-        """Return a view of a variable whose storage is "model"."""
+        """Return a view of a variable whose storage is "model", or the array that has been lent to it."""
+        if name in self._lent:
+            return self._lent[name]
         shape, dtype, offset = self.program.arrays[name]
         return np.ndarray(shape, dtype, self._memory, offset)
 

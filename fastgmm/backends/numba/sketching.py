@@ -5,7 +5,7 @@ from math import isfinite
 
 import numpy as np
 
-from ...core.low_rank import Sketch, Sketched
+from ...core.low_rank import Sketch, Sketched, Tempered
 from ...core.mixture import Components
 from ...core.rows import DOUBLE, GRAIN, SINGLE, Rows, float_type, raise_overflow
 from ...core.stats import Array, ClusterStats, Summary
@@ -49,6 +49,10 @@ def _sketch(rows: Rows, components: Components, sketch: Sketch, hard: bool, dtyp
     K, q, d = frame.axes.shape
     runner = Runner(program := _sketch_program(dtype, d, K, round_up(q, density.PANEL), rows.labels is not None, hard))
     _WITH_COORDINATES.load(runner, components, None)
+    if isinstance(components, Tempered):
+        runner.state.floor = components.floor
+        for name, power in (("biases", 1), ("ceiling", 1), ("axis_gains", 1), ("scales", 0.5)):
+            runner.array(name)[...] /= components.temperature**power
     means = runner.array("white_means")[:, :d]
     means[...], runner.array("inverse_volumes")[...] = runner.array("means"), 1 / frame.volumes
     totals = rows.fold(runner.run, costs.whitened(d, K, q), gather=False, result_size=program.totals_size)

@@ -18,7 +18,7 @@ import numpy as np
 from ...core.algebra import Algebra
 from ...core.batches import at, stack
 from ...core.covariance import Covariance, Full, SingularCovariance, Tied
-from ...core.low_rank import LowRank, Sketch, Sketched, times
+from ...core.low_rank import LowRank, Sketch, Sketched, Tempered, times
 from ...core.mixture import Components, Mixture
 from ...core.scatter import POOLED
 from ...core.stats import Array, ClusterStats
@@ -106,10 +106,15 @@ def _aligned(loadings: Array, earlier: Array) -> Array:
 
 
 def _halfway(before: LowRank, residual: Array) -> Tied:
-    """Return the geometric mean of the shared matrix and the one that is ``residual`` when white."""
-    variances, axes = np.linalg.eigh(residual)
-    root = (axes * np.maximum(variances, STEEPEST) ** 0.25).T @ before.colouring
-    return Tied.factorised((root.T @ root)[None])
+    """Return a mean of the shared matrix and the one that is ``residual`` when white.
+
+    The geometric mean would take an eigendecomposition. The arithmetic mean is sure to gain too, but would overshoot
+    if the rows are far wider than the model, so both matrices are first scaled to meet.
+    """
+    d = len(residual)
+    scale = np.sqrt(max(residual.trace() / d, 1))
+    mean = Tied.factorised((scale * np.eye(d) + residual / scale)[None] / 2)
+    return Tied(factors=times(before.whitening, mean.factors[0])[None])
 
 
 def _each_run(method: Callable[..., Any], family: LowRankGaussian, *batches: Any) -> list[Any]:
@@ -125,9 +130,10 @@ class LowRankGaussian(Gaussian):
     """Maximum likelihood from a `Sketch`. Its M-step always needs the previous mixture."""
 
     model: LowRankModel
+    temperature: float = 1.0  # every log p(x, k) is divided by this before Bayes' rule (Ueda and Nakano, 1998)
 
     def batch_key(self, n_components: int) -> Hashable:
-        return super().batch_key(n_components), n_components
+        return super().batch_key(n_components), n_components, self.temperature
 
     def _automatic_shrinkage(self, partition: Callable[[], ClusterStats], ridge: Array) -> float | str:
         return self.shrinkage  # statistics do not tell, so it is `tuned`
@@ -141,8 +147,14 @@ class LowRankGaussian(Gaussian):
 
     def components(self, mixture: Mixture) -> Components:
         if self.ridge.ndim == 1:
-            return super().components(mixture)
-        return stack(_each_run(Gaussian.components, self, mixture))
+            return self._components(mixture)
+        return stack(_each_run(LowRankGaussian._components, self, mixture))
+
+    def _components(self, mixture: Mixture) -> Components:
+        plain = super().components(mixture)
+        if self.temperature == 1:
+            return plain
+        return Tempered(plain.log_weights, plain.means, plain.covariance, temperature=self.temperature)
 
     def maximise(self, stats: ClusterStats, previous: Mixture | None) -> Mixture:
         if self.ridge.ndim == 1:
@@ -185,11 +197,20 @@ class LowRankGaussian(Gaussian):
         if not self.ridge.item(0) and (best <= least)[alive].any():
             raise SingularCovariance
         best = np.maximum(best, np.maximum(least, STEEPEST * before.volumes))
-        volumes = np.where(alive, np.sqrt(best * before.volumes), before.volumes)
+        # Rows settle within the few tempered passes, and those need not gain, so there the volumes go the whole way.
+        # They leave the shared matrix its half of the change that they have in common.
+        common = counts @ (best / before.volumes) / counts.sum()
+        volumes = best / np.sqrt(common) if self.temperature > 1 else np.sqrt(best * before.volumes)
+        volumes = np.where(alive, volumes, before.volumes)
 
         explained = (loadings * np.sqrt(counts / before.volumes)[:, None, None]).reshape(-1, d)
         shared = _halfway(before, (scatter.pooled - explained.T @ explained) / counts.sum())
         return LowRank(shared, volumes, times(loadings, before.colouring))
+
+    def step_time(self, n_components: int, n_features: int) -> float:
+        """The loadings change their coordinates several times, and each component's are decomposed."""
+        d, q = n_features, self.model.rank_in(n_features)
+        return super().step_time(n_components, d) + n_components * q * d * (d / 8 + 2 * q)
 
     def statistics(self, mixture: Mixture, weight: float) -> ClusterStats:
         assert isinstance(mixture.covariance, LowRank)

@@ -14,10 +14,13 @@ import numpy as np
 from ...core.covariance import SingularCovariance
 from ...core.low_rank import LowRank
 from ...core.mixture import Mixture
+from ...core.rows import SINGLE
 from ...core.scatter import DIAG
 from ...core.stats import Array, ClusterStats
+from ...core.threads import ordered_sum
 from ...fitting.candidates import Candidate
-from ...fitting.plans import Plan
+from ...fitting.plans import Plan, together
+from ...fitting.run import Goal, Run, Status
 from ...fitting.search import SPLIT_PASSES, Search, stream
 from ...fitting.starts import Start
 from .starts import from_labels, principal_axes, white_rows
@@ -27,6 +30,13 @@ if TYPE_CHECKING:
 
 LEAST_BUDGET, N_PASSES = 70, 20
 """Passes for the whole search, and for each climb. Components that overlap take many to find their own subspaces."""
+
+
+N_TEMPERED, COOLING = 8, 4
+"""A start is annealed in so many passes, over which the temperature falls by this factor."""
+
+HEAT, HOTTEST = 3, 30
+"""The first temperature is so many times the parameters for each row, but no more than this, or true groups melt."""
 
 
 def _misfit(variances: Array, total: float, added: float, n_features: int) -> float:
@@ -43,12 +53,40 @@ class LowRankSearch(Search):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._usual_budget = self.budget
         self.budget, self.n_passes = max(LEAST_BUDGET, self.budget / 3), N_PASSES
 
     def mixtures(self, starts: list[ClusterStats]) -> Plan[list[Mixture | None]]:
         """The rows are divided as by the tied model of each start, which is the same in any units."""
-        yield []
-        return [self.family.handed_over(self.family.tied(stats), self.sample) for stats in starts]
+        return together(map(self._annealed, starts))
+
+    def _annealed(self, start: ClusterStats) -> Plan[Mixture | None]:
+        """Return the mixture that passes at falling temperatures reach from a ``start``, or None if it is singular.
+
+        A component has been fitted to the accidents of its own rows, and so gives them about as many extra nats as the
+        model has parameters for each row. Plain EM would leave most rows where they began.
+        """
+        sample, family = self.sample, self.family
+        mixture = family.from_labels(sample, sample.labels(family.tied(start).components(), SINGLE), start)
+        (blurred,) = self.blurred([mixture.means])
+        assert isinstance(blurred, type(family))
+        goal = Goal(tol=0, max_iter=0, accelerate=True, may_skip=True, ends_exact=False)
+        run = Run(mixture, blurred, sample.loaded, goal)
+        hottest = min(HEAT * self.n_parameters / sample.weight, HOTTEST)
+        temperatures = np.geomspace(hottest, hottest / COOLING, N_TEMPERED)
+        for number, temperature in enumerate(temperatures[temperatures > 1].tolist(), 1):
+            run.family, run.goal = replace(blurred, temperature=temperature), replace(goal, max_iter=number)
+            run.bound = -np.inf  # bounds at two temperatures cannot be compared
+            yield [run]
+            if run.status is Status.SINGULAR:
+                return None
+        self.state.n_passes += len(run.bounds)
+        return run.mixture
+
+    def _can_move(self) -> bool:
+        """A round may follow one that has failed only within the budget of other models."""
+        state = self.state
+        return super()._can_move() and (not state.n_failures or state.n_passes + SPLIT_PASSES < self._usual_budget)
 
     def explore(self, starts: list[Start], n_passes: int) -> Plan[None]:
         """Nothing short of the whole search finds the subspaces."""
@@ -61,19 +99,21 @@ class LowRankSearch(Search):
         covariance, rng = mixture.covariance, stream(self.state.seed, self.state.n_rounds)
         assert isinstance(covariance, LowRank)
         (K, q, d), sides = covariance.loadings.shape, np.zeros(len(labels), bool)
-        gains = np.full(K, -np.inf)
-        for k in np.flatnonzero(
-            np.bincount(labels, self.sample.weights, K)
-            >= 2 * min(self.model.fewest_rows(d), self.sample.weight / K / 2)
-        ):
+        fewest = 2 * min(self.model.fewest_rows(d), self.sample.weight / K / 2)
+        directions = rng.standard_normal((K, n_axes := min(2 * q + 1, d)))
+
+        def cut(k: int) -> list[float]:
             own = np.flatnonzero(labels == k)
+            if (weight := self.sample.weights[own].sum()) < fewest:
+                return [-np.inf]
             white, added = white_rows(self.sample, own, mixture.means[k], covariance.shared)
-            variances, axes = principal_axes(white, min(2 * q + 1, d))
-            lower, higher = (_misfit(kept, np.square(white).sum(), added, d) for kept in (variances[:q], variances))
-            sides[own] = white @ (rng.standard_normal(len(axes)) @ axes if self.state.n_failures else axes[0]) > 0
-            if 0 < sides[own].sum() < len(own):
-                gains[k] = self.sample.weights[own].sum() * (lower - higher)
-        return gains, sides
+            variances, axes = principal_axes(white, n_axes)
+            total = np.vecdot(white, white).sum()
+            lower, higher = (_misfit(kept, total, added, d) for kept in (variances[:q], variances))
+            sides[own] = white @ (directions[k] @ axes if self.state.n_failures else axes[0]) > 0
+            return [weight * (lower - higher) if 0 < sides[own].sum() < len(own) else -np.inf]
+
+        return np.array(ordered_sum(cut, range(K), self.sample.rows.n_jobs)), sides
 
     def _split(self, mixture: Mixture, labels: Array, sides: Array, chosen: Array) -> Mixture:
         """Return the mixture in which the rows on one side of each ``chosen`` component have a new one."""
@@ -93,7 +133,7 @@ class LowRankSearch(Search):
     def _pruned(self, larger: Candidate) -> Mixture:
         """Drop components one at a time. Each is the one whose rows lose least by going to their next likeliest."""
         sample, mixture = self.sample, larger.mixture
-        joint = sample.resident.evaluate(mixture.components(), "joint", sample.dtype)
+        joint = sample.resident.evaluate(mixture.components(), "joint", SINGLE)
         kept, n_classes = np.arange(len(mixture.means)), self.n_classes
         while len(kept) > self.n_components:
             second, first = np.partition(left := joint[:, kept], -2, axis=1)[:, -2:].T
@@ -103,7 +143,7 @@ class LowRankSearch(Search):
 
     def _split_and_prune(self, size: int) -> Plan[Candidate | None]:
         mixture = self.best.mixture
-        gains, sides = self._cuts(mixture, labels := self.sample.labels(self.best.components))
+        gains, sides = self._cuts(mixture, labels := self.sample.labels(self.best.components, SINGLE))
         if not (chosen := np.argsort(-gains)[: min(size, np.isfinite(gains).sum())]).size:
             return None
         (larger,) = yield from self.climb([self._split(mixture, labels, sides, chosen)], SPLIT_PASSES)

@@ -6,12 +6,14 @@ from ...core.covariance import Covariance
 from ...core.low_rank import LowRank, times
 from ...core.mixture import Mixture
 from ...core.stats import Array
+from ...core.threads import ordered_sum
+from ...core.triangular import invert_upper
 from ...fitting.sample import Sample
 from ..gaussian.shrinkage import candidates
 
 N_FOLDS = 4
 
-SPARE_AXES, POWER_ITERATIONS = 8, 3
+SPARE_AXES, POWER_ITERATIONS = 8, 2
 
 PSEUDO_ROWS = 2
 """Rows with the shared covariance that each component starts with, so that none starts collapsed."""
@@ -38,14 +40,15 @@ def white_rows(sample: Sample, which: Array, mean: Array, shared: Covariance) ->
 def from_labels(sample: Sample, labels: Array, means: Array, shared: Covariance, rank: int) -> LowRank:
     """Return the covariances, with this ``shared`` matrix, that fit the rows with each label."""
     K, d = means.shape
-    volumes, loadings = np.empty(K), np.empty((K, rank, d))
-    for k in range(K):
+
+    def fit(k: int) -> list[tuple[float, Array]]:
         white, added = white_rows(sample, np.flatnonzero(labels == k), means[k], shared)
         variances, axes = principal_axes(white, rank)
-        noise = max(np.square(white).sum() - variances.sum(), 0) / (d - rank)
-        volumes[k] = noise + added
-        loadings[k] = np.sqrt(np.maximum(variances - noise, 1e-3 * volumes[k]))[:, None] * axes
-    return LowRank(shared, volumes, times(loadings, np.linalg.inv(shared.factors[0])))
+        noise = max(np.vecdot(white, white).sum() - variances.sum(), 0) / (d - rank)
+        return [(noise + added, np.sqrt(np.maximum(variances - noise, 1e-3 * (noise + added)))[:, None] * axes)]
+
+    volumes, loadings = map(np.array, zip(*ordered_sum(fit, range(K), sample.rows.n_jobs), strict=True))
+    return LowRank(shared, volumes, times(loadings, invert_upper(shared.factors)[0]))
 
 
 def _held_out_losses(white: Array, weights: Array, held: Array, pooled: Array, rank: int, pseudo_rows: Array) -> Array:
