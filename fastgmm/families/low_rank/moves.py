@@ -67,8 +67,8 @@ class LowRankSearch(Search):
         model has parameters for each row. Plain EM would leave most rows where they began.
         """
         sample, family = self.sample, self.family
-        mixture = family.from_labels(sample, sample.labels(family.tied(start).components(), SINGLE), start)
-        (blurred,) = self.blurred([mixture.means])
+        mixture = family.handed_over(family.tied(start), sample)
+        (blurred,) = yield from self.blurred([mixture.means])
         assert isinstance(blurred, type(family))
         goal = Goal(tol=0, max_iter=0, accelerate=True, may_skip=True, ends_exact=False)
         run = Run(mixture, blurred, sample.loaded, goal)
