@@ -17,35 +17,47 @@ import numpy as np
 
 from ..core.mixture import Components, Reusable
 from ..families.gaussian.attributes import AnyMixture
-from .attributes import attributes
+from .attributes import DenseOnRead, attributes
 
 T = TypeVar("T")
 
-UNREAD = {"covariances_", "precisions_", "lower_bounds_"}
-"""Large attributes that scoring never reads."""
+UNREAD = ("covariances_", "precisions_", "lower_bounds_", "feature_names_in_", "classes_")
+"""Attributes that would be slow to compare, and from which nothing is prepared."""
 
 
 def _mutable_parts(value: Any) -> Iterator[Any]:
-    """Yield what an edit could change without replacing ``value``. The views never edit their own dicts."""
+    """Yield what an edit could change without replacing ``value``."""
     if isinstance(value, tuple | dict):
         for part in value.values() if isinstance(value, dict) else value:
             yield from _mutable_parts(part)
+    elif isinstance(value, np.ndarray):
+        array = np.asarray(value)  # a plain view of a memory map, or of another subclass
+        yield array if array.flags.c_contiguous else array.T
     elif not isinstance(value, str | Number | np.generic | None):
-        yield value.T if type(value) is np.ndarray and value.flags.f_contiguous else value
+        yield value
+
+
+def _has(model: object, name: str) -> bool:
+    """As ``hasattr``, but a dense matrix that has yet to be made counts as absent."""
+    return name in vars(model) or (not isinstance(getattr(type(model), name, 0), DenseOnRead) and hasattr(model, name))
 
 
 class Snapshot:
     """The attributes ``names`` of a model. With ``contents``, it also notices when one is edited in place."""
 
     def __init__(self, model: object, names: list[str], contents: bool = True) -> None:
-        names = [name for name in names if name in vars(model) or isinstance(getattr(type(model), name, 0), property)]
-        self._keys, self._read = list(vars(model)), attrgetter("__class__", *names)
+        self._keys, self._contents = list(vars(model)), contents
+        self._read = attrgetter("__class__", *(name for name in names if _has(model, name)))
         self._values = self._read(model)
         self._arrays: list[Any] = []
-        self._others: list[Any] = []  # such as a list that the user has assigned
+        self._others: list[Any] = []  # such as a list, or an array in a file, that the user has assigned
         for part in _mutable_parts(self._values[1:] if contents else ()):
-            (self._arrays if type(part) is np.ndarray and part.flags.c_contiguous else self._others).append(part)
-        self._copies, self._pickled = [array.tobytes() for array in self._arrays], pickle.dumps(self._others)
+            is_plain = isinstance(part, np.ndarray) and part.flags.c_contiguous and not part.dtype.hasobject
+            (self._arrays if is_plain else self._others).append(part)
+        self._copies, self._pickled = [array.tobytes() for array in self._arrays], self._pickle_others()
+
+    def _pickle_others(self) -> bytes:
+        return pickle.dumps([np.asarray(part) for part in self._others])
 
     def matches(self, model: object) -> bool:
         """Whether the model is still as it was."""
@@ -53,8 +65,20 @@ class Snapshot:
             list(vars(model)) == self._keys
             and all(map(is_, self._read(model), self._values))
             and all(map(bytes.startswith, self._copies, self._arrays))  # compares memory, and copies none
-            and (not self._others or pickle.dumps(self._others) == self._pickled)
+            and (not self._others or self._pickle_others() == self._pickled)
         )
+
+    def detached(self, prepared: T) -> T:
+        """Return what was ``prepared`` from the contents, with read-only arrays that no edit of the model can reach.
+
+        An array that equals one of our copies shares its memory.
+        """
+        if not self._contents:
+            return prepared
+        buffers: list[pickle.PickleBuffer] = []
+        rest = pickle.dumps(prepared, 5, buffer_callback=buffers.append)
+        arrays = (buffer.raw().tobytes() for buffer in buffers)
+        return pickle.loads(rest, buffers=[next((c for c in self._copies if c == array), array) for array in arrays])
 
 
 class Kept(Generic[T]):
@@ -68,7 +92,8 @@ class Kept(Generic[T]):
         entries, key = self._entries, id(model)
         if (entry := entries.get(key)) is None or not entry[0].matches(model):
             snapshot = self._snapshot(model)
-            entry = entries[key] = snapshot, self._make(model), weakref.ref(model, lambda _: entries.pop(key, None))
+            prepared = snapshot.detached(self._make(model))
+            entry = entries[key] = snapshot, prepared, weakref.ref(model, lambda _: entries.pop(key, None))
         return entry[1]
 
 
@@ -76,8 +101,9 @@ def fitted_state(model: AnyMixture) -> Snapshot:
     """Return a snapshot of all that scoring reads."""
     view, state = attributes(model), vars(model)
     options = [name for name in model._parameter_constraints if isinstance(state.get(name), str)]
-    compact_forms = [name for name in state if name.startswith("__")]
-    return Snapshot(model, [*options, *({*view.shared, *view.own} - UNREAD), *compact_forms])
+    compact_forms = [name for name in list(state) if name.startswith("__")]  # another thread may add one
+    fitted = [name for name in (*view.shared, *view.own, *compact_forms) if not name.endswith(UNREAD)]
+    return Snapshot(model, [*options, *fitted])
 
 
 components_of: Kept[Components] = Kept(lambda model: Reusable.of(attributes(model).components()), fitted_state)

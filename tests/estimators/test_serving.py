@@ -7,9 +7,11 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 
+import h5py
 import numpy as np
 import pytest
 import sklearn.mixture
+import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
@@ -102,6 +104,51 @@ def test_a_subclass_may_compute_an_attribute_and_be_unhashable():
     before = model.score_samples(ROWS)
     Shifted.shift = 1
     assert_allclose(model.score_samples(ROWS + 1), before)
+
+
+def test_a_subclass_may_hold_an_attribute_in_a_slot():
+    class Slotted(GaussianMixture):
+        __slots__ = ("means_",)
+
+    model = Slotted(3, random_state=0).fit(X)
+    before = model.score_samples(ROWS)
+    model.means_ += 1
+    assert_allclose(model.score_samples(ROWS + 1), before)
+
+
+def test_an_attribute_may_be_an_array_in_a_file(tmp_path):
+    with h5py.File(tmp_path / "means.h5", "w") as file:
+        in_hdf5 = file.create_dataset("means", (3, 6), float)
+        in_zarr = zarr.open_array(tmp_path / "means.zarr", mode="w", shape=(3, 6), dtype=float)
+        for stored in (in_hdf5, in_zarr, np.memmap(tmp_path / "means", float, "w+", shape=(3, 6))):
+            model = fitted("full")
+            stored[:], model.means_ = model.means_, stored
+            before = model.score_samples(ROWS)
+            stored[:] = stored[:] + 1
+            assert_allclose(model.score_samples(ROWS + 1), before)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_an_edit_does_not_reach_a_call_that_has_begun(name):
+    model = fitted(name)
+    expected, means = deepcopy(model).score_samples(ROWS), model.means_.copy()
+    blocks = model.predict_blocks(ROWS, "score_samples")
+    model.means_ += 1
+    assert_array_equal(next(blocks), expected)
+    model.means_[:] = means
+    assert_array_equal(model.score_samples(ROWS), expected)
+
+
+def test_scoring_keeps_no_copy_of_a_dense_matrix_that_was_only_read():
+    wide = rng.normal(size=(1000, 100))
+    model = GaussianMixture(20, covariance_type="lowrank", rank=1, init_params="kmeans", tol=1e9, random_state=0)
+    deepcopy(model.fit(wide)).predict(wide[:1])  # loads the kernels
+    size = model.covariances_.nbytes
+    tracemalloc.start()
+    model.predict(wide[:1])
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < size
 
 
 def test_edits_take_effect_under_the_patch():
