@@ -21,9 +21,9 @@ BACKEND = Path("fastgmm/backends/numba")
 def targets() -> dict[str, str]:
     """Return the register files to compile for, each with its instruction set."""
     target = runpy.run_path(str(BACKEND / "simd/target.py"))
-    if os.environ.get("FASTGMM_BUILD") == "all":
-        return target["instruction_sets"](platform.machine())
-    return {target["NAME"]: target["CPU"]}
+    if (wanted := os.environ.get("FASTGMM_BUILD", "")) not in ("", "all"):
+        raise ValueError(f'FASTGMM_BUILD must be "all" or unset, got {wanted!r}.')
+    return target["instruction_sets"](platform.machine()) if wanted else {target["NAME"]: target["CPU"]}
 
 
 class BuildWithKernels(build_py):
@@ -33,7 +33,8 @@ class BuildWithKernels(build_py):
         shutil.rmtree(Path(self.build_lib, "fastgmm"), ignore_errors=True)  # what an earlier build left
         super().run()
         for registers, cpu in targets().items():
-            environment = os.environ | {"FASTGMM_REGISTERS": registers, "FASTGMM_CPU": cpu}
+            # With PYTHONSAFEPATH set, -m would not look in the working folder.
+            environment = os.environ | {"FASTGMM_REGISTERS": registers, "FASTGMM_CPU": cpu, "PYTHONSAFEPATH": ""}
             command = [sys.executable, "-B", "-m", "fastgmm.backends.numba.build"]
             subprocess.run(command, cwd=self.build_lib, env=environment, check=True)
 

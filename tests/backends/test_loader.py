@@ -3,9 +3,11 @@
 import ast
 import os
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from filelock import FileLock
 from processes import PACKAGE, run
 
 from fastgmm.backends.numba import loader
@@ -45,6 +47,37 @@ def test_workers_share_one_compilation_and_later_ones_repeat_only_what_was_damag
 def test_nowhere_to_write(tmp_path):
     (tmp_path / "file").touch()  # permissions would not stop the superuser
     assert compiles(tmp_path / "file") > 1
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows does not look for a home in the password database")
+def test_a_user_with_no_home(tmp_path):
+    homeless = f"import os, pwd, fastgmm; pwd.getpwuid = {{}}.__getitem__; os.chdir({str(tmp_path)!r})"
+    assert "+" in run(homeless, STATISTICS, HOME=None, XDG_CACHE_HOME=None, NUMBA_CACHE_DIR=None).splitlines()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_worker_that_was_suspended_while_compiling_does_not_hold_up_others(tmp_path):
+    compiles(tmp_path)
+    (file := next(tmp_path.rglob("*.kernel"))).unlink()
+    impatient = "from fastgmm.backends.numba import loader; loader.LONGEST_WAIT = 0.1"
+    with FileLock(file.with_suffix(".lock")):
+        assert run(impatient, STATISTICS, NUMBA_CACHE_DIR=str(tmp_path)).splitlines().count("+") == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses prctl")
+def test_a_system_that_forbids_executable_memory_gives_an_error():
+    script = """
+        import ctypes, numpy as np, fastgmm
+        PR_SET_MDWE = 65
+        if ctypes.CDLL(None).prctl(PR_SET_MDWE, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0:
+            try:
+                print(fastgmm.cluster_stats(np.arange(6.0), [0, 0, 0, 1, 1, 1]))
+            except OSError as error:
+                print(error)
+    """
+    if not (printed := run(script)):
+        pytest.skip("Linux can forbid this from version 6.3")
+    assert "executable memory" in printed
 
 
 def test_the_users_settings_for_numba_do_not_change_the_code(tmp_path):

@@ -25,6 +25,9 @@ BACKEND = Path(__file__).parent
 BUILT = BACKEND / "built"
 """Where a package keeps the code that was compiled when it was built."""
 
+LONGEST_WAIT = 30
+"""Seconds to wait for another process to compile a variant. One that takes longer has probably been suspended."""
+
 
 @cache
 def folder_name() -> str:
@@ -69,9 +72,13 @@ def write(path: Path, code: bytes) -> None:
 
 
 def cache_folder() -> Path:
-    """Return where code that is compiled on demand is kept."""
-    chosen = os.environ.get("NUMBA_CACHE_DIR")
-    return Path(chosen, "fastgmm") if chosen else load("platformdirs").user_cache_path("fastgmm", appauthor=False)
+    """Return where code that is compiled on demand is kept. For a user with no home that is the null device."""
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return Path(chosen, "fastgmm")
+    with suppress(RuntimeError):  # with no home, platformdirs raises this, or in older versions leaves "~" as it is
+        if (folder := load("platformdirs").user_cache_path("fastgmm", appauthor=False)).is_absolute():
+            return folder
+    return Path(os.devnull)
 
 
 # ---------------------------------------------------------------- compiling
@@ -93,7 +100,7 @@ def compiled(step: Step, real: str) -> bytes:
 def _announce() -> None:
     logging.getLogger("fastgmm").warning(
         "fastgmm is compiling kernels, since this installation has none ready for this CPU. "
-        "Each new kind of fit waits some seconds, once. The code is kept in %s.",
+        "Each new kind of fit waits some seconds: only once, if the code can be kept in %s.",
         cache_folder(),
     )
 
@@ -102,8 +109,8 @@ def _compiled_once(step: Step, real: str, path: Path) -> bytes:
     """Compile a step into the cache, or wait for the process that is doing so. The cache need not be writable."""
     _announce()
     with ExitStack() as held:
-        with suppress(OSError):
-            held.enter_context(load("filelock").FileLock(path.with_suffix(".lock")))
+        with suppress(OSError, NotImplementedError):  # the latter is for a file system without locks
+            held.enter_context(load("filelock").FileLock(path.with_suffix(".lock"), LONGEST_WAIT))
         if (code := read(path)) is None:
             code = compiled(step, real)
             with suppress(OSError):
@@ -119,6 +126,7 @@ ADDRESSES: dict[str, int] = {}
 
 @cache
 def _engine() -> binding.ExecutionEngine:
+    binding.check_jit_execution()  # if the system forbids executable memory, calling a kernel would crash
     return binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
 
 

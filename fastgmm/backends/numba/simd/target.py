@@ -39,6 +39,8 @@ _BEST = next(iter(RUNNABLE))
 
 # LLVM can express any shape in any instruction set, so the overrides let one machine test and build them all.
 NAME = os.environ.get("FASTGMM_REGISTERS") or _BEST
+if NAME not in REGISTER_FILES:
+    raise ValueError(f"FASTGMM_REGISTERS must be one of {', '.join(REGISTER_FILES)}, got {NAME!r}.")
 CPU = os.environ.get("FASTGMM_CPU") or RUNNABLE.get(NAME, RUNNABLE[_BEST])
 BITS, REGISTERS = REGISTER_FILES[NAME]
 
