@@ -62,9 +62,12 @@ NATS_PER_PARAMETER = 0.02
 """What a candidate may have left to gain when it is compared."""
 
 
+_seed_sequence = lru_cache(maxsize=64)(np.random.SeedSequence)  # many fits of one seed need mix it only once
+
+
 def stream(*seeds: int) -> np.random.RandomState:
     """Return the random stream of one stage, so that a resumed search draws what it would have."""
-    return np.random.RandomState(np.random.PCG64(seeds))
+    return np.random.RandomState(np.random.PCG64(_seed_sequence(seeds)))
 
 
 @lru_cache(maxsize=64)

@@ -5,7 +5,7 @@ from copy import deepcopy
 import numpy as np
 import pytest
 from cases import assert_close, groups
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from fastgmm.backends import numpy as plain
 from fastgmm.backends.host.loaded import HostRows
@@ -13,7 +13,7 @@ from fastgmm.backends.numba import batches, passes
 from fastgmm.backends.numba.batches import MOST_COLUMNS, SmallPasses
 from fastgmm.core.algebra import MEMORY, Algebra, History
 from fastgmm.core.backend import Metric, PassRules, get_backend, n_draws
-from fastgmm.core.batches import PADDING, components_at, mixture_at, stack, stack_mixtures
+from fastgmm.core.batches import PADDING, components_at, mixture_at, stack, stack_components, stack_mixtures
 from fastgmm.core.covariance import Full, SingularCovariance
 from fastgmm.core.rows import Rows
 from fastgmm.core.scatter import DIAG, FULL, POOLED
@@ -39,7 +39,7 @@ def kernels_only(monkeypatch):
         pytest.fail("A fallback answered in place of the kernel.")
 
     def from_now_on():
-        for name in ("eigh", "step", "displaced", "lbfgs"):
+        for name in ("eigh", "estimated", "step", "displaced", "lbfgs"):
             monkeypatch.setattr(Algebra, name, fail)
         monkeypatch.setattr(Full, "factorised", fail)
         monkeypatch.setattr(HostRows, "partitions", fail)
@@ -149,6 +149,18 @@ def test_a_batch_may_mix_small_problems_with_others_and_repeats_those_that_are_o
     assert_close(found[0].entropy[0], plain.expectation(rows[0], components_at(first, 0, 3), FULL).entropy, 1e-12)
 
 
+@pytest.mark.parametrize("name", ["VVV", "EEE", "VVI", "VII"])
+@pytest.mark.parametrize("d", [1, 3, 9])
+def test_labels_and_scores_are_those_of_the_reference(name, d):
+    problems = [problem(n, d, K, name, seed=K) for n, K in ((70, 2), (33, 1), (700, 5), (90, 3), (50, 4))]
+    rows, models = [each[0] for each in problems], [each[2].components() for each in problems]
+    given = [rows[0], rows[1], rows[2], None, Rows(rows[4].X * 1e200)]
+    *found, left_out, failed = batches.likeliest(given, stack_components(models), np.array([2, 1, 5, 3, 4]))
+    assert left_out is None and failed is None
+    for got, own, model in zip(found, rows, models, strict=False):
+        assert_close(got, plain.evaluate(own, model, "best", own.X.dtype), 1e-12)
+
+
 # ---------------------------------------------------------------- the arithmetic between passes
 
 
@@ -169,6 +181,24 @@ def test_factors_and_eigenvectors(d, kernels_only):
         values[1, 5, -1, -1] = bad
         with pytest.raises(SingularCovariance):
             KERNELS.algebra.factorised(Full, values)
+
+
+@pytest.mark.parametrize("name", ["VVV", "EEE", "VVI", "VII"])
+@pytest.mark.parametrize("d", [1, 3, MOST_COLUMNS])
+@pytest.mark.parametrize("ridge", [0, 1e-30, 0.1])
+def test_covariances_are_those_of_the_reference(name, d, ridge, kernels_only):
+    rng, form = np.random.default_rng(d), MODELS[name].form
+    roots, counts = rng.normal(size=(2, 3, d, d + 2)), form.scatter.pool(rng.uniform(1, 9, (2, 3)))
+    request = form, form.scatter.from_full(roots @ roots.mT).copy(), counts, ridge * rng.uniform(1, 2, (2, d))
+    want = REFERENCE.algebra.estimated(*request)
+    kernels_only()
+    got = KERNELS.algebra.estimated(*request)
+    assert_allclose(got.values, want.values, rtol=1e-15 * d)
+    assert_close(got.factors, want.factors, 1e-11)
+    for bad in (-9, np.nan):
+        request[1][1, -1] = bad
+        with pytest.raises(SingularCovariance):
+            KERNELS.algebra.estimated(*request)
 
 
 def before_and_after(name, d):

@@ -7,10 +7,11 @@ import pytest
 from cases import assert_close, groups
 from numpy.testing import assert_array_equal
 
-from fastgmm.core.backend import CutRequest, get_backend
+from fastgmm.core.backend import Comparison, CutRequest, Threshold, get_backend
 from fastgmm.core.covariance import Diagonal
 from fastgmm.core.mixture import Components
 from fastgmm.core.rows import Rows
+from fastgmm.core.scatter import FULL
 from fastgmm.families.gaussian.family import Gaussian
 from fastgmm.models.covariance_models import MODELS
 
@@ -98,3 +99,37 @@ def test_an_earlier_pass_does_not_change_which_rows_score_low(level):
     expected = rows.X[loaded.evaluate(ruler, "score", rows.X.dtype) < level]
     loaded.likeliest(fitted)
     assert_array_equal(loaded.scoring_below(ruler, level, 3000).X, expected)
+
+
+def tables():
+    """Yield rows with and without weights, two models of each, and their scores. One is too long for a shared pass."""
+    for seed, n in enumerate([40, 100_000, 300, 7]):
+        rng = np.random.default_rng(seed)
+        rows = Rows(rng.normal(size=(n, 2)), rng.uniform(0.1, 2, n) if seed % 2 else None)
+        models = [Components(rng.normal(size=K), rng.normal(size=(K, 2)), Diagonal(np.ones((K, 2)))) for K in (2, 3)]
+        yield rows, models, [get_backend("numpy").load(rows).evaluate(each, "score", rows.X.dtype) for each in models]
+
+
+@pytest.mark.parametrize("backend", ["numba", "numpy"])
+@pytest.mark.parametrize("below", [False, True])
+def test_the_rows_on_one_side_of_each_threshold_make_a_cluster(backend, below):
+    backend, thresholds = get_backend(backend), []
+    for rows, models, scores in tables():
+        thresholds.append(Threshold(backend.load(rows), models[0], scores[0].mean()))
+    nothing = thresholds[0]._replace(level=-np.inf if below else np.inf)
+    stats = backend.statistics_by_score([*thresholds, nothing], below, FULL)
+    assert stats.counts[-1] == 0 == backend.statistics_by_score([nothing], below, FULL).counts.item()
+    for i, (rows, _, scores) in enumerate(tables()):
+        weights = ((scores[0] < scores[0].mean()) == below) * (1 if rows.weights is None else rows.weights)
+        assert_close(stats.means[i], np.average(rows.X, 0, weights), 1e-10)
+        assert_close(stats.covariances[i], np.cov(rows.X.T, aweights=weights, ddof=0), 1e-10)
+
+
+@pytest.mark.parametrize("backend", ["numba", "numpy"])
+def test_the_standard_error_of_each_gain(backend):
+    backend, requests, expected = get_backend(backend), [], []
+    for rows, models, (new, old) in tables():
+        requests.append(Comparison(backend.load(rows), *models, cap=0.5))
+        gains, weights = np.minimum(new - old, 0.5), rows.weights
+        expected.append(np.sqrt(rows.weight * np.cov(gains, aweights=weights, ddof=0)))
+    assert_close(backend.gain_errors(requests), expected, 1e-10)

@@ -40,6 +40,25 @@ def test_each_model_is_the_fit_of_its_group_alone(estimator, weights):
         assert model.n_iter_ == alone.n_iter_
 
 
+@pytest.mark.filterwarnings("ignore:A handful of outlying rows")
+@pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_group_is_not_affected_by_the_quirks_of_those_beside_it(kind, dtype):
+    tables = [groups(70 + 7 * seed, 3, 3, 4.0, seed)[0] for seed in range(8)]
+    tables[1], tables[2][:, 0] = tables[1].round(), tables[2][:, 0].round(1)
+    tables[3][:, 1], tables[4][0], tables[5][:, 2] = 7, 1e3, np.random.default_rng(0).normal(0, 1e-16, len(tables[5]))
+    tables[6] *= [1e-6, 1, 1e6]
+    tables, estimator = (
+        [table.astype(dtype) for table in tables],
+        GaussianMixture(3, covariance_type=kind, random_state=0),
+    )
+    models = fit_groups(estimator, np.concatenate(tables), np.arange(8).repeat([len(table) for table in tables]))
+    for model, table in zip(models.values(), tables, strict=True):
+        alone = clone(estimator).fit(table)
+        assert_same_model(model, alone, 1e-8)
+        np.testing.assert_allclose(model.reg_covar_, alone.reg_covar_, rtol=1e-8)
+
+
 @pytest.mark.parametrize("dtype", [np.int8, np.uint64])
 def test_sorted_groups_give_the_same_models(dtype):
     order, estimator = GROUPS.argsort(kind="stable"), GaussianMixture(2, n_init=2, random_state=3)

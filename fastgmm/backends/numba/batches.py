@@ -272,7 +272,7 @@ class CompiledAlgebra(Algebra):
     def estimated(self, form: type[Covariance], scatter: Array, counts: Array, ridge: Array) -> Covariance:
         d, has_matrices = ridge.shape[-1], form.scatter.matrices
         if (
-            d > MOST_COLUMNS
+            (has_matrices and d > MOST_COLUMNS)
             or scatter.shape != counts.shape + (d,) * (1 + has_matrices)
             or ridge.shape[:-1] != counts.shape[:-1]
         ):

@@ -10,6 +10,9 @@ from ...models.covariance_models import CovarianceModel
 
 FEWEST_PSEUDO_ROWS, N_CANDIDATES = 0.1, 100
 
+MOST_NUMBERS = 2**15
+"""Candidates are tried together in arrays of about so many numbers, which stay in cache."""
+
 
 def shrunk(scatter: Array, counts: Array, form: Scatter, pseudo_rows: Array | float) -> tuple[Array, Array]:
     """Return the scatters and counts once each cluster has gained ``pseudo_rows`` with the pooled covariance."""
@@ -51,23 +54,22 @@ def _spectra(stats: ClusterStats, ridge: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def _held_out_loss(spectra: Array, counts: Array, pseudo_rows: float) -> float:
-    """Estimate minus twice the leave-one-out log-likelihood of all the rows, up to a constant.
+def _held_out_losses(spectra: Array, counts: Array, tried: Array) -> Array:
+    """Estimate minus twice the leave-one-out log-likelihood, up to a constant, for each of the pseudo-rows ``tried``.
 
     Each row's leverage is replaced by its mean and variance, so that the statistics suffice. Without shrinkage this
     is the exact expectation for Gaussian rows.
     """
+    pseudo_rows = tried[:, None, None]
     others, own = counts[:, None] - 1, 1 + pseudo_rows / counts.sum()  # a row is in the pooled covariance too
-    fractions = spectra / (spectra + pseudo_rows)
-    leverage = fractions.sum(2) / others
-    variation = 2 * np.square(fractions).sum(2) / np.maximum(fractions.sum(2), 1e-300) / others
-    room = 1 - own * (leverage + variation)
-    if room.min() <= 0:
-        return np.inf
-    divisor = others + pseudo_rows
-    log_determinants = np.log((spectra + pseudo_rows) / divisor[:, :, None]).sum(2) + np.log1p(-own * leverage)
+    fractions = spectra / (widened := spectra + pseudo_rows[..., None])
+    leverage = fractions.sum(-1) / others
+    variation = 2 * np.square(fractions).sum(-1) / np.maximum(fractions.sum(-1), 1e-300) / others
+    room, divisor = 1 - own * (leverage + variation), others + pseudo_rows
+    log_determinants = np.log(widened / divisor[..., None]).sum(-1) + np.log1p(-own * leverage)
     distances = divisor * leverage / room * (others + 1) / others
-    return float(np.nan_to_num(counts @ (log_determinants + distances).sum(1), nan=np.inf, neginf=np.inf))
+    losses = np.vecdot((log_determinants + distances).sum(-1), counts)
+    return np.where((room.min((1, 2)) > 0) & np.isfinite(losses), losses, np.inf)
 
 
 def choose_shrinkage(model: CovarianceModel, partition: ClusterStats, ridge: Array) -> float:
@@ -85,4 +87,5 @@ def choose_shrinkage(model: CovarianceModel, partition: ClusterStats, ridge: Arr
     if model.is_spherical:  # every column is one more observation of the same variance
         repeats, sums = partition.means.shape[1], partition.sums_of_squares.sum(1)
         spectra, counts = (repeats * total * sums / sums.sum())[judged, None, None], repeats * (counts - 1) + 1
-    return float(min(tried, key=lambda rows: _held_out_loss(spectra, counts, repeats * rows)))
+    parts = np.array_split(repeats * tried, min(len(tried), 1 + len(tried) * spectra.size // MOST_NUMBERS))
+    return float(tried[np.concatenate([_held_out_losses(spectra, counts, some) for some in parts]).argmin()])
