@@ -271,25 +271,15 @@ class CompiledAlgebra(Algebra):
 
     def estimated(self, form: type[Covariance], scatter: Array, counts: Array, ridge: Array) -> Covariance:
         d, has_matrices = ridge.shape[-1], form.scatter.matrices
-        if (
-            (has_matrices and d > MOST_COLUMNS)
-            or scatter.shape != counts.shape + (d,) * (1 + has_matrices)
-            or ridge.shape[:-1] != counts.shape[:-1]
-        ):
+        if has_matrices and d > MOST_COLUMNS:
             return super().estimated(form, scatter, counts, ridge)
+        if scatter.shape != counts.shape + (d,) * (1 + has_matrices) or ridge.shape[:-1] != counts.shape[:-1]:
+            raise ValueError("The scatters, the counts and the ridges do not fit together.")
         shape = (*counts.shape, 1) if form is Spherical else scatter.shape
-        routine, values, factors = (
-            _routine(get_ident(), matrices.covariances, matrices=has_matrices),
-            np.empty(shape),
-            np.empty(shape),
-        )
-        state = routine.state
-        state.n, state.n_covariances, state.covariance_size, state.d = (
-            counts.size,
-            counts.shape[-1],
-            values.size // counts.size,
-            d,
-        )
+        values, factors = np.empty(shape), np.empty(shape)
+        state = (routine := _routine(get_ident(), matrices.covariances, matrices=has_matrices)).state
+        state.n, state.n_covariances = counts.size, counts.shape[-1]
+        state.covariance_size, state.d = values.size // counts.size, d
         state.least_ridge = RELATIVE_FLOOR * d if ridge.item(0) else 0
         routine.run_on(
             given_matrices=scatter, given_counts=counts, all_ridges=ridge, found_values=values, found_matrices=factors
