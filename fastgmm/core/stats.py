@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,12 @@ from .. import __version__
 from .runtime import lazy
 from .scatter import DIAG, FULL, SCATTERS, Array, Scatter
 from .table import Report, Table, format_count, heaviest, moments_tables, plural
+
+
+@lru_cache(maxsize=256)
+def _classes_and_zeros(shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """Return read-only arrays that all centred statistics share, whose means have this ``shape``."""
+    return np.broadcast_to(np.arange(shape[-2]), shape[-2]), np.broadcast_to(0.0, shape)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,14 +65,16 @@ class ClusterStats(Report):
     def centred(cls, counts: Array, means: Array, scatter: Array, form: Scatter, noise: Any = 0.0) -> ClusterStats:
         """Build the statistics of classes 0 to K - 1 from their means and the scatter about those."""
         stats = object.__new__(cls)  # every step comes here, and a frozen class's constructor is slow
-        given = {"counts": counts, "anchors": means, "squares": scatter, "form": form, "columns": None, "noise": noise}
-        derived = {
-            "classes": np.arange(counts.shape[-1]),
-            "firsts": np.zeros(means.shape),
-            "means": means,
-            "scatter": scatter,
+        classes, firsts = _classes_and_zeros(means.shape)
+        fields: dict[str, Any] = {
+            "classes": classes,
+            "counts": counts,
+            "anchors": means,
+            "firsts": firsts,
+            "squares": scatter,
         }
-        object.__setattr__(stats, "__dict__", given | derived)
+        fields.update(form=form, columns=None, noise=noise, means=means, scatter=scatter)
+        object.__setattr__(stats, "__dict__", fields)
         return stats
 
     @property

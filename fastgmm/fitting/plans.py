@@ -21,24 +21,24 @@ class Call:
 
     function: Callable[[list[Any]], list[Any]]
     kind: Any
-    argument: Any
-    outcome: Any = None
+    arguments: list[Any]
+    outcomes: Any = None
 
 
 def batched(function: Callable[[list[Argument]], list[Outcome]], kind: Any, argument: Argument) -> Plan[Outcome]:
     """Return ``function([argument])[0]``, from one call for all the plans that now want it with this ``kind``."""
-    yield [call := Call(function, kind, argument)]
-    return call.outcome
+    yield [call := Call(function, kind, [argument])]
+    return call.outcomes[0]
 
 
 def each_batched(
     function: Callable[[list[Argument]], list[Outcome]], kind: Any, arguments: list[Argument]
 ) -> Plan[list[Outcome]]:
     """As `batched`, for several ``arguments``."""
-    calls = [Call(function, kind, argument) for argument in arguments]
-    if calls:
-        yield calls
-    return [call.outcome for call in calls]
+    if not arguments:
+        return []
+    yield [call := Call(function, kind, arguments)]
+    return call.outcomes
 
 
 def together(plans: Iterable[Plan[Outcome]]) -> Plan[list[Outcome]]:
@@ -79,8 +79,9 @@ def _make(calls: list[Call]) -> None:
     for call in calls:
         kinds.setdefault((call.function, call.kind), []).append(call)
     for alike in kinds.values():
-        for call, outcome in zip(alike, alike[0].function([call.argument for call in alike]), strict=True):
-            call.outcome = outcome
+        outcomes, first = alike[0].function([argument for call in alike for argument in call.arguments]), 0
+        for call in alike:
+            call.outcomes = outcomes[first : (first := first + len(call.arguments))]
 
 
 def carry_out(plan: Plan[Outcome]) -> Outcome:
