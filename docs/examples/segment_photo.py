@@ -38,7 +38,7 @@ pixels = photo.reshape(-1, 3)  # uint8 is fine as it is
 if not 1 <= args.components <= min(256, len(pixels) - 1):
     parser.error(f"--components must be from 1 to 256, and fewer than the photo's {len(pixels):,} pixels")
 
-print("Loading the kernels (the first run compiles them) ...", end=" ", flush=True)
+print("Loading the kernels ...", end=" ", flush=True)
 start = time.perf_counter()
 GaussianMixture(args.components, tol=1.0, random_state=0).fit_predict(np.resize(pixels[::29], (20_000, 3)))
 print(f"{time.perf_counter() - start:.1f} s")
