@@ -296,10 +296,13 @@ class Full(Covariance):
         return (shifts[..., None, :] @ self.factors)[..., 0, :], changes.reshape(*changes.shape[:-2], -1)
 
     def displace(self, shifts: Array, changes: Array) -> tuple[Array, Self]:
-        stretches, places = changes.reshape(self.factors.shape).copy(), np.arange(shifts.shape[-1])
+        return (self.values @ (self.factors @ shifts[..., None]))[..., 0], self.changed(changes)
+
+    def changed(self, changes: Array) -> Self:
+        """Return the covariances that some whitened ``changes`` lead to."""
+        stretches, places = changes.reshape(self.factors.shape).copy(), np.arange(self.factors.shape[-1])
         stretches[..., places, places] = np.exp(FULL.diagonal(stretches) * ROOT_HALF)
-        shifts = (self.values @ (self.factors @ shifts[..., None]))[..., 0]
-        return shifts, type(self)(factors=multiply_upper(self.factors, stretches))
+        return type(self)(factors=multiply_upper(self.factors, stretches))
 
     def standardise(self, k: int, deviations: Array) -> Array:
         return deviations @ self.factors[k % len(self.factors)]

@@ -164,7 +164,8 @@ class LowRank(Full):
         K, d = shifts.shape
         moves = np.concatenate([shifts[:, None], changes[K:-d].reshape(K, -1, d)], axis=1)
         moves = times(self._stretched(slice(None), moves, 0.5), self.colouring)
-        shared = self.shared.displace(shifts[:1], changes[-d:])[1]
+        assert isinstance(self.shared, Tied)
+        shared = self.shared.changed(changes[-d:])
         volumes = self.volumes * np.exp(changes[:K].mean(1) / ROOT_HALF)
         return moves[:, 0], LowRank(shared, volumes, self.loadings + moves[:, 1:])
 
