@@ -21,6 +21,7 @@ from fastgmm.core.scatter import POOLED
 from fastgmm.estimators.attributes import attributes
 from fastgmm.families import covariance_model
 from fastgmm.families.gaussian.attributes import MATRICES
+from fastgmm.families.low_rank import moves
 from fastgmm.families.low_rank.family import LowRankGaussian
 from fastgmm.fitting import fit as fitting
 from fastgmm.storage import checkpoint
@@ -92,6 +93,33 @@ def test_the_default_search_finds_subspaces_that_cross(k, separation):
         low_rank(k, warm_start=True, **STEPS).fit(rows, labels=labels).set_params(tol="auto", max_iter="auto").fit(rows)
     )
     assert adjusted_rand_score(low_rank(k).fit(rows).predict(rows), truth.predict(rows)) > 0.97
+
+
+def test_annealing_frees_rows_from_the_components_that_were_fitted_to_them(monkeypatch):
+    train, test = np.split(subspaces(4000, 96, 24, 2, separation=8)[0], 2)  # more groups than components
+
+    def held_out():
+        return np.mean([low_rank(6, rank=8, random_state=seed).fit(train).score(test) for seed in range(4)])
+
+    annealed = held_out()
+    monkeypatch.setattr(moves, "N_TEMPERED", 0)
+    assert annealed > held_out() + 0.1
+
+
+def test_a_fit_with_rounded_passes_ends_exact_and_the_same_on_any_threads():
+    rows, _ = subspaces(3000, 64, 6, 3)
+    one, two = (low_rank(6, rank=3, n_jobs=n_jobs).fit(rows) for n_jobs in (1, 2))
+    assert_array_equal(one.loadings_, two.loadings_)
+    assert np.diff(one.lower_bounds_).min() >= 0
+    assert 0 <= one.score(rows) - one.lower_bound_ < 1e-3
+
+
+@pytest.mark.parametrize("unit", [1e-3, 30])
+def test_the_likelihood_never_falls_while_a_column_changes_its_unit(model, unit):
+    rows = X * np.where(np.arange(9) == 4, unit, 1)
+    model.set_params(warm_start=True, tol=0, max_iter=30, reg_covar=0, accelerate=False).fit(rows)
+    assert np.diff(model.lower_bounds_).min() > -1e-10
+    assert model.score(rows) > GaussianMixture(1).fit(rows).score(rows)
 
 
 @pytest.mark.parametrize(("K", "d", "q"), [(1, 5, 2), (2, 6, 1), (2, 6, 2), (2, 5, 3), (3, 7, 2), (3, 5, 2), (4, 4, 3)])

@@ -35,7 +35,7 @@ LEAST_BUDGET, N_PASSES = 70, 20
 N_TEMPERED, COOLING = 8, 4
 """A start is annealed in so many passes, over which the temperature falls by this factor."""
 
-HEAT, HOTTEST = 3, 30
+HEAT, HOTTEST = 6, 30
 """The first temperature is so many times the parameters for each row, but no more than this, or true groups melt."""
 
 
