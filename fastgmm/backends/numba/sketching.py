@@ -39,7 +39,7 @@ def _sketch_program(dtype: np.dtype, d: int, K: int, n_axes: int, labelled: bool
         low_rank.pooled_moments(),
     ]
     floor, negligible = routes.FLOORS[dtype.itemsize], routes.NEGLIGIBLE[dtype.itemsize]
-    sizes = Sizes(dtype, d, K, GRAIN, totals, n_axes=n_axes)
+    sizes = Sizes(dtype, d, K, GRAIN // 2, totals, n_axes=n_axes)  # a tile holds each row three times over
     return Program(sizes, steps, [density.prepare()], floor=floor, negligible=negligible)
 
 
