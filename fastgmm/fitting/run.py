@@ -19,8 +19,8 @@ from ..core.stats import Array
 from ..data.loaded import LoadedData
 from .family import Family, Result
 
-STANDSTILL = 1e-6
-"""A step that gains less than this part of the tolerance ends a run at once: no rate of convergence is that slow."""
+STANDSTILL = 1e-3
+"""A step that gains less than this part of the tolerance ends a run: all the passes allowed would not gain the rest."""
 
 
 class Status(Enum):

@@ -32,7 +32,7 @@ def _steps(values: Array, counts: Array) -> Array:
     """
     running, needed, last = counts.cumsum(), np.sqrt(counts), len(values) - 1
     above = np.minimum(running.searchsorted(running + needed), last)
-    below = np.maximum(running.searchsorted(running - counts - needed, "right"), 0)
+    below = np.minimum(running.searchsorted(running - counts - needed, "right"), last)
     up, down = values[above] - values, values - values[below]
     up[-1] = down[0] = np.inf
     gaps = np.minimum(up, down)

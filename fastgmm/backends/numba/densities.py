@@ -186,8 +186,8 @@ def _padded(array: Array, width: int) -> Array:
 
 def _in_lanes(array: Array) -> Array:
     """Lay out (K, ...) as (K / lanes, ..., lanes). The last component fills the last vector."""
-    which = np.arange(round_up(len(array), target.WIDE)).clip(None, len(array) - 1)
-    return np.ascontiguousarray(np.moveaxis(array[which.reshape(-1, target.WIDE)], 1, -1))
+    grouped = array.take(np.arange(round_up(len(array), target.WIDE)).reshape(-1, target.WIDE), 0, mode="clip")
+    return np.ascontiguousarray(grouped.transpose(0, *range(2, grouped.ndim), 1))
 
 
 class Incomplete(Densities):
