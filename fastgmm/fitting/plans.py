@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from ..core.blas import one_blas_thread
 from .em import climb
 from .run import Run
 
@@ -84,6 +85,7 @@ def _make(calls: list[Call]) -> None:
             call.outcomes = outcomes[first : (first := first + len(call.arguments))]
 
 
+@one_blas_thread()
 def carry_out(plan: Plan[Outcome]) -> Outcome:
     """Do each list of work that a ``plan`` yields, which is all calls or all runs, and return what it returns."""
     while True:
