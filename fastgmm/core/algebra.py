@@ -68,7 +68,7 @@ Learn = Callable[[Array, Array], Array]
 
 
 def _dot(a: Array, b: Array) -> Array:
-    return np.einsum("...p,...p->...", a, b)  # not BLAS, whose threads would go on spinning beside the kernels'
+    return np.einsum("...p,...p->...", a, b)
 
 
 def _roots(mixture: Mixture) -> tuple[Array, Array]:

@@ -1,37 +1,8 @@
-"""Array arithmetic that NumPy lacks, or does too slowly on small arrays, or shares out to threads that then spin."""
+"""Array arithmetic that NumPy lacks, or does too slowly on small arrays."""
 
 import numpy as np
 
 from .scatter import Array
-
-MOST_WORK = 2**18
-"""OpenBLAS starts its threads for a product with more multiplications than this."""
-
-SHORTEST_PIECE = 8
-"""A product that would need shorter pieces is long enough to repay those threads."""
-
-
-def product(a: Array, b: Array) -> Array:
-    """Return ``a @ b`` for matrices or equal stacks of them, taken in pieces along the longest axis.
-
-    After a product that BLAS has shared out, its threads spin for a tenth of a second, on cores that the kernels need.
-    """
-    m, (k, n) = a.shape[-2], b.shape[-2:]
-    if m * k * n <= MOST_WORK:
-        return a @ b
-    longest = max(m, k, n)
-    if (step := MOST_WORK * longest // (m * k * n)) < SHORTEST_PIECE:
-        return a @ b
-    out = np.zeros((*a.shape[:-1], n), np.result_type(a, b))
-    for start in range(0, longest, step):
-        some = slice(start, start + step)
-        if longest == n:
-            np.matmul(a, b[..., some], out=out[..., some])
-        elif longest == m:
-            np.matmul(a[..., some, :], b, out=out[..., some, :])
-        else:
-            out += a[..., some] @ b[..., some, :]
-    return out
 
 
 def lowest(array: Array) -> float:

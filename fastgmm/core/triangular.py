@@ -5,62 +5,81 @@ each call. They read a matrix in C order as its transpose, so here they are told
 """
 
 from collections.abc import Callable
+from ctypes import byref, c_double, c_int
 from typing import Any
 
 import numpy as np
 
-from .runtime import load
+from .blas import N_JOBS, routine
 from .scatter import Array
+from .threads import ordered_sum
 
 TINY_MATRIX = 6
 """Up to this many columns, a call for each matrix costs more than NumPy's dense arithmetic."""
 
+WORTH_A_THREAD = 128
+"""From this many columns, a matrix takes longer than handing it to another thread."""
 
-def _each(routine: Callable[..., Array], *stacks: Array) -> Array:
-    """Apply a ``routine`` to the transposes of the matrices, and stack the transposes of its results.
+LOWER, RIGHT, NO = b"L", b"R", b"N"  # the last says that it is not transposed, or that its diagonal is not all ones
 
-    It gets a copy of the last one, which it may overwrite.
+
+def _each(action: Callable[..., int], *stacks: Array) -> Array:
+    """Call ``action(size, *addresses)`` for the matrices in each place, and return what it leaves in the last.
+
+    That is a copy. The action returns LAPACK's ``info``, which is not zero if the matrix is singular.
     """
     *others, last = np.broadcast_arrays(*stacks)
-    out = np.array(last, np.float64, order="C")
-    for index in np.ndindex(out.shape[:-2]):
-        routine(*(stack[index].T for stack in others), out[index].T)
-    return out
+    arrays = [*(np.require(stack, np.float64, ["C", "A"]) for stack in others), np.array(last, np.float64, order="C")]
+    d, starts = last.shape[-1], [array.ctypes.data for array in arrays]
+
+    def task(offset: int) -> int:
+        return abs(action(byref(c_int(d)), *(start + offset for start in starts)))
+
+    offsets = range(0, arrays[-1].nbytes, 8 * d * d)
+    if offsets and ordered_sum(task, offsets, N_JOBS.get() if d >= WORTH_A_THREAD else 1):
+        raise np.linalg.LinAlgError("A matrix is singular.")
+    return arrays[-1]
 
 
-def _linalg() -> Any:
-    return load("scipy.linalg")  # slow to import, and `cluster_stats` does not need it
+def _invert(size: Any, matrix: int) -> int:
+    routine("lapack", "dtrtri")(LOWER, NO, size, matrix, size, byref(info := c_int()))
+    return info.value
+
+
+def _factorise_and_invert(size: Any, matrix: int) -> int:
+    routine("lapack", "dpotrf")(LOWER, size, matrix, size, byref(info := c_int()))
+    return info.value or _invert(size, matrix)
+
+
+def _from_the_left(name: str, first: Array, second: Array) -> Array:
+    def apply(size: Any, a: int, b: int) -> int:
+        routine("blas", name)(RIGHT, LOWER, NO, NO, size, size, byref(c_double(1)), a, size, b, size)
+        return 0
+
+    return _each(apply, first, second)
 
 
 def invert_upper(upper: Array) -> Array:
     """Return the inverses."""
     if upper.shape[-1] <= TINY_MATRIX:
         return np.linalg.inv(upper)  # no row is ever swapped, so the result is exactly triangular
-    dtrtri = _linalg().lapack.dtrtri
-    return _each(lambda matrix: dtrtri(matrix, lower=True, overwrite_c=True), upper)
+    return _each(_invert, upper)
 
 
 def precision_factors(covariances: Array) -> Array:
     """Return the upper-triangular ``U`` for which ``U U'`` inverts each covariance, or raise `LinAlgError`."""
-    if covariances.shape[-1] <= TINY_MATRIX:
+    if (d := covariances.shape[-1]) <= TINY_MATRIX:
         return invert_upper(np.linalg.cholesky(covariances).mT)
-    lapack = _linalg().lapack
-
-    def factorise(matrix: Array) -> Array:
-        if lapack.dpotrf(matrix, lower=True, overwrite_a=True)[1]:
-            raise np.linalg.LinAlgError("A covariance is not positive definite.")
-        return lapack.dtrtri(matrix, lower=True, overwrite_c=True)
-
-    return _each(factorise, covariances)
+    factors = _each(_factorise_and_invert, covariances)
+    np.copyto(factors, 0, where=np.tri(d, k=-1, dtype=bool))  # LAPACK leaves the other triangle as it was
+    return factors
 
 
 def multiply_upper(first: Array, second: Array) -> Array:
     """Return ``first @ second``."""
-    dtrmm = _linalg().blas.dtrmm
-    return _each(lambda a, b: dtrmm(1, a, b, side=1, lower=True, overwrite_b=True), first, second)
+    return _from_the_left("dtrmm", first, second)
 
 
 def divide_upper(first: Array, second: Array) -> Array:
     """Return ``inv(first) @ second``."""
-    dtrsm = _linalg().blas.dtrsm
-    return _each(lambda a, b: dtrsm(1, a, b, side=1, lower=True, overwrite_b=True), first, second)
+    return _from_the_left("dtrsm", first, second)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..core.backend import Work
+from ..core.blas import matrices_shared
 from ..core.covariance import CannotBeFitted
 from ..core.memory import check_size
 from ..core.stats import ClusterStats
@@ -98,7 +99,8 @@ def fit(
     store: Store | None = None,
 ) -> Result:
     """Run EM from a search, from each start, or from the ``previous`` model, and return the best run."""
-    return carry_out(plan_fit(data, settings, rng, previous, observers, store))
+    with matrices_shared(data.n_jobs):
+        return carry_out(plan_fit(data, settings, rng, previous, observers, store))
 
 
 def fit_batch(data: Dataset, settings: Settings, rng: np.random.RandomState, previous: Result | None) -> Result:

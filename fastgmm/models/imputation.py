@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from ..core.arithmetic import product
 from ..core.backend import Backend, LoadedRows
+from ..core.blas import one_blas_thread
 from ..core.mixture import Components
 from ..core.rows import DOUBLE, LARGEST, Rows
 from ..core.runtime import lazy
@@ -55,12 +55,12 @@ class _SharedPattern:
         """Return the Gaussians' part of the expected values of ``columns``. The ``rows`` are ``X``, loaded."""
         resp = rows.evaluate(self.given, "proba", DOUBLE)[:, : len(self._means)]
         origin = self.given.means[self.given.log_weights.argmax()]  # so that a column's offset costs no digits
-        values = product(resp, self._means - np.vecdot(self._slopes, (self.given.means - origin)[:, None]))
+        values = resp @ (self._means - np.vecdot(self._slopes, (self.given.means - origin)[:, None]))
         if self.given.covariance.scatter.matrices:
             weights, (K, m, n_observed) = self.given.covariance.scatter.pool(resp), self._slopes.shape
             for start in range(0, len(X), size := max(1, LARGEST // (K * m))):
                 some = slice(start, start + size)
-                each = product(X[some] - origin, self._slopes.reshape(K * m, n_observed).T)
+                each = (X[some] - origin) @ self._slopes.reshape(K * m, n_observed).T
                 values[some] += (weights[some, None] @ each.reshape(-1, K, m))[:, 0]
         return values
 
@@ -85,7 +85,7 @@ class _AnyPattern:
         """Return the Gaussians' part of the expected values. The ``rows`` are ``X``, loaded."""
         if self.given.covariance.scatter.matrices:
             return rows.evaluate(self.given, "imputed", DOUBLE)
-        return product(rows.evaluate(self.given, "proba", DOUBLE)[:, : len(self.given.means)], self.given.means)
+        return rows.evaluate(self.given, "proba", DOUBLE)[:, : len(self.given.means)] @ self.given.means
 
     def draw(self, k: int, X: Array, normals: Array) -> Array:
         """Return draws under component ``k``."""
@@ -107,6 +107,7 @@ class Imputer:
     dtype: np.dtype
     seed: int | None = None
 
+    @one_blas_thread()
     def __call__(self, rows: Rows) -> Array:
         rows.check_finite()
         out, (K, d) = rows.X.astype(self.dtype, order="C"), self.components.means.shape

@@ -9,7 +9,6 @@ from ..core.mixture import Mixture
 from ..core.rows import Rows
 from ..core.runtime import warn
 from ..core.scatter import FULL
-from ..core.scatter import RELATIVE_FLOOR as RELATIVE_FLOOR
 from ..core.stats import Array, ClusterStats
 
 FRACTION = 1e-6

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.arithmetic import product, split_entropy
+from ...core.arithmetic import split_entropy
 from ...core.rows import DOUBLE, SINGLE
 from ...core.stats import Array
 
@@ -70,11 +70,11 @@ def _whitened(X: Array, weights: Array, groups: Groups, own_matrices: bool) -> t
     """Return the centred rows in the deviations of their own component, and in the units of a typical one."""
     real, is_long = weights.dtype, X.shape[1] >= LONG_ROW
     residuals = np.subtract(X, groups.means[..., None], order="K" if is_long else "C", dtype=real)
-    residuals -= product(residuals, weights.mT)
+    residuals -= residuals @ weights.mT
     if groups.blurs.any():  # or else a flag or a constant would look like the best direction to cut
         residuals += groups.blurs.astype(real)[..., None] * _noise(X.shape[1], X.shape[2], real)
     factors = groups.factors.astype(real, copy=False)
-    Z = product(factors.mT, residuals) if factors.ndim == 3 else factors[..., None] * residuals
+    Z = factors.mT @ residuals if factors.ndim == 3 else factors[..., None] * residuals
     if not own_matrices:
         return Z, Z
     residuals *= (1 / groups.units[..., None]).astype(real, copy=False)
@@ -88,18 +88,18 @@ def _directions(Z: Array, pooled: Array, weights: Array, radii: Array, random: A
     """
     axis, d, tiny = random, Z.shape[1], np.finfo(Z.dtype).tiny
     for _ in range(3):  # towards the longest axis
-        axis = product(weights * product(axis, pooled), pooled.mT)
+        axis = (weights * (axis @ pooled)) @ pooled.mT
         axis /= np.abs(axis).max(2, keepdims=True) + tiny
     radii = weights * radii
-    longest, skew = product(weights * product(axis, pooled), Z.mT), product(radii, Z.mT)
+    longest, skew = (weights * (axis @ pooled)) @ Z.mT, radii @ Z.mT
     found = [longest, skew, random]
     if not correlated:
         squares = Z * Z
-        variances = product(squares, weights.mT)
-        kurtoses = product(np.square(squares, out=squares), weights.mT) / (variances**2 + tiny)
+        variances = squares @ weights.mT
+        kurtoses = (np.square(squares, out=squares) @ weights.mT) / (variances**2 + tiny)
         found.append(np.arange(d) == kurtoses.argmin(1, keepdims=True))
     elif d <= WIDE:  # two groups of like size give the least kurtosis (Peña, Prieto and Viladomat, 2010)
-        found.append(np.linalg.eigh(product(Z * radii, Z.mT))[1].mT[:, :1])
+        found.append(np.linalg.eigh((Z * radii) @ Z.mT)[1].mT[:, :1])
     directions = np.concatenate(found, 1)
     return directions / (np.sqrt(np.square(directions).sum(2, keepdims=True)) + tiny)
 
@@ -140,7 +140,7 @@ def bisect(X: Array, weights: Array, groups: Groups, own_matrices: bool) -> tupl
     radii, projections = np.einsum("gjt,gjt->gt", Z, Z)[:, None], Z
     if d > 1:
         random = groups.draws[:, None, :d].astype(real, copy=False)
-        projections = product(_directions(Z, pooled, rounded, radii, random, correlated), Z)
+        projections = _directions(Z, pooled, rounded, radii, random, correlated) @ Z
     projections, radii = projections.astype(DOUBLE, copy=False), radii.astype(DOUBLE, copy=False)
     variances, total = _mean(projections * projections, weights), _mean(radii, weights)
     scores = projections * (1 / (np.sqrt(variances) + 1e-300))[..., None]

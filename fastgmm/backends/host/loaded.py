@@ -10,7 +10,6 @@ from typing import Any, cast
 import numpy as np
 
 from ...core.algebra import Algebra
-from ...core.arithmetic import product
 from ...core.backend import (
     Comparison,
     CutRequest,
@@ -47,7 +46,7 @@ def _row_time(rows: Rows, n_components: int, scatter: Scatter) -> float:
 
 def _transformed(points: Array, metric: Metric, dtype: np.dtype) -> Array:
     if metric.transform.ndim == 2:
-        return product(points - metric.origin, metric.transform).astype(dtype, copy=False)
+        return ((points - metric.origin) @ metric.transform).astype(dtype, copy=False)
     # Scaling cancels nothing, so it needs neither an origin nor a copy in float64.
     return np.multiply(points, metric.transform, out=np.empty_like(points, dtype))
 

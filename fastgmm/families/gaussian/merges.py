@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.arithmetic import product, split_entropy
+from ...core.arithmetic import split_entropy
 from ...core.batches import stack_mixtures, stack_padded, statistics_at
 from ...core.mixture import Mixture
 from ...core.scatter import add_ridge
@@ -61,7 +61,7 @@ def _likely_pairs(mixture: Mixture) -> list[Pair]:
     pulls = (precisions @ means[:, :, None])[:, :, 0] if form.matrices else precisions * means
     squares = covariance.values + (means[:, :, None] * means[:, None] if form.matrices else means**2)
     # The mean squared distance from the centre of each component to the draws of each other.
-    distances = product(precisions.reshape(K, -1), squares.reshape(K, -1).T) - 2 * product(pulls, means.T)
+    distances = (precisions.reshape(K, -1) @ squares.reshape(K, -1).T) - 2 * (pulls @ means.T)
     distances += np.vecdot(pulls, means)[:, None]
     weights = mixture.weights
     costs = (distances + distances.T - 2 * d) / (1 / weights + 1 / weights[:, None]) + np.diag(np.full(K, np.inf))
@@ -94,7 +94,7 @@ def _losses(requests: list[tuple[Candidate, list[Pair]]]) -> list[list[float]]:
     form, (K, d) = stats.form, mixture.means.shape[1:]
     counts, means, between = _joined(stats.counts[a], stats.means[a], stats.counts[b], stats.means[b])
     if form.pooled:
-        squares = np.square(product(between, mixture.covariance.factors[:, 0])).sum(-1)
+        squares = np.square(between @ mixture.covariance.factors[:, 0]).sum(-1)
         total = stats.counts.sum(-1, keepdims=True)
         losses, differences = total / 2 * np.log1p(squares / total), squares / counts
     else:

@@ -20,13 +20,12 @@ from ...core.batches import at, stack
 from ...core.covariance import Covariance, Full, SingularCovariance, Tied
 from ...core.low_rank import LowRank, Sketch, Sketched, Tempered, times
 from ...core.mixture import Components, Mixture
-from ...core.scatter import POOLED
+from ...core.scatter import POOLED, RELATIVE_FLOOR
 from ...core.stats import Array, ClusterStats
 from ...fitting.family import Values
 from ...fitting.sample import Sample
 from ...fitting.search import Search
 from ...models.covariance_models import FEW, MODELS, CovarianceModel
-from ...models.ridge import RELATIVE_FLOOR
 from ..gaussian.family import Gaussian
 from .moves import LowRankSearch
 from .starts import cross_validated_shrinkage, from_labels
