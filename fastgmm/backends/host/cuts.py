@@ -116,8 +116,8 @@ def _cut(rows: _Assigned, groups: Groups, own_matrices: bool, n_jobs: int | None
         sides[members], misfits[chosen] = bisect(rows.X[members].mT, weights[:, None], known, own_matrices)
         return 0
 
-    if batches := list(_batches(rows.lengths, rows.X.shape[1])):  # threads repay their start only on a large job
-        ordered_sum(cut_batch, batches[::-1], n_jobs if rows.X.size > BATCH_NUMBERS / 4 else 1)
+    if batches := list(_batches(rows.lengths, rows.X.shape[1])):  # on short rows, Python's lock leaves threads no gain
+        ordered_sum(cut_batch, batches[::-1], n_jobs if rows.X.shape[1] >= LONG_ROW else 1)
     halves = 2 * rows.owners + sides
     if rows.is_labelled.any():  # Most of those stay in the first half, which keeps its number.
         labelled = np.bincount(halves[rows.is_labelled], None, 2 * K)
