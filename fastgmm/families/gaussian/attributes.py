@@ -14,6 +14,7 @@ from sklearn.exceptions import NotFittedError
 
 from ...core.algebra import Algebra
 from ...core.arithmetic import all_finite, lowest
+from ...core.blas import one_blas_thread
 from ...core.covariance import Covariance, Diagonal
 from ...core.mixture import Components, Mixture, Noise
 from ...core.rows import DOUBLE, SINGLE, float_type
@@ -302,6 +303,7 @@ class Attributes:
             "n_batches_": result.n_batches,
         }
 
+    @one_blas_thread()
     def write(self, result: Result, dtype: np.dtype, columns: Sequence[str] | Array | None = None) -> None:
         """Replace all the attributes, or none if that fails. ``columns`` are the names of the features."""
         values = self.values(result, dtype)
