@@ -27,7 +27,7 @@ _collection_is_paused = False
 
 def load(module: str) -> Any:
     """Import ``module`` and return it, without letting another thread fork halfway through."""
-    with LOADING:
+    with LOADING, collection_paused():  # or its many new objects may set off a full collection
         return import_module(module)
 
 
