@@ -35,7 +35,7 @@ STEPS = (*HOOKS, *PRINTERS)
 
 def _shared_state(model: AnyMixture) -> Snapshot:
     """A twin shares its arrays with the model, so it needs to be made again only if one is replaced."""
-    return Snapshot(model, [*model._parameter_constraints, *view_of(type(model)).shared], contents=False)
+    return Snapshot(model, [*model._parameter_constraints, *view_of(type(model)).shared])
 
 
 _KEPT_TWINS: dict[type[Estimator], Kept[Estimator]] = {

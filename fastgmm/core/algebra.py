@@ -113,6 +113,15 @@ class Algebra:
             scatter = scatter.sum(-1, keepdims=True) / scatter.shape[-1]
         return self.factorised(form, scatter / form.scatter.per_matrix(counts))
 
+    def checksum(self, words: Array) -> int:
+        """Return 64 bits that follow from the values and places of some int64 ``words``, to notice any change.
+
+        Each word is mixed with a key for its place, and its two halves are multiplied.
+        """
+        unsigned = words.view(np.uint64)
+        keyed = unsigned ^ np.arange(1, len(words) + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        return int((unsigned + (keyed >> 32) * (keyed & 0xFFFFFFFF)).view(np.int64).sum())
+
     def eigh(self, values: Array) -> tuple[Array, Array]:
         """Return the eigenvalues, in rising order, and the eigenvectors of symmetric matrices."""
         return np.linalg.eigh(values)

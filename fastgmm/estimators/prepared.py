@@ -1,7 +1,8 @@
 """Keep what was prepared from a model's attributes for the next call, for as long as they hold the same bytes.
 
 Checking a wide model and laying it out for the kernels takes far longer than scoring a few rows. Comparing its arrays
-with a copy does not, and it sees every edit. Nothing is stored in the model, so its pickles and files do not grow.
+with a copy or a checksum does not, and it sees every edit. Nothing is stored in the model, so its pickles and files do
+not grow.
 """
 
 from __future__ import annotations
@@ -9,12 +10,14 @@ from __future__ import annotations
 import pickle
 import weakref
 from collections.abc import Callable, Iterator
+from functools import partial
 from numbers import Number
 from operator import attrgetter, is_
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from ..core.backend import Backend, get_backend
 from ..core.mixture import Components, Reusable
 from ..families.gaussian.attributes import AnyMixture
 from .attributes import DenseOnRead, attributes
@@ -23,6 +26,9 @@ T = TypeVar("T")
 
 UNREAD = ("covariances_", "precisions_", "lower_bounds_", "feature_names_in_", "classes_")
 """Attributes that would be slow to compare, and from which nothing is prepared."""
+
+LARGE = 2**18
+"""An array of more bytes is compared with its checksum, since to read a copy too would take over twice as long."""
 
 
 def _mutable_parts(value: Any) -> Iterator[Any]:
@@ -43,17 +49,23 @@ def _has(model: object, name: str) -> bool:
 
 
 class Snapshot:
-    """The attributes ``names`` of a model. With ``contents``, it also notices when one is edited in place."""
+    """The attributes ``names`` of a model. Given a ``backend``, it also notices when one is edited in place."""
 
-    def __init__(self, model: object, names: list[str], contents: bool = True) -> None:
-        self._keys, self._contents = list(vars(model)), contents
+    def __init__(self, model: object, names: list[str], backend: Backend | None = None) -> None:
+        self._keys, self._backend = list(vars(model)), backend
         self._read = attrgetter("__class__", *(name for name in names if _has(model, name)))
         self._values = self._read(model)
         self._arrays: list[Any] = []
         self._others: list[Any] = []  # such as a list, or an array in a file, that the user has assigned
-        for part in _mutable_parts(self._values[1:] if contents else ()):
-            is_plain = isinstance(part, np.ndarray) and part.flags.c_contiguous and not part.dtype.hasobject
-            (self._arrays if is_plain else self._others).append(part)
+        self._checksums: list[tuple[Callable[[], int], int]] = []
+        for part in _mutable_parts(self._values[1:] if backend else ()):
+            if not (isinstance(part, np.ndarray) and part.flags.c_contiguous and not part.dtype.hasobject):
+                self._others.append(part)
+            elif backend and part.nbytes > LARGE and part.nbytes % 8 == 0:
+                checksum = partial(backend.algebra.checksum, part.ravel().view(np.int64))
+                self._checksums.append((checksum, checksum()))
+            else:
+                self._arrays.append(part)
         self._copies, self._pickled = [array.tobytes() for array in self._arrays], self._pickle_others()
 
     def _pickle_others(self) -> bytes:
@@ -65,20 +77,17 @@ class Snapshot:
             list(vars(model)) == self._keys
             and all(map(is_, self._read(model), self._values))
             and all(map(bytes.startswith, self._copies, self._arrays))  # compares memory, and copies none
+            and (not self._checksums or all(checksum() == known for checksum, known in self._checksums))
             and (not self._others or self._pickle_others() == self._pickled)
         )
 
     def detached(self, prepared: T) -> T:
-        """Return what was ``prepared`` from the contents, with read-only arrays that no edit of the model can reach.
-
-        An array that equals one of our copies shares its memory.
-        """
-        if not self._contents:
+        """Return what was ``prepared`` from the contents, with read-only arrays that no edit of the model can reach."""
+        if not self._backend:
             return prepared
         buffers: list[pickle.PickleBuffer] = []
         rest = pickle.dumps(prepared, 5, buffer_callback=buffers.append)
-        arrays = (buffer.raw().tobytes() for buffer in buffers)
-        return pickle.loads(rest, buffers=[next((c for c in self._copies if c == array), array) for array in arrays])
+        return pickle.loads(rest, buffers=[buffer.raw().tobytes() for buffer in buffers])
 
 
 class Kept(Generic[T]):
@@ -103,7 +112,7 @@ def fitted_state(model: AnyMixture) -> Snapshot:
     options = [name for name in model._parameter_constraints if isinstance(state.get(name), str)]
     compact_forms = [name for name in list(state) if name.startswith("__")]  # another thread may add one
     fitted = [name for name in (*view.shared, *view.own, *compact_forms) if not name.endswith(UNREAD)]
-    return Snapshot(model, [*options, *fitted])
+    return Snapshot(model, [*options, *fitted], get_backend(model.backend))
 
 
 components_of: Kept[Components] = Kept(lambda model: Reusable.of(attributes(model).components()), fitted_state)

@@ -16,6 +16,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
 from fastgmm import BayesianGaussianMixture, GaussianMixture
+from fastgmm.core.backend import get_backend
+from fastgmm.estimators import prepared
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(600, 6)) + 2 * rng.normal(size=(3, 6))[np.arange(600) % 3]
@@ -221,3 +223,31 @@ def test_a_row_gets_the_same_bits_alone_as_among_others(d, dtype):
     )
     for n in (1, 2, 7, 17, 65, 70):
         assert_array_equal(model.score_samples(rows[:n]), together[:n])
+
+
+@pytest.mark.parametrize("backend", ["numba", "numpy"])
+def test_any_edit_of_a_large_array_takes_effect(backend):
+    rows = rng.normal(size=(900, 150))
+    model = GaussianMixture(2, init_params="kmeans", tol=1e9, random_state=0, backend=backend).fit(rows)
+    factors = model.precisions_cholesky_
+    assert factors.nbytes > prepared.LARGE
+    for where, change in [
+        (np.s_[1, -1, -1], lambda value: 1.001 * value),
+        (np.s_[:, 0, 1:3], np.negative),
+        (np.s_[:, 3, 10:12], lambda values: values[:, ::-1]),
+        (np.s_[:, 100, 5], lambda values: values + 0.1),
+        (np.s_[:], lambda values: values[::-1]),
+    ]:
+        before = model.score_samples(rows[:20])
+        factors[where] = change(factors[where])
+        assert_array_equal(after := model.score_samples(rows[:20]), deepcopy(model).score_samples(rows[:20]))
+        assert not np.array_equal(before, after)
+
+
+@pytest.mark.parametrize("n", [1, 7, 64, 1001])
+def test_the_checksum_kernel_agrees_with_the_reference_and_sees_each_bit(n):
+    kernel, reference = (get_backend(name).algebra.checksum for name in ("numba", "numpy"))
+    words = rng.normal(size=n).view(np.int64)
+    edits = [words, *(words ^ (np.arange(n) == bit % n) * np.int64(1) << bit for bit in range(64))]
+    assert list(map(kernel, edits)) == list(map(reference, edits))
+    assert len(set(map(kernel, edits))) == len(edits)

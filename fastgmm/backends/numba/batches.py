@@ -26,7 +26,7 @@ from . import estep
 from .assembly import model_program
 from .densities import DENSITIES
 from .evaluation import STEPS
-from .kernels import acceleration, density, matrices
+from .kernels import acceleration, density, equal_rows, matrices
 from .kernels.batches import each_problem
 from .kernels.declaration import VARIABLES, Kernel
 from .kernels.moments import unpack
@@ -287,6 +287,12 @@ class CompiledAlgebra(Algebra):
         if state.n_singular:
             raise SingularCovariance
         return form(values, factors)
+
+    def checksum(self, words: Array) -> int:
+        routine = _routine(get_ident(), equal_rows.checksum)
+        routine.state.n = len(words)
+        routine.run_on(words=words)
+        return routine.state.words_checksum
 
     def eigh(self, values: Array) -> tuple[Array, Array]:
         if (d := values.shape[-1]) > MOST_COLUMNS:

@@ -35,6 +35,9 @@ from .variables import GROUP
 PANEL = 4
 """Whitened coordinates that `triangular` builds at once."""
 
+AHEAD = 16
+"""How far ahead a factor is prefetched. The CPU would not do so by itself, since its rows lie far apart."""
+
 LOG_2PI = math.log(2 * math.pi)  # to the bit as in `Components.unit`, whose bias must be exactly 0
 
 define(
@@ -86,6 +89,7 @@ def whitened_norms(x: Any, mean: Any, factor: Any, d: int, singles: int, strip: 
     for i in range(singles, d, PANEL):
         panel = zeros(x, PANEL, STRIP)
         for j in range(i):
+            prefetch(factor, j * d + i + AHEAD)
             panel += splat(factor, j * d + i, PANEL, 1) * (load(x, j * strip, STRIP) - mean[j])
         for row in range(PANEL):  # the corner of the triangle
             j = i + row
@@ -104,6 +108,8 @@ def whitened_norm(x: Any, mean: Any, factor: Any, d: int, y: Any, strip: int) ->
     for end in range(d, 0, -strip):
         first, part = larger(end - strip, 0), zeros(x, 1, STRIP)
         for j in range(first + strip):
+            for line in range(0, strip, 8):
+                prefetch(factor, (j + AHEAD) * d + first + line)
             part += load(factor, j * d + first, STRIP) * (splat(x, j * strip, 1, 1) - mean[j])
         store(y, first, part)
     distance = zeros(x, 1, 1)

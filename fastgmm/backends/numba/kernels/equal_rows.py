@@ -1,4 +1,4 @@
-"""The kernel that finds equal rows, with a hash table."""
+"""Kernels that hash: one finds equal rows with a hash table, and one takes the checksum of an array."""
 
 from numpy import int64, uint64
 
@@ -10,6 +10,7 @@ MULTIPLIER = uint64(0x9E3779B97F4A7C15)
 
 define(
     words=Variable("borrowed", "int64"),  # (n, d): the bits of each row
+    words_checksum=Variable("number", "int64"),
     key_of_row=Variable("borrowed", "int32"),
     # The hash table has 2^slot_bits slots, of which at least one is free. Each holds 0, or 1 + the index of a key.
     slots=Variable("borrowed", "int32"),
@@ -71,5 +72,20 @@ def find_keys(fixed_d: int) -> Body:
                 key_of_row[t] = key
                 s.key_weights[key] += s.weights[t * s.weight_step]
         s.n_keys = n_keys
+
+    return body
+
+
+@kernel(reads="words n", writes="words_checksum")
+def checksum() -> Body:
+    """See `core.algebra.Algebra.checksum`. It takes ``n`` words as fast as they can be read."""
+
+    def body(s: State) -> None:
+        words, total, key = s.words, uint64(0), uint64(0)
+        for i in range(s.n):
+            key += MULTIPLIER
+            keyed = uint64(words[i]) ^ key
+            total += uint64(words[i]) + (keyed >> uint64(32)) * (keyed & uint64(0xFFFFFFFF))
+        s.words_checksum = int64(total)
 
     return body
