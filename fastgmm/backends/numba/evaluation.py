@@ -9,15 +9,20 @@ import numpy as np
 
 from ...core.backend import Output
 from ...core.mixture import NOISE, Components
-from ...core.rows import Rows, raise_overflow
+from ...core.rows import GRAIN, Rows, raise_overflow
 from ...core.stats import Array
 from . import assembly, routes
 from .densities import Densities
 from .estep import Pattern
 from .kernels import missing, posterior, tiles
 from .kernels.declaration import Step
+from .kernels.variables import round_up
 from .program import Program, Runner
 from .routes import Route
+from .simd.target import STRIP, WIDE
+
+STRIP_ROWS = STRIP * WIDE
+"""The rows in a strip of float64."""
 
 STEPS: dict[Output, list[Step]] = {
     "joint": [posterior.write_matrix(scaled=False)],
@@ -81,7 +86,8 @@ def _evaluate(rows: Rows, components: Components, output: Output, dtype: np.dtyp
 
     fast, cost, shape = components.derived((output, dtype, n_top, routes.route_key(rows)), prepare)
     out = np.empty((len(rows), *shape), np.int64 if output == "label" else dtype)
-    rows.fold(task, cost)
+    # Under a wide model even a few strips of rows are worth sharing among threads.
+    rows.fold(task, cost, grain=min(GRAIN, round_up(len(out) // 4 + 1, STRIP_ROWS)))
     if components.noise and output in ("label", "best", "top"):
         numbers = out if output == "label" else out[:, 0]
         numbers[numbers == len(components.means)] = NOISE
