@@ -12,7 +12,7 @@ from ..data.dataset import Dataset
 from ..estimators.attributes import attributes
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import backend_of
-from ..estimators.prepared import Kept, fitted_state
+from ..estimators.prepared import Kept, detached, fitted_state
 from ..families.gaussian.attributes import log_of_weights
 from ..fitting.sample import distances
 
@@ -71,7 +71,7 @@ def _rulers(model: GaussianMixture) -> tuple[Components, Components, Array]:
     return ruler, replace(ruler, means=np.zeros(means.shape)), np.maximum(1 - covariance.precision_diagonals * added, 0)
 
 
-_kept_rulers = Kept(_rulers, fitted_state)
+_kept_rulers = Kept(lambda model: detached(_rulers(model)), fitted_state)
 
 
 class OutlierScores:

@@ -52,7 +52,7 @@ class Snapshot:
     """The attributes ``names`` of a model. Given a ``backend``, it also notices when one is edited in place."""
 
     def __init__(self, model: object, names: list[str], backend: Backend | None = None) -> None:
-        self._keys, self._backend = list(vars(model)), backend
+        self._keys = list(vars(model))
         self._read = attrgetter("__class__", *(name for name in names if _has(model, name)))
         self._values = self._read(model)
         self._arrays: list[Any] = []
@@ -81,13 +81,12 @@ class Snapshot:
             and (not self._others or self._pickle_others() == self._pickled)
         )
 
-    def detached(self, prepared: T) -> T:
-        """Return what was ``prepared`` from the contents, with read-only arrays that no edit of the model can reach."""
-        if not self._backend:
-            return prepared
-        buffers: list[pickle.PickleBuffer] = []
-        rest = pickle.dumps(prepared, 5, buffer_callback=buffers.append)
-        return pickle.loads(rest, buffers=[buffer.raw().tobytes() for buffer in buffers])
+
+def detached(prepared: T) -> T:
+    """Return a copy whose arrays are read-only, and which no edit of the model can reach."""
+    buffers: list[pickle.PickleBuffer] = []
+    rest = pickle.dumps(prepared, 5, buffer_callback=buffers.append)
+    return pickle.loads(rest, buffers=[buffer.raw().tobytes() for buffer in buffers])
 
 
 class Kept(Generic[T]):
@@ -100,8 +99,7 @@ class Kept(Generic[T]):
     def __call__(self, model: Any) -> T:
         entries, key = self._entries, id(model)
         if (entry := entries.get(key)) is None or not entry[0].matches(model):
-            snapshot = self._snapshot(model)
-            prepared = snapshot.detached(self._make(model))
+            snapshot, prepared = self._snapshot(model), self._make(model)
             entry = entries[key] = snapshot, prepared, weakref.ref(model, lambda _: entries.pop(key, None))
         return entry[1]
 
@@ -115,8 +113,15 @@ def fitted_state(model: AnyMixture) -> Snapshot:
     return Snapshot(model, [*options, *fitted], get_backend(model.backend))
 
 
-components_of: Kept[Components] = Kept(lambda model: Reusable.of(attributes(model).components()), fitted_state)
-"""Return what scoring and prediction use."""
+def _components(model: AnyMixture) -> Components:
+    return Reusable.of(attributes(model).components())
 
-point_estimate_of: Kept[Components] = Kept(lambda model: Reusable.of(attributes(model).point_estimate()), fitted_state)
+
+components_of = Kept(lambda model: detached(_components(model)), fitted_state)
+"""Return what scoring and prediction use. Answers that are computed later, as for a source, see no later edit."""
+
+components_in_place = Kept(_components, fitted_state)
+"""The same for a call that answers at once. It reads the model's own arrays, so only one copy has to be in cache."""
+
+point_estimate_of = Kept(lambda model: detached(Reusable.of(attributes(model).point_estimate())), fitted_state)
 """Return the mixture that ``weights_``, ``means_`` and ``precisions_cholesky_`` describe."""

@@ -31,7 +31,7 @@ from .attributes import attributes, column_positions, feature_names
 from .combinations import ERRORS, check_combinations, checking_errors, fitted_features
 from .conventions import check_columns, check_width, is_original, random_stream
 from .parameters import backend_of, reading_of
-from .prepared import components_of, point_estimate_of
+from .prepared import components_in_place, components_of, point_estimate_of
 
 if TYPE_CHECKING:
     from .base import Estimator
@@ -122,7 +122,7 @@ def open_unnamed(model: Estimator, X: Any) -> Dataset:
 
 def predict(model: Estimator, X: Any, output: Output, error_covariance: Any) -> Any:
     """Open ``X``, and return one `Output` for each row."""
-    components = components_of(model)
+    components = (components_in_place if type(X) is np.ndarray or is_frame(X) else components_of)(model)
     return evaluate(model, open_for(model, X, error_covariance=error_covariance), components, output)
 
 
