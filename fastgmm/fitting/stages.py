@@ -111,9 +111,10 @@ class Fit:
 
     def _against_collapse(self, family: Family, mixture: Mixture, times: float = 1) -> Family:
         """Return the family with a blur wherever a component is narrower than ``times`` what its own rows can show."""
-        if not (
-            isinstance(self.settings.reg_covar, str) and (is_free := family.may_collapse(len(mixture.means))).any()
-        ):
+        if not isinstance(self.settings.reg_covar, str):
+            return family
+        is_free = family.may_collapse(len(mixture.means))
+        if not (np.count_nonzero(is_free) and (self._excerpt.rounding or self._excerpt.rows.missing)):
             return family
         before = blur = np.zeros(mixture.means.shape) if family.blur is None else family.blur
         if rounding := self._excerpt.rounding:

@@ -13,7 +13,7 @@ from ..core.rows import Rows
 from ..core.runtime import warn
 from ..core.scatter import Array
 from ..core.table import MOST_ROWS, Report, Table, plural
-from ..data.dataset import InMemory
+from ..data.dataset import InMemory, Schema
 from ..data.loaded import LoadedData
 from ..data.sampling import WeightTotals, everything
 from ..data.sources import open_data
@@ -230,9 +230,12 @@ def bootstrap(
             'fit it with tol="auto".'
         )
 
+    schema = Schema.of(replace(rows, weights=np.ones(len(rows))))
+
     def plan_of(job: int, n_jobs: int | None) -> Plan[Estimate | CannotBeFitted]:
         weights = _resampled_weights(rows, totals, np.random.default_rng(seeds[job]))
-        return refits.estimate(LoadedData(InMemory(replace(rows, weights=weights, n_jobs=n_jobs)), settings.backend))
+        resample = InMemory(replace(rows, weights=weights, n_jobs=n_jobs), schema)
+        return refits.estimate(LoadedData(resample, settings.backend))
 
     sizes = [len(rows) * data.n_features] * len(seeds)
     held = numbers_held(settings, data.n_features, searches=False)
