@@ -400,7 +400,8 @@ def test_impute_keeps_the_index_of_an_arrow_table(index):
     frame = FRAME.round().astype({"a": "Int64"}).mask(np.eye(600, 3, dtype=bool)).set_axis(index)
     model = GaussianMixture(missing="marginalize").fit(frame)
     for table in (pa.Table.from_pandas(frame), pa.RecordBatch.from_pandas(frame)):
-        assert (filled := model.impute(table)).column_names == table.column_names
+        filled = model.impute(table)
+        assert filled.column_names == table.column_names
         pd.testing.assert_frame_equal(filled.to_pandas(), model.impute(frame))
 
 
