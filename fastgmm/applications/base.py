@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -39,11 +38,6 @@ SOURCE_NUMBERS, ROWS_PER_COLUMN = 2**21, 50
 def weighty(rows: Rows) -> Rows:
     """Return the rows whose weight is not zero."""
     return rows if rows.weights is None or rows.weights.all() else rows.take(np.flatnonzero(rows.weights))
-
-
-def without_labels(data: Dataset) -> Dataset:
-    """Return the data without any labels that a source's blocks have brought."""
-    return data.changed(lambda rows: replace(rows, labels=None)) if data.has_labels else data
 
 
 def rows_to_fit(data: Dataset, seed: int, n_mixtures: int = 1, chances: Callable[[Rows], Array] | None = None) -> Rows:
@@ -110,7 +104,7 @@ class MadeOfMixtures(BaseEstimator, ABC):
         if not hasattr(self, "n_features_in_"):  # scikit-learn's check would take a large part of a call on one row
             check_is_fitted(self, "n_features_in_")
         check_columns(self, data := open_data(X, self._reading()), self.n_features_in_)
-        return without_labels(data)
+        return data.without_labels()
 
     @abstractmethod
     def _answers(self, rows: Rows) -> dict[str, Array]:

@@ -16,7 +16,7 @@ from ..data.sources import open_data
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.scoring import Job, result_type
 from ..storage.upgrades import upgrade_detector
-from .base import MadeOfMixtures, rows_to_fit, without_labels
+from .base import MadeOfMixtures, rows_to_fit
 from .densities import are_counts, as_observations
 from .outlier_scores import OutlierScores, discounted_weights, threshold
 
@@ -108,7 +108,7 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
         >>> threshold = detector.offset_
         """
         self._validate_params()
-        data, seed = without_labels(open_data(X, self._reading(), sample_weight)).counted(), self._seed()
+        data, seed = open_data(X, self._reading(), sample_weight).without_labels().counted(), self._seed()
         rows = rows_to_fit(data, seed)
         rows = rows if are_counts(rows) else as_observations(rows)
         mixture = self._densities(rows, [rows], seed).fit(rows, data.dtype)

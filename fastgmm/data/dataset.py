@@ -136,6 +136,10 @@ class Dataset(ABC):
         other.has_weights = True
         return other
 
+    def without_labels(self) -> Self:
+        """Return the data set without any labels that came with its rows."""
+        return self.changed(lambda rows: replace(rows, labels=None)) if self.has_labels else self
+
     def counted(self) -> Self:
         """Return the data set without the rows that count for nothing and could harm a fit.
 

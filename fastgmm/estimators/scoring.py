@@ -57,9 +57,7 @@ def open_for(model: Estimator, X: Any, sample_weight: Any = None, missing: bool 
     data = open_data(X, reading_of(model, missing, scalars=n_features == 1), sample_weight, **columns)
     check_columns(model, data, n_features)
     data = checking_errors(model, data)
-    if data.has_labels and columns.get("labels") is None:
-        return data.changed(lambda rows: replace(rows, labels=None))
-    return data
+    return data.without_labels() if columns.get("labels") is None else data
 
 
 def result_type(model: Estimator, data: Dataset) -> np.dtype:

@@ -45,7 +45,7 @@ def with_components(
     if classes is not None:
         ambiguous = -1 in classes.tolist()
     elif not any(found):
-        return data.changed(lambda rows: replace(rows, labels=None)), None
+        return data.without_labels(), None
     elif previous and previous.bounds:
         raise CannotBeFitted(
             "Cannot continue with labels: this model was fitted without them, so its components stand for no "
