@@ -9,13 +9,13 @@ import numpy as np
 
 from ..core.backend import Backend
 from ..core.mixture import Components
-from ..core.rows import DOUBLE, Rows
+from ..core.rows import DOUBLE, SINGLE, Rows
 from ..core.stats import Array
 
 BATCH = 2**18
 """Numbers drawn at a time."""
 
-KEPT = 2**22
+KEPT = 2**23
 """The most numbers that are worked on together, and the most scores that are kept for later chunks and calls."""
 
 CONFUSION_TIME = 2e8
@@ -53,18 +53,20 @@ class TailProbability:
         self._digest = digest, n_draws, seed, repr(backend)
 
     def _typical_scores(self, groups: Sequence[Rows], marginals: Sequence[Components]) -> list[Array]:
-        """Return the sorted scores of the draws on each group's columns. One sweep over the draws serves them all."""
+        """Return the sorted scores of the draws on each group's columns. One sweep over the draws serves them all.
+
+        The scores are float32, whose rounding is far below their sampling error.
+        """
         keys = [(self._digest, None if group.columns is None else group.columns.tobytes()) for group in groups]
         known = {i: scores for i, key in enumerate(keys) if (scores := _kept.get(key)) is not None}
-        if new := {i: np.empty(self._n_draws) for i in range(len(groups)) if i not in known}:
+        if new := {i: np.empty(self._n_draws, SINGLE) for i in range(len(groups)) if i not in known}:
             rng, weights, start = np.random.default_rng(self._seed), np.exp(self._components.log_weights), 0
             counts = rng.multinomial(self._n_draws, weights / weights.sum())
             for draws, _ in draw_in_batches(self._components, counts, rng):
+                by_column = np.asfortranarray(draws)  # each group copies some of the columns
                 for i, scores in new.items():
-                    rows = Rows(draws, n_jobs=groups[i].n_jobs, columns=groups[i].columns)
-                    scores[start : start + len(draws)] = self._backend.load(rows).evaluate(
-                        marginals[i], "score", DOUBLE
-                    )
+                    rows = self._backend.load(Rows(by_column, n_jobs=groups[i].n_jobs, columns=groups[i].columns))
+                    scores[start : start + len(draws)] = rows.evaluate(marginals[i], "score", SINGLE)
                 start += len(draws)
         for i, scores in new.items():
             scores.sort()
@@ -81,9 +83,8 @@ class TailProbability:
             for group, marginal, typical in zip(
                 groups, marginals, self._typical_scores(groups, marginals), strict=True
             ):
-                lower = np.searchsorted(
-                    typical, self._backend.load(group).evaluate(marginal, "score", DOUBLE), side="right"
-                )
+                scores = self._backend.load(group).evaluate(marginal, "score", DOUBLE)
+                lower = typical.searchsorted(np.maximum(scores, np.finfo(SINGLE).min).astype(SINGLE), "right")
                 out[slice(None) if group.index is None else group.index] = (lower + 1) / (self._n_draws + 1)
         return out
 

@@ -182,6 +182,16 @@ def test_tail_probability_of_one_gaussian_is_chi_square():
     assert model.tail_probability([[1e3] * 4, [np.nan] * 4], n_draws=99).tolist() == [0.01, 1]
 
 
+@pytest.mark.parametrize("offset", [1e3, 1e7, 1e12])
+def test_tail_probability_does_not_depend_on_the_origin(offset):
+    near, far = (
+        GaussianMixture.from_parameters([0.5, 0.5], np.eye(2) + shift, np.ones((2, 2)), covariance_type="diag")
+        for shift in (0, offset)
+    )
+    rows = near.sample(200)[0]
+    assert_allclose(far.tail_probability(rows + offset), near.tail_probability(rows), atol=3e-4)
+
+
 @each_type
 def test_tail_probability_is_uniform_on_the_models_own_draws(kind):
     model = GaussianMixture.from_labels(X, Y, covariance_type=kind, missing="marginalize", random_state=1)

@@ -14,7 +14,7 @@ from ...core.arithmetic import highest, lowest
 from ...core.backend import FLOOR
 from ...core.low_rank import LowRank
 from ...core.mixture import Components
-from ...core.rows import DOUBLE, SINGLE, Rows
+from ...core.rows import DOUBLE, SINGLE, Rows, float_type
 from ...core.stats import Array, ClusterStats
 from .. import costs
 from .densities import DENSITIES, NARROW, Densities, WithErrors, WithNoise
@@ -153,7 +153,9 @@ def fast_route(rows: Rows, components: Components, dtype: np.dtype, checked: boo
     if components.noise:  # `Whitened` needs the Gaussians' responsibilities to add up to one
         return Route(dtype, _with_noise(options.complete, rows, components))
     worth_checking = not checked or len(rows) * costs.em(d, K, matrices=False) > 4 * CHECKING
-    if options.shifted and dtype != wanted and worth_checking and suits_float32(components, shifted=True):
+    # Shifted kernels do not correct for rounding the rows themselves, which only a pass with slack can afford.
+    may_shift = dtype != wanted and worth_checking and (slack > 1 or float_type(rows.X.dtype) == SINGLE)
+    if options.shifted and may_shift and suits_float32(components, shifted=True):
         return Route(SINGLE, options.shifted)
     if options.whitened and K >= 3 and d > NARROW:
         saving = len(rows) * (costs.em(d, K, matrices=True) - costs.em(d, K, matrices=False))
@@ -164,7 +166,7 @@ def fast_route(rows: Rows, components: Components, dtype: np.dtype, checked: boo
 
 def route_key(rows: Rows) -> Hashable:
     """Return all that an unchecked route takes from the rows."""
-    return rows.missing, rows.errors is not None and rows.errors.ndim, rows.modest_weights
+    return rows.X.dtype, rows.missing, rows.errors is not None and rows.errors.ndim, rows.modest_weights
 
 
 def pair_route(rows: Rows, components: Components, densities: Densities, dtype: np.dtype, slack: float = 1) -> Route:
