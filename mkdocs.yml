@@ -20,6 +20,7 @@ nav:
       - measurement-errors.md
       - large-data.md
       - wide-data.md
+      - gpu.md
   - Use it:
       - using-a-model.md
       - many-fits.md

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .core.backend import Work, get_backend
+from .core.device import device_name
 from .core.mixture import Components
 from .core.scatter import SCATTERS
 from .core.stats import Array, ClusterStats
@@ -35,6 +36,7 @@ def cluster_stats(
     resp: Any = None,
     n_jobs: int | None = None,
     backend: str = "numba",
+    device: Any = None,
 ) -> ClusterStats:
     """Count, sum and scatter the rows of each cluster, in one pass.
 
@@ -53,8 +55,8 @@ def cluster_stats(
         weights, they may come with a function's blocks, or be the name of a column of vectors.
     n_jobs : int, optional
         Threads. The result does not depend on it.
-    backend : {"numba", "numpy"}
-        "numpy" is the slow reference.
+    backend, device : str, optional
+        Where the pass is made, as for `GaussianMixture`.
 
     Returns
     -------
@@ -68,8 +70,9 @@ def cluster_stats(
     """
     if scatter not in ("full", "diag"):
         raise ValueError(f'scatter must be "full" or "diag", got {scatter!r}.')
-    engine, form = get_backend(backend), SCATTERS[scatter]
-    data = open_data(X, Reading(n_jobs, scalars=True), sample_weight, labels, resp=resp)
+    reading = Reading(n_jobs, scalars=True, backend=backend, device=device_name(device))
+    data = open_data(X, reading, sample_weight, labels, resp=resp)
+    engine, form = get_backend(backend, reading.device or data.device), SCATTERS[scatter]
     if data.has_labels == ("resp" in data.schema.row_columns):
         raise ValueError("Give either labels or resp, and not both.")
     stats = labelled_stats(data, engine, form) if data.has_labels else weighted_stats(data, engine, form)
@@ -84,6 +87,7 @@ def log_density(
     *,
     n_jobs: int | None = None,
     backend: str = "numba",
+    device: Any = None,
 ) -> Any:
     """Evaluate the log-density of each row under each Gaussian.
 
@@ -98,8 +102,8 @@ def log_density(
         "full", "tied", "diag", "spherical", or a three-letter name.
     n_jobs : int, optional
         Threads. The result does not depend on it.
-    backend : {"numba", "numpy"}
-        "numpy" is the slow reference.
+    backend, device : str, optional
+        Where the pass is made, as for `GaussianMixture`.
 
     Returns
     -------
@@ -111,10 +115,11 @@ def log_density(
     >>> fastgmm.log_density(X, model.means_, model.covariances_).shape
     (150, 3)
     """
-    engine, names, means = get_backend(backend), column_names(means), read_means(means)
+    names, means = column_names(means), read_means(means)
     K, d = means.shape
     covariance = covariance_model(covariance_type).read(covariances, K, d, "covariances", names)
-    data = open_data(X, Reading(n_jobs, scalars=d == 1))
+    data = open_data(X, reading := Reading(n_jobs, scalars=d == 1, backend=backend, device=device_name(device)))
+    engine = get_backend(backend, reading.device or data.device)
     if data.n_features != d:
         raise ValueError(f"X has {data.n_features} features, but the means have {d} features.")
     if names and data.columns and names != data.columns:  # the covariances might follow either order

@@ -38,8 +38,8 @@ def run(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_code_blocks_run(page, run, tmp_path):
-    for module in re.findall(r"^import (onnxruntime|skl2onnx)$", "\n".join(blocks(page)), re.MULTILINE):
-        pytest.importorskip(module)  # of the extra "downstream"
+    for module in re.findall(r"^import (onnxruntime|skl2onnx|torch)$", "\n".join(blocks(page)), re.MULTILINE):
+        pytest.importorskip(module)  # of the extras "downstream" and "torch"
     (tmp_path / "page.py").write_text("\n".join(blocks(page)), encoding="utf-8")
     run("page.py")
 

@@ -57,6 +57,7 @@ def test_imports_run_downward(path):
             assert FLOOR[part] < FLOOR[home], name
             assert part != "backends", name
         assert root != "sklearn" or FLOOR[home] >= FLOOR["estimators"] or path.match("families/*/attributes.py"), name
+        assert root != "torch" or path.is_relative_to(PACKAGE / "backends" / "torch"), name
         assert root not in ("numba", "llvmlite") or path.is_relative_to(PACKAGE / "backends" / "numba"), name
 
 

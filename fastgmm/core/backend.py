@@ -6,6 +6,7 @@ a fit sends and receives is as large as a model, never as long as the rows.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, Literal, NamedTuple, Protocol, cast
@@ -14,13 +15,15 @@ import numpy as np
 
 from .algebra import Algebra
 from .batches import components_at, stack_summaries
+from .device import DeviceArray
 from .mixture import Components
 from .rows import Rows
-from .runtime import load
+from .runtime import load, require
 from .scatter import Scatter
 from .stats import Array, ClusterStats, Summary
 
-BACKENDS = {"numba": "fastgmm.backends.numba", "numpy": "fastgmm.backends.numpy"}
+BACKENDS = ("numba", "numpy", "torch")
+"""The modules of ``fastgmm.backends`` that have a ``BACKEND``."""
 
 Output = Literal["joint", "proba", "score", "label", "best", "top", "imputed"]
 """``log p(x, k)`` (n, K); responsibilities (n, K); ``log p(x)`` (n,); the likeliest component (n,); that beside
@@ -41,6 +44,10 @@ ROUNDING = 2e-6
 
 MANY_CLASSES = 256
 """Beyond this many classes, the threads of `LoadedRows.labelled` hold the statistics of only a few at a time."""
+
+
+class NoDevice(RuntimeError):
+    """This machine lacks the GPU that was asked for."""
 
 
 class Work(NamedTuple):
@@ -137,7 +144,10 @@ class LoadedRows(Expecting, Protocol):
     # Scores
 
     def evaluate(self, components: Components, output: Output, dtype: np.dtype, n_top: int = 0) -> Array:
-        """One `Output` for each row that was loaded, in ``dtype`` unless it is a label. These are a user's answers."""
+        """One `Output` for each row that was loaded, in ``dtype`` unless it is a label. These are a user's answers.
+
+        Those for a `DeviceArray` may be one too.
+        """
 
     def score_quantiles(self, components: Components, fractions: Sequence[float]) -> Array:
         """Quantiles of the rows' log-likelihoods, whatever their weights."""
@@ -212,6 +222,13 @@ class Backend(Protocol):
     """A place where passes are made."""
 
     algebra: Algebra
+    device: str
+
+    def on(self, device: str | None) -> Backend:
+        """Return this backend for a ``device`` that it can use, or raise `NoDevice`. None is the CPU."""
+
+    def allocate(self, shape: tuple[int, int], dtype: np.dtype) -> DeviceArray | None:
+        """Return room for rows on the device; or None if they do not fit, or if passes read the host's memory."""
 
     def load(self, rows: Rows, work: Work | None = None) -> LoadedRows:
         """Take charge of some rows. With no ``work`` to repay it, nothing is prepared."""
@@ -238,8 +255,27 @@ def n_draws(n_clusters: int, n_given: int = 0) -> int:
 
 
 @cache
-def get_backend(name: str) -> Backend:
-    """Import a backend on first use, so that LLVM loads only if it is wanted."""
+def backend_name(name: str, device: str | None) -> str:
+    """Return the backend that works on a ``device``: on the CPU the one of this ``name``, and on a GPU PyTorch."""
     if name not in BACKENDS:
         raise ValueError(f"backend must be one of {', '.join(BACKENDS)}; got {name!r}.")
-    return cast(Backend, load(BACKENDS[name]).BACKEND)
+    if device in (None, "cpu"):
+        return name
+    if not re.fullmatch(r"cuda(:\d+)?", str(device)):
+        raise ValueError(f'device must be None, "cpu", "cuda" or a GPU such as "cuda:1"; got {device!r}.')
+    if name == "numpy":
+        raise ValueError(f'backend="numpy" is the reference, and runs only on the CPU; got device="{device}".')
+    return "torch"
+
+
+@cache
+def _imported(name: str) -> Backend:
+    """Import a backend on first use, so that LLVM and PyTorch load only if they are wanted."""
+    if name == "torch":
+        require("torch", "torch")
+    return cast(Backend, load(f"fastgmm.backends.{name}").BACKEND)
+
+
+def get_backend(name: str, device: str | None = None) -> Backend:
+    """Return the backend of this ``name``, on a ``device``."""
+    return _imported(backend_name(name, device)).on(device)

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, NoReturn, cast, get_type_hints
 import numpy as np
 
 from .covariance import CannotBeFitted
+from .device import DeviceArray
 from .runtime import lazy
 from .stats import Array
 from .threads import ordered_sum
@@ -94,6 +95,7 @@ class Rows:
     """A matrix of any real dtype and layout, with the named columns that travel with its rows.
 
     ``index`` and ``columns`` restrict it without a copy; the rows are gathered a block at a time.
+    ``X`` may be a `DeviceArray`. The other columns are on the host, and so is whatever `fold` or integers take of it.
     """
 
     X: Array
@@ -136,7 +138,11 @@ class Rows:
 
     @lazy
     def _contiguous(self) -> bool:
-        return self.X.flags.c_contiguous and self.X.flags.aligned
+        return not isinstance(self.X, DeviceArray) and self.X.flags.c_contiguous and self.X.flags.aligned
+
+    def on_host(self) -> Rows:
+        """Return these rows with ``X`` as a NumPy array."""
+        return replace(self, X=np.asarray(self.X)) if isinstance(self.X, DeviceArray) else self
 
     @lazy
     def is_plain(self) -> bool:
@@ -215,10 +221,10 @@ class Rows:
         """
         spans = block_spans(len(self), self.n_features, cost, result_size, grain)
         if len(spans) == 1 and self.index is None and self.columns is None:
-            return task(self, spans[0])
+            return task(self.on_host(), spans[0])
 
         def run(span: slice) -> Any:
-            return task(self.take(span) if gather else self.block(span), span)
+            return task(self.take(span).on_host() if gather else self.block(span), span)
 
         return ordered_sum(run, spans, self.n_jobs)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.device import DeviceArray, device_of, host_values
 from ..core.stats import Array
 from .frames import column_titles, is_frame, is_instance
 
@@ -84,6 +85,8 @@ def decoded(values: Any) -> Any:
     """Undo a way of storing values that ``numpy.asarray`` would misread."""
     if type(values) in (np.ndarray, list, tuple):
         return values
+    if device_of(values):
+        return host_values(values)
     if is_instance(getattr(values, "dtype", None), "pandas", "ArrowDtype"):
         values = sys.modules["pyarrow"].array(values)
     arrow_type = getattr(values, "type", None) if not hasattr(values, "iloc") else None
@@ -181,7 +184,7 @@ def from_frame(frame: Any, name: str) -> tuple[Array, list[Any]]:
 
 def as_numbers(values: Any, name: str) -> Array:
     """Return a real array of any shape, in which masked and null entries are NaN."""
-    if type(values) is np.ndarray and values.dtype.kind in "fiub":
+    if type(values) in (np.ndarray, DeviceArray) and values.dtype.kind in "fiub":
         return values
     if type(values).__module__.startswith("scipy.sparse"):
         raise TypeError(f"Sparse data was passed for {name}, but dense data is required. Use '.toarray()'.")

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core.arithmetic import hash_rows, scramble
 from ..core.covariance import CannotBeFitted
+from ..core.device import DeviceArray
 from ..core.rows import ROW_COLUMNS, SINGLE, Rows, float_type
 from ..core.runtime import lazy
 from ..core.stats import Array
@@ -32,6 +33,8 @@ class Reading:
     n_jobs: int | None = None
     missing: bool = False  # NaN means missing
     scalars: bool = False  # shape (n,) is one column
+    backend: str = "numba"  # these two decide whether a tensor is left where it is, or read into NumPy
+    device: str | None = "cpu"
 
     def rows(self, X: Any, row_columns: dict[str, Any], min_rows: int = 0) -> Rows:
         """Validate one block, and what travels with its rows. A string stands for the column of ``X`` that it names."""
@@ -86,6 +89,7 @@ class Dataset(ABC):
     """Rows from anywhere. Results of a job on each chunk merge with ``+``, in the order of the rows."""
 
     n_rows: Any  # an integer, which some sources count when it is first asked for
+    device: str | None = None  # of the tensor that holds the rows, if one does
     _changes: tuple[Callable[[Rows], Rows], ...] = ()
 
     def __init__(self, schema: Schema, missing: bool, n_jobs: int | None) -> None:
@@ -118,7 +122,11 @@ class Dataset(ABC):
         A job that reads a chunk's ``offset`` must ask for ``offsets``: a lazy answer may have to count rows for them.
         """
         parts = self.fold(lambda rows: [job(rows)])
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return self.for_caller(parts[0] if len(parts) == 1 else np.concatenate(parts))
+
+    def for_caller(self, answers: Array) -> Any:
+        """Return answers for the rows as the caller gets them: those for a tensor as one, on its device."""
+        return answers
 
     def changed(self, change: Callable[[Rows], Rows]) -> Self:
         """Return the data set with ``change`` applied to each chunk, after any earlier changes. It keeps every row."""
@@ -165,17 +173,18 @@ class Dataset(ABC):
 def _counted_rows(rows: Rows) -> Rows:
     """Return what `Dataset.counted` keeps of a chunk."""
 
-    def find(block: Rows, _: slice) -> list[Array]:
-        dropped, suspects = np.zeros(len(block), bool), np.flatnonzero(block.weights == 0)
-        sizes = np.abs(block.X[suspects], dtype=np.promote_types(block.X.dtype, np.float32))
-        dropped[suspects] = (sizes > HUGE).any(1) if block.missing else ~(sizes <= HUGE).all(1)
+    def are_harmful(block: Rows, _: slice) -> list[Array]:
+        sizes = np.abs(block.X, dtype=np.promote_types(block.X.dtype, np.float32))
+        harmful = (sizes > HUGE).any(1) if block.missing else ~(sizes <= HUGE).all(1)
         if block.errors is not None:
-            dropped[suspects] |= ~np.isfinite(block.errors[suspects]).all(tuple(range(1, block.errors.ndim)))
-        return [dropped]
+            harmful |= ~np.isfinite(block.errors).all(tuple(range(1, block.errors.ndim)))
+        return [harmful]
 
     if not rows.missing and (rows.weights is None or rows.weights.all()):
         return rows
-    dropped = np.zeros(len(rows), bool) if rows.weights is None else np.concatenate(rows.fold(find, rows.n_features))
+    dropped = np.zeros(len(rows), bool)
+    if rows.weights is not None and (suspects := np.flatnonzero(rows.weights == 0)).size:
+        dropped[suspects] = np.concatenate(replace(rows, index=suspects).fold(are_harmful, rows.n_features))
     if rows.missing:  # the passes need this scan too
         positions, observed = rows.incomplete
         dropped[positions[~observed.any(1)]] = True
@@ -227,12 +236,17 @@ class InMemory(Dataset):
     def __init__(self, rows: Rows, schema: Schema | None = None) -> None:
         super().__init__(schema or Schema.of(rows), rows.missing, rows.n_jobs)
         self.rows, self.n_rows = rows, len(rows)
+        if isinstance(rows.X, DeviceArray):
+            self.device = str(rows.X.tensor.device)
 
     def _chunks(self) -> Iterator[Rows]:
         yield self.rows
 
     def fold(self, job: Callable[[Rows], Any]) -> Any:
         return job(self.rows)
+
+    def for_caller(self, answers: Array) -> Any:
+        return self.rows.X.beside(answers) if isinstance(self.rows.X, DeviceArray) else answers
 
     def changed(self, change: Callable[[Rows], Rows]) -> Self:
         return type(self)(change(self.rows))

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from ..core.backend import Backend, LoadedRows, Work
 from ..core.mixture import Components
@@ -14,6 +16,17 @@ from ..core.scatter import Scatter
 from ..core.stats import Array, ClusterStats, Summary
 from .arrays import check_total_weight
 from .dataset import Dataset, InMemory, concatenate
+
+
+def uploaded(data: Dataset, backend: Backend) -> Dataset:
+    """Return the data in the memory of the backend's GPU, if it has one with room. Otherwise each pass reads them."""
+    if data.device == backend.device or (X := backend.allocate((data.n_rows, data.n_features), data.dtype)) is None:
+        return data
+    parts, start = [], 0
+    for chunk in data.chunks():
+        X[start : (start := start + len(chunk))] = chunk.X
+        parts.append(replace(chunk, X=np.empty((len(chunk), 0))))
+    return InMemory(replace(concatenate(parts), X=cast(Array, X), n_jobs=data.n_jobs))
 
 
 class LoadedData:
@@ -33,7 +46,9 @@ class LoadedData:
 
     def map(self, job: Callable[[LoadedRows], Array], shape: tuple[int, ...], dtype: Any) -> Any:
         """Return the answers of ``job`` for all the rows. Each has this ``shape`` and ``dtype``."""
-        return self.data.map(self._on_chunks(job), shape, dtype) if self.resident is None else job(self.resident)
+        if self.resident is None:
+            return self.data.map(self._on_chunks(job), shape, dtype)
+        return self.data.for_caller(job(self.resident))
 
     def pass_time(self, n_components: int, scatter: Scatter) -> float:
         """Return the nominal nanoseconds of one E-step; infinity if it has to read a source."""

@@ -70,8 +70,8 @@ def check_frequencies(data: Dataset, what: str) -> None:
 
 
 def everything(data: Dataset) -> Rows:
-    """Return all the rows."""
-    return concatenate(data.fold(lambda rows: [rows]))
+    """Return all the rows, on the host."""
+    return concatenate(data.fold(lambda rows: [rows.on_host()]))
 
 
 def sample(data: Dataset, size: int, seed: int) -> Rows:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..core.backend import backend_name
+from ..core.device import DeviceArray, device_of
 from ..core.threads import check_n_jobs
 from .dataset import Dataset, InMemory, Reading
 from .files import array_stream, arrow_stream, polars_stream
@@ -107,6 +109,14 @@ def _refuse_several_names(X: Any, groups: Any) -> None:
             raise ValueError(f"groups takes the name of one column, not a list. Combine {groups} into one column.")
 
 
+def _stays_in_place(X: Any, reading: Reading) -> bool:
+    """Whether ``X`` is a tensor or a CuPy array for the PyTorch backend. Other backends read its values on the host."""
+    if (device := device_of(X)) is None:
+        return False
+    follows = device.startswith("cuda") and reading.device is None and reading.backend != "numpy"
+    return follows or backend_name(reading.backend, reading.device) == "torch"
+
+
 def open_data(X: Any, reading: Reading, sample_weight: Any = None, labels: Any = None, **others: Any) -> Dataset:
     """Return ``X`` as a data set. The other arguments are the columns that travel with its rows.
 
@@ -133,4 +143,6 @@ def open_data(X: Any, reading: Reading, sample_weight: Any = None, labels: Any =
             cursor = Cursor(name, values, n_rows)
             row_columns[name] = cursor.take(n_rows, pandas_index(X))
             cursor.finish()
+    if type(X) is not np.ndarray and _stays_in_place(X, reading):
+        X = DeviceArray.of(X[:, None] if reading.scalars and X.ndim == 1 else X)
     return InMemory(reading.rows(X, row_columns, min_rows=1))

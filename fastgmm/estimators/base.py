@@ -37,6 +37,7 @@ CONSTRAINTS = {
     "reg_covar": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
     "n_jobs": [Integral, None],
     "backend": [StrOptions(set(BACKENDS))],
+    "device": "no_validation",  # `core.backend.backend_name` checks it
     "init_size": [Interval(Integral, 1, None, closed="left"), None],
     "accelerate": ["boolean"],
     "progress": ["boolean"],
@@ -59,6 +60,7 @@ class Estimator:
     verbose: int
     n_jobs: int | None
     backend: str
+    device: Any
     init_size: int | None
     accelerate: bool | str
     progress: bool
@@ -94,6 +96,7 @@ class Estimator:
         Parameters
         ----------
         X : array-like of shape (n, d), or a source
+            May be a tensor or a CuPy array, on a GPU too.
             A source is a memmap, an HDF5 or Zarr array, a PyArrow dataset, a Polars LazyFrame, a Dask collection, or a
             function that returns a fresh iterator of blocks. Each block is rows, or a dict such as
             ``{"X": ..., "sample_weight": ..., "labels": ...}``.
@@ -240,7 +243,8 @@ class Estimator:
         Returns
         -------
         ndarray of shape (n,)
-            For a Dask collection, a lazy Dask array, as from every method that answers row by row.
+            As from every method that answers row by row: for a Dask collection, a lazy Dask array; and with the
+            PyTorch backend, for a tensor, a tensor on its device.
 
         Examples
         --------

@@ -78,6 +78,7 @@ class BayesianGaussianMixture(Estimator, sklearn.mixture.BayesianGaussianMixture
         verbose_interval: int = 10,
         n_jobs: int | None = None,
         backend: str = "numba",
+        device: Any = None,
         init_size: int | None = None,
         accelerate: bool = False,
         progress: bool = False,
@@ -101,6 +102,7 @@ class BayesianGaussianMixture(Estimator, sklearn.mixture.BayesianGaussianMixture
         self.verbose_interval = verbose_interval
         self.n_jobs = n_jobs
         self.backend = backend
+        self.device = device
         self.init_size = init_size
         self.accelerate = accelerate
         self.progress = progress

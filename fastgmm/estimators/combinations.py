@@ -18,6 +18,7 @@ MARGINALIZE = 'missing="marginalize"'
 NOISE = "noise"
 ERRORS = "error_covariance"
 BAYESIAN = "BayesianGaussianMixture"
+TORCH = 'backend="torch"'
 HELD_COVARIANCES = 'fixed={"covariances": [...]}'
 ADAPTED_COVARIANCES = 'adapt(update="covariances")'
 SHARED = "a covariance_type whose components share a part"
@@ -73,6 +74,10 @@ REFUSALS = [
     Refusal(ERRORS, "impute", "It takes the observed values to be exact. Leave the errors out."),
     Refusal(ERRORS, "tail_probability", "Each row would need draws of its own. Use score_samples."),
     Refusal(ERRORS, "likelihood_ratio_test", "Its simulated rows have no errors. Compare the models with select."),
+    *(
+        Refusal(TORCH, feature, 'That is the backend of any GPU. Give backend="numba" and device="cpu".')
+        for feature in (LOW_RANK, MARGINALIZE, ERRORS)
+    ),
     Refusal(HELD_COVARIANCES, SHARED, 'Use "full", "diag" or "spherical", or fix the covariances of all components.'),
     Refusal("shrinkage", "partial_fit", "Online EM would shrink the same rows again at every batch. Use fit."),
 ]

@@ -57,7 +57,7 @@ def _model_of_columns(
     """Return an estimator for a ``mixture`` on some ``columns`` of ``source``."""
     view = attributes(source)
     params, mixture = view.for_columns(mixture)
-    params |= {name: getattr(source, name) for name in ("n_jobs", "backend", "missing", "reg_covar")}
+    params |= {name: getattr(source, name) for name in ("n_jobs", "backend", "device", "missing", "reg_covar")}
     model = new_model(cls, len(mixture.means), params | {"random_state": random_state})
     classes = np.array(source.classes_) if hasattr(source, "classes_") else None
     names = source.feature_names_in_[columns] if hasattr(source, "feature_names_in_") else None

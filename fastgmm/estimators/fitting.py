@@ -12,7 +12,7 @@ import numpy as np
 from ..core.runtime import warn
 from ..core.scatter import DIAG, FULL
 from ..core.stats import ClusterStats
-from ..data.dataset import Dataset, Reading
+from ..data.dataset import Dataset
 from ..data.sampling import check_frequencies
 from ..data.sources import open_data
 from ..data.statistics import labelled_stats
@@ -76,7 +76,7 @@ def _fit(
     model._validate_params()
     previous = to_continue(model) if model.warm_start and hasattr(model, "converged_") else None
     data, names = _training_data(model, bool(previous), X, columns)
-    settings, store = settings_of(model, data.n_features, names, warm=bool(previous)), None
+    settings, store = settings_of(model, data.n_features, names, bool(previous), data), None
     if checkpoint is not None:
         kind, parameters = view_of(type(model)).stock.__name__, constructor_parameters(model)
         parameters |= {"max_iter": settings.max_iter, "accelerate": settings.accelerate}  # with "auto" resolved
@@ -102,7 +102,7 @@ def fit_one_batch(model: Estimator, X: Any, **columns: Any) -> None:
     check_combinations(model, "partial_fit")
     view, previous = attributes(model), to_continue(model) if hasattr(model, "means_") else None
     data, names = _training_data(model, bool(previous), X, columns)
-    settings = settings_of(model, data.n_features, names, warm=bool(previous))
+    settings = settings_of(model, data.n_features, names, bool(previous), data)
     with random_stream(model.random_state) as rng:
         result = fit_batch(data, settings, rng, previous)
     view.write(result, np.result_type(data.dtype, view.dtype) if previous else data.dtype, names)
@@ -176,11 +176,12 @@ def from_labels(cls: type[Model], X: Any, labels: Any, sample_weight: Any, param
     others = {name: value for name, value in params.items() if name != "fixed"}
     template = new_model(cls, params.get("n_components", 1), others)
     check_combinations(template, "from_labels")
-    data = open_data(X, Reading(template.n_jobs, scalars=True), sample_weight, labels)
+    data = open_data(X, replace(reading_of(template, scalars=True), missing=False), sample_weight, labels)
     if not data.has_labels:
         raise ValueError("from_labels needs labels.")
     if getattr(template, "shrinkage", 0):
         check_frequencies(data, "shrinkage")
-    stats = labelled_stats(data, backend_of(template), FULL if attributes(template).model.scatter.matrices else DIAG)
+    form = FULL if attributes(template).model.scatter.matrices else DIAG
+    stats = labelled_stats(data, backend_of(template, data), form)
     stats = replace(stats, columns=tuple(data.columns) if data.columns else None)
     return from_stats(cls, stats, data.dtype, params)

@@ -63,8 +63,11 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
     verbose_interval : int, default=10
     n_jobs : int, optional
         Threads. None uses every core that the process may, within ``OMP_NUM_THREADS``. Results do not depend on it.
-    backend : {"numba", "numpy"}, default="numba"
-        "numpy" is the slow reference.
+    backend : {"numba", "numpy", "torch"}, default="numba"
+        What makes the passes on the CPU. "numpy" is the slow reference. On a GPU it is always "torch".
+    device : str or torch.device, optional
+        "cpu", "cuda" or one GPU, such as "cuda:1". None follows the rows. Where the GPU is absent, a fit is refused,
+        and a fitted model answers on the CPU.
     init_size : int, optional
         Search, or choose starting centres, on this many rows, drawn evenly. None sizes a search's sample to the
         model; the other methods then use all rows of an array in memory, and up to 100,000 of a source.
@@ -167,6 +170,7 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
         verbose_interval: int = 10,
         n_jobs: int | None = None,
         backend: str = "numba",
+        device: Any = None,
         init_size: int | None = None,
         accelerate: bool | str = "auto",
         progress: bool = False,
@@ -193,6 +197,7 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
         self.verbose_interval = verbose_interval
         self.n_jobs = n_jobs
         self.backend = backend
+        self.device = device
         self.init_size = init_size
         self.accelerate = accelerate
         self.progress = progress

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils._param_validation import validate_parameter_constraints
 
-from ..core.backend import Backend, get_backend
-from ..data.dataset import Reading
+from ..core.backend import Backend, NoDevice, backend_name, get_backend
+from ..core.device import device_name, device_of, host_values
+from ..data.dataset import Dataset, Reading
 from ..families.gaussian.attributes import AnyMixture, fixed_components
 from ..fitting.settings import Settings
 from .attributes import attributes, view_of
+from .combinations import ERRORS, TORCH, check_combinations
 from .conventions import HOOKS, LIBRARIES, SCORING_HOOKS, overridden
 
 if TYPE_CHECKING:
@@ -51,6 +53,8 @@ def check_parameters(model: AnyMixture) -> None:
 def constructor_parameters(estimator: Estimator) -> dict[str, Any]:
     """Return the parameters of our own constructor, to store. ``get_params`` would give those of a subclass's."""
     parameters = {name: getattr(estimator, name) for name in estimator._parameter_constraints}
+    parameters |= {name: host_values(value) for name, value in parameters.items() if device_of(value)}
+    parameters["device"] = device_name(estimator.device)
     if isinstance(parameters.get("fixed"), dict):  # as plain lists, which a file can hold
         parameters["fixed"] = fixed_components(parameters["fixed"], estimator.n_components)
     return parameters
@@ -66,27 +70,52 @@ def file_content(estimator: Estimator) -> dict[str, Any]:
     return {"estimator": view.stock.__name__, "parameters": parameters, "attributes": view.to_save()}
 
 
-def backend_of(estimator: Estimator, hooks: tuple[str, ...] = SCORING_HOOKS) -> Backend:
-    """Return the estimator's backend, or raise TypeError if it overrides one of these ``hooks``, which none calls."""
+def _backend(estimator: Estimator, data: Dataset | None, hooks: tuple[str, ...]) -> Backend:
+    """Return the backend for some data. No backend calls the ``hooks``, so an override of one raises TypeError."""
     if hook := overridden(estimator, hooks):
         raise TypeError(
             f"{type(estimator).__name__} overrides {hook}, which fastgmm's fused pass never calls. "
             f"Subclass sklearn.mixture.{view_of(type(estimator)).stock.__name__} instead."
         )
-    return get_backend(estimator.backend)
+    device = device_name(estimator.device) or (data.device if data else None)
+    backend = get_backend(estimator.backend, device)
+    if backend_name(estimator.backend, device) == "torch":
+        check_combinations(estimator, TORCH, *([ERRORS] if data and data.has_errors else []))
+    return backend
+
+
+def backend_of(estimator: Estimator, data: Dataset | None = None) -> Backend:
+    """Return the backend on which a fitted model answers. One that has lost its GPU or PyTorch answers on the CPU."""
+    try:
+        return _backend(estimator, data, SCORING_HOOKS)
+    except (NoDevice, ImportError):
+        return cpu_backend_of(estimator)
+
+
+def cpu_backend_of(estimator: Estimator) -> Backend:
+    """Return the backend for work that is always done on the CPU."""
+    return get_backend("numba" if estimator.backend == "torch" else estimator.backend)
 
 
 def reading_of(estimator: Estimator, missing: bool = False, scalars: bool = False) -> Reading:
     """Return how the estimator reads data. With ``missing``, NaN is allowed whatever its setting."""
-    return Reading(estimator.n_jobs, missing or getattr(estimator, "missing", None) == "marginalize", scalars)
+    missing = missing or getattr(estimator, "missing", None) == "marginalize"
+    return Reading(estimator.n_jobs, missing, scalars, estimator.backend, device_name(estimator.device))
 
 
 def settings_of(
-    estimator: Estimator, n_features: int, columns: list[str] | None = None, warm: bool = False
+    estimator: Estimator,
+    n_features: int,
+    columns: list[str] | None = None,
+    warm: bool = False,
+    data: Dataset | None = None,
 ) -> Settings:
-    """Return the settings of a fit to data with these features. A ``warm`` one needs no starting values."""
+    """Return the settings of a fit to data with these features. A ``warm`` one needs no starting values.
+
+    Give the ``data`` if the fit may follow them to a GPU.
+    """
     view = attributes(estimator)
-    backend = backend_of(estimator, HOOKS)
+    backend = _backend(estimator, data, HOOKS)
     family, of_family = view.family(backend.algebra, n_features, columns), view.settings(n_features, columns, warm)
     tol, max_iter, accelerate = estimator.tol, estimator.max_iter, estimator.accelerate
     to_maximum = isinstance(tol, str)  # the only string that any of the three may be is "auto"

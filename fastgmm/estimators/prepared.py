@@ -17,10 +17,11 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from ..core.backend import Backend, get_backend
+from ..core.backend import Backend
 from ..core.mixture import Components, Reusable
 from ..families.gaussian.attributes import AnyMixture
 from .attributes import DenseOnRead, attributes
+from .parameters import cpu_backend_of
 
 T = TypeVar("T")
 
@@ -110,7 +111,7 @@ def fitted_state(model: AnyMixture) -> Snapshot:
     options = [name for name in model._parameter_constraints if isinstance(state.get(name), str)]
     compact_forms = [name for name in list(state) if name.startswith("__")]  # another thread may add one
     fitted = [name for name in (*view.shared, *view.own, *compact_forms) if not name.endswith(UNREAD)]
-    return Snapshot(model, [*options, *fitted], get_backend(model.backend))
+    return Snapshot(model, [*options, *fitted], cpu_backend_of(model))
 
 
 def _components(model: AnyMixture) -> Components:

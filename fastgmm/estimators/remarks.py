@@ -113,7 +113,7 @@ def handfuls(model: Estimator, result: Result, data: Dataset) -> dict[int, list[
     if result.mixture.weights.min() * n_rows > HANDFUL + CHANCE or data.has_labels or not _chose_its_components(model):
         return {}
     which = _held_by_outliers(result.mixture, n_rows)
-    return _members(data, backend_of(model), result.mixture.components(), which) if which else {}
+    return _members(data, backend_of(model, data), result.mixture.components(), which) if which else {}
 
 
 def _advised(model: Estimator, components: str, rows: str) -> str:
@@ -142,7 +142,7 @@ def _remark_on_handfuls(model: Estimator, mixture: Mixture, n_rows: float, data:
     which = [k for k in _held_by_outliers(mixture, n_rows) if mixture.weights[k] * n_rows >= 0.5 or data is not None]
     if not which:
         return []
-    members = {} if data is None else _members(data, backend_of(model), mixture.components(), which)
+    members = {} if data is None else _members(data, backend_of(model, data), mixture.components(), which)
     if len(members) == len(which):
         return [describe_handfuls(model, members)]
     count = plural(max(1, round(mixture.weights[which].sum() * n_rows)), "row")

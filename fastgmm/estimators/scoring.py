@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from ..core.backend import Output, Work
+from ..core.device import is_tensor
 from ..core.memory import check_size
 from ..core.mixture import Components
 from ..core.rows import DOUBLE, SINGLE, Rows, float_type
@@ -30,7 +31,7 @@ from ..models.simulation import TailProbability
 from .attributes import attributes, column_positions, feature_names
 from .combinations import ERRORS, check_combinations, checking_errors, fitted_features
 from .conventions import check_columns, check_width, is_original, random_stream
-from .parameters import backend_of, reading_of
+from .parameters import backend_of, cpu_backend_of, reading_of
 from .prepared import components_in_place, components_of, point_estimate_of
 
 if TYPE_CHECKING:
@@ -67,13 +68,14 @@ def result_type(model: Estimator, data: Dataset) -> np.dtype:
 
 def job_for(model: Estimator, data: Dataset, components: Components, output: Output) -> Job:
     """Return the function that gives this ``output`` for a block of the data."""
-    backend, dtype = backend_of(model), result_type(model, data)
+    backend, dtype = backend_of(model, data), result_type(model, data)
     return lambda rows: backend.load(rows).evaluate(components, output, dtype)
 
 
 def loaded(model: Estimator, data: Dataset, components: Components) -> LoadedData:
     """Load the data for one pass that takes no moments, and so costs about half as much as one of EM."""
-    return LoadedData(data, backend_of(model), Work(len(components.means), components.covariance.scatter, n_passes=0.5))
+    work = Work(len(components.means), components.covariance.scatter, n_passes=0.5)
+    return LoadedData(data, backend_of(model, data), work)
 
 
 def evaluate(model: Estimator, data: Dataset, components: Components, output: Output) -> Any:
@@ -107,7 +109,9 @@ def totals(
         # scikit-learn's score, bic and aic go through score_samples, so a subclass that overrides it expects a call.
         scores = model.score_samples(X, **{ERRORS: error_covariance} if data.has_errors else {})
         weight = data.rows.weight
-        return Summary(weight, weight * float(np.average(scores, weights=data.rows.weights)), 0, None)
+        return Summary(
+            weight, weight * float(np.average(as_numbers(scores, "scores"), weights=data.rows.weights)), 0, None
+        )
     return loaded(model, data.counted(), components).expectation(components, None, hard)
 
 
@@ -142,8 +146,8 @@ def cluster_columns(model: Estimator, rows: Rows) -> dict[str, Array]:
     """Return the columns that ``annotate`` adds to a block of rows."""
     if rows.errors is not None:
         check_combinations(model, ERRORS)
-    components, dtype = components_of(model), result_type(model, InMemory(rows))
-    block = backend_of(model).load(rows)
+    components, dtype = components_of(model), result_type(model, data := InMemory(rows))
+    block = backend_of(model, data).load(rows)
     clusters, probabilities = split_top(block.evaluate(components, "top", dtype, 1))
     log_densities = block.evaluate(components, "score", dtype)
     return {"cluster": clusters[:, 0], "probability": probabilities[:, 0], "log_density": log_densities}
@@ -156,7 +160,8 @@ def imputation_job(
     components = point_estimate_of(model)
     data = checking_errors(model, open_for(model, X, missing=True, error_covariance=error_covariance), "impute")
     seed = int(check_random_state(random_state).randint(2**63, dtype=np.uint64)) if draw else None
-    return data, Imputer(components, backend_of(model), data.dtype, seed)
+    imputer = Imputer(components, cpu_backend_of(model), data.dtype, seed)
+    return data, lambda rows: imputer(rows.on_host())
 
 
 def tail_job(
@@ -168,25 +173,27 @@ def tail_job(
         raise ValueError(f"n_draws must be a positive integer, got {n_draws!r}.")
     with random_stream(random_state) as rng:
         seed = rng.randint(2**31 - 1)
-    job = TailProbability(point_estimate_of(model), backend_of(model), int(n_draws), seed)
+    components = point_estimate_of(model)
     data = checking_errors(model, open_for(model, X, error_covariance=error_covariance), "tail_probability")
-    dtype = result_type(model, data)
+    job, dtype = TailProbability(components, backend_of(model, data), int(n_draws), seed), result_type(model, data)
     return data, lambda rows: job(rows).astype(dtype)
 
 
 def top_job(model: Estimator, X: Any, k: int | None = None, error_covariance: Any = None) -> tuple[Dataset, Job, int]:
     """Return the data, the job that ranks each row's ``k`` likeliest components, and ``k``."""
-    components, backend = components_of(model), backend_of(model)
+    components = components_of(model)
     k = min(5, components.n_columns) if k is None else k
     if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= k <= components.n_columns:
         raise ValueError(f"k must be an integer from 1 to the {components.n_columns} components, got {k!r}.")
     data = open_for(model, X, error_covariance=error_covariance)
-    dtype = result_type(model, data)
+    backend, dtype = backend_of(model, data), result_type(model, data)
     return data, lambda rows: backend.load(rows).evaluate(components, "top", dtype, int(k)), int(k)
 
 
-def split_top(ranked: Array) -> tuple[Array, Array]:
+def split_top(ranked: Any) -> tuple[Any, Any]:
     """Split the answers of `top_job`, (n, 2, k), into the components and their probabilities."""
+    if is_tensor(ranked):
+        return ranked[:, 0].long(), ranked[:, 1].clone()
     return ranked[:, 0].astype(np.int64), ranked[:, 1].copy()
 
 
@@ -196,27 +203,27 @@ def predict_blocks(model: Estimator, X: Any, method: str, options: dict[str, Any
         raise ValueError(f"method must be one of {', '.join(methods)}; got {method!r}.")
     if method == "predict_top":
         data, job, _ = top_job(model, X, **options)
-        return map(split_top, overlapped(job, data.chunks()))
-    if method in OUTPUTS:
+    elif method in OUTPUTS:
         components = components_of(model)
         data = open_for(model, X, error_covariance=options.pop("error_covariance", None))
         job = job_for(model, data, components, OUTPUTS[method], **options)
     else:
         data, job = imputation_job(model, X, **options) if method == "impute" else tail_job(model, X, **options)
-    return overlapped(job, data.chunks())
+    answers = map(data.for_caller, overlapped(job, data.chunks()))
+    return map(split_top, answers) if method == "predict_top" else answers
 
 
 def statistics(
     model: Estimator, X: Any, sample_weight: Any, groups: Any, scatter: str | None, error_covariance: Any
 ) -> ClusterStats | dict[Any, ClusterStats]:
     """Return the statistics of the rows under the model's responsibilities, or those of each of their ``groups``."""
-    view, backend = attributes(model), backend_of(model)
+    view = attributes(model)
     if scatter not in (None, "full", "diag"):
         raise ValueError(f'scatter must be "full", "diag" or None, got {scatter!r}.')
     components, form = components_of(model), SCATTERS[scatter] if scatter else view.default_scatter()
     check_size(len(components.means), components.means.shape[1], form, 1)
     data = open_for(model, X, sample_weight, groups=groups, error_covariance=error_covariance)
-    columns = tuple(feature_names(model)) or None
+    backend, columns = backend_of(model, data), tuple(feature_names(model)) or None
     if "groups" in data.schema.row_columns:
         return grouped_stats(data, backend, components, form, columns)
     stats = LoadedData(data.counted(), backend).statistics(components, form)

@@ -12,7 +12,7 @@ from ..core.memory import check_size
 from ..core.stats import ClusterStats
 from ..data.arrays import check_shape, check_total_weight
 from ..data.dataset import Dataset, InMemory
-from ..data.loaded import LoadedData
+from ..data.loaded import LoadedData, uploaded
 from ..data.sampling import check_frequencies, everything
 from ..models.ridge import choose_ridge
 from .classes import with_components
@@ -73,7 +73,8 @@ def plan_fit(
     previous = previous and replace(previous, prior=None)  # as in scikit-learn, new data give new default priors
     labelled, classes = with_components(data, settings.n_components, previous, online=False)
     searches, counted = settings.searches and not previous, labelled.counted()
-    rows = LoadedData(_at_hand(counted) if searches else counted, settings.backend, _work(settings, previous))
+    counted = uploaded(_at_hand(counted) if searches else counted, settings.backend)
+    rows = LoadedData(counted, settings.backend, _work(settings, previous))
     if (family := settings.family.for_data(rows.data)) is not settings.family:
         settings = replace(settings, family=family)
     if feature := family.counts_rows:

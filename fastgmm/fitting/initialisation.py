@@ -83,12 +83,13 @@ class Initialiser:
         if size is None:  # incomplete rows would have to be copied, so they are sampled as a source is
             usual = max(min(SAMPLE_ROWS, SAMPLE_NUMBERS // data.n_features), 20 * self.settings.n_components)
             size = data.n_rows if is_at_hand else usual
+        if isinstance(data, InMemory) and is_at_hand and size >= data.n_rows:
+            check_total_weight(data.rows.weight)
+            return data.rows
         if size < data.n_rows:
             progress.sample_seed = progress.sample_seed or int(progress.rng.randint(1, 2**31 - 1))
         rows = all_or_sample(data, size, progress.sample_seed or 0)
         check_total_weight(rows.weight)
-        if is_at_hand and size >= data.n_rows:
-            return rows
         check_observed(rows, len(rows) < data.n_rows)
         return replace(complete_rows(rows), n_jobs=data.n_jobs)
 

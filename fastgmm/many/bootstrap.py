@@ -218,7 +218,7 @@ def bootstrap(
     check_combinations(model, "bootstrap")
     to_maximum = copy(model)
     to_maximum.tol, to_maximum.max_iter, to_maximum.accelerate = "auto", MOST_PASSES, True
-    settings = settings_of(to_maximum, data.n_features, data.columns)
+    settings = settings_of(to_maximum, data.n_features, data.columns, data=InMemory(rows))
     loaded = LoadedData(InMemory(replace(rows, n_jobs=n_jobs)), settings.backend)
     settings = replace(settings, family=settings.family.for_data(loaded.data, estimates))
     n_classes = 0 if rows.labels is None or classes is None else len(classes)

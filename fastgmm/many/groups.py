@@ -154,7 +154,7 @@ def fit_groups(
     if previous:
         check_columns(template, data)
         names = list(getattr(template, "feature_names_in_", ())) or None
-    settings = settings_of(template, data.n_features, names)
+    settings = settings_of(template, data.n_features, names, data=InMemory(rows))
 
     keys, members = _members(rows.groups)
     rows = replace(rows, groups=None)

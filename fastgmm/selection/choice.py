@@ -18,7 +18,7 @@ from ..core.runtime import collection_paused, require
 from ..core.stats import Array
 from ..core.table import Report, Table
 from ..data.arrays import check_shape
-from ..data.loaded import LoadedData
+from ..data.loaded import LoadedData, uploaded
 from ..data.sampling import WeightTotals, check_frequencies
 from ..data.sources import open_data
 from ..estimators.attributes import attributes
@@ -232,10 +232,11 @@ def select(
     refit_rng, seed, each_type = deepcopy(rng), int(rng.randint(2**31 - 1)), list[Settings]()
     for name in types:
         candidate.covariance_type = name
-        settings = settings_of(candidate, data.n_features)
+        settings = settings_of(candidate, data.n_features, data=data)
         family = settings.family.for_data(data) if not each_type else settings.family.like(each_type[0].family)
         each_type.append(replace(settings, family=family))
     backend, size, held = settings.backend, template.init_size or max(SEARCH_ROWS, 100 * counts[-1]), None
+    data = uploaded(data, backend)
     sample = Sample.draw(LoadedData(data, backend), size, seed, WeightTotals.of(data).sample_size)
     sample.rows.check_finite()
     if sample.n_all > len(sample.rows):

@@ -17,7 +17,8 @@ from ..fitting.run import Run, Status
 from . import archive
 from .upgrades import PARTITION, upgrade_checkpoint
 
-NO_EFFECT_ON_RESULT = ("n_jobs", "progress", "verbose", "verbose_interval")
+NO_EFFECT_ON_RESULT = ("n_jobs", "backend", "device", "progress", "verbose", "verbose_interval")
+"""Parameters that may differ when a fit resumes. They change nothing but its rounding."""
 
 WORK_PER_WRITE = 10
 """Fit for at least this many times as long as a write takes before writing again."""

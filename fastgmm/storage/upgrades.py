@@ -17,10 +17,11 @@ ADDED_PARAMETERS: dict[str, dict[str, Any]] = {
         "shrinkage": 0.0,
         "noise": False,
         "rank": None,
+        "device": None,
     },
-    "BayesianGaussianMixture": {},
+    "BayesianGaussianMixture": {"device": None},
 }
-"""Each constructor parameter that 0.1.0 lacked, with the value that means what was done without it."""
+"""Each constructor parameter that an earlier release lacked, with the value that means what was done without it."""
 
 
 def upgrade_parameters(estimator: str, stored: dict[str, Any]) -> dict[str, Any]:

@@ -27,6 +27,7 @@ PARAMETERS = {
     'covariance_type="lowrank"': {"covariance_type": "lowrank", "rank": 1},
     "shrinkage": {"shrinkage": 5.0},
     "noise": {"noise": True},
+    'backend="torch"': {"backend": "torch"},
     'missing="marginalize"': {"missing": "marginalize"},
     'assignment="hard"': {"assignment": "hard"},
     "precisions_init": {"precisions_init": START.precisions_},
@@ -97,6 +98,8 @@ CALLS = {  # each takes the constructor's parameters, and what is given with the
 def test_each_cell_of_the_grid_is_true(row, column, answer):
     assert {row, column} <= {*PARAMETERS, *ARGUMENTS, *CALLS} and answer in ("yes", "**no**")
     params, given = (table.get(row, {}) | table.get(column, {}) for table in (PARAMETERS, ARGUMENTS))
+    if "backend" in params:
+        pytest.importorskip("torch")
     if answer == "yes":
         assert CALLS.get(row, fitted)(params, given) is not None
     else:
@@ -111,4 +114,4 @@ def test_the_page_lists_every_refusal_and_no_other():
     shown = {frozenset(pair) for pair, answer in cells if answer == "**no**"}
     # Of the covariance types that share a part, the grid has only the low-rank one.
     assert shown == {frozenset((first, LOW_RANK if second == SHARED else second)) for first, second, _ in REFUSALS}
-    assert {row[0] for row in GRID} == {*PARAMETERS, *ARGUMENTS, *CALLS} - {HEADER[1]}
+    assert {row[0] for row in GRID} == {*PARAMETERS, *ARGUMENTS, *CALLS} - {HEADER[-1]}

@@ -8,8 +8,9 @@ and ``weights``, which add up to 1 in each group, are (G, 1, m).
 """
 
 import math
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,57 +52,76 @@ class Groups(NamedTuple):
     draws: Array  # (G, d + MOST_CUTS): standard normal numbers
 
 
+Projector = Callable[[Array, Array, Array, Groups, bool], tuple[Array, Array]]
+"""The part of a cut that reads every column, which a backend may do on its device.
+
+It takes rows (n, d), the members of each group (G, m), their weights, the groups, and whether the halves may have
+matrices of their own. It whitens the members, and returns their projections (G, c, m) and squared radii (G, 1, m).
+"""
+
+
 def _mean(values: Array, weights: Array) -> Array:
     """Return the mean of ``values`` (G, c, m) over each group's rows."""
     return np.einsum("gct,gt->gc", values, weights[:, 0])
 
 
 @lru_cache(maxsize=8)
-def _noise_table(n_features: int, dtype: np.dtype) -> Array:
-    return np.random.default_rng(0).standard_normal((NOISE_ROWS, n_features)).astype(dtype)
+def _noise_table(n_features: int) -> Array:
+    return np.random.default_rng(0).standard_normal((NOISE_ROWS, n_features))
 
 
-def _noise(n_features: int, n_rows: int, dtype: np.dtype) -> Array:
-    """Return standard normal numbers (d, m). They repeat along the rows, since drawing them all would take too long."""
-    return _noise_table(n_features, dtype).take(np.arange(n_rows), 0, mode="wrap").T
-
-
-def _whitened(X: Array, weights: Array, groups: Groups, own_matrices: bool) -> tuple[Array, Array]:
-    """Return the centred rows in the deviations of their own component, and in the units of a typical one."""
-    real, is_long = weights.dtype, X.shape[1] >= LONG_ROW
-    residuals = np.subtract(X, groups.means[..., None], order="K" if is_long else "C", dtype=real)
-    residuals -= residuals @ weights.mT
-    if groups.blurs.any():  # or else a flag or a constant would look like the best direction to cut
-        residuals += groups.blurs.astype(real)[..., None] * _noise(X.shape[1], X.shape[2], real)
-    factors = groups.factors.astype(real, copy=False)
-    Z = factors.mT @ residuals if factors.ndim == 3 else factors[..., None] * residuals
-    if not own_matrices:
-        return Z, Z
-    residuals *= (1 / groups.units[..., None]).astype(real, copy=False)
-    return Z, residuals
-
-
-def _directions(Z: Array, pooled: Array, weights: Array, radii: Array, random: Array, correlated: bool) -> Array:
+def _directions(Z: Any, pooled: Any, weights: Any, radii: Any, random: Any, correlated: bool, xp: Any) -> Any:
     """Return unit directions (G, c, d) in which the whitened rows ``Z``, of squared ``radii``, may hold two groups.
 
     ``pooled`` are the same rows in the units of a typical component.
     """
-    axis, d, tiny = random, Z.shape[1], np.finfo(Z.dtype).tiny
+    axis, d, tiny = random, Z.shape[1], xp.finfo(Z.dtype).tiny
     for _ in range(3):  # towards the longest axis
         axis = (weights * (axis @ pooled)) @ pooled.mT
-        axis /= np.abs(axis).max(2, keepdims=True) + tiny
+        axis /= xp.amax(abs(axis), 2, keepdims=True) + tiny
     radii = weights * radii
     longest, skew = (weights * (axis @ pooled)) @ Z.mT, radii @ Z.mT
     found = [longest, skew, random]
     if not correlated:
         squares = Z * Z
         variances = squares @ weights.mT
-        kurtoses = (np.square(squares, out=squares) @ weights.mT) / (variances**2 + tiny)
-        found.append(np.arange(d) == kurtoses.argmin(1, keepdims=True))
+        kurtoses = (xp.square(squares, out=squares) @ weights.mT) / (variances**2 + tiny)
+        found.append(xp.arange(d, device=Z.device) == kurtoses.argmin(1, keepdims=True))
     elif d <= WIDE:  # two groups of like size give the least kurtosis (Peña, Prieto and Viladomat, 2010)
-        found.append(np.linalg.eigh((Z * radii) @ Z.mT)[1].mT[:, :1])
-    directions = np.concatenate(found, 1)
-    return directions / (np.sqrt(np.square(directions).sum(2, keepdims=True)) + tiny)
+        found.append(xp.linalg.eigh((Z * radii) @ Z.mT)[1].mT[:, :1])
+    directions = xp.concatenate(found, 1)
+    return directions / (xp.sqrt(xp.square(directions).sum(2, keepdims=True)) + tiny)
+
+
+def project(
+    residuals: Any, weights: Array, groups: Groups, own_matrices: bool, xp: Any, convert: Callable[[Array], Any]
+) -> tuple[Any, Any]:
+    """Return what a `Projector` does, from the rows less their components' means. It overwrites those ``residuals``.
+
+    They are arrays of the module ``xp``, NumPy or PyTorch, and ``convert`` makes others of their kind and type.
+    """
+    (_, d, m), shares, factors = residuals.shape, convert(weights), convert(groups.factors)
+    if groups.blurs.any():  # or else a flag or a constant would look like the best direction to cut
+        noise = convert(_noise_table(d))[np.arange(m) % NOISE_ROWS].T  # drawing it all would take too long
+        residuals += convert(groups.blurs)[..., None] * noise
+    residuals -= residuals @ shares.mT  # the search for a threshold takes the mean to be zero, with the noise in it
+    pooled = Z = factors.mT @ residuals if factors.ndim == 3 else factors[..., None] * residuals
+    if own_matrices:
+        pooled = xp.multiply(residuals, convert(1 / groups.units[..., None]), out=residuals)
+    radii = xp.einsum("gjt,gjt->gt", Z, Z)[:, None]
+    if d == 1:
+        return Z, radii
+    return _directions(Z, pooled, shares, radii, convert(groups.draws[:, None, :d]), factors.ndim == 3, xp) @ Z, radii
+
+
+@np.errstate(all="ignore")
+def project_on_host(X: Array, weights: Array, groups: Groups, own_matrices: bool) -> tuple[Array, Array]:
+    """Return what a `Projector` does, from the groups' rows."""
+    is_long = X.shape[1] >= LONG_ROW
+    real = SINGLE if X.dtype == SINGLE and is_long else DOUBLE
+    residuals = np.subtract(X, groups.means[..., None], order="K" if is_long else "C", dtype=real)
+    projections, radii = project(residuals, weights, groups, own_matrices, np, partial(np.asarray, dtype=real))
+    return projections.astype(DOUBLE, copy=False), radii.astype(DOUBLE, copy=False)
 
 
 def _best_thresholds(scores: Array, weights: Array, least: Array) -> tuple[Array, Array, Array]:
@@ -131,17 +151,9 @@ def _core_and_tails(radii: Array, weights: Array, total: Array, least: Array, d:
 
 
 @np.errstate(all="ignore")
-def bisect(X: Array, weights: Array, groups: Groups, own_matrices: bool) -> tuple[Array, Array]:
+def bisect(projections: Array, radii: Array, weights: Array, groups: Groups, own_matrices: bool) -> tuple[Array, Array]:
     """Return which rows lie beyond each group's best cut (G, m), and its misfit for one row: -inf if there is none."""
-    d, correlated = X.shape[1], groups.factors.ndim == 3
-    real = SINGLE if X.dtype == SINGLE and d >= LONG_ROW else DOUBLE
-    rounded = weights.astype(real, copy=False)
-    Z, pooled = _whitened(X, rounded, groups, own_matrices)
-    radii, projections = np.einsum("gjt,gjt->gt", Z, Z)[:, None], Z
-    if d > 1:
-        random = groups.draws[:, None, :d].astype(real, copy=False)
-        projections = _directions(Z, pooled, rounded, radii, random, correlated) @ Z
-    projections, radii = projections.astype(DOUBLE, copy=False), radii.astype(DOUBLE, copy=False)
+    d = groups.means.shape[1]
     variances, total = _mean(projections * projections, weights), _mean(radii, weights)
     scores = projections * (1 / (np.sqrt(variances) + 1e-300))[..., None]
     sides, fractions, between = _best_thresholds(scores, weights, groups.least)

@@ -14,7 +14,7 @@ from ...core.rows import Rows
 from ...core.scatter import DIAG, FULL
 from ...core.stats import Array, ClusterStats
 from ...core.threads import ordered_sum
-from .bisection import JITTER, LONG_ROW, MOST_CUTS, Groups, bisect
+from .bisection import JITTER, LONG_ROW, MOST_CUTS, Groups, Projector, bisect
 from .routines import Routines
 
 BATCH_NUMBERS = 2**18
@@ -99,7 +99,9 @@ def _batches(lengths: Array, n_features: int) -> Iterator[tuple[Array, int]]:
             yield alike[first : first + size], length
 
 
-def _cut(rows: _Assigned, groups: Groups, own_matrices: bool, n_jobs: int | None) -> tuple[Array, Array]:
+def _cut(
+    rows: _Assigned, groups: Groups, own_matrices: bool, projector: Projector, n_jobs: int | None
+) -> tuple[Array, Array]:
     """Return the half of each row, ``2 * owner + side``, and the misfit of each component: -inf if it has no cut."""
     K, sizes = len(rows.sizes), rows.sizes
     order = rows.owners.astype(np.min_scalar_type(-K)).argsort(kind="stable")  # a radix sort; the noise comes first
@@ -111,9 +113,10 @@ def _cut(rows: _Assigned, groups: Groups, own_matrices: bool, n_jobs: int | None
         places = np.arange(length)
         real = places < sizes[chosen, None]
         members = order.take(firsts[chosen, None] + places * real)
-        weights = rows.weights.take(members) * real / rows.counts[chosen, None]
+        weights = (rows.weights.take(members) * real / rows.counts[chosen, None])[:, None]
         known = Groups(*(values[chosen] for values in groups))
-        sides[members], misfits[chosen] = bisect(rows.X[members].mT, weights[:, None], known, own_matrices)
+        projections, radii = projector(rows.X, members, weights, known, own_matrices)
+        sides[members], misfits[chosen] = bisect(projections, radii, weights, known, own_matrices)
         return 0
 
     if batches := list(_batches(rows.lengths, rows.X.shape[1])):  # on short rows, Python's lock leaves threads no gain
@@ -125,12 +128,12 @@ def _cut(rows: _Assigned, groups: Groups, own_matrices: bool, n_jobs: int | None
     return halves, np.where(misfits > -np.inf, rows.counts * np.maximum(misfits, rows.least_misfits), -np.inf)
 
 
-def best_cuts(requests: Sequence[CutRequest], likeliest: Array, routines: Routines) -> list[Cuts]:
+def best_cuts(requests: Sequence[CutRequest], likeliest: Array, routines: Routines, projector: Projector) -> list[Cuts]:
     """See `core.backend.Backend.cuts`. ``likeliest`` is the component of each row of each request, end to end."""
     sizes = [len(request.components.means) for request in requests]
     (rows, groups), edges = _assign(requests, likeliest, sizes), [0, *accumulate(sizes)]
     n_jobs = requests[0].rows.visited().n_jobs
-    labels, misfits = _cut(rows, groups, requests[0].own_matrices, n_jobs)
+    labels, misfits = _cut(rows, groups, requests[0].own_matrices, projector, n_jobs)
     form = FULL if any(request.scatter is FULL for request in requests) else DIAG
     labelled = Rows(rows.X, rows.weights, labels, n_jobs=n_jobs)
     halves = routines.labelled(labelled, range(2 * edges[-1]), form, groups.means.repeat(2, 0))

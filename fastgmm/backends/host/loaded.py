@@ -1,11 +1,11 @@
-"""Loaded rows in host memory, and the backend that makes them."""
+"""Loaded rows and backends, built from the passes of `Routines`."""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -30,10 +30,11 @@ from ...core.runtime import lazy
 from ...core.scatter import Scatter
 from ...core.stats import Array, ClusterStats, Summary
 from .. import costs
+from .bisection import Groups, project_on_host
 from .cuts import best_cuts, end_to_end, owners_and_weights
 from .kmeans import ROUGH_ROUNDS, KMeans
 from .merging import Merged, merging_pays
-from .routines import Routines
+from .routines import HostRoutines, Routines
 
 
 def _row_time(rows: Rows, n_components: int, scatter: Scatter) -> float:
@@ -158,27 +159,13 @@ class HostRows:
             found.append(self.routines.labelled(replace(rows, labels=labels), range(n_clusters), scatter))
         return found
 
+    def projections(self, X: Array, members: Array, weights: Array, groups: Groups, own: bool) -> tuple[Array, Array]:
+        """See `bisection.Projector`."""
+        return project_on_host(X[members].mT, weights, groups, own)
 
-@dataclass(frozen=True, eq=False, repr=False)
-class HostBackend:
-    """See `core.backend.Backend`. Its ``name`` is a key of `core.backend.BACKENDS`."""
 
-    name: str
-    routines: Routines
-    algebra: Algebra
-    loaded: type[HostRows] = HostRows
-
-    def __repr__(self) -> str:
-        return self.name
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return get_backend, (self.name,)  # jobs carry their backend to Dask's workers
-
-    def load(self, rows: Rows, work: Work | None = None) -> LoadedRows:
-        row_time = work.n_passes * _row_time(rows, work.n_components, work.scatter) if work else 0
-        if row_time and merging_pays(rows, row_time):
-            return self.loaded(rows, self.routines, Merged.of(rows, *self.routines.distinct(rows)))
-        return self.loaded(rows, self.routines)
+class RoutinesBackend:
+    """The methods of `core.backend.Backend` that follow from the routines of its `HostRows`."""
 
     def passes(
         self, rows: Sequence[LoadedRows], sizes: Array, rules: PassRules, states: Sequence[dict[str, Any]]
@@ -201,7 +188,8 @@ class HostBackend:
 
     def cuts(self, requests: Sequence[CutRequest]) -> list[Cuts]:
         best = self._likeliest([each.rows for each in requests], [each.components for each in requests])
-        return best_cuts(requests, best[:, 0].astype(np.int64), self.routines)
+        first = cast(HostRows, requests[0].rows)
+        return best_cuts(requests, best[:, 0].astype(np.int64), first.routines, first.projections)
 
     def gain_errors(self, requests: Sequence[Comparison]) -> list[float]:
         each, models, others, caps = zip(*requests, strict=True)
@@ -226,4 +214,34 @@ class HostBackend:
             return ClusterStats.centred(np.zeros(len(near)), near, np.zeros(scatter.shape(*near.shape)), scatter)
         some = chosen if len(chosen) < len(owners) else slice(None)
         rows = Rows(end_to_end(tables)[some], weights[some], owners[some], n_jobs=tables[0].n_jobs)
-        return self.routines.labelled(rows, range(len(thresholds)), scatter, near)
+        return cast(HostRows, each[0]).routines.labelled(rows, range(len(thresholds)), scatter, near)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HostBackend(RoutinesBackend):
+    """A backend for the CPU. Its ``name`` is one of `core.backend.BACKENDS`."""
+
+    name: str
+    routines: HostRoutines
+    algebra: Algebra
+    loaded: type[HostRows] = HostRows
+    device: str = "cpu"
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return get_backend, (self.name,)  # jobs carry their backend to Dask's workers
+
+    def on(self, device: str | None) -> Self:
+        return self
+
+    def allocate(self, shape: tuple[int, int], dtype: np.dtype) -> None:
+        return None
+
+    def load(self, rows: Rows, work: Work | None = None) -> LoadedRows:
+        rows = rows.on_host()
+        row_time = work.n_passes * _row_time(rows, work.n_components, work.scatter) if work else 0
+        if row_time and merging_pays(rows, row_time):
+            return self.loaded(rows, self.routines, Merged.of(rows, *self.routines.distinct(rows)))
+        return self.loaded(rows, self.routines)

@@ -1,4 +1,4 @@
-"""The passes that a backend on the host supplies. All else that it does is built from these."""
+"""The passes that a backend supplies. All else that it does is built from these."""
 
 from collections.abc import Callable, Iterator
 from typing import Protocol
@@ -29,12 +29,6 @@ class Routines(Protocol):
         self, rows: Rows, components: Components, output: Output, dtype: np.dtype, n_top: int = 0
     ) -> Array: ...
 
-    def distinct(self, rows: Rows) -> tuple[Array, Array, Array]:
-        """Find the sets of rows whose `Rows.bits` are equal, and number them in order of first appearance.
-
-        Return the first row of each set (m,), the set of each row (n,), and the total weight of each set (m,).
-        """
-
     def seeding(self, rows: Rows, n_centres: int, closest: Array, group: int) -> Callable[[Array], Array]:
         """Prepare rounds of k-means++. Each takes centres, and lowers the squared distances ``closest`` by the first.
 
@@ -46,4 +40,14 @@ class Routines(Protocol):
         """Rounds of k-means. Each writes the nearest centres to ``rows.labels``, and moves the centres to the means.
 
         It yields the counts, the new centres, and the sum of their squared moves.
+        """
+
+
+class HostRoutines(Routines, Protocol):
+    """Those of a backend that reads the host's memory, and merges equal rows."""
+
+    def distinct(self, rows: Rows) -> tuple[Array, Array, Array]:
+        """Find the sets of rows whose `Rows.bits` are equal, and number them in order of first appearance.
+
+        Return the first row of each set (m,), the set of each row (n,), and the total weight of each set (m,).
         """
