@@ -1,4 +1,4 @@
-"""Simulate data sets as the real one was recorded: as many rows, rounded as coarsely, and with the same values missing.
+"""Simulate data sets as the real one was recorded: as many rows, rounded alike, and with the same values missing.
 
 A mixture that is fitted to rounded values already has the spread that rounding adds, so draws from it must not be
 rounded again. They come instead from the mixture of the exact values, which stochastic EM estimates (Celeux and
@@ -6,7 +6,7 @@ Diebolt, 1985): it draws each exact value within the interval that the recorded 
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -29,6 +29,10 @@ STEPS = 50
 
 OFF_GRID = 1e-3
 """A value is exact if it lies further from the grid than this part of a step."""
+
+
+MOST_STEPS = 100
+"""Heaps lie at most so many steps of the grid apart."""
 
 
 class Intervals(NamedTuple):
@@ -71,36 +75,84 @@ def _without_strays(column: Array) -> Array:
     return np.where((is_single & stands_out[nearest])[places], np.nan, column)
 
 
+class Heaps(NamedTuple):
+    """A ``part`` of a column's values is rounded more coarsely than the rest, as ages are to multiples of 5."""
+
+    origin: float = 0.0
+    period: float = 1.0
+    part: float = 0.0
+
+    @classmethod
+    def of(cls, x: Array, step: float, n_values: int) -> Self:
+        """Find the heaps among those ``x`` of ``n_values`` that lie on an even grid. The commonest is taken to be one.
+
+        The period is the one whose heaps exceed an even share by the most standard errors. It is at most 1.5
+        deviations, so a Gaussian would give them an even share. Heaps also take from the values next to them, which
+        narrow groups that happen to be evenly spaced do not.
+        """
+        if not len(x) or not len(periods := np.arange(2, min(1.5 * x.std() / step, MOST_STEPS))):
+            return cls()
+        values, counts = np.unique(x, return_counts=True)
+        places = ((values[:, None] - (origin := values[counts.argmax()])) / step).round()
+        below, on, above = (periods * (counts @ ((places - side) % periods == 0)) / len(x) for side in (-1, 0, 1))
+        best = np.argmax((on - 1) / np.sqrt(periods - 1))
+        parts = np.minimum((on - 1) / (periods - 1), 1 - (below + above) / 2)
+        return cls(origin, step * periods[best], parts[best] * len(x) / n_values)
+
+    def _nearest(self, x: Array) -> Array:
+        return self.origin + ((x - self.origin) / self.period).round() * self.period
+
+    def imposed_on(self, x: Array, rng: np.random.RandomState) -> Array:
+        """Return the values with a random ``part`` of them moved to the nearest heap."""
+        return np.where(rng.random_sample(len(x)) < self.part, self._nearest(x), x)
+
+    def widened(self, intervals: Intervals, rng: np.random.RandomState) -> Intervals:
+        """Return the intervals with a ``part`` of them, chosen at random from the heaps, as wide as the period."""
+        x, low, high = intervals
+        on_heap = np.abs(x - self._nearest(x)) < OFF_GRID * self.period
+        is_coarse = on_heap & (rng.random_sample(len(x)) * on_heap.sum() < self.part * np.isfinite(x).sum())
+        return Intervals(
+            x, np.where(is_coarse, x - self.period / 2, low), np.where(is_coarse, x + self.period / 2, high)
+        )
+
+
 def _truncated_normal(low: Array, high: Array, fractions: Array) -> Array:
     """Return quantiles of the standard normal distribution between ``low`` and ``high``."""
     return ndtri_exp(np.logaddexp(log_ndtr(low) + np.log1p(-fractions), log_ndtr(high) + np.log(fractions)))
 
 
 class Recording:
-    """How some ``rows`` were recorded: each column's grid, and which values are exact or missing."""
+    """How some ``rows`` were recorded: each column's grid and heaps, and which values are exact or missing."""
 
     def __init__(self, rows: Rows) -> None:
         self.rows, self._missing = rows, np.isnan(rows.X)
         rounding = Rounding.of(replace(rows, X=np.apply_along_axis(_without_strays, 0, rows.X)))
         columns, tied = rounding.places.real.astype(np.intp), rounding.places.imag
         self._grids = {j: (tied[columns == j], rounding.steps[columns == j]) for j in np.unique(columns).tolist()}
-        self._exact = np.zeros(rows.X.shape, bool)
+        self._exact, self._heaps = np.zeros(rows.X.shape, bool), {}
         for j, grid in self._grids.items():
             recorded, low, high = _intervals(x := rows.X[:, j].astype(DOUBLE), *grid)
             self._exact[:, j] = np.abs(x - recorded) > OFF_GRID * (high - low)
+            step, rounded = np.quantile(grid[1], 0.5, method="lower"), ~(self._exact[:, j] | self._missing[:, j])
+            has_step = np.isclose(high - low, step, rtol=0.75, atol=0)  # a coarser stretch of the grid is no heap
+            self._heaps[j] = Heaps.of(x[has_step & rounded], step, rounded.sum())
 
     def draw(self, mixture: Mixture, rng: np.random.RandomState) -> Rows:
         """Return a data set whose exact values come from this ``mixture``."""
         X = queries.draw(mixture, len(self.rows), rng)[0][rng.permutation(len(self.rows))]
         for j, grid in self._grids.items():
-            X[:, j] = np.where(self._exact[:, j], X[:, j], _intervals(X[:, j], *grid).recorded)
+            recorded = _intervals(self._heaps[j].imposed_on(X[:, j], rng), *grid).recorded
+            X[:, j] = np.where(self._exact[:, j], X[:, j], recorded)
         X[self._missing] = np.nan
         return replace(self.rows, X=X.astype(float_type(self.rows.X.dtype), copy=False))
 
     def before_rounding(self, fitted: Result, settings: Settings, rng: np.random.RandomState) -> Mixture:
         """Return the mixture of the exact values, given the one ``fitted`` to the rows with these ``settings``."""
         exact, one_step = self.rows, replace(settings, tol=0, max_iter=1, accelerate=False)
-        intervals = {j: _intervals(exact.X[:, j].astype(DOUBLE), *grid) for j, grid in self._grids.items()}
+        intervals = {
+            j: self._heaps[j].widened(_intervals(exact.X[:, j].astype(DOUBLE), *grid), rng)
+            for j, grid in self._grids.items()
+        }
         for _ in range(STEPS if intervals else 0):
             X = _redrawn(exact, intervals, fitted.mixture.components(), settings.backend, rng)
             exact = replace(exact, X=np.where(self._missing | self._exact, self.rows.X, X))

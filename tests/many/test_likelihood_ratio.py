@@ -63,6 +63,21 @@ def test_exact_values_among_rounded_ones_are_no_evidence_of_another_component(pa
     assert sum(p <= 0.05 for p in pvalues) <= 3  # a valid test has more once in 140 times
 
 
+@pytest.mark.parametrize(("deviation", "period"), [(4, 5), (12, 12)])
+def test_heaps_on_round_numbers_are_no_evidence_of_another_component(deviation, period):
+    rng = np.random.default_rng(0)
+    ages, steps = rng.normal(60, deviation, (16, 600, 1)), rng.choice([1, period], (16, 600, 1))
+    samples = ((ages / steps).round() * steps + 0.5) / 10  # the origin and the unit do not matter
+    pvalues = [likelihood_ratio_test(x, 1, n_resamples=19, random_state=seed).pvalue for seed, x in enumerate(samples)]
+    assert sum(p <= 0.05 for p in pvalues) <= 3  # a valid test has more once in 140 times
+
+
+@pytest.mark.parametrize("deviation", [0.5, 1.5])
+def test_narrow_groups_on_round_numbers_are_not_taken_for_heaps(deviation):
+    samples = np.random.default_rng(0).normal(10 * (np.arange(300)[:, None] % 3), deviation, (4, 300, 1)).round()
+    assert {likelihood_ratio_test(x, 1, n_resamples=19, random_state=0).pvalue for x in samples} == {0.05}
+
+
 def test_a_few_chance_ties_do_not_hide_another_component():
     samples = np.random.default_rng(0).normal(size=(10, 300, 1)) + 3.5 * (np.arange(300) < 120)[:, None]
     assert {likelihood_ratio_test(x.round(3), 1, n_resamples=19, random_state=0).pvalue for x in samples} == {0.05}
