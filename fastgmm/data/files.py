@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core.rows import ROW_COLUMNS
+from ..core.runtime import load
 from .arrays import check_shape
 from .conversion import read_slice
 from .dataset import Reading
@@ -24,6 +25,9 @@ TYPE_NAMES = {"float": "float32", "double": "float64"} | dict.fromkeys(
 
 ROW_BY_ROW = {"Scan", "DataFrameScan", "Filter", "Select", "SimpleProjection", "HStack", "HConcat", "Slice", "Cache"}
 """The steps of a Polars plan that always keep the order of their rows."""
+
+COMPARED_ROWS = 1000
+"""So many rows of a Polars query are read twice, to see whether they come in the same order."""
 
 
 def array_slices(array: Any) -> Iterator[Any]:
@@ -104,7 +108,7 @@ def arrow_stream(source: Any, row_columns: dict[str, Any], reading: Reading) -> 
     return Stream(blocks, row_columns, reading, n_rows, stable=True)
 
 
-def _keeps_order(plan: Any) -> bool:
+def _steps_keep_order(plan: Any) -> bool:
     """Whether Polars promises an order for every step of a plan. A step that is not listed here has none."""
     step = plan.view_current_node()
     match type(step).__name__:
@@ -122,21 +126,36 @@ def _keeps_order(plan: Any) -> bool:
             ordered = kind in ROW_BY_ROW
     for node in plan.get_inputs():
         plan.set_node(node)
-        ordered = ordered and _keeps_order(plan)
+        ordered = ordered and _steps_keep_order(plan)
     return ordered
+
+
+def _keeps_order(query: Any) -> bool:
+    """Whether a Polars query is known to give its rows in one fixed order.
+
+    A step that promises no order, such as a join, often gives the same one twice, so only the plan can tell. An
+    expression that reorders, such as ``unique()`` or ``shuffle()``, does so at random, which a second reading shows.
+    """
+    try:  # the printed plan leaves out a join's maintain_order, so use the view that Polars gives to other engines
+        if not _steps_keep_order(query._ldf.visit()):
+            return False
+    except (AttributeError, LookupError, NotImplementedError, TypeError):
+        return False
+    readings = [query.head(COMPARED_ROWS).collect(engine="streaming") for _ in range(2)]
+    try:  # with a tolerance, since a sum over several threads is rounded differently each time
+        load("polars.testing").assert_frame_equal(*readings, abs_tol=0)
+    except AssertionError:
+        return False
+    return True
 
 
 def polars_stream(frame: Any, row_columns: dict[str, Any], reading: Reading) -> Stream:
     """Stream a Polars ``LazyFrame``. Values given apart from it can be paired only with rows that keep their order."""
-    if apart := [ROW_COLUMNS[name].argument for name, values in row_columns.items() if not is_constant(values)]:
-        try:  # the printed plan leaves out a join's maintain_order, so use the view that Polars gives to other engines
-            ordered = _keeps_order(frame._ldf.visit())
-        except (AttributeError, LookupError, NotImplementedError, TypeError):
-            ordered = False
-        if not ordered:
-            raise ValueError(
-                f"{apart[0]} cannot be paired with the rows of X, since this Polars query is not known to give them in "
-                "a fixed order. Make it a column of the frame and pass the column's name, collect() the frame, or give "
-                "maintain_order to each join, sort, group_by and unique."
-            )
+    apart = [ROW_COLUMNS[name].argument for name, values in row_columns.items() if not is_constant(values)]
+    if apart and not _keeps_order(frame):
+        raise ValueError(
+            f"{apart[0]} cannot be paired with the rows of X, since this Polars query is not known to give them in a "
+            "fixed order. Make it a column of the frame and pass the column's name, collect() the frame, or give "
+            "maintain_order to each join, sort, group_by and unique."
+        )
     return Stream(frame.collect_batches, row_columns, reading, stable=True)

@@ -373,6 +373,7 @@ def test_a_polars_query_takes_labels_apart_only_if_every_step_promises_an_order(
         lazy.sort("key", maintain_order=True).unique(maintain_order=True),
         lazy.group_by("key", maintain_order=True).first(),
         pl.concat(halves),
+        lazy.with_columns(pl.col("a").reverse().reverse()),
     ]
     for query in ordered:
         assert_same_stats(fastgmm.cluster_stats(query.drop("key"), CLUSTERS), fastgmm.cluster_stats(X, CLUSTERS))
@@ -382,6 +383,9 @@ def test_a_polars_query_takes_labels_apart_only_if_every_step_promises_an_order(
         lazy.sort("a"),
         lazy.map_batches(lambda rows: rows),
         lazy.join(keys, "key").join(keys, "key", maintain_order="left"),
+        pl.concat([lazy.head(1), lazy.slice(1).join(keys, "key")]),
+        lazy.select(pl.col("a").unique()),
+        lazy.select(pl.col("a").shuffle()),
     ]
     for query in unordered:
         with pytest.raises(ValueError, match=r"labels cannot be paired.*Polars"):
