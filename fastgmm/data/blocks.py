@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from os import PathLike, fspath
-from os.path import relpath
+from os.path import commonpath, relpath
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +55,18 @@ def _check_index(scanner: Any) -> None:
             )
 
 
+def _folder_of(files: list[Path]) -> list[Path]:
+    """Return the folder that these ``files`` make up, if any. A PyArrow dataset does not keep the path that opened it.
+
+    One file stands for itself. PyArrow passes over names that begin with a dot or an underscore.
+    """
+    if len(files) < 2:
+        return []
+    folder, known = Path(commonpath(files)), set(files)
+    shown = (path for path in folder.rglob("*") if all(name[0] not in "._" for name in path.relative_to(folder).parts))
+    return [folder] if all(path in known or path.is_dir() for path in shown) else []
+
+
 def _arrow_blocks(source: Any, wanted: Callable[[Any], list[str]], *folders: Path) -> Blocks:
     scanner = scanner_of(source, wanted(source.schema.empty_table())) if hasattr(source, "scanner") else source
     _check_index(scanner)
@@ -65,7 +77,8 @@ def _arrow_blocks(source: Any, wanted: Callable[[Any], list[str]], *folders: Pat
         yield from arrow_batches(scanner)
 
     is_local = is_instance(getattr(source, "filesystem", None), "pyarrow.fs", "LocalFileSystem")
-    return Blocks(read, (*folders, *map(Path, source.files)) if is_local else None)
+    files = [Path(file).absolute() for file in source.files] if is_local else []
+    return Blocks(read, (*folders, *_folder_of(files), *files) if is_local else None)
 
 
 def _polars_blocks(query: Any, wanted: Callable[[Any], list[str]]) -> Iterator[Any]:

@@ -76,8 +76,9 @@ class Annotator:
         self.errors = [] if errors is None else _as_list(errors)
         if not all(isinstance(title, str) for title in self.errors):
             raise TypeError("annotate takes error_covariance as the names of the columns of X that hold variances.")
-        # The answers for a made-up row give the types of all, even before any row has been read.
-        self.example = answer(self.model, self.reading.rows(np.zeros((1, self.n_features)), {}))
+        # The answers for a made-up row give the types of all, even before any row has been read. They are float32
+        # if the model is.
+        self.example = answer(self.model, self.reading.rows(np.zeros((1, self.n_features), np.float32), {}))
 
     def _named_features(self, frame: Any) -> list[str]:
         titles = dict.fromkeys(column_titles(frame))

@@ -277,9 +277,25 @@ def test_the_input_is_never_overwritten(model, output):
     for source in "rows", "alias", "link.parquet", dataset, model.annotate(dataset, prefix="first_"), *lazy:
         with pytest.raises((ValueError, FileExistsError), match="the input"):
             model.annotate(source, keep=["id"], output=output)
-    with pytest.raises(ValueError, match="would change the input"):
-        model.annotate("rows", output="alias/new.parquet")
     assert pq.read_table(output).column_names == TABLE.column_names
+
+
+def test_no_file_is_added_to_a_folder_that_is_read(model):
+    os.symlink(folder(), "alias")
+    pq.write_to_dataset(TABLE.append_column("part", [np.arange(N) % 2]), "parts", partition_cols=["part"])
+    open("parts/_SUCCESS", "w").close()
+    for name, output in ("rows", "alias/new.parquet"), ("parts", "parts/new.parquet"), ("parts", "parts/part=0/new"):
+        for source in name, ds.dataset(name), model.annotate(ds.dataset(name), prefix="first_"):
+            with pytest.raises(ValueError, match="would change the input"):
+                model.annotate(source, output=output)
+
+
+@pytest.mark.parametrize("files", ["a.parquet", ["a.parquet", "b.parquet"]], ids=str)
+def test_the_output_may_lie_beside_files_that_were_named(model, files):
+    for name in "abc":
+        pq.write_table(TABLE, f"{name}.parquet")
+    model.annotate(dataset := ds.dataset(files), output="out.parquet")
+    assert len(pq.read_table("out.parquet")) == dataset.count_rows()
 
 
 def test_mistakes_are_named(model):
