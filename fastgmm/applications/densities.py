@@ -35,8 +35,8 @@ from ..fitting.search import stream
 from ..fitting.settings import Settings
 from ..fitting.stages import Fit
 from ..fitting.starts import Start
-from ..models import rounding
 from ..models.covariance_models import FEW
+from ..models.rounding import FEWEST_ROWS, MOST_ROWS, NUMBERS, Rounding
 from ..selection.exploration import OK, Entry
 
 SIZES = (1, 2, 3, 4, 6, 9, 13)
@@ -83,10 +83,11 @@ def _evidence(rows: Rows) -> float:
     return rows.weight / np.gcd.reduce(rows.weights.astype(np.int64))
 
 
+@np.errstate(invalid="ignore")
 def _column_means(X: Array, weights: Array | None) -> Array:
     """Return the weighted mean of each column's observed values, or NaN if it has none."""
-    means = np.ma.average(np.ma.masked_invalid(X.astype(np.float64)), 0, weights)
-    return np.ma.filled(means, np.nan)
+    is_seen, weights = np.isfinite(X), np.ones(len(X)) if weights is None else weights.astype(np.float64)
+    return (weights @ np.where(is_seen, X, 0)) / (weights @ is_seen)
 
 
 def _with_weights(rows: Rows) -> Rows:
@@ -95,7 +96,7 @@ def _with_weights(rows: Rows) -> Rows:
 
 def _excerpt(rows: Rows) -> Rows:
     """Return as many rows as `Rounding` looks at, with each column's extremes, so that no rare flag is missed."""
-    size = np.clip(rounding.NUMBERS // rows.n_features, rounding.FEWEST_ROWS, rounding.MOST_ROWS)
+    size = np.clip(NUMBERS // rows.n_features, FEWEST_ROWS, MOST_ROWS)
     some = rows.take(np.linspace(0, len(rows) - 1, min(size, len(rows))).round().astype(np.intp))
     for extreme in (np.fmin, np.fmax):
         places = (extreme.reduce(some.X) == some.X).argmax(0)
@@ -124,6 +125,13 @@ class Trial:
     is_unsound: bool  # whether a component has collapsed or has too few rows
     bic: float
     entry: Entry = field(compare=False)
+
+
+@dataclass(eq=False)
+class SampleOfPart(Sample):
+    """A sample that is given the rounding of all the rows, which those of one part may be too few to show."""
+
+    rounding: Rounding = field(kw_only=True)
 
 
 class Densities:
@@ -201,8 +209,7 @@ class Densities:
         sample = Sample.draw(data, max(SAMPLE_ROWS, ROWS_PER_PARAMETER * n_parameters), self._seed, weight)
         if sample.n_all > len(sample.rows):
             sample = sample.with_worst_rows(data, sample.bulk)[0]
-        sample.rounding = self._rounding
-        return sample
+        return SampleOfPart(sample.rows, sample.backend, sample.n_all, sample.far, rounding=self._rounding)
 
     def _try(self, settings: Settings, sample: Sample, smaller: Entry | None) -> Plan[Entry]:
         """Climb a little from k-means, and from the splits of a ``smaller`` mixture."""
@@ -231,9 +238,9 @@ class Densities:
     def fit(self, rows: Rows, dtype: np.dtype) -> GaussianMixture:
         """Return the mixture of one part. If it has too few rows for one covariance, made-up ones fill the gap."""
         needed, types = rows_needed(covariance_model(self._simplest).scatter, self._n_features), self._types
-        sizes = self._sizes
-        if rows.weight < needed:
-            rows, sizes, types = self._padded(rows, needed - rows.weight), [1], [self._simplest]
+        sizes, seen = self._sizes, rows.weight
+        if seen < needed:
+            rows, sizes, types = self._padded(rows, needed - seen), [1], [self._simplest]
         weight = _evidence(rows)
         sizes = sizes or [size for size in SIZES if size <= max(weight / needed, 1)]
         if len(rows) < sizes[0]:
@@ -251,5 +258,6 @@ class Densities:
         best, settings = trial.entry.best, trial.entry.settings
         start, progress = Result(best.mixture, self._ridge, blur=best.blur), Progress(stream(self._seed))
         result = carry_out(Fit(loaded, settings, progress, previous=start, sample=sample, goal=LAST_CLIMB).plan())
-        attributes(mixture := self._estimator(settings.n_components, name)).write(by_first_column(result, 0), dtype)
+        result = replace(by_first_column(result, 0), weight=seen)  # made-up rows do not count
+        attributes(mixture := self._estimator(settings.n_components, name)).write(result, dtype)
         return mixture

@@ -1,12 +1,17 @@
 """The outlier detector's score, and the threshold below which a given fraction of the rows falls."""
 
 from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import log_ndtr, softmax
 
+from ..core.backend import Backend
+from ..core.covariance import Covariance, Full, Tied
 from ..core.mixture import Components, Mixture, Reusable
 from ..core.rows import DOUBLE, SINGLE, Rows
+from ..core.scatter import FULL
 from ..core.stats import Array
 from ..data.dataset import Dataset
 from ..estimators.attributes import attributes
@@ -21,6 +26,12 @@ GROSS, REWEIGHTINGS = 300, 20
 
 WIDTH_COST = 2
 """What a component's log-weight loses if it is as wide as all the data. More would blunt the score in narrow ones."""
+
+OVERFIT = 0.15
+"""New rows may lie further out than the fitted ones by this part of the standard deviation of the squared distance."""
+
+LOADINGS = np.append(0, np.geomspace(1e-6, 1e4, 400))
+"""The multiples of a covariance's diagonal that may be added to it, to keep it from overfitting."""
 
 PAIR_TIME = 100
 """The rough nanoseconds that a score takes for each pair of a row and a component."""
@@ -62,16 +73,74 @@ def log_tail(squares: Array, freedom: Array) -> Array:
     return log_ndtr((1 - variance - np.cbrt(squares / freedom)) / np.sqrt(variance))
 
 
-def _rulers(model: GaussianMixture) -> tuple[Components, Components, Array]:
-    """Return components that measure distances, the same at the origin, and each column's degrees of freedom."""
-    means, covariance = attributes(model).gaussians()
-    ruler = Reusable.of(distances(Mixture(np.ones(len(means)), means, covariance)))
-    # Each column is a degree of freedom, but for the part of its variance that is only the ridge or the blur.
-    added = np.broadcast_to(np.maximum(model.reg_covar_, getattr(model, "blur_", 0)), means.shape)
-    return ruler, replace(ruler, means=np.zeros(means.shape)), np.maximum(1 - covariance.precision_diagonals * added, 0)
+class Distances(NamedTuple):
+    """Measures the Mahalanobis distances of rows from each component, and turns them into tail probabilities."""
+
+    components: Components
+    centred: Components  # the same, at the origin
+    freedom: Array  # (K, d): each column's degrees of freedom
+    factors: Array | float  # (K,): what the squared distances are multiplied by
+
+    @classmethod
+    def of(cls, means: Array, covariance: Covariance, added: Array, factors: Array | float = 1.0) -> Self:
+        """Each column is a degree of freedom, but for the part of its variance that was ``added`` to its rows' own."""
+        components = Reusable.of(distances(Mixture(np.ones(len(means)), means, covariance)))
+        freedom = np.maximum(1 - covariance.precision_diagonals * added, 0)
+        return cls(components, replace(components, means=np.zeros(means.shape)), freedom, factors)
+
+    def log_tails(self, backend: Backend, rows: Rows) -> Array:
+        """Return the logarithm of each row's tail probability in each component, on the columns that the row has."""
+        halves = -backend.load(rows).evaluate(self.components, "joint", DOUBLE)
+        if rows.unflagged().missing:
+            # Each pattern of missing values has a normalising constant of its own, which is its density at the mean.
+            is_missing = np.isnan(rows.X)
+            at_mean = backend.load(Rows(np.where(is_missing, np.nan, 0.0), missing=True))
+            halves += at_mean.evaluate(self.centred, "joint", DOUBLE)
+            freedom = np.einsum("nd,kd->nk", ~is_missing, self.freedom)
+        else:
+            freedom = self.freedom.sum(1)
+        return log_tail(np.maximum(2 * self.factors * halves, 0), np.maximum(freedom, 1))
 
 
-_kept_rulers = Kept(lambda model: detached(_rulers(model)), fitted_state)
+def _least_loading(matrix: Array, n_rows: float) -> tuple[float, float]:
+    """Return the first of the `LOADINGS` that keeps a covariance of ``n_rows`` within `OVERFIT`, and a factor.
+
+    Loading leaves a part ``f`` of the squared distance along each axis. The distance then has the mean ``sum(f)`` and
+    the variance ``2 sum(f^2)``, and is greater by ``sum(f)^2 / n_rows`` for a new row than for a fitted one. Times
+    the factor, it is nearly chi-squared again (Satterthwaite, 1946).
+    """
+    deviations = np.sqrt(matrix.diagonal())
+    spectrum = np.linalg.eigvalsh(matrix / np.outer(deviations, deviations)).clip(1e-300)
+    parts = spectrum / (spectrum + LOADINGS[:, None])
+    means, squares = parts.sum(1), np.square(parts).sum(1)
+    first = np.count_nonzero((means**2 > OVERFIT * n_rows * np.sqrt(2 * squares))[:-1])
+    return LOADINGS[first], means[first] / squares[first]
+
+
+def _distances(model: GaussianMixture) -> list[Distances]:
+    """Return the distances by which rows are scored. The one that makes a row the most unusual counts.
+
+    A matrix that rests on few rows fits their accidents, so new rows lie further out than those that set the
+    threshold. A larger diagonal mends that, but would hide rows that break a tight correlation. So the plain distance
+    counts too, once it is discounted by the square of what a new row would gain.
+    """
+    view = attributes(model)
+    means, covariance = view.gaussians()
+    added, d = np.broadcast_to(np.maximum(model.reg_covar_, getattr(model, "blur_", 0)), means.shape), means.shape[1]
+    counts = view.model.scatter.pool(model.n_samples_seen_ * view.weights(len(means)))
+    if not covariance.scatter.matrices or d**2 <= OVERFIT * counts.min() * np.sqrt(2 * d):
+        return [Distances.of(means, covariance, added)]
+    loadings, factors = np.transpose([*map(_least_loading, covariance.values, np.broadcast_to(counts, len(means)))])
+    extra, form = loadings[:, None] * covariance.variances, Tied if covariance.scatter.pooled else Full
+    loaded = Distances.of(means, form(FULL.add_to_diagonal(covariance.values, extra)), added + extra, factors)
+    discounts = np.square(1 - d / np.maximum(counts, d))
+    return [
+        loaded._replace(freedom=loaded.freedom * factors[:, None]),
+        Distances.of(means, covariance, added, discounts),
+    ]
+
+
+_kept_distances = Kept(lambda model: detached(_distances(model)), fitted_state)
 
 
 class OutlierScores:
@@ -79,22 +148,10 @@ class OutlierScores:
 
     def __init__(self, model: GaussianMixture, weights: Array) -> None:
         self._backend, self._log_weights = backend_of(model), log_of_weights(weights)
-        self._ruler, self._centred, self._freedom = _kept_rulers(model)
-
-    def _squares(self, rows: Rows) -> tuple[Array, Array]:
-        """Return the squared Mahalanobis distances in the columns that each row has, and their degrees of freedom."""
-        joint = self._backend.load(rows).evaluate(self._ruler, "joint", DOUBLE)
-        if not rows.unflagged().missing:
-            return -2 * joint, self._freedom.sum(1)
-        # Each pattern of missing values has a normalising constant of its own, which is its density at the mean.
-        is_missing = np.isnan(rows.X)
-        at_mean = self._backend.load(Rows(np.where(is_missing, np.nan, 0.0), missing=True))
-        squares = 2 * (at_mean.evaluate(self._centred, "joint", DOUBLE) - joint)
-        return squares, np.einsum("nd,kd->nk", ~is_missing, self._freedom)
+        self._distances = _kept_distances(model)
 
     def _of_block(self, rows: Rows) -> Array:
-        squares, freedom = self._squares(rows)
-        tails = log_tail(np.maximum(squares, 0), np.maximum(freedom, 1))
+        tails = reduce(np.minimum, [each.log_tails(self._backend, rows) for each in self._distances])
         return np.minimum(np.logaddexp.reduce(self._log_weights + tails, axis=1), 0)
 
     @np.errstate(over="ignore")

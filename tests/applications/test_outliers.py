@@ -93,3 +93,22 @@ def test_a_stuck_sensor_is_flagged_where_nothing_else_would_be():
     X = normal(2000, 2)
     X[:30] = 50
     assert np.flatnonzero(fitted(X).predict(X) == -1).tolist() == list(range(30))
+
+
+@pytest.mark.parametrize("covariance_type", ["full", "tied", "lowrank"])
+@pytest.mark.parametrize(("n_rows", "n_features"), [(1500, 150), (300, 200)])
+def test_new_rows_of_a_wide_table_are_flagged_about_as_often_as_the_fitted_ones(n_rows, n_features, covariance_type):
+    X = normal(n_rows + 2000, n_features) @ np.random.default_rng(1).normal(size=(n_features, n_features))
+    flagged = fitted(X[:n_rows], 1, contamination=0.05, covariance_type=covariance_type).predict(X) == -1
+    assert flagged[:n_rows].mean() == 0.05 and flagged[n_rows:].mean() < 0.1  # 0.25 and 1 by the plain distance
+
+
+@pytest.mark.parametrize("n_missing", [0, 10])
+def test_a_wide_table_still_shows_rows_that_break_a_tight_correlation(n_missing):
+    X = normal(700, 100)
+    X[:, 0] = X[:, 1] + 0.01 * X[:, 0]
+    detector, new = fitted(X[:500], missing="marginalize"), X[500:].copy()
+    new[:100, 0] += 0.3
+    new[:, 50 : 50 + n_missing] = np.nan
+    flagged = detector.predict(new) == -1
+    assert flagged[:100].all() and flagged[100:].mean() < 0.1
