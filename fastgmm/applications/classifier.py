@@ -27,7 +27,7 @@ from ..estimators.parameters import backend_of
 from ..estimators.prepared import components_of
 from ..estimators.scoring import Job, result_type
 from ..families.gaussian.attributes import log_of_weights
-from ..families.gaussian.shrinkage import choose_shrinkage
+from ..families.gaussian.shrinkage import FEWEST_PSEUDO_ROWS, choose_shrinkage
 from ..models.covariance_models import covariance_model
 from .base import MadeOfMixtures, rows_to_fit, weighty
 from .densities import SAMPLE_ROWS, Densities, are_counts, as_observations, rows_needed
@@ -131,7 +131,9 @@ def _shrink_together(
     together = ClusterStats.centred(counts, means, scatter, form)
     ridge = np.max([attributes(mixture).result().ridge for mixture in mixtures], axis=0)
     if isinstance(shrinkage, str):
-        shrinkage = choose_shrinkage(covariance_model(form.name), together, ridge)
+        chosen = choose_shrinkage(covariance_model(form.name), together, ridge)
+        # The least candidate stands for none, which a few rows rule out. Small classes get their own rows below.
+        shrinkage = 0.0 if np.isclose(chosen, FEWEST_PSEUDO_ROWS) else chosen
     pooled = _pooled(together, variances)
     for mixture, model, stats in zip(mixtures, models, each, strict=True):
         lacking = rows_needed(model.scatter, len(variances)) - stats.counts.sum()
@@ -143,8 +145,7 @@ def _shrink_together(
 class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
     """Mixture discriminant analysis: one Gaussian mixture for each class, and Bayes' rule between them.
 
-    A class with too few rows for its covariance, ``2 (d + 1)`` for a matrix and otherwise 5, gets one Gaussian. The
-    variances within all the classes stand in for the rows that it lacks.
+    Each covariance is shrunk towards the one pooled over all the classes, so small classes borrow from large ones.
 
     Parameters
     ----------
@@ -153,9 +154,10 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         mixture up to 13.
     covariance_type : str or sequence of str, default="full"
         As for `GaussianMixture`. BIC chooses among several, or among "all".
-    shrinkage : float or "auto", default=0.0
+    shrinkage : float or "auto", default="auto"
         Give each component this many more rows, which have the covariance pooled over all the classes: regularised
-        discriminant analysis. "auto" chooses the number from the data. Use it when there are many columns.
+        discriminant analysis. "auto" takes the number that best predicts left-out rows. With 0 and one component, this
+        is quadratic discriminant analysis.
     reg_covar, rank, missing, random_state, n_jobs
         As for `GaussianMixture`.
 
@@ -184,7 +186,7 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         *,
         covariance_type: str | Iterable[str] = "full",
         reg_covar: float | str = "auto",
-        shrinkage: float | str = 0.0,
+        shrinkage: float | str = "auto",
         rank: int | None = None,
         missing: str = "error",
         random_state: Any = None,

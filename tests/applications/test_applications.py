@@ -28,12 +28,12 @@ def test_scikit_learns_checks(estimator):
     estimator_checks.check_param_validation(type(estimator).__name__, estimator)
 
 
-def test_one_component_is_quadratic_discriminant_analysis():
+def test_one_component_without_shrinkage_is_quadratic_discriminant_analysis():
     joint = [
         multivariate_normal(X[c == Y].mean(0), np.cov(X[c == Y].T, ddof=0)).logpdf(X) + np.log(np.mean(c == Y))
         for c in "abc"
     ]
-    model = MixtureClassifier(1, reg_covar=0).fit(X, Y)
+    model = MixtureClassifier(1, reg_covar=0, shrinkage=0).fit(X, Y)
     assert_allclose(model.predict_proba(X), softmax(joint, axis=0).T, atol=1e-9)
     model.class_prior_ = np.array([0, 0, 1])
     assert set(model.predict(X)) == {"c"}
@@ -83,6 +83,22 @@ def test_a_class_of_very_few_rows_is_as_wide_as_the_others(size):
     units = np.array([1e-4, 1e4])
     model = MixtureClassifier([1, 2], random_state=0).fit(X[kept] * units, GROUPS[kept])
     assert model.score(X[~kept] * units, GROUPS[~kept]) > 0.9
+
+
+@pytest.mark.parametrize("size", [30, 43, 60])
+def test_a_class_with_barely_the_rows_for_its_covariance_is_found(size):
+    rng, labels = np.random.default_rng(0), np.arange(1000 + size) >= 1000
+    model = MixtureClassifier(random_state=0).fit(rng.normal(size=(len(labels), 20)) + labels[:, None], labels)
+    assert model.predict(rng.normal(size=(1000, 20)) + 1).mean() > 0.85  # 0.5 to 0.7 without shrinkage
+
+
+@pytest.mark.parametrize("size", [1, 4])
+def test_a_tiny_class_does_not_pull_narrow_classes_towards_a_wide_one(size):
+    labels = np.r_[np.arange(900) % 3, np.full(size, 3)]
+    rows = np.random.default_rng(0).normal(np.c_[[0, 0.05, 0, 500]], np.c_[[0.01, 0.01, 100, 1]], (len(labels), 4, 2))
+    rows = rows[np.arange(len(labels)), labels]
+    probabilities = MixtureClassifier(random_state=0).fit(rows, labels).predict_proba(rows)
+    assert probabilities[labels == 0, 0].mean() > 0.99
 
 
 def test_missing_values():
@@ -137,11 +153,15 @@ def test_exact_zeros_that_tell_the_classes_apart_are_kept():
     assert model.score(rows[2000:], labels[2000:]) > 0.88  # 0.9 is the best possible
 
 
-@pytest.mark.parametrize("weights", [(0.51, 25), (1, 49)], ids=str)
-def test_class_weights_change_only_the_priors(weights):
+@pytest.mark.parametrize(("weights", "shrinkage"), [((0.51, 25), "auto"), ((0.51, 25), 0), ((1, 49), 0)], ids=str)
+def test_class_weights_change_only_the_priors(weights, shrinkage):
+    """Whole weights count rows, so they also set how far a class is shrunk."""
     labels = (np.arange(1000) < 20).astype(int)
     rows = np.random.default_rng(2).normal(size=(1000, 2)) + 3 * labels[:, None]
-    plain, weighted = (MixtureClassifier(random_state=0).fit(rows, labels, w) for w in (None, np.take(weights, labels)))
+    plain, weighted = (
+        MixtureClassifier(shrinkage=shrinkage, random_state=0).fit(rows, labels, w)
+        for w in (None, np.take(weights, labels))
+    )
     assert_allclose(weighted.class_prior_, 0.5, atol=1e-3)
     plain.class_prior_ = weighted.class_prior_
     assert_allclose(weighted.predict_proba(rows), plain.predict_proba(rows), atol=5e-3)  # repeats look a little rounded
@@ -149,8 +169,9 @@ def test_class_weights_change_only_the_priors(weights):
 
 def test_adaboost_whose_weights_add_up_to_one():
     rows, labels = load_iris(return_X_y=True)
-    boosted = AdaBoostClassifier(MixtureClassifier(1), n_estimators=5, random_state=0).fit(rows, labels)
-    assert_allclose(boosted[0].predict_proba(rows), MixtureClassifier(1).fit(rows, labels).predict_proba(rows))
+    quadratic = MixtureClassifier(1, shrinkage=0)
+    boosted = AdaBoostClassifier(quadratic, n_estimators=5, random_state=0).fit(rows, labels)
+    assert_allclose(boosted[0].predict_proba(rows), quadratic.fit(rows, labels).predict_proba(rows))
     assert boosted.score(rows, labels) > boosted[0].score(rows, labels)
 
 
@@ -169,12 +190,20 @@ def test_predictions_have_the_type_of_y(dtype):
     assert predicted.dtype == labels.dtype and (predicted == labels).mean() > 0.98
 
 
-def test_float32_rows_give_float32_answers():
-    single = X.astype(np.float32)
-    for model, method in ((MixtureClassifier(2), "predict_proba"), (MixtureOutlierDetector(4), "decision_function")):
-        answer = getattr(model.set_params(random_state=0).fit(single, Y), method)
+@pytest.mark.parametrize(
+    "params", [{}, {"shrinkage": 2}, {"covariance_type": "lowrank"}, {"covariance_type": "EEI"}], ids=str
+)
+def test_float32_rows_give_float32_results(params):
+    single, labels = X.astype(np.float32), np.where(np.arange(len(X)) < 2, "_", Y)  # the first class has two rows
+    classifier = MixtureClassifier(random_state=0, **params).fit(single, labels)
+    detector = MixtureOutlierDetector(4, random_state=0, **params).fit(lambda: [single])
+    for answer in (classifier.predict_proba, detector.score_samples, detector.decision_function):
         assert (answer(single).dtype, answer(X).dtype) == (np.float32, np.float64)
         assert_allclose(answer(single), answer(X), atol=1e-3)
+    results = [classifier.annotate(single)["probability"], detector.annotate(single)["score"]]
+    for mixture in (*classifier.mixtures_, detector.mixture_):
+        results += [mixture.weights_, mixture.means_, mixture.covariances_, mixture.precisions_cholesky_]
+    assert {each.dtype.name for each in results} == {"float32"}
 
 
 @pytest.mark.parametrize("kind", ["lowrank", "all"])
