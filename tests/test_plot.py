@@ -3,6 +3,7 @@
 import io
 import sys
 import tracemalloc
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -33,6 +34,10 @@ def ax():
 @pytest.fixture(scope="module")
 def model():
     return GaussianMixture(3, random_state=0).fit(X)
+
+
+def legend_names(ax):
+    return [text.get_text().lstrip("\N{ZERO WIDTH SPACE}") for text in ax.get_legend().texts]
 
 
 def matrices(model):
@@ -74,7 +79,7 @@ def test_names_select_columns_and_stay_text(ax):
     ax.figure.savefig(io.BytesIO())  # parsing either as mathematics would raise
     np.testing.assert_array_equal(ax.collections[0].get_offsets(), X[:, [2, 1]])
     assert ax.get_xlabel() == r"cost in \$ or US\$"
-    assert [text.get_text() for text in ax.get_legend().texts] == [r"\$x^\$", "b", "c"]
+    assert legend_names(ax) == [r"\$x^\$", "b", "c"]
 
 
 def test_a_large_sorted_source_is_sampled_evenly(model, ax):
@@ -103,13 +108,100 @@ def test_unused_components_are_not_drawn(ax):
     assert len(plot.ellipses(model, ax=ax).lines) == 2
 
 
-def test_labels_colour_a_sample_of_the_rows_and_the_ellipses(model, ax):
-    labels = np.array(["$a^$", "b", None])[SPECIES]
+def test_labels_colour_a_sample_of_the_rows_and_no_ellipse(model, ax):
+    labels = np.array(["$a^$", "_b", None])[SPECIES]
     plot.ellipses(model, np.repeat(X, 3, axis=0), labels=np.repeat(labels, 3), max_rows=150, ax=ax)
     ax.figure.savefig(io.BytesIO())
-    key = [handle.get_color()[:3] for handle in ax.get_legend().legend_handles] + [(0.75, 0.75, 0.75)]
-    np.testing.assert_array_equal(ax.collections[0].get_facecolors()[:, :3], np.array(key)[SPECIES])
-    np.testing.assert_array_equal(ax.lines[model.predict(X[:1])[0]].get_color()[:3], key[0])
+    assert legend_names(ax) == [r"\$a^\$", "_b", "no label"]
+    key = np.array([handle.get_color()[:3] for handle in ax.get_legend().legend_handles])
+    np.testing.assert_array_equal(ax.collections[0].get_facecolors()[:, :3], key[SPECIES])
+    assert not {tuple(line.get_color()[:3]) for line in ax.lines} & set(map(tuple, key))
+
+
+@pytest.mark.parametrize("K", [1, 3, 12])
+def test_each_ellipse_carries_its_number_apart_from_the_others(ax, K):
+    model = GaussianMixture.from_parameters(
+        np.ones(K) / K, np.zeros((K, 2)), 1 + np.arange(K) / 50, covariance_type="spherical"
+    )
+    plot.ellipses(model, ax=ax)
+    assert [text.get_text() for text in ax.texts] == list(map(str, range(K)))
+    for text, line in zip(ax.texts, ax.lines, strict=True):
+        assert list(text.xy) in line.get_xydata().tolist()
+    ax.figure.draw_without_rendering()
+    boxes = [text.get_window_extent() for text in ax.texts]
+    assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+
+
+def test_noise_is_drawn_apart_in_dark_crosses(ax):
+    rows = np.vstack([X, np.random.default_rng(0).uniform(0, 8, (30, 4))])
+    model = GaussianMixture(3, noise=True, random_state=0).fit(rows)
+    dots, crosses = plot.ellipses(model, rows, ax=ax).collections[:2]
+    noise = model.predict(rows) == -1
+    np.testing.assert_array_equal(dots.get_offsets(), rows[~noise, :2])
+    np.testing.assert_array_equal(crosses.get_offsets(), rows[noise, :2])
+    assert crosses.get_edgecolors()[:, :3].max() < 0.3 and "noise component" in legend_names(ax)
+
+
+PICTURES = {
+    "ellipses": lambda model, rows: plot.ellipses(model, rows, ax=Figure().subplots()),
+    "uncertainty": lambda model, rows: plot.uncertainty(model, rows, ax=Figure().subplots()),
+    "density": lambda model, rows: plot.density(model, rows, ax=Figure().subplots()),
+    "density in 20 bins": lambda model, rows: plot.density(model, rows, bins=20, ax=Figure().subplots()),
+    "density alone": lambda model, rows: plot.density(model, ax=Figure().subplots()),
+    "ellipses alone": lambda model, rows: plot.ellipses(model, ax=Figure().subplots()),
+    "pairs": lambda model, rows: plot.pairs(model, rows, (0, 1), axes=Figure().subplots(2, 2))[1, 0],
+}
+
+
+def triangles(ax):
+    """Return the places of the marks on the frame, as fractions of it."""
+    marks = [each for each in ax.collections if each.get_offset_transform() is ax.transAxes]
+    return [place for each in marks for place in each.get_offsets().tolist()]
+
+
+@pytest.mark.parametrize("far", [-1e3, 1e12])
+@pytest.mark.parametrize("picture", PICTURES)
+def test_a_far_row_is_marked_on_the_frame_and_squashes_nothing(picture, far):
+    rows = np.vstack([X, [far, 3, 4, 1]])
+    ax = PICTURES[picture](GaussianMixture.from_labels(rows, [*SPECIES, 3]), rows)
+    ax.figure.savefig(io.BytesIO())
+    low, high = ax.get_xlim()
+    assert low < X[:, 0].min() and X[:, 0].max() < high and high - low < 2 * np.ptp(X[:, 0])
+    assert {x for x, _ in triangles(ax)} == {far > 0}
+    ax.set_xlim(-2e12, 2e12)
+    assert triangles(ax) == []
+
+
+@pytest.mark.parametrize("step", [1, 10])
+def test_an_ellipse_that_a_far_row_inflates_squashes_nothing(step, ax):
+    rows = np.vstack([X[::step], [1e3, 3, 4, 1]])
+    plot.ellipses(GaussianMixture.from_labels(rows, [*SPECIES[::step], 2]), rows, ax=ax)
+    assert np.ptp(ax.get_xlim()) < 2 * np.ptp(X[:, 0])
+
+
+@pytest.mark.parametrize("rows", [X, X[:50], X[:3], X[:1]], ids=len)
+def test_with_nothing_far_all_rows_and_ellipses_are_in_view(model, ax, rows):
+    plot.ellipses(model, rows, (2, 3), ax=ax)
+    points = np.vstack([rows[:, 2:], *(line.get_xydata() for line in ax.lines)])
+    assert all(ax.viewLim.contains(*point) for point in points) and ax.get_autoscale_on()
+
+
+def test_the_rare_values_of_a_flag_stay_in_view():
+    rows = np.c_[np.arange(150) == 7, X]
+    assert PICTURES["pairs"](GaussianMixture.from_labels(rows, SPECIES), rows).get_xlim()[1] > 1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("picture", ["density", "density alone", "pairs"])
+def test_a_constant_that_dwarfs_its_spread_can_be_drawn(picture):
+    rows = np.c_[np.full(150, 1e18), X]
+    low, high = PICTURES[picture](GaussianMixture.from_labels(rows, SPECIES), rows).get_xlim()
+    assert low < 1e18 < high
+
+
+def test_a_spike_does_not_flatten_the_density(ax):
+    model = GaussianMixture.from_parameters([0.99, 0.01], [0, 1], [1, 1e-12])
+    assert stats.norm.pdf(0) < plot.density(model, ax=ax).get_ylim()[1] < 3 * stats.norm.pdf(0)
 
 
 @pytest.mark.parametrize("own", [False, True])
@@ -181,7 +273,19 @@ def test_criterion_fills_only_the_markers_of_converged_fits(ax, exhaustive):
     assert {line.get_markerfacecolor() for line in ax.lines} == {"white"}
     filled = [point for each in ax.collections if len(each.get_facecolors()) for point in each.get_offsets().tolist()]
     assert sorted(filled) == sorted(np.c_[table["n_components"], table["bic"]][table["converged"]].tolist())
-    assert ("hollow" in ax.get_legend().get_title().get_text()) != exhaustive
+    assert ("hollow" in ax.get_xlabel()) != exhaustive
+
+
+@pytest.mark.parametrize("layout", [None, "constrained"])
+def test_criterion_gives_each_model_a_colour_and_its_legend_covers_no_line(layout):
+    result = fastgmm.select(X, [1, 2, 3], random_state=0)
+    ax = plot.criterion(result, ax=Figure((5, 4), layout=layout).subplots())
+    ax.figure.draw_without_rendering()
+    assert len({tuple(line.get_color()) for line in ax.lines}) == 14
+    box = ax.get_legend().get_window_extent()
+    assert ax.transData.transform((3, 0))[0] < box.x0 and ax.bbox.contains(*box.p0) and ax.bbox.contains(*box.p1)
+    assert ax.get_xticks().tolist() == [1, 2, 3]
+    assert 10 <= np.sum(result.results_["bic"] < ax.get_ylim()[1]) < 42
 
 
 @pytest.mark.parametrize(

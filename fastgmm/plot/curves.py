@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from itertools import cycle
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..estimators.attributes import attributes
 from ..families.gaussian.attributes import AnyMixture
-from .scene import axes, literal, palette, read_model
+from .scene import axes, halo, literal, palette, read_model
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from ..selection import Selection
+
+ALWAYS_SHOWN = 10
+"""So many of the best fits are in view, however poor they are."""
 
 
 def convergence(model: AnyMixture, *, label: str | None = None, ax: Axes | None = None) -> Axes:
@@ -43,7 +46,8 @@ def convergence(model: AnyMixture, *, label: str | None = None, ax: Axes | None 
     ax = axes(ax)
     ax.plot(np.arange(1, len(bounds) + 1), bounds, marker=".", label=None if label is None else literal(label))
     ax.set(xlabel="pass", ylabel=view.bound_name)
-    ax.locator_params(axis="x", integer=True)
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    ax.ticklabel_format(axis="y", useOffset=False)
     if label is not None:
         ax.legend()
     return ax
@@ -53,8 +57,7 @@ def criterion(result: Selection, name: str | None = None, *, ax: Axes | None = N
     """Draw a criterion against the number of components, one line for each covariance model, and ring the best.
 
     Fits that could not win, because a component collapsed or had too few rows, leave gaps. Hollow markers
-    are fits that may be short of their maximum. With more than four models the view is of the better fits;
-    ``ax.autoscale()`` shows them all.
+    are fits that may be short of their maximum. Very poor fits lie above the view; ``ax.autoscale()`` shows them.
 
     Parameters
     ----------
@@ -82,16 +85,33 @@ def criterion(result: Selection, name: str | None = None, *, ax: Axes | None = N
     counts, types, values = table["n_components"], table["covariance_type"], table[name]
 
     ax, names = axes(ax), list(dict.fromkeys(types))
-    for kind, colour, marker in zip(names, cycle(palette(min(len(names), 10))), cycle("os^vDPX")):
+    for kind, colour, marker in zip(names, palette(len(names)), cycle("os^vDPX")):
         x, y, converged = (column[types == kind] for column in (counts, values, table["converged"]))
         ax.plot(x, y, color=colour, marker=marker, markersize=4, markerfacecolor="white", linewidth=1, label=kind)
         ax.scatter(x[converged], y[converged], s=16, color=colour, marker=marker, zorder=2.5)
     best = np.nanargmin(values)
     ax.scatter(counts[best], values[best], s=180, facecolors="none", edgecolors="0.1", linewidths=1.5, zorder=3)
-    if len(names) > 4 and (span := np.nanquantile(values, 2 / 3) - values[best]) > 0:
-        ax.set_ylim(values[best] - 0.08 * span, values[best] + 1.5 * span)
-    ax.set(xlabel="number of components", ylabel=f"{titles[name]} (lower is better)")
-    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-    note = None if table["converged"][~np.isnan(values)].all() else "hollow: may be short of its maximum"
-    ax.legend(fontsize="small", ncols=1 + (len(names) > 7), title=note, title_fontsize="x-small")
+    style = dict[str, Any](textcoords="offset points", ha="center", va="top", size="small", path_effects=halo())
+    ax.annotate(f"{types[best]}, {counts[best]}", (counts[best], values[best]), (0, -10), **style)
+
+    # The view is at most four times as tall as the best quarter of the fits needs.
+    gaps = np.sort(values[~np.isnan(values)]) - values[best]
+    if (span := np.clip(4 * np.quantile(gaps, 0.25), gaps[:ALWAYS_SHOWN][-1], gaps[-1])) > 0:
+        ax.set_ylim(values[best] - 0.12 * span, values[best] + 1.05 * span)
+    note = "" if table["converged"][~np.isnan(values)].all() else "\n(hollow: the fit may be short of its maximum)"
+    ax.set(xlabel=f"number of components{note}", ylabel=f"{titles[name]} (lower is better)")
+    _legend_beside(ax, counts.min(), counts.max())
     return ax
+
+
+def _legend_beside(ax: Axes, first: int, last: int) -> None:
+    """Put the legend to the right of lines that run from ``first`` to ``last`` components.
+
+    It stays inside the frame, since outside it would be cut off in a figure that has no layout engine.
+    """
+    ax.set_xlim(left := first - 0.5, last + 0.5)
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    ax.set_xticks([tick for tick in ax.get_xticks() if first <= tick <= last])
+    box = ax.legend(loc="upper right", fontsize="small", labelspacing=0.3).get_window_extent()
+    room = max(0.3, (box.x0 - ax.bbox.x0) / ax.bbox.width)  # the part of the width that is left for the lines
+    ax.set_xlim(left, left + (last + 0.5 - left) / room)

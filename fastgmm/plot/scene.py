@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -32,10 +31,25 @@ if TYPE_CHECKING:
     from matplotlib.patheffects import AbstractPathEffect
 
 LEGEND_ENTRIES = 20
-"""A legend with more entries than this is left out."""
+"""A legend does not list more colours than this."""
 
-UNKNOWN = (0.75, 0.75, 0.75, 1.0)
-"""The colour of a row that has no label, or is noise."""
+MANY = 8
+"""From this many components on, their lines are thin, and a legend does not repeat the numbers that they carry."""
+
+MOST_NUMBERED = 40
+"""The numbers of more components than this would hide the picture."""
+
+UNKNOWN = (0.65, 0.65, 0.65, 1.0)
+"""The colour of a row that has no label."""
+
+NEUTRAL = (0.15, 0.15, 0.15, 1.0)
+"""The colour of noise, and of the components when colours stand for labels."""
+
+MORE_COLOURS = ["navy", "maroon", "magenta", "teal", "gold", "lime", "lightskyblue", "salmon", "olive", "indigo"]
+"""These follow matplotlib's usual ten."""
+
+BEYOND = {"out of view": "^"}
+"""The legend's entry for the triangles on the frame."""
 
 FAINT = 1e-3
 """Components with less weight than this fraction of the largest are not drawn. A Bayesian fit leaves many."""
@@ -70,56 +84,65 @@ class Scene:
     model: Estimator
     rows: Rows | None
     row_colours: Array  # (n, 4)
+    is_noise: Array  # (n,)
     drawn: Array  # the indices of the components to draw
     colours: Array  # (K, 4), and a last row for any noise
-    key: dict[Any, Array]  # the legend's entries, and their colours
+    key: list[tuple[Any, Any]]  # the legend's names, each with its colour
     title: str | None  # of the legend
 
 
-def _blend(resp: Array, colours: Array) -> Array:
-    totals = resp.sum(1, keepdims=True, dtype=np.float64)
-    return np.where(totals > 0, resp @ colours / np.where(totals > 0, totals, 1), UNKNOWN).clip(0, 1)
-
-
-def _by_label(model: Estimator, rows: Rows, drawn: Array, assigned: Array) -> Scene:
-    """Colour each row by its label, and each component by the commonest label among its rows."""
-    assert rows.labels is not None
-    classes, codes = encode(rows.labels)
+def _by_label(scene: Scene, labels: Array) -> Scene:
+    """Colour each row by its label. A component may hold rows of several, so it takes the colour of none."""
+    classes, codes = encode(labels)
     colours = np.vstack([palette(len(classes)), UNKNOWN])  # an unknown label has the code -1
-    commonest = np.full(len(model.means_), -1)
-    for k in np.unique(assigned[(codes >= 0) & (assigned != NOISE)]):
-        commonest[k] = np.bincount(codes[(assigned == k) & (codes >= 0)]).argmax()
-    key = dict(zip(classes.tolist(), colours[:-1], strict=True))
-    return Scene(model, rows, colours[codes], drawn, colours[commonest], key, None)
+    key = list(zip([*classes.tolist(), "no label"], colours, strict=True))[: len(classes) + (codes < 0).any()]
+    neutral = np.full_like(scene.colours, NEUTRAL)
+    return replace(scene, row_colours=colours[codes], colours=neutral, key=key, title="label")
+
+
+def _by_resp(scene: Scene, resp: Array) -> Scene:
+    """Colour each row with a blend of the components' colours."""
+    if resp.shape[1] != len(scene.colours):
+        raise ValueError(f"resp has {resp.shape[1]} columns, but the model has {len(scene.colours)} components.")
+    totals = resp.sum(1, keepdims=True, dtype=np.float64)
+    blend = np.where(totals > 0, resp @ scene.colours / np.where(totals > 0, totals, 1), UNKNOWN)
+    return replace(scene, row_colours=blend.clip(0, 1))
+
+
+def _component_key(model: Estimator, drawn: Array, colours: Array) -> tuple[list[tuple[Any, Any]], str | None]:
+    """Return the class or else the number of each component, with its colour, and a title for a legend of them."""
+    if classes := dict(enumerate(np.asarray(getattr(model, "classes_", ())).tolist())):
+        return [(f"component {k}" if classes.get(k) is None else classes[k], colours[k]) for k in drawn], None
+    return [(k, colours[k]) for k in drawn] if len(drawn) < MANY else [], "component"
+
+
+def by_component(model: Estimator, rows: Rows | None) -> Scene:
+    """Colour each row by its likeliest component."""
+    components = attributes(model).point_estimate()
+    weights = np.exp(components.log_weights)
+    colours = np.vstack([palette(len(weights)), *([NEUTRAL] if components.noise else [])])
+    assigned = np.zeros(0, int) if rows is None else predicted(model, rows, "label")
+    drawn = np.union1d(np.flatnonzero(weights >= FAINT * weights.max()), assigned[assigned != NOISE])
+    key, title = _component_key(model, drawn, colours)
+    return Scene(model, rows, colours[assigned], assigned == NOISE, drawn, colours, key, title)
 
 
 def read_scene(model: Estimator, X: Any, max_rows: int, labels: Any = None, resp: Any = None) -> Scene:
     """Read a picture's rows, and colour them by ``labels``, by ``resp``, or else by their likeliest component."""
-    components = attributes(model).point_estimate()
-    weights, has_noise = np.exp(components.log_weights), components.noise is not None
-    drawn, colours = np.flatnonzero(weights >= FAINT * weights.max()), palette(len(weights))
-    colours = np.vstack([colours, UNKNOWN]) if has_noise else colours
-    rows, row_colours, resp = None, colours[:0], None if resp is False else resp
+    resp = None if resp is False else resp
     if labels is not None and resp is not None:
         raise ValueError("Give either labels or resp, and not both.")
-    if X is None and not (labels is None and resp is None):
-        raise ValueError("labels and resp colour the rows, so they need X.")
-    if X is not None:
-        rows = read_rows(model, X, max_rows, labels=labels, resp=None if resp is True else resp)
-        assigned = predicted(model, rows, "label")
-        drawn = np.union1d(drawn, assigned[assigned != NOISE])
-        if labels is not None:
-            return _by_label(model, rows, drawn, assigned)
-        if resp is None:
-            row_colours = colours[assigned]
-        else:
-            resp = predicted(model, rows, "proba") if resp is True else np.asarray(rows.resp)
-            if resp.shape[1] != len(colours):
-                raise ValueError(f"resp has {resp.shape[1]} columns, but the model has {len(colours)} components.")
-            row_colours = _blend(resp, colours)
-    names, title = component_names(model, drawn)
-    key = dict(zip(names, colours[drawn], strict=True)) | ({"noise": colours[NOISE]} if has_noise else {})
-    return Scene(model, rows, row_colours, drawn, colours, key, title)
+    if X is None:
+        if not (labels is None and resp is None):
+            raise ValueError("labels and resp colour the rows, so they need X.")
+        return by_component(model, None)
+    rows = read_rows(model, X, max_rows, labels=labels, resp=None if resp is True else resp)
+    scene = by_component(model, rows)
+    if labels is not None:
+        return _by_label(scene, np.asarray(rows.labels))
+    if resp is not None:
+        return _by_resp(scene, predicted(model, rows, "proba") if resp is True else np.asarray(rows.resp))
+    return scene
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -128,8 +151,9 @@ def axes(ax: Axes | None) -> Axes:
 
 
 def literal(text: Any) -> str:
-    """Keep matplotlib from reading a user's text as mathematics."""
-    return str(text).replace("$", r"\$")
+    """Keep matplotlib from reading a user's text as mathematics, or leaving it out of a legend for a leading "_"."""
+    text = str(text).replace("$", r"\$")
+    return "\N{ZERO WIDTH SPACE}" + text if text.startswith("_") else text
 
 
 def column_name(model: Estimator, position: int) -> str:
@@ -139,10 +163,10 @@ def column_name(model: Estimator, position: int) -> str:
 
 def palette(count: int) -> Array:
     """Return distinct colours, (count, 4). Neighbours differ most, since neighbouring components often touch."""
-    maps = require("matplotlib", "plot").colormaps
-    if count > 20:
-        return maps["turbo"](0.05 + 0.9 * (np.arange(count) * (np.sqrt(5) - 1) / 2 % 1))
-    return np.vstack([maps["tab10"](np.arange(10)), maps["tab20b"]([0, 10, 12, 6, 19, 4, 15, 3, 8, 16])])[:count]
+    matplotlib = require("matplotlib", "plot")
+    if count > len(colours := [*matplotlib.colormaps["tab10"].colors, *MORE_COLOURS]):
+        return matplotlib.colormaps["turbo"](0.05 + 0.9 * (np.arange(count) * (np.sqrt(5) - 1) / 2 % 1))
+    return np.array([matplotlib.colors.to_rgba(colour) for colour in colours])[:count]
 
 
 def shades() -> Colormap:
@@ -156,18 +180,24 @@ def halo() -> list[AbstractPathEffect]:
     return [require("matplotlib.patheffects", "plot").withStroke(linewidth=2.6, foreground="white")]
 
 
-def component_names(model: Estimator, components: Array) -> tuple[list[Any], str | None]:
-    """Return the class or else the number of some components, and a title for a legend of them."""
-    classes = dict(enumerate(np.asarray(getattr(model, "classes_", ())).tolist()))
-    if not classes:
-        return components.tolist(), "component"
-    return [f"component {k}" if classes.get(k) is None else classes[k] for k in components.tolist()], None
+def number(ax: Axes, scene: Scene, k: int, point: Any, size: str) -> None:
+    """Write the number of a component at a point."""
+    if len(scene.drawn) <= MOST_NUMBERED:
+        style = dict[str, Any](size=size, weight="bold", ha="center", va="center", path_effects=halo())
+        ax.annotate(str(k), point, color=0.8 * scene.colours[k, :3], in_layout=False, **style)
 
 
-def legend(where: Axes | Figure, colours: Mapping[Any, Any], title: str | None, **options: Any) -> None:
-    """Give axes or a figure a key to the ``colours`` of some names, unless it would be trivial or too long."""
-    if 1 < len(colours) <= LEGEND_ENTRIES:
-        line = require("matplotlib.lines", "plot").Line2D
-        handles = [line([], [], color=colour, marker="o", markersize=5, linestyle="") for colour in colours.values()]
-        options = dict[str, Any](fontsize="small", ncols=1 + (len(colours) > 7), columnspacing=0.6) | options
-        where.legend(handles, [literal(name) for name in colours], title=title, handletextpad=0.1, **options)
+def legend(where: Axes | Figure, scene: Scene, symbols: dict[str, str], **options: Any) -> None:
+    """Give axes or a figure a key to the colours, unless that is trivial or too long, and to some ``symbols``.
+
+    ``symbols`` maps each meaning to its format in matplotlib's shorthand, such as ``"x"`` or ``"--"``.
+    """
+    line = require("matplotlib.lines", "plot").Line2D
+    key = scene.key if 1 < len(scene.key) <= LEGEND_ENTRIES else []
+    handles = [line([], [], color=colour, marker="o", markersize=5, linestyle="") for _, colour in key]
+    for symbol in symbols.values():
+        style = {"linestyle": symbol} if symbol in line.lineStyles else {"marker": symbol, "linestyle": ""}
+        handles.append(line([], [], color=NEUTRAL, markersize=5, fillstyle="none", linewidth=1, **style))
+    if names := [*(literal(name) for name, _ in key), *symbols]:
+        options = dict[str, Any](fontsize="small", ncols=1 + (len(key) >= MANY), columnspacing=0.6) | options
+        where.legend(handles, names, title=scene.title if key else None, handletextpad=0.3, **options)
