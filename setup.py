@@ -1,10 +1,11 @@
-"""Compile the kernels into the package when it is built. The rest of the build is in pyproject.toml.
+"""Compile the kernels into the package, and describe it from the README. The rest of the build is in pyproject.toml.
 
-They are compiled for this CPU's register file, or with ``FASTGMM_BUILD=all`` for every one of its architecture.
+The kernels are compiled for this CPU's register file, or with ``FASTGMM_BUILD=all`` for all of its architecture's.
 """
 
 import os
 import platform
+import re
 import runpy
 import shutil
 import subprocess
@@ -26,6 +27,14 @@ def targets() -> dict[str, str]:
     return target["instruction_sets"](platform.machine()) if wanted else {target["NAME"]: target["CPU"]}
 
 
+def description() -> str:
+    """Return the README for the package's metadata, where a link to a file would lead nowhere and so names the file."""
+    text = Path("README.md").read_text(encoding="utf-8")
+    text = re.sub(r"!\[[^]]*\]\((?!https?:)[^)]*\)\n*", "", text)  # pictures
+    text = re.sub(r"\[([^]]*)\]\((?!https?:)([^)#]+)[^)]*\)", r"\1 (`\2`)", text)
+    return f"{text}\nThe files named here are in the source distribution.\n"
+
+
 class BuildWithKernels(build_py):
     def run(self) -> None:
         if self.editable_mode:  # its kernels may be edited, so they are compiled on demand
@@ -39,5 +48,9 @@ class BuildWithKernels(build_py):
             subprocess.run(command, cwd=self.build_lib, env=environment, check=True)
 
 
-# The machine code suits one platform, and any version of Python.
-setup(cmdclass={"build_py": BuildWithKernels}, options={"bdist_wheel": {"plat_name": sysconfig.get_platform()}})
+setup(
+    cmdclass={"build_py": BuildWithKernels},
+    long_description=description(),
+    long_description_content_type="text/markdown",
+    options={"bdist_wheel": {"plat_name": sysconfig.get_platform()}},  # the machine code suits any version of Python
+)
