@@ -14,7 +14,6 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, Task, TaskRef
 
 from ..core.rows import Rows
 from ..core.runtime import lazy
@@ -24,6 +23,11 @@ from .dask_columns import aligned, blocks_of, in_whole_rows, join_series
 from .dataset import Dataset, Reading, Schema, apply_changes, check_some_remain
 from .frames import split_columns
 from .row_columns import is_constant
+
+try:
+    from dask.task_spec import DataNode, Task, TaskRef
+except ImportError as error:
+    raise ImportError(f"This needs Dask 2025.1 or later, not {dask.__version__}: run `pip install -U dask`.") from error
 
 FAN_IN = 8
 """Results that one task merges. The tree is fixed, so the sum does not depend on which worker ran what."""
