@@ -107,16 +107,18 @@ def _common_axes(
     volume: str, W: Array, n: Array, start: Array, floor: float, rounds: int, eigh: Eigh
 ) -> tuple[Array, Array]:
     """Variable shapes on shared axes, which begin as those of ``start``. Each round turns the axes, then refits."""
-    axes, best, goes_on = eigh(start)[1], np.inf, np.ones((*n.shape[:-1], 1, 1), bool)
+    axes, goes_on = eigh(start)[1], np.ones((*n.shape[:-1], 1, 1), bool)
     W = _rotated(W, axes)
     variances = _on_fixed_axes(volume, "V", _floored(FULL.diagonal(W), floor), DIAG, n)
     for _ in range(rounds):
         turn, W = _turned(W, variances)
         refitted = _on_fixed_axes(volume, "V", _floored(FULL.diagonal(W), floor), DIAG, n)
-        axes, variances = np.where(goes_on, axes @ turn, axes), np.where(goes_on, refitted, variances)
+        axes, last, variances = np.where(goes_on, axes @ turn, axes), variances, np.where(goes_on, refitted, variances)
         if rounds > PARTIAL_ROUNDS:  # each run of a batch stops where it would alone
-            last, best = best, (n * np.log(variances).sum(-1)).sum(-1) / n.sum(-1)
-            goes_on &= (last - best > TOLERANCE)[..., None, None]
+            # The squared change is about as large as the gain, but rounding cannot tip it over the tolerance.
+            falls = np.log(last / variances)
+            gain, change = (np.vecdot(n, each.sum(-1)) / n.sum(-1) for each in (falls, falls**2))
+            goes_on &= ((gain > 0) & (change > TOLERANCE))[..., None, None]
             if not goes_on.any():
                 break
     return axes[..., None, :, :], variances
