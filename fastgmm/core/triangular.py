@@ -20,11 +20,15 @@ TINY_MATRIX = 6
 WORTH_A_THREAD = 128
 """From this many columns, a matrix takes longer than handing it to another thread."""
 
-LOWER, RIGHT, NO = b"L", b"R", b"N"  # the last says that it is not transposed, or that its diagonal is not all ones
+PANEL = 64
+"""Columns that are worked out in one call. Below their last diagonal entry all is zero, and no call visits that."""
+
+LOWER, LEFT, RIGHT = b"L", b"L", b"R"
+NO = b"N"  # says that a matrix is not transposed, or that its diagonal is not all ones
 
 
 def _each(action: Callable[..., int], *stacks: Array) -> Array:
-    """Call ``action(size, *addresses)`` for the matrices in each place, and return what it leaves in the last.
+    """Call ``action(d, *addresses)`` for the matrices in each place, and return what it leaves in the last.
 
     That is a copy. The action returns LAPACK's ``info``, which is not zero if the matrix is singular.
     """
@@ -33,7 +37,7 @@ def _each(action: Callable[..., int], *stacks: Array) -> Array:
     d, starts = last.shape[-1], [array.ctypes.data for array in arrays]
 
     def task(offset: int) -> int:
-        return abs(action(byref(c_int(d)), *(start + offset for start in starts)))
+        return abs(action(d, *(start + offset for start in starts)))
 
     offsets = range(0, arrays[-1].nbytes, 8 * d * d)
     if offsets and ordered_sum(task, offsets, N_JOBS.get() if d >= WORTH_A_THREAD else 1):
@@ -41,19 +45,39 @@ def _each(action: Callable[..., int], *stacks: Array) -> Array:
     return arrays[-1]
 
 
-def _invert(size: Any, matrix: int) -> int:
-    routine("lapack", "dtrtri")(LOWER, NO, size, matrix, size, byref(info := c_int()))
-    return info.value
+def _int(number: int) -> Any:
+    return byref(c_int(number))
 
 
-def _factorise_and_invert(size: Any, matrix: int) -> int:
-    routine("lapack", "dpotrf")(LOWER, size, matrix, size, byref(info := c_int()))
-    return info.value or _invert(size, matrix)
+def _apply(name: str, side: bytes, d: int, triangle: int, block: int, height: int, width: int, sign: int = 1) -> None:
+    """Multiply or divide a ``block`` by a ``triangle``, in place. Both lie within matrices of ``d`` columns."""
+    sizes = _int(width), _int(height)
+    routine("blas", name)(side, LOWER, NO, NO, *sizes, byref(c_double(sign)), triangle, _int(d), block, _int(d))
+
+
+def _invert(d: int, matrix: int) -> int:
+    """Invert ``[[A, B], [0, C]]`` as ``[[inv(A), -inv(A) B inv(C)], [0, inv(C)]]``. LAPACK alone is half as fast."""
+    for first in range(0, d, PANEL):
+        width, above, corner = min(PANEL, d - first), matrix + 8 * first, matrix + 8 * first * (d + 1)
+        routine("lapack", "dtrtri")(LOWER, NO, _int(width), corner, _int(d), byref(info := c_int()))
+        if info.value:
+            return info.value
+        if first:
+            _apply("dtrmm", RIGHT, d, matrix, above, first, width, sign=-1)
+            _apply("dtrmm", LEFT, d, corner, above, first, width)
+    return 0
+
+
+def _factorise_and_invert(d: int, matrix: int) -> int:
+    routine("lapack", "dpotrf")(LOWER, _int(d), matrix, _int(d), byref(info := c_int()))
+    return info.value or _invert(d, matrix)
 
 
 def _from_the_left(name: str, first: Array, second: Array) -> Array:
-    def apply(size: Any, a: int, b: int) -> int:
-        routine("blas", name)(RIGHT, LOWER, NO, NO, size, size, byref(c_double(1)), a, size, b, size)
+    def apply(d: int, a: int, b: int) -> int:
+        for start in range(0, d, PANEL):
+            end = min(start + PANEL, d)
+            _apply(name, RIGHT, d, a, b + 8 * start, end, end - start)
         return 0
 
     return _each(apply, first, second)

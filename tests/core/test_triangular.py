@@ -15,7 +15,7 @@ def answers(covariances, upper):
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
-@pytest.mark.parametrize("d", [1, 6, 7, 40, 130])
+@pytest.mark.parametrize("d", [1, 6, 7, 40, 64, 65, 130])
 def test_against_numpy(d, order):
     rows = np.random.default_rng(d).normal(size=(2, 3, d, 3 * d))
     covariances = np.array(rows @ rows.mT / d, order=order)
@@ -27,6 +27,12 @@ def test_against_numpy(d, order):
     for found, alone, wanted in zip(shared, answers(covariances, upper), expected, strict=True):
         assert_close(found, wanted, 1e-12)
         assert np.array_equal(found, alone) and not np.tril(found, -1).any()
+
+
+@pytest.mark.parametrize("place", [0, 129])
+def test_a_zero_on_the_diagonal_is_refused(place):
+    with pytest.raises(np.linalg.LinAlgError):
+        triangular.invert_upper(np.diag(np.arange(130.0) - place))
 
 
 @pytest.mark.parametrize("d", [3, 130])
