@@ -25,6 +25,10 @@ class Scatter(ABC):
         """Return one number for each cluster, (K,), or their sum, (1,), if that is pooled."""
         return numbers.sum(-1, keepdims=True) if self.pooled else numbers
 
+    def step_time(self, n_clusters: int, n_features: int) -> float:
+        """Return the nominal nanoseconds between two passes, in which each matrix is factorised and multiplied."""
+        return self.matrices * (1 if self.pooled else n_clusters) * n_features**3 / 6
+
     @abstractmethod
     def shape(self, n_clusters: int, n_features: int) -> tuple[int, ...]:
         """Return the shape of the array."""

@@ -91,9 +91,8 @@ class Family(ABC):
         return n_components * (1 + n_features) - 1 + self.model.n_parameters(n_components, n_features)
 
     def step_time(self, n_components: int, n_features: int) -> float:
-        """Return the nominal nanoseconds between two passes, in which each matrix is factorised and multiplied."""
-        form = self.model.scatter
-        return form.matrices * (1 if form.pooled else n_components) * n_features**3 / 6
+        """Return the nominal nanoseconds between two passes."""
+        return self.model.scatter.step_time(n_components, n_features)
 
     # ------------------------------------------------------------ batches
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from ..core.backend import BRIEF
 from ..core.covariance import SingularCovariance
 from ..core.mixture import Mixture
 from ..core.runtime import lazy
@@ -49,11 +48,7 @@ class Fit:
     def _run(self, mixture: Mixture, family: Family, **fields: Any) -> Run:
         data, settings = self.rows.data, self.settings
         size = self._sample_size if settings.tol is None else 0
-        if not self.goal:
-            K, self.goal = settings.n_components, settings.goal(data.n_features, data.dtype, size)
-            # Inexact passes call for one more step, which here would cost more than they could save.
-            if family.step_time(K, data.n_features) > max(self.rows.pass_time(K, family.model.scatter), BRIEF):
-                self.goal = replace(self.goal, may_skip=False)
+        self.goal = self.goal or settings.goal(data.n_features, data.dtype, size)
         return Run(mixture, family, self.rows, self.goal, settings.hard, **fields)
 
     def _sample(self) -> Sample:

@@ -120,7 +120,8 @@ class CompiledPasses(Passes):
         self._tactics: dict[int, Tactics] = {}
         if (scatter := rules.scatter) and not rules.hard:
             for run, (own, K) in enumerate(zip(rows, sizes.tolist(), strict=True)):
-                if own.pass_time(K, scatter) > BRIEF:
+                # Skipping may take one more step to end, so a pass must also outlast the work between passes.
+                if own.pass_time(K, scatter) > max(BRIEF, scatter.step_time(K, own.rows.n_features)):
                     self._tactics[run] = Tactics(own.rows, scatter, rules.ridges[run], states[run])
         self.skips = rules.may_skip and bool(self._tactics)
         self._small: SmallPasses | None = None
