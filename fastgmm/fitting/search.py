@@ -21,7 +21,7 @@ from ..core.stats import Array, ClusterStats
 from ..models.rounding import Rounding, rounding_at
 from .candidates import Candidate, Climbed, judged
 from .family import Family
-from .plans import Plan, batched, each_batched
+from .plans import Plan, batched, carry_out, each_batched
 from .progress import SearchState
 from .run import Goal, Run, Status
 from .sample import Sample
@@ -139,17 +139,16 @@ class Search(ABC):
         """Find a first mixture for a sweep, as cheaply as will show whether the model can compete."""
         self.keep_best((yield from self.climb_from([start.stats for start in starts], n_passes)))
 
-    def _metric_request(self, form: Scatter, few: bool = False) -> MetricRequest:
-        few = few or self.budget < AMPLE_BUDGET
-        return MetricRequest(self.sample, self.classes, form.matrices, self.model.is_spherical, few)
+    def starts(self, rng: np.random.RandomState, repeats: int, form: Scatter) -> list[Start]:
+        """Carry out `plan_starts`."""
+        return carry_out(self.plan_starts(rng, repeats, form, few=False))
 
-    def starts(self, rng: np.random.RandomState, repeats: int, form: Scatter, few: bool = False) -> list[Start]:
+    def plan_starts(self, rng: np.random.RandomState, repeats: int, form: Scatter, few: bool) -> Plan[list[Start]]:
         """Return k-means partitions in the metrics that suit the model: with ``few`` or a small budget, in the best."""
-        sample, classes, request = self.sample, self.classes, self._metric_request(form, few)
-        ways = sample.remembered((metrics, request[2:]), lambda: metrics([request])[0])
-        return partitions(
-            sample, ways * repeats if self.n_components > 1 else ways[:1], self.n_components, form, rng, classes
-        )
+        sample, classes, K = self.sample, self.classes, self.n_components
+        needs = form.matrices, self.model.is_spherical, few or self.budget < AMPLE_BUDGET
+        ways = yield from batched(metrics, (sample.kind, id(classes), needs), MetricRequest(sample, classes, *needs))
+        return partitions(sample, ways * repeats if K > 1 else ways[:1], K, form, rng, classes)
 
     # ------------------------------------------------------------ climbs
 
@@ -225,10 +224,8 @@ class Search(ABC):
 
     def draw_starts(self, reg_covar: float | str) -> Plan[list[Start]]:
         """Return the starts of a default fit, and set the ridge by the first."""
-        request = self._metric_request(self.model.scatter)
-        ways = yield from batched(metrics, (self.sample.kind, id(self.classes), request[2:]), request)
-        self.sample.remembered((metrics, request[2:]), lambda: ways)
-        starts = self.starts(stream(self.state.seed), min(self.n_components, self.n_tries), self.model.scatter)
+        repeats = min(self.n_components, self.n_tries)
+        starts = yield from self.plan_starts(stream(self.state.seed), repeats, self.model.scatter, few=False)
         self.set_ridge((yield from self.sample.plan_ridge(reg_covar, starts[0].stats)))
         return starts
 

@@ -68,21 +68,22 @@ class Sweep:
         forms = [each.family.model.scatter for each in settings]
         self._form = FULL if any(form.matrices for form in forms) else forms[0]
 
-    def _k_means(self, K: int, n_affordable: int) -> list[Start]:
+    def _k_means(self, K: int, n_affordable: int) -> Plan[list[Start]]:
         """Return partitions into ``K`` clusters for all the models. Few models get more, having few to learn from.
 
         Each metric is used at most ``n_affordable`` times. If that is 0, only the best one is.
         """
         richest = max(entries := self._sizes[K], key=lambda entry: entry.n_parameters)
         repeats = richest.settings.n_init * max(1, min(N_METRICS // len(entries), n_affordable))
-        return richest.search.starts(stream(self.seed, K), repeats, self._form, few=not n_affordable)
+        return richest.search.plan_starts(stream(self.seed, K), repeats, self._form, few=not n_affordable)
 
     def explore(self, criterion: str, after_size: Callable[[], object]) -> None:
         """Give each entry a status, and a result if that is `OK`. ``after_size`` hears of each size's first fits."""
         sample, reg_covar = self.sample, self.entries[0].settings.reg_covar
         # The first climbs of the whole sweep have the time that one search has.
         n_affordable = int(FREE_TIME / (N_METRICS * FIRST_PASSES * sum(e.search.pass_time for e in self.entries)))
-        starts = {K: self._k_means(K, n_affordable) for K in self._sizes if len(sample.rows) >= K}
+        plans = {K: self._k_means(K, n_affordable) for K in self._sizes if len(sample.rows) >= K}
+        starts = dict(zip(plans, carry_out(together(plans.values())), strict=True))
         ridge = sample.ridge(reg_covar, starts[max(starts)][0].stats)
         searched = [
             entry

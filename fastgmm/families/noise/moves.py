@@ -161,8 +161,8 @@ class NoiseSearch(GaussianSearch):
         assert bounds is not None
         return sample.remembered((Clutter, seed), lambda: Clutter.of(sample, bounds, stream(seed, 0, 1)))
 
-    def starts(self, rng: np.random.RandomState, repeats: int, form: Scatter, few: bool = False) -> list[Start]:
-        others = super().starts(rng, repeats, form, few)[:3]
+    def plan_starts(self, rng: np.random.RandomState, repeats: int, form: Scatter, few: bool) -> Plan[list[Start]]:
+        others = (yield from super().plan_starts(rng, repeats, form, few))[:3]
         dense = self._clutter.starts(self.n_components, form, rng, self.classes.means if self.classes else None)
         return [Start(stats) for stats in dense] + others
 
