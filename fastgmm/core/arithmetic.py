@@ -4,6 +4,9 @@ import numpy as np
 
 from .scatter import Array
 
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+"""The golden ratio's fractional part, in 64 bits. Its multiples are spread evenly over all the words."""
+
 
 def lowest(array: Array) -> float:
     """Return ``array.min()``, which is NaN if any entry is. On a small array this is several times as quick."""

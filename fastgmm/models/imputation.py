@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
+from ..core.arithmetic import GOLDEN, scramble
 from ..core.backend import Backend, LoadedRows
 from ..core.blas import one_blas_thread
 from ..core.mixture import Components
@@ -23,10 +24,8 @@ def uniforms(seed: int, counters: Array) -> Array:
 
     Each row reads places of its own, so its draws do not depend on how the data are cut into blocks.
     """
-    bits = np.uint64(seed) + (counters.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(multiplier)
-    return ((bits >> np.uint64(12)) + 0.5) / 2.0**52
+    bits = scramble(np.uint64(seed) + (counters.astype(np.uint64) + 1) * GOLDEN)
+    return ((bits >> 12) + 0.5) / 2.0**52
 
 
 def _draw_missing(precision: Array, deviations: Array, missing: Array, normals: Array) -> None:
