@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -287,19 +287,26 @@ class Full(Covariance):
         return np.vecdot(self.factors, self.factors)
 
     def whiten(self, shifts: Array, earlier: Self) -> tuple[Array, Array]:
-        """The change is the triangular matrix that turns the earlier factor into this one, less the identity.
-
-        Its diagonal is taken as a logarithm, so that no step can make a factor singular.
-        """
-        changes, places = divide_upper(earlier.factors, self.factors), np.arange(shifts.shape[-1])
-        changes[..., places, places] = np.log(self.scales / earlier.scales) / ROOT_HALF
-        return (shifts[..., None, :] @ self.factors)[..., 0, :], changes.reshape(*changes.shape[:-2], -1)
+        """The changes are the upper triangles of `change_since`, row by row."""
+        changes = self.change_since(earlier).reshape(*self.factors.shape[:-2], -1)
+        return (shifts[..., None, :] @ self.factors)[..., 0, :], changes.take(_upper_triangle(shifts.shape[-1]), -1)
 
     def displace(self, shifts: Array, changes: Array) -> tuple[Array, Self]:
-        return (self.values @ (self.factors @ shifts[..., None]))[..., 0], self.changed(changes)
+        matrices = np.zeros((*changes.shape[:-1], shifts.shape[-1] ** 2))
+        matrices[..., _upper_triangle(shifts.shape[-1])] = changes
+        return (self.values @ (self.factors @ shifts[..., None]))[..., 0], self.changed(matrices)
+
+    def change_since(self, earlier: Full) -> Array:
+        """Return the triangular matrices that turn the ``earlier`` factors into these, less the identity.
+
+        Their diagonals are taken as logarithms, so that no step can make a factor singular.
+        """
+        changes, places = divide_upper(earlier.factors, self.factors), np.arange(self.factors.shape[-1])
+        changes[..., places, places] = np.log(self.scales / earlier.scales) / ROOT_HALF
+        return changes
 
     def changed(self, changes: Array) -> Self:
-        """Return the covariances that some whitened ``changes`` lead to."""
+        """Return the covariances whose `change_since` these is ``changes``."""
         stretches, places = changes.reshape(self.factors.shape).copy(), np.arange(self.factors.shape[-1])
         stretches[..., places, places] = np.exp(FULL.diagonal(stretches) * ROOT_HALF)
         return type(self)(factors=multiply_upper(self.factors, stretches))
@@ -317,6 +324,11 @@ class Full(Covariance):
         units = deviations if deviations.max() > 1e6 * deviations.min() else np.ones_like(deviations)
         scaled = matrix / np.outer(units, units)
         return units * rng.multivariate_normal(np.zeros(shape[1]), scaled, shape[0], check_valid="ignore")
+
+
+@lru_cache(maxsize=16)
+def _upper_triangle(n_features: int) -> Array:
+    return np.flatnonzero(np.tri(n_features, dtype=bool).T)
 
 
 @cache

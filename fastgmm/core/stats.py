@@ -109,7 +109,8 @@ class ClusterStats(Report):
     def scatter(self) -> Array:
         """Sum of outer products about each cluster's mean."""
         root = self.firsts / np.sqrt(self._divisors)
-        return self.squares - self.form.outer(root, root)
+        outer = self.form.outer(root, root)
+        return np.subtract(self.squares, outer, out=outer)
 
     @property
     def weights(self) -> Array:

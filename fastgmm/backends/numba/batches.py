@@ -242,9 +242,10 @@ def _for_mixtures(kernel: Kernel, mixture: Mixture, sizes: Array) -> tuple[Routi
     """Return a routine that has been given a batch of mixtures, and the shape of their steps."""
     (n, K, d), covariance = mixture.means.shape, mixture.covariance
     values, routine = covariance.values, _routine(get_ident(), kernel, matrices=covariance.scatter.matrices)
-    state, size = routine.state, values.size // n
+    state, size = routine.state, values[0, 0].size
     state.n_problems, state.most_K, state.d, state.n_covariances = n, K, d, values.shape[1]
-    state.covariance_size, state.vector_size = size // values.shape[1], K * (1 + d) + size
+    state.covariance_size, state.change_size = size, (size + d) // 2 if covariance.scatter.matrices else size
+    state.vector_size = K * (1 + d) + values.shape[1] * state.change_size
     routine.lend(
         sizes=sizes,
         all_weights=mixture.weights,
@@ -253,7 +254,7 @@ def _for_mixtures(kernel: Kernel, mixture: Mixture, sizes: Array) -> tuple[Routi
         all_factors=covariance.factors,
         work=np.empty(2 * state.covariance_size + 2 * d),
     )
-    return routine, (n, K * (1 + d) + size)
+    return routine, (n, state.vector_size)
 
 
 class CompiledAlgebra(Algebra):

@@ -22,6 +22,7 @@ define(
     accepted=Variable("borrowed", "int64"),  # 1 or 0 for each run
     step_gains=ARRAY,
     vector_size=COUNT,
+    change_size=COUNT,  # the numbers in a step for one covariance: of a matrix, only those of its upper triangle
     memory=COUNT,
     n_learnt=COUNT,  # the moves so far
     untaught_step=NUMBER,
@@ -30,7 +31,8 @@ define(
 )
 
 MIXTURES = (
-    "n_problems sizes most_K n_covariances covariance_size d vector_size all_weights all_means all_values all_factors"
+    "n_problems sizes most_K n_covariances covariance_size change_size d vector_size "
+    "all_weights all_means all_values all_factors"
 )
 
 
@@ -50,19 +52,19 @@ def em_steps(matrices: bool) -> Body:
                 new, old, U = s.all_weights[at], s.other_weights[at], advance(s.all_factors, own)
                 root, total = math.sqrt(larger(new, TINY)), total + new
                 step[k] = root * (new - old) / larger(larger(new, old), TINY)
-                shift, spread = (
-                    advance(step, most + k * d),
-                    advance(step, most + most * d + (0 if pooled else k * size)),
-                )
+                shift = advance(step, most + k * d)
+                spread = advance(step, most + most * d + (0 if pooled else k * s.change_size))
                 blend(change, 1.0, advance(s.all_means, at * d), -1.0, advance(s.other_means, at * d), d)
                 if matrices:
                     product(shift, root, change, False, U, False, 1, d)
                     if k == K - 1 or not pooled:
-                        blend(spread, 1.0, U, 0.0, U, size)
-                        divide(spread, advance(s.other_factors, own), d)
-                        for j in range(0, size, d + 1):
-                            spread[j] = math.log(spread[j]) / ROOT_HALF
-                        blend(spread, math.sqrt(total) if pooled else root, spread, 0.0, spread, size)
+                        blend(change, 1.0, U, 0.0, U, size)
+                        divide(change, advance(s.other_factors, own), d)
+                        for i in range(d):
+                            row = advance(change, i * (d + 1))
+                            row[0] = math.log(row[0]) / ROOT_HALF
+                            blend(spread, math.sqrt(total) if pooled else root, row, 0.0, row, d - i)
+                            spread = advance(spread, d - i)
                 else:
                     for j in range(d):
                         shift[j] = root * change[j] * U[smaller(j, size - 1)]
@@ -153,10 +155,8 @@ def displace(matrices: bool) -> Body:
                 extra[k] = larger(-radius * root, smaller(radius * root, extra[k]))
                 s.moved_weights[at] = s.all_weights[at] * math.exp(extra[k] / root)
                 before, after = before + s.all_weights[at], after + s.moved_weights[at]
-                shift, spread = (
-                    advance(extra, most + k * d),
-                    advance(extra, most + most * d + (0 if pooled else k * size)),
-                )
+                shift = advance(extra, most + k * d)
+                spread = advance(extra, most + most * d + (0 if pooled else k * s.change_size))
                 _shorten(shift, d, wide * root)
                 if matrices:
                     product(stretches, 1 / root, shift, False, U, True, 1, d)
@@ -168,12 +168,18 @@ def displace(matrices: bool) -> Body:
                 if pooled and k < K - 1:
                     continue
                 root, factor = math.sqrt(before) if pooled else root, advance(s.moved_factors, own)
-                _shorten(spread, size, wide * root)
+                _shorten(spread, s.change_size, wide * root)
                 if matrices:
-                    blend(stretches, 1 / root, spread, 0.0, spread, size)
-                    for j in range(0, size, d + 1):
-                        stretches[j] = math.exp(stretches[j] * ROOT_HALF)
-                    product(factor, 1.0, U, False, stretches, False, d, d)
+                    for j in range(size):
+                        factor[j] = 0.0
+                    for i in range(d):  # U times the stretch, whose rows are read one after another
+                        on_diagonal = math.exp(spread[0] / root * ROOT_HALF)
+                        for above in range(i + 1):
+                            entry, row = U[above * d + i], advance(factor, above * d + i)
+                            row[0] += entry * on_diagonal
+                            for j in range(1, d - i):
+                                row[j] += entry / root * spread[j]
+                        spread = advance(spread, d - i)
                     for j in range(size):
                         stretches[j] = 0.0 if j % (d + 1) else 1.0
                     divide(stretches, factor, d)
