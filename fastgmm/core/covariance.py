@@ -296,7 +296,7 @@ class Full(Covariance):
         matrices[..., _upper_triangle(shifts.shape[-1])] = changes
         return (self.values @ (self.factors @ shifts[..., None]))[..., 0], self.changed(matrices)
 
-    def change_since(self, earlier: Full) -> Array:
+    def change_since(self, earlier: Covariance) -> Array:
         """Return the triangular matrices that turn the ``earlier`` factors into these, less the identity.
 
         Their diagonals are taken as logarithms, so that no step can make a factor singular.

@@ -36,7 +36,7 @@ class LowRank(Full):
 
     name = "lowrank"
 
-    def __init__(self, shared: Full, volumes: Array, loadings: Array) -> None:
+    def __init__(self, shared: Covariance, volumes: Array, loadings: Array) -> None:
         self.shared, self.volumes, self.loadings = shared, volumes, loadings
 
     @property
@@ -157,6 +157,7 @@ class LowRank(Full):
         moves = np.concatenate([shifts[:, None], self.loadings - earlier.loadings], axis=1)
         moves = self._stretched(slice(None), times(moves, self.whitening), -0.5)
         growth = np.log(self.volumes / earlier.volumes)[:, None].repeat(d, 1) * ROOT_HALF
+        assert isinstance(self.shared, Tied)
         shared = self.shared.change_since(earlier.shared)[0]
         return moves[:, 0], np.concatenate([growth, moves[:, 1:].reshape(-1, d), shared])
 
@@ -164,6 +165,7 @@ class LowRank(Full):
         K, d = shifts.shape
         moves = np.concatenate([shifts[:, None], changes[K:-d].reshape(K, -1, d)], axis=1)
         moves = times(self._stretched(slice(None), moves, 0.5), self.colouring)
+        assert isinstance(self.shared, Tied)
         shared = self.shared.changed(changes[-d:])
         volumes = self.volumes * np.exp(changes[:K].mean(1) / ROOT_HALF)
         return moves[:, 0], LowRank(shared, volumes, self.loadings + moves[:, 1:])
