@@ -51,25 +51,17 @@ def with_errors(d: int, K: int, matrices: bool) -> float:
 # ---------------------------------------------------------------- passes that skip pairs
 
 
-def listed_pair(d: int, matrices: bool) -> float:
-    """A `pair` that is taken from a list. Its row is read again, and for a matrix transposed again."""
-    return 2 + pair(d, matrices) + (row(d) if matrices else pair(d, matrices))
-
-
 def shortlisted(d: int, pairs: float, matrices: bool) -> float:
-    """As `em`, for a row with a shortlist of ``pairs`` components."""
-    return 6 + row(d) + pairs * listed_pair(d, matrices)
+    """As `em`, for a row with a shortlist of ``pairs`` components. For each, the row is read again."""
+    return 6 + row(d) + pairs * (2 + pair(d, matrices) + (row(d) if matrices else pair(d, matrices)))
 
 
-def screened_by_pair(d: int, K: int, matrices: bool, fraction: float) -> float:
-    """A row's pairs if each has a bound of its own, and that ``fraction`` of them is not negligible."""
-    measured = min(1.5 * fraction + 0.02, 1)  # the bounds fail to rule out some negligible pairs
-    return K * (1 + measured * (4 + listed_pair(d, matrices)))
+def screened(d: int, K: int, matrices: bool, fraction: float) -> float:
+    """A row's pairs if that ``fraction`` of them is not negligible. A tile of rows is gathered from all over the data.
 
-
-def screened_by_tile(d: int, K: int, matrices: bool, fraction: float) -> float:
-    """The same if a tile of similar rows shares each bound. Its rows are gathered from all over the data."""
-    measured = min(1.5 * fraction**0.5, 1)  # a tile needs more components than any one of its rows
+    Its rows share their likeliest component. Of the others, it needs more than any one of its rows does.
+    """
+    measured = min(1 / K + 1.5 * max(fraction - 1 / K, 0) ** 0.5, 1)
     return 3 * row(d) + K * (1 / 20 + measured * pair(d, matrices))
 
 

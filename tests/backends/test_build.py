@@ -44,8 +44,7 @@ def plans(dtype, d, K):
         if options.shortlisted:
             yield skipping._program, dtype, options.shortlisted, d, K, scatter, 768, 2
         if form in (Full, Diagonal, Spherical):
-            yield screening._pair_program, dtype, options.shortlisted, d, K, scatter
-            yield screening._tile_program, dtype, options.shifted or options.complete, d, K, scatter
+            yield screening._program, dtype, options.shifted or options.complete, d, K, scatter
         for densities in (WithNoise(options.incomplete, True), WithErrors(scatter.matrices, d % 2)):
             yield estep.program_for, DOUBLE, densities, d, K, scatter, False, False, False, ()
     for output in evaluation.STEPS:

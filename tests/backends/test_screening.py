@@ -9,9 +9,8 @@ from problems import SCATTER, SLOW, TOLERANCE, assert_same_stats, each_dtype, pr
 
 from fastgmm.backends.numba import screening
 from fastgmm.backends.numba.densities import DENSITIES
-from fastgmm.backends.numba.kernels.bounds import STEPS
 from fastgmm.backends.numba.kernels.variables import BUNDLE
-from fastgmm.backends.numba.screening import ByPair, ByTile, Screen
+from fastgmm.backends.numba.screening import Screen, ScreenedPass, arranged, pays
 from fastgmm.core.scatter import DIAG
 
 pytestmark = pytest.mark.usefixtures("poisoned_scratch")
@@ -19,13 +18,6 @@ pytestmark = pytest.mark.usefixtures("poisoned_scratch")
 native = pytest.mark.native
 SHAPES = [(1001, 17, 10), pytest.param(7000, 70, 5, marks=native), pytest.param(9001, 6, 131, marks=native)]
 CHANGES = 0, 0.01, 0.1, 0.001, 0.02
-
-
-@pytest.fixture(params=[ByPair, ByTile])
-def kind(request, monkeypatch):
-    monkeypatch.setattr(screening, "KINDS", (request.param,))
-    monkeypatch.setattr(screening, "_pays", lambda *_: True)
-    return request.param
 
 
 @pytest.fixture
@@ -52,8 +44,6 @@ def slack_of_bounds(last):
     """Return how far each bound of the ``last`` pass is below the truth."""
     rows, components = last.rows.take(slice(None)), last.components
     exact = distances(rows, components)
-    if isinstance(last, ByPair):
-        return exact - last.bounds[:, : len(rows)] / STEPS
     least = np.minimum.reduceat(exact**2 / 2 + last.tops[: len(rows)], np.arange(0, len(rows), BUNDLE), axis=1)
     return least - last.bounds[:, : len(exact)].T
 
@@ -61,13 +51,13 @@ def slack_of_bounds(last):
 @each_dtype
 @pytest.mark.parametrize("form", ["full", "diag", "spherical"])
 @pytest.mark.parametrize(("n", "d", "K"), SHAPES)
-def test_each_pass_is_exact_and_independent_of_those_before(n, d, K, form, dtype, kind, no_fallback):
+def test_each_pass_is_exact_and_independent_of_those_before(n, d, K, form, dtype, no_fallback):
     rows, start = problem(n, d, K, form, dtype, spread=20)
     screen, components, rng, tolerance = Screen(start), start, np.random.default_rng(0), TOLERANCE[dtype]
     choices = DENSITIES[type(components.covariance)]
     for size in CHANGES:
         components, fresh_screen = changed(components, rng, size), Screen(start)
-        with taking(rows, components, choices.complete, choices.shortlisted if kind is ByPair else choices.complete):
+        with taking(rows, components, choices.complete):
             got = screen.expectation(rows, components, SCATTER[form], 1.0)
             fresh = fresh_screen.expectation(replace(rows, n_jobs=1), components, SCATTER[form], 1.0)
         want = SLOW.expectation(rows, components, SCATTER[form])
@@ -81,21 +71,21 @@ def test_each_pass_is_exact_and_independent_of_those_before(n, d, K, form, dtype
 @each_dtype
 @pytest.mark.parametrize("form", ["full", "diag", "spherical"])
 @pytest.mark.parametrize(("n", "d", "K"), SHAPES)
-def test_bounds_stay_below_the_truth_and_spare_many_pairs(n, d, K, form, dtype, kind):
+def test_bounds_stay_below_the_truth_and_spare_many_pairs(n, d, K, form, dtype):
     rows, components = problem(n, d, K, form, dtype, spread=20)
-    rows, rng, last = kind.arranged(rows, components), np.random.default_rng(0), None
+    rows, rng, last = arranged(rows, components), np.random.default_rng(0), None
     for size in CHANGES:
         components = changed(components, rng, size)
-        last = kind(rows, components, SCATTER[form], False, 1.0, last)
+        last = ScreenedPass(rows, components, SCATTER[form], False, 1.0, last)
         assert last.trusted_summary()
         slack = slack_of_bounds(last)
         assert slack.min() > -1e-3
-    assert np.mean(slack > 2 / STEPS) > 0.3  # a pair that was measured has no slack
+    assert np.mean(slack > 1 / 64) > 0.3  # a pair that was measured has no slack
 
 
 @native
 @pytest.mark.parametrize("form", ["full", "diag"])
-def test_components_that_jump_widen_or_lose_their_rows(form, kind):
+def test_components_that_jump_widen_or_lose_their_rows(form):
     rows, first = problem(3001, 9, 6, form, "float64", spread=40)
     form_class, factors = type(first.covariance), first.covariance.factors
     swapped = replace(first, means=np.roll(first.means, 1, axis=0))
@@ -114,13 +104,13 @@ def test_components_that_jump_widen_or_lose_their_rows(form, kind):
 
 
 @native
-def test_a_component_that_moves_off_leaves_its_rows_to_one_that_was_ruled_out(kind):
+def test_a_component_that_moves_off_leaves_its_rows_to_one_that_was_ruled_out():
     rows, first = problem(3000, 9, 6, "diag", "float64", spread=60)
-    rows, moved = kind.arranged(rows, first), replace(first, means=first.means.copy())
-    before = kind(rows, first, DIAG, False, 1.0, None)
+    rows, moved = arranged(rows, first), replace(first, means=first.means.copy())
+    before = ScreenedPass(rows, first, DIAG, False, 1.0, None)
     assert before.trusted_summary()
     moved.means[0] += 200
-    attempt = kind(rows, moved, DIAG, False, 1.0, before)  # a screen would reject it, as a component is left empty
+    attempt = ScreenedPass(rows, moved, DIAG, False, 1.0, before)  # a screen would reject its empty component
     totals, _ = attempt.attempt(attempt.route(careful=False))
     assert_allclose(totals[0], SLOW.expectation(rows, moved, DIAG).log_likelihood, rtol=1e-12)
 
@@ -129,10 +119,10 @@ def test_a_component_that_moves_off_leaves_its_rows_to_one_that_was_ruled_out(ki
 def test_the_screen_serves_only_where_it_pays():
     def chosen(n, d, K, spread, n_passes=50):
         rows, components = problem(n, d, K, "diag", "float64", spread=spread)
-        return Screen(components).pays(rows, components, n_passes) and screening.cheapest_kind(rows, components)
+        return pays(rows, components, n_passes)
 
-    assert chosen(10_000, 200, 50, spread=15) is ByPair
-    assert chosen(40_000, 20, 500, spread=25) is ByTile
+    assert chosen(10_000, 200, 50, spread=15)
+    assert chosen(40_000, 20, 500, spread=25)
     assert not chosen(10_000, 200, 50, spread=15, n_passes=0)
     assert not chosen(10_000, 100, 100, spread=3)  # heavy overlap
     assert not chosen(10_000, 100, 2, spread=15)
@@ -140,7 +130,7 @@ def test_the_screen_serves_only_where_it_pays():
 
 
 @native
-def test_a_bad_row_is_reported(kind):
+def test_a_bad_row_is_reported():
     rows, components = problem(1000, 9, 4, "diag", "float64", spread=12)
     screen = Screen(components)
     screen.expectation(rows, components, DIAG, 0)
@@ -150,24 +140,10 @@ def test_a_bad_row_is_reported(kind):
             each.expectation(rows, components, DIAG, 0)
 
 
-def test_narrow_rows_are_never_screened(kind):
+def test_narrow_rows_are_never_screened():
     rows, components = problem(500, 3, 4, "diag", np.float64, spread=12)
     screen = Screen(components)
-    assert not screen.pays(rows, components, 1)
+    assert not pays(rows, components, 1)
     assert_same_stats(
         screen.expectation(rows, components, DIAG, 1.0).stats, SLOW.expectation(rows, components, DIAG).stats, 1e-10
     )
-
-
-@each_dtype
-def test_where_the_rows_lie_in_memory_changes_no_bit(dtype, monkeypatch, no_fallback):
-    monkeypatch.setattr(screening, "KINDS", (ByPair,))
-    rows, components = problem(2000, 64, 7, "diag", dtype, spread=12)
-    found = []
-    for start in range(16, 33):
-        X = np.full(start + rows.X.size, np.nan, dtype)[start:].reshape(rows.X.shape)
-        X[...], screen = rows.X, Screen(components)
-        found.append(screen.expectation(replace(rows, X=X), components, DIAG, 1.0))
-        assert found[-1].log_likelihood == found[0].log_likelihood
-        assert_array_equal(found[-1].stats.squares, found[0].stats.squares)
-    assert_same_stats(found[0].stats, SLOW.expectation(rows, components, DIAG).stats, TOLERANCE[dtype])

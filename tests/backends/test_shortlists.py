@@ -136,3 +136,16 @@ def test_lists_may_be_long_among_very_many_components_while_memory_allows(monkey
     assert skipping.shortlist(rows, components, DIAG, 1)[1]
     monkeypatch.setattr(skipping, "PAIRS_IN_ALL", 10_000)
     assert not skipping.shortlist(rows, components, DIAG, 1)[1]
+
+
+@each_dtype
+def test_where_the_rows_lie_in_memory_changes_no_bit(dtype, monkeypatch):
+    rows, components = problem(2000, 64, 7, "diag", dtype, spread=12)
+    found = []
+    for start in range(16, 33):
+        X = np.full(start + rows.X.size, np.nan, dtype)[start:].reshape(rows.X.shape)
+        X[...] = rows.X
+        found.append(short_pass(replace(rows, X=X), components, "diag", 40, monkeypatch)(components))
+        assert found[-1].log_likelihood == found[0].log_likelihood
+        assert_array_equal(found[-1].stats.squares, found[0].stats.squares)
+    assert_allclose(found[0].log_likelihood, SLOW.expectation(rows, components, DIAG).log_likelihood, TOLERANCE[dtype])

@@ -164,9 +164,8 @@ def test_a_checkpoint_resumes_exactly(stop, short_passes, tmp_path, monkeypatch)
     assert_same_model(resumed, whole, 0)
 
 
-@pytest.mark.parametrize("kind", screening.KINDS)
-def test_a_screened_fit_is_the_plain_one_and_resumes_exactly(kind, tmp_path, monkeypatch):
-    rng, passes, summary = np.random.default_rng(0), [], kind.trusted_summary
+def test_a_screened_fit_is_the_plain_one_and_resumes_exactly(tmp_path, monkeypatch):
+    rng, passes, summary = np.random.default_rng(0), [], screening.ScreenedPass.trusted_summary
     X = rng.normal(size=(40, 40))[rng.integers(40, size=3000)] * 3 + rng.normal(size=(3000, 40))
     model = GaussianMixture(50, covariance_type="diag", init_params="kmeans", tol=0, max_iter=10, random_state=0)
     plain = clone(model).fit(X)
@@ -177,9 +176,8 @@ def test_a_screened_fit_is_the_plain_one_and_resumes_exactly(kind, tmp_path, mon
             raise KeyboardInterrupt
         return found
 
-    monkeypatch.setattr(screening, "_pays", lambda *_: True)
-    monkeypatch.setattr(screening, "KINDS", (kind,))
-    monkeypatch.setattr(kind, "trusted_summary", counted)
+    monkeypatch.setattr("fastgmm.backends.numba.passes.pays", lambda *_: True)
+    monkeypatch.setattr(screening.ScreenedPass, "trusted_summary", counted)
     monkeypatch.setattr(checkpoint, "WORK_PER_WRITE", 0)
     whole = clone(model).fit(X)
     assert len(passes) == 9
@@ -197,7 +195,7 @@ def test_a_screened_fit_resumes_from_a_source_that_cannot_be_screened(tmp_path, 
     X = np.random.default_rng(0).normal(size=(3000, 9))
     model = GaussianMixture(8, covariance_type="diag", init_params="kmeans", tol=0, max_iter=5, random_state=0)
     plain = clone(model).set_params(max_iter=8).fit(X)
-    monkeypatch.setattr(screening, "_pays", lambda *_: True)
+    monkeypatch.setattr("fastgmm.backends.numba.passes.pays", lambda *_: True)
     model.fit(X, checkpoint=tmp_path / "fit")
     model.set_params(max_iter=8).fit(lambda: iter(np.split(X, 3)), checkpoint=tmp_path / "fit")
     assert_same_model(model, plain, 1e-10)

@@ -45,7 +45,7 @@ class Densities(ABC):
         runner.once(density.prepare)
 
     def listed(self) -> Step:
-        """Return the kernel that measures a tile against the listed components alone, for `screening.ByTile`."""
+        """Return the kernel that measures a tile against the listed components alone, for `screening.ScreenedPass`."""
         raise NotImplementedError
 
     def cost(self, d: int, K: int) -> float:

@@ -23,7 +23,7 @@ from ...core.stats import Array, Summary
 from ..host.loaded import HostRows
 from .batches import SmallPasses, is_small, likeliest
 from .estep import expectation
-from .screening import Screen
+from .screening import Screen, pays
 from .sketching import sketched_pass
 from .skipping import ShortPass, shortlist
 
@@ -71,7 +71,7 @@ class Tactics:
         else:
             self._screen = self._screen or Screen(components.rebuilt(self._made_at))
             if number >= 2 * self._made_in:
-                self._made_in = number if self._screen.pays(rows, components, number) else 0
+                self._made_in = number if pays(rows, components, number) else 0
         if self._screen and self._made_in > 0:
             return self._noted(self._screen.expectation(rows, components, self._scatter, self._ridge))
         return self._noted(expectation(rows, components, self._scatter, ridge=self._ridge))

@@ -2,12 +2,9 @@
 
 A row's *top* is its highest ``joint``, less the log of its ``outlyingness``. A pair is negligible if its ``joint`` is
 below the row's top by more than the component's ``log_cutoffs`` say. Lower bounds on distances show that without
-measuring the pair. They are carried from one pass to the next, in one of two ways.
+measuring the pair. They are carried from one pass to the next.
 
-By pair: ``distance_bounds`` bounds the Mahalanobis distance of every pair. Between `list_possible_pairs` and
-`renew_pair_bounds`, a kernel of `shortlists` measures the pairs that were not ruled out.
-
-By tile: for each tile of similar rows and each component, ``tile_bounds`` bounds ``top + distance^2 / 2`` over the
+For each tile of similar rows and each component, ``tile_bounds`` bounds ``top + distance^2 / 2`` over the
 tile's rows. The component is negligible where that exceeds ``bias - log_cutoff``. A density kernel measures the
 components that `list_likely` lists, then those that `list_more` adds, and `renew_tile_bounds` follows.
 """
@@ -15,150 +12,29 @@ components that `list_likely` lists, then those that `list_more` adds, and `rene
 import math
 from typing import Any
 
-from numpy import int64
-
 from ..simd.language import (
     advance,
     append_bits,
     bits,
     greatest,
     inlined,
-    larger,
     load,
-    load_whole,
     log,
     low_bits,
     maximum,
-    minimum,
     short_loops,
-    smaller,
     sqrt,
     store,
-    store_whole,
     total,
     zeros,
 )
 from ..simd.target import STRIP
 from .declaration import Body, State, Variable, define, kernel
 from .posterior import MINUS_INF
-from .variables import GROUP, OVERREAD
+from .variables import GROUP
 
 SAFETY = 0.5
 """Nats of margin that a bound needs to rule a pair out, so that rounding in the bounds never changes a result."""
-
-STEPS, MOST_STEPS = 128, 2**16 - 1
-"""A bound is a whole number of steps, with this many to a standard deviation."""
-
-define(
-    distance_bounds=Variable("borrowed", "uint16"),  # (K, distance_step)
-    distance_step=Variable("number", "int64"),
-    last_best=Variable("borrowed", "float64"),  # (n, 2): each row's best component in the last pass, and its distance
-    # Since the last pass: the least and the greatest factor by which a component's distances have been stretched, and
-    # how far its mean has moved.
-    changes=Variable("model", "real", lambda n: (n.K, 3)),
-)
-
-
-@inlined
-def allow_for_outliers(top: Any, ceiling: float, size: int, d: int, lanes: int) -> None:
-    """Lower each row's ``top`` score by the log of its outlyingness, as `posterior.softmax` defines that."""
-    for t in range(0, size, lanes):
-        score = load(top, t, 1)
-        store(top, t, score - log(1.0 + maximum(ceiling - score, 0.0) * (1.0 / d)))
-
-
-@kernel(reads="joint best score offset start size K pitch biases distance_step", writes="distance_bounds last_best")
-def first_pair_bounds() -> Body:
-    """Make the first bounds, after a kernel that has measured every pair and `posterior.rank`."""
-
-    def body(s: State) -> None:
-        short_loops()
-        last_best = advance(s.last_best, 2 * (s.offset + s.start))
-        for k in range(s.K):
-            bounds = advance(s.distance_bounds, k * s.distance_step + s.offset + s.start)
-            for t in range(0, s.size, s.lanes):
-                squares = maximum((s.biases[k] - load(s.joint, k * s.pitch + t, 1)) * 2.0, 0.0)
-                store_whole(bounds, t, minimum(sqrt(squares) * STEPS, MOST_STEPS))
-        for t in range(s.size):
-            best = int64(s.best[t])
-            last_best[2 * t], last_best[2 * t + 1] = best, math.sqrt(larger(2.0 * (s.biases[best] - s.score[t]), 0.0))
-
-    return body
-
-
-@kernel(
-    reads="offset start size d K biases ceiling last_best changes log_cutoffs distance_step",
-    writes="distance_bounds score live ends",
-)
-def list_possible_pairs() -> Body:
-    """Lower the bounds by the ``changes``, and list in ``live`` the pairs that they cannot rule out."""
-
-    def body(s: State) -> None:
-        size, top, biases, changes, live = s.size, s.score, s.biases, s.changes, s.live
-        last_best, end = advance(s.last_best, 2 * (s.offset + s.start)), 0
-        for t in range(size):
-            best = int64(last_best[2 * t])
-            farthest = last_best[2 * t + 1] * changes[3 * best + 1] + changes[3 * best + 2]
-            top[t] = biases[best] - 0.501 * farthest * farthest - SAFETY
-        allow_for_outliers(top, s.ceiling[0], size, s.d, s.lanes)
-        for k in range(s.K):
-            bounds = advance(s.distance_bounds, k * s.distance_step + s.offset + s.start)
-            stretch, move, reach = changes[3 * k], changes[3 * k + 2] * STEPS, biases[k] - s.log_cutoffs[k]
-            for first in range(0, size, 64):
-                negligible = 0
-                for t in range(first, smaller(first + 64, size), s.lanes):
-                    steps = minimum(maximum(load_whole(top, bounds, t) * stretch - move, 0.0), MOST_STEPS)
-                    store_whole(bounds, t, steps)
-                    negligible |= bits(load(top, t, 1) > reach - steps * steps * (0.499 / STEPS**2)) << (t - first)
-                word = low_bits(~negligible, size - first)
-                if word:
-                    end = append_bits(live, end, word, first)
-            s.ends[k] = end
-        for m in range(end, end + OVERREAD):
-            live[m] = 0
-
-    return body
-
-
-@kernel(
-    reads="offset start size d K biases ceiling log_cutoffs distance_step",
-    writes="distance_bounds last_best score pair_joint live ends",
-)
-def renew_pair_bounds() -> Body:
-    """Renew the bounds of the pairs that were measured, and drop those that are negligible.
-
-    What is left does not depend on how tight the bounds were, and so neither does the result.
-    """
-
-    def body(s: State) -> None:
-        size, top, live, measured = s.size, s.score, s.live, s.pair_joint
-        last_best, begin = advance(s.last_best, 2 * (s.offset + s.start)), 0
-        for t in range(size):
-            top[t], last_best[2 * t + 1] = MINUS_INF, math.inf
-        for k in range(s.K):
-            bounds = advance(s.distance_bounds, k * s.distance_step + s.offset + s.start)
-            for m in range(begin, s.ends[k]):
-                t, distance = live[m], math.sqrt(larger(2.0 * (s.biases[k] - measured[m]), 0.0))
-                bounds[t] = int64(smaller(distance * STEPS, MOST_STEPS))
-                if measured[m] > top[t]:
-                    top[t], last_best[2 * t], last_best[2 * t + 1] = measured[m], k, distance
-            begin = s.ends[k]
-        allow_for_outliers(top, s.ceiling[0], size, s.d, s.lanes)
-        begin = n_kept = 0
-        for k in range(s.K):
-            end, cutoff = s.ends[k], s.log_cutoffs[k]
-            for m in range(begin, end):
-                t, value = live[m], measured[m]
-                live[n_kept], measured[n_kept] = t, value
-                n_kept += not value < top[t] + cutoff
-            begin, s.ends[k] = end, n_kept
-        for m in range(n_kept, n_kept + OVERREAD):
-            live[m] = 0
-
-    return body
-
-
-# ---------------------------------------------------------------- a bound for each tile and component
 
 define(
     tile_bounds=Variable("borrowed", "real"),  # (tiles, tile_bound_step)

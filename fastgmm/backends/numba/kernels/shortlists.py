@@ -142,8 +142,8 @@ def triangular(lanes: int) -> Body:
 @kernel(
     reads="live ends row_weights size d K ceiling floor", writes="pair_joint pair_resp score scale outlyingness tally"
 )
-def softmax(with_entropy: bool = False) -> Body:
-    """`posterior.softmax` for pairs, which leaves their odds in ``pair_resp``."""
+def softmax() -> Body:
+    """`posterior.softmax` for pairs, which leaves their odds in ``pair_resp``. It takes no entropy."""
 
     def body(s: State) -> None:
         size, live, joint, odds, top, mass = s.size, s.live, s.pair_joint, s.pair_resp, s.score, s.scale
@@ -170,19 +170,14 @@ def softmax(with_entropy: bool = False) -> Body:
             mass[c] += odds[m + 2]
             mass[e] += odds[m + 3]
 
-        ceiling, likelihood, entropy = s.ceiling[0], zeros(joint, 1, STRIP), 0.0 if with_entropy else math.nan
+        ceiling, likelihood = s.ceiling[0], zeros(joint, 1, STRIP)
         for t in range(0, size, s.strip):
             weight, best, log_mass = load(s.row_weights, t, STRIP), load(top, t, STRIP), log(load(mass, t, STRIP))
             store(s.scale, t, weight / load(mass, t, STRIP))
             store(s.outlyingness, t, 1.0 + maximum(ceiling - best, 0.0) * (1.0 / s.d))
             likelihood += weight * (best + log_mass)
-            if with_entropy:
-                entropy += total(weight * log_mass)
-        if with_entropy:
-            for m in range(count):
-                entropy -= s.scale[live[m]] * odds[m] * larger(joint[m], floor)
         s.tally[0] += total(likelihood)
-        s.tally[1] += entropy
+        s.tally[1] = math.nan
 
     return body
 

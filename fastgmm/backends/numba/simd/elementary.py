@@ -3,8 +3,8 @@
 Numba's own ``exp``, ``log`` and ``sqrt`` would call the C library once per lane. Its ``min``, ``max`` and ``**`` are
 each compiled as a function of their own first, which lengthens the first fit.
 
-Short integers give compact storage, and dot products that take twice as many numbers at once as in float32. A block of
-int32 holds either sums, or in each lane a pair of int16 numbers.
+Short integers give dot products that take twice as many numbers at once as in float32. A block of int32 holds either
+sums, or in each lane a pair of int16 numbers.
 """
 
 import math
@@ -17,7 +17,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from .vector import FLAGS, I16, I32, Block, _build, _each_cell, _entry, _read, _write, lanewise, primitive
+from .vector import FLAGS, I16, I32, Block, _build, _entry, _write, lanewise, primitive
 
 
 class _Format:
@@ -153,25 +153,3 @@ def as_float32(x: Block) -> Any:
     """The sums ``x``, rounded to float32."""
     block = Block(types.float32, x.rows, x.cols)
     return block, lambda b, value: _build(b, block, lambda r, c: b.sitofp(_entry(b, x, value, r, c), block.register))
-
-
-@primitive
-def load_whole(like: Any, p: Any, i: Any) -> Any:
-    """The uint16 numbers from ``p[i]``, as one vector of the number type that ``like`` points to."""
-    block = Block(like.dtype, 1, 1)
-
-    def emit(b: Any, _: Any, p: Any, i: Any) -> Any:
-        whole = _read(b, b.gep(p, [i]), ir.VectorType(I16, block.lanes))
-        return _build(b, block, lambda r, c: b.uitofp(whole, block.register))
-
-    return block, emit
-
-
-@primitive
-def store_whole(p: Any, i: Any, x: Block) -> Any:
-    """Round ``x`` down, and write it at the uint16 ``p[i]``. It must lie in that type's range."""
-
-    def write(b: Any, address: Any, vector: Any) -> None:
-        _write(b, address, b.fptoui(vector, ir.VectorType(I16, x.lanes)))
-
-    return _each_cell(p, x, write, x.lanes)
