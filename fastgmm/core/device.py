@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -26,7 +28,7 @@ def device_of(values: Any) -> str | None:
 
 def device_name(device: Any) -> str | None:
     """Return a caller's ``device``, which may be a ``torch.device``, as text."""
-    return None if device is None else str(device)
+    return None if device is None else str(device).replace("cpu:0", "cpu")
 
 
 def host_values(values: Any) -> Array:
@@ -44,6 +46,25 @@ def host_tensor(array: Any, dtype: Any = None) -> Any:
     return sys.modules["torch"].from_numpy(np.require(array, dtype, ["C", "A", "W", "E"]))
 
 
+@contextmanager
+def memory_checked() -> Iterator[None]:
+    """Turn PyTorch's error for a full GPU into one that says what to do."""
+    try:
+        yield
+    except sys.modules["torch"].OutOfMemoryError as error:
+        raise MemoryError(
+            "The GPU has too little free memory for this model, its answers and one block of rows. Free some, take "
+            'fewer components, answer with predict_blocks, or use device="cpu".'
+        ) from error
+
+
+def select(tensor: Any, which: Any) -> Any:
+    """Return ``tensor[which]``. A GPU cannot gather unsigned integers, so their bits are gathered as signed ones."""
+    if tensor.dtype.is_signed or tensor.itemsize == 1:
+        return tensor[which]
+    return tensor.view(getattr(sys.modules["torch"], f"int{8 * tensor.itemsize}"))[which].view(tensor.dtype)
+
+
 class DeviceArray:
     """A tensor that reads as a NumPy array does. Only the PyTorch backend works on it where it is.
 
@@ -58,17 +79,27 @@ class DeviceArray:
     @classmethod
     def of(cls, values: Any) -> DeviceArray:
         """Share the memory of a tensor or a CuPy array."""
+        torch = require("torch", "torch")
         if is_tensor(values):
-            return cls(values.detach())
-        is_reversed = min(values.strides, default=0) < 0  # which no tensor can be
-        return cls(require("torch", "torch").from_dlpack(values.copy() if is_reversed else values), "cupy")
+            tensor, library = values.detach(), "torch"
+        else:  # no tensor can have a negative stride
+            tensor, library = torch.from_dlpack(values.copy() if min(values.strides, default=0) < 0 else values), "cupy"
+        if tensor.layout != torch.strided:
+            raise TypeError("Sparse data was passed for X, but dense data is required. Use '.to_dense()'.")
+        if tensor.is_cuda:  # other threads may read it, and their streams would not wait for this one's
+            torch.cuda.current_stream(tensor.device).synchronize()
+        return cls(tensor, library)
 
     def __len__(self) -> int:
         return self.shape[0]
 
+    @memory_checked()
+    def subset(self, which: Any) -> DeviceArray:
+        """Return a selection that stays on the device."""
+        return DeviceArray(select(self.tensor, which), self.library)
+
     def __getitem__(self, which: Any) -> Any:
-        selected = self.tensor[which]
-        return DeviceArray(selected, self.library) if isinstance(which, slice) else host_values(selected)
+        return self.subset(which) if isinstance(which, slice) else np.asarray(self.subset(which))
 
     def __setitem__(self, which: slice, values: Array) -> None:
         self.tensor[which].copy_(host_tensor(values, self.dtype))
@@ -83,7 +114,8 @@ class DeviceArray:
         """Return the values on the host, in a ``dtype``."""
         return np.asarray(self).astype(dtype, **options)
 
-    def beside(self, answers: Array | DeviceArray) -> Any:
+    @memory_checked()
+    def for_caller(self, answers: Array | DeviceArray) -> Any:
         """Return ``answers`` about these rows as an array of their library, on their device. Text stays in NumPy."""
         if answers.dtype.kind not in "fiub":
             return answers

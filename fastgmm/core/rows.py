@@ -173,11 +173,16 @@ class Rows:
             return numbers.start + numbers.step * np.asarray(which)
         return cast("range | Array", numbers[which])
 
-    def take(self, which: slice | Array) -> Rows:
-        """Return some of the rows, given by a slice or by integers, as plain arrays for one thread."""
+    def take(self, which: slice | Array, stay: bool = False) -> Rows:
+        """Return some of the rows, given by a slice or by integers, as plain arrays for one thread.
+
+        Those that integers take from a device come to the host, unless they are to ``stay``.
+        """
         which = which if self.index is None else self.index[which]
-        # ndarray.take is the fastest gather, but it would first copy a whole array that is not contiguous.
-        X = self.X.take(which, axis=0) if not isinstance(which, slice) and self._contiguous else self.X[which]
+        if stay and isinstance(self.X, DeviceArray):
+            X = self.X.subset(which)
+        else:  # ndarray.take is the fastest gather, but it would first copy a whole array that is not contiguous
+            X = self.X.take(which, axis=0) if not isinstance(which, slice) and self._contiguous else self.X[which]
         taken, names = {name: values[which] for name, values in self.row_columns().items()}, self.feature_names
         if self.columns is not None:
             X, names = X[:, self.columns], [names[j] if names else j for j in self.columns.tolist()]

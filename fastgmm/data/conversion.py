@@ -193,6 +193,8 @@ def as_numbers(values: Any, name: str) -> Array:
     values = decoded(values)
     if type(values).__module__.startswith("pyarrow") and hasattr(getattr(values, "type", None), "value_field"):
         return _from_arrow_lists(values, name)
+    if isinstance(values, list | tuple) and values and device_of(values[0]):
+        values = [decoded(row) for row in values]
     if isinstance(values, list | tuple) and np.ma.MaskedArray in set(map(type, values)):
         values = np.ma.array(values)
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):

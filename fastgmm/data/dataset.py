@@ -190,7 +190,7 @@ def _counted_rows(rows: Rows) -> Rows:
         dropped[positions[~observed.any(1)]] = True
     if not dropped.any():
         return rows
-    return replace(rows.take(np.flatnonzero(~dropped)), n_jobs=rows.n_jobs, offset=rows.offset)
+    return replace(rows.take(np.flatnonzero(~dropped), stay=True), n_jobs=rows.n_jobs, offset=rows.offset)
 
 
 def check_some_remain(n_rows: int) -> None:
@@ -246,7 +246,7 @@ class InMemory(Dataset):
         return job(self.rows)
 
     def for_caller(self, answers: Array) -> Any:
-        return self.rows.X.beside(answers) if isinstance(self.rows.X, DeviceArray) else answers
+        return self.rows.X.for_caller(answers) if isinstance(self.rows.X, DeviceArray) else answers
 
     def changed(self, change: Callable[[Rows], Rows]) -> Self:
         return type(self)(change(self.rows))

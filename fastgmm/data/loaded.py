@@ -18,6 +18,10 @@ from .arrays import check_total_weight
 from .dataset import Dataset, InMemory, concatenate
 
 
+class UploadedSource(InMemory):
+    """A source whose rows are now on a GPU. A fit starts as it would from the source, whether or not there was room."""
+
+
 def uploaded(data: Dataset, backend: Backend) -> Dataset:
     """Return the data in the memory of the backend's GPU, if it has one with room. Otherwise each pass reads them."""
     if data.device == backend.device or (X := backend.allocate((data.n_rows, data.n_features), data.dtype)) is None:
@@ -26,7 +30,8 @@ def uploaded(data: Dataset, backend: Backend) -> Dataset:
     for chunk in data.chunks():
         X[start : (start := start + len(chunk))] = chunk.X
         parts.append(replace(chunk, X=np.empty((len(chunk), 0))))
-    return InMemory(replace(concatenate(parts), X=cast(Array, X), n_jobs=data.n_jobs))
+    kind = InMemory if isinstance(data, InMemory) else UploadedSource
+    return kind(replace(concatenate(parts), X=cast(Array, X), n_jobs=data.n_jobs))
 
 
 class LoadedData:

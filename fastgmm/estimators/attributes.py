@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from ..core.device import device_of, host_values
 from ..core.stats import Array
 from ..families.gaussian.attributes import AnyMixture, Attributes
 from ..families.low_rank.attributes import LowRankAttributes
@@ -58,6 +59,7 @@ def column_positions(model: AnyMixture, columns: Any) -> Array:
     """Return the positions of ``columns``, which is a name, a position, or a sequence of those."""
     names, n_features = feature_names(model), np.shape(model.means_)[1]
     positions = []
+    columns = host_values(columns).tolist() if device_of(columns) else columns
     for column in [columns] if isinstance(columns, str) or np.ndim(columns) == 0 else columns:
         if isinstance(column, str) and column in names:
             if names.count(column) > 1:

@@ -27,7 +27,7 @@ from . import annotation, conventions, derived, fitting, scoring
 from .attributes import DenseOnRead, attributes, view_of
 from .combinations import check_combinations, fitted_features
 from .conventions import is_original
-from .parameters import check_parameters, file_content, reading_of
+from .parameters import check_parameters, file_content, reading_of, without_torch
 from .prepared import components_of
 from .summary import ModelSummary, summarise
 
@@ -693,7 +693,8 @@ class Estimator:
         return other
 
     def __getstate__(self) -> dict[str, Any]:
-        return view_of(type(self)).to_pickle(self) | {"fastgmm_version": __version__}
+        ours = {name: value for name, value in vars(self).items() if name in self._parameter_constraints}
+        return view_of(type(self)).to_pickle(self) | without_torch(ours) | {"fastgmm_version": __version__}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(upgrade_parameters(view_of(type(self)).stock.__name__, state))

@@ -13,7 +13,7 @@ import numpy as np
 from ..core.mixture import Mixture
 from ..core.stats import Array, ClusterStats
 from ..data.arrays import as_parameter
-from ..data.conversion import as_numbers
+from ..data.conversion import as_numbers, decoded
 from ..families.gaussian import family as adaptation
 from ..families.gaussian.attributes import FIXABLE, AnyMixture, read_fixed
 from ..families.gaussian.family import Gaussian
@@ -124,7 +124,7 @@ def _check_statistics(model: GaussianMixture, stats: ClusterStats, needs_matrice
 
 def reordered(model: Model, order: Any) -> Model:
     """Return a copy of ``model`` whose component ``k`` is its component ``order[k]``."""
-    K, array = len(attributes(model).mixture().means), np.asarray(order)
+    K, array = len(attributes(model).mixture().means), np.asarray(decoded(order))
     if array.dtype.kind not in "iu" or array.ndim != 1 or sorted(array.tolist()) != list(range(K)):
         raise ValueError(f"order must hold each of the integers from 0 to {K - 1} once, got {order!r}.")
     new = deepcopy(model)

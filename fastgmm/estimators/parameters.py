@@ -50,11 +50,16 @@ def check_parameters(model: AnyMixture) -> None:
             _check_value(cls.__name__, name, value, *constraints)
 
 
+def without_torch(values: dict[str, Any]) -> dict[str, Any]:
+    """Return the ``values`` that need PyTorch or a GPU to load, in forms that do not."""
+    plain: dict[str, Any] = {name: host_values(value) for name, value in values.items() if device_of(value)}
+    return plain | ({"device": device_name(values["device"])} if "device" in values else {})
+
+
 def constructor_parameters(estimator: Estimator) -> dict[str, Any]:
     """Return the parameters of our own constructor, to store. ``get_params`` would give those of a subclass's."""
     parameters = {name: getattr(estimator, name) for name in estimator._parameter_constraints}
-    parameters |= {name: host_values(value) for name, value in parameters.items() if device_of(value)}
-    parameters["device"] = device_name(estimator.device)
+    parameters |= without_torch(parameters)
     if isinstance(parameters.get("fixed"), dict):  # as plain lists, which a file can hold
         parameters["fixed"] = fixed_components(parameters["fixed"], estimator.n_components)
     return parameters

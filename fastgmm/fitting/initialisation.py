@@ -15,7 +15,7 @@ from ..core.scatter import DIAG
 from ..core.stats import Array, ClusterStats
 from ..data.arrays import check_total_weight
 from ..data.dataset import InMemory
-from ..data.loaded import LoadedData
+from ..data.loaded import LoadedData, UploadedSource
 from ..data.sampling import all_or_sample, check_observed, complete_rows, random_rows
 from .family import Result
 from .progress import Progress
@@ -79,13 +79,14 @@ class Initialiser:
     def _sample(self) -> Rows:
         """The rows from which centres are drawn. None of them misses a value."""
         data, size, progress = self.rows.data, self.settings.init_size, self.progress
-        is_at_hand = isinstance(data, InMemory) and not data.rows.unflagged().missing
+        whole = data.rows if isinstance(data, InMemory) and not isinstance(data, UploadedSource) else None
+        is_at_hand = whole is not None and not whole.unflagged().missing
         if size is None:  # incomplete rows would have to be copied, so they are sampled as a source is
             usual = max(min(SAMPLE_ROWS, SAMPLE_NUMBERS // data.n_features), 20 * self.settings.n_components)
             size = data.n_rows if is_at_hand else usual
-        if isinstance(data, InMemory) and is_at_hand and size >= data.n_rows:
-            check_total_weight(data.rows.weight)
-            return data.rows
+        if whole is not None and is_at_hand and size >= data.n_rows:
+            check_total_weight(whole.weight)
+            return whole
         if size < data.n_rows:
             progress.sample_seed = progress.sample_seed or int(progress.rng.randint(1, 2**31 - 1))
         rows = all_or_sample(data, size, progress.sample_seed or 0)

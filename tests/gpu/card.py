@@ -41,6 +41,8 @@ class OnCard(torch.Tensor):
         name, tensors = function.__name__, [t for t in tree_flatten((args, kwargs))[0] if isinstance(t, torch.Tensor)]
         on_host = [tensor for tensor in tensors if not isinstance(tensor, OnCard) and tensor.ndim]
         assert name.rstrip("_") not in UNORDERED, name
+        if name == "__getitem__" and not isinstance(args[1], slice):
+            assert args[0].dtype not in (torch.uint16, torch.uint32, torch.uint64), "a GPU cannot gather these"
         if name == "copy_":
             card.uploaded += args[1].nbytes * (not isinstance(args[1], OnCard))
             card.downloaded += args[1].nbytes * (not isinstance(args[0], OnCard))
@@ -111,5 +113,7 @@ def install(monkeypatch):
     }
     for name, answer in answers.items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+    monkeypatch.setattr(torch.cuda, "current_stream", torch.cpu.current_stream)
+    monkeypatch.setattr(torch.cpu.Stream, "synchronize", lambda _: None, raising=False)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda *_: (card.free, 2**36))
     return card

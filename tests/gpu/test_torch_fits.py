@@ -148,9 +148,9 @@ def test_totals_and_statistics(device):
 
 
 @pytest.mark.parametrize("backend", ["numba", "numpy", "torch"])
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.int32])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.int32, torch.uint16])
 def test_tensors_are_read_by_their_values(backend, dtype, device):
-    rows = (torch.from_numpy(X).T.contiguous().T * 8).to(dtype)
+    rows = (torch.from_numpy(X).T.contiguous().T * 8 + 50).to(dtype)
     values = read(rows.float() if dtype == torch.bfloat16 else rows)
     rows = rows.to(device).requires_grad_(dtype.is_floating_point)
     weights, means = torch.ones(400, dtype=torch.bfloat16, requires_grad=True), rows[:3].double()
@@ -160,13 +160,19 @@ def test_tensors_are_read_by_their_values(backend, dtype, device):
     assert_same_model(got, want, 2e-5 if want.means_.dtype == np.float32 else 1e-11)
     uses_torch = backend == "torch" or (backend, device) == ("numba", "cuda")
     assert isinstance(got.predict(rows), torch.Tensor) == uses_torch
+    assert got.statistics(rows, groups=Y)[1].counts.sum() == pytest.approx(np.sum(Y == 1))
     got.save(io.BytesIO())
+    assert b"_rebuild_tensor" not in pickle.dumps(got)
 
 
 def test_the_tools_read_a_tensor_by_its_values(device):
     rows = tensor(X, device).requires_grad_()
     got, want = (fastgmm.MixtureClassifier(**SEED).fit(each, Y).predict(each) for each in (rows, X))
     assert_array_equal(got, want)
+    model = GaussianMixture(3, **SEED).fit(list(rows))
+    assert_same_model(model, GaussianMixture(3, **SEED).fit(X), 0)
+    assert_same_model(model.reorder(tensor(np.array([2, 0, 1]), device)), model.reorder([2, 0, 1]), 0)
+    assert_same_model(model.marginal(tensor(np.array([2, 0]), device)), model.marginal([2, 0]), 0)
     blocks = [{"X": rows[:150], "labels": tensor(Y[:150], device)}, {"X": rows[150:], "labels": Y[150:]}]
     assert_close(fastgmm.cluster_stats(lambda: blocks).scatter, fastgmm.cluster_stats(X, Y).scatter, 1e-12)
 
@@ -180,6 +186,7 @@ def test_the_tools_read_a_tensor_by_its_values(device):
         (torch.ones(0, 3), "0 sample"),
         (torch.ones(5, 2, dtype=torch.complex64), "Complex data"),
         (torch.eye(5).to_sparse(), "dense"),
+        (torch.eye(5).to_sparse_csr(), "dense"),
         (torch.eye(5).log(), r"infinity .* row 0 .* column 1"),
     ],
 )
@@ -225,6 +232,28 @@ def test_rows_on_the_card_stay_there(card, params):
     assert model.predict_proba(rows).is_cuda and model.score(rows) < 0 and card.downloaded < 1000
 
 
+def test_rows_stay_there_when_one_is_left_out(card):
+    values, weights = LARGE.copy(), np.ones(len(LARGE))
+    values[5], weights[5] = np.nan, 0
+    rows, model = tensor(values, "cuda"), GaussianMixture.from_labels(LARGE, LARGE_Y)
+    assert model.score(rows, sample_weight=weights) == pytest.approx(model.score(values, sample_weight=weights))
+    assert card.downloaded < 1000
+
+
+def test_the_start_of_a_source_does_not_depend_on_the_free_memory(card):
+    model = GaussianMixture(4, covariance_type="diag", init_params="k-means++", max_iter=1, device="cuda", **SEED)
+    uploaded, card.free = clone(model).fit(lambda: [LARGE]), 1000
+    assert_same_model(model.fit(lambda: [LARGE]), uploaded, 1e-12)
+
+
+def test_a_wide_diagonal_model_takes_no_matrices(card, monkeypatch):
+    monkeypatch.setitem(memory.BLOCK_NUMBERS, "cuda", 2**14)
+    rows, labels = groups(600, 500, 4, separation=100)
+    model = GaussianMixture.from_labels(rows, labels, covariance_type="diag", device="cuda")
+    model.set_params(max_iter=1).fit(rows).statistics(rows)
+    assert card.largest == rows.nbytes
+
+
 @pytest.mark.parametrize("source", ["array", "stream"])
 def test_rows_are_uploaded_once_if_they_fit_and_otherwise_stream_through(card, source, monkeypatch):
     monkeypatch.setitem(memory.BLOCK_NUMBERS, "cuda", 2**16)
@@ -263,6 +292,7 @@ def test_too_little_memory_leaves_the_model_as_it_was(card, monkeypatch):
 def test_a_gpu_that_is_absent_is_refused_in_a_fit_and_not_needed_after_it(card, monkeypatch, tmp_path):
     model = GaussianMixture(3, device=torch.device("cuda:0"), **SEED).fit(X, checkpoint=tmp_path / "progress")
     scores, before = model.score_samples(X), pickle.dumps(model)
+    assert b"torch" not in before
     model.save(tmp_path / "model.gmm")
     with pytest.raises(RuntimeError, match='device="cuda:1" is not available'):
         clone(model).set_params(device="cuda:1").fit(X)

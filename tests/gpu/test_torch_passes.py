@@ -181,8 +181,7 @@ def test_cuts(device, form, d, floor):
 
     got, want = cut(get_backend("torch", device)), cut(REFERENCE)
     assert_allclose(got.misfits, want.misfits, rtol=1e-8)
-    # An eigenvector has either sign, so the halves may come in either order.
-    assert_allclose(*(np.sort(cuts.halves.counts.reshape(-1, 2)) for cuts in (got, want)), rtol=1e-10)
+    assert_same_stats(got.halves, want.halves)
 
 
 def test_wide_matrices_are_factorised_on_the_device(card):

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.arithmetic import split_entropy
+from ...core.device import host_values
 from ...core.rows import DOUBLE, SINGLE
 from ...core.stats import Array
 
@@ -52,6 +53,8 @@ class Groups(NamedTuple):
     draws: Array  # (G, d + MOST_CUTS): standard normal numbers
 
 
+Convert = Callable[[Array], Any]
+
 Projector = Callable[[Array, Array, Array, Groups, bool], tuple[Array, Array]]
 """The part of a cut that reads every column, which a backend may do on its device.
 
@@ -70,31 +73,33 @@ def _noise_table(n_features: int) -> Array:
     return np.random.default_rng(0).standard_normal((NOISE_ROWS, n_features))
 
 
-def _directions(Z: Any, pooled: Any, weights: Any, radii: Any, random: Any, correlated: bool, xp: Any) -> Any:
+def _directions(Z: Any, pooled: Any, weights: Any, radii: Any, groups: Groups, xp: Any, convert: Convert) -> Any:
     """Return unit directions (G, c, d) in which the whitened rows ``Z``, of squared ``radii``, may hold two groups.
 
     ``pooled`` are the same rows in the units of a typical component.
     """
-    axis, d, tiny = random, Z.shape[1], xp.finfo(Z.dtype).tiny
+    d, tiny = Z.shape[1], xp.finfo(Z.dtype).tiny
+    axis = random = convert(groups.draws[:, None, :d])
     for _ in range(3):  # towards the longest axis
         axis = (weights * (axis @ pooled)) @ pooled.mT
         axis /= xp.amax(abs(axis), 2, keepdims=True) + tiny
     radii = weights * radii
     longest, skew = (weights * (axis @ pooled)) @ Z.mT, radii @ Z.mT
     found = [longest, skew, random]
-    if not correlated:
+    if groups.factors.ndim == 2:
         squares = Z * Z
         variances = squares @ weights.mT
         kurtoses = (xp.square(squares, out=squares) @ weights.mT) / (variances**2 + tiny)
         found.append(xp.arange(d, device=Z.device) == kurtoses.argmin(1, keepdims=True))
     elif d <= WIDE:  # two groups of like size give the least kurtosis (Peña, Prieto and Viladomat, 2010)
-        found.append(xp.linalg.eigh((Z * radii) @ Z.mT)[1].mT[:, :1])
+        moments = (Z * radii) @ Z.mT  # small, and on the host each backend gets the same sign for an eigenvector
+        found.append(convert(np.linalg.eigh(moments if xp is np else host_values(moments))[1].mT[:, :1]))
     directions = xp.concatenate(found, 1)
     return directions / (xp.sqrt(xp.square(directions).sum(2, keepdims=True)) + tiny)
 
 
 def project(
-    residuals: Any, weights: Array, groups: Groups, own_matrices: bool, xp: Any, convert: Callable[[Array], Any]
+    residuals: Any, weights: Array, groups: Groups, own_matrices: bool, xp: Any, convert: Convert
 ) -> tuple[Any, Any]:
     """Return what a `Projector` does, from the rows less their components' means. It overwrites those ``residuals``.
 
@@ -111,7 +116,7 @@ def project(
     radii = xp.einsum("gjt,gjt->gt", Z, Z)[:, None]
     if d == 1:
         return Z, radii
-    return _directions(Z, pooled, shares, radii, convert(groups.draws[:, None, :d]), factors.ndim == 3, xp) @ Z, radii
+    return _directions(Z, pooled, shares, radii, groups, xp, convert) @ Z, radii
 
 
 @np.errstate(all="ignore")

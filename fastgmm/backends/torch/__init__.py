@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from math import prod
@@ -13,14 +14,14 @@ import torch
 from ...core.algebra import Algebra
 from ...core.backend import LoadedRows, NoDevice, Work, get_backend
 from ...core.covariance import Covariance, SingularCovariance
-from ...core.device import DeviceArray, host_values
+from ...core.device import DeviceArray, host_values, memory_checked
 from ...core.mixture import Components
 from ...core.rows import DOUBLE, SINGLE, Rows
 from ...core.stats import Array
 from ...core.triangular import WORTH_A_THREAD
 from ..host.bisection import Groups, project
 from ..host.loaded import HostRows, RoutinesBackend
-from .memory import has_room, memory_checked, upload
+from .memory import has_room, upload
 from .routines import TorchRoutines
 
 
@@ -42,10 +43,11 @@ class TorchAlgebra(Algebra):
 
     @memory_checked()
     def eigh(self, values: Array) -> tuple[Array, Array]:
-        if values.shape[-1] < WORTH_A_THREAD:
-            return super().eigh(values)
-        eigenvalues, eigenvectors = torch.linalg.eigh(upload(values, self._device))
-        return host_values(eigenvalues), host_values(eigenvectors)
+        if values.shape[-1] >= WORTH_A_THREAD:
+            with suppress(torch.linalg.LinAlgError):  # a GPU's solver may fail on repeated eigenvalues
+                eigenvalues, eigenvectors = torch.linalg.eigh(upload(values, self._device))
+                return host_values(eigenvalues), host_values(eigenvectors)
+        return super().eigh(values)
 
 
 class TorchRows(HostRows):

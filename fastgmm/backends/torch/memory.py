@@ -1,7 +1,7 @@
 """The device's memory: which arrays it keeps, and the blocks in which a pass reads them."""
 
+import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import copy
 from typing import Any, NamedTuple, Self
 
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...core.device import DeviceArray, host_tensor, host_values
+from ...core.device import DeviceArray, host_tensor, host_values, select
 from ...core.rows import DOUBLE, Rows, float_type
 from ...core.stats import Array
 
@@ -25,24 +25,12 @@ def has_room(device: torch.device, n_bytes: int) -> bool:
     return 2 * n_bytes <= torch.cuda.mem_get_info(device)[0] + cached
 
 
-@contextmanager
-def memory_checked() -> Iterator[None]:
-    """Turn PyTorch's error for a full GPU into one that says what to do."""
-    try:
-        yield
-    except torch.OutOfMemoryError as error:
-        raise MemoryError(
-            "The GPU has too little free memory for this model, its answers and one block of rows. Free some, take "
-            'fewer components, answer with predict_blocks, or use device="cpu".'
-        ) from error
-
-
 def upload(array: Any, device: torch.device, dtype: Any = DOUBLE) -> Tensor:
     """Return a NumPy array as a tensor on the ``device``. On the CPU the two may share their memory."""
     return host_tensor(array, dtype).to(device)
 
 
-def update(on_host: Array, on_device: Tensor, values: Tensor) -> None:
+def write_both(on_host: Array, on_device: Tensor, values: Tensor) -> None:
     """Write ``values`` to both copies of a vector. Only those that have changed travel to the host."""
     changed = (values != on_device).nonzero()[:, 0]
     on_host[host_values(changed)] = host_values(values[changed])
@@ -85,7 +73,7 @@ class Reader:
         if (whole := self._resident(array, stored)) is None:
             values = upload(array[which], self.device, stored)
         else:
-            values = whole[which if isinstance(which, slice) else upload(which, whole.device, np.int64)]
+            values = select(whole, which)
         return values.to(self.device, torch.int64 if integers else torch.float64)
 
     def column(self, rows: Rows, array: Array, span: slice, integers: bool = False) -> Tensor:
@@ -98,9 +86,7 @@ class Reader:
         The edges are multiples of ``grain``. They never depend on the free memory, so neither does the rounding.
         """
         assert rows.columns is None and rows.errors is None and not rows.missing
-        # With fewer rows than columns, adding up the outer products would take longer than forming them.
-        size = max(BLOCK_NUMBERS[self.device.type] // (width + rows.n_features), rows.n_features)
-        size = -(-size // grain) * grain
+        size = grain * math.ceil(BLOCK_NUMBERS[self.device.type] / (width + rows.n_features) / grain)
         for start in range(0, max(len(rows), 1), size):
             X = self.column(rows, rows.X, span := slice(start, start + size))
             yield Block(span, X, X.new_ones(len(X)) if rows.weights is None else self.column(rows, rows.weights, span))

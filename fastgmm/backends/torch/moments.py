@@ -75,7 +75,7 @@ class Moments:
 
 
 @np.errstate(all="ignore")
-def gather(
+def anchored_statistics(
     rows: Rows,
     sweep: Callable[[Moments], None],
     form: Scatter,

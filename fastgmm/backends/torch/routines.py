@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from ...core.backend import Output
-from ...core.device import DeviceArray, host_values
+from ...core.device import DeviceArray, host_values, memory_checked
 from ...core.mixture import NOISE, Components
 from ...core.rows import SINGLE, Rows, raise_overflow
 from ...core.scatter import Scatter
 from ...core.stats import Array, ClusterStats, Summary
 from .densities import Densities, Distances, posterior
-from .memory import Reader, memory_checked, update, upload
-from .moments import Moments, gather
+from .memory import Reader, upload, write_both
+from .moments import Moments, anchored_statistics
 
 UNDERFLOW = -707.0
 """Log-odds below which a responsibility that is returned to the caller counts as zero."""
@@ -88,7 +88,9 @@ class TorchRoutines:
         if scatter is None:
             sweep(None)
             return Summary(rows.weight, totals[0], totals[1], None)
-        stats = gather(rows, sweep, scatter, self.device, components.means, components.covariance.scales, ridge)
+        stats = anchored_statistics(
+            rows, sweep, scatter, self.device, components.means, components.covariance.scales, ridge
+        )
         return Summary(rows.weight, totals[0], totals[1], replace(stats, noise=totals[2]))
 
     @memory_checked()
@@ -101,7 +103,7 @@ class TorchRoutines:
                 moments.add(X.where(members.any(1, keepdim=True), 0), members * weights[:, None])  # others may be NaN
 
         means = np.zeros((len(classes), rows.n_features)) if near is None else near.astype(np.float64)
-        return gather(rows, sweep, scatter, self.device, means)
+        return anchored_statistics(rows, sweep, scatter, self.device, means)
 
     @memory_checked()
     def weighted(self, rows: Rows, resp: Array, scatter: Scatter) -> ClusterStats:
@@ -109,7 +111,7 @@ class TorchRoutines:
             for span, X, weights in self.reader.blocks(rows, moments.width):
                 moments.add(X, self.reader.column(rows, resp, span) * weights[:, None])
 
-        return gather(rows, sweep, scatter, self.device, np.zeros((resp.shape[1], rows.n_features)))
+        return anchored_statistics(rows, sweep, scatter, self.device, np.zeros((resp.shape[1], rows.n_features)))
 
     def grouped(self, rows: Rows, sizes: Array, components: Components, scatter: Scatter) -> list[ClusterStats]:
         groups = (rows.block(slice(end - size, end)) for size, end in zip(sizes, sizes.cumsum(), strict=True))
@@ -141,7 +143,7 @@ class TorchRoutines:
             measure, parts = Distances(Components.unit(centres), self.device), []
             for span, X, weights in reader.blocks(rows, measure.width, grain=group):
                 distances = measure(X)
-                update(closest[span], least[span], least[span].minimum(distances[:, 0]))
+                write_both(closest[span], least[span], least[span].minimum(distances[:, 0]))
                 terms = distances.minimum(least[span, None]).where(weights[:, None] > 0, 0) * weights[:, None]
                 padded = torch.nn.functional.pad(terms, (0, 0, 0, -len(terms) % group))
                 parts.append(padded.view(-1, group, len(centres)).sum(1))
@@ -157,7 +159,7 @@ class TorchRoutines:
                 measure = Distances(Components.unit(centres), self.device)
                 counts, sums = measure.centre.new_zeros(len(centres)), measure.centre.new_zeros(centres.shape)
                 for span, X, weights in reader.blocks(rows, measure.width):
-                    update(rows.labels[span], labels[span], measure(X).argmin(1))
+                    write_both(rows.labels[span], labels[span], measure(X).argmin(1))
                     members = _is_cluster(labels[span], len(centres)) * weights[:, None]
                     counts += members.sum(0)
                     sums.addmm_(members.T, X - measure.centre)
