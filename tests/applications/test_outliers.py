@@ -28,6 +28,22 @@ def test_one_gaussian_gives_the_tail_probability_on_the_observed_columns(n_missi
     assert_allclose(scores, chi2.logsf(squares, 6 - n_missing), atol=0.03, rtol=0.01)
 
 
+def test_a_matrix_of_few_rows_scores_as_the_file_format_says():
+    X = normal(260, 20) @ np.random.default_rng(1).normal(size=(20, 20))
+    X[160:] += 0.3 * normal(100, 20)[::-1]  # which only the fitted covariance shows
+    detector, offsets, C = fitted(X[:60], 1, reg_covar=0), X - X[:60].mean(0), np.cov(X[:60].T, ddof=0)
+    spectrum = np.linalg.eigvalsh(np.corrcoef(X[:60].T))
+    for loading in (0, *np.geomspace(1e-6, 1e4, 400)):
+        f = spectrum / (spectrum + loading)
+        if f.sum() ** 2 / 60 <= 0.15 * np.sqrt(2 * f @ f):
+            break
+    loaded, plain = (np.vecdot(offsets @ np.linalg.inv(C + a * np.diag(C.diagonal())), offsets) for a in (loading, 0))
+    tails = chi2.logsf(loaded * f.sum() / (f @ f), f.sum() ** 2 / (f @ f)), chi2.logsf(plain * (1 - 20 / 60) ** 2, 20)
+    usual = np.minimum(*tails) > -20  # further out, the approximation of the tail is rough
+    assert 0.1 < np.less(*tails)[usual].mean() < 0.9
+    assert_allclose(detector.score_samples(X)[usual], np.minimum(*tails)[usual], atol=0.03, rtol=0.03)
+
+
 @pytest.mark.parametrize("other", [0, np.nan])
 def test_the_score_never_saturates(other):
     scores = fitted(normal(500, 2), missing="marginalize").score_samples([[10.0**i, other] for i in range(30)])
