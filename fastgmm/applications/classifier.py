@@ -16,6 +16,7 @@ from ..core.rows import Rows, raise_overflow
 from ..core.scatter import DIAG, FULL, Scatter
 from ..core.stats import Array, ClusterStats
 from ..data.arrays import as_parameter
+from ..data.conversion import decoded
 from ..data.dataset import Dataset, InMemory
 from ..data.labels import encode, join
 from ..data.sampling import all_or_sample
@@ -319,7 +320,7 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         >>> accuracy = fastgmm.MixtureClassifier(1).fit(X, species).score(X, species)
         """
         if not isinstance(y, str | None):
-            return float(super().score(X, y, sample_weight))
+            return float(super().score(X, decoded(y), decoded(sample_weight)))
         check_is_fitted(self, "n_features_in_")
         check_columns(self, data := open_data(X, self._reading(), sample_weight, y), self.n_features_in_)
         if not data.has_labels:

@@ -169,6 +169,8 @@ def test_the_tools_read_a_tensor_by_its_values(device):
     rows = tensor(X, device).requires_grad_()
     got, want = (fastgmm.MixtureClassifier(**SEED).fit(each, Y).predict(each) for each in (rows, X))
     assert_array_equal(got, want)
+    labels = tensor(Y, device)
+    assert fastgmm.MixtureClassifier(**SEED).fit(rows, labels).score(rows, labels) == np.mean(want == Y)
     model = GaussianMixture(3, **SEED).fit(list(rows))
     assert_same_model(model, GaussianMixture(3, **SEED).fit(X), 0)
     assert_same_model(model.reorder(tensor(np.array([2, 0, 1]), device)), model.reorder([2, 0, 1]), 0)
