@@ -5,6 +5,7 @@ needs no mask: its sums over components do not change, and the copies stay as we
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
@@ -56,7 +57,8 @@ def choose(mask: Array | np.bool, yes: Record, no: Record) -> Record:
     return yes.rebuilt([np.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs])
 
 
-def _padder(sizes: list[int], length: int) -> tuple[Callable[[list[Array]], Array], Array]:
+@lru_cache(maxsize=16)  # a search pads to the same sizes many times over
+def _padder(sizes: tuple[int, ...], length: int) -> tuple[Callable[[list[Array]], Array], Array]:
     """Return a function that stacks arrays of these lengths, and what each entry's weight is then multiplied by."""
     places, lengths = np.arange(length), np.array(sizes)
     is_real = places < lengths[:, None]
@@ -66,7 +68,7 @@ def _padder(sizes: list[int], length: int) -> tuple[Callable[[list[Array]], Arra
 
 def stack_padded(arrays: list[Array], length: int) -> Array:
     """Stack arrays that have an entry for each component, padded to a ``length``."""
-    sizes = [len(array) for array in arrays]
+    sizes = tuple(map(len, arrays))
     return np.array(arrays) if min(sizes) == length else _padder(sizes, length)[0](arrays)
 
 
@@ -81,7 +83,7 @@ def stackable(each: Sequence[Components]) -> list[list[int]]:
 
 def stack_components(each: Sequence[Components]) -> Components:
     """Return the batch of some components of one form, padded to the longest. Passes never read the padding."""
-    sizes = [len(components.means) for components in each]
+    sizes = tuple([len(components.means) for components in each])
     if min(sizes) == max(sizes):
         return stack(each)
     padded, factors = _padder(sizes, max(sizes))[0], [components.covariance.factors for components in each]
@@ -95,7 +97,7 @@ def stack_components(each: Sequence[Components]) -> Components:
 
 def stack_mixtures(mixtures: Sequence[Mixture], length: int = 0) -> Mixture:
     """Return the batch of some mixtures of one form, padded to the longest or to a ``length``."""
-    sizes = [len(mixture.means) for mixture in mixtures]
+    sizes = tuple([len(mixture.means) for mixture in mixtures])
     if min(sizes) == (length := length or max(sizes)):
         return stack(mixtures)
     (padded, scales), covariances = _padder(sizes, length), [mixture.covariance for mixture in mixtures]
@@ -110,7 +112,7 @@ def stack_mixtures(mixtures: Sequence[Mixture], length: int = 0) -> Mixture:
 
 def stack_statistics(each: Sequence[ClusterStats], length: int) -> ClusterStats:
     """Return the batch of some statistics of one form, padded to a ``length``."""
-    if min(sizes := [len(stats.counts) for stats in each]) == length:
+    if min(sizes := tuple([len(stats.counts) for stats in each])) == length:
         return stack(each)
     (padded, scales), form, scatters = _padder(sizes, length), each[0].form, [stats.scatter for stats in each]
     return ClusterStats.centred(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from ctypes import addressof, c_size_t
+from ctypes import addressof
 from functools import lru_cache, partial
 from itertools import accumulate
 from struct import Struct
@@ -41,8 +41,6 @@ MOST_COLUMNS = 16
 
 _TYPES = {name: np.dtype(variable.dtype) for name, variable in VARIABLES.items() if variable.dtype != "real"}
 
-_word_at = c_size_t.from_address
-
 _ENTRY = Struct("=QqQ")
 
 
@@ -64,7 +62,7 @@ class Routine:
         state, lent = self.state, self._lent
         for name, given in arrays.items():
             lent[name] = array = np.ascontiguousarray(given, _TYPES[name])
-            setattr(state, name, _word_at(id(array) + DATA).value)  # as `address`, without the call
+            setattr(state, name, DATA[id(array) // 8])  # as `address`, without the call
 
     def set(self, **numbers: float) -> None:
         """Give variables their values."""

@@ -93,13 +93,13 @@ def program_of(kernel: Kernel, **constants: int) -> Program:
 
 # ---------------------------------------------------------------- running
 
-DATA = object.__basicsize__
-"""The first field of an array, after the header that every object has, points to its data."""
+DATA = ctypes.cast(object.__basicsize__, ctypes.POINTER(c_size_t))
+"""``DATA[id(array) // 8]`` is an array's first field after the header that every object has. It points to the data."""
 
 
 def address(array: Array) -> int:
     """Return where an array begins, as NumPy's ``PyArray_DATA`` does. ``array.ctypes`` takes ten times as long."""
-    return c_size_t.from_address(id(array) + DATA).value
+    return DATA[id(array) // 8]
 
 
 def aligned(size: int, allocate: Callable[..., Array] = np.empty, dtype: Any = DOUBLE) -> Array:
