@@ -1,4 +1,4 @@
-"""Tell whether the working tree is worse than a commit in time, memory, accuracy or the maximum that it finds.
+"""Tell whether the working tree is worse than a commit in time, memory, accuracy or the answers of its default fit.
 
 Each side runs the asv suites in a process of its own, and the two take turns, so that both meet the same noise.
 Exits 1 if anything is worse, and 2 on an error.
@@ -25,12 +25,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from .suites import accuracy, cases, memory, scaling, search, speed, startup
+from .suites import accuracy, cases, memory, robustness, scaling, search, serving, speed, startup
 from .suites.jobs import Call
 
 ROOT = Path(__file__).resolve().parent.parent
 
-SUITES = speed, search, scaling, memory, accuracy, startup
+SUITES = speed, serving, search, robustness, scaling, memory, accuracy, startup
 
 PAIRS = (5, 21, 21)
 """Pairs of samples in the screening and in each confirmation. Every stage has new processes."""
@@ -43,6 +43,9 @@ MEMORY_FACTOR, MEMORY_SLACK, ERROR_FACTOR = 1.2, 2**17, 10
 
 PERPLEXITY_FACTOR = 1.001
 """A loss of 0.001 in the log-likelihood per row."""
+
+WRONG_SLACK = 0.01
+"""How far the share of wrong tables may rise. Other seeds for the same fits move it by less than half as much."""
 
 
 class Benchmark(NamedTuple):
@@ -147,9 +150,13 @@ def judge_pairs(pairs: list[list[float]], factor: float, share: float) -> Verdic
 
 
 def judge_values(base: float, head: float, unit: str) -> Verdict:
-    """Bytes and errors repeat exactly, so one value from each side is enough. NaN is worse."""
-    limit = base * MEMORY_FACTOR + MEMORY_SLACK if unit == "bytes" else base * ERROR_FACTOR
-    return Verdict(base, head, head / base, not head <= limit)
+    """These values repeat exactly, so one from each side is enough. NaN is worse."""
+    limits = {
+        memory.Allocation.unit: base * MEMORY_FACTOR + MEMORY_SLACK,
+        accuracy.Error.unit: base * ERROR_FACTOR,
+        robustness.DirtyTables.unit: base + WRONG_SLACK,
+    }
+    return Verdict(base, head, head / base if base else math.nan, not head <= limits[unit])
 
 
 def compare(benchmark: Benchmark, sides: list[ProcessPoolExecutor], stage: int, factor: float) -> Verdict | None:
@@ -199,11 +206,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("base", nargs="?", default="main", help="the commit to compare with (default: main)")
     parser.add_argument("--factor", type=float, default=1.08, help="the slowdown that counts (default: 1.08)")
-    parser.add_argument("--only", default="", metavar="TEXT", help="run the benchmarks whose names contain this")
+    parser.add_argument("--only", action="append", metavar="TEXT", help="run the benchmarks whose names contain this")
     args = parser.parse_args()
-    chosen = [benchmark for benchmark in benchmarks(*SUITES) if args.only in str(benchmark)]
-    if not (chosen := [benchmark for benchmark in chosen if not benchmark.method.startswith("peakmem_")]):
-        parser.error(f"no benchmark's name contains {args.only!r}")
+    known, texts = [each for each in benchmarks(*SUITES) if not each.method.startswith("peakmem_")], args.only or [""]
+    for text in texts:
+        if not any(text in str(benchmark) for benchmark in known):
+            parser.error(f"no benchmark's name contains {text!r}")
+    chosen = [benchmark for benchmark in known if any(text in str(benchmark) for text in texts)]
     os.environ.setdefault(cases.SCALE, "0.25")
     # The idle threads of a BLAS spin, which would count as CPU time.
     os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"))

@@ -1,4 +1,4 @@
-"""Quick local timings against scikit-learn, under pytest-benchmark. Choose with ``-k``, such as ``-k cells``."""
+"""Quick local timings against scikit-learn, under pytest-benchmark. Choose with ``-k``, such as ``-k spectra``."""
 
 from functools import partial
 from typing import Any

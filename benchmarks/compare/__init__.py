@@ -1,1 +1,1 @@
-"""The comparison with other libraries and with the goals: ``python -m benchmarks.compare``."""
+"""The comparison with other libraries and with its own recorded floors: ``python -m benchmarks.compare``."""

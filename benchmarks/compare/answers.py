@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 import fastgmm
 
 from ..suites.cases import TABLES, Case, scaled
+from . import floors
 from .report import Section, bold_if, duration
 from .timing import timed
 
@@ -36,10 +37,15 @@ def _pair(theirs: float, ours: float) -> str:
 def defaults(out: Section) -> None:
     """Compare the two default fits on one thread, by medians over seeds."""
     out.row("Data", "Log-likelihood", "Held-out log-likelihood", "Agreement with groups", "Time")
-    estimators = sklearn.mixture.GaussianMixture, partial(fastgmm.GaussianMixture, n_jobs=1)
+    ours = partial(fastgmm.GaussianMixture, n_jobs=1)
     for name, case in TABLES.items():
+        estimators = partial(sklearn.mixture.GaussianMixture, reg_covar=case.peer_ridge), ours
         with threadpool_limits(1):
-            trials = [[_trial(estimator, case, seed) for estimator in estimators] for seed in range(scaled(SEEDS))]
-        *scores, (theirs, ours) = np.median(trials, axis=0).T
-        seconds = f"{duration(theirs)} / {bold_if(ours > theirs, duration(ours))}"
+            trials = np.array([[_trial(each, case, seed) for each in estimators] for seed in range(scaled(SEEDS))])
+        *scores, (their_time, our_time) = np.median(trials, axis=0).T
+        seconds = f"{duration(their_time)} / {bold_if(our_time > their_time, duration(our_time))}"
         out.row(f"{name.partition(', ')[0]}: {case}", *(_pair(*pair) for pair in scores), seconds)
+        fitted, held_out = (trials[:, 1, :2] - trials[:, 0, :2]).T
+        out.judged(f"{name}: log-likelihood above scikit-learn's", floors.likelihood(fitted, case.d))
+        out.judged(f"{name}: held-out log-likelihood above scikit-learn's", floors.likelihood(held_out, case.d))
+        out.judged(f"{name}: times faster than scikit-learn", floors.speed(their_time / our_time))

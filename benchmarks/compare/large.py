@@ -10,18 +10,19 @@ import numpy as np
 from ..suites import jobs
 from ..suites.cases import BLOCK, is_trial, scaled
 from ..suites.memory import allocated
+from . import floors
 from .report import Section, duration, figure
 from .timing import fastest
 
 
 def _memory(out: Section, what: str, call: jobs.Call) -> None:
     out.row(f"{what}: most memory allocated", f"{figure(megabytes := allocated(call) / 1e6)} MB")
-    out.goal(f"{what}, MB", megabytes, at_most=300)
+    out.judged(f"{what}: MB", floors.memory(megabytes, target=300))
 
 
 def _share(out: Section, what: str, share: float) -> None:
     out.row(what, f"{share:.0%} of the speed")
-    out.goal(what, share, at_least=0.7)
+    out.judged(f"{what}: share of the speed", floors.speed(share, target=0.7))
 
 
 def _on_dask(out: Section, n_blocks: int) -> None:
@@ -50,7 +51,10 @@ def beyond_memory(out: Section) -> None:
     block, n_blocks = BLOCK.data(), scaled(32, least=2)
     with tempfile.TemporaryDirectory() as folder:
         np.save(path := Path(folder) / "rows.npy", loaded := np.tile(block, (n_blocks, 1)))
-        mapped, model = np.load(path, mmap_mode="r"), jobs.estimator(n_jobs=None, **BLOCK.model)
+        mapped, model = (
+            np.load(path, mmap_mode="r"),
+            jobs.estimator(n_jobs=2, **BLOCK.model),
+        )  # each thread holds blocks
         model.fit(mapped[: 2 * len(block)]).partial_fit(lambda: iter([block]))  # so that compiling is not counted
         _memory(out, f"Default fit of a memmap of {len(mapped):,} rows", partial(model.fit, mapped))
         file, memory = fastest(*(jobs.iteration(BLOCK, X, n_jobs=None) for X in (mapped, loaded)), rounds=2)

@@ -29,18 +29,13 @@ class Fitted(NamedTuple):
     n_iter: int = 0
 
 
-def _ridge(case: Case) -> float:
-    """On whole numbers a peer gets the variance of the rounding, which keeps its components from collapsing."""
-    return 1 / 12 if case.is_rounded else SKLEARN_SETTINGS["reg_covar"]
-
-
 def _default(X: Array, case: Case, seed: int, module: str = "fastgmm", **params: Any) -> Fitted:
     model = import_module(module).GaussianMixture(random_state=seed, **case.model, **params).fit(X)
     return Fitted(model.weights_, model.means_, model.covariances_, model.n_iter_)
 
 
 def _stock(X: Array, case: Case, seed: int, module: str = "sklearn.mixture", max_iter: int = 100) -> Fitted:
-    return _default(X, case, seed, module, max_iter=max_iter, **SKLEARN_SETTINGS | {"reg_covar": _ridge(case)})
+    return _default(X, case, seed, module, max_iter=max_iter, **SKLEARN_SETTINGS | {"reg_covar": case.peer_ridge})
 
 
 def _onedal(X: Array, case: Case, seed: int, max_iter: int = 100) -> Fitted:
@@ -58,7 +53,7 @@ def _onedal(X: Array, case: Case, seed: int, max_iter: int = 100) -> Fitted:
         np.diag(variances) if full else variances[None],
     )
     options = {"maxIterations": max_iter, "accuracyThreshold": TOL * len(X)}
-    options["regularizationFactor"] = max(_ridge(case), 1e-3)
+    options["regularizationFactor"] = max(case.peer_ridge, 1e-3)
     em = daal4py.em_gmm(case.K, covarianceStorage="full" if full else "diagonal", **options)
     result = em.compute(X, weights[None], found.centroids, [covariance.copy() for _ in range(case.K)])
     return Fitted(result.weights[0], result.means, np.array([c if full else c[0] for c in result.covariances]))
@@ -86,7 +81,7 @@ def _torchgmm(X: Array, case: Case, seed: int, max_iter: int = 100) -> Fitted:
     X, kind = X.astype(np.float32, copy=False), case.covariance_type
     means = torch.from_numpy(KMeans(case.K, n_init=1, random_state=seed).fit(X).cluster_centers_)  # its own is slower
     trainer = {"accelerator": "cpu", "enable_progress_bar": False, "max_epochs": max_iter}
-    options = {"covariance_type": kind, "covariance_regularization": _ridge(case), "trainer_params": trainer}
+    options = {"covariance_type": kind, "covariance_regularization": case.peer_ridge, "trainer_params": trainer}
     model = GaussianMixture(case.K, init_means=means, **options).fit(torch.from_numpy(X)).model_
     factors = model.precisions_cholesky.numpy().astype(float)
     covariances = np.linalg.inv(factors @ factors.swapaxes(-1, -2)) if kind in ("full", "tied") else factors**-2

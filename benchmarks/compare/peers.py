@@ -16,17 +16,18 @@ from matplotlib.figure import Figure
 import fastgmm
 
 from ..suites.cases import SMALL, WORKLOADS, Case, scaled
+from . import floors
 from .libraries import BASELINE, LIBRARIES, OURS, SAME_MODEL
-from .report import Section, duration, figure, machine
+from .report import Section, bold_if, duration, figure, machine
 from .timing import keep_freed_memory, timed
 
 CHART = "images/peers.svg"
 
-GOALS = {
+TARGETS = {
     OURS: dict(zip(WORKLOADS, [50, 100, 25, 25, 30, 8, 10, 20, 20, 5], strict=True)),
     SAME_MODEL: dict(zip(WORKLOADS, [80, 150, 35, 30, 30, 18, 12, 14, 15, 7], strict=True)),
 }
-"""Times faster than scikit-learn."""
+"""Times faster than scikit-learn. They were set on other real data of similar shapes, with more rows."""
 
 
 class Result(NamedTuple):
@@ -48,11 +49,15 @@ def _whole_fit(name: str, case: Case, seed: int = 0) -> Result:
     return Result(seconds, model.score(case.unrounded()), fitted.n_iter)
 
 
-def _own_fit(name: str, case: Case) -> Result:
-    """Fit with fastgmm or scikit-learn. Repeats leave out a first fit that compiles."""
+def _own_fits(name: str, case: Case) -> list[Result]:
+    """Fit with fastgmm or scikit-learn. The default fit takes three seeds. Repeats leave out a fit that compiles."""
     if name == OURS:
-        return Result(*np.median([_whole_fit(name, case, seed)[:3] for seed in range(scaled(3))], axis=0))
-    return min(_whole_fit(name, case) for _ in range(scaled(2) if name == SAME_MODEL else 1))
+        return [_whole_fit(name, case, seed) for seed in range(scaled(3))]
+    return [min(_whole_fit(name, case) for _ in range(scaled(3) if name == SAME_MODEL else 1))]
+
+
+def _median(results: list[Result]) -> Result:
+    return Result(*np.median([result[:3] for result in results], axis=0))
 
 
 def _peer_fit(name: str, case: Case, n_iter: float, limit: float) -> Result:
@@ -73,14 +78,15 @@ def _peer_fit(name: str, case: Case, n_iter: float, limit: float) -> Result:
         return Result(note="failed")
 
 
-def _cell(result: Result, baseline: Result) -> str:
+def _cell(name: str, result: Result, baseline: Result) -> str:
     if math.isnan(result.seconds):
         return result.note
-    detail = result.note or f"{result.score - (0 if result is baseline else baseline.score):+z.3f}"
+    gain = result.score - (0 if name == BASELINE else baseline.score)
+    detail = result.note or bold_if(name in TARGETS and round(gain, 3) < 0, f"{gain:+z.3f}")
     return f"{duration(result.seconds)} ({detail})"
 
 
-def chart(results: dict[str, dict[str, Result]], path: Path) -> None:
+def chart(results: dict[str, dict[str, Result]], docs: Path) -> None:
     """Draw each library's speed and likelihood, relative to scikit-learn's."""
     picture, baseline = Figure(figsize=(9.5, 5.6), layout="constrained"), results[BASELINE]
     speed, gain = picture.subplots(1, 2, sharey=True)
@@ -109,31 +115,44 @@ def chart(results: dict[str, dict[str, Result]], path: Path) -> None:
         for y in range(0, len(baseline), 2):
             axes.axhspan(y - 0.5, y + 0.5, color="0.95", zorder=0)
     picture.legend(loc="outside lower center", ncols=4, frameon=False, title=machine())
-    path.parent.mkdir(exist_ok=True)
+    (path := docs / CHART).parent.mkdir(exist_ok=True)
     picture.savefig(path, metadata={"Date": None})
 
 
-def whole_fits(limit: float, docs: Path | None, out: Section) -> None:
-    """Fit every workload with every library. Each peer has a process of its own, as their thread pools clash."""
-    results: dict[str, dict[str, Result]] = {}
+def _peers(out: Section, baseline: dict[str, Result], limit: float) -> dict[str, dict[str, Result]]:
+    """Fit every workload with each installed peer, in a process of its own, as their thread pools clash."""
+    results = {}
     for name, library in LIBRARIES.items():
         if not find_spec(library.module):
             print(f"    {name} is not installed")
         elif library.package:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                 results[name] = {
-                    workload: process.submit(_peer_fit, name, case, results[BASELINE][workload].n_iter, limit).result()
+                    workload: process.submit(_peer_fit, name, case, baseline[workload].n_iter, limit).result()
                     for workload, case in WORKLOADS.items()
                 }
             out.peers.append(f"{library.package} {version(library.package)}")
-        else:
-            results[name] = {workload: _own_fit(name, case) for workload, case in WORKLOADS.items()}
+    return results
+
+
+def whole_fits(out: Section, limit: float) -> None:
+    """Fit every workload with every library, and judge our fits against scikit-learn's."""
+    results: dict[str, dict[str, Result]] = {name: {} for name in (BASELINE, *TARGETS)}
+    for workload, case in WORKLOADS.items():
+        (baseline,) = _own_fits(BASELINE, case)
+        results[BASELINE][workload] = baseline
+        for name, label in {OURS: "default fit", SAME_MODEL: "same model"}.items():
+            fits = _own_fits(name, case)
+            results[name][workload] = ours = _median(fits)
+            speed = floors.speed(baseline.seconds / ours.seconds, TARGETS[name][workload])
+            out.judged(f"{workload}, {label}: times faster than scikit-learn", speed)
+            gains = [fit.score - baseline.score for fit in fits]
+            likelihood = floors.likelihood(gains, case.d, target=0 if name == OURS else math.nan)
+            out.judged(f"{workload}, {label}: log-likelihood above scikit-learn's", likelihood)
+    if limit:
+        results |= _peers(out, results[BASELINE], limit)
     out.row("Workload", *results)
     for workload, case in WORKLOADS.items():
         baseline = results[BASELINE][workload]
-        out.row(f"{workload}: {case}", *(_cell(result[workload], baseline) for result in results.values()))
-        for name, goals in GOALS.items():
-            ratio = baseline.seconds / results[name][workload].seconds
-            out.goal(f"{name} on {workload}, times scikit-learn", ratio, at_least=goals[workload])
-    if docs:
-        chart(results, docs / CHART)
+        out.row(f"{workload}: {case}", *(_cell(name, found[workload], baseline) for name, found in results.items()))
+    out.draw = partial(chart, results)

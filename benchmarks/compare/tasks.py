@@ -29,6 +29,7 @@ from ..suites.cases import (
 )
 from ..suites.data import Array
 from ..suites.memory import allocated
+from . import floors
 from .libraries import mclust
 from .report import Section, duration, figure, times
 from .timing import fastest, timed
@@ -45,7 +46,8 @@ def edges(out: Section) -> None:
         fit = np.divide(*fastest(*(partial(model.fit, X) for model in models), rounds=2))
         predict = np.divide(*fastest(*(partial(model.predict, X) for model in models), rounds=2))
         memory = [allocated(partial(model.set_params(max_iter=1).fit, X)) / 1e6 for model in models]
-        out.goal(f"{case}, the lesser of fit and predict, times scikit-learn", min(fit, predict), at_least=1)
+        out.judged(f"{case}, fit: times faster than scikit-learn", floors.speed(fit, target=1))
+        out.judged(f"{case}, predict: times faster than scikit-learn", floors.speed(predict, target=1))
         measured.append((fit, case, times(fit), times(predict), f"{figure(memory[0])} / {figure(memory[1])} MB"))
     measured.sort(key=lambda row: row[0])
     out.row("Gain", "Case", "k-means and 5 iterations", "`predict`", "Memory, theirs / ours")
@@ -53,10 +55,9 @@ def edges(out: Section) -> None:
         out.row(rank, *measured[place][1:])
 
 
-def _versus(out: Section, task: str, other: str, theirs: float, ours: float, goal: float | None = None) -> None:
-    out.row(task, other, duration(theirs), duration(ours), times(theirs / ours))
-    if goal:
-        out.goal(f"{task}, times {other}", theirs / ours, at_least=goal)
+def _versus(out: Section, task: str, other: str, theirs: float, ours: float, target: float, note: str = "") -> None:
+    out.row(task + note, other, duration(theirs), duration(ours), times(theirs / ours))
+    out.judged(f"{task}: times faster than {other}", floors.speed(theirs / ours, target))
 
 
 def _against_mclust(out: Section) -> None:
@@ -67,13 +68,13 @@ def _against_mclust(out: Section) -> None:
     for case in SELECTIONS:
         code = f"for (G in c(2, {jobs.most_components()})) t <- system.time(m <- Mclust(X, 1:G, verbose = FALSE))"
         theirs, bic = map(float, mclust(case.data(), f"{code}; cat(t[3], format(-m$bic, digits = 12))"))
-        jobs.select(case)()  # compiles and loads the code
-        ours, choice = timed(jobs.select(case))
-        excess = choice.best_estimator_.bic(case.data()) - bic
-        _versus(out, f"`select`, {case.rows:,} x {case.d} (BIC {excess:+z.1f})", "`Mclust`", theirs, ours, 1)
-        out.goal(f"select on {case.rows} x {case.d}, BIC above mclust's", excess, at_most=0.05)
+        excess = jobs.select(case)().best_estimator_.bic(case.data()) - bic
+        (ours,), task = fastest(jobs.select(case)), f"`select`, {case.rows:,} x {case.d}"
+        _versus(out, task, "`Mclust`", theirs, ours, 1, note=f" (BIC {excess:+z.1f})")
+        gain, target = (-difference / (2 * case.rows) for difference in (excess, 0.05))
+        out.judged(f"{task}: penalised log-likelihood above `Mclust`'s", floors.likelihood([gain], case.d, target))
         ratios.append(theirs / ours)
-    out.goal("select, geometric mean of times mclust", geometric_mean(ratios), at_least=3)
+    out.judged("`select`, geometric mean: times faster than `Mclust`", floors.speed(geometric_mean(ratios), target=3))
     count = scaled(999, least=5)
     code = f"m <- Mclust(X, 3, 'VVV', verbose = FALSE); cat(system.time(MclustBootstrap(m, {count}, verbose = F))[3])"
     theirs, (ours,) = float(mclust(RESAMPLED.data(), code)[0]), fastest(jobs.bootstrap(999), rounds=2)
@@ -91,7 +92,7 @@ def _groups(out: Section) -> None:
     theirs, ours = fastest(
         *(lambda model=model: [model.fit(part) for part in some] for model in (stock, default)), rounds=1
     )
-    _versus(out, f"A plain loop of default fits over {len(some)} of them", "scikit-learn loop", theirs, ours, 1)
+    _versus(out, f"A plain loop of default fits over {len(some)} such groups", "scikit-learn loop", theirs, ours, 1)
 
 
 def _against_astroml(out: Section) -> None:
@@ -105,7 +106,7 @@ def _against_astroml(out: Section) -> None:
     theirs, _ = timed(partial(peer._EMstep, CATALOGUE.data(), jobs.error_matrices(CATALOGUE)))
     _versus(out, f"One step with measurement errors, {CATALOGUE}", "astroML", theirs, *fastest(step), 100)
     error = relative_error(step().covariances_, peer.V, float)
-    out.goal("that step's covariances, relative difference from astroML's", error, at_most=1e-9)
+    out.judged("That step's covariances: relative difference from astroML's", floors.Figure(error, ceiling=1e-9))
 
 
 def _bayesian(out: Section) -> None:
@@ -149,12 +150,11 @@ def _new_process(out: Section) -> None:
         return partial(subprocess.run, [sys.executable, "-c", first + startup.FIT.format(module=module)], check=True)
 
     theirs, cached = fastest(run("sklearn.mixture"), run("fastgmm"), rounds=2)
-    _versus(out, "A new process that fits 1,000 x 8", "scikit-learn", theirs, cached)
-    out.goal("a new process, against scikit-learn's", cached / theirs, at_most=1.2)
+    _versus(out, "A new process that fits 1,000 x 8", "scikit-learn", theirs, cached, 1 / 1.2)
     if not is_trial():
         (cold,) = fastest(run("fastgmm", startup.EMPTY_CACHE), rounds=1)
-        _versus(out, "The first such process of an editable install, which compiles", "scikit-learn", theirs, cold)
-        out.goal("the first process, seconds", cold, at_most=10)
+        task, ten_seconds = "The first such process of an editable install, which compiles", theirs / 10
+        _versus(out, task, "scikit-learn", theirs, cold, target=ten_seconds)
 
 
 def tasks(out: Section) -> None:
@@ -169,13 +169,13 @@ def threads(out: Section) -> None:
     """Show what all cores gain over one, from small data to large."""
     sizes, cores = (10**5, 10**6, 10**7), cpu_count()
     out.row(f"{cores} threads against one", *(f"{scaled(size):,} values" for size in sizes))
-    for name in ("pixels", "speech", "speaker-model"):
+    for name in ("pixels", "spectra", "codebook"):
         gains = []
         for size in sizes:
             case = WORKLOADS[name].but(n=size // WORKLOADS[name].d, source="clusters")
             gains.append(np.divide(*fastest(*(jobs.iteration(case, n_jobs=n) for n in (1, cores)), rounds=5)))
         out.row(f"{case.d} columns, K={case.K}, {case.covariance_type}", *map(times, gains))
-        out.goal(f"{case}, gain for each thread", gains[-1] / cores, at_least=0.9)
+        out.judged(f"One iteration, {case}: gain from all cores", floors.speed(gains[-1], target=0.9 * cores))
 
 
 def cores(out: Section) -> None:
@@ -189,4 +189,5 @@ def cores(out: Section) -> None:
         shares = f"{trace.serial_share:.0%}", times(trace.predicted_gain(32))
         title = f"{case.rows:,} x {case.d}, K={params['n_components']}, low rank" if params else case
         out.row(title, duration(alone), times(alone / shared), *shares)
-        out.goal(f"{name}, gain for each thread in a whole fit", alone / shared / n_cores, at_least=0.9)
+        out.judged(f"Default fit, {title}: gain from all cores", floors.speed(alone / shared, target=0.9 * n_cores))
+        out.judged(f"Default fit, {title}: predicted gain on 32 cores", floors.speed(trace.predicted_gain(32)))

@@ -64,7 +64,12 @@ class Case:
     @property
     def is_rounded(self) -> bool:
         """Whether the values are whole numbers."""
-        return self.source in ("rounded", "photos", "large photo", "digits")
+        return self.source in ("photos", "large photo", "digits")
+
+    @property
+    def peer_ridge(self) -> float:
+        """Another library's ``reg_covar``. On whole numbers it is the rounding's variance, which stops a collapse."""
+        return 1 / 12 if self.is_rounded else SKLEARN_SETTINGS["reg_covar"]
 
     def but(self, **changes: Any) -> "Case":
         """Return a variation."""
@@ -106,18 +111,18 @@ def _start(case: Case, n: int) -> dict[str, Any]:
 
 
 WORKLOADS = {
-    "column": Case(327_000, 1, 10, source="rounded"),
+    "column": Case(327_000, 1, 10, source="photos"),
     "pixels": Case(150_000, 3, 16, source="photos"),
-    "cells": Case(83_000, 7, 20),
-    "speech": Case(60_000, 13, 32),
-    "speech-tied": Case(60_000, 13, 32, "tied"),
-    "speech-spherical": Case(60_000, 13, 64, "spherical"),
-    "speaker-model": Case(40_000, 39, 256, "diag", "float32"),
+    "textures": Case(83_000, 8, 20, source="textures"),
+    "spectra": Case(21_025, 13, 32, source="spectra"),
+    "descriptors-tied": Case(60_000, 13, 32, "tied", source="descriptors"),
+    "descriptors-spherical": Case(60_000, 13, 64, "spherical", source="descriptors"),
+    "codebook": Case(40_000, 39, 256, "diag", "float32", source="descriptors"),
     "patches": Case(16_000, 64, 16, source="photos"),
-    "large-model": Case(32_000, 39, 512, "diag", "float32"),
-    "embeddings": Case(12_000, 384, 100, "diag", "float32"),
+    "large-codebook": Case(32_000, 39, 512, "diag", "float32", source="descriptors"),
+    "embeddings": Case(12_000, 256, 100, "diag", "float32", source="embeddings"),
 }
-"""Named for the jobs whose shapes they have. Only pixels and patches are real data."""
+"""Whole fits of real data."""
 
 TYPICAL = Case(100_000, 8, 16)
 SMALL = Case(300, 10, 5)

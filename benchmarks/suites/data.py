@@ -1,20 +1,17 @@
-"""The data of the cases: scikit-learn's bundled tables and photos, and seeded draws.
+"""Seeded draws, and the table of all sources of data. The real ones are in `real`.
 
 Each source takes ``n`` rows, ``d`` columns and ``K`` groups, and returns the rows and their known groups, or None.
 """
 
-import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 from sklearn import datasets
 
-Array = NDArray[Any]
-Labelled = tuple[Array, Array | None]
+from . import real
+from .real import Array as Array
+from .real import Labelled as Labelled
 
 
 def clusters(n: int, d: int, K: int) -> Labelled:
@@ -59,34 +56,8 @@ def topics(n: int, d: int, K: int) -> Labelled:
     return X / np.linalg.norm(X, axis=1, keepdims=True), None
 
 
-def windows(n: int, d: int, K: int) -> Labelled:
-    """Return evenly spaced pixels of the photos if ``d`` is 3, and otherwise grey squares of ``d`` pixels."""
-    photos = np.stack(datasets.load_sample_images().images)
-    photos, side = (photos, 1) if d == 3 else (photos.mean(3).round(), math.isqrt(d))
-    squares = sliding_window_view(photos, (side, side), axis=(1, 2))
-    grid = squares.shape[:3]
-    return squares[np.unravel_index(np.linspace(0, np.prod(grid) - 1, n).astype(int), grid)].reshape(n, -1), None
-
-
-def large_photo(n: int, d: int, K: int) -> Labelled:
-    """Return the pixels of a photo that is enlarged to ``n`` of them, with a camera's noise so that colours vary."""
-    image = datasets.load_sample_images().images[0]
-    side = math.isqrt(n) + 1
-    rows, columns = (np.arange(side) * size // side for size in image.shape[:2])
-    pixels = image[rows][:, columns].reshape(-1, 3)[:n]
-    return (pixels + 2 * np.random.default_rng(0).standard_normal((n, 3), np.float32)).round().clip(0, 255), None
-
-
-def bundled(load: Callable[..., Any], n: int, d: int, K: int) -> Labelled:
-    """Return the ``d`` columns that vary most in one of scikit-learn's tables, with the rows shuffled."""
-    X, classes = load(return_X_y=True)
-    rows = np.random.default_rng(0).permutation(len(X))[:n]
-    return X[np.ix_(rows, np.sort(np.argsort(-X.var(0))[:d]))], classes[rows]
-
-
 SOURCES: dict[str, Callable[[int, int, int], Labelled]] = {
     "clusters": clusters,
-    "rounded": lambda n, d, K: (clusters(n, d, K)[0].round(), None),
     "apart": partial(in_a_row, gap=8),
     "overlapping": partial(in_a_row, gap=2.5),
     "cigars": partial(in_a_row, gap=6, spread=30),
@@ -94,10 +65,14 @@ SOURCES: dict[str, Callable[[int, int, int], Labelled]] = {
     "one group": lambda n, d, K: (in_a_row(n, d, K, gap=0)[0], None),
     "unequal": unequal,
     "topics": topics,
-    "photos": windows,
-    "large photo": large_photo,
-    "iris": partial(bundled, datasets.load_iris),
-    "wine": partial(bundled, datasets.load_wine),
-    "cancer": partial(bundled, datasets.load_breast_cancer),
-    "digits": partial(bundled, datasets.load_digits),
+    "photos": real.windows,
+    "large photo": real.large_photo,
+    "textures": real.textures,
+    "descriptors": real.descriptors,
+    "spectra": real.spectra,
+    "embeddings": real.embeddings,
+    "iris": partial(real.table, datasets.load_iris),
+    "wine": partial(real.table, datasets.load_wine),
+    "cancer": partial(real.table, datasets.load_breast_cancer),
+    "digits": partial(real.table, datasets.load_digits),
 }

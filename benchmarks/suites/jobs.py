@@ -165,27 +165,27 @@ def impute(case: Case) -> Call:
     return query(case, "impute", with_missing(case, 0.1, case.d))
 
 
-SPEAKER = WORKLOADS["speaker-model"]
+CODEBOOK = WORKLOADS["codebook"]
 
 FEATURES: dict[str, Callable[[], Call]] = {
-    "k-means, narrow": lambda: stock_fit(WORKLOADS["cells"], max_iter=0),
-    "k-means, large K": lambda: stock_fit(SPEAKER, max_iter=0),
+    "k-means, narrow": lambda: stock_fit(WORKLOADS["textures"], max_iter=0),
+    "k-means, large K": lambda: stock_fit(CODEBOOK, max_iter=0),
     "k-means, wide": lambda: stock_fit(WORKLOADS["embeddings"], max_iter=0),
     "k-means++": lambda: stock_fit(WORKLOADS["pixels"], max_iter=0, init_params="k-means++"),
-    "skipped components": lambda: later_passes(SPEAKER),
+    "skipped components": lambda: later_passes(CODEBOOK),
     "repeated rows": lambda: stock_fit(PHOTO.but(n=3_000_000), "fit_predict", max_iter=10),
     "no repeated rows": lambda: stock_fit(WORKLOADS["column"].but(source="clusters"), "fit_predict", max_iter=10),
     "Bayesian column": lambda: stock_fit(WORKLOADS["column"], name="BayesianGaussianMixture", max_iter=10),
-    "Bayesian cells": lambda: stock_fit(WORKLOADS["cells"], name="BayesianGaussianMixture", max_iter=10),
+    "Bayesian textures": lambda: stock_fit(WORKLOADS["textures"], name="BayesianGaussianMixture", max_iter=10),
     "missing values": lambda: iteration(TYPICAL, with_missing(TYPICAL, 0.01, 3), missing="marginalize"),
     "impute": lambda: impute(TYPICAL.but(n=5000, d=100, K=8)),
     "shrinkage": lambda: iteration(WIDE.but(d=64), shrinkage="auto"),
     "low rank": lambda: own_iteration(WIDE, covariance_type="lowrank", rank=WIDE.d // 16),
     "noise": lambda: own_iteration(TYPICAL, noise=True),
     "measurement errors": lambda: deconvolution(CATALOGUE),
-    "statistics by group": lambda: recordings(SPEAKER),
-    "adapt": lambda: query(SPEAKER, "adapt"),
-    "predict_top": lambda: query(SPEAKER, "predict_top", k=4),
+    "statistics by group": lambda: recordings(CODEBOOK),
+    "adapt": lambda: query(CODEBOOK, "adapt"),
+    "predict_top": lambda: query(CODEBOOK, "predict_top", k=4),
     "select": lambda: select(TABLES["iris"]),
     "fit_groups": lambda: fit_groups(80),
     "bootstrap": lambda: bootstrap(500),
@@ -199,7 +199,7 @@ FEATURES: dict[str, Callable[[], Call]] = {
 
 SERVED = {
     "narrow": (TYPICAL.but(n=5000), {}),
-    "diag": (SPEAKER.but(n=20_000), {}),
+    "diag": (CODEBOOK.but(n=20_000), {}),
     "wide": (WIDE, {}),
     "low rank": (WIDE, {"covariance_type": "lowrank"}),
 }

@@ -18,7 +18,7 @@ def allocated(call: Callable[[], object]) -> int:
 
 
 class Allocation:
-    params = (["pixels", "speech", "speaker-model"], ["fit", "predict", "score_samples", "cluster_stats"])
+    params = (["pixels", "spectra", "codebook"], ["fit", "predict", "score_samples", "cluster_stats"])
     param_names = ("workload", "call")
     unit = "bytes"
 

@@ -17,7 +17,7 @@ from . import jobs
 from .cases import TOPICS, TYPICAL, WORKLOADS
 
 CASES = {
-    **{name: (WORKLOADS[name], {}) for name in ("cells", "speech", "speaker-model")},
+    **{name: (WORKLOADS[name], {}) for name in ("textures", "spectra", "codebook")},
     "low rank": (TOPICS, {"covariance_type": "lowrank", "n_components": 12}),
     "many rows": (TYPICAL.but(n=4_000_000), {}),
 }

@@ -8,7 +8,7 @@ from .cases import TABLES, WORKLOADS, scaled
 from .jobs import estimator
 
 HARD = {name: TABLES[name] for name in ("wine", "parallel cigars", "small groups among large")}
-CASES = HARD | {name: WORKLOADS[name] for name in ("pixels", "cells", "speech-tied", "speaker-model")}
+CASES = HARD | {name: WORKLOADS[name] for name in ("pixels", "textures", "descriptors-tied", "codebook")}
 
 
 class DefaultFit:

@@ -1,7 +1,5 @@
 """Times of warm calls, on one thread unless threads are the subject."""
 
-from functools import partial
-
 from . import jobs
 from .cases import EDGES, SMALL, TYPICAL, WORKLOADS
 
@@ -36,26 +34,18 @@ class Threads(_Timed):
 
 
 class ScikitLearnsModel(_Timed):
-    params, param_names = (["small", "column", "cells", "speech-tied"],), ("case",)
+    params, param_names = (["small", "column", "textures", "descriptors-tied"],), ("case",)
 
     def job(self, name: str) -> jobs.Call:
         return jobs.stock_fit(CASES[name])
 
 
 class Prediction(_Timed):
-    params = (["n=100", "pixels", "speech", "speaker-model"], ["predict", "predict_proba", "score_samples"])
+    params = (["n=100", "pixels", "spectra", "codebook"], ["predict", "predict_proba", "score_samples"])
     param_names = ("case", "method")
 
     def job(self, name: str, method: str) -> jobs.Call:
         return jobs.query(CASES[name], method)
-
-
-class Request(_Timed):
-    params, param_names = (list(jobs.SERVED), [1, 50]), ("model", "rows")
-
-    def job(self, name: str, n_rows: int) -> jobs.Call:
-        case, params = jobs.SERVED[name]
-        return partial(jobs.served(case, **params).score_samples, case.data()[:n_rows])
 
 
 class Feature(_Timed):

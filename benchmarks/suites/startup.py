@@ -1,9 +1,9 @@
-"""Times of new processes."""
+"""Times of new processes, and of their first calls."""
 
 import subprocess
 import sys
 
-from .jobs import api
+from .jobs import api, estimator
 
 FIT = """
 import numpy as np
@@ -45,6 +45,41 @@ class Warm(_Process):
 
     def timeraw_first_fit(self) -> str:
         return FIT.format(module="fastgmm")
+
+
+TOUR_SETUP = """
+import numpy as np, sklearn.mixture, warnings
+warnings.simplefilter("ignore")
+rng = np.random.default_rng(0)
+narrow, wide = (rng.normal(size=(300, d)) + 5 * rng.integers(3, size=(300, 1)) for d in (3, 40))
+with_gaps = np.where(rng.random(narrow.shape) < 0.05, np.nan, narrow)
+"""
+
+TOUR = """
+import fastgmm
+seeded = {"random_state": 0, "n_jobs": 1}
+fastgmm.GaussianMixture(3, **seeded).fit(narrow).predict_proba(narrow)
+fastgmm.GaussianMixture(3, covariance_type="diag", **seeded).fit(wide.astype("float32")).score_samples(wide)
+fastgmm.GaussianMixture(3, covariance_type="tied", tol=1e-3, init_params="kmeans", **seeded).fit_predict(wide)
+fastgmm.GaussianMixture(3, missing="marginalize", **seeded).fit(with_gaps).impute(with_gaps)
+fastgmm.BayesianGaussianMixture(n_components=3, **seeded).fit(narrow)
+fastgmm.select(narrow, range(1, 4), **seeded)
+fastgmm.cluster_stats(wide, np.arange(300) % 5, n_jobs=1)
+"""
+
+
+class FirstCalls(_Process):
+    """Importing fastgmm and one small call of each kind, with the kernels ready, as they are after an install.
+
+    scikit-learn is imported beforehand, since it would take most of the time.
+    """
+
+    def setup(self) -> None:
+        estimator(missing="marginalize")
+        subprocess.run([sys.executable, "-c", TOUR_SETUP + TOUR], check=True)
+
+    def timeraw_tour(self) -> tuple[str, str]:
+        return TOUR, TOUR_SETUP
 
 
 FOR_THIS_CPU = """
