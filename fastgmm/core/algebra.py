@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from .arithmetic import GOLDEN
 from .covariance import Covariance, Spherical
 from .mixture import Mixture
 from .scatter import Array, add_ridge
@@ -119,7 +120,7 @@ class Algebra:
         Each word is mixed with a key for its place, and its two halves are multiplied.
         """
         unsigned = words.view(np.uint64)
-        keyed = unsigned ^ np.arange(1, len(words) + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        keyed = unsigned ^ np.arange(1, len(words) + 1, dtype=np.uint64) * GOLDEN
         return int((unsigned + (keyed >> 32) * (keyed & 0xFFFFFFFF)).view(np.int64).sum())
 
     def eigh(self, values: Array) -> tuple[Array, Array]:

@@ -10,14 +10,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..core.arithmetic import GOLDEN
 from ..core.covariance import CannotBeFitted
 from ..core.rows import Rows
 from ..core.scatter import Array
 from .arrays import check_total_weight
 from .dataset import Dataset, concatenate, cut
-
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-"""2^64 over the golden ratio. Its multiples, modulo 2^64, spread evenly over any stretch of rows."""
 
 
 @dataclass(frozen=True)

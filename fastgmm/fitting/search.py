@@ -21,7 +21,7 @@ from ..core.stats import Array, ClusterStats
 from ..models.rounding import Rounding, rounding_at
 from .candidates import Candidate, Climbed, judged
 from .family import Family
-from .plans import Plan, batched, carry_out, each_batched
+from .plans import Plan, batched, each_batched
 from .progress import SearchState
 from .run import Goal, Run, Status
 from .sample import Sample
@@ -138,10 +138,6 @@ class Search(ABC):
     def explore(self, starts: list[Start], n_passes: int) -> Plan[None]:
         """Find a first mixture for a sweep, as cheaply as will show whether the model can compete."""
         self.keep_best((yield from self.climb_from([start.stats for start in starts], n_passes)))
-
-    def starts(self, rng: np.random.RandomState, repeats: int, form: Scatter) -> list[Start]:
-        """Carry out `plan_starts`."""
-        return carry_out(self.plan_starts(rng, repeats, form, few=False))
 
     def plan_starts(self, rng: np.random.RandomState, repeats: int, form: Scatter, few: bool) -> Plan[list[Start]]:
         """Return k-means partitions in the metrics that suit the model: with ``few`` or a small budget, in the best."""
