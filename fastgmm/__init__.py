@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .patching import is_patched, patch, unpatch
     from .selection import select
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BayesianGaussianMixture",

@@ -243,8 +243,10 @@ def test_moves_share_many_components_out_along_a_curve():
 
 
 def test_a_search_makes_moves_however_much_its_passes_cost():
-    """LEAST_BUDGET, EXTENSION, SHORT_CLIMB and LONG_CLIMB."""
-    assert np.mean([shortfall(*scattered(seed, 10_000, 48, 24, separation=0.7)) for seed in range(4)]) < 500
+    """LEAST_BUDGET and EXTENSION. Small groups overfit here, so the likelihood says little about which were found."""
+    tables = (scattered(seed, 10_000, 48, 24, separation=0.7) for seed in range(8))
+    agreements = [adjusted_rand_score(y, GaussianMixture(24, random_state=0).fit_predict(X)) for X, y in tables]
+    assert np.mean(agreements) > 0.9  # it is 0.97; 0.57 without the first, and 0.84 without the second
 
 
 def test_a_repeated_row_does_not_take_the_component_of_a_group():
