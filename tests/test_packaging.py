@@ -50,3 +50,12 @@ def test_an_old_dask_is_refused_by_name(monkeypatch):
     monkeypatch.delitem(sys.modules, "fastgmm.data.distributed", raising=False)
     with pytest.raises(ImportError, match=r"needs Dask 2025\.1 or later"):
         GaussianMixture().fit(rows)
+
+
+def test_an_old_polars_is_refused_by_name(monkeypatch, tmp_path):
+    rows = pytest.importorskip("polars").LazyFrame({"a": [1.0, 2, 4]})
+    model = GaussianMixture().fit(rows)
+    monkeypatch.delattr(type(rows), "collect_batches")
+    for call in (model.fit, lambda rows: model.annotate(rows, output=tmp_path / "out.parquet")):
+        with pytest.raises(ImportError, match=r"needs Polars 1\.34 or later"):
+            call(rows)

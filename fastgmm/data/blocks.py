@@ -13,7 +13,7 @@ import numpy as np
 
 from ..core.runtime import load, require
 from .dataset import ANSWER_ROWS
-from .files import array_slices, arrow_batches, scanner_of
+from .files import array_slices, arrow_batches, check_streams, scanner_of
 from .frames import is_frame, is_instance
 from .sources import check_opened, is_dask, is_one_shot, is_stored_array
 
@@ -82,6 +82,7 @@ def _arrow_blocks(source: Any, wanted: Callable[[Any], list[str]], *folders: Pat
 
 
 def _polars_blocks(query: Any, wanted: Callable[[Any], list[str]]) -> Iterator[Any]:
+    check_streams(query)
     empty = query.clear().collect()
     query = query.select(load("polars").nth([*map(empty.columns.index, wanted(empty))]))
     yield query.clear().collect()

@@ -149,8 +149,15 @@ def _keeps_order(query: Any) -> bool:
     return True
 
 
+def check_streams(query: Any) -> None:
+    """Refuse a query of a Polars that is too old to give its rows in batches."""
+    if not hasattr(query, "collect_batches"):
+        raise ImportError("A LazyFrame needs Polars 1.34 or later: run `pip install -U polars`, or collect() it.")
+
+
 def polars_stream(frame: Any, row_columns: dict[str, Any], reading: Reading) -> Stream:
     """Stream a Polars ``LazyFrame``. Values given apart from it can be paired only with rows that keep their order."""
+    check_streams(frame)
     apart = [ROW_COLUMNS[name].argument for name, values in row_columns.items() if not is_constant(values)]
     if apart and not _keeps_order(frame):
         raise ValueError(
