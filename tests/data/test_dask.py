@@ -44,6 +44,7 @@ def cluster():
         "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
     }
     with (
+        dask.config.set({"distributed.scheduler.work-stealing": False}),  # or a busy machine would move blocks
         LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **settings) as workers,
         Client(workers, set_as_default=False) as client,
     ):

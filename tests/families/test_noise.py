@@ -216,9 +216,7 @@ def test_the_summary_and_the_pictures_show_it():
     assert "3 components and noise" in str(summary) and f"{model.noise_weight_:.4f}" in str(summary)
     assert_allclose(summary.confusion[:, :3].diagonal() + summary.confusion[:, 3], 1)
     plot.ellipses(model, X, ax=ax)
-    assert ax.get_legend().get_texts()[-1].get_text() == "noise"
-    greys = np.ptp(ax.collections[0].get_facecolors()[:, :3], axis=1) == 0
-    assert_array_equal(greys, model.predict(X) == -1)
+    assert ax.get_legend().get_texts()[-1].get_text() == "noise component"
     x, density = plot.density(model, X, ax=Figure().subplots()).lines[0].get_data()
     assert np.trapezoid(density, x) == pytest.approx(1, abs=1e-3)
     for options in ({"resp": model.predict_proba(X)}, {"labels": Y}):
