@@ -9,8 +9,8 @@ import numpy as np
 
 from ...core.arithmetic import split_entropy
 from ...core.batches import stack_mixtures, stack_padded, statistics_at
+from ...core.covariance import Full
 from ...core.mixture import Mixture
-from ...core.scatter import add_ridge
 from ...core.stats import Array, ClusterStats
 from ...fitting.candidates import Candidate, optimism
 from ...fitting.plans import Plan, batched, each_batched
@@ -27,10 +27,10 @@ NODES, NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(10)
 """A rule for the expectation over a standard normal number."""
 
 
-def stacked(parents: list[Candidate]) -> tuple[Mixture, ClusterStats]:
-    """Return the batch of the mixtures of some candidates, and the statistics that those stand for."""
+def stacked(parents: list[Candidate]) -> ClusterStats:
+    """Return the batch of the statistics that the mixtures of some candidates stand for."""
     batch = stack_mixtures([parent.mixture for parent in parents])
-    return batch, batch.moments(np.array([[parent.sample.weight] for parent in parents]), parents[0].model.scatter)
+    return batch.moments(np.array([[parent.sample.weight] for parent in parents]), parents[0].model.scatter)
 
 
 def _members(each: list[list[Pair]]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
@@ -90,30 +90,37 @@ def _losses(requests: list[tuple[Candidate, list[Pair]]]) -> list[list[float]]:
     means differ, and a part because the shapes do. A mixture has less to lose, by the `_information` in its rows.
     """
     parents, (a, b) = [parent for parent, _ in requests], _members([pairs for _, pairs in requests])
-    (mixture, stats), model = stacked(parents), parents[0].model
-    form, (K, d) = stats.form, mixture.means.shape[1:]
-    counts, means, between = _joined(stats.counts[a], stats.means[a], stats.counts[b], stats.means[b])
+    mixture, model = stack_mixtures([parent.mixture for parent in parents]), parents[0].model
+    form, (K, d) = model.scatter, mixture.means.shape[1:]
+    own_counts = mixture.weights * np.array([[parent.sample.weight] for parent in parents])
+    counts, means, between = _joined(own_counts[a], mixture.means[a], own_counts[b], mixture.means[b])
+    fractions = (own_counts[b] / (counts + TINY)).clip(1e-12, 1 - 1e-12)
     if form.pooled:
         squares = np.square(between @ mixture.covariance.factors[:, 0]).sum(-1)
-        total = stats.counts.sum(-1, keepdims=True)
+        total = own_counts.sum(-1, keepdims=True)
         losses, differences = total / 2 * np.log1p(squares / total), squares / counts
     else:
-        within = stats.scatter[a] + stats.scatter[b]
-        merged = add_ridge(within + form.outer(between, between), form, counts, np.full(d, TINY))
-        both = np.array([within, merged]) / form.per_matrix(counts)
+        # The union's covariance is the mean of the two, plus the outer product of the offset.
+        values = mixture.covariance.values if form.matrices else mixture.covariance.variances + np.zeros((K, d))
+        within = values[a] * form.per_matrix(1 - fractions) + values[b] * form.per_matrix(fractions)
+        offsets = between / np.sqrt(counts)[..., None]
+        added = np.square(offsets)
         if model.is_spherical:
-            both = np.broadcast_to(both.mean(-1, keepdims=True), both.shape)
-        log_within, log_merged = np.linalg.slogdet(both)[1] if form.matrices else np.log(both).sum(-1)
-        own = stats.counts * mixture.covariance.log_determinants(d)
-        losses, variances = counts * log_merged / 2 + own[a] + own[b], form.diagonal(both[1])
-        by_means = log_merged - log_within
-        gaps = np.expm1(by_means) if form.matrices else (both[1] / both[0] - 1).sum(-1)
-        differences = np.minimum(gaps, 1e40) + 2 * losses / counts - by_means
+            added = np.broadcast_to(added.mean(-1, keepdims=True), added.shape)
+        if form.matrices:
+            averaged = parents[0].sample.backend.algebra.factorised(Full, within)
+            log_within = -2 * averaged.log_determinants(d)
+            stretches = np.square(offsets[..., None, :] @ averaged.factors).sum(-1)  # along the offset alone
+        else:
+            log_within, stretches = np.log(within).sum(-1), added / within
+        by_means, own = np.log1p(stretches).sum(-1), own_counts * mixture.covariance.log_determinants(d)
+        log_merged, variances = log_within + by_means, form.diagonal(within) + added
+        losses = counts * log_merged / 2 + own[a] + own[b]
+        differences = np.minimum(stretches.sum(-1), 1e40) + 2 * losses / counts - by_means
         centres, spreads = np.array([parent.sample.spread for parent in parents]).swapaxes(0, 1)[:, :, None]
         widest = np.maximum(spreads + np.square(means - centres), variances)
         n_rows = stack_padded([parent.n_rows for parent in parents], K)
         losses += counts * optimism(model, n_rows[a] + n_rows[b], log_merged / 2, variances, widest)
-    fractions = (stats.counts[b] / counts).clip(1e-12, 1 - 1e-12)
     losses -= counts * _information(fractions, np.sqrt(np.maximum(differences, 0) / (fractions * (1 - fractions))))
     penalties = stack_padded([parent.penalties for parent in parents], K)
     losses -= penalties[a] + penalties[b]
@@ -157,7 +164,7 @@ def priced(parent: Candidate, n_classes: int) -> Plan[Merges]:
 
 
 def _merged(requests: list[tuple[Candidate, list[Pair]]]) -> list[ClusterStats]:
-    stats, each = stacked([parent for parent, _ in requests])[1], []
+    stats, each = stacked([parent for parent, _ in requests]), []
     left = np.ones(len(requests))  # the part of the weight that is not dropped
     for i, (parent, pairs) in enumerate(requests):
         partners, weights = dict(pairs), parent.mixture.weights

@@ -37,7 +37,7 @@ def _first_mixtures(requests: list[tuple[Family, ClusterStats]]) -> list[Mixture
 @np.errstate(all="ignore")
 def _pieces(requests: list[tuple[Candidate, ClusterStats]]) -> list[ClusterStats]:
     """Return, for each parent and the halves of its cuts, three clusters for each component: itself and its halves."""
-    parents = stacked([parent for parent, _ in requests])[1]
+    parents = stacked([parent for parent, _ in requests])
     form, (n, K, d) = parents.form, parents.means.shape
     halves = stack_statistics([halves for _, halves in requests], 2 * K)
     own_counts, own_means = halves.counts.reshape(n, K, 2), halves.means.reshape(n, K, 2, d)
