@@ -244,6 +244,11 @@ class Backend(Protocol):
     def gain_errors(self, requests: Sequence[Comparison]) -> list[float]:
         """Return the standard error of each total gain. All the rows have one width and type."""
 
+    def statistics_by_component(
+        self, rows: Sequence[LoadedRows], models: Sequence[Components], scatter: Scatter
+    ) -> list[ClusterStats]:
+        """Return the statistics of each of some ``rows``, which are as in a `CutRequest`, under its own model."""
+
     def statistics_by_score(self, thresholds: Sequence[Threshold], below: bool, scatter: Scatter) -> ClusterStats:
         """Return a cluster for each threshold: the rows ``below`` it, or the others. All have one width and type."""
 

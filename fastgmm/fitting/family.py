@@ -189,7 +189,7 @@ class Family(ABC):
 
     def handed_over(self, found: Mixture, sample: Sample) -> Mixture:
         """Return the mixture with this family's covariances that divides a ``sample`` as the one ``found`` does."""
-        fitted = self.maximise(sample.partition_by(found, self.model.scatter), None)
+        fitted = self.maximise(sample.partition_by(found.components(), self.model.scatter), None)
         return replace(found, means=fitted.means, covariance=fitted.covariance)
 
     def search(self, sample: Sample, n_components: int, state: SearchState, classes: ClusterStats | None) -> Search:

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy.special import chdtri
 
-from ..core.backend import Backend, LoadedRows, PassRules, Threshold
-from ..core.batches import at, stack, stack_components, statistics_at
-from ..core.covariance import FORMS, Diagonal, Full
+from ..core.backend import Backend, LoadedRows, Threshold
+from ..core.batches import at, stack
+from ..core.covariance import Diagonal, Full
 from ..core.mixture import LOG_2PI, Components, Mixture
 from ..core.rows import DOUBLE, Rows
 from ..core.runtime import lazy
@@ -88,10 +88,7 @@ def _clusters(requests: list[tuple[Backend, Threshold, bool, Scatter]]) -> list[
 
 def _partitions(requests: list[tuple[Backend, LoadedRows, Components, Scatter]]) -> list[ClusterStats]:
     (backend, *_), rows, models, (form, *_) = zip(*requests, strict=True)
-    batch, sizes = stack_components(models), [len(each.means) for each in models]
-    rules = PassRules(form, True, np.zeros(batch.means.shape[::2]))
-    stats = backend.passes(rows, np.array(sizes), rules, [{}] * len(rows))(batch).stats
-    return [statistics_at(stats, i, size) for i, size in enumerate(sizes)]
+    return backend.statistics_by_component(rows, models, form)
 
 
 @np.errstate(over="ignore")
@@ -320,22 +317,15 @@ class Sample:
         scatter = stats.form.add_to_diagonal(stats.scatter, unknown * stats.sums_of_squares)
         return ClusterStats.centred(stats.counts, stats.means, scatter, stats.form)
 
-    def partition_by(self, mixture: Mixture, form: Scatter) -> ClusterStats:
-        """Return the statistics of the rows as measured, each in its class or in the likeliest of the Gaussians."""
-        return carry_out(self.plan_partition(mixture, form))
+    def partition_by(self, components: Components, form: Scatter) -> ClusterStats:
+        """Return the statistics of the `filled_by` rows, each in its class or in the likeliest of the Gaussians."""
+        return carry_out(self.plan_partition(components, form))
 
-    def plan_partition(self, mixture: Mixture, form: Scatter) -> Plan[ClusterStats]:
+    def plan_partition(self, components: Components, form: Scatter) -> Plan[ClusterStats]:
         """Return the plan of `partition_by`."""
-        components, covariance = mixture.components(), type(mixture.covariance)
-        rows = self.resident if self.rows.errors is None else self.filled_by(components)
-        components.noise = None
-        if self.is_small and covariance.name in FORMS:
-            kind = self.kind, covariance, form
-            stats: ClusterStats | None = yield from batched(_partitions, kind, (self.backend, rows, components, form))
-        else:
-            stats = rows.expectation(components, form, hard=True).stats
-        assert stats is not None
-        return stats.with_empty_at()
+        gaussians = replace(components, noise=None) if components.noise else components
+        request = self.backend, self.filled_by(components), gaussians, form
+        return (yield from batched(_partitions, (self.kind, form), request)).with_empty_at()
 
     def outliers_from(self, mixture: Mixture, values: LoadedRows, form: Scatter) -> Plan[ClusterStats | None]:
         """Return the statistics of the `filled_by` ``values`` that lie beyond chance from every component, if any."""

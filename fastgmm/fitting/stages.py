@@ -201,10 +201,10 @@ class Fit:
 
     def _searched_run(self, index: int) -> Plan[Run]:
         search = yield from self._search(index)
-        progress, settings, sample = self.progress, self.settings, search.sample
-        mixture, progress.search = search.best.mixture, None
+        progress, settings, sample, best = self.progress, self.settings, search.sample, search.best
+        mixture, progress.search = best.mixture, None
         if progress.partition is None:
-            progress.partition = yield from sample.plan_partition(mixture, settings.family.model.scatter)
+            progress.partition = yield from sample.plan_partition(best.components, settings.family.model.scatter)
             self.family = self._completed((yield from self._ridge()))
         if search.model is not self.family.model:
             mixture = self.family.handed_over(mixture, sample)

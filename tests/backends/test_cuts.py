@@ -1,6 +1,7 @@
 """The best cut of each component in two, which a search asks of the backend."""
 
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from fastgmm.core.backend import Comparison, CutRequest, Threshold, get_backend
 from fastgmm.core.covariance import Diagonal
 from fastgmm.core.mixture import Components
 from fastgmm.core.rows import Rows
-from fastgmm.core.scatter import FULL
+from fastgmm.core.scatter import DIAG, FULL, POOLED
 from fastgmm.families.gaussian.family import Gaussian
 from fastgmm.models.covariance_models import MODELS
 
@@ -133,3 +134,19 @@ def test_the_standard_error_of_each_gain(backend):
         gains, weights = np.minimum(new - old, 0.5), rows.weights
         expected.append(np.sqrt(rows.weight * np.cov(gains, aweights=weights, ddof=0)))
     assert_close(backend.gain_errors(requests), expected, 1e-10)
+
+
+@pytest.mark.parametrize("backend", ["numba", "numpy"])
+@pytest.mark.parametrize("form", [FULL, POOLED, DIAG])
+@pytest.mark.parametrize("n_tables", [1, 4])
+def test_each_table_is_divided_among_the_components_of_its_own_model(backend, form, n_tables):
+    backend, each, models = get_backend(backend), [], []
+    for i, (rows, both, _) in enumerate(islice(tables(), n_tables)):
+        each.append(replace(rows, labels=np.arange(len(rows)) % 3 - 1) if i == 2 else rows)
+        models.append(both[i % 2])
+    found = backend.statistics_by_component([backend.load(rows) for rows in each], models, form)
+    for rows, model, stats in zip(each, models, found, strict=True):
+        expected = get_backend("numpy").load(rows).expectation(model, form, hard=True).stats
+        assert_close(stats.counts, expected.counts, 1e-10)
+        assert_close(stats.sums, expected.sums, 1e-10)
+        assert_close(stats.scatter, expected.scatter, 1e-10)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +50,26 @@ def end_to_end(each: Sequence[Rows]) -> Array:
     return each[0].X if len(each) == 1 else np.concatenate([rows.X for rows in each])
 
 
+def numbered_throughout(each: Sequence[Rows], likeliest: Array, sizes: list[int]) -> tuple[Array, Array, Array]:
+    """Return, for the rows of some tables end to end, the component of each, its weight, and whether it has a label.
+
+    A row goes to its label, or else to its ``likeliest`` component. The tables have mixtures of these ``sizes``, whose
+    components are numbered one after another. Noise stays -1.
+    """
+    (tables, weights), is_labelled = owners_and_weights(each), np.zeros(len(likeliest), bool)
+    if any(own.labels is not None for own in each):
+        known = np.concatenate([np.full(len(own), -1) if own.labels is None else own.labels for own in each])
+        likeliest = np.where(is_labelled := known >= 0, known, likeliest)
+    firsts = np.array([0, *accumulate(sizes[:-1])])
+    return np.where(likeliest < 0, -1, likeliest + firsts[tables]), weights, is_labelled
+
+
+def in_parts(stats: ClusterStats, sizes: list[int]) -> list[ClusterStats]:
+    """Divide the clusters of some ``stats`` into consecutive parts of these ``sizes``."""
+    parts = starmap(slice, pairwise([0, *accumulate(sizes)]))
+    return [ClusterStats.centred(stats.counts[own], stats.means[own], stats.scatter[own], stats.form) for own in parts]
+
+
 def _by_component(arrays: Iterable[Array], sizes: list[int], shape: tuple[int, ...]) -> Array:
     """Join arrays that have an entry of this ``shape`` for each of so many components, or that broadcast to that."""
     joined, first = np.empty((sum(sizes), *shape)), 0
@@ -61,12 +81,8 @@ def _by_component(arrays: Iterable[Array], sizes: list[int], shape: tuple[int, .
 def _assign(requests: Sequence[CutRequest], labels: Array, Ks: list[int]) -> tuple[_Assigned, Groups]:
     """Return the rows and the components of some ``requests``, with the components numbered throughout."""
     each = [request.rows.visited() for request in requests]
-    (sources, weights), firsts = owners_and_weights(each), np.array([0, *accumulate(Ks[:-1])])
-    d, n_components, is_labelled = each[0].n_features, sum(Ks), np.zeros(len(labels), bool)
-    if any(own.labels is not None for own in each):
-        known = np.concatenate([np.full(len(own), -1) if own.labels is None else own.labels for own in each])
-        labels = np.where(is_labelled := known >= 0, known, labels)
-    owners = np.where(labels < 0, -1, labels + firsts[sources])
+    owners, weights, is_labelled = numbered_throughout(each, labels, Ks)
+    d, n_components, firsts = each[0].n_features, sum(Ks), [0, *accumulate(Ks[:-1])]
     sizes, counts = (np.bincount(owners + 1, by, n_components + 1)[1:] for by in (None, weights))
     fewest, own_volumes = np.array([(each.fewest, each.own_volumes) for each in requests]).repeat(Ks, 0).T
     # The padding depends on a component's own request alone, so that its rounding does not depend on the rest.
@@ -137,9 +153,5 @@ def best_cuts(requests: Sequence[CutRequest], likeliest: Array, routines: Routin
     form = FULL if any(request.scatter is FULL for request in requests) else DIAG
     labelled = Rows(rows.X, rows.weights, labels, n_jobs=n_jobs)
     halves = routines.labelled(labelled, range(2 * edges[-1]), form, groups.means.repeat(2, 0))
-    found = []
-    for first, end in pairwise(edges):
-        own = slice(2 * first, 2 * end)
-        stats = ClusterStats.centred(halves.counts[own], halves.means[own], halves.scatter[own], form)
-        found.append(Cuts(stats, misfits[first:end]))
-    return found
+    each = zip(in_parts(halves, [2 * size for size in sizes]), pairwise(edges), strict=True)
+    return [Cuts(stats, misfits[first:end]) for stats, (first, end) in each]

@@ -27,11 +27,11 @@ from ...core.batches import stack_components, stackable
 from ...core.mixture import Components
 from ...core.rows import Rows, float_type
 from ...core.runtime import lazy
-from ...core.scatter import Scatter
+from ...core.scatter import FULL, Scatter
 from ...core.stats import Array, ClusterStats, Summary
 from .. import costs
 from .bisection import Groups, project_on_host
-from .cuts import best_cuts, end_to_end, owners_and_weights
+from .cuts import best_cuts, end_to_end, in_parts, numbered_throughout, owners_and_weights
 from .kmeans import ROUGH_ROUNDS, KMeans
 from .merging import Merged, merging_pays
 from .routines import HostRoutines, Routines
@@ -190,6 +190,17 @@ class RoutinesBackend:
         best = self._likeliest([each.rows for each in requests], [each.components for each in requests])
         first = cast(HostRows, requests[0].rows)
         return best_cuts(requests, best[:, 0].astype(np.int64), first.routines, first.projections)
+
+    def statistics_by_component(
+        self, rows: Sequence[LoadedRows], models: Sequence[Components], scatter: Scatter
+    ) -> list[ClusterStats]:
+        tables, sizes = [own.visited() for own in rows], [len(model.means) for model in models]
+        owners, weights, _ = numbered_throughout(tables, self._likeliest(rows, models)[:, 0].astype(np.int64), sizes)
+        labelled = Rows(end_to_end(tables), weights, owners, n_jobs=tables[0].n_jobs)
+        form = FULL if scatter.pooled and len(rows) > 1 else scatter  # no table's scatter is pooled with another's
+        near = np.concatenate([model.means for model in models])
+        stats = cast(HostRows, rows[0]).routines.labelled(labelled, range(sum(sizes)), form, near)
+        return [part.reduced(scatter) for part in in_parts(stats, sizes)]
 
     def gain_errors(self, requests: Sequence[Comparison]) -> list[float]:
         each, models, others, caps = zip(*requests, strict=True)

@@ -257,7 +257,8 @@ class LowRankGaussian(Gaussian):
         return self.from_labels(rows := sample(), rows.labels(Components.unit(partition.means)), partition)
 
     def handed_over(self, found: Mixture, sample: Sample) -> Mixture:
-        return self.from_labels(sample, sample.labels(found.components()), sample.partition_by(found, POOLED))
+        components = found.components()
+        return self.from_labels(sample, sample.labels(components), sample.partition_by(components, POOLED))
 
     def _with_tied_model(self) -> Gaussian:
         return Gaussian(model=MODELS["tied"], algebra=self.algebra)
