@@ -41,7 +41,7 @@ def record(name: str, section: report.Section) -> None:
     floors.write(figures := floors.read() | {name: section.figures})
     if page := SECTIONS[name][1]:
         section.publish(DOCS / page, name)
-    report.missed_targets(figures).publish(DOCS / "performance.md", "targets")
+    report.missed_targets(figures).publish(DOCS / "regressions.md", "targets")
 
 
 def judge(name: str, section: report.Section) -> list[str]:

@@ -19,7 +19,7 @@ from ..suites.cases import SMALL, WORKLOADS, Case, scaled
 from . import floors
 from .libraries import BASELINE, LIBRARIES, OURS, SAME_MODEL
 from .report import Section, bold_if, duration, figure, machine
-from .timing import keep_freed_memory, timed
+from .timing import keep_freed_memory, on_one_thread, timed
 
 CHART = "images/peers.svg"
 
@@ -39,9 +39,10 @@ class Result(NamedTuple):
     note: str = ""
 
 
-def _whole_fit(name: str, case: Case, seed: int = 0) -> Result:
+def _whole_fit(name: str, case: Case, seed: int = 0, one_thread: bool = False) -> Result:
     """Time a fit, and score it in the same way for every library, in float64."""
-    seconds, fitted = timed(partial(LIBRARIES[name].fit, case.data(), case, seed))
+    fit = partial(LIBRARIES[name].fit, case.data(), case, seed)
+    seconds, fitted = timed(on_one_thread(fit) if one_thread else fit)
     weights, means, covariances = (np.asarray(array, float) for array in fitted[:3])
     model = fastgmm.GaussianMixture.from_parameters(
         weights / weights.sum(), means, covariances, covariance_type=case.covariance_type
@@ -53,7 +54,9 @@ def _own_fits(name: str, case: Case) -> list[Result]:
     """Fit with fastgmm or scikit-learn. The default fit takes three seeds. Repeats leave out a fit that compiles."""
     if name == OURS:
         return [_whole_fit(name, case, seed) for seed in range(scaled(3))]
-    return [min(_whole_fit(name, case) for _ in range(scaled(3) if name == SAME_MODEL else 1))]
+    if name == SAME_MODEL:
+        return [min(_whole_fit(name, case) for _ in range(scaled(3)))]
+    return [min(_whole_fit(name, case), _whole_fit(name, case, one_thread=True))]
 
 
 def _median(results: list[Result]) -> Result:

@@ -32,9 +32,15 @@ from ..suites.memory import allocated
 from . import floors
 from .libraries import mclust
 from .report import Section, duration, figure, times
-from .timing import fastest, timed
+from .timing import fastest, on_one_thread, timed
 
 BOTH = (sklearn.mixture, fastgmm)
+
+
+def _gain(theirs: jobs.Call, ours: jobs.Call) -> float:
+    """Return how many times faster our call is than theirs, on one thread or on all, whichever suits that better."""
+    on_all, on_one, own = fastest(theirs, on_one_thread(theirs), ours, rounds=2)
+    return min(on_all, on_one) / own
 
 
 def edges(out: Section) -> None:
@@ -43,8 +49,8 @@ def edges(out: Section) -> None:
     for case in EDGES.values():
         X, params = case.data(), case.model | SKLEARN_SETTINGS | {"tol": 0, "reg_covar": 1e-3, "max_iter": 5}
         models = [module.GaussianMixture(random_state=0, **params) for module in BOTH]
-        fit = np.divide(*fastest(*(partial(model.fit, X) for model in models), rounds=2))
-        predict = np.divide(*fastest(*(partial(model.predict, X) for model in models), rounds=2))
+        fit = _gain(*(partial(model.fit, X) for model in models))
+        predict = _gain(*(partial(model.predict, X) for model in models))
         memory = [allocated(partial(model.set_params(max_iter=1).fit, X)) / 1e6 for model in models]
         out.judged(f"{case}, fit: times faster than scikit-learn", floors.speed(fit, target=1))
         out.judged(f"{case}, predict: times faster than scikit-learn", floors.speed(predict, target=1))

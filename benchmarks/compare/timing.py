@@ -7,6 +7,7 @@ import timeit
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from ..suites.cases import scaled
 from ..suites.jobs import Call
@@ -18,6 +19,11 @@ def keep_freed_memory() -> None:
         m_trim_threshold, m_mmap_max = -1, -4
         ctypes.CDLL(None).mallopt(m_trim_threshold, -1)
         ctypes.CDLL(None).mallopt(m_mmap_max, 0)
+
+
+def on_one_thread(call: Call) -> Call:
+    """Return the call with BLAS and OpenMP held to one thread. That often suits scikit-learn better."""
+    return ThreadpoolController().wrap(limits=1)(call)
 
 
 def settle() -> None:
