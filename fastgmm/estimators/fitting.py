@@ -25,30 +25,28 @@ from ..storage.checkpoint import Checkpoint
 from .attributes import attributes, feature_names, view_of
 from .combinations import ERRORS, NOISE, check_combinations, check_errors
 from .conventions import Verbose, check_columns, random_stream, warn_unconverged
-from .parameters import backend_of, constructor_parameters, reading_of, settings_of
+from .parameters import STARTING_VALUES, backend_of, constructor_parameters, reading_of, settings_of
 from .remarks import describe_handfuls, handfuls
 from .scoring import evaluate
 
 if TYPE_CHECKING:
     from .base import Estimator, Model
 
+FOR_ONE_FIT = (*STARTING_VALUES, "fixed", "warm_start", "verbose", "labels", "checkpoint")
+"""The parameters and arguments that have no meaning for many fits of different sizes."""
+
 FEWEST_COLUMNS = 32
 """With fewer columns than this, small components are common and do little harm, so no warning is given."""
 
 
 def fit_model(
-    model: Estimator,
-    X: Any,
-    checkpoint: PathLike | None = None,
-    advise: bool = True,
-    name_outliers: bool = True,
-    **columns: Any,
+    model: Estimator, X: Any, checkpoint: PathLike | None = None, advise: bool = True, **columns: Any
 ) -> None:
     """Fit the model. ``columns`` are further values for each row.
 
-    With ``advise``, warn if the rows are too few; and with ``name_outliers`` too, if a handful hold a component.
+    With ``advise``, warn if the rows are too few, or if a handful of them hold a component.
     """
-    result, data, names = _fit(model, X, checkpoint, advise, columns, name_outliers)
+    result, data, names = _fit(model, X, checkpoint, advise, columns)
     attributes(model).write(result, data.dtype, names)
 
 
@@ -65,17 +63,12 @@ def fit_and_predict(
 
 
 def _fit(
-    model: Estimator,
-    X: Any,
-    checkpoint: PathLike | None,
-    advise: bool,
-    columns: dict[str, Any],
-    name_outliers: bool = True,
+    model: Estimator, X: Any, checkpoint: PathLike | None, advise: bool, columns: dict[str, Any]
 ) -> tuple[Result, Dataset, list[str] | None]:
     """Return the result of a fit, its data, and the names of the features. The model is not changed."""
     model._validate_params()
-    previous = to_continue(model) if model.warm_start and hasattr(model, "converged_") else None
-    data, names = _training_data(model, bool(previous), X, columns)
+    previous = warm_start_of(model)
+    data, names = training_data(model, bool(previous), X, **columns)
     settings, store = settings_of(model, data.n_features, names, bool(previous), data), None
     if checkpoint is not None:
         kind, parameters = view_of(type(model)).stock.__name__, constructor_parameters(model)
@@ -88,11 +81,10 @@ def _fit(
         result = fit(data, settings, rng, previous, observers, store)
     if settings.max_iter and not result.converged:
         warn_unconverged()
-    if advise:
-        if remark := too_few_rows(model, settings, result, data.n_rows):
-            warn(remark)
-        if name_outliers and not previous and (members := handfuls(model, result, data)):
-            warn(describe_handfuls(model, members))
+    if advise and (remark := too_few_rows(model, settings, result, data.n_rows)):
+        warn(remark)
+    if advise and not previous and (members := handfuls(model, result, data)):
+        warn(describe_handfuls(model, members))
     return result, data, names
 
 
@@ -101,7 +93,7 @@ def fit_one_batch(model: Estimator, X: Any, **columns: Any) -> None:
     model._validate_params()
     check_combinations(model, "partial_fit")
     view, previous = attributes(model), to_continue(model) if hasattr(model, "means_") else None
-    data, names = _training_data(model, bool(previous), X, columns)
+    data, names = training_data(model, bool(previous), X, **columns)
     settings = settings_of(model, data.n_features, names, bool(previous), data)
     with random_stream(model.random_state) as rng:
         result = fit_batch(data, settings, rng, previous)
@@ -119,7 +111,12 @@ def to_continue(model: Estimator) -> Result:
     return previous
 
 
-def _training_data(model: Estimator, warm: bool, X: Any, columns: dict[str, Any]) -> tuple[Dataset, list[str] | None]:
+def warm_start_of(model: Estimator) -> Result | None:
+    """Return the fitted model as the start of ``fit``, if ``warm_start`` asks for that."""
+    return to_continue(model) if model.warm_start and hasattr(model, "converged_") else None
+
+
+def training_data(model: Estimator, warm: bool, X: Any, **columns: Any) -> tuple[Dataset, list[str] | None]:
     """Open the data of a fit, and return them with the names that the model's features will have."""
     data = open_data(X, reading_of(model), **columns)
     check_errors(model, data)
@@ -127,6 +124,26 @@ def _training_data(model: Estimator, warm: bool, X: Any, columns: dict[str, Any]
         return data, data.columns
     check_columns(model, data)
     return data, feature_names(model) or None
+
+
+def template_for(caller: str, cls: type[Model], params: dict[str, Any]) -> Model:
+    """Return an estimator with the ``params`` that were given to ``caller``, a function that compares many fits."""
+    if refused := [name for name in FOR_ONE_FIT if name in params]:
+        raise TypeError(f"{caller} does not take {refused[0]}: it starts and runs many fits in its own way.")
+    template = cls(**params)
+    template._validate_params()
+    if template.max_iter == 0:
+        raise ValueError(f"{caller} needs max_iter of at least 1.")
+    return template
+
+
+def data_to_compare_on(caller: str, template: Estimator, X: Any, **columns: Any) -> Dataset:
+    """Open the rows that count for ``caller``. Its likelihoods need rows with no labels, whose weights are counts."""
+    data = open_data(X, reading_of(template), **columns).counted()
+    if data.has_labels:
+        raise ValueError(f"{caller} does not take labels, but the source's blocks have them.")
+    check_frequencies(data, caller)
+    return data
 
 
 def too_few_rows(model: Estimator, settings: Settings, result: Result, n_rows: int = 0) -> str | None:

@@ -21,6 +21,8 @@ from .conventions import HOOKS, LIBRARIES, SCORING_HOOKS, overridden
 if TYPE_CHECKING:
     from .base import Estimator
 
+STARTING_VALUES = ("weights_init", "means_init", "precisions_init")
+
 
 def _check_value(caller: str, name: str, value: Any, *constraints: Any) -> None:
     validate_parameter_constraints({name: constraints}, {name: value}, caller)

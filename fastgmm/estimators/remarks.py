@@ -20,7 +20,7 @@ from ..data.dataset import Dataset
 from ..fitting.family import Result
 from ..models.covariance_models import FEW
 from .attributes import attributes, feature_names
-from .parameters import backend_of
+from .parameters import STARTING_VALUES, backend_of
 
 if TYPE_CHECKING:
     from .base import Estimator
@@ -43,9 +43,6 @@ FEWEST_ROWS = 30
 MOST_NAMED = 10
 """The most rows, components or columns that one remark lists."""
 
-OPENING = "A handful of outlying rows hold"
-"""How the warning begins, for filters."""
-
 
 def _joined(items: Sequence[Any]) -> str:
     """Return "3", "3 and 5", or "3, 5, ... and 12 more"."""
@@ -67,7 +64,7 @@ def _chose_its_components(model: Estimator) -> bool:
 
     The Bayesian estimator is meant to have spare components, and takes no ``noise``.
     """
-    given = (getattr(model, name, None) for name in ("weights_init", "means_init", "precisions_init"))
+    given = (getattr(model, name, None) for name in STARTING_VALUES)
     if not attributes(model).has_criteria or any(values is not None for values in given):
         return False
     fixed = getattr(model, "fixed", None)
@@ -118,7 +115,7 @@ def handfuls(model: Estimator, result: Result, data: Dataset) -> dict[int, list[
 
 def _advised(model: Estimator, components: str, rows: str) -> str:
     remedy = "leave them out" if model.covariance_type == "lowrank" else "fit with noise=True, which sets them aside"
-    return f"{OPENING} {components}: {rows}. Check such rows for errors, or {remedy}."
+    return f"A handful of outlying rows hold {components}: {rows}. Check such rows for errors, or {remedy}."
 
 
 def _positions(members: Sequence[dict[int, list[int]]]) -> str:

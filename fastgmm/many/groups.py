@@ -15,13 +15,11 @@ from ..core.table import MOST_ROWS, Report, Table, format_count, plural
 from ..data.dataset import InMemory, Schema
 from ..data.labels import as_groups, as_labels, group_rows
 from ..data.sampling import everything
-from ..data.sources import open_data
 from ..estimators.attributes import view_of
 from ..estimators.base import Estimator
-from ..estimators.combinations import check_errors
-from ..estimators.conventions import check_columns, is_original, random_stream
-from ..estimators.fitting import to_continue, too_few_rows
-from ..estimators.parameters import reading_of, settings_of
+from ..estimators.conventions import is_original, random_stream
+from ..estimators.fitting import too_few_rows, training_data, warm_start_of
+from ..estimators.parameters import settings_of
 from ..estimators.remarks import describe_groups, handfuls
 from ..fitting.fit import plan_fit
 from ..fitting.plans import Plan
@@ -145,16 +143,13 @@ def fit_groups(
     (2, 2)
     """
     template = _template(estimator, random_state=random_state, n_jobs=n_jobs, progress=progress)
-    data = open_data(X, reading_of(template), sample_weight, labels, groups=groups, error_covariance=error_covariance)
-    check_errors(template, data)
-    rows, names = everything(data), data.columns
+    previous = warm_start_of(template)
+    columns = {"sample_weight": sample_weight, "labels": labels, "groups": groups, "error_covariance": error_covariance}
+    data, names = training_data(template, bool(previous), X, **columns)
+    rows = everything(data)
     if rows.groups is None:
         raise ValueError("fit_groups needs groups: an array with one entry for each row, or the name of a column.")
-    previous = to_continue(template) if template.warm_start and hasattr(template, "converged_") else None
-    if previous:
-        check_columns(template, data)
-        names = list(getattr(template, "feature_names_in_", ())) or None
-    settings = settings_of(template, data.n_features, names, data=InMemory(rows))
+    settings = settings_of(template, data.n_features, names, bool(previous), InMemory(rows))
 
     keys, members = _members(rows.groups)
     rows = replace(rows, groups=None)

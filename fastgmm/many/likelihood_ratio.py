@@ -9,11 +9,11 @@ from ..core.rows import Rows
 from ..core.scatter import Array
 from ..core.table import Report, Table, plural
 from ..data.dataset import InMemory
-from ..data.sampling import WeightTotals, check_frequencies, everything
-from ..data.sources import open_data
+from ..data.sampling import WeightTotals, everything
 from ..estimators.combinations import ERRORS, check_combinations
+from ..estimators.fitting import data_to_compare_on, template_for
 from ..estimators.gaussian import GaussianMixture
-from ..estimators.parameters import reading_of, settings_of
+from ..estimators.parameters import settings_of
 from ..fitting.family import Result
 from ..fitting.fit import plan_fit
 from ..fitting.plans import Plan, carry_out, together
@@ -21,8 +21,6 @@ from ..fitting.search import stream
 from ..fitting.settings import Settings
 from .recording import Recording
 from .schedule import carry_out_all, describe_failures, draw_seeds, numbers_held, successes
-
-REFUSED = ("weights_init", "means_init", "precisions_init", "fixed", "warm_start", "verbose", "labels", "checkpoint")
 
 MOST_NUMBERS = 2**27
 """The largest resample that counts may call for."""
@@ -138,16 +136,10 @@ def likelihood_ratio_test(
     0.05
     """
     check_combinations(None, "likelihood_ratio_test", *params.keys() & {ERRORS})
-    if refused := [name for name in REFUSED if name in params]:
-        raise TypeError(f"likelihood_ratio_test does not take {refused[0]}: it fits two models to many data sets.")
-    template = GaussianMixture(n_components, covariance_type=covariance_type, n_jobs=n_jobs, **params)
-    template._validate_params()
-    if template.max_iter == 0:
-        raise ValueError("likelihood_ratio_test needs max_iter of at least 1.")
-    seeds, data = draw_seeds(n_resamples, random_state), open_data(X, reading_of(template), sample_weight).counted()
-    if data.has_labels:
-        raise ValueError("likelihood_ratio_test does not take labels, but the source's blocks have them.")
-    check_frequencies(data, "likelihood_ratio_test")
+    params |= {"n_components": n_components, "covariance_type": covariance_type, "n_jobs": n_jobs}
+    template = template_for("likelihood_ratio_test", GaussianMixture, params)
+    seeds = draw_seeds(n_resamples, random_state)
+    data = data_to_compare_on("likelihood_ratio_test", template, X, sample_weight=sample_weight)
     settings, rows = settings_of(template, data.n_features), replace(everything(data), n_jobs=n_jobs)
     rows.check_finite()
     recording, own_seed = Recording(_one_for_each_observation(rows)), seeds[0] + 2**31

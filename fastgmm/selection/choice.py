@@ -1,6 +1,5 @@
 """`select`: check the request, sweep, score every fit on all the rows, and finish the leader."""
 
-import warnings
 from collections.abc import Iterable
 from contextlib import nullcontext
 from copy import copy, deepcopy
@@ -14,17 +13,17 @@ from sklearn.utils import check_random_state
 
 from ..core.memory import check_size
 from ..core.rows import Rows
-from ..core.runtime import collection_paused, require
+from ..core.runtime import collection_paused, require, warn
 from ..core.stats import Array
 from ..core.table import Report, Table
 from ..data.arrays import check_shape
 from ..data.loaded import LoadedData, uploaded
-from ..data.sampling import WeightTotals, check_frequencies
-from ..data.sources import open_data
+from ..data.sampling import WeightTotals
 from ..estimators.attributes import attributes
 from ..estimators.combinations import ERRORS, check_combinations, check_errors
+from ..estimators.fitting import data_to_compare_on, template_for
 from ..estimators.gaussian import GaussianMixture
-from ..estimators.parameters import reading_of, settings_of
+from ..estimators.parameters import settings_of
 from ..estimators.remarks import describe_handfuls, handfuls
 from ..families import covariance_model
 from ..fitting.initialisation import by_first_column
@@ -34,7 +33,6 @@ from ..models.covariance_models import NAMES
 from .sweep import Sweep, finish, ranking
 
 CRITERIA = ("bic", "icl", "aic", "holdout")
-REFUSED = ("init_params", "weights_init", "means_init", "precisions_init", "fixed", "warm_start", "verbose")
 
 SEARCH_ROWS = 20_000
 """The size of the sample that all the candidates are searched on."""
@@ -112,18 +110,6 @@ def read_types(covariance_types: Any) -> list[str]:
     return list(NAMES) if names == ["all"] else list({covariance_model(name): str(name) for name in names}.values())
 
 
-def _read_params(params: dict[str, Any]) -> GaussianMixture:
-    if "covariance_type" in params:
-        raise TypeError("select takes covariance_types, in the plural, not covariance_type.")
-    if refused := [name for name in (*REFUSED, "labels", "checkpoint") if name in params]:
-        raise TypeError(f"select does not take {refused[0]}: it starts and runs many fits in its own way.")
-    template = GaussianMixture(**params)
-    template._validate_params()
-    if template.max_iter == 0:
-        raise ValueError("select needs max_iter of at least 1.")
-    return template
-
-
 def _hold_out(rows: Rows, rng: np.random.RandomState) -> tuple[Rows, Rows]:
     """Part the rows into those to fit and those to score. Whole weights are parted as repeated rows would be."""
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(np.float64)
@@ -139,16 +125,15 @@ def _hold_out(rows: Rows, rng: np.random.RandomState) -> tuple[Rows, Rows]:
 
 def _warn(best: GaussianMixture, counts: list[int], remarks: tuple[str, ...]) -> None:
     for remark in remarks:
-        warnings.warn(remark, stacklevel=3)
+        warn(remark)
     K = best.n_components
     if len(counts) > 1 and K > 1 and K in (counts[0], counts[-1]):
-        warnings.warn(
+        warn(
             f"The best number of components, {K}, is at the edge of the range that was tried. "
-            f"Extend n_components {'above' if counts[-1] == K else 'below'} it.",
-            stacklevel=3,
+            f"Extend n_components {'above' if counts[-1] == K else 'below'} it."
         )
     if not best.converged_:
-        warnings.warn("The best model did not converge. Increase max_iter or tol.", ConvergenceWarning, stacklevel=3)
+        warn("The best model did not converge. Increase max_iter or tol.", ConvergenceWarning)
 
 
 def select(
@@ -214,33 +199,31 @@ def select(
     if criterion not in CRITERIA:
         raise ValueError(f"criterion must be one of {', '.join(CRITERIA)}; got {criterion!r}.")
     counts, types, rng = read_counts(n_components), read_types(covariance_types), check_random_state(random_state)
-    template = _read_params(params | {"n_jobs": n_jobs, "random_state": random_state})
+    if "covariance_type" in params:
+        raise TypeError("select takes covariance_types, in the plural, not covariance_type.")
+    if "init_params" in params:
+        raise TypeError("select does not take init_params: every candidate is found by a search.")
+    template = template_for("select", GaussianMixture, params | {"n_jobs": n_jobs, "random_state": random_state})
     bar = require("tqdm.auto", "progress").tqdm if progress else None
-    data = open_data(X, reading_of(template), sample_weight, error_covariance=error_covariance).counted()
-    candidate = copy(template)
-    for name in types:
-        candidate.covariance_type = name
-        check_combinations(candidate, *([ERRORS] if data.has_errors else []))
+    data = data_to_compare_on("select", template, X, sample_weight=sample_weight, error_covariance=error_covariance)
     check_errors(template, data)
-    if data.has_labels:
-        raise ValueError("select does not take labels, but the source's blocks have them.")
     check_shape((data.n_rows, data.n_features), min_rows=2)
-    check_frequencies(data, "select")
     if data.n_features == 1 and types == list(NAMES):
         types = ["EII", "VII"]
 
-    refit_rng, seed, each_type = deepcopy(rng), int(rng.randint(2**31 - 1)), list[Settings]()
+    refit_rng, seed, candidate, each_type = deepcopy(rng), int(rng.randint(2**31 - 1)), copy(template), list[Settings]()
     for name in types:
         candidate.covariance_type = name
+        check_combinations(candidate, *([ERRORS] if data.has_errors else []))
         settings = settings_of(candidate, data.n_features, data=data)
-        family = settings.family.for_data(data) if not each_type else settings.family.like(each_type[0].family)
+        family = settings.family.like(each_type[0].family) if each_type else settings.family.for_data(data)
         each_type.append(replace(settings, family=family))
     backend, size, held = settings.backend, template.init_size or max(SEARCH_ROWS, 100 * counts[-1]), None
-    data = uploaded(data, backend)
-    sample = Sample.draw(LoadedData(data, backend), size, seed, WeightTotals.of(data).sample_size)
+    loaded = LoadedData(data := uploaded(data, backend), backend)
+    sample = Sample.draw(loaded, size, seed, WeightTotals.of(data).sample_size)
     sample.rows.check_finite()
     if sample.n_all > len(sample.rows):
-        sample = sample.with_worst_rows(LoadedData(data, backend), sample.bulk)[0]
+        sample = sample.with_worst_rows(loaded, sample.bulk)[0]
     if criterion == "holdout":
         kept, held = _hold_out(sample.rows, rng)
         sample = replace(sample, rows=replace(kept, n_jobs=n_jobs))
@@ -255,7 +238,7 @@ def select(
         collection_paused() if sample.is_small else nullcontext(),
     ):
         sweep.explore(criterion, after_size=lambda: shown is None or shown.update())
-        scores = finish(sweep, LoadedData(data, backend), criterion, held, refit_rng, exhaustive)
+        scores = finish(sweep, loaded, criterion, held, refit_rng, exhaustive)
         index = ranking(scores[criterion])[0]
         result = fits[index].result
         converged = np.array([bool(fit.result and fit.result.converged and fit.is_verified) for fit in fits])
