@@ -16,7 +16,7 @@ from .data.frames import column_names
 from .data.loaded import LoadedData
 from .data.sources import open_data
 from .data.statistics import labelled_stats, weighted_stats
-from .models.covariance_models import covariance_model
+from .models.covariance_models import MODELS
 
 
 def read_means(means: Any) -> Array:
@@ -117,7 +117,9 @@ def log_density(
     """
     names, means = column_names(means), read_means(means)
     K, d = means.shape
-    covariance = covariance_model(covariance_type).read(covariances, K, d, "covariances", names)
+    if not isinstance(covariance_type, str) or covariance_type not in MODELS:
+        raise ValueError(f"covariance_type must be one of {', '.join(MODELS)}; got {covariance_type!r}.")
+    covariance = MODELS[covariance_type].read(covariances, K, d, "covariances", names)
     data = open_data(X, reading := Reading(n_jobs, scalars=d == 1, backend=backend, device=device_name(device)))
     engine = get_backend(backend, reading.device or data.device)
     if data.n_features != d:

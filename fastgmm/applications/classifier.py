@@ -29,9 +29,9 @@ from ..estimators.prepared import components_of
 from ..estimators.scoring import Job, result_type
 from ..families.gaussian.attributes import log_of_weights
 from ..families.gaussian.shrinkage import FEWEST_PSEUDO_ROWS, choose_shrinkage
-from ..models.covariance_models import covariance_model
+from ..models.covariance_models import MODELS, rows_needed
 from .base import MadeOfMixtures, rows_to_fit, weighty
-from .densities import SAMPLE_ROWS, Densities, are_counts, as_observations, rows_needed
+from .densities import SAMPLE_ROWS, Densities, are_counts, as_observations
 
 
 def _classes_in(rows: Rows) -> list[tuple[Array, Array]]:
@@ -104,7 +104,7 @@ def _brier_score(parts: list[Rows], prior: Array, seed: int, mixtures: list[Gaus
 def _pooled(stats: ClusterStats, variances: Array) -> Array:
     """Return the covariance within the components. If rows are too few even for that, ``variances`` stand in."""
     total = stats.counts.sum()
-    lacking = max(0, rows_needed(stats.form, len(variances)) - (total - len(stats.counts)))
+    lacking = max(0, rows_needed(len(variances), stats.form.matrices) - (total - len(stats.counts)))
     return stats.form.add_to_diagonal(stats.scatter.sum(0, keepdims=True), lacking * variances) / (total + lacking)
 
 
@@ -132,12 +132,12 @@ def _shrink_together(
     together = ClusterStats.centred(counts, means, scatter, form)
     ridge = np.max([attributes(mixture).result().ridge for mixture in mixtures], axis=0)
     if isinstance(shrinkage, str):
-        chosen = choose_shrinkage(covariance_model(form.name), together, ridge)
+        chosen = choose_shrinkage(MODELS[form.name], together, ridge)
         # The least candidate stands for none, which a few rows rule out. Small classes get their own rows below.
         shrinkage = 0.0 if np.isclose(chosen, FEWEST_PSEUDO_ROWS) else chosen
     pooled = _pooled(together, variances)
     for mixture, model, stats in zip(mixtures, models, each, strict=True):
-        lacking = rows_needed(model.scatter, len(variances)) - stats.counts.sum()
+        lacking = rows_needed(len(variances), model.scatter.matrices) - stats.counts.sum()
         view, pseudo_rows = attributes(mixture), float(max(shrinkage, lacking))
         result = replace(view.result(), ridge=ridge, shrinkage=pseudo_rows, bound=-np.inf, blur=None)
         view.write(replace(result, mixture=view.shrunk(stats, pooled, pseudo_rows, ridge)), view.dtype)

@@ -16,7 +16,6 @@ from ..core.covariance import CannotBeFitted, SingularCovariance
 from ..core.memory import check_size
 from ..core.rows import Rows
 from ..core.runtime import lazy
-from ..core.scatter import Scatter
 from ..core.stats import Array
 from ..data.dataset import InMemory, concatenate
 from ..data.loaded import LoadedData
@@ -35,8 +34,8 @@ from ..fitting.search import stream
 from ..fitting.settings import Settings
 from ..fitting.stages import Fit
 from ..fitting.starts import Start
-from ..models.covariance_models import FEW
-from ..models.rounding import FEWEST_ROWS, MOST_ROWS, NUMBERS, Rounding
+from ..models.covariance_models import rows_needed
+from ..models.rounding import Rounding, rows_looked_at
 from ..selection.exploration import OK, Entry
 
 SIZES = (1, 2, 3, 4, 6, 9, 13)
@@ -56,11 +55,6 @@ LAST_CLIMB = Goal(tol=5e-3, max_iter=100, accelerate=True, confirmations=1)
 
 SPIKE = 0.1
 """A component is a spike if one of its variances is less than this part of what the ties in that column call for."""
-
-
-def rows_needed(scatter: Scatter, n_features: int) -> int:
-    """Return the fewest rows from which to estimate a covariance with this kind of ``scatter``."""
-    return max(FEW, 2 * (n_features + 1) * scatter.matrices)
 
 
 def are_counts(rows: Rows) -> bool:
@@ -96,8 +90,8 @@ def _with_weights(rows: Rows) -> Rows:
 
 def _excerpt(rows: Rows) -> Rows:
     """Return as many rows as `Rounding` looks at, with each column's extremes, so that no rare flag is missed."""
-    size = np.clip(NUMBERS // rows.n_features, FEWEST_ROWS, MOST_ROWS)
-    some = rows.take(np.linspace(0, len(rows) - 1, min(size, len(rows))).round().astype(np.intp))
+    size = min(rows_looked_at(rows.n_features), len(rows))
+    some = rows.take(np.linspace(0, len(rows) - 1, size).round().astype(np.intp))
     for extreme in (np.fmin, np.fmax):
         places = (extreme.reduce(some.X) == some.X).argmax(0)
         some.X[places, np.arange(rows.n_features)] = extreme.reduce(rows.X)
@@ -237,8 +231,8 @@ class Densities:
 
     def fit(self, rows: Rows, dtype: np.dtype) -> GaussianMixture:
         """Return the mixture of one part. If it has too few rows for one covariance, made-up ones fill the gap."""
-        needed, types = rows_needed(covariance_model(self._simplest).scatter, self._n_features), self._types
-        sizes, seen = self._sizes, rows.weight
+        needed = rows_needed(self._n_features, covariance_model(self._simplest).scatter.matrices)
+        sizes, types, seen = self._sizes, self._types, rows.weight
         if seen < needed:
             rows, sizes, types = self._padded(rows, needed - seen), [1], [self._simplest]
         weight = _evidence(rows)

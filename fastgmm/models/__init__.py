@@ -1,1 +1,1 @@
-"""From statistics to parameters. Nothing here touches the data."""
+"""What every family uses: the covariance models, the ridge, the rounding, and queries of a fitted model."""

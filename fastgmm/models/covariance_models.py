@@ -18,6 +18,11 @@ FEW = 5
 """The fewest rows from which a variance is believed."""
 
 
+def rows_needed(n_features: int, correlated: bool) -> int:
+    """Return the fewest rows from which to estimate variances, or if ``correlated`` a whole covariance matrix."""
+    return max(FEW, 2 * (n_features + 1)) if correlated else FEW
+
+
 @dataclass(frozen=True)
 class CovarianceModel:
     """A volume, a shape and an orientation, each Equal across components, Variable, or the Identity.
@@ -68,7 +73,7 @@ class CovarianceModel:
         """Return the rows that a component needs: the more of its covariance is its own, the more it can overfit."""
         if not self.varies:
             return 1
-        return max(FEW, 2 * (n_features + 1)) if self.own_matrices else FEW
+        return rows_needed(n_features, self.own_matrices)
 
     def n_own_parameters(self, n_features: int) -> int:
         """Return the parameters that one more component adds to the means and the covariances."""
@@ -118,13 +123,6 @@ def _model(name: str) -> CovarianceModel:
 
 MODELS = {name: _model(name) for name in NAMES}
 MODELS |= {alias: MODELS[name] for alias, name in SKLEARN_NAMES.items()}
-
-
-def covariance_model(name: str) -> CovarianceModel:
-    """Look up one of the 14 models by its name, or by scikit-learn's."""
-    if not isinstance(name, str) or name not in MODELS:
-        raise ValueError(f"covariance_type must be one of {', '.join(MODELS)}; got {name!r}.")
-    return MODELS[name]
 
 
 def bic(log_likelihood: Any, n_parameters: Any, weight: Any) -> Any:

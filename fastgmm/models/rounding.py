@@ -39,9 +39,14 @@ def _steps(values: Array, counts: Array) -> Array:
     return np.minimum(gaps, 2 * gaps[np.where(up < down, above, below)]) * (counts > 1)
 
 
+def rows_looked_at(n_features: int) -> int:
+    """Return the most rows of a table from which its rounding is found."""
+    return min(max(NUMBERS // n_features, FEWEST_ROWS), MOST_ROWS)
+
+
 def _excerpt(rows: Rows) -> tuple[Array, Array | None]:
     """Return the rows that are looked at, and how often each counts if they have weights."""
-    stride = -(-len(rows) // min(max(NUMBERS // rows.n_features, FEWEST_ROWS), MOST_ROWS))
+    stride = -(-len(rows) // rows_looked_at(rows.n_features))
     if rows.weights is None:
         return rows.X[::stride], None
     kept = stride * np.flatnonzero(rows.weights[::stride] > 0)

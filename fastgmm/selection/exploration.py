@@ -43,14 +43,16 @@ N_PARENTS = 6
 """The leading candidates that have offspring in a round."""
 
 
-def status_of(mixture: Mixture, n_rows: Array, model: CovarianceModel, floors: Array, weight: float) -> str:
+def status_of(
+    mixture: Mixture, n_rows: Array, model: CovarianceModel, ridge: Array, blur: Array | None, weight: float
+) -> str:
     """Say whether a fit's components, which rest on ``n_rows``, are all sound enough for its criteria to be believed.
 
-    One of too few rows is allowed only if those are gross outliers, which then distort no other. ``floors`` are the
-    variances that were added to the covariances.
+    One of too few rows is allowed only if those are gross outliers, which then distort no other. The ``ridge`` and any
+    ``blur`` are the variances that were added to the covariances.
     """
     covariance, d = mixture.covariance, mixture.means.shape[1]
-    fewest = model.fewest_rows(d) - 0.5
+    fewest, floors = model.fewest_rows(d) - 0.5, ridge[None] if blur is None else ridge + blur
     is_faulty = n_rows < fewest + REPEATS * are_flat(covariance.blur_penalty(floors))
     if not np.count_nonzero(is_faulty):
         return OK
@@ -96,9 +98,8 @@ class Entry:
     def verdict(self) -> str:
         """Return the status that `best` deserves."""
         if self._verdict is None or self._verdict[0] is not self.best:
-            best, ridge = self.best, self.search.family.ridge[None]
-            floors = ridge if best.blur is None else ridge + best.blur
-            self._verdict = best, status_of(best.mixture, best.n_rows, best.model, floors, best.sample.weight)
+            best, ridge = self.best, self.search.family.ridge
+            self._verdict = best, status_of(best.mixture, best.n_rows, best.model, ridge, best.blur, best.sample.weight)
         return self._verdict[1]
 
 

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
 
+from ..core.backend import Backend
 from ..core.covariance import CannotBeFitted, SingularCovariance
 from ..core.rows import Rows
 from ..core.scatter import FULL
 from ..core.stats import Array
-from ..data.dataset import InMemory
+from ..data.dataset import Dataset, InMemory
 from ..data.loaded import LoadedData
 from ..fitting.em import log_likelihoods
 from ..fitting.family import Result
 from ..fitting.fit import plan_fit
-from ..fitting.plans import Plan, carry_out, together
+from ..fitting.plans import Outcome, Plan, carry_out, together
 from ..fitting.progress import Progress, SearchState
 from ..fitting.run import Goal
 from ..fitting.sample import Sample
@@ -68,6 +69,10 @@ class Sweep:
         forms = [each.family.model.scatter for each in settings]
         self._form = FULL if any(form.matrices for form in forms) else forms[0]
 
+    def carry_out_all(self, plans: Iterable[Plan[Outcome]]) -> list[Outcome]:
+        """Advance small fits together. Large ones go in turn, since they would share no pass and each holds memory."""
+        return carry_out(together(plans)) if self.sample.is_small else [carry_out(plan) for plan in plans]
+
     def _k_means(self, K: int, n_affordable: int) -> Plan[list[Start]]:
         """Return partitions into ``K`` clusters for all the models. Few models get more, having few to learn from.
 
@@ -102,8 +107,7 @@ class Sweep:
             yield from together(e.search.explore(own, FIRST_PASSES) for e, own in zip(entries, shares, strict=True))
             after_size()
 
-        for some in [list(self._sizes)] if sample.is_small else [[K] for K in self._sizes]:  # large fits share nothing
-            carry_out(together(map(begin, some)))
+        self.carry_out_all(map(begin, self._sizes))
         carry_out(Exploration(searched, sample, criterion, self._form, self.seed).refine())
         for entry in searched:
             entry.status = entry.verdict() if entry.has_fit else COLLAPSED
@@ -138,9 +142,9 @@ class Sweep:
             entry.status, entry.result = COLLAPSED, None
             return entry
         mixture, sample = result.mixture, self.sample
-        floors = result.ridge[None] if result.blur is None else result.ridge + result.blur
         # The search's model counts, since shrinkage lends a component the rows of the others.
-        entry.status = status_of(mixture, sample.rows_in(mixture), entry.search.model, floors, sample.weight)
+        model = entry.search.model
+        entry.status = status_of(mixture, sample.rows_in(mixture), model, result.ridge, result.blur, sample.weight)
         is_given = not isinstance(entry.settings.reg_covar, str)
         if is_given and sample.rounding and undercut(mixture, sample.rounding.at(mixture.means)).any():
             entry.status = COLLAPSED
@@ -148,28 +152,22 @@ class Sweep:
         return entry
 
 
-def _likelihoods(fits: list[Entry], data: LoadedData) -> Array:
-    """Return the weight, the log-likelihood and the classification one, (3, fits), from one reading of the data.
+def _scores(fits: list[Entry], data: Dataset, backend: Backend) -> dict[str, Array]:
+    """Return the likelihood and the criteria of each fit that has a result, from one reading of the data.
 
     Rows are blurred as they were in each fit, so that components as narrow as the rounding gain nothing.
     """
-    places, backend = [i for i, fit in enumerate(fits) if fit.result], data.backend
+    places = [i for i, fit in enumerate(fits) if fit.result]
     models = [result.mixture.components(result.blur) for fit in fits if (result := fit.result)]
 
-    def totals_of(rows: LoadedData) -> Array:
-        soft, hard = (log_likelihoods(rows, models, hard) for hard in (False, True))
-        return np.vstack([soft, hard[1]])
+    def totals_of(rows: Rows) -> Array:
+        loaded = LoadedData(InMemory(rows), backend)
+        return np.vstack([log_likelihoods(loaded, models, False), log_likelihoods(loaded, models, True)[1]])
 
     totals = np.full((3, len(fits)), np.nan)
-    if places and data.resident is not None:
-        totals[:, places] = totals_of(data)
-    elif places:
-        totals[:, places] = data.data.fold(lambda rows: totals_of(LoadedData(InMemory(rows), backend)))
-    return totals
-
-
-def _scores(fits: list[Entry], rows: LoadedData) -> dict[str, Array]:
-    (weight, soft, hard), d = _likelihoods(fits, rows), rows.data.n_features
+    if places:
+        totals[:, places] = data.fold(totals_of)
+    (weight, soft, hard), d = totals, data.n_features
     p = np.array([fit.settings.family.n_parameters(fit.settings.n_components, d) for fit in fits])
     scores = {"bic": bic(soft, p, weight), "icl": bic(hard, p, weight), "aic": aic(soft, p)}
     return {"n_parameters": p, "log_likelihood": soft, **scores}
@@ -194,9 +192,9 @@ def finish(
     If ``exhaustive``, every entry that the sweep could fit has its default fit.
     """
     entries, sample = sweep.entries, sweep.sample
-    table = _scores(entries, data)
+    table = _scores(entries, data.data, data.backend)
     if held:
-        table["holdout"] = -_scores(entries, LoadedData(InMemory(held), data.backend))["log_likelihood"] / held.weight
+        table["holdout"] = -_scores(entries, InMemory(held), data.backend)["log_likelihood"] / held.weight
     values = table[criterion]
     # A fit to a part of the rows falls short of the maximum on them all, by about this much in the criterion.
     shortfalls = table["n_parameters"] * (0.0 if held else sample.n_all / len(sample.rows) - 1)
@@ -207,8 +205,7 @@ def finish(
         fits = [sweep.continued(entries[i], data) for i in waiting]
         fits += [plan_fit(data.data, entries[i].settings, deepcopy(rng)) for i in waiting]
         plans = [sweep.enter(replace(entries[i]), fit) for i, fit in zip(2 * waiting, fits, strict=True)]
-        in_turn = [plans] if sample.is_small else [[plan] for plan in plans]  # each large fit loads the rows
-        scores = _scores(done := [entry for some in in_turn for entry in carry_out(together(some))], data)
+        scores = _scores(done := sweep.carry_out_all(plans), data.data, data.backend)
         for own, i in enumerate(waiting):
             default, likelihoods = own + len(waiting), scores["log_likelihood"]
             kept = default if done[default].result and not likelihoods[own] > likelihoods[default] + TIE else own
