@@ -6,15 +6,15 @@ from .applications.base import MadeOfMixtures
 from .applications.classifier import MixtureClassifier
 from .applications.outliers import MixtureOutlierDetector
 from .estimators.attributes import attributes
-from .estimators.base import Estimator
 from .estimators.bayesian import BayesianGaussianMixture
 from .estimators.gaussian import GaussianMixture
 from .storage import archive
 from .storage.archive import PathOrFile
 from .storage.upgrades import upgrade_parameters
 
-CLASSES = {cls.__name__: cls for cls in (GaussianMixture, BayesianGaussianMixture)}
-APPLICATIONS = {cls.__name__: cls for cls in (MixtureClassifier, MixtureOutlierDetector)}
+CLASSES = {
+    cls.__name__: cls for cls in (GaussianMixture, BayesianGaussianMixture, MixtureClassifier, MixtureOutlierDetector)
+}
 
 
 def _check_known(stored: dict[str, Any], *known: str) -> None:
@@ -22,29 +22,23 @@ def _check_known(stored: dict[str, Any], *known: str) -> None:
         raise ValueError(f"unknown attributes {sorted(unknown)}")
 
 
-def _mixture(content: dict[str, Any]) -> Estimator:
-    cls = CLASSES[content["estimator"]]
-    view = attributes(cls(**upgrade_parameters(cls.__name__, content["parameters"])))
-    _check_known(content["attributes"], *view.shared, *view.own)
-    view.assign(content["attributes"])
+def _restored(stored: Any) -> Any:
+    """Return a model, or an attribute of a classifier or a detector, which may be a mixture or a list of them."""
+    if not isinstance(stored, dict):
+        return list(map(_restored, stored)) if isinstance(stored, list) else stored
+    cls, values = CLASSES[stored["estimator"]], stored["attributes"]
+    if issubclass(cls, MadeOfMixtures):
+        _check_known(values, *cls._fitted, "n_features_in_", "feature_names_in_")
+        model = cls(**stored["parameters"])
+        for name, value in values.items():
+            setattr(model, name, _restored(value))
+        model._check()
+        return model
+    view = attributes(cls(**upgrade_parameters(cls.__name__, stored["parameters"])))
+    _check_known(values, *view.shared, *view.own)
+    view.assign(values)
     view.check()
     return view.estimator
-
-
-def _attribute(stored: Any) -> Any:
-    """Return an attribute of a classifier or a detector, which may be a mixture or a list of them."""
-    if isinstance(stored, list):
-        return [_mixture(item) for item in stored]
-    return _mixture(stored) if isinstance(stored, dict) else stored
-
-
-def _application(content: dict[str, Any]) -> MadeOfMixtures:
-    model = APPLICATIONS[content["estimator"]](**content["parameters"])
-    _check_known(content["attributes"], *model._fitted, "n_features_in_", "feature_names_in_")
-    for name, stored in content["attributes"].items():
-        setattr(model, name, _attribute(stored))
-    model._check()
-    return model
 
 
 def load(path: PathOrFile) -> Any:
@@ -71,4 +65,4 @@ def load(path: PathOrFile) -> Any:
     """
     content = archive.read(path, "model")
     with archive.blaming(path, "is inconsistent"):
-        return _application(content) if content["estimator"] in APPLICATIONS else _mixture(content)
+        return _restored(content)

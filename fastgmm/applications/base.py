@@ -13,9 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..core.rows import Rows
 from ..core.stats import Array
-from ..data.arrays import check_shape
+from ..data.arrays import as_parameter, check_shape
 from ..data.dataset import Dataset, InMemory, Reading
-from ..data.sampling import WeightTotals, everything, sample
+from ..data.sampling import WeightTotals, drop_weightless, everything, sample
 from ..data.sources import open_data
 from ..estimators import annotation
 from ..estimators.attributes import feature_names
@@ -35,9 +35,12 @@ SOURCE_NUMBERS, ROWS_PER_COLUMN = 2**21, 50
 """The sample of a source holds this many numbers, or for each mixture this many rows per column if that is more."""
 
 
-def weighty(rows: Rows) -> Rows:
-    """Return the rows whose weight is not zero."""
-    return rows if rows.weights is None or rows.weights.all() else rows.take(np.flatnonzero(rows.weights))
+def read_shares(values: Any, name: str, shape: tuple[int, ...]) -> Array:
+    """Validate an attribute that holds proportions. Users may assign it, so it need not add up to 1."""
+    shares = as_parameter(values, name, shape)
+    if shares.min() < 0 or not shares.any():
+        raise ValueError(f"{name} must not be negative, or all zero.")
+    return shares
 
 
 def rows_to_fit(data: Dataset, seed: int, n_mixtures: int = 1, chances: Callable[[Rows], Array] | None = None) -> Rows:
@@ -46,9 +49,9 @@ def rows_to_fit(data: Dataset, seed: int, n_mixtures: int = 1, chances: Callable
     WeightTotals.of(data)  # refuses weights that are all zero
     size = max(SOURCE_NUMBERS // data.n_features, n_mixtures * ROWS_PER_COLUMN * data.n_features)
     if isinstance(data, InMemory) or data.n_rows <= size:
-        rows = weighty(everything(data))
+        rows = drop_weightless(everything(data))
     else:
-        rows = weighty(sample(data.reweighted(chances) if chances else data, size, seed))
+        rows = drop_weightless(sample(data.reweighted(chances) if chances else data, size, seed))
     rows.check_finite()
     return rows
 
@@ -100,11 +103,12 @@ class MadeOfMixtures(BaseEstimator, ABC):
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
 
-    def _open_to_predict(self, X: Any) -> Dataset:
+    def _open(self, X: Any, **columns: Any) -> Dataset:
+        """Open and check data for the fitted model. Labels are dropped unless they are among the ``columns``."""
         if not hasattr(self, "n_features_in_"):  # scikit-learn's check would take a large part of a call on one row
             check_is_fitted(self, "n_features_in_")
-        check_columns(self, data := open_data(X, self._reading()), self.n_features_in_)
-        return data.without_labels()
+        check_columns(self, data := open_data(X, self._reading(), **columns), self.n_features_in_)
+        return data if "labels" in columns else data.without_labels()
 
     @abstractmethod
     def _answers(self, rows: Rows) -> dict[str, Array]:

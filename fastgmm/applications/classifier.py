@@ -8,21 +8,19 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import column_or_1d
 
 from ..core.backend import Backend
 from ..core.mixture import Components
 from ..core.rows import Rows, raise_overflow
 from ..core.scatter import DIAG, FULL, Scatter
 from ..core.stats import Array, ClusterStats
-from ..data.arrays import as_parameter
 from ..data.conversion import decoded
 from ..data.dataset import Dataset, InMemory
 from ..data.labels import encode, join
-from ..data.sampling import all_or_sample
+from ..data.sampling import all_or_sample, drop_weightless
 from ..data.sources import open_data
 from ..estimators.attributes import attributes
-from ..estimators.conventions import check_columns
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import backend_of
 from ..estimators.prepared import components_of
@@ -30,7 +28,7 @@ from ..estimators.scoring import Job, result_type
 from ..families.gaussian.attributes import log_of_weights
 from ..families.gaussian.shrinkage import FEWEST_PSEUDO_ROWS, choose_shrinkage
 from ..models.covariance_models import MODELS, rows_needed
-from .base import MadeOfMixtures, rows_to_fit, weighty
+from .base import MadeOfMixtures, read_shares, rows_to_fit
 from .densities import SAMPLE_ROWS, Densities, are_counts, as_observations
 
 
@@ -47,7 +45,7 @@ def _classes_in(rows: Rows) -> list[tuple[Array, Array]]:
         )
     if classes.dtype.kind == "f":
         check_classification_targets(rows.labels)
-    if counted := weighty(rows):
+    if counted := drop_weightless(rows):
         counted.check_finite()
     return [(classes.astype(rows.labels.dtype), np.bincount(codes, rows.weights))]
 
@@ -256,10 +254,7 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         return self
 
     def _prior(self) -> Array:
-        prior = as_parameter(self.class_prior_, "class_prior_", self.classes_.shape)
-        if prior.min() < 0 or not prior.any():
-            raise ValueError("class_prior_ must not be negative, or all zero.")
-        return prior
+        return read_shares(self.class_prior_, "class_prior_", self.classes_.shape)
 
     def _mixtures(self) -> list[GaussianMixture]:
         if self._prior().shape != (len(self.mixtures_),):
@@ -285,7 +280,7 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         >>> classifier.predict_log_proba(X).shape
         (150, 3)
         """
-        job, dtype = self._posterior(data := self._open_to_predict(X))
+        job, dtype = self._posterior(data := self._open(X))
         return data.map(job, self.classes_.shape, dtype)
 
     def predict_proba(self, X: Any) -> Any:
@@ -308,7 +303,7 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         >>> classifier.predict(X[[0, 149]])
         array([0, 2])
         """
-        job, _ = self._posterior(data := self._open_to_predict(X))
+        job, _ = self._posterior(data := self._open(X))
         classes = self.classes_
         return data.map(lambda rows: classes[job(rows).argmax(1)], (), classes.dtype)
 
@@ -321,9 +316,7 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         """
         if not isinstance(y, str | None):
             return float(super().score(X, decoded(y), decoded(sample_weight)))
-        check_is_fitted(self, "n_features_in_")
-        check_columns(self, data := open_data(X, self._reading(), sample_weight, y), self.n_features_in_)
-        if not data.has_labels:
+        if not (data := self._open(X, sample_weight=sample_weight, labels=y)).has_labels:
             raise ValueError("score needs y: the class of each row, or the name of the column that holds it.")
         classes, (job, _) = self.classes_, self._posterior(data)
 

@@ -10,13 +10,12 @@ from sklearn.utils._param_validation import Interval
 
 from ..core.rows import DOUBLE, Rows
 from ..core.stats import Array
-from ..data.arrays import as_parameter
 from ..data.dataset import Dataset, InMemory
 from ..data.sources import open_data
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.scoring import Job, result_type
 from ..storage.upgrades import upgrade_detector
-from .base import MadeOfMixtures, rows_to_fit
+from .base import MadeOfMixtures, read_shares, rows_to_fit
 from .densities import are_counts, as_observations
 from .outlier_scores import OutlierScores, discounted_weights, threshold
 
@@ -132,9 +131,7 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
         if not isinstance(self.offset_, Real) or np.isnan(self.offset_):
             raise ValueError(f"offset_ must be a number, got {self.offset_!r}.")
         if self.weights_ is not None:
-            weights = as_parameter(self.weights_, "weights_", (self.mixture_.n_components,))
-            if weights.min() < 0 or not weights.any():
-                raise ValueError("weights_ must not be negative, or all zero.")
+            read_shares(self.weights_, "weights_", (self.mixture_.n_components,))
         return [self.mixture_]
 
     def _answers(self, rows: Rows) -> dict[str, Array]:
@@ -152,7 +149,7 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
         >>> detector = fastgmm.MixtureOutlierDetector(2, contamination=0.02, random_state=0).fit(X)
         >>> most_unusual = X[detector.score_samples(X).argmin()]
         """
-        score, dtype = self._scorer(data := self._open_to_predict(X))
+        score, dtype = self._scorer(data := self._open(X))
         return data.map(score, (), dtype)
 
     def decision_function(self, X: Any) -> Any:

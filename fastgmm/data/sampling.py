@@ -67,6 +67,11 @@ def check_frequencies(data: Dataset, what: str) -> None:
         )
 
 
+def drop_weightless(rows: Rows) -> Rows:
+    """Return the rows whose weight is not zero."""
+    return rows if rows.weights is None or rows.weights.all() else rows.take(np.flatnonzero(rows.weights))
+
+
 def everything(data: Dataset) -> Rows:
     """Return all the rows, on the host."""
     return concatenate(data.fold(lambda rows: [rows.on_host()]))

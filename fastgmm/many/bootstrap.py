@@ -15,7 +15,7 @@ from ..core.scatter import Array
 from ..core.table import MOST_ROWS, Report, Table, plural
 from ..data.dataset import InMemory, Schema
 from ..data.loaded import LoadedData
-from ..data.sampling import WeightTotals, everything
+from ..data.sampling import WeightTotals, drop_weightless, everything
 from ..data.sources import open_data
 from ..estimators.attributes import attributes
 from ..estimators.combinations import check_combinations, check_errors
@@ -209,8 +209,7 @@ def bootstrap(
         raise ValueError("The model was fitted with labels, so bootstrap needs them too: pass labels=.")
     labelled, classes = with_components(data, model.n_components, previous, online=False)
     rows = everything(labelled.counted())
-    totals = WeightTotals.of(InMemory(rows))
-    rows = rows if rows.weights is None else rows.take(np.flatnonzero(rows.weights))
+    totals, rows = WeightTotals.of(InMemory(rows)), drop_weightless(rows)
     if totals.sample_size < 2:
         raise ValueError(f"bootstrap needs at least 2 observations, but X has {totals.sample_size:.3g}.")
 
