@@ -80,8 +80,6 @@ def _as_source(X: Any, row_columns: dict[str, Any], reading: Reading) -> Dataset
 
 def _to_go_with(X: Any, values: Any, argument: str) -> Any:
     """Return lazy ``values`` in a form that can be read together with the rows of ``X``."""
-    if type(values) is np.ndarray:
-        return values
     if is_instance(values, "polars", "LazyFrame"):
         raise TypeError(f"{argument} is a LazyFrame. Make it a column of X, and pass the column's name.")
     if is_dask(values) and not is_dask(X):

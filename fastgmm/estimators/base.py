@@ -687,11 +687,6 @@ class Estimator:
         unmade = {name for name, value in vars(Estimator).items() if isinstance(value, DenseOnRead)} - set(vars(self))
         return [name for name in object.__dir__(self) if name not in unmade and hasattr(self, name)]
 
-    def __copy__(self) -> Self:
-        other = object.__new__(type(self))
-        other.__setstate__(self.__getstate__())
-        return other
-
     def __getstate__(self) -> dict[str, Any]:
         ours = {name: value for name, value in vars(self).items() if name in self._parameter_constraints}
         return view_of(type(self)).to_pickle(self) | without_torch(ours) | {"fastgmm_version": __version__}

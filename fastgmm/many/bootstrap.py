@@ -213,8 +213,8 @@ def bootstrap(
     if totals.sample_size < 2:
         raise ValueError(f"bootstrap needs at least 2 observations, but X has {totals.sample_size:.3g}.")
 
-    # A refit that stopped early would stay near the model, and so understate the error.
     check_combinations(model, "bootstrap")
+    # A refit that stopped early would stay near the model, and so understate the error.
     to_maximum = copy(model)
     to_maximum.tol, to_maximum.max_iter, to_maximum.accelerate = "auto", MOST_PASSES, True
     settings = settings_of(to_maximum, data.n_features, data.columns, data=InMemory(rows))

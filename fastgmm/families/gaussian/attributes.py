@@ -38,9 +38,6 @@ Its value is a dict: each matrix's diagonals, (K, d) or (K, 1); the name of thei
 """
 
 
-TINY = {dtype: np.finfo(dtype).tiny for dtype in (SINGLE, DOUBLE)}
-
-
 class Attributes:
     """A view of an estimator's attributes. Users may have assigned them, so each is checked whenever it is read."""
 
@@ -276,9 +273,7 @@ class Attributes:
         matrices = dict(zip(MATRICES, arrays, strict=True))
         if public.scatter.matrices and not covariance.scatter.matrices:
             return {DIAGONALS: {"form": covariance.name, "shape": shape, **matrices}}, arrays[0].dtype
-        if arrays[0].shape != (public_shape := public.public_shape(*shape)):
-            matrices = {name: array.reshape(public_shape) for name, array in matrices.items()}
-        return matrices, arrays[0].dtype
+        return {name: array.reshape(public.public_shape(*shape)) for name, array in matrices.items()}, arrays[0].dtype
 
     def values(self, result: Result, dtype: np.dtype) -> dict[str, Any]:
         """Return the attributes that a fit's ``result`` gives, in ``dtype``."""
@@ -414,12 +409,10 @@ def _permuted_classes(classes: Array, order: Array) -> Array:
     return np.array([labels[k] for k in order[: last + 1]], object)
 
 
+@np.errstate(divide="ignore")
 def log_of_weights(weights: Array) -> Array:
     """Return the logarithms, with no warning for a weight of zero."""
-    if lowest(weights) > 0:
-        return np.log(weights)
-    with np.errstate(divide="ignore"):
-        return np.log(weights)
+    return np.log(weights)
 
 
 # ---------------------------------------------------------------- rounding to the type of the data
@@ -430,7 +423,7 @@ def cast_weights(weights: Array, dtype: np.dtype) -> Array:
     cast = weights.astype(dtype)
     if dtype == SINGLE and cast[:-1].sum(dtype=np.float64) > 1:
         cast = np.where(cast > weights, np.nextafter(cast, 0), cast)
-    return cast if lowest(cast) >= TINY[dtype] else np.where(weights > 0, np.maximum(cast, TINY[dtype]), 0)
+    return np.where(weights > 0, np.maximum(cast, np.finfo(dtype).tiny), 0)
 
 
 def _keep_definite(covariances: Array) -> None:
@@ -496,8 +489,6 @@ def fixed_components(fixed: Any, n_components: int) -> dict[str, list[int]]:
 
 def read_fixed(fixed: Any, n_components: int) -> Held:
     """Return the parameters that are fixed in every component, and those that are fixed only in some."""
-    if fixed is None or (isinstance(fixed, tuple) and not fixed):
-        return Held()
     listed = fixed_components(fixed, n_components)
     whole = tuple(name for name, components in listed.items() if len(components) == n_components)
     return Held(whole, **{name: tuple(components) for name, components in listed.items() if name not in whole})
