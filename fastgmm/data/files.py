@@ -68,12 +68,11 @@ def arrow_batches(scanner: Any) -> Iterator[Any]:
             last = schema
             for title, stored in _value_types(schema).items():
                 seen.add((title, stored))
-                is_lossy = (wanted.get(title), stored) == ("float32", "float64") or stored == "text" != wanted.get(
-                    title
-                )
-                if is_lossy and (title, wanted.get(title)) in seen:
+                first = wanted.get(title)
+                is_lossy = (first, stored) == ("float32", "float64") or (stored == "text" and first != "text")
+                if is_lossy and (title, first) in seen:
                     raise ValueError(
-                        f"The column {title!r} is {wanted[title]} in one file and {stored} in a later one, whose "
+                        f"The column {title!r} is {first} in one file and {stored} in a later one, whose "
                         f"values would change. Open the dataset with a schema in which it is {stored}."
                     )
         yield batch

@@ -77,7 +77,8 @@ class LoadedData:
         """Return the statistics when each row goes to its label or nearest centre, which fills its missing values."""
         spheres, exact = Components.unit(centres, units), self
         if self.data.missing:  # so narrow that a missing value adds no variance
-            spheres.covariance = type(spheres.covariance)(factors=spheres.covariance.factors * 2.0**100)
+            narrow = type(spheres.covariance)(factors=spheres.covariance.factors * 2.0**100)
+            spheres = replace(spheres, covariance=narrow)
         if self.data.has_errors:
             exact = LoadedData(self.data.changed(lambda rows: replace(rows, errors=None)), self.backend)
         return exact.statistics(spheres, scatter, hard=True)

@@ -37,6 +37,7 @@ from ..data.sources import is_dask, is_one_shot
 from ..data.stream import checked_blocks, unpack
 from ..storage.archive import PathLike, destination
 from .attributes import feature_names
+from .conventions import check_width
 
 Answer = Callable[[Any, Rows], dict[str, Array]]
 """Takes a fitted model and a block of rows, and returns named columns of answers, each of shape (n,)."""
@@ -131,9 +132,7 @@ class Annotator:
                 raise ValueError(f"X has several columns of one name among the model's: {found}.")
             _check_present(self.names, found, "the model was fitted to")
             matrix, found = matrix[:, [found.index(name) for name in self.names]], self.names
-        if matrix.shape[1] != self.n_features:
-            kind = type(self.model).__name__
-            raise ValueError(f"X has {matrix.shape[1]} features, but {kind} is expecting {self.n_features} features.")
+        check_width(self.model, Rows(matrix), self.n_features)
         return replace(self.reading.rows(matrix, row_columns), feature_names=found)
 
     def __call__(self, block: Any, first_row: int = 0) -> Any:
@@ -166,9 +165,8 @@ class Annotator:
 def _beside(block: Any, kept: list[Any] | None, answers: dict[str, Array], n_rows: int) -> Any:
     """Return the ``kept`` columns, or all, and the first ``n_rows`` answers: an empty block takes only their types."""
     if not is_frame(block):
-        fields = [
-            (t, object if a.dtype.kind == "T" else a.dtype) for t, a in answers.items()
-        ]  # none may be StringDType
+        # A record array cannot hold NumPy's strings of variable width.
+        fields = [(title, object if values.dtype.kind == "T" else values.dtype) for title, values in answers.items()]
         return np.rec.fromarrays(list(answers.values()), fields)[:n_rows]
     if is_instance(block, "polars", "DataFrame"):
         polars = sys.modules["polars"]

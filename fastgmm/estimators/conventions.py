@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
+from ..core.rows import Rows
 from ..core.runtime import warn
 from ..data.dataset import Dataset, InMemory
 from ..families.gaussian.attributes import AnyMixture
@@ -155,7 +156,7 @@ def check_columns(model: BaseEstimator, data: Dataset, n_features: int | None = 
     check_width(model, data, n_features)
 
 
-def check_width(model: BaseEstimator, data: Dataset, n_features: int | None = None) -> None:
+def check_width(model: BaseEstimator, data: Dataset | Rows, n_features: int | None = None) -> None:
     """Refuse data with another number of columns than ``n_features``, which by default is that of ``means_``."""
     if data.n_features != (expected := n_features or np.shape(model.means_)[-1]):
         raise ValueError(
@@ -171,11 +172,8 @@ def share_attributes(source: AnyMixture, target: AnyMixture) -> None:
 
 def twin_of(stock: AnyMixture, cls: type[Model]) -> Model:
     """Return one of our estimators that shares the parameters and attributes of scikit-learn's ``stock``."""
-    view = view_of(cls)
-    twin = cls(**{name: getattr(stock, name) for name in view.stock._parameter_constraints})
-    for name in view.shared:
-        if hasattr(stock, name):
-            setattr(twin, name, getattr(stock, name))
+    twin = cls(**{name: getattr(stock, name) for name in view_of(cls).stock._parameter_constraints})
+    share_attributes(stock, twin)
     if isinstance(bound := getattr(twin, "lower_bound_", None), np.ndarray):  # as in its tied Bayesian models
         twin.lower_bound_ = bound.item()
     return twin

@@ -62,8 +62,10 @@ def constructor_parameters(estimator: Estimator) -> dict[str, Any]:
     """Return the parameters of our own constructor, to store. ``get_params`` would give those of a subclass's."""
     parameters = {name: getattr(estimator, name) for name in estimator._parameter_constraints}
     parameters |= without_torch(parameters)
-    if isinstance(parameters.get("fixed"), dict):  # as plain lists, which a file can hold
-        parameters["fixed"] = fixed_components(parameters["fixed"], estimator.n_components)
+    if isinstance(fixed := parameters.get("fixed"), dict):  # a file can hold lists and tuples, but no sets
+        parameters["fixed"] = fixed_components(fixed, estimator.n_components)
+    elif isinstance(fixed, set | frozenset):
+        parameters["fixed"] = tuple(sorted(fixed))
     return parameters
 
 
@@ -72,8 +74,6 @@ def file_content(estimator: Estimator) -> dict[str, Any]:
     view = attributes(copy(estimator))  # so that dense matrices made for the file do not stay with the model
     view.check()  # as loading does, so that whatever is saved will load
     parameters = constructor_parameters(estimator)
-    if isinstance(parameters.get("fixed"), set | frozenset):
-        parameters["fixed"] = tuple(sorted(parameters["fixed"]))
     return {"estimator": view.stock.__name__, "parameters": parameters, "attributes": view.to_save()}
 
 

@@ -243,7 +243,7 @@ def select(
         result = fits[index].result
         converged = np.array([bool(fit.result and fit.result.converged and fit.is_verified) for fit in fits])
         statuses = np.array([fit.status for fit in fits])
-        del sweep, fits  # or the collector would visit all that they hold
+        del sweep, fits  # or the garbage collector, once it resumes, would visit all that they hold
 
     assert result is not None
     best, result = copy(template), by_first_column(result, 0)

@@ -93,7 +93,7 @@ def _describe(setting: Any) -> Any:
         return "RandomState"  # its state is part of the progress
     if isinstance(setting, dict):
         return setting
-    if isinstance(setting, set | frozenset | tuple | list) and all(isinstance(item, str) for item in setting):
+    if isinstance(setting, tuple | list) and all(isinstance(item, str) for item in setting):
         return sorted(setting)
     return setting if setting is None or np.isscalar(setting) else _digest(setting)
 

@@ -369,8 +369,6 @@ class Attributes:
             self.matrices("precisions_", (K, d))
         if getattr(model, "n_features_in_", d) != d or len(getattr(model, "feature_names_in_", range(d))) != d:
             raise ValueError(f"n_features_in_ or feature_names_in_ disagrees with the {d} columns of means_.")
-        if len(getattr(model, "classes_", ())) > K:
-            raise ValueError("There are more classes_ than components.")
         self.check_at_least(lower_bound_=-np.inf, n_iter_=0, n_samples_seen_=0, n_batches_=1, shrinkage_=0)
         for name, shape in (("reg_covar_", (d,)), ("blur_", (K, d))):
             if self.has(name) and self.array(name, shape).min() < 0:
@@ -378,6 +376,8 @@ class Attributes:
         classes = getattr(model, "classes_", ())
         if np.ndim(classes) != 1 or len(set(classes) - {None}) < sum(label is not None for label in classes):
             raise ValueError("classes_ must be a list of distinct labels.")
+        if len(classes) > K:
+            raise ValueError("There are more classes_ than components.")
 
     def check_at_least(self, **minima: float) -> None:
         """Raise ValueError if one of these attributes is present, and is not a number or is below its minimum."""
