@@ -21,7 +21,6 @@ from ..data.arrays import as_matrix
 from ..data.blocks import Blocks, as_blocks, sliced
 from ..data.conversion import as_numbers
 from ..data.dataset import ANSWER_ROWS, Reading, cut
-from ..data.errors import with_checked_errors
 from ..data.frames import (
     column_titles,
     index_columns,
@@ -32,7 +31,7 @@ from ..data.frames import (
     metadata_for,
     select_columns,
 )
-from ..data.row_columns import length
+from ..data.row_columns import length, with_checked_errors
 from ..data.sources import is_dask, is_one_shot
 from ..data.stream import checked_blocks, unpack
 from ..storage.archive import PathLike, destination

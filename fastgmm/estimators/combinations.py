@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..data.dataset import Dataset
-from ..data.errors import with_checked_errors
+from ..data.row_columns import with_checked_errors
 from ..families.gaussian.attributes import read_fixed
 
 if TYPE_CHECKING:

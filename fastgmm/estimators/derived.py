@@ -18,7 +18,7 @@ from ..families.gaussian import family as adaptation
 from ..families.gaussian.attributes import FIXABLE, AnyMixture, read_fixed
 from ..families.gaussian.family import Gaussian
 from ..fitting.family import Result
-from ..models import matching, queries
+from ..models import queries
 from .attributes import attributes, by_name, column_positions, feature_names
 from .combinations import ADAPTED_COVARIANCES, check_combinations
 from .conventions import check_model
@@ -165,4 +165,4 @@ def match_components(model: AnyMixture, other: AnyMixture) -> Array:
         )
     if other_K < K:
         raise ValueError(f"The second model has {other_K} components, too few to match {K}. Swap the two models.")
-    return matching.match(first, second)
+    return queries.match(first, second)

@@ -16,7 +16,7 @@ from ..fitting.candidates import FLAT_DIRECTION
 from ..fitting.plans import Plan, batched, carry_out
 from ..fitting.progress import Progress
 from ..fitting.stages import Fit
-from ..models import matching
+from ..models.queries import match
 from ..models.ridge import error_variances
 
 Estimate = tuple[Array, Array, Array]
@@ -27,7 +27,7 @@ def _order(batch: Mixture, reference: Mixture, n_placed: int) -> Array:
     """Return the order that lines up each mixture with the ``reference``. The first ``n_placed`` components stay."""
     order = np.tile(np.arange(len(reference.means)), (len(batch.means), 1))
     if (free := order[:, n_placed:]).shape[1] > 1:
-        free[:] = n_placed + matching.match(reference.take(free[0]), take_components(batch, free))
+        free[:] = n_placed + match(reference.take(free[0]), take_components(batch, free))
     return order
 
 

@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 import fastgmm
 from fastgmm import BayesianGaussianMixture, GaussianMixture, match_components
 from fastgmm.estimators.attributes import attributes
-from fastgmm.models.matching import divergences
+from fastgmm.models.queries import divergences
 
 X, LABELS = groups(400, 3, 5)
 ORDER = np.array([3, 0, 4, 2, 1])
