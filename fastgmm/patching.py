@@ -10,7 +10,7 @@ import numpy as np
 from sklearn import get_config
 
 from .core.covariance import SingularCovariance
-from .data.sources import is_stored_array
+from .data.sources import is_dask, is_stored_array
 from .estimators.attributes import view_of
 from .estimators.base import Estimator
 from .estimators.bayesian import BayesianGaussianMixture
@@ -81,7 +81,7 @@ def _replacement(ours: type[Estimator], method: str) -> Callable[..., Any]:
         elif fits:
             self._validate_params()
         logger.debug("%s.%s runs on fastgmm.", type(self).__name__, method)
-        if is_stored_array(X) or type(X).__module__.startswith("dask"):
+        if is_stored_array(X) or is_dask(X):
             X = np.asarray(X)  # as scikit-learn would, so that the start is the same and the answers are not lazy
         twin = twin_of(self, ours) if fits else kept_twin(self)
         try:

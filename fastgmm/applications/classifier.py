@@ -227,7 +227,7 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         if isinstance(y, list | tuple) and all(isinstance(label, str) for label in y):
             y = np.array(y)  # so that predictions are text too, and not objects
-        if len(y.shape if hasattr(y, "shape") else () if callable(y) else np.asarray(y).shape) > 1:
+        if len(y.shape if hasattr(y, "shape") else np.asarray(y).shape) > 1:
             y = column_or_1d(y, warn=True)
         data, seed = open_data(X, self._reading(), sample_weight, y), self._seed()
         if not data.has_labels:

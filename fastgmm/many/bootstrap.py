@@ -44,7 +44,7 @@ class Parameters:
     covariances: Array
 
     @classmethod
-    def of(cls, model: Any) -> "Parameters":
+    def of(cls, model: GaussianMixture) -> "Parameters":
         """Return copies of a fitted model's own."""
         return cls(*(np.array(getattr(model, f"{field.name}_"), np.float64) for field in fields(cls)))
 
@@ -150,7 +150,7 @@ def _resampled_weights(rows: Rows, totals: WeightTotals, rng: np.random.Generato
 
 
 def bootstrap(
-    model: Any,
+    model: GaussianMixture,
     X: Any,
     n_resamples: int = 999,
     random_state: Any = None,

@@ -81,7 +81,7 @@ class GroupModels(Report, Mapping[Any, Any]):
         return tables
 
 
-def _template(estimator: Any, **overrides: Any) -> Any:
+def _template(estimator: Estimator, **overrides: Any) -> Any:
     """Return a checked copy of the estimator, with those of the ``overrides`` that are not None."""
     if not isinstance(estimator, Estimator):
         raise TypeError(
@@ -105,7 +105,7 @@ def _members(groups: Array) -> tuple[Array, list[Array]]:
 
 
 def fit_groups(
-    estimator: Any,
+    estimator: Estimator,
     X: Any,
     groups: Any,
     sample_weight: Any = None,
@@ -172,17 +172,10 @@ def fit_groups(
     sizes = [len(each) * data.n_features for each in members]
     held = numbers_held(settings, data.n_features, settings.searches and not previous)
     outcomes = carry_out_all(plan_of, sizes, held, template.n_jobs, "group" if template.progress else None)
-    models, skipped, too_small = dict[Any, Any](), dict[Any, str](), dict[Any, str]()
-    outliers: dict[Any, dict[int, list[int]]] = {}
-    for key, outcome in zip(keys.tolist(), outcomes, strict=True):
-        if isinstance(outcome, CannotBeFitted):
-            skipped[key] = str(outcome)
-        else:
-            models[key], remark, handful = outcome
-            if remark:
-                too_small[key] = remark
-            if handful:
-                outliers[key] = handful
+    by_group = dict(zip(keys.tolist(), outcomes, strict=True))
+    skipped = {key: str(outcome) for key, outcome in by_group.items() if isinstance(outcome, CannotBeFitted)}
+    fitted = {key: outcome for key, outcome in by_group.items() if not isinstance(outcome, CannotBeFitted)}
+    models = {key: model for key, (model, _, _) in fitted.items()}
     if not models:
         raise ValueError(
             "No group could be fitted. The first, {!r}: {}".format(*next(iter(skipped.items())))
@@ -192,9 +185,9 @@ def fit_groups(
     if settings.max_iter and (slow := [key for key, model in models.items() if not model.converged_]):
         message = f"{plural(len(slow), 'group')} did not converge, such as {slow[0]!r}. Increase max_iter or tol."
         warn(message, ConvergenceWarning)
-    if too_small:
+    if too_small := {key: remark for key, (_, remark, _) in fitted.items() if remark}:
         key, remark = next(iter(too_small.items()))
         warn(f"{plural(len(too_small), 'group')} may be overfitted, such as {key!r}. {remark}")
-    if outliers:
+    if outliers := {key: handful for key, (_, _, handful) in fitted.items() if handful}:
         warn(describe_groups(template, outliers))
     return GroupModels(models, skipped, len(rows) - sum(map(len, members)))

@@ -74,7 +74,7 @@ def _checked(bounds: Array, data: Dataset) -> Array:
     return bounds
 
 
-def noise_bounds(data: Dataset, noise: bool | float, earlier: Array | None = None) -> Array:
+def noise_bounds(data: Dataset, noise: bool | float, earlier: Array | None) -> Array:
     """Return the box around the rows and any ``earlier`` box, scaled about its centre if ``noise`` is a density."""
     if earlier is None:
         bounds = _checked(_extremes(data), data)

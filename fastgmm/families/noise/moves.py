@@ -102,7 +102,7 @@ class Clutter:
         return self.sample.backend.load(rows)
 
     def starts(
-        self, n_components: int, form: Scatter, rng: np.random.RandomState, class_means: Array | None = None
+        self, n_components: int, form: Scatter, rng: np.random.RandomState, class_means: Array | None
     ) -> list[ClusterStats]:
         """Return statistics of k-means partitions of the densest rows. The weight that they lack is the noise's."""
         sample, found = self.sample, []
