@@ -8,30 +8,28 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import column_or_1d
 
 from ..core.backend import Backend
 from ..core.mixture import Components
 from ..core.rows import Rows, raise_overflow
 from ..core.scatter import DIAG, FULL, Scatter
 from ..core.stats import Array, ClusterStats
-from ..data.arrays import as_parameter
 from ..data.conversion import decoded
 from ..data.dataset import Dataset, InMemory
 from ..data.labels import encode, join
-from ..data.sampling import all_or_sample
+from ..data.sampling import all_or_sample, drop_weightless
 from ..data.sources import open_data
 from ..estimators.attributes import attributes
-from ..estimators.conventions import check_columns
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import backend_of
 from ..estimators.prepared import components_of
 from ..estimators.scoring import Job, result_type
 from ..families.gaussian.attributes import log_of_weights
 from ..families.gaussian.shrinkage import FEWEST_PSEUDO_ROWS, choose_shrinkage
-from ..models.covariance_models import covariance_model
-from .base import MadeOfMixtures, rows_to_fit, weighty
-from .densities import SAMPLE_ROWS, Densities, are_counts, as_observations, rows_needed
+from ..models.covariance_models import MODELS, rows_needed
+from .base import MadeOfMixtures, read_shares, rows_to_fit
+from .densities import SAMPLE_ROWS, Densities, are_counts, as_observations
 
 
 def _classes_in(rows: Rows) -> list[tuple[Array, Array]]:
@@ -47,7 +45,7 @@ def _classes_in(rows: Rows) -> list[tuple[Array, Array]]:
         )
     if classes.dtype.kind == "f":
         check_classification_targets(rows.labels)
-    if counted := weighty(rows):
+    if counted := drop_weightless(rows):
         counted.check_finite()
     return [(classes.astype(rows.labels.dtype), np.bincount(codes, rows.weights))]
 
@@ -104,7 +102,7 @@ def _brier_score(parts: list[Rows], prior: Array, seed: int, mixtures: list[Gaus
 def _pooled(stats: ClusterStats, variances: Array) -> Array:
     """Return the covariance within the components. If rows are too few even for that, ``variances`` stand in."""
     total = stats.counts.sum()
-    lacking = max(0, rows_needed(stats.form, len(variances)) - (total - len(stats.counts)))
+    lacking = max(0, rows_needed(len(variances), stats.form.matrices) - (total - len(stats.counts)))
     return stats.form.add_to_diagonal(stats.scatter.sum(0, keepdims=True), lacking * variances) / (total + lacking)
 
 
@@ -132,12 +130,12 @@ def _shrink_together(
     together = ClusterStats.centred(counts, means, scatter, form)
     ridge = np.max([attributes(mixture).result().ridge for mixture in mixtures], axis=0)
     if isinstance(shrinkage, str):
-        chosen = choose_shrinkage(covariance_model(form.name), together, ridge)
+        chosen = choose_shrinkage(MODELS[form.name], together, ridge)
         # The least candidate stands for none, which a few rows rule out. Small classes get their own rows below.
         shrinkage = 0.0 if np.isclose(chosen, FEWEST_PSEUDO_ROWS) else chosen
     pooled = _pooled(together, variances)
     for mixture, model, stats in zip(mixtures, models, each, strict=True):
-        lacking = rows_needed(model.scatter, len(variances)) - stats.counts.sum()
+        lacking = rows_needed(len(variances), model.scatter.matrices) - stats.counts.sum()
         view, pseudo_rows = attributes(mixture), float(max(shrinkage, lacking))
         result = replace(view.result(), ridge=ridge, shrinkage=pseudo_rows, bound=-np.inf, blur=None)
         view.write(replace(result, mixture=view.shrunk(stats, pooled, pseudo_rows, ridge)), view.dtype)
@@ -229,7 +227,7 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         if isinstance(y, list | tuple) and all(isinstance(label, str) for label in y):
             y = np.array(y)  # so that predictions are text too, and not objects
-        if len(y.shape if hasattr(y, "shape") else () if callable(y) else np.asarray(y).shape) > 1:
+        if len(y.shape if hasattr(y, "shape") else np.asarray(y).shape) > 1:
             y = column_or_1d(y, warn=True)
         data, seed = open_data(X, self._reading(), sample_weight, y), self._seed()
         if not data.has_labels:
@@ -256,10 +254,7 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         return self
 
     def _prior(self) -> Array:
-        prior = as_parameter(self.class_prior_, "class_prior_", self.classes_.shape)
-        if prior.min() < 0 or not prior.any():
-            raise ValueError("class_prior_ must not be negative, or all zero.")
-        return prior
+        return read_shares(self.class_prior_, "class_prior_", self.classes_.shape)
 
     def _mixtures(self) -> list[GaussianMixture]:
         if self._prior().shape != (len(self.mixtures_),):
@@ -285,7 +280,7 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         >>> classifier.predict_log_proba(X).shape
         (150, 3)
         """
-        job, dtype = self._posterior(data := self._open_to_predict(X))
+        job, dtype = self._posterior(data := self._open(X))
         return data.map(job, self.classes_.shape, dtype)
 
     def predict_proba(self, X: Any) -> Any:
@@ -308,7 +303,7 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         >>> classifier.predict(X[[0, 149]])
         array([0, 2])
         """
-        job, _ = self._posterior(data := self._open_to_predict(X))
+        job, _ = self._posterior(data := self._open(X))
         classes = self.classes_
         return data.map(lambda rows: classes[job(rows).argmax(1)], (), classes.dtype)
 
@@ -321,9 +316,7 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         """
         if not isinstance(y, str | None):
             return float(super().score(X, decoded(y), decoded(sample_weight)))
-        check_is_fitted(self, "n_features_in_")
-        check_columns(self, data := open_data(X, self._reading(), sample_weight, y), self.n_features_in_)
-        if not data.has_labels:
+        if not (data := self._open(X, sample_weight=sample_weight, labels=y)).has_labels:
             raise ValueError("score needs y: the class of each row, or the name of the column that holds it.")
         classes, (job, _) = self.classes_, self._posterior(data)
 

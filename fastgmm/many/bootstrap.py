@@ -15,7 +15,7 @@ from ..core.scatter import Array
 from ..core.table import MOST_ROWS, Report, Table, plural
 from ..data.dataset import InMemory, Schema
 from ..data.loaded import LoadedData
-from ..data.sampling import WeightTotals, everything
+from ..data.sampling import WeightTotals, drop_weightless, everything
 from ..data.sources import open_data
 from ..estimators.attributes import attributes
 from ..estimators.combinations import check_combinations, check_errors
@@ -44,7 +44,7 @@ class Parameters:
     covariances: Array
 
     @classmethod
-    def of(cls, model: Any) -> "Parameters":
+    def of(cls, model: GaussianMixture) -> "Parameters":
         """Return copies of a fitted model's own."""
         return cls(*(np.array(getattr(model, f"{field.name}_"), np.float64) for field in fields(cls)))
 
@@ -150,7 +150,7 @@ def _resampled_weights(rows: Rows, totals: WeightTotals, rng: np.random.Generato
 
 
 def bootstrap(
-    model: Any,
+    model: GaussianMixture,
     X: Any,
     n_resamples: int = 999,
     random_state: Any = None,
@@ -209,13 +209,12 @@ def bootstrap(
         raise ValueError("The model was fitted with labels, so bootstrap needs them too: pass labels=.")
     labelled, classes = with_components(data, model.n_components, previous, online=False)
     rows = everything(labelled.counted())
-    totals = WeightTotals.of(InMemory(rows))
-    rows = rows if rows.weights is None else rows.take(np.flatnonzero(rows.weights))
+    totals, rows = WeightTotals.of(InMemory(rows)), drop_weightless(rows)
     if totals.sample_size < 2:
         raise ValueError(f"bootstrap needs at least 2 observations, but X has {totals.sample_size:.3g}.")
 
-    # A refit that stopped early would stay near the model, and so understate the error.
     check_combinations(model, "bootstrap")
+    # A refit that stopped early would stay near the model, and so understate the error.
     to_maximum = copy(model)
     to_maximum.tol, to_maximum.max_iter, to_maximum.accelerate = "auto", MOST_PASSES, True
     settings = settings_of(to_maximum, data.n_features, data.columns, data=InMemory(rows))

@@ -15,13 +15,11 @@ from ..core.table import MOST_ROWS, Report, Table, format_count, plural
 from ..data.dataset import InMemory, Schema
 from ..data.labels import as_groups, as_labels, group_rows
 from ..data.sampling import everything
-from ..data.sources import open_data
 from ..estimators.attributes import view_of
 from ..estimators.base import Estimator
-from ..estimators.combinations import check_errors
-from ..estimators.conventions import check_columns, is_original, random_stream
-from ..estimators.fitting import to_continue, too_few_rows
-from ..estimators.parameters import reading_of, settings_of
+from ..estimators.conventions import is_original, random_stream
+from ..estimators.fitting import too_few_rows, training_data, warm_start_of
+from ..estimators.parameters import settings_of
 from ..estimators.remarks import describe_groups, handfuls
 from ..fitting.fit import plan_fit
 from ..fitting.plans import Plan
@@ -83,7 +81,7 @@ class GroupModels(Report, Mapping[Any, Any]):
         return tables
 
 
-def _template(estimator: Any, **overrides: Any) -> Any:
+def _template(estimator: Estimator, **overrides: Any) -> Any:
     """Return a checked copy of the estimator, with those of the ``overrides`` that are not None."""
     if not isinstance(estimator, Estimator):
         raise TypeError(
@@ -107,7 +105,7 @@ def _members(groups: Array) -> tuple[Array, list[Array]]:
 
 
 def fit_groups(
-    estimator: Any,
+    estimator: Estimator,
     X: Any,
     groups: Any,
     sample_weight: Any = None,
@@ -145,16 +143,13 @@ def fit_groups(
     (2, 2)
     """
     template = _template(estimator, random_state=random_state, n_jobs=n_jobs, progress=progress)
-    data = open_data(X, reading_of(template), sample_weight, labels, groups=groups, error_covariance=error_covariance)
-    check_errors(template, data)
-    rows, names = everything(data), data.columns
+    previous = warm_start_of(template)
+    columns = {"sample_weight": sample_weight, "labels": labels, "groups": groups, "error_covariance": error_covariance}
+    data, names = training_data(template, bool(previous), X, **columns)
+    rows = everything(data)
     if rows.groups is None:
         raise ValueError("fit_groups needs groups: an array with one entry for each row, or the name of a column.")
-    previous = to_continue(template) if template.warm_start and hasattr(template, "converged_") else None
-    if previous:
-        check_columns(template, data)
-        names = list(getattr(template, "feature_names_in_", ())) or None
-    settings = settings_of(template, data.n_features, names, data=InMemory(rows))
+    settings = settings_of(template, data.n_features, names, bool(previous), InMemory(rows))
 
     keys, members = _members(rows.groups)
     rows = replace(rows, groups=None)
@@ -177,17 +172,10 @@ def fit_groups(
     sizes = [len(each) * data.n_features for each in members]
     held = numbers_held(settings, data.n_features, settings.searches and not previous)
     outcomes = carry_out_all(plan_of, sizes, held, template.n_jobs, "group" if template.progress else None)
-    models, skipped, too_small = dict[Any, Any](), dict[Any, str](), dict[Any, str]()
-    outliers: dict[Any, dict[int, list[int]]] = {}
-    for key, outcome in zip(keys.tolist(), outcomes, strict=True):
-        if isinstance(outcome, CannotBeFitted):
-            skipped[key] = str(outcome)
-        else:
-            models[key], remark, handful = outcome
-            if remark:
-                too_small[key] = remark
-            if handful:
-                outliers[key] = handful
+    by_group = dict(zip(keys.tolist(), outcomes, strict=True))
+    skipped = {key: str(outcome) for key, outcome in by_group.items() if isinstance(outcome, CannotBeFitted)}
+    fitted = {key: outcome for key, outcome in by_group.items() if not isinstance(outcome, CannotBeFitted)}
+    models = {key: model for key, (model, _, _) in fitted.items()}
     if not models:
         raise ValueError(
             "No group could be fitted. The first, {!r}: {}".format(*next(iter(skipped.items())))
@@ -197,9 +185,9 @@ def fit_groups(
     if settings.max_iter and (slow := [key for key, model in models.items() if not model.converged_]):
         message = f"{plural(len(slow), 'group')} did not converge, such as {slow[0]!r}. Increase max_iter or tol."
         warn(message, ConvergenceWarning)
-    if too_small:
+    if too_small := {key: remark for key, (_, remark, _) in fitted.items() if remark}:
         key, remark = next(iter(too_small.items()))
         warn(f"{plural(len(too_small), 'group')} may be overfitted, such as {key!r}. {remark}")
-    if outliers:
+    if outliers := {key: handful for key, (_, _, handful) in fitted.items() if handful}:
         warn(describe_groups(template, outliers))
     return GroupModels(models, skipped, len(rows) - sum(map(len, members)))
