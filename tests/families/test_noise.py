@@ -225,11 +225,30 @@ def test_the_summary_and_the_pictures_show_it():
 
 @pytest.mark.parametrize(
     ("noise", "rows", "message"),
-    [(True, X * [1, 0], "column 1 has no usable range"), (-1.0, X, "'noise' parameter"), (1e300, X, "far too high")],
+    [(0.01, X * [1, 0], "column 1 has no usable range"), (-1.0, X, "'noise' parameter"), (1e300, X, "far too high")],
 )
 def test_bad_requests(noise, rows, message):
     with pytest.raises(ValueError, match=message):
         GaussianMixture(2, noise=noise).fit(rows)
+
+
+@pytest.mark.parametrize("covariance_type", ["full", "tied", "diag", "VEI", "EVV"])
+@pytest.mark.parametrize("options", [{}, {"reg_covar": 1e-3}, {"init_params": "kmeans"}])
+@pytest.mark.parametrize("tilt", [0, 2])
+def test_constant_columns_favour_neither_the_noise_nor_the_groups(covariance_type, options, tilt):
+    rows = clutter(share=0.3)[0] @ [[1, tilt], [0, 1]]
+    wider = np.column_stack([np.zeros(len(rows)), rows, np.full(len(rows), 1234.5)])
+    plain, model = (
+        GaussianMixture(3, covariance_type=covariance_type, noise=True, random_state=0, **options).fit(each)
+        for each in (rows, wider)
+    )
+    assert abs(model.noise_weight_ - plain.noise_weight_) < 0.01
+    assert ((model.predict(wider) < 0) == (plain.predict(rows) < 0)).mean() > 0.99
+
+
+def test_spheres_with_noise_refuse_a_constant_column():
+    with pytest.raises(ValueError, match="column 1 has no usable range"):
+        GaussianMixture(2, covariance_type="spherical", noise=True).fit(X * [1, 0])
 
 
 def test_a_share_of_the_rows_is_not_taken_for_a_density():

@@ -8,6 +8,7 @@ import numpy as np
 from ...core.mixture import Components, Mixture, Noise
 from ...core.scatter import Array
 from ...fitting.family import Result
+from ...models.ridge import FALLBACK
 from ..gaussian.attributes import Attributes, log_of_weights, read_fixed, read_weights
 from ..gaussian.family import Gaussian
 from .family import NoisyGaussian
@@ -30,7 +31,10 @@ class NoiseAttributes(Attributes):
 
     def likelihood(self, **fields: Any) -> Gaussian:
         if density := self._parameter():
-            return NoisyGaussian(model=self.model, density=density, **fields)
+            ridge = FALLBACK if isinstance(reg_covar := self.estimator.reg_covar, str) else reg_covar
+            # A constant column means nothing to a density that was given, and a sphere is not narrow along it.
+            flat_variance = ridge if density is True and not self.model.is_spherical else 0.0
+            return NoisyGaussian(model=self.model, density=density, flat_variance=flat_variance, **fields)
         return super().likelihood(**fields)
 
     def starting_weights(self) -> Array:

@@ -64,7 +64,12 @@ def _extremes(data: Dataset) -> Array:
 
 
 @np.errstate(all="ignore")
-def _checked(bounds: Array, data: Dataset) -> Array:
+def _checked(bounds: Array, data: Dataset, flat_variance: float) -> Array:
+    """Return a box whose sides all have a length.
+
+    Along a constant column the noise is as dense as a Gaussian of the ``flat_variance``, so the column favours neither.
+    """
+    bounds = bounds + (bounds[0] == bounds[1]) * np.sqrt(2 * np.pi * flat_variance) * np.array([[-0.5], [0.5]])
     widths = bounds[1] - bounds[0]
     if (flat := np.flatnonzero(~(widths > 0) | np.isinf(widths))).size:
         raise CannotBeFitted(
@@ -74,13 +79,13 @@ def _checked(bounds: Array, data: Dataset) -> Array:
     return bounds
 
 
-def noise_bounds(data: Dataset, noise: bool | float, earlier: Array | None) -> Array:
+def noise_bounds(data: Dataset, noise: bool | float, earlier: Array | None, flat_variance: float) -> Array:
     """Return the box around the rows and any ``earlier`` box, scaled about its centre if ``noise`` is a density."""
     if earlier is None:
-        bounds = _checked(_extremes(data), data)
+        bounds = _checked(_extremes(data), data, flat_variance)
     elif noise is True:
         low, high = _extremes(data)
-        bounds = _checked(np.array([np.minimum(low, earlier[0]), np.maximum(high, earlier[1])]), data)
+        bounds = _checked(np.array([np.minimum(low, earlier[0]), np.maximum(high, earlier[1])]), data, flat_variance)
     else:
         bounds = earlier
     if noise is True:
@@ -109,6 +114,7 @@ class NoisyGaussian(Gaussian):
     """Gaussians and noise. A ``density`` of True is a parameter, which is estimated between climbs: see `level`."""
 
     density: bool | float = True
+    flat_variance: float = 0.0  # what the Gaussians will have in a constant column, if that is known
     bounds: Array | None = None  # of the box around the rows, once they are known; scaled to any given density
 
     least_sample = 4  # the groups may hold only a small part of the rows
@@ -123,7 +129,7 @@ class NoisyGaussian(Gaussian):
         if self.bounds is not None:
             return self
         box = earlier.noise.bounds if earlier and earlier.noise else None
-        return replace(self, bounds=noise_bounds(data, self.density, box))
+        return replace(self, bounds=noise_bounds(data, self.density, box, self.flat_variance))
 
     def like(self, other: Family) -> Self:
         assert isinstance(other, NoisyGaussian)

@@ -68,7 +68,8 @@ def levelled(
     gain is that of the shape itself. A flat density as high would earn more, by taking the tails of every Gaussian.
     """
     assert mixture.noise is not None
-    X, box, d = sample.rows.X, Noise(1.0, bounds), sample.n_features
+    X, box = sample.rows.X, Noise(1.0, bounds)
+    d = np.count_nonzero(varies := sample.varying_columns)  # the shape has no say in a constant column
     chances, weights = noise_chances(sample, mixture).clip(max=1), sample.weights
     masses = weights * chances
     inside = np.flatnonzero(((bounds[0] <= X) & (bounds[1] >= X)).all(1))  # no gross outlier, and no missing value
@@ -81,12 +82,13 @@ def levelled(
         """Return the mean log-density of some ``rows`` under their best shape, and how far each is above that."""
         units = np.square(box.widths)
         narrowest = mixture.covariance.variances.min(0) / units
-        logs = _log_densities((X[rows] - bounds[0]) / box.widths, weights[rows], narrowest, ridge / units, correlated)
+        points = ((X[rows] - bounds[0]) / box.widths)[:, varies]
+        logs = _log_densities(points, weights[rows], narrowest[varies], (ridge / units)[varies], correlated)
         mean = float(np.average(logs, weights=weights[rows]))
         return box.log_density + mean, logs - mean
 
     excess = np.zeros(len(X))
-    if n_rows <= d + 2:
+    if n_rows <= d + 2 or not d:
         level = usual
     elif (found := shaped(own, masses))[0] <= box.log_density:
         level = found[0]
