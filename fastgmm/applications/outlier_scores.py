@@ -168,11 +168,11 @@ def _reaching(counts: Array, most: float) -> tuple[int, float]:
     return len(counts) - 1 - n_above, most - totals[n_above]
 
 
-def threshold(data: Dataset, scores: OutlierScores, fraction: float) -> float:
+def threshold(data: Dataset, scores: OutlierScores, fraction: float, one_row: float) -> float:
     """Return the highest score below which no more than a ``fraction`` of the rows falls, by weight.
 
-    If the very lowest scores tie, as a stuck sensor's do, that could be no row at all. Those rows then fall below it
-    if that comes no further from the ``fraction``.
+    That could be no row at all, if there are few, or if the very lowest scores tie as a stuck sensor's do. The lowest
+    then fall below it if that comes no further from the ``fraction``, or if they weigh no more than ``one_row``.
 
     This takes two passes in flat memory. The bits of a positive float sort as it does, so one histogram finds the upper
     half of the answer's bits, and a second finds the lower half.
@@ -192,5 +192,5 @@ def threshold(data: Dataset, scores: OutlierScores, fraction: float) -> float:
     counts = bits.fold(upper_halves)
     upper, left = _reaching(counts, most := fraction * counts.sum() * (1 + 1e-12))
     lower, left = _reaching(counts := bits.fold(lower_halves), left)
-    is_included = left == most and counts[lower] <= 2 * most
+    is_included = left == most and counts[lower] <= max(2 * most, one_row)
     return -float(np.uint32(upper << HALF_BITS | lower).view(SINGLE)) * (1 - TIED if is_included else 1 + TIED)

@@ -109,10 +109,12 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
         self._validate_params()
         data, seed = open_data(X, self._reading(), sample_weight).without_labels().counted(), self._seed()
         rows = rows_to_fit(data, seed)
-        rows = rows if are_counts(rows) else as_observations(rows)
+        one_row = 1.0
+        if rows.weights is not None and not are_counts(rows):
+            one_row, rows = float(rows.weights.max()), as_observations(rows)
         mixture = self._densities(rows, [rows], seed).fit(rows, data.dtype)
         weights = discounted_weights(mixture)
-        offset = threshold(data, OutlierScores(mixture, weights), self.contamination)
+        offset = threshold(data, OutlierScores(mixture, weights), self.contamination, one_row)
         self.mixture_, self.weights_, self.offset_ = mixture, weights, offset
         self._keep_columns(data)
         return self

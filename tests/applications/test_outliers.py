@@ -98,6 +98,15 @@ def test_the_contamination_is_flagged_by_weight(scale):
     assert weights[flagged].sum() in (59, 60)
 
 
+@pytest.mark.parametrize("n_rows", [15, 40, 99])
+@pytest.mark.parametrize("weights", [None, [0.01, 0.02], [1.5, 2.5]])
+def test_the_most_unusual_row_of_a_small_table_is_flagged(n_rows, weights):
+    X = normal(n_rows, 2)
+    X[7, 1] = 1000
+    flags = MixtureOutlierDetector(random_state=0).fit_predict(X, sample_weight=weights and np.resize(weights, n_rows))
+    assert np.flatnonzero(flags == -1).tolist() == [7]
+
+
 def test_tied_scores_flag_fewer_rows():
     stars = np.random.default_rng(0).integers(1, 6, (1000, 1))
     assert fitted(stars).predict([[1], [2], [3], [4], [5], [12]]).tolist() == [1, 1, 1, 1, 1, -1]
