@@ -246,6 +246,13 @@ def test_the_density_of_many_components_takes_little_memory_and_misses_no_peak(a
     np.testing.assert_allclose(np.interp(model.means_[:, 0], x, y), np.exp(model.score_samples(model.means_)), 0.01)
 
 
+def test_convergence_of_a_blurred_fit_ends_level(ax):
+    ratings = np.random.default_rng(0).normal(3, 0.8, (1000, 1)).round()
+    blurred = GaussianMixture(4, init_params="kmeans", random_state=0).fit(ratings)
+    bounds = plot.convergence(blurred, ax=ax).lines[0].get_ydata()
+    assert abs(bounds[-1] - bounds[-2]) < 1e-3 < blurred.lower_bound_ - bounds[-1]
+
+
 def test_convergence(model, ax):
     passes, bounds = plot.convergence(model, label="plain", ax=ax).lines[0].get_data()
     assert list(bounds) == model.lower_bounds_

@@ -249,7 +249,7 @@ class Rows:
                 raise CannotBeFitted(
                     f"Input X contains NaN (or a masked or null entry) {block._locate(flagged)}. Drop such rows, or "
                     'treat NaN as a missing value: give missing="marginalize" to GaussianMixture, select, the detector '
-                    "or the classifier. "
+                    "or the classifier, or to set_params of a fitted mixture. "
                     "from_labels and cluster_stats cannot take missing values; use fit(X, labels=labels) instead."
                 )
             if (flagged := np.isinf(values)).any():

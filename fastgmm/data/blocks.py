@@ -123,7 +123,7 @@ def as_blocks(X: Any, wanted: Callable[[Any], list[str]]) -> Blocks | None:
 def sliced(X: Any) -> Blocks:
     """Return rows in memory as blocks."""
     if not (is_frame(X) or isinstance(X, np.ndarray)):
-        return Blocks(lambda: [X])
+        return Blocks(lambda: [X], () if isinstance(X, list | tuple) else None)
     rows, starts = X.iloc if hasattr(type(X), "iloc") else X, range(0, len(X) or 1, ANSWER_ROWS)
     paths = (Path(X.filename),) if isinstance(X, np.memmap) and X.filename else ()
     return Blocks(lambda: (rows[start : start + ANSWER_ROWS] for start in starts), paths)

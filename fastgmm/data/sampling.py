@@ -139,7 +139,8 @@ def check_observed(rows: Rows, sampled: bool) -> None:
     """Refuse rows in which a column is always missing."""
     if rows.missing and (never := np.flatnonzero(np.isnan(rows.X).all(0))).size:
         advice = " That is among the rows sampled for the start: raise init_size." if sampled else ""
-        raise CannotBeFitted(f"Column {never[0]} has no observed value: it is all NaN.{advice}")
+        name = rows.feature_names[never[0]] if rows.feature_names else int(never[0])
+        raise CannotBeFitted(f"Column {name!r} has no observed value: it is all NaN.{advice}")
 
 
 def missing_fractions(rows: Rows) -> Array:

@@ -44,7 +44,7 @@ def fit_model(
 ) -> None:
     """Fit the model. ``columns`` are further values for each row.
 
-    With ``advise``, warn if the rows are too few, or if a handful of them hold a component.
+    With ``advise``, warn if the rows are too few, or if a handful of them make up a component.
     """
     result, data, names = _fit(model, X, checkpoint, advise, columns)
     attributes(model).write(result, data.dtype, names)

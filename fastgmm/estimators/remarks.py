@@ -115,7 +115,7 @@ def handfuls(model: Estimator, result: Result, data: Dataset) -> dict[int, list[
 
 def _advised(model: Estimator, components: str, rows: str) -> str:
     remedy = "leave them out" if model.covariance_type == "lowrank" else "fit with noise=True, which sets them aside"
-    return f"A handful of outlying rows hold {components}: {rows}. Check such rows for errors, or {remedy}."
+    return f"A handful of outlying rows make up {components}: {rows}. Check such rows for errors, or {remedy}."
 
 
 def _positions(members: Sequence[dict[int, list[int]]]) -> str:

@@ -23,6 +23,8 @@ ALWAYS_SHOWN = 10
 def convergence(model: AnyMixture, *, label: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw the lower bound after each pass of the best start.
 
+    If the model has a ``blur_``, the last pass is left out: only its bound is that of the rows without the blur.
+
     Parameters
     ----------
     model : GaussianMixture or BayesianGaussianMixture
@@ -43,6 +45,8 @@ def convergence(model: AnyMixture, *, label: str | None = None, ax: Axes | None 
     view.means()  # raises if the model is not fitted
     if not len(bounds := getattr(model, "lower_bounds_", ())):
         raise ValueError("This model has no lower_bounds_ to draw: it has made no pass of EM. Call fit first.")
+    if hasattr(model, "blur_") and len(bounds) > 1:
+        bounds = bounds[:-1]
     ax = axes(ax)
     ax.plot(np.arange(1, len(bounds) + 1), bounds, marker=".", label=None if label is None else literal(label))
     ax.set(xlabel="pass", ylabel=view.bound_name)

@@ -59,7 +59,7 @@ class Selection(Report):
     criterion : str
         The column of ``results_`` whose lowest value won.
     remarks : tuple of str
-        If a handful of outlying rows hold a component of the best model, a sentence that names them.
+        If a handful of outlying rows have a component of the best model to themselves, a sentence that names them.
 
     Examples
     --------
@@ -83,7 +83,7 @@ class Selection(Report):
                 *(results[column][i] for column in ("covariance_type", "n_components", "n_parameters")),
                 f"{results['log_likelihood'][i]:.2f}",
                 f"{values[i]:.{digits}f}",
-                f"{values[i] - values[self.best_index_]:.{digits}f}",
+                f"{values[i] - values[self.best_index_]:z.{digits}f}",
             ]
             for i in order
         ]
@@ -188,7 +188,7 @@ def select(
     Warns
     -----
     UserWarning
-        If the best number of components is at the edge of the range, or a handful of outlying rows hold one of them.
+        If the best number of components is at the edge of the range, or one has only a handful of outlying rows.
 
     Examples
     --------

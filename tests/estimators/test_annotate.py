@@ -267,6 +267,14 @@ def test_an_interrupted_or_failed_call_leaves_what_was_there(model):
     assert len(pq.read_table("out.parquet")) == N
 
 
+def test_answers_for_a_list_of_rows_replace_an_earlier_file():
+    rows = np.random.default_rng(0).normal(size=(20, 2)).tolist()
+    model = GaussianMixture().fit(rows)
+    for size in 20, 5:
+        model.annotate(rows[:size], output="out.parquet")
+    assert len(pq.read_table("out.parquet")) == 5
+
+
 @pytest.mark.parametrize("output", ["rows/part-1.parquet", "link.parquet", "hard.parquet", "alias/part-1.parquet"])
 def test_the_input_is_never_overwritten(model, output):
     dataset = ds.dataset(folder())

@@ -144,6 +144,8 @@ def test_gaps_that_are_refused():
         GaussianMixture().fit(data)
     with pytest.raises(ValueError, match="Column 4 has no observed value"):
         GaussianMixture(missing="marginalize").fit(np.c_[data, np.full(len(X), np.nan)])
+    with pytest.raises(ValueError, match="Column 'void' has no observed value"):
+        GaussianMixture(missing="marginalize").fit(pd.DataFrame(data, columns=list("abcd")).assign(void=np.nan))
     with pytest.raises(ValueError, match="infinity"):
         GaussianMixture(missing="marginalize").fit(np.r_[data, [[np.nan, np.inf, 0, 0]]])
     with pytest.raises(ValueError, match="from_labels and cluster_stats cannot take missing"):
