@@ -63,7 +63,9 @@ labels[mask] = model.predict(pixels) + 1
 probabilities = np.full((K, *mask.shape), np.nan, np.float32)
 probabilities[:, mask] = model.predict_proba(pixels).T
 
-Image.fromarray(labels).save(f"{args.output}_labels.png")
+label_image = Image.fromarray(labels)
+label_image.putpalette(np.linspace(0, 255, K + 1).astype(np.uint8).repeat(3).tobytes())  # shown from black to white
+label_image.save(f"{args.output}_labels.png")
 first, *others = map(Image.fromarray, probabilities)
 first.save(f"{args.output}_probabilities.tif", save_all=True, append_images=others)  # a page for each component
 
