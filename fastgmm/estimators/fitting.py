@@ -153,7 +153,8 @@ def too_few_rows(model: Estimator, settings: Settings, result: Result, n_rows: i
         return None
     needed = settings.family.model.fewest_rows(d)
     small = weights * max(result.weight, n_rows) < needed  # sample weights count only if they raise the number of rows
-    if weights[small].sum() > 0.5 and (advice := attributes(model).overfitting_advice()):
+    if weights[small].sum() > 0.5:
+        advice = attributes(model).overfitting_advice()
         return (
             f"This fit has too few rows for its {settings.family.n_parameters(K, d):,} parameters, so it will score "
             f"new rows badly: {small.sum()} of its {K} components have fewer than the {needed} rows that each needs. "

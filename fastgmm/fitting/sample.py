@@ -19,7 +19,15 @@ from ..core.scatter import DIAG, FULL, Array, Scatter
 from ..core.stats import ClusterStats
 from ..data.dataset import Dataset, InMemory, concatenate
 from ..data.loaded import LoadedData, rows_below
-from ..data.sampling import alike, all_or_sample, check_observed, missing_fractions, robust_range, with_values
+from ..data.sampling import (
+    alike,
+    all_or_sample,
+    check_observed,
+    drop_weightless,
+    missing_fractions,
+    robust_range,
+    with_values,
+)
 from ..models.covariance_models import FEW
 from ..models.imputation import Imputer
 from ..models.ridge import choose_ridge, ridge_under_errors, without_errors
@@ -133,7 +141,7 @@ class Sample:
             data = InMemory(loaded.resident.visited())  # equal rows have been merged, and the search can see them all
         rows = all_or_sample(data, size, seed)
         if rows.weights is not None:
-            rows = rows if rows.weights.all() else rows.take(np.flatnonzero(rows.weights))
+            rows = drop_weightless(rows)
             weights, total = np.asarray(rows.weights, np.float64), sample_size
             if data.n_rows > size:
                 total = min(sample_size, len(rows))

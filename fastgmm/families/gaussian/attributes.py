@@ -260,8 +260,8 @@ class Attributes:
         """Return the kind of scatter that the estimator's ``statistics`` method takes unless told otherwise."""
         return FULL if self.model.scatter.matrices else DIAG
 
-    def overfitting_advice(self) -> str | None:
-        """Return what to try if the components have too few rows, or None if that does this family no harm."""
+    def overfitting_advice(self) -> str:
+        """Return what to try if the components have too few rows."""
         return 'Pass shrinkage="auto", or covariance_type="lowrank" with a small rank.'
 
     # ------------------------------------------------------------ writing

@@ -139,7 +139,7 @@ class LowRankAttributes(Attributes):
     def default_scatter(self) -> Scatter:
         return DIAG if self._follows_parts() else super().default_scatter()
 
-    def overfitting_advice(self) -> str | None:
+    def overfitting_advice(self) -> str:
         if self.model.form is not LowRank:
             return super().overfitting_advice()
         return 'Lower the rank, or pass shrinkage="auto".'

@@ -117,9 +117,6 @@ class VariationalAttributes(Attributes):
     def bound_in_summary(self, bound: float, n_samples: float) -> dict[str, float]:
         return {"lower_bound": bound}  # already a sum over the rows
 
-    def overfitting_advice(self) -> None:
-        return None  # the prior regularises the covariances
-
     def by_component(self) -> tuple[str, ...]:
         degrees = () if self.model.scatter.pooled else ("degrees_of_freedom_",)
         return *super().by_component(), "mean_precision_", *degrees
