@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from ..core.blas import one_blas_thread
 from ..core.mixture import Mixture
 from ..core.stats import Array, ClusterStats
 from ..data.arrays import as_parameter
@@ -33,12 +34,14 @@ if TYPE_CHECKING:
 Adaptable = TypeVar("Adaptable", bound="GaussianMixture")
 
 
+@one_blas_thread()
 def marginal(cls: type[Model], model: GaussianMixture, columns: Any) -> Model:
     """Return the model of some ``columns`` alone, as a ``cls``."""
     components, positions = attributes(model).point_estimate(), column_positions(model, columns)
     return _model_of_columns(cls, model, queries.marginal(components, positions), positions, model.random_state)
 
 
+@one_blas_thread()
 def conditional(cls: type[Model], model: GaussianMixture, columns: Any, values: Any) -> Model:
     """Return the model of the other columns, given the ``values`` of some, as a ``cls``."""
     components, positions = attributes(model).point_estimate(), column_positions(model, columns)

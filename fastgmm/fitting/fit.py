@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..core.backend import Work
-from ..core.blas import matrices_shared
+from ..core.blas import matrices_shared, one_blas_thread
 from ..core.covariance import CannotBeFitted
 from ..core.memory import check_size
 from ..core.stats import ClusterStats
@@ -112,12 +112,15 @@ def fit_batch(data: Dataset, settings: Settings, rng: np.random.RandomState, pre
     labelled, classes = with_components(data, settings.n_components, previous, online=True)
     rows = LoadedData(labelled.counted(), settings.backend)
     settings = replace(settings, family=settings.family.for_data(rows.data, previous.mixture))
-    family = Fit(rows, settings, Progress(rng), previous=previous).family
-    start = family.calibrated(family.adopted(previous.mixture), rows, is_fitted=bool(previous.mixture.noise))
-    previous = replace(previous, mixture=start)
-    summary = rows.expectation(family.components(previous.mixture), family.model.scatter, settings.hard, family.ridge)
-    assert summary.stats is not None
-    result = family.result(family.maximise(blended(family, previous, summary.stats, data.n_rows), previous.mixture))
+    with one_blas_thread(), matrices_shared(data.n_jobs):
+        family = Fit(rows, settings, Progress(rng), previous=previous).family
+        start = family.calibrated(family.adopted(previous.mixture), rows, is_fitted=bool(previous.mixture.noise))
+        previous = replace(previous, mixture=start)
+        summary = rows.expectation(
+            family.components(previous.mixture), family.model.scatter, settings.hard, family.ridge
+        )
+        assert summary.stats is not None
+        result = family.result(family.maximise(blended(family, previous, summary.stats, data.n_rows), previous.mixture))
     bound, weight = float(family.lower_bound(summary, result.mixture)), summary.weight + previous.weight
     return replace(
         result, classes=classes, bound=bound, bounds=[bound], weight=weight, n_batches=previous.n_batches + 1

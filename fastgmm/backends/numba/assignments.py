@@ -11,7 +11,7 @@ import numpy as np
 
 from ...core.backend import MANY_CLASSES
 from ...core.rows import DOUBLE, GRAIN, Rows, float_type
-from ...core.scatter import Scatter
+from ...core.scatter import DIAG, Scatter
 from ...core.stats import Array, ClusterStats
 from .. import costs
 from . import assembly
@@ -27,10 +27,10 @@ RANGE_NUMBERS = 2**17
 """Many classes are taken a range at a time, each with about this many numbers in its statistics."""
 
 
-def _guess_means(rows: Rows, take: Callable[[Rows, slice, Array], Moments], n_components: int) -> Array:
+def _guess_means(rows: Rows, take: Callable[[Rows, slice, Scatter, Array], Moments], n_components: int) -> Array:
     """Return each cluster's mean in a small sample of the rows, to serve as anchors."""
     every = slice(None, None, len(rows) // (1024 + 16 * n_components) | 1)
-    stats = take(rows.take(every), every, np.zeros((n_components, rows.n_features))).stats
+    stats = take(rows.take(every), every, DIAG, np.zeros((n_components, rows.n_features))).stats
     seen = stats.counts > 0
     means = np.where(seen[:, None], stats.means, stats.means[seen.argmax()])
     return np.where(np.isfinite(means), means, 0)
@@ -71,15 +71,13 @@ def labelled(rows: Rows, classes: range, scatter: Scatter, near: Array | None = 
     size = max(MANY_CLASSES // 4, RANGE_NUMBERS // (1 + rows.n_features + prod(scatter.shape(1, rows.n_features))))
     if len(classes) > 4 * size and not scatter.pooled:
         return _by_ranges(rows, classes, scatter, near, size)
-    program = _for_labels(float_type(rows.X.dtype), rows.n_features, classes, scatter)
-    cost = costs.em(rows.n_features, 1, scatter.matrices)
 
-    def take(part: Rows, _: slice, anchors: Array) -> Moments:
-        runner = Runner(program)
+    def take(part: Rows, _: slice, form: Scatter, anchors: Array) -> Moments:
+        runner = Runner(_for_labels(float_type(rows.X.dtype), rows.n_features, classes, form))
         set_anchors(runner, anchors)
-        return read_moments(runner, part.fold(runner.run, cost), scatter)
+        return read_moments(runner, part.fold(runner.run, costs.em(rows.n_features, 1, form.matrices)), form)
 
-    about = partial(take, rows, slice(None))
+    about = partial(take, rows, slice(None), scatter)
     return reanchor(rows, about, about(_guess_means(rows, take, len(classes)) if near is None else near))
 
 
@@ -96,15 +94,15 @@ def weighted(rows: Rows, resp: Array, scatter: Scatter) -> ClusterStats:
     """Statistics from responsibilities. Even tiny ones count, since no density shows which rows are far."""
     d, K = rows.n_features, resp.shape[1]
 
-    def take(part: Rows, which: slice, anchors: Array) -> Moments:
-        runner = Runner(_for_responsibilities(d, K, scatter))
+    def take(part: Rows, which: slice, form: Scatter, anchors: Array) -> Moments:
+        runner = Runner(_for_responsibilities(d, K, form))
         set_anchors(runner, anchors)
 
         def task(block: Rows, span: slice) -> Array:
             return runner.run(block, span, given_resp=contiguous(resp[which][span], DOUBLE))
 
-        return read_moments(runner, part.fold(task, costs.em(d, K, scatter.matrices)), scatter)
+        return read_moments(runner, part.fold(task, costs.em(d, K, form.matrices)), form)
 
     rows.check_finite()
-    about = partial(take, rows, slice(None))
+    about = partial(take, rows, slice(None), scatter)
     return reanchor(rows, about, about(_guess_means(rows, take, K)))
