@@ -175,11 +175,6 @@ class Sample:
         ranges = robust_range(self.rows, 0.1)
         return np.where(np.isfinite(ranges), ranges, 0)
 
-    @lazy
-    def varying_columns(self) -> Array:
-        """Whether each column has more than one value."""
-        return np.fmax.reduce(self.rows.X) > np.fmin.reduce(self.rows.X)
-
     def survey(self) -> Plan[None]:
         """Find what every search asks of the rows, along with other plans. Otherwise each fact is found when asked."""
         self.rounding = yield from batched(Rounding.of_each, (self.kind, len(self.rows).bit_length()), self.rows)

@@ -10,6 +10,8 @@ the same reason it has correlations only if the Gaussians may have them.
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
@@ -20,7 +22,7 @@ from ...core.stats import Array
 from ...fitting.sample import Sample
 
 POWERS = 2.0 ** np.arange(1, 6)
-"""The shapes ``exp(-radius ** power)``: from the Gaussian to an evenly filled ellipsoid."""
+"""The shapes ``exp(-radius ** power)``: from the Gaussian to an evenly filled ellipsoid. Each doubles the last."""
 
 
 def with_density(bounds: Array, log_density: float) -> Array:
@@ -30,29 +32,55 @@ def with_density(bounds: Array, log_density: float) -> Array:
     return bounds if stretch == 1 else box.at(0.5 + stretch * np.array([[-0.5], [0.5]]))
 
 
+def _log_volumes(sample: Sample, widths: Array) -> Array:
+    """Return the log-volume of a box in the columns that each row has. If none is missing, that is one number."""
+    logs = np.log(widths)
+    return np.where(np.isnan(sample.rows.X), 0, logs).sum(1) if sample.rows.missing else logs.sum()
+
+
 def noise_chances(sample: Sample, mixture: Mixture) -> Array:
     """Return the chance that each row is noise, but for rounding. A labelled row never is."""
     assert mixture.noise is not None
     scores = sample.resident.evaluate(mixture.components(), "score", DOUBLE)
-    logs = mixture.noise.log_weight - ~np.isnan(sample.rows.X) @ np.log(mixture.noise.widths) - scores
+    logs = mixture.noise.log_weight - _log_volumes(sample, mixture.noise.widths) - scores
     return np.exp(logs if sample.rows.labels is None else np.where(sample.rows.labels < 0, logs, -np.inf))
 
 
+class _InBox(NamedTuple):
+    """Where the rows of a sample lie in a box."""
+
+    is_outlier: Array  # (n,): whether a row lies beyond it
+    inside: Array  # the positions of the other rows, but for those with a missing value
+    varies: Array  # (d,): whether a column has more than one value. The shape has no say in one that has not
+    points: Array  # (columns that vary, n): the rows, as fractions of each side
+
+    @classmethod
+    def of(cls, X: Array, box: Noise) -> _InBox:
+        """Place the rows ``X``."""
+        (low, high), varies = box.bounds, np.fmax.reduce(X) > np.fmin.reduce(X)
+        inside = np.flatnonzero(((low <= X) & (high >= X)).all(1))
+        with np.errstate(over="ignore"):
+            points = np.ascontiguousarray(((X - low) / box.widths).T[varies])
+        return cls(((low > X) | (high < X)).any(1), inside, varies, points)
+
+
 def _log_densities(points: Array, weights: Array, narrowest: Array, ridge: Array, correlated: bool) -> Array:
-    """Return the log-density of each of some ``points`` (n, d) under the shape in `POWERS` that fits them best.
+    """Return the log-density of each of some ``points`` (d, n) under the shape in `POWERS` that fits them best.
 
     The points are blurred by the ``ridge``, and as far as is needed for no variance to be below the ``narrowest``.
     Unless ``correlated``, the shape lies along the axes.
     """
-    d, shares = points.shape[1], weights / weights.sum()
-    offsets = points - shares @ points
-    covariance = (offsets.T * shares) @ offsets
+    d, shares = len(points), weights / weights.sum()
+    offsets = points - (points @ shares)[:, None]
+    covariance = (offsets * shares) @ offsets.T
     covariance = covariance if correlated else np.diag(covariance.diagonal())
     blur = np.maximum(narrowest - covariance.diagonal(), ridge + 1e-12)
     whitening = np.linalg.inv(np.linalg.cholesky(covariance + np.diag(blur)))
-    white = offsets @ whitening.T
-    squares = np.vecdot(white, white) + np.square(whitening).sum(0) @ blur
-    raised = np.exp(np.outer(POWERS / 2, np.log(squares)))
+    white = whitening @ offsets
+    raised = np.empty((len(POWERS), len(shares)))  # each radius to each power
+    raised[0] = np.einsum("jn,jn->n", white, white) + np.square(whitening).sum(0) @ blur
+    for lower, higher in pairwise(raised):
+        np.square(lower, out=higher)
     scales = POWERS / d * (raised @ shares)
     radial = gammaln(1 + d / POWERS) + d / POWERS * np.log(scales)
     best, unit_ball = (radial + d / POWERS).argmin(), d / 2 * np.log(np.pi) - gammaln(1 + d / 2)
@@ -69,10 +97,9 @@ def levelled(
     """
     assert mixture.noise is not None
     X, box = sample.rows.X, Noise(1.0, bounds)
-    d = np.count_nonzero(varies := sample.varying_columns)  # the shape has no say in a constant column
+    is_outlier, inside, varies, points = sample.remembered((_InBox, bounds.tobytes()), lambda: _InBox.of(X, box))
     chances, weights = noise_chances(sample, mixture).clip(max=1), sample.weights
-    masses = weights * chances
-    inside = np.flatnonzero(((bounds[0] <= X) & (bounds[1] >= X)).all(1))  # no gross outlier, and no missing value
+    masses, d = weights * chances, len(points)
     own = inside[masses[inside] > weights[inside] / len(X)]  # the others add up to less than a row
     shares = masses[own] / sample.weight
     n_rows = shares.sum() ** 2 / (shares @ weights[own] / sample.weight) if len(own) else 0.0  # as Kish counts them
@@ -81,9 +108,8 @@ def levelled(
     def shaped(rows: Array, weights: Array) -> tuple[float, Array]:
         """Return the mean log-density of some ``rows`` under their best shape, and how far each is above that."""
         units = np.square(box.widths)
-        narrowest = mixture.covariance.variances.min(0) / units
-        points = ((X[rows] - bounds[0]) / box.widths)[:, varies]
-        logs = _log_densities(points, weights[rows], narrowest[varies], (ridge / units)[varies], correlated)
+        narrowest, added = (mixture.covariance.variances.min(0) / units)[varies], (ridge / units)[varies]
+        logs = _log_densities(points.take(rows, 1), weights[rows], narrowest, added, correlated)
         mean = float(np.average(logs, weights=weights[rows]))
         return box.log_density + mean, logs - mean
 
@@ -99,9 +125,8 @@ def levelled(
         margin = (d * (d + 3) / 4 if correlated else d) * np.log(n_rows) / (n_rows - d - 2)
         level = min(max(usual, estimate - margin), estimate + margin)
     noise = Noise(mixture.noise.weight, with_density(bounds, max(level, box.log_density)))
-    is_outlier = ((bounds[0] > X) | (bounds[1] < X)).any(1)
-    widths = np.where(is_outlier[:, None], box.widths, noise.widths)
-    log_ratios = np.vecdot(~np.isnan(X), np.log(mixture.noise.widths / widths)) + excess * (level > box.log_density)
+    to_box, to_noise = (_log_volumes(sample, mixture.noise.widths / each.widths) for each in (box, noise))
+    log_ratios = np.where(is_outlier, to_box, to_noise) + excess * (level > box.log_density)
     # Gross outliers lie beyond any shape, so they must not reward a noise that is denser or heavier than they need.
     log_ratios[is_outlier] += np.log(np.average(is_outlier, weights=weights) or 1) - mixture.noise.log_weight
     with np.errstate(divide="ignore"):

@@ -18,6 +18,7 @@ from ...core.mixture import Mixture, Noise
 from ...core.rows import DOUBLE, Rows
 from ...core.scatter import Array, Scatter
 from ...core.stats import ClusterStats
+from ...core.threads import thread_count
 from ...data.sampling import robust_range
 from ...fitting.candidates import Candidate, Climbed
 from ...fitting.plans import Plan
@@ -86,7 +87,8 @@ class Clutter:
         n_probes = int(np.clip(MOST_WORK / points.size, 256, MOST_PROBES))
         probes = points[_evenly(np.arange(len(points)), n_probes, rng)]
         sizes = np.unique(np.minimum(NEIGHBOURS, max(1, len(points) // 8)))
-        distances, nearest = KDTree(points).query(probes, np.arange(1, sizes[-1] + 1), p=np.inf)
+        ranks, n_threads = np.arange(1, sizes[-1] + 1), thread_count(sample.rows.n_jobs)
+        distances, nearest = KDTree(points).query(probes, ranks, p=np.inf, workers=n_threads)
         steps = np.sqrt(12 * sample.rounding.at(low + probes * units)[:, None]) if sample.rounding else 0
         half_steps = np.maximum(steps / 2 / units, 1e-12)  # a tied value is an interval
         reaches = distances[:, sizes - 1, None] + half_steps
