@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..core.blas import one_blas_thread
 from ..core.stats import Array
 from ..core.table import Report, Table, format_count, heaviest, moments_tables, plural
 from ..models.covariance_models import aic, bic
@@ -163,6 +164,7 @@ def _figures(model: Estimator, X: Any, sample_weight: Any, error_covariance: Any
     return fit, " ".join(notes)
 
 
+@one_blas_thread()
 def summarise(model: Estimator, X: Any, sample_weight: Any, error_covariance: Any) -> ModelSummary:
     """Describe a fitted model."""
     view = attributes(model)

@@ -122,6 +122,7 @@ class Sample:
     n_all: int
     far: Rows | None = None  # those of the rows that were added for fitting worst, without their weights
     _remembered: dict[Hashable, Any] = field(default_factory=dict, init=False)
+    _last_filled: tuple[Components, LoadedRows] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         self.rows = self.rows.unflagged()
@@ -296,7 +297,11 @@ class Sample:
 
     def filled_by(self, components: Components) -> LoadedRows:
         """As `filled`, under a mixture. Missing values are drawn, since their mean may lie between the components."""
-        return self.resident if self.filled_rows is self.rows else self.backend.load(self._completed(components, 0)[0])
+        if self.filled_rows is self.rows:
+            return self.resident
+        if self._last_filled is None or self._last_filled[0] is not components:  # a search's best often stays
+            self._last_filled = components, self.backend.load(self._completed(components, 0)[0])
+        return self._last_filled[1]
 
     def _as_one(self, rows: Rows, form: Scatter) -> ClusterStats:
         return self.backend.load(replace(rows, labels=np.zeros(len(rows), np.int64), errors=None)).labelled(
