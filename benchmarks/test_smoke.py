@@ -20,7 +20,7 @@ def small(monkeypatch: pytest.MonkeyPatch) -> None:
 @pytest.fixture
 def copies(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
     """Make the comparison record into copies of its pages, and an empty file of floors."""
-    for page in {page for _, page in compare.SECTIONS.values() if page}:
+    for page in {"regressions.md"} | {page for _, page in compare.SECTIONS.values() if page}:
         shutil.copy(compare.DOCS / page, tmp_path)
     monkeypatch.setattr(compare, "DOCS", tmp_path)
     monkeypatch.setattr(floors, "FILE", tmp_path / "floors.csv")
@@ -52,7 +52,7 @@ def test_a_figure_fails_if_it_is_below_its_floor_twice(copies: Path, monkeypatch
     monkeypatch.setattr(compare.timing, "keep_freed_memory", lambda: None)
     assert status(10, 10) == 1  # it has no floor yet
     assert status(10, options=("--record",)) == 0
-    assert "| a fit | 10 | 20 |" in (copies / "performance.md").read_text(encoding="utf-8")
+    assert "| a fit | 10 | 20 |" in (copies / "regressions.md").read_text(encoding="utf-8")
     assert [status(7), status(5, 7), status(5, 5), status(math.nan, math.nan)] == [0, 0, 1, 1]
 
 
