@@ -18,7 +18,7 @@ from ..core.stats import Array
 from ..core.table import Report, Table
 from ..data.arrays import check_shape
 from ..data.loaded import LoadedData, uploaded
-from ..data.sampling import WeightTotals
+from ..data.sampling import WeightTotals, drop_weightless
 from ..estimators.attributes import attributes
 from ..estimators.combinations import ERRORS, check_combinations, check_errors
 from ..estimators.fitting import data_to_compare_on, template_for
@@ -117,7 +117,7 @@ def _hold_out(rows: Rows, rng: np.random.RandomState) -> tuple[Rows, Rows]:
         held = rng.binomial(weights.astype(np.int64), HELD_OUT).astype(np.float64)
     else:
         held = weights * (rng.permutation(len(rows)) < HELD_OUT * len(rows))
-    kept, scored = (replace(rows, weights=part).take(np.flatnonzero(part)) for part in (weights - held, held))
+    kept, scored = (drop_weightless(replace(rows, weights=part)) for part in (weights - held, held))
     if not len(scored) or len(kept) < 2:
         raise ValueError(f'criterion="holdout" needs more than {len(rows)} rows.')
     return kept, scored

@@ -69,7 +69,7 @@ class Sweep:
         forms = [each.family.model.scatter for each in settings]
         self._form = FULL if any(form.matrices for form in forms) else forms[0]
 
-    def carry_out_all(self, plans: Iterable[Plan[Outcome]]) -> list[Outcome]:
+    def carry_out_each(self, plans: Iterable[Plan[Outcome]]) -> list[Outcome]:
         """Advance small fits together. Large ones go in turn, since they would share no pass and each holds memory."""
         return carry_out(together(plans)) if self.sample.is_small else [carry_out(plan) for plan in plans]
 
@@ -107,7 +107,7 @@ class Sweep:
             yield from together(e.search.explore(own, FIRST_PASSES) for e, own in zip(entries, shares, strict=True))
             after_size()
 
-        self.carry_out_all(map(begin, self._sizes))
+        self.carry_out_each(map(begin, self._sizes))
         carry_out(Exploration(searched, sample, criterion, self._form, self.seed).refine())
         for entry in searched:
             entry.status = entry.verdict() if entry.has_fit else COLLAPSED
@@ -205,7 +205,7 @@ def finish(
         fits = [sweep.continued(entries[i], data) for i in waiting]
         fits += [plan_fit(data.data, entries[i].settings, deepcopy(rng)) for i in waiting]
         plans = [sweep.enter(replace(entries[i]), fit) for i, fit in zip(2 * waiting, fits, strict=True)]
-        scores = _scores(done := sweep.carry_out_all(plans), data.data, data.backend)
+        scores = _scores(done := sweep.carry_out_each(plans), data.data, data.backend)
         for own, i in enumerate(waiting):
             default, likelihoods = own + len(waiting), scores["log_likelihood"]
             kept = default if done[default].result and not likelihoods[own] > likelihoods[default] + TIE else own

@@ -101,7 +101,7 @@ def _losses(requests: list[tuple[Candidate, list[Pair]]]) -> list[list[float]]:
         losses, differences = total / 2 * np.log1p(squares / total), squares / counts
     else:
         # The union's covariance is the mean of the two, plus the outer product of the offset.
-        values = mixture.covariance.values if form.matrices else mixture.covariance.variances + np.zeros((K, d))
+        values = mixture.covariance.as_scatter(np.ones(own_counts.shape), form, d)
         within = values[a] * form.per_matrix(1 - fractions) + values[b] * form.per_matrix(fractions)
         offsets = between / np.sqrt(counts)[..., None]
         added = np.square(offsets)
