@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
@@ -10,6 +8,6 @@ from fastgmm.backends.numba import program, routes
 def poisoned_scratch():
     """Start scratch memory as NaN, so that a kernel that relies on padding it did not write gives itself away."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(program, "np", SimpleNamespace(**vars(np) | {"empty": lambda size: np.full(size, np.nan)}))
+        patch.setattr(program.aligned, "__defaults__", (lambda size, dtype: np.full(size, np.nan, dtype), np.float64))
         patch.setattr(routes, "CHECKING", 0)  # so that small problems take the fast routes too
         yield

@@ -14,7 +14,7 @@ from ...core.rows import DOUBLE, GRAIN, Rows, float_type
 from ...core.scatter import DIAG, Scatter
 from ...core.stats import Array, ClusterStats
 from .. import costs
-from . import assembly
+from . import assembly, team
 from .assembly import Moments, read_moments, reanchor, set_anchors
 from .densities import packing
 from .kernels import posterior, tiles
@@ -75,7 +75,7 @@ def labelled(rows: Rows, classes: range, scatter: Scatter, near: Array | None = 
     def take(part: Rows, _: slice, form: Scatter, anchors: Array) -> Moments:
         runner = Runner(_for_labels(float_type(rows.X.dtype), rows.n_features, classes, form))
         set_anchors(runner, anchors)
-        return read_moments(runner, part.fold(runner.run, costs.em(rows.n_features, 1, form.matrices)), form)
+        return read_moments(runner, team.fold(runner, part, costs.em(rows.n_features, 1, form.matrices)), form)
 
     about = partial(take, rows, slice(None), scatter)
     return reanchor(rows, about, about(_guess_means(rows, take, len(classes)) if near is None else near))

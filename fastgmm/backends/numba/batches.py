@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from ctypes import addressof
-from functools import lru_cache, partial
+from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate
 from struct import Struct
 from threading import get_ident
@@ -28,52 +27,18 @@ from .densities import DENSITIES
 from .evaluation import STEPS
 from .kernels import acceleration, density, equal_rows, matrices
 from .kernels.batches import each_problem
-from .kernels.declaration import VARIABLES, Kernel
+from .kernels.declaration import Kernel
 from .kernels.moments import unpack
 from .kernels.partitions import partition, work_size
 from .kernels.variables import round_up
-from .program import DATA, Program, Runner, address, aligned, as_function, program_of
+from .program import Program, Routine, Runner, address, aligned, program_of
 from .routes import UNDERFLOWS
 from .simd import target
 
 MOST_COLUMNS = 16
 """Wider matrices are better left to LAPACK and BLAS."""
 
-_TYPES = {name: np.dtype(variable.dtype) for name, variable in VARIABLES.items() if variable.dtype != "real"}
-
 _ENTRY = Struct("=QqQ")
-
-
-class Routine:
-    """A ``kernel`` that works on the caller's arrays. Its variables keep their values between calls."""
-
-    def __init__(self, kernel: Kernel, source: Program | Runner, release_gil: bool = False) -> None:
-        """The variables begin as those of the ``source``, whose memory the routine keeps alive."""
-        self._source, program = source, source if isinstance(source, Program) else source.program
-        self.state = type(program.state).from_buffer_copy(source.state)
-        self._lent: dict[str, Array] = {}
-        tables, position = self.state.tables, program.once[kernel]
-        self.run: Callable[[], None] = partial(
-            as_function(tables[position], release_gil), addressof(tables) + 8 * position
-        )
-
-    def lend(self, **arrays: Array) -> None:
-        """Point variables at arrays. Those that the kernel writes must be contiguous, and of the declared type."""
-        state, lent = self.state, self._lent
-        for name, given in arrays.items():
-            lent[name] = array = np.ascontiguousarray(given, _TYPES[name])
-            setattr(state, name, DATA[id(array) // 8])  # as `address`, without the call
-
-    def set(self, **numbers: float) -> None:
-        """Give variables their values."""
-        for name, value in numbers.items():
-            setattr(self.state, name, value)
-
-    def run_on(self, **arrays: Array) -> None:
-        """Run the kernel, and then let go of these arrays."""
-        self.lend(**arrays)
-        self.run()
-        self._lent.clear()
 
 
 @lru_cache(maxsize=256)
@@ -121,7 +86,7 @@ def _runner(thread: int, form: type[Covariance], d: int, K: int, scatter: Scatte
     runner.keep_block_memory()
     state = runner.state
     state.to_prepare, state.to_unpack = program.once[density.prepare] - own, program.once.get(unpack, own) - own
-    state.to_driver, state.totals_size = program.driver - own, program.totals_size
+    state.to_driver = program.driver - own
     state.padding_weight = PADDING
     if form.scatter.matrices:
         state.factor_step = 0 if form.scatter.pooled else d * d

@@ -31,7 +31,7 @@ from numba.extending import (
 
 from ...core.runtime import collection_paused
 from .kernels.declaration import HEADER, REGIONS, VARIABLES, Kernel, Step
-from .simd import elementary, pointers, target, vector
+from .simd import atomics, elementary, pointers, target, vector
 from .simd.language import Placeholder
 from .simd.pointers import ReadOnly
 from .simd.vector import I64
@@ -166,7 +166,7 @@ def _shared(function: Callable[..., Any], names: tuple[str, ...]) -> Any:
 def _meaning(placeholder: Placeholder) -> Any:
     name, function, signature = placeholder
     if function is None:
-        return (vars(vector) | vars(elementary) | vars(pointers))[name]
+        return (vars(vector) | vars(elementary) | vars(pointers) | vars(atomics))[name]
     return _shared(function, signature) if signature else numba.njit(inline="always")(function)
 
 

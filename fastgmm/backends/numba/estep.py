@@ -16,7 +16,7 @@ from ...core.mixture import Components
 from ...core.rows import SINGLE, Rows, float_type, raise_overflow
 from ...core.scatter import FULL, POOLED, Scatter
 from ...core.stats import Array, ClusterStats, Summary
-from . import assembly, routes
+from . import assembly, routes, team
 from .assembly import Moments, read_moments, reanchor, set_anchors
 from .densities import Densities
 from .kernels import posterior, tiles
@@ -92,7 +92,7 @@ class Pass:
 
     def totals(self, runner: Runner, cost: float) -> Array:
         """Run on all the rows, each of which takes about ``cost`` nanoseconds."""
-        return self.rows.fold(runner.run, cost, gather=False, result_size=runner.program.totals_size)
+        return team.fold(runner, self.rows, cost)
 
     def attempt(self, route: Route, anchors: Array | None = None) -> tuple[Array, Moments | None]:
         """Make one pass by a ``route``, with moments about the means or the ``anchors``."""

@@ -18,7 +18,7 @@ from ...core.covariance import Spherical
 from ...core.rows import GRAIN, Rows
 from ...core.stats import Array
 from .. import costs
-from . import assembly
+from . import assembly, team
 from .densities import DENSITIES, packing
 from .kernels import codes, kmeans, posterior, tiles
 from .kernels.variables import BUNDLE, OVERREAD, Sizes, Totals, round_up
@@ -98,7 +98,7 @@ class Codes:
 
     def write(self, rows: Rows) -> None:
         """Encode the rows, in the order of their ``index`` if they have one."""
-        rows.fold(self._encoder.run, costs.em(rows.n_features, 1, matrices=False), gather=False)
+        team.fold(self._encoder, rows, costs.em(rows.n_features, 1, matrices=False))
 
 
 # ---------------------------------------------------------------- k-means++
@@ -122,7 +122,7 @@ def seeding(rows: Rows, n_centres: int, closest: Array, group: int) -> Callable[
     def one_round(centres: Array) -> Array:
         means[...] = centres
         potentials.fill(0)
-        rows.fold(runner.run, cost, gather=False)
+        team.fold(runner, rows, cost)
         return potentials[:, :n_groups]
 
     return one_round
@@ -138,7 +138,7 @@ LEAST_WORK = 5e5
 def _passes(runner: Runner, rows: Rows, cost: float) -> Iterator[Array]:
     """Yield the totals of one pass after another, in which a row takes about ``cost`` nanoseconds."""
     while True:
-        yield rows.fold(runner.run, cost, gather=False, result_size=runner.program.totals_size)
+        yield team.fold(runner, rows, cost)
 
 
 def _sizes(dtype: np.dtype, d: int, K: int, tile: int) -> Sizes:

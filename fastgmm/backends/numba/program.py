@@ -4,8 +4,8 @@ import ctypes
 import math
 from collections.abc import Callable, Sequence
 from ctypes import CFUNCTYPE, PYFUNCTYPE, addressof, c_size_t, c_void_p
-from functools import cache
-from typing import Any, Literal
+from functools import cache, partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -51,6 +51,7 @@ class Program:
         assert numbers.keys() <= VARIABLES.keys()
         initial = {name: numbers.get(name, VARIABLES[name].initial(sizes)) for name in self._words}
         self.state = self._struct()(tables=tuple(self._tables), **initial)
+        self.state.totals_size = self.totals_size
         self.state.weights = _ONE.ctypes.data  # until a block brings its own
 
     def _lay_out(self, names: list[str]) -> int:
@@ -88,7 +89,7 @@ class Program:
 @cache
 def program_of(kernel: Kernel, **constants: int) -> Program:
     """Return the program of one ``kernel`` that has no memory of its own."""
-    return Program(Sizes(np.dtype(np.float64), d=1, K=1, tile=1), [], [kernel(**constants)])
+    return Program(Sizes(DOUBLE, d=1, K=1, tile=1), [], [kernel(**constants)])
 
 
 # ---------------------------------------------------------------- running
@@ -150,6 +151,15 @@ def _fetcher(real: str, layout: Layout) -> int:
     return address_of(steps[layout], real)
 
 
+class Call(NamedTuple):
+    """The kernel whose ``table`` is at this address within a ``state``, which lacks only its scratch memory."""
+
+    state: Any
+    table: int
+    totals: Array
+    alive: Any  # what the state points to
+
+
 class Runner:
     """A program with the memory for one model. Threads may `run` it at once, but do nothing else.
 
@@ -175,26 +185,28 @@ class Runner:
         self._lent[name] = array
         setattr(self.state, name, address(array))
 
-    def set_up(self, block: Rows, span: slice) -> tuple[Any, Array, Any]:
-        """Return the state for one block, its zeroed totals, and what must stay alive while it is in use."""
+    def can_read(self, rows: Rows) -> bool:
+        """Whether the kernels can take the values of these ``rows`` as they are, with no copy by NumPy."""
+        X = rows.X
+        may_round = X.dtype == DOUBLE and X.flags.c_contiguous and rows.index is None and self.program.fetch is not None
+        return rows.columns is None and X.flags.aligned and (X.dtype == self.program.sizes.dtype or may_round)
+
+    def set_up(self, block: Rows, span: slice) -> Call:
+        """Return the call of the driver for one block."""
         program, sizes, X = self.program, self.program.sizes, block.X
-        in_place = X.dtype == sizes.dtype and X.flags.aligned
-        if block.index is not None and not (in_place and block.columns is None):
-            return self.set_up(block.take(slice(None)), span)
-        if X.ndim != 2 or X.shape[1] != sizes.d:
-            raise ValueError(f"X has shape {X.shape}, but the model has {sizes.d} features.")
-        kernel_rounds = (
-            not in_place and program.fetch and X.dtype == DOUBLE and X.flags.c_contiguous and X.flags.aligned
-        )
-        if not (in_place or kernel_rounds):
+        if not self.can_read(block):
+            if block.index is not None:
+                return self.set_up(block.take(slice(None)), span)
             with np.errstate(over="ignore"):
                 X = X.astype(sizes.dtype)
+        if X.ndim != 2 or X.shape[1] != sizes.d:
+            raise ValueError(f"X has shape {X.shape}, but the model has {sizes.d} features.")
         state, index, weights, labels = self._copy(self.state), block.index, block.weights, block.labels
         row_step, column_step = X.strides[0] // X.itemsize, X.strides[1] // X.itemsize
         state.source, state.row_step, state.column_step = address(X), row_step, column_step
         state.n, state.offset = len(X), span.start
         if program.fetch:
-            layout: Layout = "to be rounded" if kernel_rounds else _layout(X, block)
+            layout: Layout = _layout(X, block) if X.dtype == sizes.dtype else "to be rounded"
             state.doubles, state.tables[program.fetch] = state.source, _fetcher(program.real, layout)
         if index is not None:
             index = contiguous(index, np.int64)
@@ -208,19 +220,20 @@ class Runner:
         if (errors := block.errors) is not None and "error_strips" in program.arrays:
             errors = contiguous(errors if index is None else errors[index], np.float64)
             state.errors, state.error_side = address(errors), errors[0].size // sizes.d
-        scratch, totals = np.empty(program.scratch_size + 8), np.zeros(program.totals_size + 8)
-        start = address(totals)
-        skip = -start % 64 // 8  # both begin on a cache line
-        state.scratch, state.totals = (address(scratch) + 63) & -64, start + 8 * skip
-        return state, totals[skip : skip + program.totals_size], (X, index, weights, labels, errors, scratch)
+        state.totals = address(totals := aligned(program.totals_size))
+        table = addressof(state.tables) + 8 * program.driver
+        return Call(state, table, totals, (self, X, index, weights, labels, errors))
 
     def keep_block_memory(self) -> None:
         """Give the runner's own state the memory of a block of contiguous rows, for a kernel that calls the driver."""
-        self.state, *self._block_memory = self.set_up(Rows(np.zeros((1, self.program.sizes.d))), slice(0, 1))
+        self.state, _, totals, _ = self.set_up(Rows(np.zeros((1, self.program.sizes.d))), slice(0, 1))
+        self._block_memory = totals, aligned(self.program.scratch_size)
+        self.state.scratch = address(self._block_memory[1])
 
     def run(self, block: Rows, span: slice, **borrowed: Array) -> Array:
         """Run on the block at ``span``, lending arrays for this block alone; return the totals as one flat array."""
-        state, totals, _alive = self.set_up(block, span)
+        state, _, totals, _alive = self.set_up(block, span)
+        state.scratch = address(_scratch := aligned(self.program.scratch_size))
         for name in borrowed:
             setattr(state, name, address(borrowed[name]))
         call(state, self.program.driver, release_gil=True)
@@ -231,3 +244,40 @@ class Runner:
         if totals is not None:
             self.state.totals = address(totals)
         call(self.state, self.program.once[kernel], release_gil=False)
+
+
+@cache
+def _type_of(name: str) -> np.dtype:
+    return np.dtype(VARIABLES[name].dtype)
+
+
+class Routine:
+    """A ``kernel`` that works on the caller's arrays. Its variables keep their values between calls."""
+
+    def __init__(self, kernel: Kernel, source: "Program | Runner | Routine", release_gil: bool = False) -> None:
+        """The variables begin as those of the ``source``, whose memory the routine keeps alive."""
+        self._source = source
+        self.program: Program = source if isinstance(source, Program) else source.program
+        self.state: Any = type(source.state).from_buffer_copy(source.state)
+        self._lent: dict[str, Array] = {}
+        tables, position = self.state.tables, self.program.once[kernel]
+        self.table = addressof(tables) + 8 * position
+        self.run: Callable[[], None] = partial(as_function(tables[position], release_gil), self.table)
+
+    def lend(self, **arrays: Array) -> None:
+        """Point variables at arrays. Those that the kernel writes must be contiguous, and of the declared type."""
+        state, lent = self.state, self._lent
+        for name, given in arrays.items():
+            lent[name] = array = np.ascontiguousarray(given, _type_of(name))
+            setattr(state, name, DATA[id(array) // 8])  # as `address`, without the call
+
+    def set(self, **numbers: float) -> None:
+        """Give variables their values."""
+        for name, value in numbers.items():
+            setattr(self.state, name, value)
+
+    def run_on(self, **arrays: Array) -> None:
+        """Run the kernel, and then let go of these arrays."""
+        self.lend(**arrays)
+        self.run()
+        self._lent.clear()

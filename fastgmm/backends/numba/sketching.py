@@ -10,7 +10,7 @@ from ...core.mixture import Components
 from ...core.rows import DOUBLE, GRAIN, SINGLE, Rows, float_type, raise_overflow
 from ...core.stats import Array, ClusterStats, Summary
 from .. import costs
-from . import assembly, routes
+from . import assembly, routes, team
 from .densities import WhitenedWithAxes, white_centre
 from .kernels import density, low_rank, moments, posterior, tiles
 from .kernels.variables import Sizes, round_up
@@ -55,7 +55,7 @@ def _sketch(rows: Rows, components: Components, sketch: Sketch, hard: bool, dtyp
             runner.array(name)[...] /= components.temperature**power
     means = runner.array("white_means")[:, :d]
     means[...], runner.array("inverse_volumes")[...] = runner.array("means"), 1 / frame.volumes
-    totals = rows.fold(runner.run, costs.whitened(d, K, q), gather=False, result_size=program.totals_size)
+    totals = team.fold(runner, rows, costs.whitened(d, K, q))
 
     def read(name: str) -> Array:
         shape, number, offset = program.arrays[name]

@@ -14,7 +14,7 @@ from ...core.rows import DOUBLE, GRAIN, SINGLE, Rows, float_type
 from ...core.scatter import Scatter
 from ...core.stats import Array, Summary
 from .. import costs
-from . import assembly, routes
+from . import assembly, routes, team
 from .densities import DENSITIES, Densities
 from .estep import Pass, expectation
 from .evaluation import evaluate
@@ -146,9 +146,9 @@ class _Shortlisted(Pass):
         return runner
 
     def totals(self, runner: Runner, cost: float) -> Array:
-        rows, program, matrices = self.rows, runner.program, self.components.covariance.scatter.matrices
+        rows, matrices = self.rows, self.components.covariance.scatter.matrices
         cost = costs.shortlisted(rows.n_features, len(self.pairs.rows) / len(rows), matrices)
-        return rows.fold(runner.run, cost, gather=False, result_size=program.totals_size, grain=self.pairs.stretch)
+        return team.fold(runner, rows, cost, grain=self.pairs.stretch)
 
 
 def _margin(rows: Rows, components: Components) -> float | None:

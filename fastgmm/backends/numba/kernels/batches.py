@@ -29,15 +29,14 @@ define(
     to_prepare=Variable("number", "int64"),
     to_driver=Variable("number", "int64"),
     to_unpack=Variable("number", "int64"),
-    totals_size=Variable("number", "int64"),
 )
 
 
 @kernel(
-    reads="n_problems problems sizes most_K n_covariances covariance_size d side square_step totals_size "
+    reads="n_problems problems sizes most_K n_covariances covariance_size d side square_step "
     "all_log_weights all_means all_factors all_ridges padding_weight to_prepare to_driver to_unpack out_means "
-    "output labels",
-    writes="n source weights weight_step K n_joint factors log_weights means diagonals ridge tally out_counts "
+    "output labels tally",
+    writes="n source weights weight_step K n_joint factors log_weights means diagonals ridge out_counts "
     "out_firsts out_squares n_unanchored n_failed found_tallies found_counts found_means found_scatter "
     "found_best",
 )
@@ -68,8 +67,6 @@ def each_problem() -> Body:
                 for j in range(d):
                     s.means[k * d + j], s.ridge[j] = s.all_means[(b * most + k) * d + j], s.all_ridges[b * d + j]
                     s.diagonals[k * d + j] = factors[(0 if tied else k * size) + j * diagonal_step]
-            for e in range(s.totals_size):
-                s.tally[e] = 0  # the first of the totals
             call(own[s.to_prepare], advance(own, s.to_prepare))
             call(own[s.to_driver], advance(own, s.to_driver))
             if s.to_unpack:

@@ -31,7 +31,7 @@ cursor:   a pointer that one kernel sets, and others read through.
 borrowed: a pointer to an array that the caller owns.
 model:    an array that lasts as long as the runner. It starts as zeros, and all threads share it.
 scratch:  an array for one block of rows. It starts with arbitrary contents.
-totals:   an array for one block of rows. It starts as zeros, and the blocks' arrays are added up.
+totals:   an array for one block of rows. The driver clears it, and the blocks' arrays are added up.
 """
 
 REGIONS = ("model", "scratch", "totals")

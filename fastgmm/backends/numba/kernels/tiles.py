@@ -25,6 +25,7 @@ AHEAD = 16
 
 define(
     tile=Variable("number", "int64", lambda n: n.tile),
+    totals_size=Variable("number", "int64"),
     doubles=Variable("cursor", "float64"),  # the source, if it is of this type and the tiles are not
     copy=Variable("scratch", "real", lambda n: (n.tile * n.d + OVERREAD,)),  # rows that cannot be read in place
 )
@@ -35,11 +36,13 @@ fetch_kernel = kernel(
 """The kernels that point ``rows`` at a tile and ``ahead`` at the next. One declaration lets them replace each other."""
 
 
-@kernel(reads="n tile", writes="start size active picked")
+@kernel(reads="n tile totals_size", writes="start size active picked tally")
 def driver() -> Body:
-    """Run the program on each tile of the block in turn."""
+    """Clear the totals, and run the program on each tile of the block in turn."""
 
     def body(s: State) -> None:
+        for e in range(s.totals_size):
+            s.tally[e] = 0  # the first of the totals
         for t in range(s.tile):
             s.picked[t] = t
         for start in range(0, s.n, s.tile):

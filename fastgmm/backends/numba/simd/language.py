@@ -1,4 +1,4 @@
-"""What kernels import to call the functions of `vector`, `elementary` and `pointers`, and to share functions.
+"""What kernels import to call the functions of `vector`, `elementary`, `pointers` and `atomics`, and to share theirs.
 
 Those need Numba, and running a compiled kernel does not. So a kernel's module holds a `Placeholder` for each function,
 which the compiler replaces before it reads a kernel.

@@ -47,6 +47,12 @@ def pointer_to(like: Any, address: Any) -> Any:
 
 
 @primitive
+def writable_at(like: Any, address: Any) -> Any:
+    """As `pointer_to`, for numbers that may be written."""
+    return types.CPointer(like.dtype), lambda b, like, address: b.inttoptr(address, like.type)
+
+
+@primitive
 def location(p: Any) -> Any:
     """The address of ``p``, counted in its numbers. It is 0 for a pointer that was never given one."""
     itemsize = p.dtype.bitwidth // 8
