@@ -48,6 +48,11 @@ def with_errors(d: int, K: int, matrices: bool) -> float:
     return K * (3 * d + matrices * d**3 / 8)
 
 
+def cut(d: int, matrices: bool) -> float:
+    """A row of a component that is cut in two."""
+    return 20 + 2 * d + matrices * _matrix_product(d, d)
+
+
 # ---------------------------------------------------------------- passes that skip pairs
 
 

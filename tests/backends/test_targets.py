@@ -15,6 +15,7 @@ FILES = [
     "test_screening.py",
     "test_shortlists.py",
     "test_batches.py",
+    "test_bisection.py",
     "test_build.py",
 ]
 OPTIONS = ["-qx", "-p", "no:cacheprovider", "-m", "not native"]

@@ -34,8 +34,14 @@ MOST_CUTS = 5
 NOISE_ROWS = 1024
 """Rows in the table of normal numbers that spread tied values."""
 
-WIDE = 64
+POWER_STEPS = 3
+"""Steps of the power method, from a random direction towards the longest axis."""
+
+MOST_FOR_KURTOSIS = 64
 """With more columns than this, the direction of least kurtosis takes too long to find."""
+
+SQUARINGS = 20
+"""A matrix that is squared so many times keeps only its first eigenvector, unless the second is all but as good."""
 
 LONG_ROW = 32
 """Rows of this many columns are not transposed in memory, and stay float32 if they are."""
@@ -69,8 +75,18 @@ def _mean(values: Array, weights: Array) -> Array:
 
 
 @lru_cache(maxsize=8)
-def _noise_table(n_features: int) -> Array:
-    return np.random.default_rng(0).standard_normal((NOISE_ROWS, n_features))
+def noise_table(n_features: int) -> Array:
+    """Return standard normal numbers, (d, `NOISE_ROWS`)."""
+    return np.random.default_rng(0).standard_normal((NOISE_ROWS, n_features)).T.copy()
+
+
+def _least_eigenvectors(moments: Array, random: Array) -> Array:
+    """Return the part of each ``random`` row (G, 1, d) that lies along its matrix's last eigenvector, in any scale."""
+    power = np.eye(moments.shape[1]) - moments / np.trace(moments, 0, 1, 2)[:, None, None]
+    for _ in range(SQUARINGS):
+        power = power @ power
+        power /= np.trace(power, 0, 1, 2)[:, None, None]
+    return random @ power
 
 
 def _directions(Z: Any, pooled: Any, weights: Any, radii: Any, groups: Groups, xp: Any, convert: Convert) -> Any:
@@ -80,7 +96,7 @@ def _directions(Z: Any, pooled: Any, weights: Any, radii: Any, groups: Groups, x
     """
     d, tiny = Z.shape[1], xp.finfo(Z.dtype).tiny
     axis = random = convert(groups.draws[:, None, :d])
-    for _ in range(3):  # towards the longest axis
+    for _ in range(POWER_STEPS):
         axis = (weights * (axis @ pooled)) @ pooled.mT
         axis /= xp.amax(abs(axis), 2, keepdims=True) + tiny
     radii = weights * radii
@@ -91,9 +107,10 @@ def _directions(Z: Any, pooled: Any, weights: Any, radii: Any, groups: Groups, x
         variances = squares @ weights.mT
         kurtoses = (xp.square(squares, out=squares) @ weights.mT) / (variances**2 + tiny)
         found.append(xp.arange(d, device=Z.device) == kurtoses.argmin(1, keepdims=True))
-    elif d <= WIDE:  # two groups of like size give the least kurtosis (Peña, Prieto and Viladomat, 2010)
-        moments = (Z * radii) @ Z.mT  # small, and on the host each backend gets the same sign for an eigenvector
-        found.append(convert(np.linalg.eigh(moments if xp is np else host_values(moments))[1].mT[:, :1]))
+    elif d <= MOST_FOR_KURTOSIS:  # two groups of like size give the least kurtosis (Peña, Prieto and Viladomat, 2010)
+        moments = (Z * radii) @ Z.mT
+        moments = (moments if xp is np else host_values(moments)).astype(DOUBLE)
+        found.append(convert(_least_eigenvectors(moments, groups.draws[:, None, :d])))
     directions = xp.concatenate(found, 1)
     return directions / (xp.sqrt(xp.square(directions).sum(2, keepdims=True)) + tiny)
 
@@ -107,7 +124,7 @@ def project(
     """
     (_, d, m), shares, factors = residuals.shape, convert(weights), convert(groups.factors)
     if groups.blurs.any():  # or else a flag or a constant would look like the best direction to cut
-        noise = convert(_noise_table(d))[np.arange(m) % NOISE_ROWS].T  # drawing it all would take too long
+        noise = convert(noise_table(d))[:, np.arange(m) % NOISE_ROWS]  # drawing it all would take too long
         residuals += convert(groups.blurs)[..., None] * noise
     residuals -= residuals @ shares.mT  # the search for a threshold takes the mean to be zero, with the noise in it
     pooled = Z = factors.mT @ residuals if factors.ndim == 3 else factors[..., None] * residuals

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, pairwise, starmap
 from typing import NamedTuple
 
@@ -20,21 +20,23 @@ from .routines import Routines
 BATCH_NUMBERS = 2**18
 """The most numbers in the groups that are cut at once, so that their arrays stay in cache."""
 
-FREE_NUMBERS = 2**15
-"""Padding a mixture's groups to this many numbers costs less than cutting the short ones apart from the long."""
 
-
-class _Assigned(NamedTuple):
-    """The rows of one or more requests, and the components that they are assigned to."""
+class Members(NamedTuple):
+    """The rows of one or more requests, and those that belong to each of their components."""
 
     X: Array
     weights: Array
-    is_labelled: Array
-    owners: Array  # the component of each row; -1 for noise
-    sizes: Array  # the rows of each component
-    counts: Array  # their weight
-    lengths: Array  # their number with the padding; 0 if they are too few to cut
-    least_misfits: Array  # random, so that components that all fit well take turns
+    order: Array  # the rows, component after component
+    starts: Array  # where each component's begin in that
+    sizes: Array  # their number; 0 if they are too few to cut
+    n_jobs: int | None
+
+
+Bisector = Callable[[Members, Groups, bool], tuple[Array, Array]]
+"""Takes rows, what is known of their components, and whether the halves may have matrices of their own.
+
+It returns the side of each row, 0 or 1, and each component's misfit for one row: -inf if it has no cut.
+"""
 
 
 def owners_and_weights(each: Sequence[Rows]) -> tuple[Array, Array]:
@@ -78,19 +80,9 @@ def _by_component(arrays: Iterable[Array], sizes: list[int], shape: tuple[int, .
     return joined
 
 
-def _assign(requests: Sequence[CutRequest], labels: Array, Ks: list[int]) -> tuple[_Assigned, Groups]:
-    """Return the rows and the components of some ``requests``, with the components numbered throughout."""
-    each = [request.rows.visited() for request in requests]
-    owners, weights, is_labelled = numbered_throughout(each, labels, Ks)
-    d, n_components, firsts = each[0].n_features, sum(Ks), [0, *accumulate(Ks[:-1])]
-    sizes, counts = (np.bincount(owners + 1, by, n_components + 1)[1:] for by in (None, weights))
-    fewest, own_volumes = np.array([(each.fewest, each.own_volumes) for each in requests]).repeat(Ks, 0).T
-    # The padding depends on a component's own request alone, so that its rounding does not depend on the rest.
-    shortest = np.minimum(np.maximum.reduceat(sizes, firsts), FREE_NUMBERS // (d + 4) // np.array(Ks))
-    lengths = np.maximum(np.maximum(sizes, shortest.repeat(Ks)), 16)
-    steps = np.minimum(1 << np.frexp(lengths - 1)[1], 512 if d < LONG_ROW else 64)
-    lengths = -(-lengths // steps) * steps * ((counts >= 2 * fewest) & (sizes > 1))
-
+def _groups(requests: Sequence[CutRequest], Ks: list[int], least: Array) -> Groups:
+    """Return what is known of the components of some ``requests``, numbered throughout."""
+    d, own_volumes = requests[0].components.means.shape[1], np.repeat([each.own_volumes for each in requests], Ks)
     form = Full if requests[0].components.covariance.scatter.matrices else Diagonal
     shape = form.scatter.shape(1, d)[1:]
     factors = _by_component((request.components.covariance.factors for request in requests), Ks, shape)
@@ -98,60 +90,60 @@ def _assign(requests: Sequence[CutRequest], labels: Array, Ks: list[int]) -> tup
     blurs = np.sqrt(floors) * (form(factors=factors).precision_diagonals * floors > 0.1)
     units = _by_component((request.units for request in requests), Ks, (d,))
     means = np.concatenate([request.components.means for request in requests])
-    streams = [(request.rng, K) for request, K in zip(requests, Ks, strict=True)]
-    draws = np.concatenate([rng.standard_normal((K, d + MOST_CUTS)) for rng, K in streams])
-    least_misfits = JITTER * np.concatenate([rng.random_sample(K) for rng, K in streams])
-    return (
-        _Assigned(end_to_end(each), weights, is_labelled, owners, sizes, counts, lengths, least_misfits),
-        Groups(means, factors, units, blurs, fewest / np.maximum(counts, fewest), own_volumes > 0, draws),
-    )
+    draws = np.concatenate([each.rng.standard_normal((K, d + MOST_CUTS)) for each, K in zip(requests, Ks, strict=True)])
+    return Groups(means, factors, units, blurs, least, own_volumes, draws)
 
 
-def _batches(lengths: Array, n_features: int) -> Iterator[tuple[Array, int]]:
-    """Yield components of one padded length, and that length."""
-    for length in sorted(set(lengths.tolist()) - {0}):
-        alike, size = np.flatnonzero(lengths == length), max(1, BATCH_NUMBERS // (length * max(n_features, 4)))
-        for first in range(0, len(alike), size):
-            yield alike[first : first + size], length
-
-
-def _cut(
-    rows: _Assigned, groups: Groups, own_matrices: bool, projector: Projector, n_jobs: int | None
-) -> tuple[Array, Array]:
-    """Return the half of each row, ``2 * owner + side``, and the misfit of each component: -inf if it has no cut."""
-    K, sizes = len(rows.sizes), rows.sizes
-    order = rows.owners.astype(np.min_scalar_type(-K)).argsort(kind="stable")  # a radix sort; the noise comes first
-    firsts = len(order) - sizes[::-1].cumsum()[::-1]
-    sides, misfits = np.zeros(len(order), bool), np.full(K, -np.inf)
+def in_batches(projector: Projector, rows: Members, groups: Groups, own_matrices: bool) -> tuple[Array, Array]:
+    """Be a `Bisector` by array arithmetic, on components that are padded to a few lengths."""
+    sizes, d = rows.sizes, rows.X.shape[1]
+    steps = np.minimum(1 << np.frexp(sizes - 1)[1], 512 if d < LONG_ROW else 64)
+    lengths, batches = -(-sizes // steps) * steps, []
+    for length in sorted(set(lengths.tolist()) - {0}, reverse=True):
+        alike, size = np.flatnonzero(lengths == length), max(1, BATCH_NUMBERS // (length * max(d, 4)))
+        batches += [(alike[first : first + size], length) for first in range(0, len(alike), size)]
+    sides, misfits = np.zeros(len(rows.X), np.int64), np.full(len(sizes), -np.inf)
 
     def cut_batch(batch: tuple[Array, int]) -> int:
         chosen, length = batch
         places = np.arange(length)
         real = places < sizes[chosen, None]
-        members = order.take(firsts[chosen, None] + places * real)
-        weights = (rows.weights.take(members) * real / rows.counts[chosen, None])[:, None]
+        members = rows.order.take(rows.starts[chosen, None] + places * real)
+        weights = (rows.weights.take(members) * real)[:, None]
+        weights /= weights.sum(2, keepdims=True)
         known = Groups(*(values[chosen] for values in groups))
         projections, radii = projector(rows.X, members, weights, known, own_matrices)
-        sides[members], misfits[chosen] = bisect(projections, radii, weights, known, own_matrices)
+        beyond, misfits[chosen] = bisect(projections, radii, weights, known, own_matrices)
+        sides[members[real]] = (beyond & (misfits[chosen, None] > -np.inf))[real]
         return 0
 
-    if batches := list(_batches(rows.lengths, rows.X.shape[1])):  # on short rows, Python's lock leaves threads no gain
-        ordered_sum(cut_batch, batches[::-1], n_jobs if rows.X.shape[1] >= LONG_ROW else 1)
-    halves = 2 * rows.owners + sides
-    if rows.is_labelled.any():  # Most of those stay in the first half, which keeps its number.
-        labelled = np.bincount(halves[rows.is_labelled], None, 2 * K)
-        halves ^= (labelled[1::2] > labelled[::2])[rows.owners]
-    return halves, np.where(misfits > -np.inf, rows.counts * np.maximum(misfits, rows.least_misfits), -np.inf)
+    if batches:
+        ordered_sum(cut_batch, batches, rows.n_jobs)
+    return sides, misfits
 
 
-def best_cuts(requests: Sequence[CutRequest], likeliest: Array, routines: Routines, projector: Projector) -> list[Cuts]:
+def best_cuts(requests: Sequence[CutRequest], likeliest: Array, routines: Routines, bisector: Bisector) -> list[Cuts]:
     """See `core.backend.Backend.cuts`. ``likeliest`` is the component of each row of each request, end to end."""
-    sizes = [len(request.components.means) for request in requests]
-    (rows, groups), edges = _assign(requests, likeliest, sizes), [0, *accumulate(sizes)]
-    n_jobs = requests[0].rows.visited().n_jobs
-    labels, misfits = _cut(rows, groups, requests[0].own_matrices, projector, n_jobs)
+    each, Ks = [request.rows.visited() for request in requests], [len(request.components.means) for request in requests]
+    owners, weights, is_labelled = numbered_throughout(each, likeliest, Ks)
+    edges, K = [0, *accumulate(Ks)], sum(Ks)
+    sizes, counts = (np.bincount(owners + 1, by, K + 1)[1:] for by in (None, weights))
+    fewest = np.repeat([request.fewest for request in requests], Ks)
+    order = owners.astype(np.min_scalar_type(-K)).argsort(kind="stable")  # a radix sort; the noise comes first
+    starts, can_be_cut = len(order) - sizes[::-1].cumsum()[::-1], (counts >= 2 * fewest) & (sizes > 1)
+    rows = Members(end_to_end(each), weights, order, starts, sizes * can_be_cut, each[0].n_jobs)
+    groups = _groups(requests, Ks, fewest / np.maximum(counts, fewest))
+    sides, misfits = bisector(rows, groups, requests[0].own_matrices)
+
+    # Components that all fit well take turns.
+    least = JITTER * np.concatenate([request.rng.random_sample(n) for request, n in zip(requests, Ks, strict=True)])
+    misfits = np.where(misfits > -np.inf, counts * np.maximum(misfits, least), -np.inf)
+    labels = 2 * owners + sides
+    if is_labelled.any():  # Most of those stay in the first half, which keeps its number.
+        known = np.bincount(labels[is_labelled], None, 2 * K)
+        labels ^= (known[1::2] > known[::2])[owners]
     form = FULL if any(request.scatter is FULL for request in requests) else DIAG
-    labelled = Rows(rows.X, rows.weights, labels, n_jobs=n_jobs)
-    halves = routines.labelled(labelled, range(2 * edges[-1]), form, groups.means.repeat(2, 0))
-    each = zip(in_parts(halves, [2 * size for size in sizes]), pairwise(edges), strict=True)
-    return [Cuts(stats, misfits[first:end]) for stats, (first, end) in each]
+    labelled = Rows(rows.X, weights, labels, n_jobs=rows.n_jobs)
+    halves = routines.labelled(labelled, range(2 * K), form, groups.means.repeat(2, 0))
+    parts = zip(in_parts(halves, [2 * n for n in Ks]), pairwise(edges), strict=True)
+    return [Cuts(stats, misfits[first:end]) for stats, (first, end) in parts]

@@ -31,7 +31,7 @@ from ...core.scatter import FULL, Scatter
 from ...core.stats import Array, ClusterStats, Summary
 from .. import costs
 from .bisection import Groups, project_on_host
-from .cuts import best_cuts, end_to_end, in_parts, numbered_throughout, owners_and_weights
+from .cuts import Members, best_cuts, end_to_end, in_batches, in_parts, numbered_throughout, owners_and_weights
 from .kmeans import ROUGH_ROUNDS, KMeans
 from .merging import Merged, merging_pays
 from .routines import HostRoutines, Routines
@@ -163,6 +163,10 @@ class HostRows:
         """See `bisection.Projector`."""
         return project_on_host(X[members].mT, weights, groups, own)
 
+    def bisected(self, rows: Members, groups: Groups, own_matrices: bool) -> tuple[Array, Array]:
+        """See `cuts.Bisector`."""
+        return in_batches(self.projections, rows, groups, own_matrices)
+
 
 class RoutinesBackend:
     """The methods of `core.backend.Backend` that follow from the routines of its `HostRows`."""
@@ -189,7 +193,7 @@ class RoutinesBackend:
     def cuts(self, requests: Sequence[CutRequest]) -> list[Cuts]:
         best = self._likeliest([each.rows for each in requests], [each.components for each in requests])
         first = cast(HostRows, requests[0].rows)
-        return best_cuts(requests, best[:, 0].astype(np.int64), first.routines, first.projections)
+        return best_cuts(requests, best[:, 0].astype(np.int64), first.routines, first.bisected)
 
     def statistics_by_component(
         self, rows: Sequence[LoadedRows], models: Sequence[Components], scatter: Scatter

@@ -7,8 +7,10 @@ from typing import Any, cast
 from ...core.backend import LoadedRows, Metric, Passes, PassRules
 from ...core.scatter import Array, Scatter
 from ...core.stats import ClusterStats
+from ..host.bisection import Groups
+from ..host.cuts import Members
 from ..host.loaded import HostBackend, HostRows
-from . import batches
+from . import batches, cuts
 from .assignments import labelled, weighted
 from .equal_rows import distinct
 from .estep import expectation
@@ -22,7 +24,7 @@ __all__ = ["BACKEND", "distinct", "evaluate", "expectation", "grouped", "labelle
 
 
 class CompiledRows(HostRows):
-    """Rows whose partitions, if they are small, take one call of a kernel."""
+    """Rows that a kernel cuts, and whose partitions, if they are small, take one call of another."""
 
     def partitions(
         self, metrics: Sequence[Metric], n_clusters: int, draws: Array, scatter: Scatter, given: Array | None = None
@@ -31,6 +33,9 @@ class CompiledRows(HostRows):
         if given is None and rows.n_features <= batches.MOST_COLUMNS and batches.is_small(rows, n_clusters, True):
             return batches.partitions(rows, metrics, n_clusters, draws, scatter)
         return super().partitions(metrics, n_clusters, draws, scatter, given)
+
+    def bisected(self, rows: Members, groups: Groups, own_matrices: bool) -> tuple[Array, Array]:
+        return cuts.bisected(rows, groups, own_matrices)
 
 
 class CompiledBackend(HostBackend):
