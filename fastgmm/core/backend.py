@@ -149,11 +149,11 @@ class LoadedRows(Expecting, Protocol):
         Those for a `DeviceArray` may be one too.
         """
 
-    def score_quantiles(self, components: Components, fractions: Sequence[float]) -> Array:
-        """Quantiles of the rows' log-likelihoods, whatever their weights."""
+    def positions_below(self, components: Components, level: float) -> Array:
+        """Where those of the `visited` rows are that have weight, and a log-likelihood below ``level``."""
 
     def scoring_below(self, components: Components, level: float, most: int) -> Rows:
-        """The first rows, at ``most`` so many, that have weight and a log-likelihood below ``level``, on the host."""
+        """The first of those rows, at ``most`` so many, on the host."""
 
     # Partitions, of rows that miss no value
 

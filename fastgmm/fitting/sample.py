@@ -159,14 +159,17 @@ class Sample:
         hide among them. Also return the log-likelihood that they might gain at most. This takes one pass.
         """
         seen = min(FEW * (self.n_features + 1) / len(self.rows), MOST_FAR_ROWS / self.n_all, 1)  # a part of the rows
-        level = min(self.resident.score_quantiles(ruler, [seen])[0], chance_level(self.n_features, self.n_all))
+        low = self.resident.positions_below(ruler, level := chance_level(self.n_features, self.n_all))
+        if len(low) > (most := round(seen * (len(self.rows) - 1))):
+            scores = self.backend.load(self.rows.take(low)).evaluate(ruler, "score", DOUBLE)
+            level = np.sort(scores)[most]
+            low = low[scores < level]
         far, total = rows_below(data, ruler, level, 4 * MOST_FAR_ROWS)
         if not len(far):
             return self, 0.0
         scores = self.backend.load(far).evaluate(ruler, "score", DOUBLE)
         weights = (np.ones(len(far)) if far.weights is None else far.weights) * (self.weight / total)
-        kept = np.flatnonzero(self.resident.evaluate(ruler, "score", DOUBLE) >= level)
-        near = replace(self.rows, weights=self.weights).take(kept)
+        near = replace(self.rows, weights=self.weights).take(np.delete(np.arange(len(self.rows)), low))
         rows = replace(concatenate([near, alike(far, near, weights)]), n_jobs=self.rows.n_jobs)
         return Sample(rows, self.backend, self.n_all, replace(far, weights=None)), -float(weights @ scores)
 

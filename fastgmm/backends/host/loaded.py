@@ -24,8 +24,8 @@ from ...core.backend import (
     get_backend,
 )
 from ...core.batches import stack_components, stackable
-from ...core.mixture import Components
-from ...core.rows import Rows, float_type
+from ...core.mixture import Components, Reusable
+from ...core.rows import DOUBLE, SINGLE, Rows, float_type
 from ...core.runtime import lazy
 from ...core.scatter import FULL, Scatter
 from ...core.stats import Array, ClusterStats, Summary
@@ -104,34 +104,31 @@ class HostRows:
             self._recent.append((components, both))
         return both
 
-    def score_quantiles(self, components: Components, fractions: Sequence[float]) -> Array:
-        scores = np.sort(self.likeliest(components)[:, 1])
-        return scores[[round(fraction * (len(scores) - 1)) for fraction in fractions]].astype(np.float64)
-
-    def _may_score_below(self, components: Components, level: float) -> Array | None:
-        """Return the rows that a recent pass under other weights for the same Gaussians does not rule out, or None.
-
-        A row's likeliest component holds at least a K-th of its density.
-        """
-        for known, found in self._recent:
-            if known.means is components.means and known.covariance is components.covariance and not known.noise:
-                changes = components.log_weights - known.log_weights - np.log(len(known.means))
-                return np.flatnonzero(~(found[:, 1] + changes[found[:, 0].astype(np.intp)] > level + 1))  # 1 to round
-        return None
-
-    def positions_below(self, components: Components, level: float) -> Array:
-        """Return where those of the visited rows are that have weight, and a log-likelihood below ``level``."""
-        doubtful, dtype = self._may_score_below(components, level), float_type(self.rows.X.dtype)
-        if doubtful is not None and not len(doubtful):
-            return doubtful
-        rows = self.rows if doubtful is None else replace(self.rows.take(doubtful), n_jobs=self.rows.n_jobs)
-
+    def _below(self, rows: Rows, components: Components, level: float, dtype: np.dtype) -> Array:
         def find(block: Rows, span: slice) -> list[Array]:
             is_low = self.routines.evaluate(replace(block, n_jobs=1), components, "score", dtype) < level
             return [span.start + np.flatnonzero(is_low if block.weights is None else is_low & (block.weights > 0))]
 
-        found = np.concatenate(rows.fold(find, _row_time(rows, len(components.means), components.covariance.scatter)))
-        return found if doubtful is None else doubtful[found]
+        return np.concatenate(rows.fold(find, _row_time(rows, len(components.means), components.covariance.scatter)))
+
+    def _may_score_below(self, components: Components, level: float) -> Array:
+        """Return the rows that a cheap bound does not rule out.
+
+        That comes from a recent pass under other weights for the same Gaussians, since a row's likeliest component
+        holds at least a K-th of its density. Or else it comes from a pass in float32.
+        """
+        level += 1 + abs(level) / 100  # far more than any rounding
+        for known, found in self._recent:
+            if known.means is components.means and known.covariance is components.covariance and not known.noise:
+                changes = components.log_weights - known.log_weights - np.log(len(known.means))
+                return np.flatnonzero(~(found[:, 1] + changes[found[:, 0].astype(np.intp)] > level))
+        return self._below(self.rows, Reusable.of(components), level, SINGLE)
+
+    def positions_below(self, components: Components, level: float) -> Array:
+        if not len(doubtful := self._may_score_below(components, level)):
+            return doubtful
+        rows = replace(self.rows.take(doubtful), n_jobs=self.rows.n_jobs)
+        return doubtful[self._below(rows, components, level, DOUBLE)]
 
     def scoring_below(self, components: Components, level: float, most: int) -> Rows:
         return self.rows.take(self.positions_below(components, level)[:most])

@@ -88,7 +88,7 @@ class Tactics:
         rounded = not may_end and self._n_endings < MOST_ENDINGS and self._may_round()
         return self._noted(sketched_pass(self._rows, components, sketch, False, rounded)), not rounded
 
-    def shortlisted(self, components: Components, may_end: bool, ends_exact: bool) -> tuple[Summary, bool]:
+    def shortlisted(self, components: Components, may_end: bool) -> tuple[Summary, bool]:
         """Make a pass that may skip, and say whether it was exact. It is if the run ``may_end`` with it."""
         rows, scatter, ridge, number = self._rows, self._scatter, self._ridge, len(self._highest)
         if self._made_at and not self._short_pass:  # the run was resumed
@@ -100,7 +100,7 @@ class Tactics:
             self._made_at, self._short_pass, self._n_endings = None, None, self._n_endings + is_due
         if is_due and self._n_endings < MOST_ENDINGS:
             self._short_pass = None  # free the old lists first
-            rounded = not ends_exact and self._may_round()
+            rounded = not may_end and self._may_round()
             summary, self._short_pass = shortlist(rows, components, scatter, ridge, rounded)
             self._made_at, self._made_in = components.parts if self._short_pass else None, number
             return self._noted(summary), not rounded
@@ -175,7 +175,7 @@ class CompiledPasses(Passes):
             return super().one(run, components, may_end)
         if not self.rules.may_skip:
             return tactics.screened(components)
-        summary, self.were_exact[run] = tactics.shortlisted(components, may_end, self.rules.ends_exact)
+        summary, self.were_exact[run] = tactics.shortlisted(components, may_end)
         return summary
 
     def state(self, run: int) -> dict[str, Any]:
