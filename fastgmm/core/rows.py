@@ -31,7 +31,7 @@ COMMON = 1024
 
 @lru_cache(maxsize=64)
 def block_spans(
-    n_rows: int, n_features: int, cost: float, result_size: int = 0, grain: int = GRAIN
+    n_rows: int, n_features: int, cost: float, result_size: int = 0, grain: int = GRAIN, shortest: float = SHORTEST
 ) -> tuple[slice, ...]:
     """Return the rows of each block, from the data's shape and the rough nanoseconds that one row costs.
 
@@ -40,10 +40,10 @@ def block_spans(
     that no thread is left idle for long.
     """
     work, overhead = n_rows * cost, 6e4 + 2 * result_size
-    count = max(work / min(max(math.sqrt(work * overhead), SHORTEST), LONGEST), n_rows * n_features / LARGEST)
+    count = max(work / min(max(math.sqrt(work * overhead), shortest), LONGEST), n_rows * n_features / LARGEST)
     sizes = [1.0] * (1 if count < 1.5 else 2 * round(count / 2))  # in whole blocks
     whole = n_rows / len(sizes)
-    while len(sizes) > 1 and sizes[-1] > 1 / 8 and sizes[-1] / 2 * whole * cost > max(SHORTEST, 4 * overhead):
+    while len(sizes) > 1 and sizes[-1] > 1 / 8 and sizes[-1] / 2 * whole * cost > max(shortest, 4 * overhead):
         sizes[-2:] = [sizes[-1] / 2] * 4
     ends = {min(n_rows, grain * math.ceil(end * whole / grain)) for end in accumulate(sizes[:-1])}
     edges = sorted({0, *ends, n_rows})

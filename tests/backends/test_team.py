@@ -27,7 +27,7 @@ def problem(n, d=5, K=9):
 @pytest.fixture
 def no_python_threads(monkeypatch):
     """Blocks that are run through Python, as those of one thread are, raise an error."""
-    return lambda: monkeypatch.delattr(program.Runner, "run")
+    return lambda: monkeypatch.delattr(program.Runner, "make")
 
 
 @pytest.mark.parametrize("n_jobs", [2, 3, 40])
@@ -58,7 +58,7 @@ def test_short_passes_of_different_shapes_may_follow_each_other_at_once(no_pytho
 def calls_of(rows, components, n_calls):
     each = estep.Pass(rows, components, FULL, False, 0)
     runner = each.runner(each.route(careful=True), keep_all=False)
-    return [runner.set_up(rows, slice(0, len(rows))) for _ in range(n_calls)], runner.program.scratch_size
+    return [runner.set_up(rows, slice(None), 0) for _ in range(n_calls)], runner.program.scratch_size
 
 
 def test_helpers_take_calls_and_then_go_to_sleep():

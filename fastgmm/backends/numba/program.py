@@ -4,13 +4,14 @@ import ctypes
 import math
 from collections.abc import Callable, Sequence
 from ctypes import CFUNCTYPE, PYFUNCTYPE, addressof, c_size_t, c_void_p
+from dataclasses import replace
 from functools import cache, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...core.rows import DOUBLE, Rows
+from ...core.rows import DOUBLE, SINGLE, Rows
 from ...core.stats import Array
 from .kernels import tiles
 from .kernels.declaration import HEADER, REGIONS, VARIABLES, Kernel, Step
@@ -19,6 +20,8 @@ from .loader import address_of
 from .simd import target
 
 _ONE = np.ones(1)
+
+EVERY_ROW = slice(None)
 
 
 class Program:
@@ -128,27 +131,31 @@ def call(state: Any, position: int, release_gil: bool) -> None:
     as_function(tables[position], release_gil)(addressof(tables) + 8 * position)
 
 
-Layout = Literal["C", "F", "strided", "indexed", "to be rounded"]
+Layout = Literal["C", "F", "strided", "indexed", "some columns"]
 
 
-def _layout(X: Array, block: Rows) -> Layout:
-    """Name the way in which the rows of a ``block`` lie in its matrix ``X``."""
-    if block.index is None:
-        return "C" if X.flags.c_contiguous else "F" if X.strides[0] == X.itemsize else "strided"
-    return "indexed"
+def _layout(X: Array, rows: Rows) -> Layout:
+    """Name the way in which some ``rows`` lie in their matrix ``X``."""
+    if rows.columns is not None:
+        return "some columns"
+    if rows.index is not None:
+        return "indexed"
+    return "C" if X.flags.c_contiguous else "F" if X.strides[0] == X.itemsize else "strided"
 
 
 @cache
-def _fetcher(real: str, layout: Layout) -> int:
-    """Return the address of the kernel that fetches tiles from rows in this layout."""
-    steps = {
-        "C": tiles.fetch_contiguous(),
-        "F": tiles.fetch_columns(lanes=target.lanes(np.dtype(real).itemsize)),
-        "strided": tiles.fetch_scattered(indexed=False),
-        "to be rounded": tiles.fetch_rounded(),
-        "indexed": tiles.fetch_scattered(indexed=True),
-    }
-    return address_of(steps[layout], real)
+def _fetcher(real: str, stored: np.dtype, layout: Layout) -> int:
+    """Return the address of the kernel that fetches tiles of the type ``real`` from rows of this type and layout."""
+    if stored == real:
+        steps = {
+            "C": tiles.fetch_contiguous(),
+            "F": tiles.fetch_columns(lanes=target.lanes(stored.itemsize)),
+            "strided": tiles.fetch_scattered(indexed=False),
+            "indexed": tiles.fetch_scattered(indexed=True),
+        }
+    else:
+        steps = {"C": tiles.fetch_cast(from_doubles=stored == DOUBLE)}
+    return address_of(steps.get(layout) or tiles.fetch_any(from_doubles=stored == DOUBLE), real)
 
 
 class Call(NamedTuple):
@@ -187,57 +194,63 @@ class Runner:
 
     def can_read(self, rows: Rows) -> bool:
         """Whether the kernels can take the values of these ``rows`` as they are, with no copy by NumPy."""
-        X = rows.X
-        may_round = X.dtype == DOUBLE and X.flags.c_contiguous and rows.index is None and self.program.fetch is not None
-        return rows.columns is None and X.flags.aligned and (X.dtype == self.program.sizes.dtype or may_round)
+        X, program = rows.X, self.program
+        if program.fetch and rows.errors is None:
+            return X.flags.aligned and X.dtype in (DOUBLE, SINGLE)
+        return X.flags.aligned and X.dtype == program.sizes.dtype and rows.columns is None
 
-    def set_up(self, block: Rows, span: slice) -> Call:
-        """Return the call of the driver for one block."""
-        program, sizes, X = self.program, self.program.sizes, block.X
-        if not self.can_read(block):
-            if block.index is not None:
-                return self.set_up(block.take(slice(None)), span)
+    def set_up(self, rows: Rows, part: slice, offset: int) -> Call:
+        """Return the call of the driver for a ``part`` of the ``rows``, which has this ``offset`` in its pass."""
+        program, sizes = self.program, self.program.sizes
+        if not self.can_read(rows):
             with np.errstate(over="ignore"):
-                X = X.astype(sizes.dtype)
-        if X.ndim != 2 or X.shape[1] != sizes.d:
-            raise ValueError(f"X has shape {X.shape}, but the model has {sizes.d} features.")
-        state, index, weights, labels = self._copy(self.state), block.index, block.weights, block.labels
-        row_step, column_step = X.strides[0] // X.itemsize, X.strides[1] // X.itemsize
-        state.source, state.row_step, state.column_step = address(X), row_step, column_step
-        state.n, state.offset = len(X), span.start
+                rows = replace(block := rows.take(part), X=block.X.astype(sizes.dtype))
+            return self.set_up(rows, EVERY_ROW, offset)
+        if rows.X.ndim != 2 or rows.n_features != sizes.d:
+            raise ValueError(f"X has shape {rows.X.shape}, but the model has {sizes.d} features.")
+        state, weights, labels, errors, columns = self._copy(self.state), rows.weights, rows.labels, None, None
+        if rows.index is None:
+            X, which = rows.X[part], cast("slice | Array", part)
+            state.n = len(X)
+        else:
+            X, which = rows.X, contiguous(rows.index[part], np.int64)
+            state.index, state.n = address(which), len(which)
+        state.source, state.offset = address(X), offset
+        state.row_step, state.column_step = X.strides[0] // X.itemsize, X.strides[1] // X.itemsize
         if program.fetch:
-            layout: Layout = _layout(X, block) if X.dtype == sizes.dtype else "to be rounded"
-            state.doubles, state.tables[program.fetch] = state.source, _fetcher(program.real, layout)
-        if index is not None:
-            index = contiguous(index, np.int64)
-            state.index, state.n = address(index), len(index)
+            state.doubles = state.singles = state.source
+            state.tables[program.fetch] = _fetcher(program.real, X.dtype, _layout(X, rows))
+        if rows.columns is not None:
+            state.chosen_columns = address(columns := contiguous(rows.columns, np.int64))
         if weights is not None:
-            weights = contiguous(weights if index is None else weights[index], np.float64)
-            state.weights, state.weight_step = address(weights), 1
+            state.weights, state.weight_step = address(weights := contiguous(weights[which], np.float64)), 1
         if labels is not None:
-            labels = contiguous(labels if index is None else labels[index], np.int64)
-            state.labels = address(labels)
-        if (errors := block.errors) is not None and "error_strips" in program.arrays:
-            errors = contiguous(errors if index is None else errors[index], np.float64)
+            state.labels = address(labels := contiguous(labels[which], np.int64))
+        if rows.errors is not None and "error_strips" in program.arrays:
+            errors = contiguous(rows.errors[which], np.float64)
             state.errors, state.error_side = address(errors), errors[0].size // sizes.d
         state.totals = address(totals := aligned(program.totals_size))
         table = addressof(state.tables) + 8 * program.driver
-        return Call(state, table, totals, (self, X, index, weights, labels, errors))
+        return Call(state, table, totals, (self, X, which, columns, weights, labels, errors))
 
     def keep_block_memory(self) -> None:
         """Give the runner's own state the memory of a block of contiguous rows, for a kernel that calls the driver."""
-        self.state, _, totals, _ = self.set_up(Rows(np.zeros((1, self.program.sizes.d))), slice(0, 1))
+        self.state, _, totals, _ = self.set_up(Rows(np.zeros((1, self.program.sizes.d))), EVERY_ROW, 0)
         self._block_memory = totals, aligned(self.program.scratch_size)
         self.state.scratch = address(self._block_memory[1])
 
+    def make(self, driver: Call) -> Array:
+        """Make a call that has been `set_up`, on this thread. Return its totals as one flat array."""
+        driver.state.scratch = address(_scratch := aligned(self.program.scratch_size))
+        call(driver.state, self.program.driver, release_gil=True)
+        return driver.totals
+
     def run(self, block: Rows, span: slice, **borrowed: Array) -> Array:
-        """Run on the block at ``span``, lending arrays for this block alone; return the totals as one flat array."""
-        state, _, totals, _alive = self.set_up(block, span)
-        state.scratch = address(_scratch := aligned(self.program.scratch_size))
+        """`make` the call for the block that lies at ``span``, lending arrays for this block alone."""
+        driver = self.set_up(block, EVERY_ROW, span.start)
         for name in borrowed:
-            setattr(state, name, address(borrowed[name]))
-        call(state, self.program.driver, release_gil=True)
-        return totals
+            setattr(driver.state, name, address(borrowed[name]))
+        return self.make(driver)
 
     def once(self, kernel: Kernel, totals: Array | None = None) -> None:
         """Run one of the program's ``once`` kernels, perhaps on the merged ``totals`` of a pass."""

@@ -25,6 +25,9 @@ from .kernels import queue
 from .kernels.variables import round_up
 from .program import Call, Routine, Runner, address, aligned, program_of
 
+SHORTEST = 1e5
+"""The nominal nanoseconds of work in a block that is worth a helper."""
+
 MOST_PAUSES = 30_000
 """How long a thread waits for work before it sleeps: about half a millisecond, which outlasts most M-steps."""
 
@@ -120,11 +123,11 @@ def shared(calls: Iterable[Call], n_threads: int, scratch_size: int) -> Array:
 def fold(runner: Runner, rows: Rows, cost: float, grain: int = GRAIN) -> Array:
     """Return the totals of a ``runner`` over the blocks of the ``rows``. The other arguments are as in `Rows.fold`."""
     program = runner.program
-    spans = block_spans(len(rows), rows.n_features, cost, program.totals_size, grain)
+    spans = block_spans(len(rows), rows.n_features, cost, program.totals_size, grain, SHORTEST)
     n_threads = thread_count(rows.n_jobs) if len(spans) > 1 else 1
-    if n_threads == 1 or not runner.can_read(rows):  # NumPy converts each block, so each thread needs Python
-        return rows.fold(runner.run, cost, gather=False, result_size=program.totals_size, grain=grain)
-    return shared((runner.set_up(rows.block(span), span) for span in spans), n_threads, program.scratch_size)
+    if n_threads == 1 or not runner.can_read(rows):  # if NumPy converts each block, each thread needs Python
+        return ordered_sum(lambda span: runner.make(runner.set_up(rows, span, span.start)), spans, n_threads)
+    return shared((runner.set_up(rows, span, span.start) for span in spans), n_threads, program.scratch_size)
 
 
 def run_all(prepare: Callable[[Item], Routine], items: Sequence[Item], n_jobs: int | None) -> None:

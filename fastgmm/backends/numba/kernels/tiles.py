@@ -10,7 +10,9 @@ from ..simd.language import (
     lane_offsets,
     larger,
     load,
+    location,
     prefetch,
+    short_loops,
     smaller,
     store,
     table,
@@ -21,17 +23,21 @@ from .declaration import Body, State, Variable, define, kernel
 from .variables import OVERREAD
 
 AHEAD = 16
-"""How far ahead in an index `fetch_scattered` prefetches."""
+"""How far ahead in an index `fetch_scattered` prefetches, and the rows that `fetch_any` reads together."""
 
 define(
     tile=Variable("number", "int64", lambda n: n.tile),
     totals_size=Variable("number", "int64"),
-    doubles=Variable("cursor", "float64"),  # the source, if it is of this type and the tiles are not
+    # The source again, under its own type, for the kernels that convert it to that of the tiles.
+    doubles=Variable("cursor", "float64"),
+    singles=Variable("cursor", "float32"),
+    chosen_columns=Variable("borrowed", "int64"),  # of the source; none if all are taken
     copy=Variable("scratch", "real", lambda n: (n.tile * n.d + OVERREAD,)),  # rows that cannot be read in place
 )
 
 fetch_kernel = kernel(
-    reads="source doubles index n d row_step column_step start size", writes="rows ahead copy columns"
+    reads="source doubles singles index chosen_columns n d row_step column_step start size",
+    writes="rows ahead copy columns",
 )
 """The kernels that point ``rows`` at a tile and ``ahead`` at the next. One declaration lets them replace each other."""
 
@@ -74,16 +80,44 @@ def fetch_contiguous() -> Body:
 
 
 @fetch_kernel
-def fetch_rounded() -> Body:
-    """C order, in float64: round the tile to the type of the program."""
+def fetch_cast(from_doubles: bool) -> Body:
+    """C order, in the other precision: convert the tile to that of the program."""
 
     def body(s: State) -> None:
-        source, length, copy = advance(s.doubles, s.start * s.d), s.size * s.d, s.copy
-        for j in range(length):
-            copy[j] = source[j]
+        length, copy = s.size * s.d, s.copy
+        if from_doubles:
+            for j in range(length):
+                copy[j] = s.doubles[s.start * s.d + j]
+        else:
+            for j in range(length):
+                copy[j] = s.singles[s.start * s.d + j]
         for j in range(OVERREAD):
             copy[length + j] = 0
-        s.rows, s.ahead = copy, advance(s.source, 2 * (s.start + s.size) * s.d)
+        following = (s.start + s.size) * s.d
+        s.rows, s.ahead = copy, advance(s.source, 2 * following if from_doubles else following // 2)
+
+    return body
+
+
+@fetch_kernel
+def fetch_any(from_doubles: bool) -> Body:
+    """Any rows and columns, with any strides, in either precision. A few rows go together, column by column."""
+
+    def body(s: State) -> None:
+        short_loops()
+        d, size, copy, firsts = s.d, s.size, s.copy, s.columns
+        for start in range(0, size, AHEAD):
+            n_rows, out = smaller(AHEAD, size - start), advance(copy, start * d)
+            for t in range(n_rows):
+                row = s.start + start + t
+                firsts[t] = (s.index[row] if location(s.index) else row) * s.row_step
+            for j in range(d):
+                column = (s.chosen_columns[j] if location(s.chosen_columns) else j) * s.column_step
+                for t in range(n_rows):
+                    out[t * d + j] = s.doubles[firsts[t] + column] if from_doubles else s.singles[firsts[t] + column]
+        for j in range(OVERREAD):
+            copy[size * d + j] = 0
+        s.rows = s.ahead = copy
 
     return body
 
