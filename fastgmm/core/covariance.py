@@ -296,12 +296,14 @@ class Full(Covariance):
         matrices[..., _upper_triangle(shifts.shape[-1])] = changes
         return (self.values @ (self.factors @ shifts[..., None]))[..., 0], self.changed(matrices)
 
-    def change_since(self, earlier: Covariance) -> Array:
+    def change_since(self, earlier: Covariance, inverses: Array | None = None) -> Array:
         """Return the triangular matrices that turn the ``earlier`` factors into these, less the identity.
 
-        Their diagonals are taken as logarithms, so that no step can make a factor singular.
+        Their diagonals are taken as logarithms, so that no step can make a factor singular. This is twice as fast
+        if the ``inverses`` of the earlier factors are known.
         """
-        changes, places = divide_upper(earlier.factors, self.factors), np.arange(self.factors.shape[-1])
+        factors, places = self.factors, np.arange(self.factors.shape[-1])
+        changes = divide_upper(earlier.factors, factors) if inverses is None else multiply_upper(inverses, factors)
         changes[..., places, places] = np.log(self.scales / earlier.scales) / ROOT_HALF
         return changes
 

@@ -158,7 +158,7 @@ class LowRank(Full):
         moves = self._stretched(slice(None), times(moves, self.whitening), -0.5)
         growth = np.log(self.volumes / earlier.volumes)[:, None].repeat(d, 1) * ROOT_HALF
         assert isinstance(self.shared, Tied)
-        shared = self.shared.change_since(earlier.shared)[0]
+        shared = self.shared.change_since(earlier.shared, earlier.colouring)[0]
         return moves[:, 0], np.concatenate([growth, moves[:, 1:].reshape(-1, d), shared])
 
     def displace(self, shifts: Array, changes: Array) -> tuple[Array, LowRank]:

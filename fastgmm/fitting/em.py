@@ -150,7 +150,10 @@ class Batch:
 
         accepted = (bounds >= self.bound) | ~proposed
         if any_fell := not lowest(accepted):
-            accepted |= bounds >= self.bound - self.family.allowance(evaluated, self.mixture, summary.weight)
+            fell = np.flatnonzero(~accepted) if len(accepted) > 1 else slice(None)  # a lone run may be slow to copy
+            proposals, before = at(evaluated, fell), at(self.mixture, fell)
+            allowances = at(self.family, fell).allowance(proposals, before, summary.weight[fell])
+            accepted[fell] = bounds[fell] >= self.bound[fell] - allowances
         gains, remaining = self._gains(evaluated, following, accepted)
         if any_fell:
             following, bounds = choose(accepted, following, self.mixture), np.where(accepted, bounds, self.bound)

@@ -195,7 +195,7 @@ def check_seeding(rows, centres, K, group, dtype):
 
 
 @each_dtype
-@pytest.mark.parametrize("group", [1, GRAIN])
+@pytest.mark.parametrize("group", [1, 32, 128, GRAIN])
 @pytest.mark.parametrize(("d", "K"), [(3, 3), (17, 3), (130, 7)])
 def test_seeding_rounds(d, K, group, dtype):
     for n in (7, 385, 3001, 40_001 if K < 4 else 1):

@@ -25,6 +25,9 @@ SEEDING_TIME, ROWS_PER_SEED = 2e7, 32
 FEW_ROWS = 4096
 """Up to this many rows, or more if they are wide, k-means++ keeps each one's potential. Beyond, those of groups."""
 
+GROUPS = (32, 64, 128, GRAIN)
+"""The rows in such a group. Each number divides the length of a block."""
+
 
 class KMeans:
     """k-means on complete rows in memory.
@@ -41,7 +44,10 @@ class KMeans:
         stats = routines.labelled(replace(rows, labels=np.zeros(len(rows), np.int8)), range(1), DIAG, heaviest[None])
         self.mean, self.variances = stats.means[0], stats.scatter[0] / (stats.counts[0] or 1)
         self.variance = self.variances.sum() / len(self.variances)
-        self.group = 1 if merged or len(rows) <= max(FEW_ROWS, 64 * rows.n_features) else GRAIN
+        # A draw searches the groups' potentials, and then measures the rows of one group again.
+        self.group = min(GROUPS, key=lambda group: 2 * len(rows) / group + group * rows.n_features)
+        if merged or len(rows) <= max(FEW_ROWS, 16 * rows.n_features):
+            self.group = 1
         # float32 serves where it can neither overflow nor underflow.
         self.dtype = float_type(rows.X.dtype) if 1e-16 < self.variance < 1e16 and rows.modest_weights else DOUBLE
 
@@ -76,7 +82,7 @@ class KMeans:
             deviations = self.rows.X[members] - newest.astype(self.dtype)
             return np.minimum(closest[members], np.einsum("grj,grj->gr", deviations, deviations), dtype=np.float64)
 
-        return self._draw_by_group(fractions, potentials, distances)
+        return self._draw_by_group(fractions, potentials, self.group, distances)
 
     def _draw_original(self, fractions: Array, potentials: Array, merged: Merged) -> Array:
         """Draw from the original rows, given the potential of each merged one."""
@@ -89,13 +95,15 @@ class KMeans:
             return [np.add.reduceat(terms, np.arange(0, len(terms), GRAIN))]
 
         by_group = np.concatenate(self.rows.fold(group_potentials, cost=2))
-        return self._draw_by_group(fractions, by_group, lambda members: distances[merged.inverse[members]])
+        return self._draw_by_group(fractions, by_group, GRAIN, lambda members: distances[merged.inverse[members]])
 
-    def _draw_by_group(self, fractions: Array, potentials: Array, distances: Callable[[Array], Array]) -> Array:
+    def _draw_by_group(
+        self, fractions: Array, potentials: Array, size: int, distances: Callable[[Array], Array]
+    ) -> Array:
         """Find the group at each of the ``fractions``, and then the row in it, from its rows' squared ``distances``."""
         cumulative = potentials.cumsum()
         groups = cumulative.searchsorted(targets := fractions * cumulative[-1])
-        members = np.minimum(groups[:, None] * GRAIN + np.arange(GRAIN), len(self.rows) - 1)
+        members = np.minimum(groups[:, None] * size + np.arange(size), len(self.rows) - 1)
         terms = distances(members)
         if self.rows.weights is not None:
             terms = np.where((weights := self.rows.weights[members]) > 0, terms, 0) * weights

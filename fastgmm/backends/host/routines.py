@@ -33,7 +33,7 @@ class Routines(Protocol):
         """Prepare rounds of k-means++. Each takes centres, and lowers the squared distances ``closest`` by the first.
 
         It returns, for each centre and each ``group`` of rows, the weighted sum of ``closest`` were that centre added.
-        ``group`` is 1 or ``GRAIN``. The next round may overwrite the result.
+        ``group`` is 1 or one of `kmeans.GROUPS`. The next round may overwrite the result.
         """
 
     def lloyd(self, rows: Rows, centres: Array, dtype: np.dtype) -> Iterator[tuple[Array, Array, float]]:

@@ -22,7 +22,7 @@ from .kernels import density, shortlists, tiles
 from .kernels.declaration import Step
 from .kernels.moments import unpack
 from .kernels.shortlists import KEY_ROWS
-from .kernels.variables import Sizes
+from .kernels.variables import Sizes, round_up
 from .program import Program, Runner
 from .routes import Route, fast_route, pair_route
 from .simd import target
@@ -73,12 +73,15 @@ def _longest(n_rows: int, K: int) -> int:
     return max(PAIRS_PER_ROW, min(K // 8, PAIRS_IN_ALL // n_rows))
 
 
-def _stretch(d: int, K: int, dtype: np.dtype) -> int:
-    """Return the rows in a tile: enough to give each component a long list, and few enough to stay in cache."""
-    stretch = 8 * GRAIN
-    while stretch > 2 * GRAIN and stretch * d * dtype.itemsize > 2**18 and stretch >= 4 * K:
+def _stretch(rows: Rows, K: int) -> int:
+    """Return the rows in a tile: enough to give each component a long list, and few enough to stay in cache.
+
+    A block is whole tiles, so a short table is cut into about eight, which threads can share evenly.
+    """
+    stretch, row_bytes = 8 * GRAIN, rows.n_features * float_type(rows.X.dtype).itemsize
+    while stretch > 2 * GRAIN and stretch * row_bytes > 2**18 and stretch >= 4 * K:
         stretch //= 2
-    return stretch
+    return min(stretch, round_up(len(rows) // 8 + 1, 2 * GRAIN))
 
 
 @dataclass(eq=False)
@@ -92,9 +95,9 @@ class _Recording(Pass):
         return (shortlists.record(lanes=target.lanes(dtype.itemsize)),)
 
     def totals(self, runner: Runner, cost: float) -> Array:
-        (K, d), found = self.components.means.shape, {}
+        K, found = len(self.components.means), {}
         runner.array("cutoffs")[...] = _cutoffs(self.components, np.exp(-self.margin))
-        runner.state.stretch = stretch = _stretch(d, K, float_type(self.rows.X.dtype))
+        runner.state.stretch = stretch = _stretch(self.rows, K)
 
         def task(block: Rows, span: slice) -> Array:
             room = 2 * _longest(len(self.rows), K) * len(block)

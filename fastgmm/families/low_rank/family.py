@@ -22,6 +22,7 @@ from ...core.low_rank import LowRank, Sketch, Sketched, Tempered, times
 from ...core.mixture import Components, Mixture
 from ...core.scatter import POOLED, RELATIVE_FLOOR
 from ...core.stats import Array, ClusterStats
+from ...core.triangular import multiply_upper
 from ...fitting.family import Values
 from ...fitting.sample import Sample
 from ...fitting.search import Search
@@ -113,7 +114,7 @@ def _halfway(before: LowRank, residual: Array) -> Tied:
     d = len(residual)
     scale = np.sqrt(max(residual.trace() / d, 1))
     mean = Tied.factorised((scale * np.eye(d) + residual / scale)[None] / 2)
-    return Tied(factors=times(before.whitening, mean.factors[0])[None])
+    return Tied(factors=multiply_upper(before.whitening, mean.factors))
 
 
 def _each_run(method: Callable[..., Any], family: LowRankGaussian, *batches: Any) -> list[Any]:

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from inspect import signature
 from typing import Any, Literal, NamedTuple
 
@@ -69,8 +70,7 @@ class Kernel:
     uses_real: bool  # if not, one compilation serves both types of tile
 
     def __call__(self, **constants: int) -> Step:
-        (bound := signature(self.factory).bind(**constants)).apply_defaults()
-        return Step(self, tuple(map(int, bound.args)))
+        return _step(self, **constants)
 
 
 class Step(NamedTuple):
@@ -78,6 +78,12 @@ class Step(NamedTuple):
 
     kernel: Kernel
     constants: tuple[int, ...]
+
+
+@cache
+def _step(kernel: Kernel, /, **constants: int) -> Step:
+    (bound := signature(kernel.factory).bind(**constants)).apply_defaults()
+    return Step(kernel, tuple(map(int, bound.args)))
 
 
 KERNELS: list[Kernel] = []

@@ -51,7 +51,7 @@ def potentials() -> Body:
 
     ``closest`` holds each row's squared distance to its closest centre; centre 0 is folded into it. For each ``group``
     of rows, ``potentials[k * potential_step]`` gains the weighted sum of those distances if centre ``k`` were added
-    too. A group is whole tiles, or one row.
+    too. A group is whole vectors, or one row.
     """
 
     def body(s: State) -> None:
@@ -62,17 +62,19 @@ def potentials() -> Body:
             nearest[t] = larger(closest[t] * -0.5, first[t])
         for t in range(size):
             closest[t] = nearest[t] * -2
+        first_group, into_group = (s.offset + s.start) // s.group, (s.offset + s.start) % s.group
         for k in range(s.K):
-            joint, potential = advance(s.joint, k * s.pitch), zeros(nearest, 1, STRIP)
-            out = advance(s.potentials, k * s.potential_step + (s.offset + s.start) // s.group)
-            for t in range(0, size, s.strip):
-                weight, best = load(weights, t, STRIP), maximum(load(joint, t, STRIP), load(nearest, t, STRIP))
+            joint, potential = advance(s.joint, k * s.pitch), zeros(nearest, 1, 1)
+            out, group_end = advance(s.potentials, k * s.potential_step + first_group), s.group - into_group
+            for t in range(0, size, s.lanes):
+                weight, best = load(weights, t, 1), maximum(load(joint, t, 1), load(nearest, t, 1))
                 terms = where(weight > 0.0, best * weight, 0.0)  # a row that weighs nothing may be infinitely far
                 potential += terms
                 if s.group == 1:
                     add_to(out, t, terms * -2.0)
-            if s.group > 1:
-                out[0] -= 2 * total(potential)
+                elif t + s.lanes >= smaller(group_end, size):
+                    out[0] -= 2 * total(potential)
+                    out, group_end, potential = advance(out, 1), group_end + s.group, zeros(nearest, 1, 1)
 
     return body
 
