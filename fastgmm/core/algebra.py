@@ -134,10 +134,10 @@ class Algebra:
         growth = (after.weights - before.weights) / np.maximum(np.maximum(after.weights, before.weights), TINY)
         return _flat([roots * growth[..., None], roots * shifts, pooled_roots * changes])
 
-    def displaced(self, mixture: Mixture, extra: Array, sizes: Array) -> Mixture:
+    def displaced(self, mixture: Mixture, extra: Array, sizes: Array, with_values: bool = True) -> Mixture:
         """Shorten each part of the steps ``extra`` to the `RADIUS`, in place, and return the mixtures that they reach.
 
-        The weights keep their total.
+        The weights keep their total. ``with_values`` says whether the caller will read more than the factors.
         """
         (K, d), (roots, pooled_roots) = mixture.means.shape[-2:], _roots(mixture)
         growth = _limited(extra[..., :K, None] / roots, RADIUS)

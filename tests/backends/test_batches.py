@@ -10,7 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastgmm.backends import numpy as plain
 from fastgmm.backends.host.loaded import HostRows
 from fastgmm.backends.numba import batches, passes
+from fastgmm.backends.numba.algebra import MOST_ROTATED
 from fastgmm.backends.numba.batches import MOST_COLUMNS, SmallPasses
+from fastgmm.backends.numba.kernels.matrices import WIDEST
 from fastgmm.core.algebra import MEMORY, Algebra, History
 from fastgmm.core.backend import Metric, PassRules, get_backend, n_draws
 from fastgmm.core.batches import PADDING, components_at, mixture_at, stack, stack_components, stack_mixtures
@@ -27,6 +29,9 @@ from fastgmm.models.covariance_models import MODELS, NAMES
 pytestmark = pytest.mark.usefixtures("poisoned_scratch")
 
 REFERENCE, KERNELS = get_backend("numpy"), get_backend("numba")
+
+WIDTHS = [1, 3, 16, 17, 45, WIDEST]
+"""Rows of a matrix that are part of a vector, whole vectors, and whole strips with and without a rest."""
 
 each_form = pytest.mark.parametrize("name", ["VVV", "EEE", "VVI", "VII"])
 
@@ -164,7 +169,20 @@ def test_labels_and_scores_are_those_of_the_reference(name, d):
 # ---------------------------------------------------------------- the arithmetic between passes
 
 
-@pytest.mark.parametrize("d", [1, 2, 5, MOST_COLUMNS])
+@pytest.mark.parametrize("d", WIDTHS)
+def test_factors_are_those_of_the_reference(d, kernels_only):
+    roots = np.random.default_rng(d).normal(size=(3, d, 2 * d + 2)) * np.logspace(-100, 100, 3)[:, None, None]
+    want = REFERENCE.algebra.factorised(Full, values := roots @ roots.mT).factors
+    kernels_only()
+    for got, expected in zip(KERNELS.algebra.factorised(Full, values).factors, want, strict=True):
+        assert_close(got, expected, 1e-13)
+        assert not np.tril(got, -1).any()
+    values[1, -1, -1] = 0
+    with pytest.raises(SingularCovariance):
+        KERNELS.algebra.factorised(Full, values)
+
+
+@pytest.mark.parametrize("d", [1, 2, 5, MOST_ROTATED])
 def test_factors_and_eigenvectors(d, kernels_only):
     roots = np.random.default_rng(d).normal(size=(2, 13, d, d + 2)) * np.logspace(-100, 100, 13)[:, None, None]
     values = roots @ roots.mT
@@ -184,7 +202,7 @@ def test_factors_and_eigenvectors(d, kernels_only):
 
 
 @pytest.mark.parametrize("name", ["VVV", "EEE", "VVI", "VII"])
-@pytest.mark.parametrize("d", [1, 3, MOST_COLUMNS])
+@pytest.mark.parametrize("d", WIDTHS)
 @pytest.mark.parametrize("ridge", [0, 1e-30, 0.1])
 def test_covariances_are_those_of_the_reference(name, d, ridge, kernels_only):
     rng, form = np.random.default_rng(d), MODELS[name].form
@@ -205,13 +223,13 @@ def before_and_after(name, d):
     """Return a padded batch of mixtures, the same after a step of EM, and their sizes."""
     before, after, sizes = [], [], np.array([4, 1, 3])
     for K in sizes.tolist():
-        rows, family, mixture = problem(300, d, K, name, seed=K, separation=0.5)
+        rows, family, mixture = problem(max(300, 18 * d), d, K, name, seed=K, separation=0.5)
         before.append(mixture)
         after.append(family.maximise(plain.expectation(rows, mixture.components(), family.model.scatter).stats, None))
     return stack_mixtures(before), stack_mixtures(after), sizes
 
 
-@pytest.mark.parametrize("d", [1, 3, MOST_COLUMNS])
+@pytest.mark.parametrize("d", WIDTHS)
 @each_form
 def test_steps(name, d, kernels_only):
     before, after, sizes = before_and_after(name, d)
@@ -221,7 +239,7 @@ def test_steps(name, d, kernels_only):
 
 
 @pytest.mark.parametrize("length", [0, 0.1, 100], ids=["none", "short", "beyond the radius"])
-@pytest.mark.parametrize("d", [1, 3, MOST_COLUMNS])
+@pytest.mark.parametrize("d", WIDTHS)
 @each_form
 def test_displaced_mixtures(name, d, length, kernels_only):
     before, after, sizes = before_and_after(name, d)
@@ -235,6 +253,8 @@ def test_displaced_mixtures(name, d, length, kernels_only):
     for run, K in enumerate(sizes):
         for own, expected in zip(mixture_at(got, run, K).parts, mixture_at(want, run, K).parts, strict=True):
             assert_close(own, expected, 1e-12)
+    bare = KERNELS.algebra.displaced(after, shortened, sizes, with_values=False).covariance
+    assert_close(bare.values[0], want.covariance.values[0], 1e-12)
 
 
 @pytest.mark.parametrize("most_gain", [np.inf, 0.05, 0])

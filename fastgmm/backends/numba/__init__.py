@@ -11,6 +11,7 @@ from ..host.bisection import Groups
 from ..host.cuts import Members
 from ..host.loaded import HostBackend, HostRows
 from . import batches, cuts
+from .algebra import ALGEBRA
 from .assignments import labelled, weighted
 from .equal_rows import distinct
 from .estep import expectation
@@ -47,4 +48,4 @@ class CompiledBackend(HostBackend):
         return CompiledPasses(cast(Sequence[HostRows], rows), sizes, rules, states)
 
 
-BACKEND = CompiledBackend("numba", sys.modules[__name__], batches.CompiledAlgebra(), CompiledRows)
+BACKEND = CompiledBackend("numba", sys.modules[__name__], ALGEBRA, CompiledRows)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from ctypes import CFUNCTYPE, PYFUNCTYPE, addressof, c_size_t, c_void_p
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
@@ -91,7 +91,7 @@ class Program:
 
 @cache
 def program_of(kernel: Kernel, **constants: int) -> Program:
-    """Return the program of one ``kernel`` that has no memory of its own."""
+    """Return the program of one ``kernel`` whose memory does not depend on the shape of a job."""
     return Program(Sizes(DOUBLE, d=1, K=1, tile=1), [], [kernel(**constants)])
 
 
@@ -176,7 +176,7 @@ class Runner:
     def __init__(self, program: Program) -> None:
         self.program, self._copy = program, type(program.state).from_buffer_copy
         self.state = self._copy(program.state)
-        self._memory = np.zeros(program.model_size)
+        self._memory = aligned(program.model_size, np.zeros)
         self._lent: dict[str, Array] = {}
         self.state.model = address(self._memory)
 
@@ -294,3 +294,9 @@ class Routine:
         self.lend(**arrays)
         self.run()
         self._lent.clear()
+
+
+@lru_cache(maxsize=256)
+def routine_of(thread: int, kernel: Kernel, release_gil: bool = False, **constants: int) -> Routine:
+    """Return a ``thread``'s own routine for one ``kernel``."""
+    return Routine(kernel, Runner(program_of(kernel, **constants)), release_gil)

@@ -12,11 +12,13 @@ import numpy as np
 
 from ...core.arithmetic import highest, lowest
 from ...core.backend import FLOOR
+from ...core.covariance import Full, SingularCovariance
 from ...core.low_rank import LowRank
 from ...core.mixture import Components
 from ...core.rows import DOUBLE, SINGLE, Rows, float_type
 from ...core.stats import Array, ClusterStats
 from .. import costs
+from .algebra import ALGEBRA
 from .densities import DENSITIES, NARROW, Densities, WithErrors, WithNoise
 from .program import Program, Runner
 
@@ -95,10 +97,10 @@ def resolved(stats: ClusterStats, ridge: Array | float, dtype: np.dtype, n_rows:
         smallest = stats.scatter + counts * ridge
     else:
         try:
-            root = np.linalg.cholesky(stats.scatter + counts * ridge * np.eye(stats.means.shape[1]))
-        except np.linalg.LinAlgError:
+            factorised = ALGEBRA.factorised(Full, stats.form.add_to_diagonal(stats.scatter, counts[..., 0] * ridge))
+        except SingularCovariance:
             return False
-        smallest = stats.form.diagonal(root) ** 2
+        smallest = factorised.scales**-2
     return bool((stats.form.diagonal(stats.squares) <= MAGNIFICATION[dtype.itemsize] * slack * smallest).all())
 
 

@@ -252,10 +252,10 @@ class Gaussian(Family):
         return ClusterStats.centred(stats.counts, stats.means, self._blurred(stats.scatter, stats, -1), stats.form)
 
     def moved(self, mixture: Mixture, extra: Array, sizes: Array) -> Mixture:
+        if self.model.is_unconstrained and not self.held:
+            return self.algebra.displaced(mixture, extra, sizes, with_values=False)
         moved = self.algebra.displaced(mixture, extra, sizes)
         weights, covariance = moved.weights, moved.covariance
-        if self.model.is_unconstrained and not self.held:
-            return moved
         if "covariances" in self.held.fixed:
             covariance = mixture.covariance
         elif not self.model.is_unconstrained:  # the nearest that the model allows

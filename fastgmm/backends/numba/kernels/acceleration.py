@@ -6,10 +6,11 @@ A step has ``vector_size`` numbers. Those of padding components are left as they
 import math
 from typing import Any
 
-from ..simd.language import advance, larger, shared, short_loops, smaller
+from ..simd.language import advance, larger, shared, short_loops, smaller, store, zeros
+from ..simd.target import WIDE
 from . import batches  # noqa: F401 (it defines the variables of a batch)
 from .declaration import Body, State, Variable, define, kernel
-from .matrices import blend, divide, dot, product
+from .matrices import blend, divide, dot, eliminate, invert, pad, padded, unpad
 
 TINY, ROOT_HALF = 1e-300, math.sqrt(0.5)
 
@@ -28,6 +29,7 @@ define(
     untaught_step=NUMBER,
     most_gain=NUMBER,  # a run whose EM step gains this much makes a plain pass next
     radius=NUMBER,
+    with_values=COUNT,  # 0 if only the factors of moved matrices are wanted
 )
 
 MIXTURES = (
@@ -36,7 +38,15 @@ MIXTURES = (
 )
 
 
-@kernel(reads=f"{MIXTURES} other_weights other_means other_factors", writes="work new_steps")
+@shared("void", "out int64")
+def _clear(out: Any, n: int) -> None:
+    """Write zeros to ``n`` numbers, which are whole vectors."""
+    short_loops()
+    for e in range(0, n, WIDE):
+        store(out, e, zeros(out, 1, 1))
+
+
+@kernel(reads=f"{MIXTURES} other_weights other_means other_factors", writes="work matrix_work new_steps")
 def em_steps(matrices: bool) -> Body:
     """Write the whitened step from each of the ``other`` mixtures to its successor."""
 
@@ -56,12 +66,16 @@ def em_steps(matrices: bool) -> Body:
                 spread = advance(step, most + most * d + (0 if pooled else k * s.change_size))
                 blend(change, 1.0, advance(s.all_means, at * d), -1.0, advance(s.other_means, at * d), d)
                 if matrices:
-                    product(shift, root, change, False, U, False, 1, d)
+                    whitened, triangle = s.matrix_work, advance(s.matrix_work, padded(d))
+                    if k == 0 or not pooled:
+                        pad(triangle, U, d)
+                    _clear(whitened, padded(d))
+                    eliminate(whitened, -root, change, 1, triangle, d, 0, 0, d)
+                    blend(shift, 1.0, whitened, 0.0, whitened, d)
                     if k == K - 1 or not pooled:
-                        blend(change, 1.0, U, 0.0, U, size)
-                        divide(change, advance(s.other_factors, own), d)
+                        divide(triangle, advance(s.other_factors, own), d, d)
                         for i in range(d):
-                            row = advance(change, i * (d + 1))
+                            row = advance(triangle, i * (padded(d) + 1))
                             row[0] = math.log(row[0]) / ROOT_HALF
                             blend(spread, math.sqrt(total) if pooled else root, row, 0.0, row, d - i)
                             spread = advance(spread, d - i)
@@ -133,7 +147,41 @@ def _shorten(move: Any, n: int, longest: float) -> None:
     blend(move, longest / larger(math.sqrt(dot(move, move, n)), longest), move, 0.0, move, n)
 
 
-@kernel(reads=f"{MIXTURES} radius", writes="work extras moved_weights moved_means moved_values moved_factors")
+@shared("void", "out in in float64 out int64")
+def _stretched(out: Any, U: Any, spread: Any, root: float, work: Any, d: int) -> None:
+    """Write ``U`` times the triangle whose rows follow each other in ``spread / root``, with logarithms as diagonal."""
+    short_loops()
+    pitch, entries = padded(d), spread
+    stretch, product = work, advance(work, d * pitch)
+    _clear(work, 2 * d * pitch)
+    for i in range(d):
+        blend(advance(stretch, i * (pitch + 1)), 1 / root, entries, 0.0, entries, d - i)
+        stretch[i * (pitch + 1)] = math.exp(entries[0] / root * ROOT_HALF)
+        entries = advance(entries, d - i)
+    for i in range(d):
+        eliminate(
+            advance(product, i * pitch), -1.0, advance(U, i * (d + 1)), 1, advance(stretch, i * pitch), d - i, i, i, d
+        )
+    unpad(out, product, d)
+
+
+@shared("void", "out in out int64")
+def _covariance(out: Any, U: Any, work: Any, d: int) -> None:
+    """``out = inv(U U')``."""
+    short_loops()
+    pitch, row, inverse = padded(d), work, advance(work, padded(d))
+    invert(inverse, U, d, d)
+    for i in range(d):
+        _clear(row, pitch)
+        eliminate(row, -1.0, advance(inverse, i), pitch, inverse, i + 1, 0, i, d)
+        for j in range(i, d):
+            out[i * d + j] = out[j * d + i] = row[j]
+
+
+@kernel(
+    reads=f"{MIXTURES} radius with_values",
+    writes="work matrix_work extras moved_weights moved_means moved_values moved_factors",
+)
 def displace(matrices: bool) -> Body:
     """Shorten each part of ``extras`` to the trusted radius, and write the mixtures that lie so far beyond these.
 
@@ -143,8 +191,8 @@ def displace(matrices: bool) -> Body:
     def body(s: State) -> None:
         short_loops()
         d, size, pooled, radius, most = s.d, s.covariance_size, s.n_covariances < s.most_K, s.radius, s.most_K
-        stretches, P = s.work, s.vector_size
-        moved, wide = advance(stretches, larger(size, d)), radius * math.sqrt(math.sqrt(d))
+        pulls, P = s.work, s.vector_size
+        moved, wide = advance(pulls, d), radius * math.sqrt(math.sqrt(d))
         for b in range(s.n_problems):
             K, extra, before, after = s.sizes[b], advance(s.extras, b * s.vector_size), 0.0, 0.0
             n_moved = K if dot(extra, extra, P) > 0 else 0
@@ -159,8 +207,10 @@ def displace(matrices: bool) -> Body:
                 spread = advance(extra, most + most * d + (0 if pooled else k * s.change_size))
                 _shorten(shift, d, wide * root)
                 if matrices:
-                    product(stretches, 1 / root, shift, False, U, True, 1, d)
-                    product(moved, 1.0, stretches, False, advance(s.all_values, own), False, 1, d)
+                    for i in range(d):
+                        pulls[i] = dot(advance(U, i * (d + 1)), advance(shift, i), d - i) / root
+                    for i in range(d):
+                        moved[i] = dot(advance(s.all_values, own + i * d), pulls, d)
                 else:
                     for j in range(d):
                         moved[j] = shift[j] / root / U[smaller(j, size - 1)]
@@ -170,20 +220,9 @@ def displace(matrices: bool) -> Body:
                 root, factor = math.sqrt(before) if pooled else root, advance(s.moved_factors, own)
                 _shorten(spread, s.change_size, wide * root)
                 if matrices:
-                    for j in range(size):
-                        factor[j] = 0.0
-                    for i in range(d):  # U times the stretch, whose rows are read one after another
-                        on_diagonal = math.exp(spread[0] / root * ROOT_HALF)
-                        for above in range(i + 1):
-                            entry, row = U[above * d + i], advance(factor, above * d + i)
-                            row[0] += entry * on_diagonal
-                            for j in range(1, d - i):
-                                row[j] += entry / root * spread[j]
-                        spread = advance(spread, d - i)
-                    for j in range(size):
-                        stretches[j] = 0.0 if j % (d + 1) else 1.0
-                    divide(stretches, factor, d)
-                    product(advance(s.moved_values, own), 1.0, stretches, True, stretches, False, d, d)
+                    _stretched(factor, U, spread, root, s.matrix_work, d)
+                    if s.with_values:
+                        _covariance(advance(s.moved_values, own), factor, s.matrix_work, d)
                 else:
                     for j in range(size):
                         factor[j] = U[j] * math.exp(-spread[j] / root / math.sqrt(2 * d / size))

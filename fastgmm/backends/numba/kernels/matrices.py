@@ -1,4 +1,4 @@
-"""Kernels on ``n`` small matrices of ``d x d`` float64 numbers, and the arithmetic that kernels on batches share."""
+"""Kernels on ``n`` matrices of ``d x d`` float64 numbers, and the arithmetic that kernels on batches share."""
 
 import math
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from ..simd.language import (
     advance,
     bits,
+    inlined,
     larger,
     load,
     maximum,
@@ -25,7 +26,11 @@ from .declaration import Body, State, Variable, define, kernel
 MOST_SWEEPS = 30
 """Jacobi's method converges quadratically, and rarely takes ten."""
 
+WIDEST = 128
+"""The most columns of a triangular matrix. Wider ones leave the cache, and LAPACK then wins."""
+
 define(
+    matrix_work=Variable("model", "float64", lambda _: (2 * WIDEST + 1, WIDEST)),
     given_matrices=Variable("borrowed", "float64"),
     found_matrices=Variable("borrowed", "float64"),
     eigenvalues=Variable("borrowed", "float64"),
@@ -65,65 +70,112 @@ def blend(out: Any, p: float, x: Any, q: float, y: Any, n: int) -> None:
         t += 1
 
 
-@shared("void", "out float64 in boolean in boolean int64 int64")
-def product(out: Any, amount: float, a: Any, turn_a: bool, b: Any, turn_b: bool, n_rows: int, d: int) -> None:
-    """``out = amount * a @ b`` for ``a`` (n_rows, d) and ``b`` (d, d). Either may be transposed first."""
-    short_loops()
-    a_row, a_column = (1, d) if turn_a else (d, 1)
-    b_row, b_column = (1, d) if turn_b else (d, 1)
-    for i in range(n_rows):
-        for j in range(d):
-            entry = 0.0
-            for m in range(d):
-                entry += a[i * a_row + m * a_column] * b[m * b_row + j * b_column]
-            out[i * d + j] = amount * entry
+# ---------------------------------------------------------------- triangular matrices, whose rows are padded
+
+
+@inlined
+def padded(d: int) -> int:
+    """Return the length of a row in the ``matrix_work``, which is whole vectors."""
+    return (d + WIDE - 1) // WIDE * WIDE
 
 
 @shared("void", "out in int64")
-def divide(B: Any, U: Any, d: int) -> None:
-    """``B = inv(U) B`` for upper-triangular matrices, by back substitution."""
+def pad(out: Any, matrix: Any, d: int) -> None:
+    """Copy the upper triangle of a ``matrix`` to `padded` rows, which are otherwise zeros."""
     short_loops()
-    for i in range(d - 1, -1, -1):
-        inverse = 1 / U[i * d + i]
-        for j in range(i, d):
-            rest = B[i * d + j]
-            for m in range(i + 1, j + 1):
-                rest -= U[i * d + m] * B[m * d + j]
-            B[i * d + j] = rest * inverse
+    for i in range(d):
+        row, source = advance(out, i * padded(d)), advance(matrix, i * (d + 1))
+        for j in range(0, padded(d), WIDE):
+            store(row, j, zeros(row, 1, 1))
+        blend(advance(row, i), 1.0, source, 0.0, source, d - i)
 
 
-@shared("boolean", "out in int64")
-def factorise(U: Any, S: Any, d: int) -> bool:
-    """``U = inv(L)'`` for the Cholesky factor ``L`` of ``S``. Return whether ``S`` is positive definite.
+@shared("void", "out in int64")
+def unpad(out: Any, rows: Any, d: int) -> None:
+    """Undo `pad`."""
+    short_loops()
+    for i in range(d):
+        source = advance(rows, i * padded(d) + i)
+        blend(advance(out, i * (d + 1)), 1.0, source, 0.0, source, d - i)
+        for j in range(i):
+            out[i * d + j] = 0.0
 
-    The strict lower triangle of ``U`` holds that of ``L`` for a while.
+
+@inlined
+def _subtract(row: Any, scale: float, amounts: Any, step: int, rows: Any, n: int, pitch: int, vectors: int) -> None:
+    rest = load(row, 0, vectors)
+    for m in range(n):
+        rest = rest - load(rows, m * pitch, vectors) * amounts[m * step]
+    store(row, 0, rest * scale)
+
+
+@shared("void", "out float64 in int64 in int64 int64 int64 int64")
+def eliminate(row: Any, scale: float, amounts: Any, step: int, rows: Any, n: int, lag: int, first: int, d: int) -> None:
+    """``row = scale * (row - amounts[::step] @ rows[:n])`` for `padded` rows, from about the column ``first`` on.
+
+    Row ``m`` is zero before the column ``lag + m``, so it is not read there.
     """
     short_loops()
-    positive = True
+    pitch, j = padded(d), first // WIDE * WIDE
+    while j + STRIP * WIDE <= pitch:
+        n_rows = smaller(n, j + STRIP * WIDE - lag)
+        _subtract(advance(row, j), scale, amounts, step, advance(rows, j), n_rows, pitch, STRIP)
+        j += STRIP * WIDE
+    while j < pitch:
+        _subtract(advance(row, j), scale, amounts, step, advance(rows, j), smaller(n, j + WIDE - lag), pitch, 1)
+        j += WIDE
+
+
+@shared("void", "out in int64 int64")
+def divide(B: Any, U: Any, step: int, d: int) -> None:
+    """``B = inv(U) B`` for upper triangles, by back substitution. ``B`` is `padded`, and ``U`` has rows of ``step``."""
+    short_loops()
+    for i in range(d - 1, -1, -1):
+        row, corner = advance(B, i * padded(d)), advance(U, i * (step + 1))
+        eliminate(row, 1 / corner[0], advance(corner, 1), 1, advance(row, padded(d)), d - 1 - i, i + 1, i, d)
+
+
+@shared("void", "out in int64 int64")
+def invert(B: Any, U: Any, step: int, d: int) -> None:
+    """``B = inv(U)``, as in `divide`."""
+    short_loops()
+    for e in range(0, d * padded(d), WIDE):
+        store(B, e, zeros(B, 1, 1))
     for i in range(d):
-        for j in range(i + 1):
-            rest = S[i * d + j]
-            for m in range(j):
-                rest -= U[i * d + m] * U[j * d + m]
-            U[i * d + j] = rest * U[j * d + j] if j < i else 1 / math.sqrt(rest)
-        positive &= 0 < U[i * d + i] < math.inf
+        B[i * padded(d) + i] = 1.0
+    divide(B, U, step, d)
+
+
+@shared("boolean", "out in out int64")
+def factorise(U: Any, S: Any, work: Any, d: int) -> bool:
+    """``U = inv(R)`` for the Cholesky factor in ``S = R' R``. Return whether ``S`` is positive definite."""
+    short_loops()
+    pitch, positive = padded(d), True
+    R, inverse = work, advance(work, d * pitch)
+    pad(R, S, d)
     for i in range(d):
-        for j in range(i):
-            rest = 0.0
-            for m in range(j, i):
-                rest -= U[j * d + m] * U[i * d + m]
-            U[j * d + i], U[i * d + j] = rest * U[i * d + i], 0.0
+        row = advance(R, i * pitch)
+        eliminate(row, 1.0, advance(R, i), pitch, R, i, 0, i, d)
+        scale = 1 / math.sqrt(row[i])
+        for j in range(i // WIDE * WIDE, pitch, WIDE):
+            store(row, j, load(row, j, 1) * scale)
+        positive &= 0 < scale < math.inf
+    invert(inverse, R, pitch, d)
+    unpad(U, inverse, d)
     return positive
 
 
-@kernel(reads="given_matrices n d", writes="found_matrices n_singular")
+# ---------------------------------------------------------------- kernels
+
+
+@kernel(reads="given_matrices n d", writes="matrix_work found_matrices n_singular")
 def precision_factors() -> Body:
     """`factorise` each matrix, and count those that are singular."""
 
     def body(s: State) -> None:
         s.n_singular = 0
         for at in range(0, s.n * s.d * s.d, s.d * s.d):
-            if not factorise(advance(s.found_matrices, at), advance(s.given_matrices, at), s.d):
+            if not factorise(advance(s.found_matrices, at), advance(s.given_matrices, at), s.matrix_work, s.d):
                 s.n_singular += 1
 
     return body
@@ -131,7 +183,7 @@ def precision_factors() -> Body:
 
 @kernel(
     reads="given_matrices given_counts all_ridges least_ridge n n_covariances covariance_size d",
-    writes="found_values found_matrices n_singular",
+    writes="matrix_work found_values found_matrices n_singular",
 )
 def covariances(matrices: bool) -> Body:
     """Write ``n`` scatters over their counts, with their mixture's ridge, and their factors. Count any singular."""
@@ -143,7 +195,10 @@ def covariances(matrices: bool) -> Body:
             scatter, count = advance(s.given_matrices, m * (size if matrices else d)), s.given_counts[m]
             values, factors = advance(s.found_values, m * size), advance(s.found_matrices, m * size)
             ridge, trace = advance(s.all_ridges, m // s.n_covariances * d), 0.0
-            for e in range(size if matrices else 0):
+            whole = size // WIDE * WIDE if matrices else 0
+            for e in range(0, whole, WIDE):
+                store(values, e, load(scatter, e, 1) / count)
+            for e in range(whole, size if matrices else 0):
                 values[e] = scatter[e] / count
             for j in range(d):
                 e = j * (d + 1) if matrices else j
@@ -151,7 +206,7 @@ def covariances(matrices: bool) -> Body:
                 trace += squares
                 values[smaller(e, size - 1)] = (squares if size >= d else trace / d) / count  # a sphere has the mean
             if matrices:
-                s.n_singular += 0 if factorise(factors, values, d) else 1
+                s.n_singular += 0 if factorise(factors, values, s.matrix_work, d) else 1
             else:
                 for j in range(size):
                     factors[j] = 1 / math.sqrt(values[j])
