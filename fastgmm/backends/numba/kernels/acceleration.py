@@ -6,11 +6,10 @@ A step has ``vector_size`` numbers. Those of padding components are left as they
 import math
 from typing import Any
 
-from ..simd.language import advance, larger, shared, short_loops, smaller, store, zeros
-from ..simd.target import WIDE
+from ..simd.language import advance, larger, shared, short_loops, smaller
 from . import batches  # noqa: F401 (it defines the variables of a batch)
 from .declaration import Body, State, Variable, define, kernel
-from .matrices import blend, divide, dot, eliminate, invert, pad, padded, unpad
+from .matrices import blend, clear, divide, dot, eliminate, invert, pad, padded, unpad
 
 TINY, ROOT_HALF = 1e-300, math.sqrt(0.5)
 
@@ -38,14 +37,6 @@ MIXTURES = (
 )
 
 
-@shared("void", "out int64")
-def _clear(out: Any, n: int) -> None:
-    """Write zeros to ``n`` numbers, which are whole vectors."""
-    short_loops()
-    for e in range(0, n, WIDE):
-        store(out, e, zeros(out, 1, 1))
-
-
 @kernel(reads=f"{MIXTURES} other_weights other_means other_factors", writes="work matrix_work new_steps")
 def em_steps(matrices: bool) -> Body:
     """Write the whitened step from each of the ``other`` mixtures to its successor."""
@@ -69,7 +60,7 @@ def em_steps(matrices: bool) -> Body:
                     whitened, triangle = s.matrix_work, advance(s.matrix_work, padded(d))
                     if k == 0 or not pooled:
                         pad(triangle, U, d)
-                    _clear(whitened, padded(d))
+                    clear(whitened, padded(d))
                     eliminate(whitened, -root, change, 1, triangle, d, 0, 0, d)
                     blend(shift, 1.0, whitened, 0.0, whitened, d)
                     if k == K - 1 or not pooled:
@@ -153,7 +144,7 @@ def _stretched(out: Any, U: Any, spread: Any, root: float, work: Any, d: int) ->
     short_loops()
     pitch, entries = padded(d), spread
     stretch, product = work, advance(work, d * pitch)
-    _clear(work, 2 * d * pitch)
+    clear(work, 2 * d * pitch)
     for i in range(d):
         blend(advance(stretch, i * (pitch + 1)), 1 / root, entries, 0.0, entries, d - i)
         stretch[i * (pitch + 1)] = math.exp(entries[0] / root * ROOT_HALF)
@@ -172,7 +163,7 @@ def _covariance(out: Any, U: Any, work: Any, d: int) -> None:
     pitch, row, inverse = padded(d), work, advance(work, padded(d))
     invert(inverse, U, d, d)
     for i in range(d):
-        _clear(row, pitch)
+        clear(row, pitch)
         eliminate(row, -1.0, advance(inverse, i), pitch, inverse, i + 1, 0, i, d)
         for j in range(i, d):
             out[i * d + j] = out[j * d + i] = row[j]

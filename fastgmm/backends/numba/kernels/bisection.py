@@ -25,7 +25,7 @@ from ..simd.language import (
 from ..simd.target import STRIP, WIDE
 from . import partitions  # noqa: F401 (it defines `draws`)
 from .declaration import Body, State, Variable, define, kernel
-from .matrices import blend, dot
+from .matrices import blend, clear, dot
 from .variables import round_up
 
 define(
@@ -154,8 +154,7 @@ def _least_kurtosis(
     width = (d + STEP - 1) // STEP * STEP
     pitch, trace = width + GAP, 0.0
     A, squared = matrices, advance(matrices, (d + LINES) * pitch)
-    for e in range(0, (d + LINES) * pitch, WIDE):
-        store(A, e, zeros(A, 1, 1))
+    clear(A, (d + LINES) * pitch)
     for i in range(d):
         _multiply(line, weighted_radii, advance(Z, i * (length + GAP)), length)
         _dots(advance(squared, i * pitch), line, Z, i + 1, length)
@@ -267,8 +266,7 @@ def _gather(s: State, g: int, weights: Any, lines: Any, length: int) -> None:
         mean = _mean(line, weights, length)
         for t in range(0, length, STEP):
             store(line, t, load(line, t, STRIP) - mean)
-    for t in range(0, (LINES - 1) * pitch, WIDE):  # what is left there may be slow to multiply, as denormals are
-        store(lines, d * pitch + t, zeros(lines, 1, 1))
+    clear(advance(lines, d * pitch), (LINES - 1) * pitch)  # leftovers may be denormal, and so slow to multiply
 
 
 @inlined
@@ -290,8 +288,7 @@ def _project(s: State, g: int, matrices: bool, length: int) -> int:
         for i in range((d - 1) // LINES * LINES, -1, -LINES):
             strip = advance(Z, t)
             _combine(advance(strip, i * pitch), advance(factors, i), d, 1, strip, smaller(i + LINES, d), STEP, pitch)
-    for t in range(0, length, STEP):
-        store(radii, t, zeros(radii, 1, STRIP))
+    clear(radii, length)
     flattest, least_kurtosis = 0, math.inf
     for j in range(d):
         kurtosis = _whiten_column(advance(Z, j * pitch), radii, weights, 1.0 if matrices else factors[j], length)

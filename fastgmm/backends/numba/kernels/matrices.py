@@ -79,15 +79,22 @@ def padded(d: int) -> int:
     return (d + WIDE - 1) // WIDE * WIDE
 
 
+@shared("void", "out int64")
+def clear(out: Any, n: int) -> None:
+    """Write zeros to ``n`` numbers, which are whole vectors."""
+    short_loops()
+    for e in range(0, n, WIDE):
+        store(out, e, zeros(out, 1, 1))
+
+
 @shared("void", "out in int64")
 def pad(out: Any, matrix: Any, d: int) -> None:
     """Copy the upper triangle of a ``matrix`` to `padded` rows, which are otherwise zeros."""
     short_loops()
+    clear(out, d * padded(d))
     for i in range(d):
-        row, source = advance(out, i * padded(d)), advance(matrix, i * (d + 1))
-        for j in range(0, padded(d), WIDE):
-            store(row, j, zeros(row, 1, 1))
-        blend(advance(row, i), 1.0, source, 0.0, source, d - i)
+        for j in range(i, d):
+            out[i * padded(d) + j] = matrix[i * d + j]
 
 
 @shared("void", "out in int64")
@@ -95,10 +102,10 @@ def unpad(out: Any, rows: Any, d: int) -> None:
     """Undo `pad`."""
     short_loops()
     for i in range(d):
-        source = advance(rows, i * padded(d) + i)
-        blend(advance(out, i * (d + 1)), 1.0, source, 0.0, source, d - i)
         for j in range(i):
             out[i * d + j] = 0.0
+        for j in range(i, d):
+            out[i * d + j] = rows[i * padded(d) + j]
 
 
 @inlined
@@ -109,13 +116,12 @@ def _subtract(row: Any, scale: float, amounts: Any, step: int, rows: Any, n: int
     store(row, 0, rest * scale)
 
 
-@shared("void", "out float64 in int64 in int64 int64 int64 int64")
+@inlined
 def eliminate(row: Any, scale: float, amounts: Any, step: int, rows: Any, n: int, lag: int, first: int, d: int) -> None:
     """``row = scale * (row - amounts[::step] @ rows[:n])`` for `padded` rows, from about the column ``first`` on.
 
     Row ``m`` is zero before the column ``lag + m``, so it is not read there.
     """
-    short_loops()
     pitch, j = padded(d), first // WIDE * WIDE
     while j + STRIP * WIDE <= pitch:
         n_rows = smaller(n, j + STRIP * WIDE - lag)
@@ -139,8 +145,7 @@ def divide(B: Any, U: Any, step: int, d: int) -> None:
 def invert(B: Any, U: Any, step: int, d: int) -> None:
     """``B = inv(U)``, as in `divide`."""
     short_loops()
-    for e in range(0, d * padded(d), WIDE):
-        store(B, e, zeros(B, 1, 1))
+    clear(B, d * padded(d))
     for i in range(d):
         B[i * padded(d) + i] = 1.0
     divide(B, U, step, d)
