@@ -49,6 +49,9 @@ def submit(task: Callable[..., Any], *args: Any) -> Future[Any]:
     """Start ``task(*args)`` on another thread, or run it here once the main thread has ended and pools are closed."""
     try:
         return _pool(os.getpid()).submit(task, *args)
+    except KeyboardInterrupt:  # it can leave one of the pool's locks held
+        _pool.cache_clear()
+        raise
     except RuntimeError as error:
         if "cannot schedule" not in str(error):
             raise
@@ -66,7 +69,8 @@ def ordered_sum(task: Callable[[Item], Any], items: Sequence[Item], n_jobs: int 
     if n_threads == 1:
         return reduce(operator.add, map(task, items))
 
-    turn = threading.Condition(threading.Lock())
+    lock = threading.Lock()  # entered directly, since Ctrl-C within `with turn` could leave it held
+    turn = threading.Condition(lock)
     finished: dict[int, Any] = {}
     taken = merged = 0
     total = None
@@ -75,21 +79,21 @@ def ordered_sum(task: Callable[[Item], Any], items: Sequence[Item], n_jobs: int 
         nonlocal taken, merged, total
         try:
             while True:
-                with turn:
+                with lock:
                     while taken < len(items) and taken - merged >= HELD_PER_THREAD * n_threads:
                         turn.wait()
                     if taken >= len(items):
                         return
                     index, taken = taken, taken + 1
                 result = task(items[index])
-                with turn:
+                with lock:
                     finished[index] = result
                     while merged in finished:
                         total = finished.pop(merged) if merged == 0 else total + finished.pop(merged)
                         merged += 1
                     turn.notify_all()
         finally:  # after an error or an interrupt, leave the other threads nothing to take
-            with turn:
+            with lock:
                 taken = len(items)
                 turn.notify_all()
 

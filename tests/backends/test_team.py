@@ -1,5 +1,6 @@
 """Threads that take the blocks of a pass from a queue, without Python."""
 
+import os
 import time
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from cases import assert_close
 from numpy.testing import assert_array_equal
 
 from fastgmm.backends.numba import estep, program, team
+from fastgmm.core import threads
 from fastgmm.core.backend import get_backend
 from fastgmm.core.covariance import Diagonal
 from fastgmm.core.mixture import Components
@@ -91,3 +93,39 @@ def test_after_an_error_no_call_is_still_running():
         team.shared(failing(), 3, scratch_size)
     at_once = [call.totals[0] for call in calls]
     assert_close(at_once, [estep.expectation(*problem(100_000), None).log_likelihood] * 5, 1e-12)
+
+
+@pytest.mark.parametrize("was_posted", [False, True])
+def test_an_interrupt_while_a_call_is_posted_leaves_none_running(was_posted, monkeypatch):
+    calls, scratch_size = calls_of(*problem(100_000), 3)
+    for call in calls:
+        call.totals[0] = 0
+    crew = team.Team(2)
+    post, countdown = crew._post.run, iter([2, 1, 0])
+
+    def interrupted():
+        if next(countdown):
+            return post()
+        if was_posted:
+            post()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(crew._post, "run", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        crew.total(calls, scratch_size)
+    at_once = [call.totals[0] for call in calls]
+    whole = estep.expectation(*problem(100_000), None).log_likelihood
+    assert_close(at_once, [whole, whole, whole * was_posted], 1e-12)
+
+
+def test_an_interrupt_that_leaves_the_pool_locked_does_not_block_the_next_task(monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threads._pool(os.getpid()), "submit", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        threads.submit(abs, -1)
+    try:
+        assert threads.submit(abs, -1).result(30) == 1
+    except KeyboardInterrupt:
+        pytest.fail("The interrupted pool was used again.")

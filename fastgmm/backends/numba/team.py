@@ -8,12 +8,13 @@ pass waits for a helper to arrive.
 
 from __future__ import annotations
 
+import ctypes
 import operator
 import os
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from ctypes import addressof
 from functools import cache, reduce
 
 import numpy as np
@@ -29,22 +30,31 @@ SHORTEST = 1e5
 """The nominal nanoseconds of work in a block that is worth a helper."""
 
 MOST_PAUSES = 30_000
-"""How long a thread waits for work before it sleeps: about half a millisecond, which outlasts most M-steps."""
+"""How long a thread waits for work before it sleeps: most of a millisecond, which outlasts most M-steps."""
 
 NAP = 5e-5
 """The seconds for which the calling thread sleeps, while a helper finishes a long block."""
+
+
+def _yield_function() -> int:
+    """Return the address of the system call that lets another thread run. Without it, waiting slows other processes."""
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.c_size_t.from_buffer(function).value
 
 
 class Team:
     """A queue, and the ``n_threads`` that work on it. It serves one calling thread at a time, which is thread 0."""
 
     def __init__(self, n_threads: int) -> None:
-        self._n_slots, self._n_posted = HELD_PER_THREAD * n_threads, 0
+        self._n_slots, self._counts = HELD_PER_THREAD * n_threads, np.zeros(2 * queue.N_TAKEN, np.int64)
         # Helpers hold the team, and it holds these, so their memory outlives even a caller that is interrupted twice.
         self._pending: deque[Call] = deque()
         self._scratch: Array | None = None
         self._scratches, self._is_working = np.zeros((2, n_threads), np.int64)
-        shared = {"queue_counts": np.zeros(2 * queue.N_TAKEN, np.int64), "calls": np.zeros(2 * self._n_slots, np.int64)}
+        shared = {"queue_counts": self._counts, "calls": np.zeros(2 * self._n_slots, np.int64)}
         self._post = Routine(queue.post, program_of(queue.post))
         self._workers = [Routine(queue.work, program_of(queue.work), release_gil=True) for _ in range(n_threads)]
         for routine in (self._post, *self._workers):
@@ -52,7 +62,7 @@ class Team:
             routine.set(queue_length=self._n_slots)
         for thread, worker in enumerate(self._workers):
             worker.lend(scratches=self._scratches, is_working=self._is_working)
-            worker.set(thread=thread, most_pauses=MOST_PAUSES)
+            worker.set(thread=thread, most_pauses=MOST_PAUSES, yield_function=_yield_function())
 
     def _help(self, thread: int) -> None:
         self._workers[thread].run()
@@ -62,24 +72,36 @@ class Team:
         self._pending.append(call)
         state = self._post.state
         state.new_table = call.table
-        state.new_scratch_word = addressof(call.state) + type(call.state).scratch.offset
+        state.new_scratch_word = ctypes.addressof(call.state) + type(call.state).scratch.offset
         self._post.run()
-        self._n_posted += 1
         for thread, is_working in enumerate(self._is_working[1 : len(self._pending) + 1].tolist(), 1):
             if not is_working:
                 self._is_working[thread] = 1
                 submit(self._help, thread)
 
-    def _oldest(self) -> Array:
-        """Work until the oldest pending call has returned, and return its totals. Ctrl-C is answered between calls."""
+    def _await(self, number: int) -> None:
+        """Work until the call with this ``number`` has returned. Ctrl-C is answered between calls."""
         worker = self._workers[0]
-        worker.state.awaited = self._n_posted - len(self._pending)
+        worker.state.awaited = number
         while True:
             worker.run()
             if worker.state.outcome == queue.HAS_RETURNED:
-                return self._pending.popleft().totals
+                return
             if worker.state.outcome == queue.WAS_IDLE:
                 time.sleep(NAP)
+
+    def _oldest(self) -> Array:
+        """Return the totals of the oldest pending call, once it has returned."""
+        self._await(self._counts.item(queue.N_POSTED) - len(self._pending))
+        return self._pending.popleft().totals
+
+    def _drain(self) -> None:
+        """Wait for every posted call, and only then let go of any: an interrupt may have left the last unposted."""
+        n_posted = self._counts.item(queue.N_POSTED)
+        for number in range(max(0, n_posted - len(self._pending)), n_posted):
+            self._await(number)
+        self._pending.clear()
+        self._scratch = None
 
     def _results(self, calls: Iterable[Call]) -> Iterator[Array]:
         for call in calls:
@@ -97,9 +119,7 @@ class Team:
         try:
             return reduce(operator.iadd, self._results(calls))
         finally:  # after an error or an interrupt, no kernel may go on writing to the caller's arrays
-            while self._pending:
-                self._oldest()
-            self._scratch = None
+            self._drain()
 
 
 @cache

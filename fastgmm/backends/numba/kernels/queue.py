@@ -14,6 +14,9 @@ N_POSTED, N_TAKEN = 0, 16
 HAS_RETURNED, MADE_A_CALL, WAS_IDLE = range(3)
 """The ``outcome`` of `work`."""
 
+PAUSES_PER_YIELD = 512
+"""How often a waiting thread offers its core to any other that is ready to run: about every ten microseconds."""
+
 define(
     queue_counts=Variable("borrowed", "int64"),
     calls=Variable("borrowed", "int64"),
@@ -22,6 +25,7 @@ define(
     is_working=Variable("borrowed", "int64"),  # for each thread
     thread=Variable("number", "int64"),  # 0 for the one that posts the calls
     most_pauses=Variable("number", "int64"),
+    yield_function=Variable("number", "int64"),  # the address of the system call that makes that offer
     awaited=Variable("number", "int64"),  # the number of a call
     new_table=Variable("number", "int64"),
     new_scratch_word=Variable("number", "int64"),
@@ -42,7 +46,10 @@ def post() -> Body:
     return body
 
 
-@kernel(reads="queue_length scratches thread most_pauses awaited", writes="queue_counts calls is_working outcome")
+@kernel(
+    reads="queue_length scratches thread most_pauses yield_function awaited",
+    writes="queue_counts calls is_working outcome",
+)
 def work() -> Body:
     """Make calls from the queue, until none has come for ``most_pauses``.
 
@@ -71,6 +78,8 @@ def work() -> Body:
             else:
                 pause()
                 n_pauses += 1
+                if n_pauses % PAUSES_PER_YIELD == 0:
+                    call(s.yield_function, s.calls)  # it ignores the argument
         atomic_store(s.is_working, s.thread, 0)
 
     return body
