@@ -179,7 +179,6 @@ class PassRules(NamedTuple):
     hard: bool  # whether each row belongs to its likeliest component alone
     ridges: Array  # (B, d): variances need not be resolved far below these
     may_skip: bool = False  # whether passes may skip unlikely components, and round to float32
-    ends_exact: bool = True  # whether the last pass must be exact all the same
 
 
 class Passes:

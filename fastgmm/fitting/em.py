@@ -87,9 +87,7 @@ class Batch:
         self.goal, self.is_exact = replace(first.goal, tol=tol, max_iter=max_iter), is_exact > 0
         self.n_passes, self._fewest_passes = len(first.bounds), lowest(max_iter)
         self._bounds: list[list[float]] = []  # of each pass that this batch has made
-        rules = PassRules(
-            self.family.model.scatter, first.hard, self.family.ridge, first.goal.may_skip, first.goal.ends_exact
-        )
+        rules = PassRules(self.family.model.scatter, first.hard, self.family.ridge, first.goal.may_skip)
         self.passes = _passes([run.rows for run in runs], self.sizes, rules, [run.pass_state for run in runs])
         self.history: History | None = None
         self._learn: Learn | None = None

@@ -43,6 +43,7 @@ class Tactics:
     def __init__(self, rows: Rows, scatter: Scatter, ridge: Array, state: dict[str, Any]) -> None:
         self._rows, self._scatter, self._ridge = rows, scatter, ridge
         self._made_at: Sequence[Any] | None = state.get("made_at")  # the parts of that model
+        self._made_rounded: bool = state.get("made_rounded", False)  # float32 lists slightly different pairs
         # The pass that last looked for a way to skip. Where passes must be exact, it is 0 if that found none.
         self._made_in: int = state.get("made_in", -FIRST_LIFE)
         self._n_endings: int = state.get("n_endings", 0)  # exact passes that were made because the run might end
@@ -54,6 +55,7 @@ class Tactics:
         """See `core.backend.Passes.state`."""
         return {
             "made_at": self._made_at,
+            "made_rounded": self._made_rounded,
             "made_in": self._made_in,
             "n_endings": self._n_endings,
             "highest": [*self._highest],
@@ -92,7 +94,8 @@ class Tactics:
         """Make a pass that may skip, and say whether it was exact. It is if the run ``may_end`` with it."""
         rows, scatter, ridge, number = self._rows, self._scatter, self._ridge, len(self._highest)
         if self._made_at and not self._short_pass:  # the run was resumed
-            self._short_pass = shortlist(rows, components.rebuilt(self._made_at), scatter, ridge)[1]
+            made_at = components.rebuilt(self._made_at)
+            self._short_pass = shortlist(rows, made_at, scatter, ridge, self._made_rounded)[1]
         life = min(max(self._made_in, FIRST_LIFE), LONGEST_LIFE)
         is_due = number - self._made_in >= max(life, self._short_pass.speed_up if self._short_pass else 0)
         if may_end:
@@ -100,7 +103,7 @@ class Tactics:
             self._made_at, self._short_pass, self._n_endings = None, None, self._n_endings + is_due
         if is_due and self._n_endings < MOST_ENDINGS:
             self._short_pass = None  # free the old lists first
-            rounded = not may_end and self._may_round()
+            self._made_rounded = rounded = not may_end and self._may_round()
             summary, self._short_pass = shortlist(rows, components, scatter, ridge, rounded)
             self._made_at, self._made_in = components.parts if self._short_pass else None, number
             return self._noted(summary), not rounded
