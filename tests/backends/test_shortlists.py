@@ -80,6 +80,22 @@ def test_labels_an_index_and_threads(monkeypatch):
 
 
 @pytest.mark.native
+@each_dtype
+@each_form
+def test_each_common_pattern_of_missing_values_has_shortlists(form, dtype, monkeypatch):
+    monkeypatch.setattr(skipping, "NEGLIGIBLE", 0)
+    rows, before = problem(5001, 9, 12, form, dtype, spread=4)
+    rows.X[:1500, 2] = rows.X[1500:3000, 4:6] = rows.X[-7:, 0] = np.nan
+    rows, after = replace(rows, missing=True), replace(before, means=before.means * 0.99)
+    short, widths, summary = short_pass(rows, before, form, 40, monkeypatch), [], skipping._Shortlisted.summary
+    monkeypatch.setattr(skipping._Shortlisted, "summary", lambda it: widths.append(it.rows.n_features) or summary(it))
+    got, want = short(after), SLOW.expectation(rows, after, SCATTER[form])
+    assert sorted(widths) == [7, 8, 9]
+    assert_allclose(got.log_likelihood, want.log_likelihood, rtol=TOLERANCE[dtype])
+    assert_same_stats(got.stats, want.stats, TOLERANCE[dtype])
+
+
+@pytest.mark.native
 def test_shortlists_are_made_only_where_they_pay():
     def made(n, K, spread):
         return skipping.shortlist(*problem(n, 17, K, "diag", "float32", spread=spread), DIAG, 0)[1] is not None

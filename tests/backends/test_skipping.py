@@ -1,5 +1,7 @@
 """Fits that skip unlikely components end where exact ones do, also on data built to defeat them."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from cases import assert_same_model
@@ -34,7 +36,7 @@ def clusters(spread, sizes=200):
 def starting_at(means, kind="diag", **params):
     unit = {"diag": np.ones((K, D)), "full": np.tile(np.eye(D), (K, 1, 1))}[kind]
     start = {"weights_init": np.full(K, 1 / K), "means_init": means, "precisions_init": unit}
-    return GaussianMixture(K, covariance_type=kind, **start, **params)
+    return GaussianMixture(K, covariance_type=kind, missing="marginalize", **start, **params)
 
 
 @pytest.fixture
@@ -56,6 +58,20 @@ def ordinary():
     return X, centres + np.random.default_rng(1).normal(size=centres.shape)
 
 
+def many_rows():
+    """Some of so many pairs lie so near the margin that float32 and float64 disagree on listing them."""
+    X, centres = clusters(1.4, 2000)
+    return X, centres + np.random.default_rng(1).normal(size=centres.shape)
+
+
+def with_gaps():
+    """There are two common patterns of missing values, and a few rows with others."""
+    X, centres = clusters(2, 400)
+    X[::2, 3] = np.nan
+    X[np.random.default_rng(1).random(X.shape) < 1e-3] = np.nan
+    return X, centres + 0.5
+
+
 def rare_groups():
     X, centres = clusters(3, np.where(np.arange(K) < 10, 25, 300))
     return X, centres + 0.5
@@ -72,7 +88,8 @@ def moving_far():
 
 
 @pytest.mark.parametrize(
-    ("case", "kind"), [(ordinary, "diag"), (ordinary, "full"), (rare_groups, "diag"), (moving_far, "diag")]
+    ("case", "kind"),
+    [*product([ordinary, with_gaps], ["diag", "full"]), (rare_groups, "diag"), (moving_far, "diag")],
 )
 def test_the_end_is_a_maximum_of_the_exact_likelihood(case, kind, short_passes, monkeypatch):
     monkeypatch.setattr(settings, "nats_left", lambda *_: 1e-3)  # far less than skipping leaves out
@@ -142,10 +159,14 @@ def test_the_search_skips_too(short_passes):
     assert len(short_passes) > model.n_iter_ + 10
 
 
-@pytest.mark.parametrize("stop", [1, 5, 11, 12, 14])
-def test_a_checkpoint_resumes_exactly(stop, short_passes, tmp_path, monkeypatch):
-    X, means = ordinary()
-    whole, summary = starting_at(means).fit(X), skipping._Shortlisted.summary
+@pytest.mark.parametrize(
+    ("case", "kind", "stop"),
+    [*product([ordinary], ["diag"], [1, 5, 11, 12, 14]), (many_rows, "full", 2), (with_gaps, "diag", 4)],
+)
+def test_a_checkpoint_resumes_exactly(case, kind, stop, short_passes, tmp_path, monkeypatch):
+    X, means = case()
+    whole, summary = starting_at(means, kind).fit(X), skipping._Shortlisted.summary
+    n_whole = len(short_passes)
     short_passes.clear()
 
     def interrupted(self):
@@ -156,10 +177,10 @@ def test_a_checkpoint_resumes_exactly(stop, short_passes, tmp_path, monkeypatch)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(checkpoint, "WORK_PER_WRITE", 0)
         patch.setattr(skipping._Shortlisted, "summary", interrupted)
-        starting_at(means).fit(X, checkpoint=tmp_path / "fit")
+        starting_at(means, kind).fit(X, checkpoint=tmp_path / "fit")
     assert stored_pass_state(tmp_path / "fit")["made_at"]
-    resumed = starting_at(means).fit(X, checkpoint=tmp_path / "fit")
-    assert len(short_passes) < whole.n_iter_
+    resumed = starting_at(means, kind).fit(X, checkpoint=tmp_path / "fit")
+    assert len(short_passes) <= n_whole + 2  # only the interrupted pass is made again
     assert resumed.lower_bounds_ == whole.lower_bounds_
     assert_same_model(resumed, whole, 0)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial, reduce
 from math import isfinite
@@ -170,6 +171,32 @@ class Pattern:
         return ClusterStats(stats.classes, stats.counts, anchors, firsts, squares, stats.form, noise=stats.noise)
 
 
+def by_pattern(
+    summarise: Callable[[Pass], Summary],
+    rows: Rows,
+    components: Components,
+    scatter: Scatter | None,
+    hard: bool,
+    ridge: Array | float,
+) -> Summary:
+    """Add up what ``summarise`` makes of the plain pass over each common pattern of missing values, and the rest."""
+
+    def of_pattern(group: Rows) -> Summary:
+        pattern = Pattern(group, components)
+        correlated = components.covariance.scatter.matrices
+        needed = FULL if scatter and not scatter.matrices and correlated else scatter
+        summary = summarise(Pass(pattern.rows, pattern.components, needed, hard, pattern.restrict(ridge)))
+        if summary.stats is None or scatter is None:
+            return summary
+        stats = pattern.complete(summary.stats)
+        return replace(summary, stats=stats.reduced(scatter))
+
+    # A row with errors has a factorisation of its own, so patterns would save nothing.
+    if rows.missing and rows.errors is None:
+        return reduce(operator.add, map(of_pattern, rows.common_patterns))
+    return summarise(Pass(rows, components, scatter, hard, ridge))
+
+
 # ---------------------------------------------------------------- any E-step
 
 
@@ -177,23 +204,10 @@ def expectation(
     rows: Rows, components: Components, scatter: Scatter | None, hard: bool = False, ridge: Array | float = 0
 ) -> Summary:
     """The E-step and its statistics."""
-
-    def of_pattern(group: Rows) -> Summary:
-        pattern = Pattern(group, components)
-        correlated = components.covariance.scatter.matrices
-        needed = FULL if scatter and not scatter.matrices and correlated else scatter
-        summary = Pass(pattern.rows, pattern.components, needed, hard, pattern.restrict(ridge)).summary()
-        if summary.stats is None or scatter is None:
-            return summary
-        stats = pattern.complete(summary.stats)
-        return replace(summary, stats=stats.reduced(scatter))
-
     if isinstance(scatter, Sketch):
         return sketched_pass(rows, components, scatter, hard)
-    if rows.errors is not None:  # every row has a factorisation of its own, so patterns would save nothing
-        if scatter and scatter.matrices and not (covariance := components.covariance).scatter.matrices:
-            dense = Full(factors=covariance.as_matrices(covariance.factors, *components.means.shape))
-            components = replace(components, covariance=dense)
-    elif rows.missing:
-        return reduce(operator.add, map(of_pattern, rows.common_patterns))
-    return Pass(rows, components, scatter, hard, ridge).summary()
+    covariance = components.covariance
+    if rows.errors is not None and scatter and scatter.matrices and not covariance.scatter.matrices:
+        dense = Full(factors=covariance.as_matrices(covariance.factors, *components.means.shape))
+        components = replace(components, covariance=dense)
+    return by_pattern(Pass.summary, rows, components, scatter, hard, ridge)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from ...core.stats import Array, Summary
 from .. import costs
 from . import assembly, routes, team
 from .densities import DENSITIES, Densities
-from .estep import Pass, expectation
+from .estep import Pass, by_pattern
 from .evaluation import evaluate
 from .kernels import density, shortlists, tiles
 from .kernels.declaration import Step
@@ -185,20 +185,14 @@ def _rounding_pays(rows: Rows, components: Components) -> bool:
     )
 
 
-def shortlist(
-    rows: Rows, components: Components, scatter: Scatter, ridge: Array | float, rounded: bool = False
-) -> tuple[Summary, ShortPass | None]:
-    """Return the E-step, and if it would save time, a pass for models near this one.
-
-    That skips what is unlikely under these components, or at least rounds to float32. If ``rounded``, float32 is
-    accurate enough for the E-step that is made now.
-    """
-    rows = rows.unflagged()
+def _shortlist(plain: Pass, rounded: bool) -> tuple[Summary, ShortPass | None]:
+    """As `shortlist`, for the ``plain`` pass over one pattern of missing values."""
+    rows, components, scatter, ridge = plain.rows, plain.components, plain.scatter, plain.ridge
     if rows.missing or rows.errors is not None:
-        return expectation(rows, components, scatter, ridge=ridge), None
+        return plain.summary(), None
     rounds, pairs = _rounding_pays(rows, components), None
     if components.noise or (margin := _margin(rows, components)) is None:
-        summary = Pass(rows, components, scatter, False, ridge, rounded=rounded and rounds).summary()
+        summary = replace(plain, rounded=rounded and rounds).summary()
     else:
         recording = _Recording(rows, components, scatter, False, ridge, margin, rounded=rounded and rounds)
         summary, pairs = recording.summary(), recording.pairs
@@ -216,3 +210,31 @@ def shortlist(
     (K, d), choices = components.means.shape, DENSITIES[type(components.covariance)]
     exact, matrices = (choices.whitened or choices.complete).cost(d, K), choices.complete.matrices
     return summary, ShortPass(run, exact / costs.shortlisted(d, len(pairs.rows) / len(rows), matrices))
+
+
+def shortlist(
+    rows: Rows, components: Components, scatter: Scatter, ridge: Array | float, rounded: bool = False
+) -> tuple[Summary, ShortPass | None]:
+    """Return the E-step, and if it would save time, a pass for models near this one.
+
+    That skips what is unlikely under these components, or at least rounds to float32. If ``rounded``, float32 is
+    accurate enough for the E-step that is made now. Each common pattern of missing values has shortlists of its own.
+    """
+    short_passes: dict[Rows, ShortPass] = {}
+
+    def record(plain: Pass) -> Summary:
+        summary, short = _shortlist(plain, rounded)
+        if short:
+            short_passes[plain.rows] = short
+        return summary
+
+    def run(moved: Components, may_round: bool) -> Summary:
+        def summarise(plain: Pass) -> Summary:
+            short = short_passes.get(plain.rows)
+            return short.run(plain.components, may_round) if short else plain.summary()
+
+        return by_pattern(summarise, rows, moved, scatter, False, ridge)
+
+    summary = by_pattern(record, rows, components, scatter, False, ridge)
+    rows_saved = sum(len(group) * (1 - 1 / short.speed_up) for group, short in short_passes.items())
+    return summary, ShortPass(run, len(rows) / (len(rows) - rows_saved)) if short_passes else None
