@@ -171,21 +171,15 @@ class Pattern:
         return ClusterStats(stats.classes, stats.counts, anchors, firsts, squares, stats.form, noise=stats.noise)
 
 
-def by_pattern(
-    summarise: Callable[[Pass], Summary],
-    rows: Rows,
-    components: Components,
-    scatter: Scatter | None,
-    hard: bool,
-    ridge: Array | float,
-) -> Summary:
-    """Add up what ``summarise`` makes of the plain pass over each common pattern of missing values, and the rest."""
+def by_pattern(whole: Pass, summarise: Callable[[Pass], Summary]) -> Summary:
+    """Divide a pass by the common patterns of missing values, and add up what ``summarise`` makes of each part."""
+    rows, components, scatter = whole.rows, whole.components, whole.scatter
 
     def of_pattern(group: Rows) -> Summary:
         pattern = Pattern(group, components)
         correlated = components.covariance.scatter.matrices
         needed = FULL if scatter and not scatter.matrices and correlated else scatter
-        summary = summarise(Pass(pattern.rows, pattern.components, needed, hard, pattern.restrict(ridge)))
+        summary = summarise(Pass(pattern.rows, pattern.components, needed, whole.hard, pattern.restrict(whole.ridge)))
         if summary.stats is None or scatter is None:
             return summary
         stats = pattern.complete(summary.stats)
@@ -194,7 +188,7 @@ def by_pattern(
     # A row with errors has a factorisation of its own, so patterns would save nothing.
     if rows.missing and rows.errors is None:
         return reduce(operator.add, map(of_pattern, rows.common_patterns))
-    return summarise(Pass(rows, components, scatter, hard, ridge))
+    return summarise(whole)
 
 
 # ---------------------------------------------------------------- any E-step
@@ -210,4 +204,4 @@ def expectation(
     if rows.errors is not None and scatter and scatter.matrices and not covariance.scatter.matrices:
         dense = Full(factors=covariance.as_matrices(covariance.factors, *components.means.shape))
         components = replace(components, covariance=dense)
-    return by_pattern(Pass.summary, rows, components, scatter, hard, ridge)
+    return by_pattern(Pass(rows, components, scatter, hard, ridge), Pass.summary)

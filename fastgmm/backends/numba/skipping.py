@@ -233,8 +233,8 @@ def shortlist(
             short = short_passes.get(plain.rows)
             return short.run(plain.components, may_round) if short else plain.summary()
 
-        return by_pattern(summarise, rows, moved, scatter, False, ridge)
+        return by_pattern(Pass(rows, moved, scatter, False, ridge), summarise)
 
-    summary = by_pattern(record, rows, components, scatter, False, ridge)
+    summary = by_pattern(Pass(rows, components, scatter, False, ridge), record)
     rows_saved = sum(len(group) * (1 - 1 / short.speed_up) for group, short in short_passes.items())
     return summary, ShortPass(run, len(rows) / (len(rows) - rows_saved)) if short_passes else None

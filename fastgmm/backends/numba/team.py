@@ -36,6 +36,7 @@ NAP = 5e-5
 """The seconds for which the calling thread sleeps, while a helper finishes a long block."""
 
 
+@cache
 def _yield_function() -> int:
     """Return the address of the system call that lets another thread run. Without it, waiting slows other processes."""
     if sys.platform == "win32":
