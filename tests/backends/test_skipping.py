@@ -36,7 +36,12 @@ def clusters(spread, sizes=200):
 def starting_at(means, kind="diag", **params):
     unit = {"diag": np.ones((K, D)), "full": np.tile(np.eye(D), (K, 1, 1))}[kind]
     start = {"weights_init": np.full(K, 1 / K), "means_init": means, "precisions_init": unit}
-    return GaussianMixture(K, covariance_type=kind, missing="marginalize", **start, **params)
+    return GaussianMixture(K, covariance_type=kind, **start, **params)
+
+
+def gaps_allowed(X):
+    """Complete rows are fitted under the default setting."""
+    return {"missing": "marginalize"} if np.isnan(X).any() else {}
 
 
 @pytest.fixture
@@ -94,13 +99,13 @@ def moving_far():
 def test_the_end_is_a_maximum_of_the_exact_likelihood(case, kind, short_passes, monkeypatch):
     monkeypatch.setattr(settings, "nats_left", lambda *_: 1e-3)  # far less than skipping leaves out
     X, means = case()
-    model = starting_at(means, kind).fit(X)
+    model = starting_at(means, kind, **gaps_allowed(X)).fit(X)
     assert model.converged_
     assert len(short_passes) >= model.n_iter_ / 3
     assert 0 <= (model.score(X) - model.lower_bound_) * len(X) < 1e-3  # one M-step follows the last bound
 
     monkeypatch.setattr(skipping, "LEAST_SAVING", np.inf)
-    exact = starting_at(means, kind).fit(X)
+    exact = starting_at(means, kind, **gaps_allowed(X)).fit(X)
     score = model.score(X)
     assert (model.set_params(warm_start=True).fit(X).score(X) - score) * len(X) < 0.01  # exact passes find no more
     assert (exact.score(X) - score) * len(X) < 1  # another path may end at a neighbouring maximum
@@ -165,7 +170,7 @@ def test_the_search_skips_too(short_passes):
 )
 def test_a_checkpoint_resumes_exactly(case, kind, stop, short_passes, tmp_path, monkeypatch):
     X, means = case()
-    whole, summary = starting_at(means, kind).fit(X), skipping._Shortlisted.summary
+    whole, summary = starting_at(means, kind, **gaps_allowed(X)).fit(X), skipping._Shortlisted.summary
     n_whole = len(short_passes)
     short_passes.clear()
 
@@ -177,10 +182,11 @@ def test_a_checkpoint_resumes_exactly(case, kind, stop, short_passes, tmp_path, 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(checkpoint, "WORK_PER_WRITE", 0)
         patch.setattr(skipping._Shortlisted, "summary", interrupted)
-        starting_at(means, kind).fit(X, checkpoint=tmp_path / "fit")
+        starting_at(means, kind, **gaps_allowed(X)).fit(X, checkpoint=tmp_path / "fit")
     assert stored_pass_state(tmp_path / "fit")["made_at"]
-    resumed = starting_at(means, kind).fit(X, checkpoint=tmp_path / "fit")
-    assert len(short_passes) <= n_whole + 2  # only the interrupted pass is made again
+    resumed = starting_at(means, kind, **gaps_allowed(X)).fit(X, checkpoint=tmp_path / "fit")
+    n_patterns = 2 if case is with_gaps else 1
+    assert len(short_passes) == n_whole < n_patterns * whole.n_iter_
     assert resumed.lower_bounds_ == whole.lower_bounds_
     assert_same_model(resumed, whole, 0)
 
