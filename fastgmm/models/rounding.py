@@ -23,20 +23,30 @@ TIED = 1e-11
 """Values that differ by less than this part of their column's range differ by the rounding of float64 alone."""
 
 
-def _steps(values: Array, counts: Array) -> Array:
-    """Return the step of each of a column's distinct ``values``, which is 0 for one that occurs once.
-
-    A value's neighbour is the nearest by which as many rows have been passed as the root of its own count, so a few
-    strays off the grid do not matter. The step is the gap to that, up to twice the neighbour's own gap. So
-    repeated rows, and exact zeros among continuous values, have only the tiny step of the values around them.
-    """
-    running, needed, last = counts.cumsum(), np.sqrt(counts), len(values) - 1
+def _neighbours(values: Array, counts: Array, needed: Array) -> tuple[Array, Array]:
+    """Return the position of the nearest value by which the rows ``needed`` have been passed, and the gap to that."""
+    running, last = counts.cumsum(), len(values) - 1
     above = np.minimum(running.searchsorted(running + needed), last)
     below = np.minimum(running.searchsorted(running - counts - needed, "right"), last)
     up, down = values[above] - values, values - values[below]
     up[-1] = down[0] = np.inf
-    gaps = np.minimum(up, down)
-    return np.minimum(gaps, 2 * gaps[np.where(up < down, above, below)]) * (counts > 1)
+    return np.where(up < down, above, below), np.minimum(up, down)
+
+
+def _steps(values: Array, counts: Array) -> Array:
+    """Return the step of each of a column's distinct ``values``, which is 0 for one that occurs once.
+
+    A value's neighbour is the nearest by which as many rows have been passed as the root of its own count, so a few
+    strays off the grid do not matter. Beside a heap, such as black in a photo, that passes ordinary values too. So a
+    nearer tied value is no stray if the root of the neighbour's count would reach it.
+
+    The step is the gap to the nearer of those, up to twice the neighbour's own gap. So repeated rows, and exact zeros
+    among continuous values, have only the tiny step of the values around them.
+    """
+    neighbours, gaps = _neighbours(values, counts, np.sqrt(counts))
+    nearer, nearer_gaps = _neighbours(values, counts, np.sqrt(np.minimum(counts, counts[neighbours])))
+    steps = np.where(counts[nearer] > 1, nearer_gaps, gaps)
+    return np.minimum(steps, 2 * gaps[neighbours]) * (counts > 1)
 
 
 def rows_looked_at(n_features: int) -> int:
