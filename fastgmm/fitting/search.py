@@ -124,7 +124,7 @@ class Search(ABC):
 
     @abstractmethod
     def moves(self, size: int) -> Plan[list[Candidate | None]]:
-        """Make the moves of one round, each of which replaces about ``size`` components."""
+        """Make the moves of one round, each of which replaces about ``size`` components, if any could pay."""
 
     def resized(self, parent: Candidate, n_starts: int, rng: np.random.RandomState) -> Plan[list[ClusterStats]]:
         """Return starts made by splitting or merging the components of a ``parent`` that has more or fewer."""
@@ -254,12 +254,14 @@ class Search(ABC):
         return state.n_failures < self.patience and state.n_passes + SPLIT_PASSES + self.n_passes / 2 < budget
 
     def improve(self, after_round: Callable[[], None] = lambda: None) -> Plan[None]:
-        """Split and merge until the budget is spent, or several rounds in a row have failed."""
+        """Split and merge until the budget is spent, several rounds in a row have failed, or no move could pay."""
         state, K, best = self.state, self.n_components, self.best
         while self._can_move():
             state.n_rounds += 1
             size = max(1, round(K * MOVED_PART * SHRINKING**state.n_failures))
-            winner = yield from self._winner(best, (yield from self.moves(size)))
+            if not (found := (yield from self.moves(size))):
+                return
+            winner = yield from self._winner(best, found)
             state.gain = winner.quality - best.quality if winner else 0.0
             has_gained = state.gain > SLIGHT_GAIN * self.sample.rows.weight
             state.n_failures = 0 if has_gained else state.n_failures + self.n_tries

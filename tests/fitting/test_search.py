@@ -11,6 +11,7 @@ from sklearn.datasets import load_iris, load_wine
 from sklearn.metrics import adjusted_rand_score
 
 from fastgmm import GaussianMixture
+from fastgmm.families.gaussian import moves
 from fastgmm.fitting import search
 from fastgmm.fitting.run import Run
 from fastgmm.storage import checkpoint
@@ -266,6 +267,15 @@ def test_one_far_row_among_many_wins_a_spare_component():
         assert np.count_nonzero(found == found[-1]) == 1, seed
 
 
+def test_the_moves_that_are_not_made_would_have_gained_nothing(monkeypatch):
+    """HIDDEN_GAIN. If it is 1, the search of one of these tables ends 0.2 nats lower for each row."""
+    model = GaussianMixture(4, covariance_type="diag", random_state=0)
+    tables = [scattered(seed, 600, 8, 4, separation)[0] for seed in range(12) for separation in (1.5, 6)]
+    found = [model.fit(X).lower_bound_ for X in tables]
+    monkeypatch.setattr(moves, "HIDDEN_GAIN", np.inf)
+    assert_allclose(found, [model.fit(X).lower_bound_ for X in tables], atol=1e-4)
+
+
 # ---------------------------------------------------------------- what a search may cost
 
 
@@ -292,7 +302,7 @@ unfinished = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 @unfinished
 def test_costly_passes_are_few_unless_all_the_rows_cost_far_more(climbs):
     """LEAST_BUDGET, FREE_TIME, WHOLE_PASSES, LARGE_GAIN and AMPLE_BUDGET. The samples are of one size."""
-    tables = [scattered(seed, 100_000, 24, 24, separation=1)[0] for seed in range(6)]
+    tables = [scattered(seed, 100_000, 24, 24, separation=0.7)[0] for seed in range(6)]
     few, many = (sum(n_passes(climbs(X[:n], 24, init_size=10_000)) for X in tables) for n in (10_000, None))
     assert few < 6 * 45 and many > 1.3 * few
 
@@ -308,6 +318,14 @@ def test_runs_climb_side_by_side_only_while_that_is_cheap(climbs):
 def test_climbs_stop_when_little_is_left_to_gain(climbs):
     """NATS_PER_PARAMETER."""
     assert sum(n_passes(climbs(scattered(seed, 200, 2, 5, separation=3)[0], 5)) for seed in range(4)) < 4 * 220
+
+
+@unfinished
+@each("kind", ["full", "tied", "diag"])
+def test_no_component_is_split_once_each_has_a_distant_group(climbs, kind):
+    apart, overlapping = (in_a_line(2000, 5, 4, separation)[0] for separation in (20, 1))
+    assert max(len(run.mixture.means) for run in climbs(apart, 4, covariance_type=kind)) == 4
+    assert max(len(run.mixture.means) for run in climbs(overlapping, 4, covariance_type=kind)) > 4
 
 
 @unfinished

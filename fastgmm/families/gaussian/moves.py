@@ -19,6 +19,9 @@ from ...fitting.search import SPLIT_PASSES, Search, stream
 from ...models.covariance_models import FEW
 from .merges import Merges, merged, priced, stacked
 
+HIDDEN_GAIN = 16
+"""A split may gain up to so many times what its cut shows, once EM has moved the halves and their neighbours."""
+
 # ---------------------------------------------------------------- from statistics to mixtures
 
 
@@ -94,8 +97,11 @@ class GaussianSearch(Search):
 
     def _splits(
         self, parent: Candidate, values: LoadedRows, rng: np.random.RandomState
-    ) -> Plan[tuple[ClusterStats, list[int]]]:
-        """Return the `_pieces` of a ``parent``'s components, and those that can be cut, worst fitting first."""
+    ) -> Plan[tuple[ClusterStats, list[int], float]]:
+        """Return the `_pieces` of a ``parent``'s components, and those that can be cut, worst fitting first.
+
+        Also return the log-likelihood that the first one's cut gains.
+        """
         mixture, model, sample = parent.mixture, self.model, self.sample
         request = CutRequest(
             values,
@@ -112,7 +118,7 @@ class GaussianSearch(Search):
         halves, misfits = yield from batched(sample.backend.cuts, kind, request)
         pieces = yield from batched(_pieces, (parent.kind, halves.form), (parent, halves))
         ranked = sorted((-misfit, k) for k, misfit in enumerate(misfits.tolist()) if misfit > -np.inf)
-        return pieces, [k for _, k in ranked]
+        return pieces, [k for _, k in ranked], -ranked[0][0] if ranked else 0.0
 
     def merges(self, parent: Candidate) -> Plan[Merges]:
         """Price the ways in which a ``parent`` could do with one component fewer."""
@@ -152,15 +158,18 @@ class GaussianSearch(Search):
     def moves(self, size: int) -> Plan[list[Candidate | None]]:
         best, n_moves = self.best, min(self.n_tries, self.n_components - 1)
         values = self.sample.filled_by(best.components)
-        pieces, ranking = yield from self._splits(best, values, stream(self.state.seed, self.state.n_rounds))
+        pieces, ranking, gain = yield from self._splits(best, values, stream(self.state.seed, self.state.n_rounds))
+        far = None if self.state.n_failures else (yield from self._far_rows(best, values))
+        others = self.other_moves(best, size, min(self.n_tries, 2))
+        if not (far or others) and HIDDEN_GAIN * gain < min((yield from self.merges(best)).costs, default=0):
+            return []  # no split could pay for the merge that must follow it
         # Where passes are brief, several moves are tried at once: the worst components, and then the next worst.
         sets = [ranking[first : first + size] for first in range(0, len(ranking), size)[:n_moves]]
         moves = [Move(split(pieces, chosen), chosen) for chosen in sets]
-        if not self.state.n_failures and (far := (yield from self._far_rows(best, values))):  # no cut can part so few
+        if far:  # no cut can part so few
             start, parents = moves[0] if moves else Move(split(pieces, []), [])
             moves[:1] = [Move(_with_cluster(start, far), [*parents, self.n_components])]
-        moves += self.other_moves(best, size, min(self.n_tries, 2))
-        return (yield from together(map(self._there_and_back, moves)))
+        return (yield from together(map(self._there_and_back, moves + others)))
 
     def resized(self, parent: Candidate, n_starts: int, rng: np.random.RandomState) -> Plan[list[ClusterStats]]:
         if (n_new := self.n_components - len(parent.mixture.means)) < 0:
@@ -168,7 +177,7 @@ class GaussianSearch(Search):
             first = merges.cheapest(-n_new)
             choices = [first, merges.cheapest(-n_new, barred=first[-1])] if first else []
             return (yield from merged(parent, [pairs for pairs in choices if len(pairs) == -n_new]))
-        pieces, ranking = yield from self._splits(parent, self.sample.filled_by(parent.components), rng)
+        pieces, ranking, _ = yield from self._splits(parent, self.sample.filled_by(parent.components), rng)
         firsts = range(len(ranking) - n_new + 1)[:n_starts]
         starts = [split(pieces, ranking[first : first + n_new]) for first in firsts]
         return starts + [move.start for move in self.other_moves(parent, n_new, 1) if len(move.parents) == n_new]
