@@ -304,7 +304,7 @@ def test_costly_passes_are_few_unless_all_the_rows_cost_far_more(climbs):
     """LEAST_BUDGET, FREE_TIME, WHOLE_PASSES, LARGE_GAIN and AMPLE_BUDGET. The samples are of one size."""
     tables = [scattered(seed, 100_000, 24, 24, separation=0.7)[0] for seed in range(6)]
     few, many = (sum(n_passes(climbs(X[:n], 24, init_size=10_000)) for X in tables) for n in (10_000, None))
-    assert few < 6 * 45 and many > 1.3 * few
+    assert few < 6 * 37 and many > 1.3 * few
 
 
 @unfinished
