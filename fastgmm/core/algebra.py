@@ -1,5 +1,6 @@
 """The arithmetic between two passes, on batches of models: factorisations, whitened steps and L-BFGS.
 
+It also has the few other small jobs that need no loaded rows, such as finding the steps of rounded values.
 This is plain NumPy. A backend may subclass it for the sizes at which a call into NumPy costs more than its arithmetic.
 
 A *step* is a change of a mixture as a flat vector: its weights, then its means, then its covariances. Each entry is
@@ -100,6 +101,32 @@ def _newton_step(past: History) -> Array:
     return newton
 
 
+def _neighbours(values: Array, counts: Array, needed: Array) -> tuple[Array, Array]:
+    """Return the position of the nearest value by which the rows ``needed`` have been passed, and the gap to that."""
+    running, last = counts.cumsum(), len(values) - 1
+    above = np.minimum(running.searchsorted(running + needed), last)
+    below = np.minimum(running.searchsorted(running - counts - needed, "right"), last)
+    up, down = values[above] - values, values - values[below]
+    up[-1] = down[0] = np.inf
+    return np.where(up < down, above, below), np.minimum(up, down)
+
+
+def _steps(values: Array, counts: Array) -> Array:
+    """Return the step of each of a column's distinct ``values``: the unit to which it seems to be rounded.
+
+    A value's neighbour is the nearest by which as many rows have been passed as the root of its own count, so a few
+    strays off the grid do not matter. Beside a heap, such as black in a photo, that passes ordinary values too. So a
+    nearer tied value is no stray if the root of the neighbour's count would reach it.
+
+    The step is the gap to the nearer of those, up to twice the neighbour's own gap. So repeated rows, and exact zeros
+    among continuous values, have only the tiny step of the values around them.
+    """
+    neighbours, gaps = _neighbours(values, counts, np.sqrt(counts))
+    nearer, nearer_gaps = _neighbours(values, counts, np.sqrt(np.minimum(counts, counts[neighbours])))
+    steps = np.where(counts[nearer] > 1, nearer_gaps, gaps)
+    return np.minimum(steps, 2 * gaps[neighbours])
+
+
 class Algebra:
     """``sizes`` are as for `core.backend.Passes`. They tell which parts of an answer will never be read."""
 
@@ -122,6 +149,24 @@ class Algebra:
         unsigned = words.view(np.uint64)
         keyed = unsigned ^ np.arange(1, len(words) + 1, dtype=np.uint64) * GOLDEN
         return int((unsigned + (keyed >> 32) * (keyed & 0xFFFFFFFF)).view(np.int64).sum())
+
+    def steps_of_ties(
+        self, columns: Array, rises: Array, sizes: Array, weights: Array | None
+    ) -> tuple[Array, Array, Array]:
+        """Return how many values are tied in each of some sorted ``columns`` (m, n), and all those with their `_steps`.
+
+        The first ``sizes`` values of each count, and are not all alike. ``rises`` (m, n - 1) says where the next value
+        is another. ``weights`` (m, n) are whole numbers of repeats.
+        """
+        n_tied, tied, steps = np.zeros(len(columns), np.int64), [np.zeros(0)], [np.zeros(0)]
+        for j, size in enumerate(sizes.tolist()):
+            firsts = np.append(0, rises[j, : size - 1].nonzero()[0] + 1)
+            values = columns[j, firsts].astype(np.float64)
+            counts = np.add.reduceat(np.ones(size) if weights is None else weights[j, :size], firsts)
+            n_tied[j] = np.count_nonzero(counts > 1)
+            tied.append(values[counts > 1])
+            steps.append(_steps(values, counts)[counts > 1])
+        return n_tied, np.concatenate(tied), np.concatenate(steps)
 
     def eigh(self, values: Array) -> tuple[Array, Array]:
         """Return the eigenvalues, in rising order, and the eigenvectors of symmetric matrices."""

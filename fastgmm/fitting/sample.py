@@ -77,6 +77,10 @@ def chance_level(n_features: int, n_rows: float) -> float:
 # ---------------------------------------------------------------- calls that the samples of many plans share
 
 
+def _roundings(samples: list[Sample]) -> list[Rounding]:
+    return Rounding.of_each([sample.rows for sample in samples], samples[0].backend.algebra)
+
+
 @np.errstate(over="ignore")
 def _bulks(samples: list[Sample]) -> list[Components]:
     """Return each one's `Sample.bulk`."""
@@ -181,7 +185,7 @@ class Sample:
 
     def survey(self) -> Plan[None]:
         """Find what every search asks of the rows, along with other plans. Otherwise each fact is found when asked."""
-        self.rounding = yield from batched(Rounding.of_each, (self.kind, len(self.rows).bit_length()), self.rows)
+        self.rounding = yield from batched(_roundings, (self.kind, len(self.rows).bit_length()), self)
         self.bulk = yield from batched(_bulks, self.kind, self)
         self.whole = yield from self._whole()
 
@@ -203,7 +207,7 @@ class Sample:
     @lazy
     def rounding(self) -> Rounding:
         """How coarsely the columns were recorded."""
-        return Rounding.of(self.rows)
+        return Rounding.of(self.rows, self.backend.algebra)
 
     @lazy
     def weights(self) -> Array:

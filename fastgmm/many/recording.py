@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import log_ndtr, ndtri_exp
 
+from ..core.algebra import Algebra
 from ..core.backend import Backend
 from ..core.mixture import Components, Mixture
 from ..core.rows import DOUBLE, Rows, float_type
@@ -126,7 +127,7 @@ class Recording:
 
     def __init__(self, rows: Rows) -> None:
         self.rows, self._missing = rows, np.isnan(rows.X)
-        rounding = Rounding.of(replace(rows, X=np.apply_along_axis(_without_strays, 0, rows.X)))
+        rounding = Rounding.of(replace(rows, X=np.apply_along_axis(_without_strays, 0, rows.X)), Algebra())
         columns, tied = rounding.places.real.astype(np.intp), rounding.places.imag
         self._grids = {j: (tied[columns == j], rounding.steps[columns == j]) for j in np.unique(columns).tolist()}
         self._exact, self._heaps = np.zeros(rows.X.shape, bool), {}

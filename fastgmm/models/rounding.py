@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 
 import numpy as np
 
+from ..core.algebra import Algebra
 from ..core.mixture import Mixture
 from ..core.rows import Rows, float_type
 from ..core.stats import Array
@@ -21,32 +23,6 @@ FEWEST_ROWS, MOST_ROWS, NUMBERS = 512, 4096, 2**18
 
 TIED = 1e-11
 """Values that differ by less than this part of their column's range differ by the rounding of float64 alone."""
-
-
-def _neighbours(values: Array, counts: Array, needed: Array) -> tuple[Array, Array]:
-    """Return the position of the nearest value by which the rows ``needed`` have been passed, and the gap to that."""
-    running, last = counts.cumsum(), len(values) - 1
-    above = np.minimum(running.searchsorted(running + needed), last)
-    below = np.minimum(running.searchsorted(running - counts - needed, "right"), last)
-    up, down = values[above] - values, values - values[below]
-    up[-1] = down[0] = np.inf
-    return np.where(up < down, above, below), np.minimum(up, down)
-
-
-def _steps(values: Array, counts: Array) -> Array:
-    """Return the step of each of a column's distinct ``values``, which is 0 for one that occurs once.
-
-    A value's neighbour is the nearest by which as many rows have been passed as the root of its own count, so a few
-    strays off the grid do not matter. Beside a heap, such as black in a photo, that passes ordinary values too. So a
-    nearer tied value is no stray if the root of the neighbour's count would reach it.
-
-    The step is the gap to the nearer of those, up to twice the neighbour's own gap. So repeated rows, and exact zeros
-    among continuous values, have only the tiny step of the values around them.
-    """
-    neighbours, gaps = _neighbours(values, counts, np.sqrt(counts))
-    nearer, nearer_gaps = _neighbours(values, counts, np.sqrt(np.minimum(counts, counts[neighbours])))
-    steps = np.where(counts[nearer] > 1, nearer_gaps, gaps)
-    return np.minimum(steps, 2 * gaps[neighbours]) * (counts > 1)
 
 
 def rows_looked_at(n_features: int) -> int:
@@ -64,6 +40,17 @@ def _excerpt(rows: Rows) -> tuple[Array, Array | None]:
     return rows.X[kept], np.full(len(kept), 2.0) if (weights % 1).any() else weights  # only whole ones count repeats
 
 
+def _sorted_weights(excerpts: list[tuple[Array, Array | None]], shape: tuple[int, ...]) -> Array | None:
+    """Return the weights in the order of each column of some ``excerpts``, or None if there are none."""
+    if all(own is None for _, own in excerpts):
+        return None
+    weights = np.ones(shape)
+    for part, (X, own) in zip(weights.reshape(len(excerpts), -1, shape[1]), excerpts, strict=True):
+        if own is not None:
+            part[:, : len(X)] = own.take(X.T.argsort())
+    return weights
+
+
 @dataclass(frozen=True, eq=False)
 class Rounding:
     """The step at each tied value of some rows."""
@@ -74,13 +61,13 @@ class Rounding:
     spacings: Array  # (d,): the lower quartile of the gaps between a column's distinct values; infinity if it has none
 
     @classmethod
-    def of(cls, rows: Rows) -> Rounding:
+    def of(cls, rows: Rows, algebra: Algebra) -> Rounding:
         """Find the rounding from the tied values of some rows. Weighted rows may be the bins of a histogram."""
-        return cls.of_each([rows])[0]
+        return cls.of_each([rows], algebra)[0]
 
     @classmethod
     @np.errstate(all="ignore")
-    def of_each(cls, tables: list[Rows]) -> list[Rounding]:
+    def of_each(cls, tables: list[Rows], algebra: Algebra) -> list[Rounding]:
         """As `of`, for each of some ``tables`` of one width and type."""
         d, excerpts = tables[0].n_features, [_excerpt(rows) for rows in tables]
         lengths = np.array([len(X) for X, _ in excerpts])
@@ -101,25 +88,22 @@ class Rounding:
         n_rises = rises.sum(1)
         spacings = np.sort(np.where(rises, gaps, np.inf))[every, n_rises // 4].astype(np.float64).reshape(-1, d)
 
-        tied: list[list[tuple[Array, Array]]] = [[] for _ in tables]  # the places and the steps in each column
-        are_weighted = np.array([weights is not None for _, weights in excerpts]).repeat(d)
-        for j in ((n_rises > 0) & ((n_rises < n_seen - 1) | are_weighted)).nonzero()[0].tolist():
-            edges = np.concatenate([[0], rises[j].nonzero()[0] + 1, n_seen[j : j + 1]])
-            values, counts = columns[j, edges[:-1]].astype(np.float64), edges[1:] - edges[:-1]
-            X, weights = excerpts[j // d]
-            if weights is not None:
-                counts = np.add.reduceat(weights[X[:, j % d].argsort()[: n_seen[j]]], edges[:-1], dtype=np.float64)
-            is_tied = (steps := _steps(values, counts)) ** 2 < np.inf
-            is_tied &= steps > 0
-            tied[j // d].append((j % d + 1j * values[is_tied], steps[is_tied]))
+        weights = _sorted_weights(excerpts, columns.shape)
+        tied = np.flatnonzero((n_rises > 0) & ((n_rises < n_seen - 1) | (weights is not None)))
+        n_tied, values, steps = algebra.steps_of_ties(
+            columns[tied], rises[tied], n_seen[tied], None if weights is None else weights[tied]
+        )
+        is_usable = (steps > 0) & (steps**2 < np.inf)
+        owners, steps = tied.repeat(n_tied)[is_usable], steps[is_usable]
+        places = owners % d + 1j * values[is_usable]
+        parts = starmap(slice, pairwise(owners.searchsorted(d * np.arange(len(tables) + 1)).tolist()))
 
         # EM adds the variance to missing values again in every pass, so a rarely observed column is given less.
         found, each_shares = [], np.minimum(1, 2 * n_seen.reshape(-1, d) / lengths[:, None])
-        for rows, own, shares, spacing in zip(tables, tied, each_shares, spacings, strict=True):
+        for rows, own, shares, spacing in zip(tables, parts, each_shares, spacings, strict=True):
             if rows.errors is not None:
                 shares *= kept_under_errors(np.where(spacing < np.inf, spacing, 0) ** 2 / 12, rows)
-            places, steps = map(np.concatenate, zip(*own, strict=True)) if own else np.zeros((2, 0))
-            found.append(cls(places, steps, shares, spacing))
+            found.append(cls(places[own], steps[own], shares, spacing))
         return found
 
     def __bool__(self) -> bool:

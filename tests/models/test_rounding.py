@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from cases import SKLEARN_FIT, TYPES, groups, matrices
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from fastgmm import GaussianMixture
+from fastgmm.core.backend import get_backend
 from fastgmm.core.rows import Rows
 from fastgmm.models.rounding import Rounding
 
@@ -13,7 +14,7 @@ NORMAL = np.random.default_rng(0).normal(size=2000)
 
 
 def step_at(value, column, weights=None):
-    rounding = Rounding.of(Rows(column[:, None], weights))
+    rounding = Rounding.of(Rows(column[:, None], weights), get_backend("numba").algebra)
     return np.sqrt(12 * rounding.at(np.array([value], float))).item() if rounding else 0
 
 
@@ -47,6 +48,29 @@ def test_the_step_at_a_value(column, value, step):
 @pytest.mark.parametrize("n_repeats", [2, 500])
 def test_a_repeated_value_among_continuous_ones_is_no_coarser_than_they_are(others, n_repeats):
     assert step_at(0, np.r_[others, np.zeros(n_repeats)]) < 0.1
+
+
+def untidy_table(rng):
+    """Return rows with grids, heaps, strays, gaps and constants, and perhaps with weights."""
+    n = rng.choice([2, 3, 10, 200])
+    X = (rng.normal(size=(n, 4)) * 10 ** rng.uniform(-1, 3, 4)).round()
+    for value in (0, rng.normal(size=X.shape), np.nan):
+        X = np.where(rng.random(X.shape) < rng.choice([0, 0.02, 0.6], 4), value, X)
+    weights = [None, rng.integers(1, 5, n) ** 4.0, rng.random(n)][rng.integers(3)]
+    return Rows(X, weights, missing=True)
+
+
+def test_the_kernel_finds_in_many_tables_at_once_what_the_reference_finds_in_each():
+    rng, kernels, reference = np.random.default_rng(0), get_backend("numba").algebra, get_backend("numpy").algebra
+    n_steps = 0
+    for size in [1, 2, 5] * 40:
+        tables = [untidy_table(rng) for _ in range(size)]
+        for found, rows in zip(Rounding.of_each(tables, kernels), tables, strict=True):
+            expected = Rounding.of(rows, reference)
+            assert_array_equal(found.places, expected.places)
+            assert_array_equal(found.steps, expected.steps)
+            n_steps += len(found.steps)
+    assert n_steps > 10_000
 
 
 @pytest.mark.parametrize("whole", [True, False])

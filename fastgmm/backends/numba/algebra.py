@@ -12,7 +12,7 @@ from ...core.mixture import Mixture
 from ...core.rows import DOUBLE
 from ...core.scatter import RELATIVE_FLOOR
 from ...core.stats import Array
-from .kernels import acceleration, equal_rows, matrices
+from .kernels import acceleration, equal_rows, matrices, ties
 from .kernels.declaration import Kernel
 from .kernels.matrices import WIDEST
 from .program import Routine, program_of, routine_of
@@ -89,6 +89,20 @@ class CompiledAlgebra(Algebra):
         routine.state.n = len(words)
         routine.run_on(words=words)
         return routine.state.words_checksum
+
+    def steps_of_ties(
+        self, columns: Array, rises: Array, sizes: Array, weights: Array | None
+    ) -> tuple[Array, Array, Array]:
+        (m, n), routine = columns.shape, routine_of(get_ident(), ties.steps_of_ties)
+        if rises.shape != (m, n - 1) or sizes.shape != (m,) or (weights is not None and weights.shape != (m, n)):
+            raise ValueError("The columns, their rises and their weights do not fit together.")
+        n_tied, (values, steps) = np.empty(m, np.int64), np.empty((2, m * n))
+        routine.set(n_problems=m, n=n, weight_step=weights is not None)
+        routine.lend(sorted_columns=columns, sorted_weights=np.ones(1) if weights is None else weights)
+        routine.run_on(
+            rises=rises, sizes=sizes, work=np.empty(2 * n + 1), n_tied=n_tied, tied_values=values, tied_steps=steps
+        )
+        return n_tied, values[: (total := n_tied.sum())], steps[:total]
 
     def eigh(self, values: Array) -> tuple[Array, Array]:
         if (d := values.shape[-1]) > MOST_ROTATED:

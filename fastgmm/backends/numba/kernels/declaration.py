@@ -46,7 +46,7 @@ class Variable(NamedTuple):
     """
 
     storage: Storage
-    dtype: Literal["real", "float64", "float32", "int64", "int32", "uint16"]
+    dtype: Literal["real", "float64", "float32", "int64", "int32", "uint16", "uint8"]
     initial: Callable[[Any], Any] = lambda _: 0
 
 
