@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -19,13 +20,18 @@ from .scatter import POOLED, Array, Scatter
 from .triangular import invert_upper
 
 
+@cache
+def _blas() -> Any:
+    return load("scipy.linalg").blas
+
+
 def times(vectors: Array, upper: Array, transposed: bool = False) -> Array:
     """Return ``vectors @ upper``, or with ``upper.T``, as one large product with an upper-triangular matrix.
 
     NumPy would make a small product for each component, and multiply by the zeros too.
     """
     columns = vectors.reshape(-1, len(upper)).T  # BLAS reads a matrix in C order as its transpose
-    return load("scipy.linalg").blas.dtrmm(1, upper.T, columns, lower=True, trans_a=transposed).T.reshape(vectors.shape)
+    return _blas().dtrmm(1, upper.T, columns, lower=True, trans_a=transposed).T.reshape(vectors.shape)
 
 
 class LowRank(Full):
