@@ -40,7 +40,7 @@ def whitened(d: int, K: int, rank: int = 0) -> float:
 
 def incomplete(d: int, K: int, matrices: bool) -> float:
     """As `em`, for a row whose pattern of missing values is too rare to share any work with other rows."""
-    return (8 if matrices else 2) * em(d, K, matrices)
+    return (4 if matrices else 2) * em(d, K, matrices)
 
 
 def with_errors(d: int, K: int, matrices: bool) -> float:

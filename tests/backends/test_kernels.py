@@ -114,6 +114,7 @@ def test_labels_and_hard_assignment(form, hard):
         (193, 3, 0.7),
         (300, 9, 0.2),
         (20, 70, 0.3),
+        (97, 33, 0.04),  # a last row that is whitened alone
     ],
 )
 def test_gaps_in_common_and_rare_patterns(n, d, share, form):
@@ -122,6 +123,16 @@ def test_gaps_in_common_and_rare_patterns(n, d, share, form):
     check_pass(rows, components, form)
     check_pass(rows, components, form, hard=True)
     check_pass(rows, components, "full")  # as the start of a full model does, under spheres
+    check_outputs(rows, components)
+
+
+@pytest.mark.parametrize("form", ["full", "tied"])
+@pytest.mark.parametrize("d", [5, 40])
+def test_rare_patterns_that_run_on_across_tiles_under_distant_components(d, form):
+    rows, components = problem(900, d, 10, form, "float64", spread=20)
+    patterns = np.random.default_rng(0).random((4, d)) < 0.4
+    rows = replace(rows, X=np.where(patterns[np.arange(900) // 250], np.nan, rows.X), missing=True)
+    check_pass(rows, components, form)
     check_outputs(rows, components)
 
 

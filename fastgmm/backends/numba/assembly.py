@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.rows import GRAIN, Rows, raise_overflow
+from ...core.rows import DOUBLE, GRAIN, Rows, raise_overflow
 from ...core.scatter import Scatter
 from ...core.stats import Array, ClusterStats
-from .densities import NARROW, Densities, Incomplete, Whitened, WhitenedWithAxes, WithNoise
-from .kernels import density, labelled, moments, posterior
+from .densities import NARROW, Densities, Incomplete, Whitened, WhitenedWithAxes, WithErrors, WithNoise
+from .kernels import density, labelled, missing, moments, posterior
 from .kernels.declaration import Step
 from .kernels.moments import unpack
 from .kernels.variables import OVERREAD, Sizes, Totals, round_up
@@ -105,6 +105,21 @@ def pooled_moments(dtype: np.dtype, d: int, K: int, scatter: Scatter) -> tuple[l
     return [*steps, squares], totals._replace(width=max(totals.width, round_up(d, vectors * lanes)))
 
 
+def incomplete_moments(densities: Incomplete, d: int, K: int, scatter: Scatter | None) -> tuple[list[Step], Totals]:
+    """As `soft_moments`, for the expected moments of rows with missing values or errors.
+
+    Where columns are correlated, the gaps are filled, and the kernel for complete rows takes the moments.
+    """
+    if scatter is None:
+        return densities.expected_moments(d, 0, whole=False)
+    if isinstance(densities, WithErrors) or not densities.matrices:
+        return densities.expected_moments(d, 1 if scatter.pooled else K, whole=scatter.matrices)
+    assert scatter.matrices
+    step, totals = listed_moments(DOUBLE, d, K, scatter, by_pair=True)
+    listing = moments.list_live(lanes=target.WIDE, listing=True)
+    return [listing, missing.conditional_covariances(), missing.fill_pairs(), step], totals
+
+
 def direct_moments(d: int, K: int, scatter: Scatter) -> tuple[Step, Totals]:
     """Return the kernel that adds labelled rows straight to the totals, and the shape of those."""
     width, height = round_up(d, labelled.direct_lanes(d)), d if scatter.matrices else 1
@@ -129,8 +144,7 @@ def model_program(
     if isinstance(densities, WithNoise):
         densities, steps = densities.gaussians, [*steps, moments.count_noise()] if scatter else steps
     if isinstance(densities, Incomplete):
-        n_matrices = 0 if scatter is None else 1 if scatter.pooled else K
-        last, totals = densities.expected_moments(d, n_matrices, whole=scatter is not None and scatter.matrices)
+        last, totals = incomplete_moments(densities, d, K, scatter)
         tile = GRAIN // 2
     else:
         if scatter is None:

@@ -191,35 +191,35 @@ def _in_lanes(array: Array) -> Array:
 
 
 class Incomplete(Densities):
-    """Rows with any pattern of missing values. The kernels that take their moments depend on the form too."""
+    """Rows with any pattern of missing values."""
 
     def __init__(self, matrices: bool) -> None:
         self.matrices = matrices
 
     def steps(self, dtype: np.dtype, d: int) -> list[Step]:
         if self.matrices:
-            return [missing.find_missing(), missing.correlated()]
+            return [packing(dtype, d), missing.find_missing(), missing.condition(), missing.correlated()]
         return [packing(dtype, d), missing.independent()]
 
     def expected_moments(self, d: int, n_matrices: int, whole: bool) -> tuple[list[Step], Totals]:
         """Return the kernels that take ``n_matrices`` second moments, if any, and the shape of their totals."""
-        totals = Totals(round_up(d, target.WIDE), d if self.matrices or whole else 1, n_matrices, whole=whole)
-        step = missing.correlated_moments() if self.matrices else missing.independent_moments(matrices=whole)
-        return [moments.list_live(lanes=target.WIDE, listing=True), step] if n_matrices else [], totals
+        totals = Totals(round_up(d, target.WIDE), d if whole else 1, n_matrices, whole=whole)
+        steps = [moments.list_live(lanes=target.WIDE, listing=True), missing.independent_moments(matrices=whole)]
+        return steps if n_matrices else [], totals
 
     def load(self, runner: Runner, components: Components, centre: Array | None) -> None:
-        super().load(runner, components, centre)
         covariance, (K, d), totals = components.covariance, components.means.shape, runner.program.sizes.totals
         if not self.matrices:
+            super().load(runner, components, centre)
             scales = np.broadcast_to(covariance.scales, (K, d))
             runner.lend("missing_terms", contiguous(density.LOG_2PI / 2 - np.log(scales), np.float64))
             if totals.n_matrices:
                 runner.lend("variances", _padded(scales**-2.0, totals.width))
             return
+        Triangular().load(runner, components, centre)
         precisions, panels = covariance.precisions(), round_up(d, density.PANEL)
-        runner.state.factor_step = d if len(precisions) > 1 else 0
+        runner.state.precision_step = d if len(precisions) > 1 else 0
         runner.lend("lane_means", _in_lanes(components.means))
-        runner.lend("factors", _in_lanes(_padded(covariance.factors, panels)))
         runner.lend("lane_precisions", _in_lanes(_padded(precisions, panels)))
         runner.lend("missing_terms", _in_lanes((density.LOG_2PI - np.log(precisions.diagonal(axis1=1, axis2=2))) / 2))
 
