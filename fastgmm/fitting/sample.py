@@ -74,6 +74,17 @@ def chance_level(n_features: int, n_rows: float) -> float:
     return -chdtri(n_features, 0.1 / max(n_rows, 1)) / 2
 
 
+def _without_invented_spread(drawn: Array, observed: Array, clusters: Array) -> Array:
+    """Where a cluster's ``observed`` values of a column are all equal, put that value in place of the ``drawn`` ones.
+
+    Those differ only because of the ridge, and would pass for a spread that the rows have.
+    """
+    _, own, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
+    by_cluster, starts = observed[own.argsort()], sizes.cumsum() - sizes
+    lowest, highest = np.fmin.reduceat(by_cluster, starts), np.fmax.reduceat(by_cluster, starts)
+    return np.where((lowest == highest)[own], lowest[own].astype(drawn.dtype), drawn)
+
+
 # ---------------------------------------------------------------- calls that the samples of many plans share
 
 
@@ -344,7 +355,11 @@ class Sample:
     def plan_partition(self, components: Components, form: Scatter) -> Plan[ClusterStats]:
         """Return the plan of `partition_by`."""
         gaussians = replace(components, noise=None) if components.noise else components
-        request = self.backend, self.filled_by(components), gaussians, form
+        values = self.filled_by(components)
+        if self.rows.missing and self.rows.errors is None:
+            drawn, nearest = values.visited(), values.evaluate(gaussians, "label", self.dtype)
+            values = self.backend.load(replace(drawn, X=_without_invented_spread(drawn.X, self.rows.X, nearest)))
+        request = self.backend, values, gaussians, form
         return (yield from batched(_partitions, (self.kind, form), request)).with_empty_at()
 
     def outliers_from(self, mixture: Mixture, values: LoadedRows, form: Scatter) -> Plan[ClusterStats | None]:

@@ -26,3 +26,13 @@ def test_dead_columns_do_not_decide_the_labels(cls, dtype, n_live, dust):
 def test_a_live_column_in_a_tiny_unit_keeps_its_variance(n_others):
     X = np.c_[1e-27 * (RNG.normal(size=600) + 10 * GROUP), RNG.normal(size=(600, n_others))]
     assert_allclose(GaussianMixture.from_labels(X, GROUP).covariances_[:, 0, 0], 1e-54, rtol=0.3)
+
+
+@each("kind", ["full", "diag"])
+@each("n_constant", [3, 1], ids=["a constant column", "one group of exact zeros"])
+def test_missing_values_do_not_change_the_ridge_of_equal_values(n_constant, kind):
+    rng, y = np.random.default_rng(0), np.arange(1500) % 3
+    X = np.c_[rng.normal(size=(1500, 3)) + 6 * y[:, None], np.where(y < n_constant, 0, rng.normal(5, 1, 1500))]
+    model = GaussianMixture(3, covariance_type=kind, missing="marginalize", random_state=0)
+    expected = model.fit(X).reg_covar_
+    assert_allclose(model.fit(np.where(rng.random(X.shape) < 0.2, np.nan, X)).reg_covar_, expected, rtol=0.2)
