@@ -1,7 +1,8 @@
 """The EM loop. It advances a batch of runs in step, and a lone fit is a batch of one.
 
 A pass is made where L-BFGS proposes, which is a little beyond the last M-step's result: see `core.algebra`. If that
-lowers the bound, the proposal is dropped, and the next pass is made at the M-step's result itself.
+lowers the bound, the proposal is dropped, and the next pass is made at the M-step's result itself. Where EM itself
+gives up likelihood, the gradients may overrule the bound.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..core.algebra import History, Learn
-from ..core.arithmetic import lowest
+from ..core.arithmetic import highest, lowest
 from ..core.backend import BRIEF, Passes, PassRules
 from ..core.batches import at, choose, mixture_at, stack, stack_components, stack_mixtures, stack_padded
 from ..core.covariance import FORMS, SingularCovariance
@@ -123,14 +124,22 @@ class Batch:
             bounds[singular], self.should_restack = np.nan, True
         return following, bounds
 
-    def _gains(self, evaluated: Mixture, following: Mixture, accepted: Array) -> tuple[Any, Any]:
-        """Learn from a pass. Return the gain of each EM step, and what may be left to gain, both for one row."""
+    def _steps(self, evaluated: Mixture, following: Mixture) -> Array | None:
+        """Return the EM steps of a pass as flat vectors, if anything is to be learnt from them."""
         if type(evaluated.covariance) is not type(following.covariance):  # starting values lay outside the model
             self.should_restack = True
+            return None
+        return self.family.step(evaluated, following, self.sizes) if self.goal.needs_history else None
+
+    def _went_uphill(self, steps: Array) -> Array:
+        """Mark the runs whose last move gained in whatever EM climbs, by the trapezoid rule on the gradients."""
+        assert self.history is not None
+        return np.vecdot(self.history.step + steps, self.history.step + self.history.extra) > 0
+
+    def _gains(self, steps: Array | None, accepted: Array) -> tuple[Any, Any]:
+        """Learn from a pass. Return the gain of each EM step, and what may be left to gain, both for one row."""
+        if steps is None:
             return np.inf, np.inf
-        if not self.goal.needs_history:
-            return np.inf, np.inf
-        steps = self.family.step(evaluated, following, self.sizes)
         if not (self.history and self._learn):
             self._take_history(History.begin(steps))
             return np.einsum("bp,bp->b", steps, steps) / 2, np.inf
@@ -146,13 +155,12 @@ class Batch:
             check_total_weight(lowest(summary.weight))
         following, bounds = self._maximise(summary, evaluated)
 
-        accepted = (bounds >= self.bound) | ~proposed
-        if any_fell := not lowest(accepted):
-            fell = np.flatnonzero(~accepted) if len(accepted) > 1 else slice(None)  # a lone run may be slow to copy
-            proposals, before = at(evaluated, fell), at(self.mixture, fell)
-            allowances = at(self.family, fell).allowance(proposals, before, summary.weight[fell])
-            accepted[fell] = bounds[fell] >= self.bound[fell] - allowances
-        gains, remaining = self._gains(evaluated, following, accepted)
+        steps, accepted = self._steps(evaluated, following), (bounds >= self.bound) | ~proposed
+        if (any_fell := not lowest(accepted)) and steps is not None:
+            trades = self.family.trades_likelihood(self.mixture) & np.isfinite(bounds)
+            if highest(trades):
+                accepted |= trades & self._went_uphill(steps)
+        gains, remaining = self._gains(steps, accepted)
         if any_fell:
             following, bounds = choose(accepted, following, self.mixture), np.where(accepted, bounds, self.bound)
         change, self.mixture, self.bound = bounds - self.bound, following, bounds

@@ -152,9 +152,9 @@ class Family(ABC):
     def lower_bound(self, summary: Summary, mixture: Mixture) -> Any:
         """Return the lower bound, from a pass and the mixture that `maximise` made of it."""
 
-    def allowance(self, proposal: Mixture, mixture: Mixture, weight: Array) -> Array:
-        """Return how far the bound may fall from a ``mixture`` to a ``proposal``, as EM itself would let it."""
-        return np.zeros(np.shape(weight))
+    def trades_likelihood(self, mixture: Mixture) -> Array:
+        """Mark the mixtures of a batch near which EM itself may give up likelihood, so that the bound is no guide."""
+        return np.zeros(len(mixture.means), bool)
 
     @abstractmethod
     def statistics(self, mixture: Mixture, weight: float) -> ClusterStats:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import sklearn.mixture
 from cases import SKLEARN_FIT, assert_close, assert_same_model, groups, matrices
+from sklearn.exceptions import ConvergenceWarning
 
 import fastgmm
 from fastgmm import BayesianGaussianMixture, GaussianMixture
@@ -66,6 +67,18 @@ def test_auto_leaves_clusters_of_very_different_sizes_alone():
     X, y = groups(600, 2, 2)
     X[y == 0] *= 1e-2
     assert GaussianMixture.from_labels(X, y, shrinkage="auto").shrinkage_ == 0
+
+
+@pytest.mark.parametrize("params", [{"shrinkage": 10}, {"reg_covar": 0.1}], ids=["shrinkage", "a large ridge"])
+def test_acceleration_serves_where_em_gives_up_likelihood(params):
+    tables = np.random.default_rng(0).gamma(4, 0.5, (30, 150, 3))
+    models = [GaussianMixture(3, random_state=0, **params).fit(X) for X in tables]
+    assert np.mean([model.n_iter_ for model in models]) < 25
+    for model, X in zip(models, tables, strict=True):
+        reached = model.score(X)
+        with pytest.warns(ConvergenceWarning):
+            model.set_params(warm_start=True, tol=0, max_iter=50).fit(X)
+        assert model.score(X) == pytest.approx(reached, abs=1e-3)
 
 
 def test_auto_ignores_units_and_constant_columns():

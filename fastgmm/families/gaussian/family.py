@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...core.arithmetic import highest
 from ...core.batches import PADDING, choose
 from ...core.covariance import Covariance, SingularCovariance
 from ...core.mixture import Mixture
@@ -23,7 +22,7 @@ from ...fitting.settings import Settings
 from ...models.covariance_models import MODELS
 from . import constraints
 from .moves import GaussianSearch
-from .shrinkage import choose_shrinkage, divergence_from_pooled, shrunk
+from .shrinkage import choose_shrinkage, shrunk
 
 FIXABLE = ("weights", "means", "covariances")
 
@@ -233,17 +232,11 @@ class Gaussian(Family):
     def lower_bound(self, summary: Summary, mixture: Mixture) -> Any:
         return summary.log_likelihood / summary.weight
 
-    def allowance(self, proposal: Mixture, mixture: Mixture, weight: Array) -> Array:
-        """Shrinkage or a large ridge leads EM itself to give up likelihood."""
+    def trades_likelihood(self, mixture: Mixture) -> Array:
+        """It does so for wider components, under shrinkage or a large ridge."""
         if self._shrinks:
-            new, old = (divergence_from_pooled(each, mixture) for each in (proposal, mixture))
-            return self.shrinkage * np.maximum(old - new, 0) / weight
-        ridge = self.ridge[..., None, :]
-        old = (mixture.weights * mixture.covariance.blur_penalty(ridge)).sum(-1)
-        if highest(old) <= 1e-3:
-            return np.zeros(old.shape)
-        new = (mixture.weights * proposal.covariance.blur_penalty(ridge)).sum(-1)
-        return np.where(old > 1e-3, np.maximum(old - new, 0), 0)
+            return np.ones(mixture.weights.shape[:-1], bool)
+        return (mixture.weights * mixture.covariance.blur_penalty(self.ridge[..., None, :])).sum(-1) > 1e-3
 
     def statistics(self, mixture: Mixture, weight: float) -> ClusterStats:
         covariance = mixture.covariance.implied

@@ -3,7 +3,6 @@
 import numpy as np
 
 from ...core.batches import IS_PADDING
-from ...core.mixture import Mixture
 from ...core.scatter import Array, Scatter
 from ...core.stats import ClusterStats
 from ...models.covariance_models import CovarianceModel
@@ -20,16 +19,6 @@ def shrunk(scatter: Array, counts: Array, form: Scatter, pseudo_rows: Array | fl
     added = np.asarray(pseudo_rows)[..., None] * (counts > IS_PADDING * total)
     pooled = scatter.sum(form.axis, keepdims=True) / form.per_matrix(total)
     return scatter + form.per_matrix(added) * pooled, counts + added
-
-
-def divergence_from_pooled(mixture: Mixture, reference: Mixture) -> Array:
-    """Return the log-likelihood that each pseudo-row costs a ``mixture``, up to a constant.
-
-    The pseudo-rows have the pooled covariance of ``reference``.
-    """
-    covariance, d = mixture.covariance, mixture.means.shape[-1]
-    traces = covariance.traces_with(reference.covariance.pooled(reference.weights), d)
-    return ((traces / 2 - covariance.log_determinants(d)) * (reference.weights > IS_PADDING)).sum(-1)
 
 
 def candidates(n_rows: float) -> Array:

@@ -222,8 +222,8 @@ class LowRankGaussian(Gaussian):
     def _added(self) -> Array:
         return self.ridge if self.blur is None else self.ridge + self.blur
 
-    def allowance(self, proposal: Mixture, mixture: Mixture, weight: Array) -> Array:
-        return np.array(_each_run(Gaussian.allowance, self, proposal, mixture, weight))
+    def trades_likelihood(self, mixture: Mixture) -> Array:
+        return np.array(_each_run(Gaussian.trades_likelihood, self, mixture))
 
     # ------------------------------------------------------------ flat coordinates
 
