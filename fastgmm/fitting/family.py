@@ -43,7 +43,7 @@ class Result:
     bounds: list[float] = field(default_factory=list)  # the lower bound after each pass
     weight: float = 0.0  # of all the rows that the model rests on
     n_batches: int = 1
-    shrinkage: float = 0.0  # in pseudo-rows
+    shrinkage: float | None = None  # in pseudo-rows, if a number has been chosen
     blur: Array | None = None  # see `Family.blur`
 
 

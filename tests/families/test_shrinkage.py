@@ -69,6 +69,15 @@ def test_auto_leaves_clusters_of_very_different_sizes_alone():
     assert GaussianMixture.from_labels(X, y, shrinkage="auto").shrinkage_ == 0
 
 
+def test_a_warm_start_keeps_a_choice_of_none_but_chooses_if_there_was_no_choice():
+    y = np.arange(600) % 2
+    X = np.random.default_rng(0).normal(size=(600, 4)) * np.where(y, 1, 1e-2)[:, None]  # the means tell nothing apart
+    chosen = GaussianMixture.from_labels(X, y, shrinkage="auto")
+    score = chosen.score(X)
+    assert chosen.fit(X).shrinkage_ == 0 and chosen.score(X) == pytest.approx(score, abs=0.01)
+    assert GaussianMixture.from_labels(X, y).set_params(shrinkage="auto").fit(X).shrinkage_ > 0
+
+
 @pytest.mark.parametrize("params", [{"shrinkage": 10}, {"reg_covar": 0.1}], ids=["shrinkage", "a large ridge"])
 def test_acceleration_serves_where_em_gives_up_likelihood(params):
     tables = np.random.default_rng(0).gamma(4, 0.5, (30, 150, 3))

@@ -236,7 +236,7 @@ class Attributes:
             bounds=list(getattr(model, "lower_bounds_", ())),
             weight=getattr(model, "n_samples_seen_", 0.0),
             n_batches=getattr(model, "n_batches_", 1),
-            shrinkage=getattr(model, "shrinkage_", 0.0),
+            shrinkage=getattr(model, "shrinkage_", None),
             blur=blur,
         )
 
@@ -281,7 +281,7 @@ class Attributes:
         values, dtype = self.covariance_values(mixture, dtype)
         if result.classes is not None:
             values["classes_"] = result.classes
-        if getattr(self.estimator, "shrinkage", 0):
+        if getattr(self.estimator, "shrinkage", 0) and result.shrinkage is not None:
             values["shrinkage_"] = result.shrinkage
         values["reg_covar_"] = result.ridge
         if result.blur is not None and result.blur.any():

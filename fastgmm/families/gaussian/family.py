@@ -156,7 +156,8 @@ class Gaussian(Family):
     def completed(self, ridge: Array, partition: Callable[[], ClusterStats], previous: Result | None) -> Self:
         shrinkage = self.shrinkage
         if isinstance(shrinkage, str):
-            shrinkage = (previous and previous.shrinkage) or self._automatic_shrinkage(partition, ridge)
+            kept = previous.shrinkage if previous else None
+            shrinkage = self._automatic_shrinkage(partition, ridge) if kept is None else kept
         return replace(self, ridge=ridge, shrinkage=shrinkage if isinstance(shrinkage, str) else float(shrinkage))
 
     def _automatic_shrinkage(self, partition: Callable[[], ClusterStats], ridge: Array) -> float | str:
