@@ -29,7 +29,7 @@ from ..data.sampling import (
     with_values,
 )
 from ..models.covariance_models import FEW
-from ..models.imputation import Imputer
+from ..models.imputation import Imputer, without_invented_spread
 from ..models.ridge import choose_ridge, ridge_under_errors, without_errors
 from ..models.rounding import TIED, Rounding, rounding_at
 from .plans import Plan, batched, carry_out
@@ -72,17 +72,6 @@ def distances(mixture: Mixture) -> Components:
 def chance_level(n_features: int, n_rows: float) -> float:
     """Return the score by `distances` below which a true mixture of ``n_rows`` has only a tenth of a row."""
     return -chdtri(n_features, 0.1 / max(n_rows, 1)) / 2
-
-
-def _without_invented_spread(drawn: Array, observed: Array, clusters: Array) -> Array:
-    """Where a cluster's ``observed`` values of a column are all equal, put that value in place of the ``drawn`` ones.
-
-    Those differ only because of the ridge, and would pass for a spread that the rows have.
-    """
-    _, own, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
-    by_cluster, starts = observed[own.argsort()], sizes.cumsum() - sizes
-    lowest, highest = np.fmin.reduceat(by_cluster, starts), np.fmax.reduceat(by_cluster, starts)
-    return np.where((lowest == highest)[own], lowest[own].astype(drawn.dtype), drawn)
 
 
 # ---------------------------------------------------------------- calls that the samples of many plans share
@@ -357,8 +346,8 @@ class Sample:
         gaussians = replace(components, noise=None) if components.noise else components
         values = self.filled_by(components)
         if self.rows.missing and self.rows.errors is None:
-            drawn, nearest = values.visited(), values.evaluate(gaussians, "label", self.dtype)
-            values = self.backend.load(replace(drawn, X=_without_invented_spread(drawn.X, self.rows.X, nearest)))
+            nearest = values.evaluate(gaussians, "label", self.dtype)
+            values = self.backend.load(without_invented_spread(values.visited(), self.rows, nearest))
         request = self.backend, values, gaussians, form
         return (yield from batched(_partitions, (self.kind, form), request)).with_empty_at()
 

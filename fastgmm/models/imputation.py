@@ -5,7 +5,7 @@ a regression. For the others, the precision matrix ``P`` and the deviations ``e 
 ``e_m | e_o ~ N(-inv(P_mm) P_mo e_o, inv(P_mm))``, which takes only a solve as large as the number missing.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtri
@@ -151,3 +151,14 @@ class Imputer:
 
         # Each block loads the model anew, which costs as much as adding up a large result.
         group.fold(task, cost, result_size=200_000)
+
+
+def without_invented_spread(drawn: Rows, observed: Rows, clusters: Array) -> Rows:
+    """Where a cluster's ``observed`` values of a column are all equal, put that value in place of the ``drawn`` ones.
+
+    Those differ only because of the ridge, and would pass for a spread that the rows have.
+    """
+    _, own, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
+    by_cluster, starts = observed.X[own.argsort()], sizes.cumsum() - sizes
+    lowest, highest = np.fmin.reduceat(by_cluster, starts), np.fmax.reduceat(by_cluster, starts)
+    return replace(drawn, X=np.where((lowest == highest)[own], lowest[own].astype(drawn.X.dtype), drawn.X))
