@@ -42,14 +42,21 @@ def each_batched(
     return call.outcomes
 
 
+def wait_for_others() -> Plan[None]:
+    """Go on only when the other plans have no work left but to wait, so that all share the work that follows."""
+    yield []
+
+
 def together(plans: Iterable[Plan[Outcome]]) -> Plan[list[Outcome]]:
     """Advance several plans in step, and return what each returns.
 
-    Calls are made before any run climbs, so that plans which take different ways still meet in one climb.
+    Calls are made before any run climbs, so that plans which take different ways still meet in one climb. A plan that
+    yields no work waits for both.
     """
     ready = list(enumerate(plans))
     outcomes: list[Any] = [None] * len(ready)
     climbing: list[tuple[int, Plan[Outcome]]] = []
+    waiting: list[tuple[int, Plan[Outcome]]] = []
     runs: list[Run] = []
     while ready:
         calling, calls = [], []
@@ -59,7 +66,9 @@ def together(plans: Iterable[Plan[Outcome]]) -> Plan[list[Outcome]]:
             except StopIteration as stop:
                 outcomes[place[0]] = stop.value
                 continue
-            if work and type(work[0]) is Call:
+            if not work:
+                waiting.append(place)
+            elif type(work[0]) is Call:
                 calling.append(place)
                 calls += work
             else:
@@ -68,10 +77,13 @@ def together(plans: Iterable[Plan[Outcome]]) -> Plan[list[Outcome]]:
         if calls:
             yield calls
             ready = calling
-        else:
-            if climbing:
-                yield runs
+        elif runs:
+            yield runs
             ready, climbing, runs = climbing, [], []
+        else:
+            if waiting:  # these plans may be a part of one that has others beside it
+                yield []
+            ready, waiting = waiting, []
     return outcomes
 
 

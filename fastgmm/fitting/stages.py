@@ -16,7 +16,7 @@ from ..models.ridge import choose_ridge, continued_ridge, flattened, ridge_under
 from ..models.rounding import MOST_ROWS, undercut
 from .family import Family, Result
 from .initialisation import Initialiser, class_statistics, matching_given, with_given
-from .plans import Plan, carry_out
+from .plans import Plan, carry_out, wait_for_others
 from .progress import Observer, Progress, SearchState
 from .run import Goal, Run, Status
 from .sample import Sample, automatic_ridge, distances, rows_wanted
@@ -201,6 +201,7 @@ class Fit:
 
     def _searched_run(self, index: int) -> Plan[Run]:
         search = yield from self._search(index)
+        yield from wait_for_others()  # searches differ in length
         progress, settings, sample, best = self.progress, self.settings, search.sample, search.best
         mixture, progress.search = best.mixture, None
         if progress.partition is None:
