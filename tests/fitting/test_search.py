@@ -267,13 +267,26 @@ def test_one_far_row_among_many_wins_a_spare_component():
         assert np.count_nonzero(found == found[-1]) == 1, seed
 
 
+def pairs_that_differ_in_shape(seed, n, d, K):
+    """Return rows from groups that share their centres in pairs, so that no cut along one direction parts them."""
+    rng, y = np.random.default_rng(seed), np.arange(n) % K
+    X, centres = rng.normal(size=(n, d)), rng.normal(size=(K, d)) * 3
+    for k in range(K):
+        X[y == k] = X[y == k] @ (np.eye(d) + rng.normal(size=(d, d)) * 0.8 / np.sqrt(d)) + centres[k // 2]
+    return X
+
+
 def test_the_moves_that_are_not_made_would_have_gained_nothing(monkeypatch):
-    """HIDDEN_GAIN. If it is 1, the search of one of these tables ends 0.2 nats lower for each row."""
-    model = GaussianMixture(4, covariance_type="diag", random_state=0)
-    tables = [scattered(seed, 600, 8, 4, separation)[0] for seed in range(12) for separation in (1.5, 6)]
-    found = [model.fit(X).lower_bound_ for X in tables]
+    """HIDDEN_GAIN, and the gain that is allowed for each parameter."""
+    tables = [(scattered(seed, 600, 8, 4, separation)[0], 4, "diag") for seed in range(12) for separation in (1.5, 6)]
+    tables += [(pairs_that_differ_in_shape(seed, 3000, 50, 10), 10, "full") for seed in range(8)]
+
+    def bounds():
+        return [GaussianMixture(K, covariance_type=kind, random_state=0).fit(X).lower_bound_ for X, K, kind in tables]
+
+    found = bounds()
     monkeypatch.setattr(moves, "HIDDEN_GAIN", np.inf)
-    assert_allclose(found, [model.fit(X).lower_bound_ for X in tables], atol=1e-4)
+    assert_allclose(found, bounds(), atol=1e-4)
 
 
 # ---------------------------------------------------------------- what a search may cost

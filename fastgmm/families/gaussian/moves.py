@@ -135,6 +135,15 @@ class GaussianSearch(Search):
         """Return the statistics of the rows that lie far from every component, if there are any."""
         return self.sample.outliers_from(parent.mixture, values, self.model.scatter)
 
+    def _may_pay(self, parent: Candidate, gain: float) -> Plan[bool]:
+        """Whether a split whose cut shows this ``gain`` could pay for the merge that must follow it.
+
+        A cut looks along one direction, while the halves may differ in all their parameters. So each of those counts
+        as a nat more. Merges are priced reliably only at a maximum.
+        """
+        most = HIDDEN_GAIN * (gain + self.n_parameters / self.n_components)
+        return not parent.converged or most >= min((yield from self.merges(parent)).costs, default=0)
+
     def _there_and_back(self, move: Move) -> Plan[Candidate | None]:
         """Climb with the extra components, and merge back by another way."""
         K, has_moved = self.n_components, False
@@ -161,8 +170,8 @@ class GaussianSearch(Search):
         pieces, ranking, gain = yield from self._splits(best, values, stream(self.state.seed, self.state.n_rounds))
         far = None if self.state.n_failures else (yield from self._far_rows(best, values))
         others = self.other_moves(best, size, min(self.n_tries, 2))
-        if not (far or others) and HIDDEN_GAIN * gain < min((yield from self.merges(best)).costs, default=0):
-            return []  # no split could pay for the merge that must follow it
+        if not (far or others or (yield from self._may_pay(best, gain))):
+            return []
         # Where passes are brief, several moves are tried at once: the worst components, and then the next worst.
         sets = [ranking[first : first + size] for first in range(0, len(ranking), size)[:n_moves]]
         moves = [Move(split(pieces, chosen), chosen) for chosen in sets]
