@@ -139,10 +139,10 @@ class GaussianSearch(Search):
         """Whether a split whose cut shows this ``gain`` could pay for the merge that must follow it.
 
         A cut looks along one direction, while the halves may differ in all their parameters. So each of those counts
-        as a nat more. Merges are priced reliably only at a maximum.
+        as a nat more.
         """
         most = HIDDEN_GAIN * (gain + self.n_parameters / self.n_components)
-        return not parent.converged or most >= min((yield from self.merges(parent)).costs, default=0)
+        return most >= min((yield from self.merges(parent)).costs, default=0)
 
     def _there_and_back(self, move: Move) -> Plan[Candidate | None]:
         """Climb with the extra components, and merge back by another way."""
