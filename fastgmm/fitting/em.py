@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.algebra import History, Learn
+from ..core.algebra import RADIUS, History, Learn
 from ..core.arithmetic import highest, lowest
 from ..core.backend import BRIEF, Passes, PassRules
 from ..core.batches import at, choose, mixture_at, stack, stack_components, stack_mixtures, stack_padded
@@ -132,9 +132,13 @@ class Batch:
         return self.family.step(evaluated, following, self.sizes) if self.goal.needs_history else None
 
     def _went_uphill(self, steps: Array) -> Array:
-        """Mark the runs whose last move gained in whatever EM climbs, by the trapezoid rule on the gradients."""
+        """Mark the runs whose last move gained in whatever EM climbs, by the trapezoid rule on the gradients.
+
+        That rule is trusted only for a short move. Otherwise a run could circle, or drift until it is singular.
+        """
         assert self.history is not None
-        return np.vecdot(self.history.step + steps, self.history.step + self.history.extra) > 0
+        moves = self.history.step + self.history.extra
+        return (np.vecdot(self.history.step + steps, moves) > 0) & (np.vecdot(moves, moves) < RADIUS**2)
 
     def _gains(self, steps: Array | None, accepted: Array) -> tuple[Any, Any]:
         """Learn from a pass. Return the gain of each EM step, and what may be left to gain, both for one row."""

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import sklearn.mixture
 from cases import SKLEARN_FIT, assert_close, assert_same_model, groups, matrices
+from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 
 import fastgmm
@@ -88,6 +89,14 @@ def test_acceleration_serves_where_em_gives_up_likelihood(params):
         with pytest.warns(ConvergenceWarning):
             model.set_params(warm_start=True, tol=0, max_iter=50).fit(X)
         assert model.score(X) == pytest.approx(reached, abs=1e-3)
+
+
+def test_acceleration_does_not_run_away_while_components_collapse():
+    """Many of the digits' pixels are nearly always 0. Long moves that are judged by gradients end singular here."""
+    X = load_digits().data
+    for seed in (0, 2, 4):
+        model = GaussianMixture(3, covariance_type="lowrank", rank=2, shrinkage="auto", random_state=seed).fit(X)
+        assert model.converged_ and model.volumes_.max() < 100
 
 
 def test_auto_ignores_units_and_constant_columns():

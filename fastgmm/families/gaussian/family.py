@@ -234,7 +234,7 @@ class Gaussian(Family):
         return summary.log_likelihood / summary.weight
 
     def trades_likelihood(self, mixture: Mixture) -> Array:
-        """It does so for wider components, under shrinkage or a large ridge."""
+        """Shrinkage or a large ridge leads EM to give up likelihood for wider components."""
         if self._shrinks:
             return np.ones(mixture.weights.shape[:-1], bool)
         return (mixture.weights * mixture.covariance.blur_penalty(self.ridge[..., None, :])).sum(-1) > 1e-3
