@@ -4,8 +4,8 @@ With a precision ``P``, missing columns ``m``, observed ones ``o`` and deviation
 ``e_m | e_o ~ N(-inv(P_mm) P_mo e_o, inv(P_mm))``. The density of the observed columns is the full density at that
 conditional mean, divided by the conditional density there.
 
-So only the conditional means need kernels of their own. Once those fill the gaps, the work that grows as the square of
-the width is that of complete rows.
+So once the conditional means fill the gaps, the work that grows as the square of the width is that of complete rows.
+The second moments also gain the conditional covariances.
 """
 
 from typing import Any
