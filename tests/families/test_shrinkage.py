@@ -77,6 +77,8 @@ def test_a_warm_start_keeps_a_choice_of_none_but_chooses_if_there_was_no_choice(
     score = chosen.score(X)
     assert chosen.fit(X).shrinkage_ == 0 and chosen.score(X) == pytest.approx(score, abs=0.01)
     assert GaussianMixture.from_labels(X, y).set_params(shrinkage="auto").fit(X).shrinkage_ > 0
+    given = GaussianMixture.from_parameters(chosen.weights_, chosen.means_, chosen.covariances_, shrinkage="auto")
+    assert given.shrinkage_ == 0 and given.fit(X).shrinkage_ > 0
 
 
 @pytest.mark.parametrize("params", [{"shrinkage": 10}, {"reg_covar": 0.1}], ids=["shrinkage", "a large ridge"])

@@ -234,9 +234,9 @@ class Attributes:
             np.asarray(model.classes_) if hasattr(model, "classes_") else None,
             bound=float(getattr(model, "lower_bound_", -np.inf)),
             bounds=list(getattr(model, "lower_bounds_", ())),
-            weight=getattr(model, "n_samples_seen_", 0.0),
+            weight=(weight := getattr(model, "n_samples_seen_", 0.0)),
             n_batches=getattr(model, "n_batches_", 1),
-            shrinkage=getattr(model, "shrinkage_", None),
+            shrinkage=getattr(model, "shrinkage_", None) if weight else None,  # without rows, none has been chosen
             blur=blur,
         )
 
@@ -281,8 +281,8 @@ class Attributes:
         values, dtype = self.covariance_values(mixture, dtype)
         if result.classes is not None:
             values["classes_"] = result.classes
-        if getattr(self.estimator, "shrinkage", 0) and result.shrinkage is not None:
-            values["shrinkage_"] = result.shrinkage
+        if getattr(self.estimator, "shrinkage", 0):
+            values["shrinkage_"] = result.shrinkage or 0.0
         values["reg_covar_"] = result.ridge
         if result.blur is not None and result.blur.any():
             values |= {"blur_": result.blur, "reg_covar_": result.ridge + result.blur.min(0)}
