@@ -98,7 +98,7 @@ def test_acceleration_does_not_run_away_while_components_collapse():
     X = load_digits().data
     for seed in (0, 2, 4):
         model = GaussianMixture(3, covariance_type="lowrank", rank=2, shrinkage="auto", random_state=seed).fit(X)
-        assert model.converged_ and model.volumes_.max() < 100
+        assert model.converged_ and model.scales_.max() < 100
 
 
 def test_auto_ignores_units_and_constant_columns():
