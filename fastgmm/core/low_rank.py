@@ -132,11 +132,6 @@ class LowRank(Full):
     def overall(self, weights: Array, means: Array) -> Covariance:
         return Tied(self.pooled(weights / weights.sum())).overall(weights, means)
 
-    def traces_with(self, values: Array, n_features: int) -> Array:
-        white = self.whitening.T @ values[0] @ self.whitening
-        along_axes = (self.axes @ white * self.axes).sum(2)
-        return (white.trace() - (along_axes * self.spikes / (1 + self.spikes)).sum(1)) / self.volumes
-
     def take(self, which: Array) -> LowRank:
         return LowRank(self.shared, self.volumes[which], self.loadings[which])
 

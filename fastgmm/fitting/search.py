@@ -128,7 +128,7 @@ class Search(ABC):
 
     def resized(self, parent: Candidate, n_starts: int, rng: np.random.RandomState) -> Plan[list[ClusterStats]]:
         """Return starts made by splitting or merging the components of a ``parent`` that has more or fewer."""
-        yield []
+        yield from ()
         return []
 
     def cheapest_loss(self) -> float:

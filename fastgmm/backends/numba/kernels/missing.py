@@ -237,8 +237,8 @@ def condition() -> Body:
         d, n_missing = s.d, s.missing_edges[s.size]
         padded, e, z, root = _workspace(s.workspace, d)
         for k in range(0, s.K, WIDE):
-            means, own, fills = advance(s.lane_means, k * d), k * s.precision_step, advance(s.fills, k * n_missing)
-            P = advance(s.lane_precisions, own * padded)
+            means, own = advance(s.lane_means, k * d), k * s.precision_step
+            P, fills = advance(s.lane_precisions, own * padded), advance(s.fills, _first_fill(k, n_missing))
             for t in range(s.size):
                 begin = s.missing_edges[t]
                 missing, m = advance(s.missing_columns, begin), s.missing_edges[t + 1] - begin
