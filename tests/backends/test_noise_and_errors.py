@@ -46,9 +46,19 @@ def test_noise(form, dtype):
 @pytest.mark.parametrize("missing", [False, True])
 def test_errors(form, matrices, missing):
     """There is one route for these, so no fallback can stand in for a kernel."""
-    for n, d, K in [*SHAPES, (25, 1, 2), (40, 11, 2)]:
+    for n, d, K in [*SHAPES, (25, 1, 2), (40, 11, 2), (1, 17, 1), (9, 18, 2), (37, 19, 3), (200, 20, 4)]:
         rows, components = problem(n, d, K, form, DOUBLE)
         roots = np.random.default_rng(n).normal(size=(n, d, d)) / np.sqrt(d)
         rows = replace(rows, errors=roots @ roots.mT if matrices else roots[:, 0] ** 2)
         rows = replace(rows, X=with_gaps(rows.X, 0.2), missing=True) if missing else rows
         check(rows, with_noise(components) if K % 2 else components, form)
+
+
+def test_wide_moments_leave_out_only_what_is_negligible():
+    """The components lie so far apart that each lists only its own rows, and the last lists none."""
+    rows, components = problem(400, 21, 4, "full", DOUBLE)
+    centres = 1e3 * np.arange(4)[:, None]
+    errors = np.random.default_rng(0).random(rows.X.shape)
+    X = with_gaps(rows.X + centres[np.arange(400) % 3], 0.1)
+    rows = replace(rows, X=X, errors=np.where(np.isnan(X), np.nan, errors), missing=True)
+    check(rows, replace(components, means=components.means + centres), "full")

@@ -25,6 +25,7 @@ from .kernels import (
     moments,
     shortlists,
     tiles,
+    wide_deconvolution,
 )
 from .kernels.declaration import KERNELS, Step
 from .simd import target
@@ -32,7 +33,7 @@ from .simd import target
 WIDTHS = range(1, 257)
 """Wider rows take the same variants as some of these."""
 
-ONLY_FLOAT64 = {module.__name__ for module in (batches, deconvolution, missing)}
+ONLY_FLOAT64 = {module.__name__ for module in (batches, deconvolution, missing, wide_deconvolution)}
 
 
 def _by_options(dtype: np.dtype) -> Iterator[Step]:

@@ -12,7 +12,7 @@ from ...core.mixture import Components
 from ...core.rows import DOUBLE
 from ...core.stats import Array
 from .. import costs
-from .kernels import deconvolution, density, low_rank, missing, moments, shortlists, tiles
+from .kernels import deconvolution, density, low_rank, missing, moments, shortlists, tiles, wide_deconvolution
 from .kernels.declaration import Step
 from .kernels.variables import Totals, round_up
 from .program import Runner, contiguous
@@ -20,6 +20,9 @@ from .simd import target
 
 NARROW = 4
 """Up to this many columns, kernels are compiled for the exact width."""
+
+MOST_UNBLOCKED = 16
+"""With more correlated columns, rows with measurement errors are faster in `kernels.wide_deconvolution`."""
 
 
 def packing(dtype: np.dtype, d: int) -> Step:
@@ -263,20 +266,32 @@ class WithErrors(Incomplete):
     def _step(self, moments: bool) -> Step:
         return (deconvolution.correlated if self.matrices else deconvolution.independent)(moments=moments)
 
+    def _is_blocked(self, d: int) -> bool:
+        return self.matrices and d > MOST_UNBLOCKED
+
     def steps(self, dtype: np.dtype, d: int) -> list[Step]:
+        if self._is_blocked(d):
+            return [wide_deconvolution.densities(missing=self.missing)]
         return [deconvolution.pack(triangles=self.matrices, missing=self.missing), self._step(moments=False)]
 
     def expected_moments(self, d: int, n_matrices: int, whole: bool) -> tuple[list[Step], Totals]:
         assert self.matrices or not whole
-        totals = Totals(d, d if self.matrices else 1, n_matrices, whole=whole)
-        return [self._step(moments=True)] if n_matrices else [], totals
+        steps = [self._step(moments=True)]
+        if self._is_blocked(d):
+            listing = moments.list_live(lanes=target.WIDE, listing=True)
+            steps = [listing, wide_deconvolution.listed_moments(missing=self.missing)]
+        return steps if n_matrices else [], Totals(d, d if self.matrices else 1, n_matrices, whole=whole)
 
     def load(self, runner: Runner, components: Components, centre: Array | None) -> None:
         Densities.load(self, runner, components, centre)
         covariance, shape = components.covariance, components.means.shape
         scales, values = np.broadcast_to(covariance.scales, shape), covariance.values
         values = covariance.as_matrices(values, *shape) if self.matrices else np.broadcast_to(values, shape)
-        runner.lend("covariances", contiguous(values, DOUBLE))
+        if self._is_blocked(shape[1]):
+            runner.lend("model_panels", panels := wide_deconvolution.model_panels(components.means, values))
+            runner.state.panels_step = panels.shape[1]
+        else:
+            runner.lend("covariances", contiguous(values, DOUBLE))
         runner.lend("inverse_pivots", contiguous(scales**2, DOUBLE))
         runner.lend("missing_terms", contiguous(density.LOG_2PI / 2 - np.log(scales), DOUBLE))
 
