@@ -160,14 +160,15 @@ class Dataset(ABC):
     def _filtered(self, keep: Callable[[Rows], Rows]) -> Self:
         """As `changed`, but ``keep`` may leave rows out."""
 
-    def rows_at(self, positions: Array) -> Rows:
-        """Bring the rows at sorted ``positions`` into memory."""
+    def rows_at(self, each: list[Array]) -> list[Rows]:
+        """Bring into memory the rows at ``each`` of some arrays of sorted positions."""
 
-        def pick(rows: Rows) -> list[Rows]:
+        def pick(rows: Rows, positions: Array) -> Rows:
             first, last = np.searchsorted(positions, [rows.offset, rows.offset + len(rows)])
-            return [rows.take(positions[first:last] - rows.offset)]
+            return rows.take(positions[first:last] - rows.offset)
 
-        return concatenate(self.fold(pick))
+        picked = self.fold(lambda rows: [[pick(rows, positions) for positions in each]])
+        return [concatenate(list(pieces)) for pieces in zip(*picked, strict=True)]
 
 
 def _counted_rows(rows: Rows) -> Rows:

@@ -6,6 +6,7 @@ None of these depends on how the rows are cut into chunks.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -77,16 +78,25 @@ def everything(data: Dataset) -> Rows:
     return concatenate(data.fold(lambda rows: [rows.on_host()]))
 
 
-def sample(data: Dataset, size: int, seed: int) -> Rows:
-    """Return about ``size`` rows that stand for them all, whatever their order and weights."""
-    rng = np.random.default_rng(seed)
+def samples(data: Dataset, requests: Sequence[tuple[int, int]]) -> list[Rows]:
+    """Return a `sample` for each size and seed, from one reading of the rows."""
     if data.has_weights:
         totals, counts, lowest, highest = np.array(data.fold(_describe_weights)).T
         check_total_weight(totals.sum())
         if lowest.min() < highest.max():
-            return _by_weight(data, max(size, 100), totals.sum(), counts.sum(), rng)
-    edges = np.arange(size + 1) * data.n_rows // size
-    return data.rows_at(rng.integers(edges[:-1], edges[1:]))  # one row from each of `size` equal stretches
+            pickers = [_by_weight(max(size, 100), seed, totals.sum(), counts.sum()) for size, seed in requests]
+            picked = data.fold(lambda rows: [[pick(piece) for pick in pickers] for piece in cut(rows, 2**16)])
+            return [concatenate(list(pieces)) for pieces in zip(*picked, strict=True)]
+    positions = []
+    for size, seed in requests:  # one row from each of `size` equal stretches
+        edges = np.arange(size + 1) * data.n_rows // size
+        positions.append(np.random.default_rng(seed).integers(edges[:-1], edges[1:]))
+    return data.rows_at(positions)
+
+
+def sample(data: Dataset, size: int, seed: int) -> Rows:
+    """Return about ``size`` rows that stand for them all, whatever their order and weights."""
+    return samples(data, [(size, seed)])[0]
 
 
 def all_or_sample(data: Dataset, size: int, seed: int) -> Rows:
@@ -99,9 +109,9 @@ def _describe_weights(rows: Rows) -> list[tuple[float, ...]]:
     return [(rows.weight, int(np.count_nonzero(rows.weights)), rows.weights.min(), rows.weights.max())]
 
 
-def _by_weight(data: Dataset, size: int, total: float, n_positive: float, rng: np.random.Generator) -> Rows:
+def _by_weight(size: int, seed: int, total: float, n_positive: float) -> Callable[[Rows], Rows]:
     """Keep heavy rows in proportion to their weight and light ones evenly, and divide each weight by that chance."""
-    phase = rng.integers(2**64, dtype=np.uint64)
+    phase = np.random.default_rng(seed).integers(2**64, dtype=np.uint64)
 
     def pick(rows: Rows) -> Rows:
         weights = np.asarray(rows.weights, np.float64)
@@ -110,7 +120,7 @@ def _by_weight(data: Dataset, size: int, total: float, n_positive: float, rng: n
         kept = np.flatnonzero(draws < chances)
         return replace(rows.take(kept), weights=weights[kept] / chances[kept])
 
-    return concatenate(data.fold(lambda rows: [pick(piece) for piece in cut(rows, 2**16)]))
+    return pick
 
 
 def robust_range(rows: Rows, tail: float) -> Array:

@@ -17,9 +17,8 @@ from ..core.mixture import Components, Mixture
 from ..core.runtime import lazy
 from ..core.stats import Array
 from ..models.covariance_models import CovarianceModel
-from ..models.rounding import rounding_at
 from .plans import Plan, batched
-from .sample import Sample
+from .sample import Sample, search_blurs
 
 REPEATS = 15
 """So many rows of a component that has no width in some direction may be repeats, and so are not counted."""
@@ -126,7 +125,7 @@ def _penalties(ends: list[Climbed], batch: Mixture, n_rows: Array) -> Array:
     variances = covariance.variances + np.zeros(means.shape)
     if ends[0].blur is not None:
         blurs = stack_padded([end.blur for end in ends if end.blur is not None], K)
-        roundings = rounding_at([end.sample.rounding for end in ends], means)
+        roundings = search_blurs([end.sample for end in ends], means, model.scatter.matrices)
         # A component may have moved onto values that are coarser than those at which it began.
         floors, unblurred = floors + blurs, covariance.blur_penalty(np.maximum(roundings - blurs, 0))
     # Each direction, or each column, that only the floors keep open adds a half to these.
@@ -142,7 +141,7 @@ def _penalties(ends: list[Climbed], batch: Mixture, n_rows: Array) -> Array:
 def _handicap(end: Climbed) -> float:
     """Return the log-likelihood that the blur costs in directions in which no rows differ.
 
-    Those say nothing about groups. Yet a component would gain there by lying where the rounding is finest.
+    Those say nothing about groups, and the final climb has no blur for their sake.
     """
     if end.blur is None or not end.model.scatter.matrices or not (axes := end.sample.flat_axes).size:
         return 0.0

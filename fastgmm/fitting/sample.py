@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -21,17 +21,18 @@ from ..data.dataset import Dataset, InMemory, concatenate
 from ..data.loaded import LoadedData, rows_below
 from ..data.sampling import (
     alike,
-    all_or_sample,
     check_observed,
     drop_weightless,
+    everything,
     missing_fractions,
     robust_range,
+    samples,
     with_values,
 )
 from ..models.covariance_models import FEW
 from ..models.imputation import Imputer, without_invented_spread
 from ..models.ridge import choose_ridge, ridge_under_errors, without_errors
-from ..models.rounding import TIED, Rounding, rounding_at
+from ..models.rounding import TIED, Rounding, rounding_at, rows_looked_at, undercut
 from .plans import Plan, batched, carry_out
 
 T = TypeVar("T")
@@ -61,6 +62,15 @@ def rows_wanted(data: Dataset, n_components: int, n_parameters: int, least: int 
     return max(min(wanted, SAMPLE_NUMBERS // data.n_features), 20 * n_components)
 
 
+def _counting(rows: Rows, total: float) -> Rows:
+    """Return the rows with weights that add up to a ``total``, or with none if all would be 1."""
+    if rows.weights is None:
+        return rows
+    weights = np.asarray(rows.weights, np.float64)
+    even = weights.min() == weights.max() and abs(total / len(rows) - 1) < 1e-9
+    return replace(rows, weights=None if even else weights / rows.weight * total)
+
+
 def distances(mixture: Mixture) -> Components:
     """Return components whose score is about minus half a row's squared Mahalanobis distance to the nearest."""
     covariance, d = mixture.covariance.implied, mixture.means.shape[-1]
@@ -78,7 +88,7 @@ def chance_level(n_features: int, n_rows: float) -> float:
 
 
 def _roundings(samples: list[Sample]) -> list[Rounding]:
-    return Rounding.of_each([sample.rows for sample in samples], samples[0].backend.algebra)
+    return Rounding.of_each([sample.excerpt or sample.rows for sample in samples], samples[0].backend.algebra)
 
 
 @np.errstate(over="ignore")
@@ -89,6 +99,20 @@ def _bulks(samples: list[Sample]) -> list[Components]:
     scales = np.where(widths > 0, 1 / np.maximum(widths, 1e-150), 1e-150)  # a column with no width has no say
     batch = distances(Mixture(np.ones((len(samples), 1)), middle, Diagonal(factors=scales)))
     return [at(batch, i) for i in range(len(samples))]
+
+
+def search_blurs(samples: Sequence[Sample], means: Array, correlated: bool) -> Array:
+    """Return the rounding around each sample's entry of the ``means`` (B, K, d), as a search adds it.
+
+    Where columns are collinear, a ``correlated`` component has no width but its blur in some direction. A finer blur
+    would win it the rows of its neighbours. So in those columns all have the same.
+    """
+    blurs = rounding_at([sample.rounding for sample in samples], means)
+    for own, sample in zip(blurs, samples, strict=True):
+        if correlated and sample.flat_axes.size:
+            is_collinear = np.square(sample.flat_axes).sum(1) * sample.spread[1] > TIED
+            own[:, is_collinear] = sample.rounding.finest[is_collinear]
+    return blurs
 
 
 def _clusters(requests: list[tuple[Backend, Threshold, bool, Scatter]]) -> list[ClusterStats | None]:
@@ -105,13 +129,8 @@ def _partitions(requests: list[tuple[Backend, LoadedRows, Components, Scatter]])
 
 @np.errstate(over="ignore")
 def _ridges(requests: list[tuple[ClusterStats, np.dtype, Array]]) -> list[Array]:
-    partitions, (dtype, *_), widths = zip(*requests, strict=True)
-    return list(choose_ridge("auto", stack(partitions), dtype, np.square(widths)))
-
-
-def automatic_ridge(partition: ClusterStats, dtype: np.dtype, narrowest: Array) -> Plan[Array]:
-    """Return the plan of `choose_ridge`, for a ``partition`` that may hide groups of the ``narrowest`` deviations."""
-    return batched(_ridges, (partition.means.shape, partition.form, dtype), (partition, dtype, narrowest))
+    partitions, (dtype, *_), spreads = zip(*requests, strict=True)
+    return list(choose_ridge("auto", stack(partitions), dtype, np.array(spreads)))
 
 
 # ---------------------------------------------------------------- the sample
@@ -124,6 +143,7 @@ class Sample:
     rows: Rows
     backend: Backend
     n_all: int
+    excerpt: Rows | None = None  # shows the rounding in place of the rows, and is the same for any seed and model
     far: Rows | None = None  # those of the rows that were added for fitting worst, without their weights
     _remembered: dict[Hashable, Any] = field(default_factory=dict, init=False)
     _last_filled: tuple[Components, LoadedRows] | None = field(default=None, init=False)
@@ -141,20 +161,21 @@ class Sample:
     @classmethod
     def draw(cls, loaded: LoadedData, size: int, seed: int, sample_size: float) -> Sample:
         """Take about ``size`` rows from data that hold ``sample_size`` observations."""
-        data, backend = loaded.data, loaded.backend
-        if loaded.resident is not None and len(loaded.resident) <= min(size, data.n_rows - 1):
-            data = InMemory(loaded.resident.visited())  # equal rows have been merged, and the search can see them all
-        rows = all_or_sample(data, size, seed)
-        if rows.weights is not None:
-            rows = drop_weightless(rows)
-            weights, total = np.asarray(rows.weights, np.float64), sample_size
-            if data.n_rows > size:
-                total = min(sample_size, len(rows))
-            even = weights.min() == weights.max() and abs(total / len(rows) - 1) < 1e-9
-            rows = replace(rows, weights=None if even else weights / rows.weight * total)
-        check_observed(rows, data.n_rows > size)
-        n_all = data.n_rows if data.n_rows > size else len(rows)  # dropping rows of no weight leaves nothing unseen
-        return cls(rows if rows.n_jobs == data.n_jobs else replace(rows, n_jobs=data.n_jobs), backend, n_all)
+        data, resident, n_shown = loaded.data, loaded.resident, rows_looked_at(loaded.data.n_features)
+        # If equal rows have been merged, the search may be able to see them all.
+        merged = resident.visited() if resident is not None and len(resident) <= min(size, data.n_rows - 1) else None
+        excerpt: Rows | None
+        if is_part := merged is None and data.n_rows > size:
+            rows, excerpt = samples(data, [(size, seed), (min(n_shown, data.n_rows), 1)])
+        else:
+            rows = merged or everything(data)
+            (excerpt,) = samples(data, [(n_shown, 1)]) if data.n_rows > n_shown else [None]
+        rows = drop_weightless(rows)  # that leaves nothing unseen
+        rows = _counting(rows, min(sample_size, len(rows)) if is_part else sample_size)
+        check_observed(rows, is_part)
+        rows = rows if rows.n_jobs == data.n_jobs else replace(rows, n_jobs=data.n_jobs)
+        excerpt = excerpt and _counting(excerpt, len(excerpt))
+        return cls(rows, loaded.backend, data.n_rows if is_part else len(rows), excerpt)
 
     def with_worst_rows(self, data: LoadedData, ruler: Components) -> tuple[Sample, float]:
         """Return the sample with all the rows of the ``data`` that the ``ruler`` scores lowest, each duly weighted.
@@ -175,7 +196,7 @@ class Sample:
         weights = (np.ones(len(far)) if far.weights is None else far.weights) * (self.weight / total)
         near = replace(self.rows, weights=self.weights).take(np.delete(np.arange(len(self.rows)), low))
         rows = replace(concatenate([near, alike(far, near, weights)]), n_jobs=self.rows.n_jobs)
-        return Sample(rows, self.backend, self.n_all, replace(far, weights=None)), -float(weights @ scores)
+        return Sample(rows, self.backend, self.n_all, far=replace(far, weights=None)), -float(weights @ scores)
 
     @lazy
     def ranges(self) -> Array:
@@ -207,7 +228,7 @@ class Sample:
     @lazy
     def rounding(self) -> Rounding:
         """How coarsely the columns were recorded."""
-        return Rounding.of(self.rows, self.backend.algebra)
+        return _roundings([self])[0]
 
     @lazy
     def weights(self) -> Array:
@@ -244,18 +265,20 @@ class Sample:
         variances, axes = np.linalg.eigh(self.whole.covariances[0] / FULL.outer(deviations, deviations))
         return axes[:, variances < TIED] / deviations[:, None]
 
-    def ridge(self, reg_covar: float | str, partition: ClusterStats) -> Array:
-        """Return the ridge of a search that begins with this ``partition``. It is never zero.
+    def undercut(self, mixture: Mixture, floors: Array) -> Array:
+        """See `models.rounding.undercut`."""
+        return undercut(mixture, floors, lambda: self.flat_axes)
 
-        The partition may hide narrow groups, but none is narrower than a few of the gaps between neighbouring values.
-        """
+    def ridge(self, reg_covar: float | str, partition: ClusterStats) -> Array:
+        """Return the ridge of a fit that begins with this ``partition``. It is never zero."""
         return carry_out(self.plan_ridge(reg_covar, partition))
 
     def plan_ridge(self, reg_covar: float | str, partition: ClusterStats) -> Plan[Array]:
         """Return the plan of `ridge`."""
         if reg_covar and not isinstance(reg_covar, str):
             return np.full(self.n_features, float(reg_covar))
-        ridge = yield from automatic_ridge(partition, self.dtype, 100 * self.rounding.spacings)
+        kind = partition.means.shape, partition.form, self.dtype
+        ridge = yield from batched(_ridges, kind, (partition, self.dtype, self.rounding.spreads))
         return ridge_under_errors(ridge, self.rows)
 
     # ------------------------------------------------------------ the rows as distances see them

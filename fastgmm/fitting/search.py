@@ -18,13 +18,12 @@ from ..core.covariance import FORMS, SingularCovariance
 from ..core.mixture import Mixture
 from ..core.scatter import Scatter
 from ..core.stats import Array, ClusterStats
-from ..models.rounding import Rounding, rounding_at
 from .candidates import Candidate, Climbed, judged
 from .family import Family
 from .plans import Plan, batched, each_batched
 from .progress import SearchState
 from .run import Goal, Run, Status
-from .sample import Sample
+from .sample import Sample, search_blurs
 from .starts import MetricRequest, Start, metrics, partitions
 
 # The numbers of the search. Times are nominal nanoseconds, so that no machine or backend changes a result.
@@ -75,10 +74,10 @@ def _goal(tol: float, n_passes: int) -> Goal:
     return Goal(tol, n_passes, accelerate=True, confirmations=1, may_skip=True, ends_exact=False)
 
 
-def _blurs(requests: list[tuple[Rounding, Array]]) -> list[Array]:
-    """Return the rounding around each of some means."""
-    roundings, means = zip(*requests, strict=True)
-    blurs = rounding_at(roundings, stack_padded(list(means), max(map(len, means))))
+def _blurs(requests: list[tuple[Sample, Array, bool]]) -> list[Array]:
+    """Return the `search_blurs` of each of some means."""
+    samples, means, (correlated, *_) = zip(*requests, strict=True)
+    blurs = search_blurs(samples, stack_padded(list(means), max(map(len, means))), correlated)
     return [blur[: len(own)] for blur, own in zip(blurs, means, strict=True)]
 
 
@@ -174,9 +173,10 @@ class Search(ABC):
 
     def blurred(self, means: list[Array]) -> Plan[list[Family]]:
         """Return the family of a climb from each of some ``means``, with the rounding around those as its blur."""
-        if not (rounding := self.sample.rounding):
+        sample, correlated = self.sample, self.model.scatter.matrices
+        if not sample.rounding:
             return [self.family] * len(means)
-        blurs = yield from each_batched(_blurs, self.sample.kind, [(rounding, own) for own in means])
+        blurs = yield from each_batched(_blurs, (sample.kind, correlated), [(sample, own, correlated) for own in means])
         return [replace(self.family, blur=blur) for blur in blurs]
 
     def climb(self, mixtures: list[Mixture | None] | list[Mixture], n_passes: int) -> Plan[list[Candidate | None]]:

@@ -12,14 +12,14 @@ from ..core.runtime import lazy
 from ..core.stats import Array, ClusterStats
 from ..data.loaded import LoadedData
 from ..data.sampling import WeightTotals, all_or_sample
-from ..models.ridge import choose_ridge, continued_ridge, flattened, ridge_under_errors
-from ..models.rounding import MOST_ROWS, undercut
+from ..models.ridge import choose_ridge, continued_ridge, flattened
+from ..models.rounding import MOST_ROWS
 from .family import Family, Result
 from .initialisation import Initialiser, class_statistics, matching_given, with_given
 from .plans import Plan, carry_out, wait_for_others
 from .progress import Observer, Progress, SearchState
 from .run import Goal, Run, Status
-from .sample import Sample, automatic_ridge, distances, rows_wanted
+from .sample import Sample, distances, rows_wanted
 from .search import Search
 from .settings import Settings
 
@@ -65,7 +65,7 @@ class Fit:
 
     @lazy
     def _excerpt(self) -> Sample:
-        """The rows that show the rounding, the ranges and the errors: those of the search, or else a few thousand."""
+        """The rows that show the rounding and the errors: those of the search, or else a few thousand."""
         if self.sample or (self.settings.searches and not self.previous):
             return self._sample()
         return Sample(all_or_sample(self.rows.data, MOST_ROWS, seed=1), self.rows.backend, self.rows.data.n_rows)
@@ -86,12 +86,10 @@ class Fit:
                 return np.full(data.n_features, float(reg_covar))
             return choose_ridge(reg_covar, self._partition(), data.dtype)
         if previous and previous.ridge.all():
-            ridge = previous.ridge
-            return continued_ridge(ridge, previous.mixture, self._excerpt.rows) if data.has_errors else ridge
-        # A partition gives every row to some cluster, and gross outliers may widen them all. The ranges limit that.
-        low, _, high = self._excerpt.ranges
-        ridge = yield from automatic_ridge(self._partition(), data.dtype, np.where(high > low, high - low, np.inf))
-        return ridge_under_errors(ridge, self._excerpt.rows) if data.has_errors else ridge
+            if not data.has_errors:
+                return previous.ridge
+            return continued_ridge(previous.ridge, self._excerpt.rounding.spreads, self._excerpt.rows)
+        return (yield from self._excerpt.plan_ridge(reg_covar, self._partition()))
 
     @lazy
     def family(self) -> Family:
@@ -114,10 +112,10 @@ class Fit:
         before = blur = np.zeros(mixture.means.shape) if family.blur is None else family.blur
         if rounding := self._excerpt.rounding:
             floors = rounding.at(mixture.means)
-            is_narrow = undercut(mixture, times * floors)
+            is_narrow = self._excerpt.undercut(mixture, times * floors)
             if (previous := self.previous) and previous.blur is not None and is_narrow.any():
                 # What an earlier fit has blurred, and then found wide enough, is no new collapse.
-                is_narrow &= ~(undercut(previous.mixture, floors) & previous.blur.any(1, keepdims=True))
+                is_narrow &= ~(self._excerpt.undercut(previous.mixture, floors) & previous.blur.any(1, keepdims=True))
             # A blur that has served well enough is kept, or each move of a mean might call for another climb.
             blur = np.where(is_narrow & (floors > 2 * blur), floors, blur)
         if (rows := self._excerpt.rows).missing:

@@ -11,8 +11,14 @@ from ..core.runtime import warn
 from ..core.scatter import FULL
 from ..core.stats import Array, ClusterStats
 
-FRACTION = 1e-6
-"""The automatic ridge is this part of the least variance that any cluster has in its column."""
+FRACTION = 1e-9
+"""The automatic ridge is this part of its column's squared spread."""
+
+MOST_OF_A_CLUSTER = 1e-4
+"""It is no more than this part of the least variance that any cluster has in that column."""
+
+DUST = 1e-6
+"""A column of numerical dust gets this part of a typical column's squared spread, which swamps it."""
 
 FALLBACK = 1e-6
 """The ridge of a column that does not vary at all. It is scikit-learn's."""
@@ -63,13 +69,14 @@ def dead_columns(partition: ClusterStats, within: Array) -> Array:
 
 
 def choose_ridge(
-    reg_covar: float | str, partition: ClusterStats, dtype: np.dtype, finest: Array | None = None
+    reg_covar: float | str, partition: ClusterStats, dtype: np.dtype, spreads: Array | None = None
 ) -> Array:
     """Return the ridge for each column, from the statistics of a ``partition``.
 
-    It gives a width to a component that has none, and is too small to matter to any that has. If the partition may
-    hide narrow groups, give the ``finest`` variance that one of those could have. An automatic ridge can be chosen for
-    each of a batch.
+    It gives a width to a component that has none, and is too small to matter to any that has. That width enters the
+    likelihood, so fits can be compared only if their ridge is the same. It therefore follows from the columns'
+    `Rounding.spreads`, which no fit changes. Without those, the narrowest cluster's deviations stand in. An automatic
+    ridge can be chosen for each of a batch.
     """
     variances, counts = _real_variances(partition, dtype), partition.form.pool(partition.counts)
     within = (counts[..., None, :] @ variances)[..., 0, :] / counts.sum(-1, keepdims=True)
@@ -83,10 +90,11 @@ def choose_ridge(
                 raise CannotBeFitted(
                     "The data are too small for float64: every variance underflows. Rescale the columns."
                 )
-        scale = scale if finest is None else np.minimum(scale, finest)
+        squares = scale if spreads is None else np.where(spreads**2 < np.inf, spreads**2, scale)
+        ridge = np.minimum(FRACTION * squares, MOST_OF_A_CLUSTER * scale)
         if (dead := dead_columns(partition, within)).any():
-            scale = np.where(dead, np.nanmedian(np.where(dead, np.nan, within), -1, keepdims=True), scale)
-        return np.where(scale > 0, np.maximum(FRACTION * scale, np.finfo(float).tiny), FALLBACK)
+            ridge = np.where(dead, DUST * np.nanmedian(np.where(dead, np.nan, squares), -1, keepdims=True), ridge)
+        return np.where(scale > 0, np.maximum(ridge, np.finfo(float).tiny), FALLBACK)
     swamped = (within > 0) & (within < reg_covar)
     if swamped.any() and (columns := np.flatnonzero(swamped & ~dead_columns(partition, within))).size:
         warn(
@@ -134,12 +142,12 @@ def ridge_under_errors(ridge: Array, rows: Rows) -> Array:
     return ridge if rows.errors is None else np.maximum(ridge * kept_under_errors(ridge, rows), np.finfo(float).tiny)
 
 
-def continued_ridge(ridge: Array, mixture: Mixture, rows: Rows) -> Array:
-    """Return the automatic ``ridge`` of a fitted ``mixture``, lowered if it is too high for these rows' errors.
+def continued_ridge(ridge: Array, spreads: Array, rows: Rows) -> Array:
+    """Return the automatic ``ridge`` of an earlier fit, lowered if it is too high for these rows' errors.
 
-    It may have been lowered before. So the limit comes from the most that a new fit would choose.
+    It may have been lowered before. So the limit comes from the most that a new fit would choose for these ``spreads``.
     """
-    usual = FRACTION * (mixture.covariance.variances.max(0) + np.median(error_variances(rows), 0))
+    usual = np.where(spreads < np.inf, FRACTION * spreads**2, 0)
     return np.minimum(ridge, ridge_under_errors(np.maximum(ridge, usual), rows))
 
 

@@ -6,7 +6,7 @@ to the value and its neighbours, not to its column: it may grow with the value, 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, starmap
 
@@ -15,6 +15,7 @@ import numpy as np
 from ..core.algebra import Algebra
 from ..core.mixture import Mixture
 from ..core.rows import Rows, float_type
+from ..core.runtime import lazy
 from ..core.stats import Array
 from .ridge import kept_under_errors
 
@@ -58,7 +59,9 @@ class Rounding:
     places: Array  # of those values, sorted: the real part is the column, and the imaginary part the value
     steps: Array
     shares: Array  # (d,): the part of a step's variance that EM should add in each pass
-    spacings: Array  # (d,): the lower quartile of the gaps between a column's distinct values; infinity if it has none
+    # (d,): how far a column's distinct values would reach, were all their gaps at the lower quartile; infinity if it
+    # has only one. That is about the deviation of a Gaussian, however far apart its groups and outliers lie.
+    spreads: Array
 
     @classmethod
     def of(cls, rows: Rows, algebra: Algebra) -> Rounding:
@@ -100,10 +103,11 @@ class Rounding:
 
         # EM adds the variance to missing values again in every pass, so a rarely observed column is given less.
         found, each_shares = [], np.minimum(1, 2 * n_seen.reshape(-1, d) / lengths[:, None])
-        for rows, own, shares, spacing in zip(tables, parts, each_shares, spacings, strict=True):
+        spreads = spacings * (n_rises.reshape(-1, d) + 1)
+        for rows, own, shares, spacing, spread in zip(tables, parts, each_shares, spacings, spreads, strict=True):
             if rows.errors is not None:
                 shares *= kept_under_errors(np.where(spacing < np.inf, spacing, 0) ** 2 / 12, rows)
-            found.append(cls(places[own], steps[own], shares, spacing))
+            found.append(cls(places[own], steps[own], shares, spread))
         return found
 
     def __bool__(self) -> bool:
@@ -115,6 +119,13 @@ class Rounding:
         That is the variance of the nearest tied value's step, if the mean lies within that step.
         """
         return rounding_at([self], means[None])[0]
+
+    @lazy
+    def finest(self) -> Array:
+        """The variance that each column's smallest step adds, (d,)."""
+        steps = np.full(len(self.shares), np.inf)
+        np.minimum.at(steps, self.places.real.astype(np.intp), self.steps)
+        return np.where(steps < np.inf, steps, 0) ** 2 * (self.shares / 12)
 
 
 def rounding_at(roundings: Sequence[Rounding], means: Array) -> Array:
@@ -136,15 +147,21 @@ def rounding_at(roundings: Sequence[Rounding], means: Array) -> Array:
     return np.where(np.minimum(gaps[0], gaps[1]) <= steps, steps, 0) ** 2 * (shares / 12)
 
 
-def _narrowness(factors: Array, floors: Array) -> Array:
-    """Return how many times each covariance's variances fit into its ``floors`` (K, d), along each of its axes."""
+def _narrowness(factors: Array, floors: Array, flat_axes: Array) -> Array:
+    """Return how many times each covariance's variances fit into its ``floors`` (K, d), along each of its axes.
+
+    Only axes that lie in the plane of the rows count, and so none along the ``flat_axes``.
+    """
     if factors.ndim == 2:
         return factors**2 * (floors if factors.shape[1] == floors.shape[1] else floors.mean(1, keepdims=True))
-    scaled = factors * np.sqrt(floors)[:, :, None]
+    roots = np.sqrt(floors)[:, :, None]
+    scaled, normals = factors * roots, flat_axes * roots
+    if flat_axes.size:
+        scaled -= normals @ (np.linalg.pinv(normals) @ scaled)
     return np.linalg.eigvalsh(scaled.mT @ scaled)
 
 
-def undercut(mixture: Mixture, floors: Array) -> Array:
+def undercut(mixture: Mixture, floors: Array, flat_axes: Callable[[], Array]) -> Array:
     """Mark where components are narrower than their ``floors`` (K, d), and than half the data as a whole.
 
     That is in single columns, if those are to blame, and otherwise in all the columns of such a component.
@@ -152,8 +169,10 @@ def undercut(mixture: Mixture, floors: Array) -> Array:
     covariance, found = mixture.covariance, np.zeros(floors.shape, bool)
     if len(suspects := np.flatnonzero((covariance.precision_diagonals * floors).sum(1) > 1)):  # it bounds any direction
         whole, own = covariance.overall(mixture.weights, mixture.means), floors[suspects]
-        allowed = _narrowness(whole.factors, own)
-        is_narrow = _narrowness(covariance.take(suspects).factors, own) > np.where(allowed > 0.9, 2 * allowed, 1.001)
+        allowed = _narrowness(whole.factors, own, axes := flat_axes())
+        is_narrow = _narrowness(covariance.take(suspects).factors, own, axes) > np.where(
+            allowed > 0.9, 2 * allowed, 1.001
+        )
         variances = np.broadcast_to(covariance.variances, floors.shape)[suspects]
         to_blame = variances < np.minimum(own, whole.variances / 2)
         found[suspects] = is_narrow.any(1, keepdims=True) & (to_blame | ~to_blame.any(1, keepdims=True))

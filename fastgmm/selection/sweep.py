@@ -27,7 +27,6 @@ from ..fitting.settings import Settings
 from ..fitting.stages import Fit
 from ..fitting.starts import Start
 from ..models.covariance_models import FEW, CovarianceModel, aic, bic
-from ..models.rounding import undercut
 from .exploration import COLLAPSED, OK, Entry, Exploration, status_of
 
 NEGLIGIBLE_NATS = 0.5
@@ -54,7 +53,7 @@ def _needed_blur(entry: Entry) -> Array | None:
     best, settings = entry.best, entry.settings
     if best.blur is None or not isinstance(settings.reg_covar, str) or settings.n_components == 1:
         return None
-    return best.blur * is_narrow if (is_narrow := undercut(best.mixture, 2 * best.blur)).any() else None
+    return best.blur * is_narrow if (is_narrow := best.sample.undercut(best.mixture, 2 * best.blur)).any() else None
 
 
 class Sweep:
@@ -146,7 +145,7 @@ class Sweep:
         model = entry.search.model
         entry.status = status_of(mixture, sample.rows_in(mixture), model, result.ridge, result.blur, sample.weight)
         is_given = not isinstance(entry.settings.reg_covar, str)
-        if is_given and sample.rounding and undercut(mixture, sample.rounding.at(mixture.means)).any():
+        if is_given and sample.rounding and sample.undercut(mixture, sample.rounding.at(mixture.means)).any():
             entry.status = COLLAPSED
         entry.result = result if entry.status == OK else None
         return entry

@@ -1,10 +1,11 @@
-"""The automatic ridge tells dead columns from live ones in small units."""
+"""The automatic ridge tells dead columns from live ones in small units, and lets fits be compared."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import adjusted_rand_score
 
-from fastgmm import BayesianGaussianMixture, GaussianMixture
+from fastgmm import BayesianGaussianMixture, GaussianMixture, likelihood_ratio_test
 
 each = pytest.mark.parametrize
 
@@ -36,3 +37,39 @@ def test_missing_values_do_not_change_the_ridge_of_equal_values(n_constant, kind
     model = GaussianMixture(3, covariance_type=kind, missing="marginalize", random_state=0)
     expected = model.fit(X).reg_covar_
     assert_allclose(model.fit(np.where(rng.random(X.shape) < 0.2, np.nan, X)).reg_covar_, expected, rtol=0.2)
+
+
+def three_groups(n, seed, distance=7):
+    rng = np.random.default_rng(seed)
+    groups = rng.integers(3, size=n)
+    return rng.normal(size=(n, 2)) + distance * np.array([[0, 0], [1, 0], [0, 1]])[groups], groups
+
+
+def with_total(X):
+    return np.column_stack([X, X.sum(1)])
+
+
+WITHOUT_WIDTH = {
+    "a total": lambda X, groups: with_total(X),
+    "a total of counts": lambda X, groups: with_total(np.round(20 * X)),
+    "exact zeros": lambda X, groups: np.column_stack([(X[:, 0] + 5) * (groups > 0), X[:, 1]]),
+}
+
+
+@each("n", [500, 20_000])
+@each("kind", WITHOUT_WIDTH)
+def test_bic_compares_fits_in_which_the_ridge_is_a_width(kind, n):
+    X = WITHOUT_WIDTH[kind](*three_groups(n, 0))
+    assert min(range(1, 7), key=lambda K: GaussianMixture(K, random_state=K).fit(X).bic(X)) == 3
+
+
+def test_a_total_does_not_make_a_second_group_significant():
+    X = with_total(np.random.default_rng(0).normal(size=(200, 2)))
+    assert likelihood_ratio_test(X, 1, n_resamples=19, random_state=0).statistic < 25
+
+
+@each("seed", range(12))
+def test_a_total_of_sparse_counts_does_not_move_the_groups(seed):
+    X = np.round(20 * three_groups(200, seed, distance=4)[0])
+    plain, totalled = (GaussianMixture(3, random_state=0).fit_predict(each) for each in (X, with_total(X)))
+    assert adjusted_rand_score(plain, totalled) > 0.97

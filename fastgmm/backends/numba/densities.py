@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -253,6 +254,16 @@ class ShortlistedTriangular(Triangular):
         return [shortlists.triangular(lanes=target.lanes(dtype.itemsize))]
 
 
+@lru_cache(maxsize=8)
+def _panel_places(d: int) -> Array:
+    """Return where each entry of the panels of `kernels.wide_deconvolution` is, among ``V``, ``-mean`` and a zero."""
+    height, own = target.STRIP, np.r_[:d, d + 1 : 2 * d + 1]
+    places = np.full((side := round_up(2 * d + 1, height), side), d * d + d)
+    places[own[:, None], own] = np.tile(np.arange(d * d).reshape(d, d), (2, 2))
+    places[d, :d] = d * d + np.arange(d)
+    return np.concatenate([places[top : top + height, : top + height].T.ravel() for top in range(0, side, height)])
+
+
 @dataclass(unsafe_hash=True)
 class WithErrors(Incomplete):
     """Rows with measurement errors, and perhaps ``missing`` values. The moments are those of their true values.
@@ -288,7 +299,8 @@ class WithErrors(Incomplete):
         scales, values = np.broadcast_to(covariance.scales, shape), covariance.values
         values = covariance.as_matrices(values, *shape) if self.matrices else np.broadcast_to(values, shape)
         if self._is_blocked(shape[1]):
-            runner.lend("model_panels", panels := wide_deconvolution.model_panels(components.means, values))
+            entries = np.hstack([values.reshape(len(values), -1), -components.means, np.zeros((len(values), 1))])
+            runner.lend("model_panels", panels := entries.take(_panel_places(shape[1]), 1))
             runner.state.panels_step = panels.shape[1]
         else:
             runner.lend("covariances", contiguous(values, DOUBLE))

@@ -13,11 +13,6 @@ That holds the row's squared distance, and the mean and covariance of its true v
 The lower triangle is stored as *panels* of `STRIP` rows, one after another, each column by column.
 """
 
-from functools import lru_cache
-
-import numpy as np
-
-from ....core.stats import Array
 from ..simd.language import (
     advance,
     gather,
@@ -37,23 +32,6 @@ from ..simd.language import (
 from ..simd.target import STRIP, WIDE
 from .declaration import Body, State, Variable, define, kernel
 from .deconvolution import HEADROOM, LOG_HEADROOM
-from .variables import round_up
-
-
-@lru_cache(maxsize=8)
-def _layout(d: int) -> Array:
-    """Return, for each entry of the panels, its place among those of ``V``, then those of ``-mean``, and then a 0."""
-    side, own = round_up(2 * d + 1, STRIP), np.r_[:d, d + 1 : 2 * d + 1]
-    places = np.full((side, side), d * d + d)
-    places[own[:, None], own] = np.tile(np.arange(d * d).reshape(d, d), (2, 2))
-    places[d, :d] = d * d + np.arange(d)
-    return np.concatenate([places[top : top + STRIP, : top + STRIP].T.ravel() for top in range(0, side, STRIP)])
-
-
-def model_panels(means: Array, covariances: Array) -> Array:
-    """Return the part of the matrix that each component gives. A row adds its errors and its values to that."""
-    K, d = means.shape
-    return np.hstack([covariances.reshape(K, -1), -means, np.zeros((K, 1))]).take(_layout(d), 1)
 
 
 def _panels(side: int) -> tuple[int, int]:
@@ -62,7 +40,7 @@ def _panels(side: int) -> tuple[int, int]:
 
 
 define(
-    model_panels=Variable("borrowed", "real"),
+    model_panels=Variable("borrowed", "real"),  # each component's part of the matrix. A row adds S and x to that
     panels_step=Variable("number", "int64"),  # the distance between two components'
     # For one vector of rows.
     lane_rows=Variable("scratch", "int32", lambda n: (WIDE,)),  # their places in the tile
