@@ -378,3 +378,14 @@ def test_plots(model):
 def test_refusals(model, call, message):
     with pytest.raises(ValueError, match=message):
         call(model)
+
+
+@pytest.mark.filterwarnings("ignore:A handful")
+@pytest.mark.parametrize("max_iter", [1, 5, 30])
+@pytest.mark.parametrize("shrinkage", [20, 30_000])
+def test_shrinking_the_component_of_an_outlier_leaves_the_others_as_wide_as_their_rows(shrinkage, max_iter):
+    rows = np.random.default_rng(0).normal(20, 1, (300, 8))
+    rows[0, 0] *= 10
+    model = GaussianMixture(2, covariance_type="lowrank", random_state=0).fit(rows)
+    model.set_params(shrinkage=shrinkage, warm_start=True, max_iter=max_iter).fit(rows)
+    assert_allclose(model.covariances_[model.weights_.argmax()].diagonal(), rows[1:].var(0), rtol=0.1)

@@ -105,6 +105,11 @@ def _aligned(loadings: Array, earlier: Array) -> Array:
     return left @ right @ loadings
 
 
+def _pooled(scatter: Sketched, n_rows: float) -> Array:
+    """Return the white covariance within the components, in whose shape each counts as if all had one volume."""
+    return scatter.pooled * (scatter.traces.sum() / scatter.pooled.trace() / n_rows)
+
+
 def _halfway(before: LowRank, residual: Array) -> Tied:
     """Return a mean of the shared matrix and the one that is ``residual`` when white.
 
@@ -173,17 +178,20 @@ class LowRankGaussian(Gaussian):
         if (np.square((stats.means - previous.means) @ before.whitening).sum(1) > FARTHEST * radii).any():
             return moved
         least = RELATIVE_FLOOR * len(self.ridge) * previous.weights @ before.variances if self.ridge.item(0) else 0
-        scatter = stats.about(moved.means).squares + sketch.of_diagonals(counts, np.maximum(self._added, least))
-        if self.shrinkage:
-            pseudo_rows = np.where(counts > 0, self.shrinkage, 0.0)
-            scatter, counts = (
-                scatter + sketch.of_copies(pseudo_rows, before.pooled(stats.weights)[0]),
-                counts + pseudo_rows,
-            )
+        variances, pseudo_rows = np.maximum(self._added, least), np.where(counts > 0, self.shrinkage, 0.0)
+        own, added = stats.about(moved.means).squares, sketch.of_diagonals(counts, variances)
+        target = _pooled(sketch.parts(own + added), counts.sum()) if self.shrinkage else None
+        added += sketch.of_copies(pseudo_rows, target)
+        # A component that is far narrower than what is added to it would pass its whole misfit to the shared matrix.
+        volumes = sketch.off_axes(added) / np.where(counts > 0, counts + pseudo_rows, 1)
+        if (volumes > before.volumes).any():
+            sketch = Sketch(before := before.with_volumes(np.maximum(before.volumes, volumes)))
+            added = sketch.of_diagonals(counts, variances) + sketch.of_copies(pseudo_rows, target)
         try:
-            return replace(moved, covariance=self._loadings_and_volumes(before, sketch.parts(scatter), counts))
+            covariance = self._loadings_and_volumes(before, sketch.parts(own + added), counts + pseudo_rows)
         except np.linalg.LinAlgError:
             raise SingularCovariance from None
+        return replace(moved, covariance=covariance)
 
     def _loadings_and_volumes(self, before: LowRank, scatter: Sketched, counts: Array) -> LowRank:
         """An empty component keeps its volume and its loadings."""
