@@ -145,7 +145,7 @@ def _handicap(end: Climbed) -> float:
     """
     if end.blur is None or not end.model.scatter.matrices or not (axes := end.sample.flat_axes).size:
         return 0.0
-    weights = end.mixture.weights
+    weights = end.mixture.weights / end.mixture.weights.sum()  # any noise is blurred as they are
     blurs = weights[None] @ end.blur if end.model.scatter.pooled else end.blur
     axes = np.linalg.qr(axes * np.sqrt(end.ridge)[:, None])[0] / np.sqrt(end.ridge)[:, None]  # the ridge is 1 on these
     added = np.maximum(np.linalg.eigvalsh(axes.T * blurs[:, None] @ axes), 0)

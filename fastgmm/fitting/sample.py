@@ -266,8 +266,15 @@ class Sample:
         return axes[:, variances < TIED] / deviations[:, None]
 
     def undercut(self, mixture: Mixture, floors: Array) -> Array:
-        """See `models.rounding.undercut`."""
-        return undercut(mixture, floors, lambda: self.flat_axes)
+        """Mark where the components of a mixture for these rows `models.rounding.undercut` their ``floors`` (K, d)."""
+        covariance, found = mixture.covariance, np.zeros(floors.shape, bool)
+        if len(suspects := np.flatnonzero(covariance.blur_penalty(floors) > 0.5)):  # it bounds any direction
+            whole = covariance.overall(mixture.weights, mixture.means)
+            if mixture.noise:  # its rows may be all that vary in a column
+                lacking = np.maximum(self.spread[1] - whole.variances, 0)
+                whole = type(whole)(whole.scatter.add_to_diagonal(whole.values, lacking))
+            found[suspects] = undercut(covariance.take(suspects), floors[suspects], whole, self.flat_axes)
+        return found
 
     def ridge(self, reg_covar: float | str, partition: ClusterStats) -> Array:
         """Return the ridge of a fit that begins with this ``partition``. It is never zero."""

@@ -211,6 +211,8 @@ class Fit:
             mixture = with_given(mixture.take(matching_given(mixture, settings, self.n_classes)), settings)
         family = self.family.tuned(mixture, self._sample)  # widening takes an M-step, which needs all its settings
         blurred = self._against_collapse(family, mixture, times=2)  # the search has added the rounding once
+        if best.blur is not None:  # the search has calibrated it under that blur, and not under this one
+            mixture = blurred.calibrated(mixture, sample.loaded, is_fitted=True)
         return self._widened_run(mixture, family, blurred, weight=self.rows.data.n_rows)
 
     # ------------------------------------------------------------ the climb

@@ -6,14 +6,14 @@ to the value and its neighbours, not to its column: it may grow with the value, 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise, starmap
 
 import numpy as np
 
 from ..core.algebra import Algebra
-from ..core.mixture import Mixture
+from ..core.covariance import Covariance
 from ..core.rows import Rows, float_type
 from ..core.runtime import lazy
 from ..core.stats import Array
@@ -161,19 +161,12 @@ def _narrowness(factors: Array, floors: Array, flat_axes: Array) -> Array:
     return np.linalg.eigvalsh(scaled.mT @ scaled)
 
 
-def undercut(mixture: Mixture, floors: Array, flat_axes: Callable[[], Array]) -> Array:
-    """Mark where components are narrower than their ``floors`` (K, d), and than half the data as a whole.
+def undercut(covariance: Covariance, floors: Array, whole: Covariance, flat_axes: Array) -> Array:
+    """Mark where components are narrower than their ``floors`` (K, d), and than half the data as a ``whole``.
 
     That is in single columns, if those are to blame, and otherwise in all the columns of such a component.
     """
-    covariance, found = mixture.covariance, np.zeros(floors.shape, bool)
-    if len(suspects := np.flatnonzero((covariance.precision_diagonals * floors).sum(1) > 1)):  # it bounds any direction
-        whole, own = covariance.overall(mixture.weights, mixture.means), floors[suspects]
-        allowed = _narrowness(whole.factors, own, axes := flat_axes())
-        is_narrow = _narrowness(covariance.take(suspects).factors, own, axes) > np.where(
-            allowed > 0.9, 2 * allowed, 1.001
-        )
-        variances = np.broadcast_to(covariance.variances, floors.shape)[suspects]
-        to_blame = variances < np.minimum(own, whole.variances / 2)
-        found[suspects] = is_narrow.any(1, keepdims=True) & (to_blame | ~to_blame.any(1, keepdims=True))
-    return found
+    allowed, own = (_narrowness(each.factors, floors, flat_axes) for each in (whole, covariance))
+    is_narrow = own > np.where(allowed > 0.9, 2 * allowed, 1.001)
+    to_blame = covariance.variances < np.minimum(floors, whole.variances / 2)
+    return is_narrow.any(1, keepdims=True) & (to_blame | ~to_blame.any(1, keepdims=True))

@@ -255,3 +255,24 @@ def test_a_share_of_the_rows_is_not_taken_for_a_density():
     X = np.random.default_rng(0).uniform(0, 100, (200, 2))
     with pytest.raises(ValueError, match="not the noise's weight"):
         GaussianMixture(2, noise=0.05).fit(X)
+
+
+DISCRETE = {
+    "a flag": lambda X, rng: np.column_stack([X, rng.random(len(X)) < 0.1]),
+    "a rare flag": lambda X, rng: np.column_stack([X, rng.random(len(X)) < 0.02]),
+    "dummies": lambda X, rng: np.column_stack([X, np.eye(3)[rng.integers(3, size=len(X))]]),
+    "counts and their total": lambda X, rng: np.round(5 * X) @ [[1, 0, 1], [0, 1, 1]],
+}
+
+
+@pytest.mark.parametrize("share", [0, 0.3])
+@pytest.mark.parametrize("kind", ["full", "diag"])
+@pytest.mark.parametrize("columns", DISCRETE)
+def test_discrete_columns_do_not_decide_which_rows_are_noise(columns, kind, share):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(900, 2)) + np.array([[0, 0], [7, 0], [0, 8]])[np.arange(900) % 3]
+    is_noise = rng.random(900) < share
+    rows[is_noise] = rng.uniform(-12, 20, (is_noise.sum(), 2))
+    rows = DISCRETE[columns](rows, rng)
+    model = GaussianMixture(3, covariance_type=kind, noise=True, random_state=0).fit(rows)
+    assert np.mean((model.predict(rows) == -1) == is_noise) > 0.93

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from ...core.algebra import RADIUS, TINY
+from ...core.algebra import RADIUS, TINY, Algebra
 from ...core.batches import choose
 from ...core.covariance import CannotBeFitted
 from ...core.mixture import Mixture, Noise
@@ -21,6 +21,7 @@ from ...fitting.family import Family, Values
 from ...fitting.run import Goal, Run
 from ...fitting.sample import Sample, rows_wanted
 from ...fitting.search import Search
+from ...models.rounding import Rounding
 from ..gaussian.family import Gaussian, proportions
 from .level import levelled, with_density
 from .moves import NoiseSearch
@@ -38,20 +39,22 @@ TAIL, SAMPLE_ROWS = 0.01, 4096
 """The part of a column that lies on either side of its bulk, and the rows from which that is measured."""
 
 
-def _fences(data: Dataset) -> Array:
+def _fences(rows: Rows) -> Array:
     """Return the limits (2, d) beyond which a value is a gross outlier: as far again as the bulk of its column spans.
 
     One such value would stretch the box until the noise was too thin to explain any background.
     """
-    rows = all_or_sample(data, SAMPLE_ROWS, seed=1)
-    rows.check_finite()
     low, _, high = robust_range(rows, TAIL)
     return np.where(high > low, [2 * low - high, 2 * high - low], [[-np.inf], [np.inf]])
 
 
-def _extremes(data: Dataset) -> Array:
-    """Return the lowest and the highest value of each column, (2, d), but for gross outliers and rows of no weight."""
-    low, high = _fences(data)
+def _extremes(data: Dataset, algebra: Algebra) -> Array:
+    """Return the lowest and the highest value of each column, (2, d), but for gross outliers and rows of no weight.
+
+    A rounded value stands for an interval. Without its outer half, a flag's box would be twice as dense as it should.
+    """
+    (excerpt := all_or_sample(data, SAMPLE_ROWS, seed=1)).check_finite()
+    low, high = _fences(excerpt)
 
     def task(block: Rows, _: slice) -> list[Array]:
         block.check_finite()
@@ -60,7 +63,8 @@ def _extremes(data: Dataset) -> Array:
         return [np.array([np.fmin.reduce(X, initial=np.inf), np.fmax.reduce(X, initial=-np.inf)])]
 
     found = np.array(data.fold(lambda rows: rows.fold(task, 4 * rows.n_features)))
-    return np.array([found[:, 0].min(0), found[:, 1].max(0)])
+    bounds = np.array([found[:, 0].min(0), found[:, 1].max(0)])
+    return bounds + np.sqrt(12 * Rounding.of(excerpt, algebra).at(bounds)) * [[-0.5], [0.5]]
 
 
 @np.errstate(all="ignore")
@@ -79,12 +83,14 @@ def _checked(bounds: Array, data: Dataset, flat_variance: float) -> Array:
     return bounds
 
 
-def noise_bounds(data: Dataset, noise: bool | float, earlier: Array | None, flat_variance: float) -> Array:
+def noise_bounds(
+    data: Dataset, noise: bool | float, earlier: Array | None, flat_variance: float, algebra: Algebra
+) -> Array:
     """Return the box around the rows and any ``earlier`` box, scaled about its centre if ``noise`` is a density."""
     if earlier is None:
-        bounds = _checked(_extremes(data), data, flat_variance)
+        bounds = _checked(_extremes(data, algebra), data, flat_variance)
     elif noise is True:
-        low, high = _extremes(data)
+        low, high = _extremes(data, algebra)
         bounds = _checked(np.array([np.minimum(low, earlier[0]), np.maximum(high, earlier[1])]), data, flat_variance)
     else:
         bounds = earlier
@@ -129,7 +135,7 @@ class NoisyGaussian(Gaussian):
         if self.bounds is not None:
             return self
         box = earlier.noise.bounds if earlier and earlier.noise else None
-        return replace(self, bounds=noise_bounds(data, self.density, box, self.flat_variance))
+        return replace(self, bounds=noise_bounds(data, self.density, box, self.flat_variance, self.algebra))
 
     def like(self, other: Family) -> Self:
         assert isinstance(other, NoisyGaussian)
@@ -152,14 +158,15 @@ class NoisyGaussian(Gaussian):
         assert self.bounds is not None and start.noise is not None
         size = rows_wanted(rows.data, len(start.means), 0, self.least_sample)
         sample = Sample(all_or_sample(rows.data, size, seed=1), rows.backend, rows.data.n_rows)
+        added = self.ridge if self.blur is None else self.ridge + self.blur.mean(0)
         if is_fitted:
-            return levelled(start, sample, self.bounds, self.ridge, start.noise.log_density)[0]
+            return levelled(start, sample, self.bounds, added, start.noise.log_density)[0]
         # At first the noise is as dense as all the rows together, so that no Gaussian grows to cover the background.
         all_noise = start.reweighted(np.eye(len(start.means) + 1)[-1])
-        trial = levelled(all_noise, sample, self.bounds, self.ridge)[0].reweighted(start.all_weights)
+        trial = levelled(all_noise, sample, self.bounds, added)[0].reweighted(start.all_weights)
         for _ in range(TRIAL_CLIMBS):
             climb([run := Run(trial, self, sample.loaded, TRIAL_GOAL)])
-            trial = levelled(run.mixture, sample, self.bounds, self.ridge)[0]
+            trial = levelled(run.mixture, sample, self.bounds, added)[0]
         return replace(start, noise=trial.reweighted(start.all_weights).noise)
 
     def _with_weights(self, gaussians: Mixture, weights: Array, previous: Mixture) -> Mixture:

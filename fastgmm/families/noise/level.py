@@ -108,7 +108,8 @@ def levelled(
     def shaped(rows: Array, weights: Array) -> tuple[float, Array]:
         """Return the mean log-density of some ``rows`` under their best shape, and how far each is above that."""
         units = np.square(box.widths)
-        narrowest, added = (mixture.covariance.variances.min(0) / units)[varies], (ridge / units)[varies]
+        # In a column that says nothing of the groups, chance alone makes the noise a little narrower than they are.
+        narrowest, added = (mixture.covariance.variances.min(0) / 2 / units)[varies], (ridge / units)[varies]
         logs = _log_densities(points.take(rows, 1), weights[rows], narrowest, added, correlated)
         mean = float(np.average(logs, weights=weights[rows]))
         return box.log_density + mean, logs - mean

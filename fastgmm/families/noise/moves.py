@@ -23,7 +23,7 @@ from ...data.sampling import robust_range
 from ...fitting.candidates import Candidate, Climbed
 from ...fitting.plans import Plan
 from ...fitting.run import Run
-from ...fitting.sample import Sample
+from ...fitting.sample import Sample, search_blurs
 from ...fitting.search import stream
 from ...fitting.starts import Start
 from ..gaussian.merges import Merges
@@ -176,9 +176,14 @@ class NoiseSearch(GaussianSearch):
         return [each and self._levelled(self.family.adopted(each, weight))[0] for each, weight in pairs]
 
     def _levelled(self, mixture: Mixture) -> tuple[Mixture, float]:
-        family = self.family
+        """The noise's rows are blurred as those of the Gaussians are, or it would gain by lying on tied values."""
+        family, sample, added = self.family, self.sample, self.family.ridge
+        if family.density is not True:
+            return mixture, 0.0
+        if sample.rounding:
+            added = added + search_blurs([sample], mixture.means[None], self.model.scatter.matrices)[0].mean(0)
         assert family.bounds is not None
-        return levelled(mixture, self.sample, family.bounds, family.ridge) if family.density is True else (mixture, 0.0)
+        return levelled(mixture, sample, family.bounds, added)
 
     def _end_of(self, run: Run) -> Climbed:
         """A candidate is judged at the density of the rows that it leaves to the noise."""
