@@ -120,3 +120,9 @@ def test_rounding_does_not_choose_the_axes_of_small_clusters(name):
         for backend in ("numba", "numpy")
     )
     assert fast.score(data) == pytest.approx(slow.score(data), rel=1e-6)
+
+
+@pytest.mark.parametrize("name", ["EEV", "VEV", "EVE", "VVE"])
+def test_a_timestamp_does_not_widen_the_other_columns(name):
+    rows = np.random.default_rng(0).normal([0.3, 1.7e9, 40], [0.05, 1e7, 10], (500, 3))
+    assert_allclose(GaussianMixture(covariance_type=name).fit(rows).covariances_[0].diagonal(), rows.var(0), rtol=1e-6)

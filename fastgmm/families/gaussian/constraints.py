@@ -108,12 +108,13 @@ def _common_axes(
 ) -> tuple[Array, Array]:
     """Variable shapes on shared axes, which begin as those of ``start``. Each round turns the axes, then refits."""
     axes, goes_on = eigh(start)[1], np.ones((*n.shape[:-1], 1, 1), bool)
-    W = _rotated(W, axes)
-    variances = _on_fixed_axes(volume, "V", _floored(FULL.diagonal(W), floor), DIAG, n)
+    floors, W = floor * FULL.diagonal(W), _rotated(W, axes)
+    variances = _on_fixed_axes(volume, "V", _floored(FULL.diagonal(W), floors, axes), DIAG, n)
     for _ in range(rounds):
         turn, W = _turned(W, variances)
-        refitted = _on_fixed_axes(volume, "V", _floored(FULL.diagonal(W), floor), DIAG, n)
-        axes, last, variances = np.where(goes_on, axes @ turn, axes), variances, np.where(goes_on, refitted, variances)
+        axes = np.where(goes_on, axes @ turn, axes)
+        refitted = _on_fixed_axes(volume, "V", _floored(FULL.diagonal(W), floors, axes), DIAG, n)
+        last, variances = variances, np.where(goes_on, refitted, variances)
         if rounds > PARTIAL_ROUNDS:  # each run of a batch stops where it would alone
             # The squared change is about as large as the gain, but rounding cannot tip it over the tolerance.
             falls = np.log(last / variances)
@@ -124,8 +125,9 @@ def _common_axes(
     return axes[..., None, :, :], variances
 
 
-def _floored(spreads: Array, floor: float) -> Array:
-    return np.maximum(spreads, floor * spreads.max(-1, keepdims=True))
+def _floored(spreads: Array, floors: Array, axes: Array) -> Array:
+    """Keep the spread along each of some ``axes`` above the ``floors`` of the columns of which it is made."""
+    return np.maximum(spreads, floors @ np.square(axes))
 
 
 @np.errstate(all="ignore")
@@ -141,8 +143,8 @@ def estimate(
     """Return the covariances that a constrained ``model`` allows. NaN or a LinAlgError means a singular scatter.
 
     Up to ``rounds`` iterations start from the ``previous`` covariances, so they never end with a worse fit.
-    Spreads along rotated axes are kept above ``floor`` times the largest, where
-    rounding would otherwise decide their sign.
+    Spreads along rotated axes are kept above ``floor`` times those of their columns, where rounding would otherwise
+    decide their sign.
     """
     volume, shape, orientation = tuple(model.name)
     if orientation in ("I", shape):
@@ -154,7 +156,10 @@ def estimate(
         if free.any():
             pooled = W.sum(-3, keepdims=True) / spreads.sum((-2, -1), keepdims=True)[..., None]
             axes[free] = np.linalg.eigh((W + TILT * spreads[..., -1, None, None] * pooled)[free])[1]
-        variances = _on_fixed_axes(volume, shape, _floored(spreads, floor), DIAG, n, previous, rounds)
+        # LAPACK's small eigenvalues are lost beside those of a column in a far smaller unit, so they are measured again.
+        spreads = np.einsum("...ij,...ij->...j", W @ axes, axes)[..., None, :]
+        spreads = _floored(spreads, floor * FULL.diagonal(W)[..., None, :], axes)[..., 0, :]
+        variances = _on_fixed_axes(volume, shape, spreads, DIAG, n, previous, rounds)
     elif previous is None:
         axes, variances = _common_axes(volume, W, n, W.sum(-3), floor, rounds, eigh)
     else:  # Covariances with common axes share their eigenvectors with any blend of them.
