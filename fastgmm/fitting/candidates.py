@@ -138,18 +138,19 @@ def _penalties(ends: list[Climbed], batch: Mixture, n_rows: Array) -> Array:
     return by_row * batch.weights * np.array([[end.sample.weight] for end in ends])
 
 
-def _handicap(end: Climbed) -> float:
-    """Return the log-likelihood that the blur costs in directions in which no rows differ.
+def handicap(sample: Sample, mixture: Mixture, blur: Array | None, ridge: Array) -> float:
+    """Return the mean log-likelihood that a ``blur`` costs in directions in which no rows differ.
 
-    Those say nothing about groups, and the final climb has no blur for their sake.
+    Those say nothing about groups, so a fit must not lose there against one that has no blur.
     """
-    if end.blur is None or not end.model.scatter.matrices or not (axes := end.sample.flat_axes).size:
+    form = mixture.covariance.scatter
+    if blur is None or not form.matrices or not (axes := sample.flat_axes).size:
         return 0.0
-    weights = end.mixture.weights / end.mixture.weights.sum()  # any noise is blurred as they are
-    blurs = weights[None] @ end.blur if end.model.scatter.pooled else end.blur
-    axes = np.linalg.qr(axes * np.sqrt(end.ridge)[:, None])[0] / np.sqrt(end.ridge)[:, None]  # the ridge is 1 on these
+    weights = mixture.weights / mixture.weights.sum()  # any noise is blurred as they are
+    blurs = weights[None] @ blur if form.pooled else blur
+    axes = np.linalg.qr(axes * np.sqrt(ridge)[:, None])[0] / np.sqrt(ridge)[:, None]  # the ridge is 1 on these
     added = np.maximum(np.linalg.eigvalsh(axes.T * blurs[:, None] @ axes), 0)
-    return float((weights * (np.log1p(added) + added / (1 + added)).sum(1)).sum()) * end.sample.weight / 2
+    return float((weights * (np.log1p(added) + added / (1 + added)).sum(1)).sum()) / 2
 
 
 def judged(ends: list[Climbed]) -> list[Candidate]:
@@ -160,7 +161,7 @@ def judged(ends: list[Climbed]) -> list[Candidate]:
     found = []
     for end, n_rows, padded in zip(ends, counts, penalties, strict=True):
         penalty = sum((own := padded[: len(n_rows)]).tolist())
-        quality = end.bound * end.sample.weight - penalty + _handicap(end)
+        quality = (end.bound + handicap(end.sample, end.mixture, end.blur, end.ridge)) * end.sample.weight - penalty
         given = end.mixture, end.bound, end.blur, end.converged, end.ridge, end.model, end.sample
         found.append(Candidate(*given, n_rows, own, penalty, quality))
     return found

@@ -109,9 +109,8 @@ def search_blurs(samples: Sequence[Sample], means: Array, correlated: bool) -> A
     """
     blurs = rounding_at([sample.rounding for sample in samples], means)
     for own, sample in zip(blurs, samples, strict=True):
-        if correlated and sample.flat_axes.size:
-            is_collinear = np.square(sample.flat_axes).sum(1) * sample.spread[1] > TIED
-            own[:, is_collinear] = sample.rounding.finest[is_collinear]
+        if correlated and (columns := sample.collinear).size:
+            own[:, columns] = sample.rounding.finest[columns]
     return blurs
 
 
@@ -264,6 +263,19 @@ class Sample:
         deviations = np.sqrt(np.where(self.spread[1] > 0, self.spread[1], 1))
         variances, axes = np.linalg.eigh(self.whole.covariances[0] / FULL.outer(deviations, deviations))
         return axes[:, variances < TIED] / deviations[:, None]
+
+    @lazy
+    def collinear(self) -> Array:
+        """The columns that vary, and that others determine."""
+        return np.flatnonzero(np.square(self.flat_axes).sum(1) * self.spread[1] > TIED)
+
+    def shared(self, blur: Array, mixture: Mixture) -> Array:
+        """Return a ``blur`` (K, d), with the least of `search_blurs` for all if any has some in a collinear column."""
+        if not (mixture.covariance.scatter.matrices and blur.any() and blur[:, self.collinear].any()):
+            return blur
+        least = np.zeros(self.n_features)
+        least[self.collinear] = self.rounding.finest[self.collinear]
+        return np.maximum(blur, least)
 
     def undercut(self, mixture: Mixture, floors: Array) -> Array:
         """Mark where the components of a mixture for these rows `models.rounding.undercut` their ``floors`` (K, d)."""

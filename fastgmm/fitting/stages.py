@@ -117,7 +117,7 @@ class Fit:
                 # What an earlier fit has blurred, and then found wide enough, is no new collapse.
                 is_narrow &= ~(self._excerpt.undercut(previous.mixture, floors) & previous.blur.any(1, keepdims=True))
             # A blur that has served well enough is kept, or each move of a mean might call for another climb.
-            blur = np.where(is_narrow & (floors > 2 * blur), floors, blur)
+            blur = self._excerpt.shared(np.where(is_narrow & (floors > 2 * blur), floors, blur), mixture)
         if (rows := self._excerpt.rows).missing:
             blur = np.where(blur > 0, blur, flattened(mixture, rows))
         blur = blur * is_free[:, None]

@@ -15,6 +15,7 @@ from ..core.scatter import FULL
 from ..core.stats import Array
 from ..data.dataset import Dataset, InMemory
 from ..data.loaded import LoadedData
+from ..fitting.candidates import handicap
 from ..fitting.em import log_likelihoods
 from ..fitting.family import Result
 from ..fitting.fit import plan_fit
@@ -53,7 +54,8 @@ def _needed_blur(entry: Entry) -> Array | None:
     best, settings = entry.best, entry.settings
     if best.blur is None or not isinstance(settings.reg_covar, str) or settings.n_components == 1:
         return None
-    return best.blur * is_narrow if (is_narrow := best.sample.undercut(best.mixture, 2 * best.blur)).any() else None
+    is_narrow = best.sample.undercut(best.mixture, 2 * best.blur)
+    return best.sample.shared(best.blur * is_narrow, best.mixture) if is_narrow.any() else None
 
 
 class Sweep:
@@ -166,6 +168,8 @@ def _scores(fits: list[Entry], data: Dataset, backend: Backend) -> dict[str, Arr
     totals = np.full((3, len(fits)), np.nan)
     if places:
         totals[:, places] = data.fold(totals_of)
+        lost = [handicap(fit.search.sample, r.mixture, r.blur, r.ridge) for fit in fits if (r := fit.result)]
+        totals[1:, places] += totals[0, places] * lost
     (weight, soft, hard), d = totals, data.n_features
     p = np.array([fit.settings.family.n_parameters(fit.settings.n_components, d) for fit in fits])
     scores = {"bic": bic(soft, p, weight), "icl": bic(hard, p, weight), "aic": aic(soft, p)}

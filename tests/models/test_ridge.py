@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import adjusted_rand_score
 
-from fastgmm import BayesianGaussianMixture, GaussianMixture, likelihood_ratio_test
+from fastgmm import BayesianGaussianMixture, GaussianMixture, likelihood_ratio_test, select
 
 each = pytest.mark.parametrize
 
@@ -73,3 +73,23 @@ def test_a_total_of_sparse_counts_does_not_move_the_groups(seed):
     X = np.round(20 * three_groups(200, seed, distance=4)[0])
     plain, totalled = (GaussianMixture(3, random_state=0).fit_predict(each) for each in (X, with_total(X)))
     assert adjusted_rand_score(plain, totalled) > 0.97
+
+
+@each("seed", range(4))
+def test_a_group_of_one_category_keeps_its_rows_among_a_full_set_of_dummies(seed):
+    X, groups = three_groups(900, seed, distance=5)
+    categories = np.random.default_rng(seed + 100).integers(3, size=900) * (groups > 0)
+    X = np.column_stack([X, np.eye(3)[categories]])
+    assert adjusted_rand_score(groups, GaussianMixture(3, random_state=0).fit_predict(X)) > 0.95
+
+
+def test_select_does_not_hold_the_blur_against_a_fit_where_no_rows_differ():
+    X, groups = three_groups(900, 0)
+    X = np.column_stack([X, np.eye(3)[groups]])
+    assert select(X, range(1, 6), "full", random_state=0).best_estimator_.n_components == 3
+
+
+def test_float32_attributes_hold_a_fit_to_collinear_columns_far_from_zero():
+    X = with_total(np.round(3 * three_groups(2000, 0)[0]) + 1e4).astype(np.float32)
+    model = GaussianMixture(3, random_state=0).fit(X)
+    assert abs(model.score(X) - model.lower_bound_) < 0.01

@@ -156,7 +156,7 @@ def estimate(
         if free.any():
             pooled = W.sum(-3, keepdims=True) / spreads.sum((-2, -1), keepdims=True)[..., None]
             axes[free] = np.linalg.eigh((W + TILT * spreads[..., -1, None, None] * pooled)[free])[1]
-        # LAPACK's small eigenvalues are lost beside those of a column in a far smaller unit, so they are measured again.
+        # LAPACK loses small eigenvalues beside a far wider column, so the spreads are measured again.
         spreads = np.einsum("...ij,...ij->...j", W @ axes, axes)[..., None, :]
         spreads = _floored(spreads, floor * FULL.diagonal(W)[..., None, :], axes)[..., 0, :]
         variances = _on_fixed_axes(volume, shape, spreads, DIAG, n, previous, rounds)
