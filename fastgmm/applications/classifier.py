@@ -31,6 +31,10 @@ from ..models.covariance_models import MODELS, rows_needed
 from .base import MadeOfMixtures, read_shares, rows_to_fit
 from .densities import SAMPLE_ROWS, Densities, are_counts, as_observations
 
+MOST_ROUNDS, LEAST_GAIN = 30, 0.005
+"""A small class's own covariance fills its missing values badly. So EM goes on under the shrunk covariances, for at
+most so many steps, until one narrows them by less than so many nats for each row."""
+
 
 def _classes_in(rows: Rows) -> list[tuple[Array, Array]]:
     """Check a chunk, and return its classes, in the type of its labels, and the total weight of each."""
@@ -106,10 +110,10 @@ def _pooled(stats: ClusterStats, variances: Array) -> Array:
     return stats.form.add_to_diagonal(stats.scatter.sum(0, keepdims=True), lacking * variances) / (total + lacking)
 
 
-def _statistics(mixture: GaussianMixture, rows: Rows, form: Scatter) -> ClusterStats:
-    """Return the statistics of each component, with its blur."""
+def _statistics(mixture: GaussianMixture, rows: Rows, blur: Array | float, form: Scatter) -> ClusterStats:
+    """Return the statistics of each component, with its ``blur``."""
     stats = mixture.statistics(rows.X, rows.weights, scatter="full" if form.matrices else "diag")
-    scatter = form.add_to_diagonal(stats.scatter, stats.counts[:, None] * getattr(mixture, "blur_", 0))
+    scatter = form.add_to_diagonal(stats.scatter, stats.counts[:, None] * blur)
     return ClusterStats.centred(stats.counts, stats.means, scatter, form)
 
 
@@ -121,9 +125,25 @@ def _shrink_together(
     A mixture's own ``shrinkage`` pools only its own components, and most classes have just one. ``parts`` are the rows
     of each class, and ``variances`` are those within the classes.
     """
-    models = [attributes(mixture).model for mixture in mixtures]
-    form = FULL if any(model.scatter.matrices for model in models) else DIAG
-    each = [_statistics(mixture, part, form) for mixture, part in zip(mixtures, parts, strict=True)]
+    blurs = [getattr(mixture, "blur_", 0) for mixture in mixtures]
+    form = FULL if any(attributes(mixture).model.scatter.matrices for mixture in mixtures) else DIAG
+    before = -np.inf
+    for _ in range(MOST_ROUNDS if any(part.unflagged().missing for part in parts) else 1):
+        each = [_statistics(*own, form) for own in zip(mixtures, parts, blurs, strict=True)]
+        _shrink_once(mixtures, each, shrinkage, variances)
+        counts = np.concatenate([stats.counts for stats in each])
+        shrunk = [attributes(mixture).mixture() for mixture in mixtures]
+        logs = [np.broadcast_to(m.covariance.log_determinants(len(variances)), m.weights.shape) for m in shrunk]
+        if (narrowness := np.average(np.concatenate(logs), weights=counts)) < before + LEAST_GAIN:
+            return
+        before = narrowness
+
+
+def _shrink_once(
+    mixtures: list[GaussianMixture], each: list[ClusterStats], shrinkage: float | str, variances: Array
+) -> None:
+    """Give the mixtures the shrunk covariances of their statistics."""
+    models, form = [attributes(mixture).model for mixture in mixtures], each[0].form
     counts, means, scatter = (
         np.concatenate([getattr(stats, name) for stats in each]) for name in ("counts", "means", "scatter")
     )

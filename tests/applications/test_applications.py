@@ -229,3 +229,15 @@ def test_labels_of_numpys_string_type_can_be_annotated():
     X = np.random.default_rng(0).normal(size=(60, 2)) + 20 * (np.arange(60)[:, None] % 2)
     y = np.array(["a", "bb"] * 30, np.dtypes.StringDType())
     assert MixtureClassifier(1).fit(X, y).annotate(X)["class"].tolist() == y.tolist()
+
+
+def test_small_classes_borrow_the_correlations_that_fill_their_missing_values():
+    """Six lengths of a fish all follow its size, and the species differ only a little in their proportions."""
+    rng, accuracies = np.random.default_rng(0), []
+    for _ in range(5):
+        species = np.arange(2100) % 7
+        rows = rng.normal(size=(2100, 1)) + 0.02 * (rng.normal(size=(2100, 6)) + 2 * rng.normal(size=(7, 6))[species])
+        gaps = np.where(rng.random((70, 6)) < 0.2, np.nan, rows[:70])
+        classifier = MixtureClassifier(missing="marginalize", random_state=0).fit(gaps, species[:70])
+        accuracies.append(classifier.score(rows[70:], species[70:]))
+    assert np.mean(accuracies) > 0.9
