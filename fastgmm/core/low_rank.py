@@ -95,11 +95,6 @@ class LowRank(Full):
         largest = np.take_along_axis(loadings, np.abs(loadings).argmax(2, keepdims=True), 2)
         return LowRank(Tied(self.shared.values * mean), self.volumes / mean, np.where(largest < 0, -loadings, loadings))
 
-    def with_volumes(self, volumes: Array) -> LowRank:
-        """Return covariances with other ``volumes``, and the very same axes."""
-        factors, _, *unchanged, spikes = self.parts
-        return self.rebuilt([factors, volumes, *unchanged, spikes * (self.volumes / volumes)[:, None]])
-
     def _stretched(self, k: int | slice, white: Array, power: float) -> Array:
         """Multiply ``white`` rows by a ``power`` of the white covariance of component ``k``, or of each of a slice."""
         gains = np.expm1(power * np.log1p(self.spikes[k]))[..., None, :]
@@ -239,11 +234,6 @@ class Sketch(Scatter):
         K, _, d = self.covariance.loadings.shape
         return Sketched(flat[: d * d].reshape(d, d), flat[d * d : -K].reshape(K, -1, d), flat[-K:])
 
-    def off_axes(self, flat: Array) -> Array:
-        """Return the mean of each white scatter over the directions that its component's axes do not span, (K,)."""
-        (_, q, d), parts = self.axes.shape, self.parts(flat)
-        return (parts.traces - np.einsum("kid,kid->k", parts.products, self.axes)) / (d - q)
-
     def outer(self, a: Array, b: Array) -> Array:
         frame = self.covariance
         a, b = times(a, frame.whitening), times(b, frame.whitening)
@@ -265,9 +255,7 @@ class Sketch(Scatter):
         products = times(times(self.axes, whitening, transposed=True) * sums[:, None], whitening)
         return Sketched(pooled, products, sums @ np.square(whitening).sum(1)).flat()
 
-    def of_copies(self, counts: Array, white: Array | None) -> Array | float:
-        """Return the sketch of the scatters ``counts[k] * white``, for one white matrix (d, d), or 0 for none."""
-        if white is None:
-            return 0.0
+    def of_copies(self, counts: Array, white: Array) -> Array:
+        """Return the sketch of the scatters ``counts[k] * white``, for one white matrix (d, d)."""
         products = counts[:, None, None] * (self.axes @ white)
         return Sketched((counts / self.covariance.volumes).sum() * white, products, counts * white.trace()).flat()

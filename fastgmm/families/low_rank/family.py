@@ -39,6 +39,10 @@ FAINTEST = 1e-10
 STEEPEST = 1e-4
 """The least part of a present variance that one pass can resolve. A variance falls further in the next passes."""
 
+GROWTH = 10
+"""If a volume must grow more than so many times, the shared matrix waits for a pass. It would take up that misfit, and
+so widen every other component."""
+
 FARTHEST = 1e8
 """A mean that moves by more than this many squared radii leaves only rounding noise in its scatter."""
 
@@ -178,20 +182,15 @@ class LowRankGaussian(Gaussian):
         if (np.square((stats.means - previous.means) @ before.whitening).sum(1) > FARTHEST * radii).any():
             return moved
         least = RELATIVE_FLOOR * len(self.ridge) * previous.weights @ before.variances if self.ridge.item(0) else 0
-        variances, pseudo_rows = np.maximum(self._added, least), np.where(counts > 0, self.shrinkage, 0.0)
-        own, added = stats.about(moved.means).squares, sketch.of_diagonals(counts, variances)
-        target = _pooled(sketch.parts(own + added), counts.sum()) if self.shrinkage else None
-        added += sketch.of_copies(pseudo_rows, target)
-        # A component that is far narrower than what is added to it would pass its whole misfit to the shared matrix.
-        volumes = sketch.off_axes(added) / np.where(counts > 0, counts + pseudo_rows, 1)
-        if (volumes > before.volumes).any():
-            sketch = Sketch(before := before.with_volumes(np.maximum(before.volumes, volumes)))
-            added = sketch.of_diagonals(counts, variances) + sketch.of_copies(pseudo_rows, target)
+        scatter = stats.about(moved.means).squares + sketch.of_diagonals(counts, np.maximum(self._added, least))
+        if self.shrinkage:
+            pseudo_rows = np.where(counts > 0, self.shrinkage, 0.0)
+            scatter += sketch.of_copies(pseudo_rows, _pooled(sketch.parts(scatter), counts.sum()))
+            counts = counts + pseudo_rows
         try:
-            covariance = self._loadings_and_volumes(before, sketch.parts(own + added), counts + pseudo_rows)
+            return replace(moved, covariance=self._loadings_and_volumes(before, sketch.parts(scatter), counts))
         except np.linalg.LinAlgError:
             raise SingularCovariance from None
-        return replace(moved, covariance=covariance)
 
     def _loadings_and_volumes(self, before: LowRank, scatter: Sketched, counts: Array) -> LowRank:
         """An empty component keeps its volume and its loadings."""
@@ -205,6 +204,8 @@ class LowRankGaussian(Gaussian):
         if not self.ridge.item(0) and (best <= least)[alive].any():
             raise SingularCovariance
         best = np.maximum(best, np.maximum(least, STEEPEST * before.volumes))
+        if (best > GROWTH * before.volumes)[alive].any():
+            return LowRank(before.shared, np.where(alive, best, before.volumes), times(loadings, before.colouring))
         # Rows settle within the few tempered passes, and those need not gain, so there the volumes go the whole way.
         # They leave the shared matrix its half of the change that they have in common.
         common = counts @ (best / before.volumes) / counts.sum()
