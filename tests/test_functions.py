@@ -155,7 +155,7 @@ def test_log_density_and_from_parameters(module, kind):
     assert_same_model(built, fitted, 0)
     assert_allclose(built.score_samples(X), fitted.score_samples(X), rtol=1e-13)
     shares = built.fit(X).reg_covar_ / X.var(0)  # it was given no ridge, so its first fit chooses one
-    assert shares.min() > 1e-10 and shares.max() < 1e-8
+    assert shares.min() > 1e-8 and shares.max() < 1e-6
 
 
 def spoiled(value):

@@ -45,7 +45,7 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
         scikit-learn does, when the mean log-likelihood changes by less than that.
     reg_covar : "auto" or float, default="auto"
         The ridge, which is added to each variance.
-        "auto" is about a billionth of the variance within the groups in that column.
+        "auto" is about a millionth of the variance within the groups in that column.
         It also widens any component that collapses onto rounded values: see ``blur_``.
     max_iter : "auto" or int, default="auto"
         The most passes over all the rows from each initialisation. "auto" is 1000, or 100 if ``tol`` is a number.

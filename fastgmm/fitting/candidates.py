@@ -138,13 +138,13 @@ def _penalties(ends: list[Climbed], batch: Mixture, n_rows: Array) -> Array:
     return by_row * batch.weights * np.array([[end.sample.weight] for end in ends])
 
 
-def handicap(sample: Sample, mixture: Mixture, blur: Array | None, ridge: Array) -> float:
-    """Return the mean log-likelihood that a ``blur`` costs in directions in which no rows differ.
+def _handicap(end: Climbed) -> float:
+    """Return the mean log-likelihood that the blur costs in directions in which no rows differ.
 
-    Those say nothing about groups, so a fit must not lose there against one that has no blur.
+    Those say nothing about groups, and the final climb has no blur for their sake.
     """
-    form = mixture.covariance.scatter
-    if blur is None or not form.matrices or not (axes := sample.flat_axes).size:
+    mixture, blur, ridge, form = end.mixture, end.blur, end.ridge, end.model.scatter
+    if blur is None or not form.matrices or not (axes := end.sample.flat_axes).size:
         return 0.0
     weights = mixture.weights / mixture.weights.sum()  # any noise is blurred as they are
     blurs = weights[None] @ blur if form.pooled else blur
@@ -161,7 +161,7 @@ def judged(ends: list[Climbed]) -> list[Candidate]:
     found = []
     for end, n_rows, padded in zip(ends, counts, penalties, strict=True):
         penalty = sum((own := padded[: len(n_rows)]).tolist())
-        quality = (end.bound + handicap(end.sample, end.mixture, end.blur, end.ridge)) * end.sample.weight - penalty
+        quality = (end.bound + _handicap(end)) * end.sample.weight - penalty
         given = end.mixture, end.bound, end.blur, end.converged, end.ridge, end.model, end.sample
         found.append(Candidate(*given, n_rows, own, penalty, quality))
     return found

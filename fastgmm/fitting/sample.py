@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
+from scipy.linalg import qr
 from scipy.special import chdtri
 
 from ..core.backend import Backend, LoadedRows, Threshold
@@ -104,13 +105,13 @@ def _bulks(samples: list[Sample]) -> list[Components]:
 def search_blurs(samples: Sequence[Sample], means: Array, correlated: bool) -> Array:
     """Return the rounding around each sample's entry of the ``means`` (B, K, d), as a search adds it.
 
-    Where columns are collinear, a ``correlated`` component has no width but its blur in some direction. A finer blur
-    would win it the rows of its neighbours. So in those columns all have the same.
+    Where columns are collinear, a ``correlated`` component has no width but its blur in some direction, and a finer
+    blur would win it the rows of its neighbours. So the `Sample.redundant` columns are blurred until they have no say.
     """
     blurs = rounding_at([sample.rounding for sample in samples], means)
     for own, sample in zip(blurs, samples, strict=True):
-        if correlated and (columns := sample.collinear).size:
-            own[:, columns] = sample.rounding.finest[columns]
+        if correlated and (columns := sample.redundant).size:
+            own[:, columns] = sample.spread[1][columns]
     return blurs
 
 
@@ -269,8 +270,18 @@ class Sample:
         """The columns that vary, and that others determine."""
         return np.flatnonzero(np.square(self.flat_axes).sum(1) * self.spread[1] > TIED)
 
+    @lazy
+    def redundant(self) -> Array:
+        """Some of the `collinear` columns, without which none would be. They are those with the finest rounding."""
+        if not (columns := self.collinear).size:
+            return columns
+        variances = self.spread[1][columns]
+        coarseness = np.sqrt(self.rounding.at(self.ranges).mean(0)[columns] / variances + TIED)
+        pivots = qr(self.flat_axes[columns].T * (np.sqrt(variances) / coarseness), mode="r", pivoting=True)[1]
+        return columns[pivots[: self.flat_axes.shape[1] - np.count_nonzero(self.spread[1] <= 0)]]
+
     def shared(self, blur: Array, mixture: Mixture) -> Array:
-        """Return a ``blur`` (K, d), with the least of `search_blurs` for all if any has some in a collinear column."""
+        """Return a ``blur`` (K, d) that all have in the `collinear` columns if any has. The rest would win its rows."""
         if not (mixture.covariance.scatter.matrices and blur.any() and blur[:, self.collinear].any()):
             return blur
         least = np.zeros(self.n_features)
@@ -296,8 +307,11 @@ class Sample:
         """Return the plan of `ridge`."""
         if reg_covar and not isinstance(reg_covar, str):
             return np.full(self.n_features, float(reg_covar))
-        kind = partition.means.shape, partition.form, self.dtype
-        ridge = yield from batched(_ridges, kind, (partition, self.dtype, self.rounding.spreads))
+        if self.rows.labels is None:
+            kind = partition.means.shape, partition.form, self.dtype
+            ridge = yield from batched(_ridges, kind, (partition, self.dtype, self.rounding.spreads))
+        else:  # labels fix the clusters, and with all of them the model is that of their statistics
+            ridge = choose_ridge(reg_covar or "auto", partition, self.dtype)
         return ridge_under_errors(ridge, self.rows)
 
     # ------------------------------------------------------------ the rows as distances see them

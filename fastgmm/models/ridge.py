@@ -11,14 +11,14 @@ from ..core.runtime import warn
 from ..core.scatter import FULL
 from ..core.stats import Array, ClusterStats
 
-FRACTION = 1e-9
-"""The automatic ridge is this part of its column's squared spread."""
+FRACTION = 1e-6
+"""From statistics alone, the automatic ridge is this part of the least variance that any cluster has in its column."""
 
-MOST_OF_A_CLUSTER = 1e-4
-"""It is no more than this part of the least variance that any cluster has in that column."""
+OF_SPREAD = 5e-7
+"""From rows, it is this part of the column's squared spread. Attributes in float32 could not hold much less."""
 
-DUST = 1e-6
-"""A column of numerical dust gets this part of a typical column's squared spread, which swamps it."""
+MOST = 1e-3
+"""It is never more than this part of any cluster's variance."""
 
 FALLBACK = 1e-6
 """The ridge of a column that does not vary at all. It is scikit-learn's."""
@@ -75,8 +75,7 @@ def choose_ridge(
 
     It gives a width to a component that has none, and is too small to matter to any that has. That width enters the
     likelihood, so fits can be compared only if their ridge is the same. It therefore follows from the columns'
-    `Rounding.spreads`, which no fit changes. Without those, the narrowest cluster's deviations stand in. An automatic
-    ridge can be chosen for each of a batch.
+    `Rounding.spreads`, which no fit changes. An automatic ridge can be chosen for each of a batch.
     """
     variances, counts = _real_variances(partition, dtype), partition.form.pool(partition.counts)
     within = (counts[..., None, :] @ variances)[..., 0, :] / counts.sum(-1, keepdims=True)
@@ -90,10 +89,13 @@ def choose_ridge(
                 raise CannotBeFitted(
                     "The data are too small for float64: every variance underflows. Rescale the columns."
                 )
-        squares = scale if spreads is None else np.where(spreads**2 < np.inf, spreads**2, scale)
-        ridge = np.minimum(FRACTION * squares, MOST_OF_A_CLUSTER * scale)
+        ridge, usual = FRACTION * scale, FRACTION * within
+        if spreads is not None:
+            is_known = (of_spread := OF_SPREAD * spreads**2) < np.inf
+            ridge = np.where(is_known, np.minimum(of_spread, MOST * scale), ridge)
+            usual = np.where(is_known, of_spread, usual)
         if (dead := dead_columns(partition, within)).any():
-            ridge = np.where(dead, DUST * np.nanmedian(np.where(dead, np.nan, squares), -1, keepdims=True), ridge)
+            ridge = np.where(dead, np.nanmedian(np.where(dead, np.nan, usual), -1, keepdims=True), ridge)
         return np.where(scale > 0, np.maximum(ridge, np.finfo(float).tiny), FALLBACK)
     swamped = (within > 0) & (within < reg_covar)
     if swamped.any() and (columns := np.flatnonzero(swamped & ~dead_columns(partition, within))).size:
@@ -147,7 +149,7 @@ def continued_ridge(ridge: Array, spreads: Array, rows: Rows) -> Array:
 
     It may have been lowered before. So the limit comes from the most that a new fit would choose for these ``spreads``.
     """
-    usual = np.where(spreads < np.inf, FRACTION * spreads**2, 0)
+    usual = np.where(spreads < np.inf, OF_SPREAD * spreads**2, 0)
     return np.minimum(ridge, ridge_under_errors(np.maximum(ridge, usual), rows))
 
 

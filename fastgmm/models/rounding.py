@@ -17,17 +17,13 @@ from ..core.covariance import Covariance
 from ..core.rows import Rows, float_type
 from ..core.runtime import lazy
 from ..core.stats import Array
-from .ridge import FRACTION, GRAINS, kept_under_errors
+from .ridge import kept_under_errors
 
 FEWEST_ROWS, MOST_ROWS, NUMBERS = 512, 4096, 2**18
 """Between these limits, as many rows are looked at as hold so many numbers."""
 
 TIED = 1e-11
 """Values that differ by less than this part of their column's range differ by the rounding of float64 alone."""
-
-LEAST_SPREADS = {4: 10 * GRAINS[4] / FRACTION**0.5, 8: 0.0}
-"""For each size of number, the least spread as a part of the column's median. The ridge then covers the rounding of
-the fitted means to float32."""
 
 
 def rows_looked_at(n_features: int) -> int:
@@ -64,7 +60,8 @@ class Rounding:
     steps: Array
     shares: Array  # (d,): the part of a step's variance that EM should add in each pass
     # (d,): how far a column's distinct values would reach, were all their gaps at the lower quartile; infinity if it
-    # has only one. That is about the deviation of a Gaussian, however far apart its groups and outliers lie.
+    # has only one. That is about a group's deviation, however far apart they lie. It is at most half the range
+    # between their quartiles.
     spreads: Array
 
     @classmethod
@@ -107,8 +104,13 @@ class Rounding:
 
         # EM adds the variance to missing values again in every pass, so a rarely observed column is given less.
         found, each_shares = [], np.minimum(1, 2 * n_seen.reshape(-1, d) / lengths[:, None])
-        least = LEAST_SPREADS[columns.itemsize] * np.abs(columns[every, n_seen // 2], dtype=np.float64)
-        spreads = np.fmax(spacings * (n_rises.reshape(-1, d) + 1), least.reshape(-1, d))
+        ranks = rises.cumsum(1, dtype=np.int16)
+        low, high = (
+            columns[every, (ranks < rank[:, None]).sum(1) + (rank > 0)]
+            for rank in (n_rises // 4, n_rises - n_rises // 4)
+        )
+        halves = np.where(n_rises > 0, high / 2 - low / 2, np.inf).reshape(-1, d)
+        spreads = np.minimum(spacings * (n_rises + 1).reshape(-1, d), halves)
         for rows, own, shares, spacing, spread in zip(tables, parts, each_shares, spacings, spreads, strict=True):
             if rows.errors is not None:
                 shares *= kept_under_errors(np.where(spacing < np.inf, spacing, 0) ** 2 / 12, rows)

@@ -15,7 +15,6 @@ from ..core.scatter import FULL
 from ..core.stats import Array
 from ..data.dataset import Dataset, InMemory
 from ..data.loaded import LoadedData
-from ..fitting.candidates import handicap
 from ..fitting.em import log_likelihoods
 from ..fitting.family import Result
 from ..fitting.fit import plan_fit
@@ -168,8 +167,6 @@ def _scores(fits: list[Entry], data: Dataset, backend: Backend) -> dict[str, Arr
     totals = np.full((3, len(fits)), np.nan)
     if places:
         totals[:, places] = data.fold(totals_of)
-        lost = [handicap(fit.search.sample, r.mixture, r.blur, r.ridge) for fit in fits if (r := fit.result)]
-        totals[1:, places] += totals[0, places] * lost
     (weight, soft, hard), d = totals, data.n_features
     p = np.array([fit.settings.family.n_parameters(fit.settings.n_components, d) for fit in fits])
     scores = {"bic": bic(soft, p, weight), "icl": bic(hard, p, weight), "aic": aic(soft, p)}

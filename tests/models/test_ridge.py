@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import adjusted_rand_score
 
-from fastgmm import BayesianGaussianMixture, GaussianMixture, likelihood_ratio_test, select
+from fastgmm import BayesianGaussianMixture, GaussianMixture, likelihood_ratio_test
 
 each = pytest.mark.parametrize
 
@@ -83,10 +83,25 @@ def test_a_group_of_one_category_keeps_its_rows_among_a_full_set_of_dummies(seed
     assert adjusted_rand_score(groups, GaussianMixture(3, random_state=0).fit_predict(X)) > 0.95
 
 
-def test_select_does_not_hold_the_blur_against_a_fit_where_no_rows_differ():
-    X, groups = three_groups(900, 0)
-    X = np.column_stack([X, np.eye(3)[groups]])
-    assert select(X, range(1, 6), "full", random_state=0).best_estimator_.n_components == 3
+@each("seed", range(3))
+def test_a_copy_or_a_total_of_coarse_columns_does_not_move_the_groups(seed):
+    rng, groups = np.random.default_rng(seed), np.arange(2000) % 3
+    logs = np.log1p(rng.poisson(np.array([[0.5, 3, 300], [10, 1, 300], [2, 20, 20]])[groups]))
+    X, places = three_groups(2000, seed)
+    counts = rng.poisson(0.3, 2000)
+    for table, truth in [
+        (np.column_stack([logs, logs[:, 0]]), groups),
+        (with_total(logs), groups),
+        (np.column_stack([X, counts, counts + X[:, 0]]), places),
+    ]:
+        assert adjusted_rand_score(truth, GaussianMixture(3, random_state=0).fit_predict(table)) > 0.95
+
+
+def test_float32_precisions_of_collinear_columns_can_start_a_fit():
+    X = with_total(three_groups(2000, 0)[0]).astype(np.float32)
+    model = GaussianMixture(3, random_state=0).fit(X)
+    again = GaussianMixture(3, means_init=model.means_, precisions_init=model.precisions_).fit(X)
+    assert_allclose(again.score(X), model.score(X), atol=0.01)
 
 
 def test_float32_attributes_hold_a_fit_to_collinear_columns_far_from_zero():

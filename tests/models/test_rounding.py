@@ -101,7 +101,7 @@ def test_a_sound_fit_has_no_blur_even_if_the_data_as_a_whole_are_flat():
     X = (groups(600, 2, 2, separation=6)[0] * 3).round()
     model = GaussianMixture(2, random_state=0).fit(np.c_[X, X.sum(1)])
     assert not hasattr(model, "blur_")
-    assert (model.reg_covar_ < 2e-6 * model.covariances_.diagonal(0, 1, 2)).all()
+    assert (model.reg_covar_ < 2e-6 * np.c_[X, X.sum(1)].var(0)).all()
 
 
 def test_the_search_does_not_chase_the_tied_values_of_logged_counts():
