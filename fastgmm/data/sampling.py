@@ -123,6 +123,27 @@ def _by_weight(size: int, seed: int, total: float, n_positive: float) -> Callabl
     return pick
 
 
+def with_rare_values(excerpt: Rows, data: Dataset) -> Rows:
+    """Return an ``excerpt`` in which no column is constant that varies in the ``data``, as a rare flag does.
+
+    The first rows that differ take the place of its last. If some column is constant, this takes one reading.
+    """
+    usual = np.fmin.reduce(X := np.asfortranarray(excerpt.X))
+    if not (columns := np.flatnonzero(usual == np.fmax.reduce(X))).size:
+        return excerpt
+
+    def differing(rows: Rows, _: slice | None = None) -> list[Rows]:
+        differs = ((values := rows.X[:, columns]) > usual[columns]) | (values < usual[columns])
+        if rows.weights is not None:
+            differs[rows.weights == 0] = False
+        return [rows.take(np.unique(differs.argmax(0)[differs.any(0)]) if len(rows) else slice(0))]
+
+    (rare,) = differing(concatenate(data.fold(lambda rows: rows.fold(differing, 4 * len(columns)))))
+    n_rare, X = min(len(rare), len(X) // 2), np.array(X)
+    X[len(X) - n_rare :] = rare.X[:n_rare]
+    return replace(excerpt, X=X)
+
+
 def robust_range(rows: Rows, tail: float) -> Array:
     """Return each column's quantiles at ``tail``, a half and ``1 - tail``, (3, d). They are NaN if it has no value.
 

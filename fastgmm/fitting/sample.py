@@ -28,6 +28,7 @@ from ..data.sampling import (
     missing_fractions,
     robust_range,
     samples,
+    with_rare_values,
     with_values,
 )
 from ..models.covariance_models import FEW
@@ -174,7 +175,7 @@ class Sample:
         rows = _counting(rows, min(sample_size, len(rows)) if is_part else sample_size)
         check_observed(rows, is_part)
         rows = rows if rows.n_jobs == data.n_jobs else replace(rows, n_jobs=data.n_jobs)
-        excerpt = excerpt and _counting(excerpt, len(excerpt))
+        excerpt = excerpt and with_rare_values(_counting(excerpt, len(excerpt)), data)
         return cls(rows, loaded.backend, data.n_rows if is_part else len(rows), excerpt)
 
     def with_worst_rows(self, data: LoadedData, ruler: Components) -> tuple[Sample, float]:

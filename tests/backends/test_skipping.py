@@ -99,7 +99,7 @@ def moving_far():
 def test_the_end_is_a_maximum_of_the_exact_likelihood(case, kind, short_passes, monkeypatch):
     monkeypatch.setattr(settings, "nats_left", lambda *_: 1e-3)  # far less than skipping leaves out
     X, means = case()
-    model = starting_at(means, kind, **gaps_allowed(X)).fit(X)
+    model = starting_at(means, kind, reg_covar=0, **gaps_allowed(X)).fit(X)  # under a ridge, a step can lose a little
     assert model.converged_
     assert len(short_passes) >= model.n_iter_ / 3
     assert 0 <= (model.score(X) - model.lower_bound_) * len(X) < 1e-3  # one M-step follows the last bound

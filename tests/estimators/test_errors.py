@@ -87,7 +87,7 @@ def test_a_warm_start_lowers_the_ridge_of_a_fit_without_errors_once(unit):
     rows = np.random.default_rng(0).normal(0, 0.95 * unit, (2000, 1))
     model = GaussianMixture(warm_start=True).fit(rows)
     assert model.fit(rows, error_covariance=unit**2).covariances_.item() < 0.005 * unit**2
-    lowered = 1e-6**3 * unit**2  # the usual part of the errors' variance, times the square of its share of them
+    lowered = 2e-7**3 * unit**2  # the usual ridge of these rows, times the square of its share of the errors
     for _ in range(3):
         assert 0.5 < (model.partial_fit(rows, error_covariance=unit**2).reg_covar_ / lowered).item() < 2
 

@@ -108,3 +108,10 @@ def test_float32_attributes_hold_a_fit_to_collinear_columns_far_from_zero():
     X = with_total(np.round(3 * three_groups(2000, 0)[0]) + 1e4).astype(np.float32)
     model = GaussianMixture(3, random_state=0).fit(X)
     assert abs(model.score(X) - model.lower_bound_) < 0.01
+
+
+@each("seed", range(4))
+def test_a_flag_too_rare_for_an_excerpt_to_show_takes_no_component(seed):
+    X, groups = three_groups(50_000, seed)
+    flag = np.isin(np.arange(len(X)), np.random.default_rng(seed).choice(len(X), 10))
+    assert adjusted_rand_score(groups, GaussianMixture(3, random_state=0).fit_predict(np.c_[X, flag])) > 0.95
