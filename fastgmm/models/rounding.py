@@ -52,6 +52,15 @@ def _sorted_weights(excerpts: list[tuple[Array, Array | None]], shape: tuple[int
     return weights
 
 
+def _quartile_deviations(columns: Array, rises: Array, n_rises: Array) -> Array:
+    """Return half the range between the quartiles of each sorted column's distinct values, or infinity if it has one."""
+    varying, found = np.flatnonzero(n_rises), np.full(len(columns), np.inf)
+    places, ends, outer = np.flatnonzero(rises), n_rises.cumsum()[varying], n_rises[varying] // 4
+    first, last = places[[ends - n_rises[varying] + outer, ends - 1 - outer]] % rises.shape[1]
+    found[varying] = columns[varying, last + 1] / 2 - columns[varying, first] / 2
+    return found
+
+
 @dataclass(frozen=True, eq=False)
 class Rounding:
     """The step at each tied value of some rows."""
@@ -104,13 +113,9 @@ class Rounding:
 
         # EM adds the variance to missing values again in every pass, so a rarely observed column is given less.
         found, each_shares = [], np.minimum(1, 2 * n_seen.reshape(-1, d) / lengths[:, None])
-        ranks = rises.cumsum(1, dtype=np.int16)
-        low, high = (
-            columns[every, (ranks < rank[:, None]).sum(1) + (rank > 0)]
-            for rank in (n_rises // 4, n_rises - n_rises // 4)
+        spreads = np.minimum(spacings.ravel() * (n_rises + 1), _quartile_deviations(columns, rises, n_rises)).reshape(
+            -1, d
         )
-        halves = np.where(n_rises > 0, high / 2 - low / 2, np.inf).reshape(-1, d)
-        spreads = np.minimum(spacings * (n_rises + 1).reshape(-1, d), halves)
         for rows, own, shares, spacing, spread in zip(tables, parts, each_shares, spacings, spreads, strict=True):
             if rows.errors is not None:
                 shares *= kept_under_errors(np.where(spacing < np.inf, spacing, 0) ** 2 / 12, rows)
