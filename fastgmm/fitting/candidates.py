@@ -17,8 +17,9 @@ from ..core.mixture import Components, Mixture
 from ..core.runtime import lazy
 from ..core.stats import Array
 from ..models.covariance_models import CovarianceModel
+from .blurs import search_blurs
 from .plans import Plan, batched
-from .sample import Sample, search_blurs
+from .sample import Sample
 
 REPEATS = 15
 """So many rows of a component that has no width in some direction may be repeats, and so are not counted."""

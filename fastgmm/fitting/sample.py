@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -34,7 +34,7 @@ from ..data.sampling import (
 from ..models.covariance_models import FEW
 from ..models.imputation import Imputer, without_invented_spread
 from ..models.ridge import choose_ridge, ridge_under_errors, without_errors
-from ..models.rounding import TIED, Rounding, rounding_at, rows_looked_at, undercut
+from ..models.rounding import TIED, Rounding, rounding_at, rows_looked_at
 from .plans import Plan, batched, carry_out
 
 T = TypeVar("T")
@@ -103,19 +103,6 @@ def _bulks(samples: list[Sample]) -> list[Components]:
     return [at(batch, i) for i in range(len(samples))]
 
 
-def search_blurs(samples: Sequence[Sample], means: Array, correlated: bool) -> Array:
-    """Return the rounding around each sample's entry of the ``means`` (B, K, d), as a search adds it.
-
-    Where columns are collinear, a ``correlated`` component has no width but its blur in some direction, and a finer
-    blur would win it the rows of its neighbours. So the `Sample.redundant` columns are blurred until they have no say.
-    """
-    blurs = rounding_at([sample.rounding for sample in samples], means)
-    for own, sample in zip(blurs, samples, strict=True):
-        if correlated and (columns := sample.redundant).size:
-            own[:, columns] = sample.spread[1][columns]
-    return blurs
-
-
 def _clusters(requests: list[tuple[Backend, Threshold, bool, Scatter]]) -> list[ClusterStats | None]:
     backend, _, below, form = requests[0]
     found = backend.statistics_by_score([request[1] for request in requests], below, form)
@@ -144,8 +131,8 @@ class Sample:
     rows: Rows
     backend: Backend
     n_all: int
-    excerpt: Rows | None = None  # shows the rounding in place of the rows, and is the same for any seed and model
     far: Rows | None = None  # those of the rows that were added for fitting worst, without their weights
+    excerpt: Rows | None = None  # shows the rounding in place of the rows, and is the same for any seed and model
     _remembered: dict[Hashable, Any] = field(default_factory=dict, init=False)
     _last_filled: tuple[Components, LoadedRows] | None = field(default=None, init=False)
 
@@ -176,7 +163,7 @@ class Sample:
         check_observed(rows, is_part)
         rows = rows if rows.n_jobs == data.n_jobs else replace(rows, n_jobs=data.n_jobs)
         excerpt = excerpt and with_rare_values(_counting(excerpt, len(excerpt)), data)
-        return cls(rows, loaded.backend, data.n_rows if is_part else len(rows), excerpt)
+        return cls(rows, loaded.backend, data.n_rows if is_part else len(rows), excerpt=excerpt)
 
     def with_worst_rows(self, data: LoadedData, ruler: Components) -> tuple[Sample, float]:
         """Return the sample with all the rows of the ``data`` that the ``ruler`` scores lowest, each duly weighted.
@@ -197,7 +184,7 @@ class Sample:
         weights = (np.ones(len(far)) if far.weights is None else far.weights) * (self.weight / total)
         near = replace(self.rows, weights=self.weights).take(np.delete(np.arange(len(self.rows)), low))
         rows = replace(concatenate([near, alike(far, near, weights)]), n_jobs=self.rows.n_jobs)
-        return Sample(rows, self.backend, self.n_all, far=replace(far, weights=None)), -float(weights @ scores)
+        return Sample(rows, self.backend, self.n_all, replace(far, weights=None)), -float(weights @ scores)
 
     @lazy
     def ranges(self) -> Array:
@@ -280,25 +267,6 @@ class Sample:
         coarseness = np.sqrt(self.rounding.at(self.ranges).mean(0)[columns] / variances + TIED)
         pivots = qr(self.flat_axes[columns].T * (np.sqrt(variances) / coarseness), mode="r", pivoting=True)[1]
         return columns[pivots[: self.flat_axes.shape[1] - np.count_nonzero(self.spread[1] <= 0)]]
-
-    def shared(self, blur: Array, mixture: Mixture) -> Array:
-        """Return a ``blur`` (K, d) that all have in the `collinear` columns if any has. The rest would win its rows."""
-        if not (mixture.covariance.scatter.matrices and blur.any() and blur[:, self.collinear].any()):
-            return blur
-        least = np.zeros(self.n_features)
-        least[self.collinear] = self.rounding.finest[self.collinear]
-        return np.maximum(blur, least)
-
-    def undercut(self, mixture: Mixture, floors: Array) -> Array:
-        """Mark where the components of a mixture for these rows `models.rounding.undercut` their ``floors`` (K, d)."""
-        covariance, found = mixture.covariance, np.zeros(floors.shape, bool)
-        if len(suspects := np.flatnonzero(covariance.blur_penalty(floors) > 0.5)):  # it bounds any direction
-            whole = covariance.overall(mixture.weights, mixture.means)
-            if mixture.noise:  # its rows may be all that vary in a column
-                lacking = np.maximum(self.spread[1] - whole.variances, 0)
-                whole = type(whole)(whole.scatter.add_to_diagonal(whole.values, lacking))
-            found[suspects] = undercut(covariance.take(suspects), floors[suspects], whole, self.flat_axes)
-        return found
 
     def ridge(self, reg_covar: float | str, partition: ClusterStats) -> Array:
         """Return the ridge of a fit that begins with this ``partition``. It is never zero."""

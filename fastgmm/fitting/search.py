@@ -18,12 +18,13 @@ from ..core.covariance import FORMS, SingularCovariance
 from ..core.mixture import Mixture
 from ..core.scatter import Scatter
 from ..core.stats import Array, ClusterStats
+from .blurs import search_blurs
 from .candidates import Candidate, Climbed, judged
 from .family import Family
 from .plans import Plan, batched, each_batched
 from .progress import SearchState
 from .run import Goal, Run, Status
-from .sample import Sample, search_blurs
+from .sample import Sample
 from .starts import MetricRequest, Start, metrics, partitions
 
 # The numbers of the search. Times are nominal nanoseconds, so that no machine or backend changes a result.

@@ -14,6 +14,7 @@ from ..data.loaded import LoadedData
 from ..data.sampling import WeightTotals, all_or_sample
 from ..models.ridge import choose_ridge, continued_ridge, flattened
 from ..models.rounding import MOST_ROWS
+from .blurs import shared_where_collinear, too_narrow
 from .family import Family, Result
 from .initialisation import Initialiser, class_statistics, matching_given, with_given
 from .plans import Plan, carry_out, wait_for_others
@@ -112,12 +113,15 @@ class Fit:
         before = blur = np.zeros(mixture.means.shape) if family.blur is None else family.blur
         if rounding := self._excerpt.rounding:
             floors = rounding.at(mixture.means)
-            is_narrow = self._excerpt.undercut(mixture, times * floors)
+            is_narrow = too_narrow(self._excerpt, mixture, times * floors)
             if (previous := self.previous) and previous.blur is not None and is_narrow.any():
                 # What an earlier fit has blurred, and then found wide enough, is no new collapse.
-                is_narrow &= ~(self._excerpt.undercut(previous.mixture, floors) & previous.blur.any(1, keepdims=True))
+                is_narrow &= ~(
+                    too_narrow(self._excerpt, previous.mixture, floors) & previous.blur.any(1, keepdims=True)
+                )
             # A blur that has served well enough is kept, or each move of a mean might call for another climb.
-            blur = self._excerpt.shared(np.where(is_narrow & (floors > 2 * blur), floors, blur), mixture)
+            blur = np.where(is_narrow & (floors > 2 * blur), floors, blur)
+            blur = shared_where_collinear(self._excerpt, mixture, blur)
         if (rows := self._excerpt.rows).missing:
             blur = np.where(blur > 0, blur, flattened(mixture, rows))
         blur = blur * is_free[:, None]

@@ -53,7 +53,7 @@ def _sorted_weights(excerpts: list[tuple[Array, Array | None]], shape: tuple[int
 
 
 def _quartile_deviations(columns: Array, rises: Array, n_rises: Array) -> Array:
-    """Return half the range between the quartiles of each sorted column's distinct values, or infinity if it has one."""
+    """Return half the range between the quartiles of each sorted column's distinct values; infinity if it has one."""
     varying, found = np.flatnonzero(n_rises), np.full(len(columns), np.inf)
     places, ends, outer = np.flatnonzero(rises), n_rises.cumsum()[varying], n_rises[varying] // 4
     first, last = places[[ends - n_rises[varying] + outer, ends - 1 - outer]] % rises.shape[1]

@@ -15,6 +15,7 @@ from ..core.scatter import FULL
 from ..core.stats import Array
 from ..data.dataset import Dataset, InMemory
 from ..data.loaded import LoadedData
+from ..fitting.blurs import shared_where_collinear, too_narrow
 from ..fitting.em import log_likelihoods
 from ..fitting.family import Result
 from ..fitting.fit import plan_fit
@@ -53,8 +54,8 @@ def _needed_blur(entry: Entry) -> Array | None:
     best, settings = entry.best, entry.settings
     if best.blur is None or not isinstance(settings.reg_covar, str) or settings.n_components == 1:
         return None
-    is_narrow = best.sample.undercut(best.mixture, 2 * best.blur)
-    return best.sample.shared(best.blur * is_narrow, best.mixture) if is_narrow.any() else None
+    is_narrow = too_narrow(best.sample, best.mixture, 2 * best.blur)
+    return shared_where_collinear(best.sample, best.mixture, best.blur * is_narrow) if is_narrow.any() else None
 
 
 class Sweep:
@@ -146,7 +147,7 @@ class Sweep:
         model = entry.search.model
         entry.status = status_of(mixture, sample.rows_in(mixture), model, result.ridge, result.blur, sample.weight)
         is_given = not isinstance(entry.settings.reg_covar, str)
-        if is_given and sample.rounding and sample.undercut(mixture, sample.rounding.at(mixture.means)).any():
+        if is_given and sample.rounding and too_narrow(sample, mixture, sample.rounding.at(mixture.means)).any():
             entry.status = COLLAPSED
         entry.result = result if entry.status == OK else None
         return entry

@@ -226,7 +226,7 @@ class Runner:
             state.weights, state.weight_step = address(weights := contiguous(weights[which], np.float64)), 1
         if labels is not None:
             state.labels = address(labels := contiguous(labels[which], np.int64))
-        if rows.errors is not None and "observed" in program.arrays:
+        if rows.errors is not None and "observed" in program.arrays:  # only the kernels for errors use that
             errors = contiguous(rows.errors[which], np.float64)
             state.errors, state.error_side = address(errors), errors[0].size // sizes.d
         state.totals = address(totals := aligned(program.totals_size))

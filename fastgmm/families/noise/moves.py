@@ -20,10 +20,11 @@ from ...core.scatter import Array, Scatter
 from ...core.stats import ClusterStats
 from ...core.threads import thread_count
 from ...data.sampling import robust_range
+from ...fitting.blurs import search_blurs
 from ...fitting.candidates import Candidate, Climbed
 from ...fitting.plans import Plan
 from ...fitting.run import Run
-from ...fitting.sample import Sample, search_blurs
+from ...fitting.sample import Sample
 from ...fitting.search import stream
 from ...fitting.starts import Start
 from ..gaussian.merges import Merges
