@@ -140,7 +140,8 @@ class Whitened(Densities):
 
 def white_centre(components: Components, dtype: np.dtype) -> Array:
     """Return the point about which a low-rank model's rows are whitened. One far component does not move it."""
-    return np.median(components.means, axis=0).astype(dtype).astype(np.float64)
+    ordered, K = np.sort(components.means, axis=0), len(components.means)  # np.median takes several times as long
+    return ((ordered[(K - 1) // 2] + ordered[K // 2]) / 2).astype(dtype).astype(np.float64)
 
 
 class WhitenedWithAxes(Densities):

@@ -63,8 +63,9 @@ def _sketch(rows: Rows, components: Components, sketch: Sketch, hard: bool, dtyp
 
     counts, firsts = read("counts")[:K].copy(), read("firsts")[:K, :d]
     # The kernel multiplied each deviation by its row, and the sketch wants it multiplied by itself.
-    lower = np.tril(read("squares")[0, :d, :d] - (firsts * runner.array("inverse_volumes")[:, None]).T @ means)
-    squares = Sketched(lower + np.tril(lower, -1).T, read("products")[:, :q, :d], read("traces")).flat()
+    lower = read("squares")[0, :d, :d] - (firsts * runner.array("inverse_volumes")[:, None]).T @ means
+    pooled = np.where(np.tri(d, dtype=bool), lower, lower.T)
+    squares = Sketched(pooled, read("products")[:, :q, :d], read("traces")).flat()
     anchors = white_centre(components, dtype) + means @ frame.colouring
     stats = ClusterStats(np.arange(K), counts, anchors, firsts @ frame.colouring, squares, sketch)
     moves = np.square(firsts / np.where(counts > 0, counts, 1)[:, None]).sum(1)
