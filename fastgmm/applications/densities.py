@@ -24,6 +24,7 @@ from ..estimators.attributes import attributes
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import backend_of, settings_of
 from ..families import covariance_model
+from ..fitting.blurs import rounding_in
 from ..fitting.family import Result
 from ..fitting.initialisation import by_first_column
 from ..fitting.plans import Plan, carry_out
@@ -52,6 +53,9 @@ GROWTH_PASSES = 6
 
 LAST_CLIMB = Goal(tol=5e-3, max_iter=100, accelerate=True, confirmations=1)
 """The climb on all the rows stops when so many nats are left to gain for each. More would change few answers."""
+
+FINEST_SPREAD = 140
+"""The ridge is that of a column whose spread is at most so many of the gaps between its values."""
 
 SPIKE = 0.1
 """A component is a spike if one of its variances is less than this part of what the ties in that column call for."""
@@ -153,7 +157,9 @@ class Densities:
         check_observed(rows, sampled=False)
         self._excerpt = _excerpt(rows)
         whole = Sample(self._excerpt, self._backend, len(rows))
-        self._rounding, self._ridge = whole.rounding, whole.ridge(template.reg_covar, whole.whole)
+        # A thin direction, such as that between two timestamps, may be all that tells outliers or classes apart.
+        self._rounding = whole.rounding
+        self._ridge = whole.ridge(template.reg_covar, whole.whole, FINEST_SPREAD * whole.rounding.spacings)
 
     @lazy
     def spread(self) -> tuple[Array, Array]:
@@ -250,7 +256,8 @@ class Densities:
         if self._sizes:  # with no freedom to add components, it matters where each one goes
             carry_out(trial.entry.search.improve())
         best, settings = trial.entry.best, trial.entry.settings
-        start, progress = Result(best.mixture, self._ridge, blur=best.blur), Progress(stream(self._seed))
+        blur = None if best.blur is None else rounding_in(best.blur, sample, best.mixture)
+        start, progress = Result(best.mixture, self._ridge, blur=blur), Progress(stream(self._seed))
         result = carry_out(Fit(loaded, settings, progress, previous=start, sample=sample, goal=LAST_CLIMB).plan())
         result = replace(by_first_column(result, 0), weight=seen)  # made-up rows do not count
         attributes(mixture := self._estimator(settings.n_components, name)).write(result, dtype)

@@ -23,6 +23,15 @@ def search_blurs(samples: Sequence[Sample], means: Array, correlated: bool) -> A
     return blurs
 
 
+def rounding_in(blur: Array, sample: Sample, mixture: Mixture) -> Array:
+    """Return a search's ``blur`` with no more than the rounding in any redundant column, for a fit that keeps it."""
+    if not (mixture.covariance.scatter.matrices and (columns := sample.redundant).size):
+        return blur
+    kept = blur.copy()
+    kept[:, columns] = sample.rounding.at(mixture.means)[:, columns]
+    return kept
+
+
 def too_narrow(sample: Sample, mixture: Mixture, floors: Array) -> Array:
     """Mark where the components of a mixture for the ``sample`` `undercut` their ``floors`` (K, d)."""
     covariance, found = mixture.covariance, np.zeros(floors.shape, bool)

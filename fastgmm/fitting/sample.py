@@ -255,7 +255,9 @@ class Sample:
 
     @lazy
     def collinear(self) -> Array:
-        """The columns that vary, and that others determine."""
+        """The columns that vary, and that others determine. None does if the values have errors."""
+        if self.rows.errors is not None:
+            return np.zeros(0, np.intp)
         return np.flatnonzero(np.square(self.flat_axes).sum(1) * self.spread[1] > TIED)
 
     @lazy
@@ -268,19 +270,21 @@ class Sample:
         pivots = qr(self.flat_axes[columns].T * (np.sqrt(variances) / coarseness), mode="r", pivoting=True)[1]
         return columns[pivots[: self.flat_axes.shape[1] - np.count_nonzero(self.spread[1] <= 0)]]
 
-    def ridge(self, reg_covar: float | str, partition: ClusterStats) -> Array:
-        """Return the ridge of a fit that begins with this ``partition``. It is never zero."""
-        return carry_out(self.plan_ridge(reg_covar, partition))
+    def ridge(self, reg_covar: float | str, partition: ClusterStats, widest: Array | float = np.inf) -> Array:
+        """Return the ridge of a fit from this ``partition``, for spreads up to the ``widest``. It is never zero."""
+        return carry_out(self.plan_ridge(reg_covar, partition, widest))
 
-    def plan_ridge(self, reg_covar: float | str, partition: ClusterStats) -> Plan[Array]:
+    def plan_ridge(
+        self, reg_covar: float | str, partition: ClusterStats, widest: Array | float = np.inf
+    ) -> Plan[Array]:
         """Return the plan of `ridge`."""
         if reg_covar and not isinstance(reg_covar, str):
             return np.full(self.n_features, float(reg_covar))
         if self.rows.labels is None:
-            kind = partition.means.shape, partition.form, self.dtype
-            ridge = yield from batched(_ridges, kind, (partition, self.dtype, self.rounding.spreads))
+            kind, spreads = (partition.means.shape, partition.form, self.dtype), self.rounding.spreads
+            ridge = yield from batched(_ridges, kind, (partition, self.dtype, np.minimum(spreads, widest)))
         else:  # labels fix the clusters, and with all of them the model is that of their statistics
-            ridge = choose_ridge(reg_covar or "auto", partition, self.dtype)
+            ridge = choose_ridge("auto", partition, self.dtype)
         return ridge_under_errors(ridge, self.rows)
 
     # ------------------------------------------------------------ the rows as distances see them

@@ -25,6 +25,9 @@ FEWEST_ROWS, MOST_ROWS, NUMBERS = 512, 4096, 2**18
 TIED = 1e-11
 """Values that differ by less than this part of their column's range differ by the rounding of float64 alone."""
 
+FEW_GAPS = 50
+"""A group that has one in so many of a column's values lowers its spread, if it is far narrower than the others."""
+
 
 def rows_looked_at(n_features: int) -> int:
     """Return the most rows of a table from which its rounding is found."""
@@ -68,9 +71,9 @@ class Rounding:
     places: Array  # of those values, sorted: the real part is the column, and the imaginary part the value
     steps: Array
     shares: Array  # (d,): the part of a step's variance that EM should add in each pass
-    # (d,): how far a column's distinct values would reach, were all their gaps at the lower quartile; infinity if it
-    # has only one. That is about a group's deviation, however far apart they lie. It is at most half the range
-    # between their quartiles.
+    spacings: Array  # (d,): the lower quartile of the gaps between a column's distinct values; infinity if it has none
+    # (d,): about the deviation of a column's narrow groups, however far apart they lie; infinity if it has one value.
+    # It is how far the distinct values would reach if all their gaps were small, and at most their quartile deviation.
     spreads: Array
 
     @classmethod
@@ -99,7 +102,11 @@ class Rounding:
             trimmed = (len(values) + 4) // 10
             rises[j] |= gaps[j] > TIED * np.maximum(values[-1 - trimmed] - values[trimmed], np.abs(columns[j, 1:]))
         n_rises = rises.sum(1)
-        spacings = np.sort(np.where(rises, gaps, np.inf))[every, n_rises // 4].astype(np.float64).reshape(-1, d)
+        ordered = np.sort(np.where(rises, gaps, np.inf))
+        spacings, closest = ordered[every, [n_rises // 4, n_rises // FEW_GAPS]].astype(np.float64)
+        spreads = np.minimum(spacings, FEW_GAPS * closest) * (n_rises + 1)
+        spreads = np.minimum(spreads, _quartile_deviations(columns, rises, n_rises)).reshape(-1, d)
+        spacings = spacings.reshape(-1, d)
 
         weights = _sorted_weights(excerpts, columns.shape)
         tied = np.flatnonzero((n_rises > 0) & ((n_rises < n_seen - 1) | (weights is not None)))
@@ -113,13 +120,10 @@ class Rounding:
 
         # EM adds the variance to missing values again in every pass, so a rarely observed column is given less.
         found, each_shares = [], np.minimum(1, 2 * n_seen.reshape(-1, d) / lengths[:, None])
-        spreads = np.minimum(spacings.ravel() * (n_rises + 1), _quartile_deviations(columns, rises, n_rises)).reshape(
-            -1, d
-        )
         for rows, own, shares, spacing, spread in zip(tables, parts, each_shares, spacings, spreads, strict=True):
             if rows.errors is not None:
                 shares *= kept_under_errors(np.where(spacing < np.inf, spacing, 0) ** 2 / 12, rows)
-            found.append(cls(places[own], steps[own], shares, spread))
+            found.append(cls(places[own], steps[own], shares, spacing, spread))
         return found
 
     def __bool__(self) -> bool:

@@ -15,7 +15,7 @@ from ..core.scatter import FULL
 from ..core.stats import Array
 from ..data.dataset import Dataset, InMemory
 from ..data.loaded import LoadedData
-from ..fitting.blurs import shared_where_collinear, too_narrow
+from ..fitting.blurs import rounding_in, shared_where_collinear, too_narrow
 from ..fitting.em import log_likelihoods
 from ..fitting.family import Result
 from ..fitting.fit import plan_fit
@@ -54,8 +54,9 @@ def _needed_blur(entry: Entry) -> Array | None:
     best, settings = entry.best, entry.settings
     if best.blur is None or not isinstance(settings.reg_covar, str) or settings.n_components == 1:
         return None
-    is_narrow = too_narrow(best.sample, best.mixture, 2 * best.blur)
-    return shared_where_collinear(best.sample, best.mixture, best.blur * is_narrow) if is_narrow.any() else None
+    blur = rounding_in(best.blur, best.sample, best.mixture)
+    is_narrow = too_narrow(best.sample, best.mixture, 2 * blur)
+    return shared_where_collinear(best.sample, best.mixture, blur * is_narrow) if is_narrow.any() else None
 
 
 class Sweep:

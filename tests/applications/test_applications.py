@@ -241,3 +241,10 @@ def test_small_classes_borrow_the_correlations_that_fill_their_missing_values():
         classifier = MixtureClassifier(missing="marginalize", random_state=0).fit(gaps, species[:70])
         accuracies.append(classifier.score(rows[70:], species[70:]))
     assert np.mean(accuracies) > 0.9
+
+
+def test_a_wrong_total_is_an_outlier_although_the_search_ignores_that_column():
+    counts = np.round(4 * groups(3000, 3, 3, separation=6)[0])
+    rows = np.column_stack([counts, counts.sum(1)])
+    detector = MixtureOutlierDetector(random_state=0).fit(rows[:2000])
+    assert np.mean(detector.predict(rows[2000:] + np.array([0, 0, 0, 4])) == -1) > 0.9

@@ -115,3 +115,10 @@ def test_a_flag_too_rare_for_an_excerpt_to_show_takes_no_component(seed):
     X, groups = three_groups(50_000, seed)
     flag = np.isin(np.arange(len(X)), np.random.default_rng(seed).choice(len(X), 10))
     assert adjusted_rand_score(groups, GaussianMixture(3, random_state=0).fit_predict(np.c_[X, flag])) > 0.95
+
+
+def test_the_ridge_of_a_search_does_not_merge_two_very_narrow_groups():
+    rng = np.random.default_rng(0)
+    groups = rng.choice(3, 4000, p=[0.9, 0.05, 0.05])
+    X = rng.normal(np.array([0, 5, 5.0008])[groups], np.array([1, 1e-4, 1e-4])[groups])[:, None]
+    assert adjusted_rand_score(groups, GaussianMixture(3, random_state=0).fit_predict(X)) > 0.999

@@ -40,8 +40,8 @@ STEEPEST = 1e-4
 """The least part of a present variance that one pass can resolve. A variance falls further in the next passes."""
 
 GROWTH = 10
-"""If a volume must grow more than so many times, the shared matrix waits for a pass. It would take up that misfit, and
-so widen every other component."""
+"""If pseudo-rows make a volume grow more than so many times, the shared matrix waits for a pass. It would take up that
+misfit, and so widen every other component."""
 
 FARTHEST = 1e8
 """A mean that moves by more than this many squared radii leaves only rounding noise in its scatter."""
@@ -204,7 +204,7 @@ class LowRankGaussian(Gaussian):
         if not self.ridge.item(0) and (best <= least)[alive].any():
             raise SingularCovariance
         best = np.maximum(best, np.maximum(least, STEEPEST * before.volumes))
-        if (best > GROWTH * before.volumes)[alive].any():
+        if self.shrinkage and (best > GROWTH * before.volumes)[alive].any():
             return LowRank(before.shared, np.where(alive, best, before.volumes), times(loadings, before.colouring))
         # Rows settle within the few tempered passes, and those need not gain, so there the volumes go the whole way.
         # They leave the shared matrix its half of the change that they have in common.
