@@ -43,8 +43,10 @@ def cluster():
         "dashboard_address": None,
         "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
     }
+    # On a busy machine the scheduler would move blocks to the idler worker, unless it takes the network to be slow.
+    scheduler = {"distributed.scheduler.work-stealing": False, "distributed.scheduler.bandwidth": 1000}
     with (
-        dask.config.set({"distributed.scheduler.work-stealing": False}),  # or a busy machine would move blocks
+        dask.config.set(scheduler),
         LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **settings) as workers,
         Client(workers, set_as_default=False) as client,
     ):
