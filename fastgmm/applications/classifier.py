@@ -127,10 +127,12 @@ def _shrink_together(
     """
     blurs = [getattr(mixture, "blur_", 0) for mixture in mixtures]
     form = FULL if any(attributes(mixture).model.scatter.matrices for mixture in mixtures) else DIAG
-    before = -np.inf
-    for _ in range(MOST_ROUNDS if any(part.unflagged().missing for part in parts) else 1):
+    before, is_complete = -np.inf, not any(part.unflagged().missing for part in parts)
+    for _ in range(MOST_ROUNDS):
         each = [_statistics(*own, form) for own in zip(mixtures, parts, blurs, strict=True)]
         _shrink_once(mixtures, each, shrinkage, variances)
+        if is_complete:
+            return
         counts = np.concatenate([stats.counts for stats in each])
         shrunk = [attributes(mixture).mixture() for mixture in mixtures]
         logs = [np.broadcast_to(m.covariance.log_determinants(len(variances)), m.weights.shape) for m in shrunk]

@@ -157,8 +157,8 @@ class Densities:
         check_observed(rows, sampled=False)
         self._excerpt = _excerpt(rows)
         whole = Sample(self._excerpt, self._backend, len(rows))
-        # A thin direction, such as that between two timestamps, may be all that tells outliers or classes apart.
         self._rounding = whole.rounding
+        # A thin direction, such as that between two timestamps, may be all that tells outliers or classes apart.
         self._ridge = whole.ridge(template.reg_covar, whole.whole, FINEST_SPREAD * whole.rounding.spacings)
 
     @lazy
