@@ -29,7 +29,8 @@ from ..families.gaussian.attributes import log_of_weights
 from ..families.gaussian.shrinkage import FEWEST_PSEUDO_ROWS, choose_shrinkage
 from ..models.covariance_models import MODELS, rows_needed
 from .base import MadeOfMixtures, read_shares, rows_to_fit
-from .densities import SAMPLE_ROWS, Densities, are_counts, as_observations
+from .densities import SAMPLE_ROWS, Densities
+from .evidence import are_counts, as_observations
 
 MOST_ROUNDS, LEAST_GAIN = 30, 0.005
 """A small class's own covariance fills its missing values badly. So EM goes on under the shrunk covariances, for at
@@ -258,9 +259,9 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         shares = 1 / np.where(totals > 0, totals, 1)  # each class gets the same part of a sample, however rare it is
         rows = rows_to_fit(data.counted(), seed, len(classes), lambda rows: shares[_codes(rows, classes)])
         codes, rows = _codes(rows, classes), replace(rows, labels=None)
-        parts = [rows.take(np.flatnonzero(codes == code)) for code in range(len(classes))]
+        parts = as_observations(rows, [rows.take(np.flatnonzero(codes == code)) for code in range(len(classes))])
         if not are_counts(rows):
-            rows, parts = replace(rows, weights=None), [as_observations(part) for part in parts]
+            rows = replace(rows, weights=None)
         densities, prior = self._densities(rows, parts, seed), totals / totals.sum()
         mixtures = _fit_each(densities, parts, classes, data.dtype)
         # A spike on a tied value, such as an exact zero, outbids any class that happens to have no spike there. That is

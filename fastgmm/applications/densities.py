@@ -19,7 +19,7 @@ from ..core.runtime import lazy
 from ..core.stats import Array
 from ..data.dataset import InMemory, concatenate
 from ..data.loaded import LoadedData
-from ..data.sampling import WeightTotals, check_observed
+from ..data.sampling import check_observed
 from ..estimators.attributes import attributes
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import backend_of, settings_of
@@ -59,26 +59,6 @@ FINEST_SPREAD = 140
 
 SPIKE = 0.1
 """A component is a spike if one of its variances is less than this part of what the ties in that column call for."""
-
-
-def are_counts(rows: Rows) -> bool:
-    """Whether the weights are all whole, and so count repeats."""
-    return WeightTotals.of(InMemory(rows)).whole
-
-
-def as_observations(rows: Rows) -> Rows:
-    """Return the rows with weights that add up to their effective sample size. Equal weights are the same as none."""
-    if rows.weights is None or not len(rows) or rows.weights.min() == rows.weights.max():
-        return replace(rows, weights=None)
-    weights = rows.weights.astype(np.float64) / rows.weights.max()
-    return replace(rows, weights=weights * (weights.sum() / np.square(weights).sum()))
-
-
-def _evidence(rows: Rows) -> float:
-    """Return the rows' weight, but for any factor that all counts share: to repeat every row shows no new group."""
-    if rows.weights is None or not are_counts(rows):
-        return rows.weight
-    return rows.weight / np.gcd.reduce(rows.weights.astype(np.int64))
 
 
 @np.errstate(invalid="ignore")
@@ -241,7 +221,7 @@ class Densities:
         sizes, types, seen = self._sizes, self._types, rows.weight
         if seen < needed:
             rows, sizes, types = self._padded(rows, needed - seen), [1], [self._simplest]
-        weight = _evidence(rows)
+        weight = rows.weight
         sizes = sizes or [size for size in SIZES if size <= max(weight / needed, 1)]
         if len(rows) < sizes[0]:
             raise CannotBeFitted(f"Expected n_samples >= n_components, but they are {len(rows)} and {sizes[0]}.")

@@ -16,7 +16,7 @@ from ..estimators.gaussian import GaussianMixture
 from ..estimators.scoring import Job, result_type
 from ..storage.upgrades import upgrade_detector
 from .base import MadeOfMixtures, read_shares, rows_to_fit
-from .densities import are_counts, as_observations
+from .evidence import are_counts, as_observations
 from .outlier_scores import OutlierScores, discounted_weights, threshold
 
 
@@ -109,10 +109,10 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
         self._validate_params()
         data, seed = open_data(X, self._reading(), sample_weight).without_labels().counted(), self._seed()
         rows = rows_to_fit(data, seed)
-        one_row = 1.0
+        one_row, (observed,) = 1.0, as_observations(rows, [rows])
         if rows.weights is not None and not are_counts(rows):
-            one_row, rows = float(rows.weights.max()), as_observations(rows)
-        mixture = self._densities(rows, [rows], seed).fit(rows, data.dtype)
+            one_row, rows = float(rows.weights.max()), observed
+        mixture = self._densities(rows, [observed], seed).fit(observed, data.dtype)
         weights = discounted_weights(mixture)
         offset = threshold(data, OutlierScores(mixture, weights), self.contamination, one_row)
         self.mixture_, self.weights_, self.offset_ = mixture, weights, offset

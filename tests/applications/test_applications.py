@@ -248,3 +248,27 @@ def test_a_wrong_total_is_an_outlier_although_the_search_ignores_that_column():
     rows = np.column_stack([counts, counts.sum(1)])
     detector = MixtureOutlierDetector(random_state=0).fit(rows[:2000])
     assert np.mean(detector.predict(rows[2000:] + np.array([0, 0, 0, 4])) == -1) > 0.9
+
+
+@pytest.mark.parametrize("as_weights", [False, True])
+@pytest.mark.parametrize("fewest, most", [(10, 10), (1, 20)])
+def test_copies_of_rows_are_not_learnt_by_heart(fewest, most, as_weights):
+    rng = np.random.default_rng(0)
+    points, group = groups(5300, 6, 3, separation=4)
+    seen, new, labels = points[:300], points[300:], (group[:300] + (rng.random(300) < 0.15)) % 2
+    copies = rng.integers(fewest, most + 1, 300)
+    repeated = (seen, labels, copies) if as_weights else (seen.repeat(copies, 0), labels.repeat(copies))
+
+    def errors(*data):
+        false_alarms = MixtureOutlierDetector(random_state=0).fit(*data).predict(new) < 0
+        return false_alarms.mean(), 1 - MixtureClassifier(random_state=0).fit(*data).score(new, group[300:] % 2)
+
+    assert (np.subtract(errors(*repeated), errors(seen, labels)) < 0.03).all()
+
+
+def test_categories_that_repeat_by_chance_are_all_observations():
+    levels = np.random.default_rng(0).integers(4, size=(4000, 3))
+    dummies, labels = np.eye(4)[levels].reshape(4000, -1), levels.sum(1) % 3 == 0
+    model = MixtureClassifier(random_state=0).fit(dummies, labels)
+    assert [mixture.n_samples_seen_ for mixture in model.mixtures_] == np.bincount(labels).tolist()
+    assert model.score(dummies, labels) > 0.95

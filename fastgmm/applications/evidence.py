@@ -1,0 +1,66 @@
+"""How many independent observations some rows hold, when they have weights or repeat each other.
+
+Oversampling, a join or a survey's weights repeat rows without showing anything new. Counted in full, they would make a
+mixture learn those very rows. Flags and counts repeat by chance, and there each repeat is an observation.
+"""
+
+from dataclasses import replace
+from math import isclose
+
+import numpy as np
+
+from ..core.arithmetic import hash_rows
+from ..core.rows import Rows
+from ..core.stats import Array
+from ..data.dataset import InMemory
+from ..data.sampling import WeightTotals, all_or_sample
+from ..models.rounding import rows_looked_at
+
+
+def are_counts(rows: Rows) -> bool:
+    """Whether the weights are all whole, and so count repeats."""
+    return WeightTotals.of(InMemory(rows)).whole
+
+
+def _occurrences(values: Array, counts: Array | None) -> Array:
+    """Return how often each distinct value occurs."""
+    if counts is None:
+        return np.unique(values, return_counts=True)[1]
+    return np.bincount(np.unique(values, return_inverse=True)[1], counts)
+
+
+def _copies(rows: Rows) -> float:
+    """Return how many times as often a typical row occurs as chance explains.
+
+    The typical count is the geometric mean over the distinct rows, which one heap of equal rows hardly moves. Chance
+    is credited with every tie in the two finest columns, since any others may follow from those, as dummies do.
+    """
+    hashes = np.concatenate(rows.fold(lambda block, _: [hash_rows(block.bits())], cost=rows.n_features))
+    typical = np.exp(np.log(_occurrences(hashes, rows.weights)).mean())
+    if typical == 1:
+        return 1.0
+    some = all_or_sample(InMemory(rows), rows_looked_at(rows.n_features), seed=1)
+    ties = [np.square(_occurrences(column, some.weights) / some.weight).sum() for column in some.X.T]
+    return max(1.0, typical / (1 + rows.weight * np.prod(sorted(ties)[:2])))
+
+
+def _as_observations(rows: Rows, by_count: bool) -> Rows:
+    if not len(rows):
+        return rows
+    if by_count:
+        observations = rows.weight / _copies(rows)
+    else:
+        observations = (rows.weight / WeightTotals.of(InMemory(rows)).norm) ** 2 / _copies(replace(rows, weights=None))
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(np.float64)
+    if weights.min() == weights.max() and isclose(observations, len(rows)):
+        return replace(rows, weights=None)
+    return replace(rows, weights=weights / rows.weight * observations)
+
+
+def as_observations(rows: Rows, parts: list[Rows]) -> list[Rows]:
+    """Return the ``parts`` of some ``rows``, each with weights that add up to the observations that it holds.
+
+    Weights that are not counts, or are all equal, matter only by their ratios, as in Kish's effective sample size.
+    """
+    by_count = rows.weights is None or (are_counts(rows) and bool(rows.weights.min() < rows.weights.max()))
+    return [_as_observations(part, by_count) for part in parts]
