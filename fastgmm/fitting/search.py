@@ -158,7 +158,8 @@ class Search(ABC):
             (self._best,) = judged([end])
         return self._best
 
-    def _keep(self, candidate: Candidate) -> None:
+    def keep(self, candidate: Candidate) -> None:
+        """Make this the best so far."""
         state = self.state
         self._best, state.mixture, state.bound, state.blur = (
             candidate,
@@ -170,7 +171,7 @@ class Search(ABC):
     def keep_best(self, found: list[Candidate | None]) -> None:
         """Keep the best of some new candidates and the best so far."""
         if ranked := _best_first(found if self.state.mixture is None else [self.best, *found]):
-            self._keep(ranked[0])
+            self.keep(ranked[0])
 
     def blurred(self, means: list[Array]) -> Plan[list[Family]]:
         """Return the family of a climb from each of some ``means``, with the rounding around those as its blur."""
@@ -236,14 +237,14 @@ class Search(ABC):
         whitened = [each for each, start in zip(found, starts, strict=False) if each and start.whitened]
         if not (ranked := _best_first([each for each in found if each not in whitened]) or _best_first(whitened)):
             raise SingularCovariance
-        self._keep((yield from self._winner(ranked[0], whitened)) or ranked[0])
+        self.keep((yield from self._winner(ranked[0], whitened)) or ranked[0])
 
     def go_on_from(self, mixture: Mixture) -> Plan[None]:
         """Begin with a ``mixture`` from another sample. One more round is made, and others for as long as they gain."""
         (found,) = yield from self.climb([mixture], SPLIT_PASSES)
         if found is None:
             raise SingularCovariance
-        self._keep(found)
+        self.keep(found)
         self.state.n_passes, self.state.n_failures, self.state.gain, self.state.least_bound = 0, 0, 0, -np.inf
 
     def _can_move(self) -> bool:
@@ -266,5 +267,5 @@ class Search(ABC):
             state.gain = winner.quality - best.quality if winner else 0.0
             has_gained = state.gain > SLIGHT_GAIN * self.sample.rows.weight
             state.n_failures = 0 if has_gained else state.n_failures + self.n_tries
-            self._keep(best := winner or best)
+            self.keep(best := winner or best)
             after_round()

@@ -15,13 +15,15 @@ from ..data.sampling import WeightTotals, all_or_sample
 from ..models.ridge import choose_ridge, continued_ridge, flattened
 from ..models.rounding import MOST_ROWS
 from .blurs import shared_where_collinear, too_narrow
+from .candidates import Candidate
 from .family import Family, Result
 from .initialisation import Initialiser, class_statistics, matching_given, with_given
+from .naming import labels_are_few, weigh_against
 from .plans import Plan, carry_out, wait_for_others
 from .progress import Observer, Progress, SearchState
 from .run import Goal, Run, Status
 from .sample import Sample, distances, rows_wanted
-from .search import Search
+from .search import Search, stream
 from .settings import Settings
 
 
@@ -169,6 +171,11 @@ class Fit:
         mixture = self.family.calibrated(with_given(self.family.adopted(mixture), settings), self.rows, is_fitted=False)
         return self._run(mixture, self.family, weight=partition.counts.sum())
 
+    def _found_without_labels(self, seed: int) -> Plan[Candidate]:
+        """Search as a fit of the same rows would that does not see their labels."""
+        rows = LoadedData(self.rows.data.without_labels(), self.rows.backend)
+        return (yield from Fit(rows, self.settings, Progress(stream(seed)))._search(0)).best
+
     def _search(self, index: int) -> Plan[Search]:
         """Search the sample, and then let the rows that fit worst, of all the data, try for a component."""
         if self.sample is None:
@@ -183,7 +190,10 @@ class Fit:
         classes = class_statistics(self.rows, sample.whole, self.n_classes) if self.n_classes else None
         search = settings.family.search(sample, settings.n_components, state, classes)
         if state.ridge is None:
+            is_fresh = state.mixture is None
             yield from search.begin((yield from search.draw_starts(settings.reg_covar)))
+            if is_fresh and labels_are_few(search):
+                yield from weigh_against(search, (yield from self._found_without_labels(state.seed)), self.rows)
             report()
         if state.judged_rows_by:  # it has been resumed
             wider = sample.with_worst_rows(self.rows, distances(state.judged_rows_by))[0]

@@ -60,3 +60,54 @@ def test_only_sorted_batches_are_warned_of():
             model.partial_fit(batch)
     with pytest.warns(UserWarning, match="batch is unlike"):
         model.partial_fit(X[GROUP == 0])
+
+
+def _groups_on_a_shared_factor(n_rows, n_groups, n_labelled, seed):
+    """Return rows whose main axis says nothing of their group, each one's group, and two labels for some groups."""
+    rng = np.random.default_rng(seed)
+    group, labels = np.arange(n_rows) % n_groups, np.full(n_rows, -1)
+    rows = rng.normal(size=(n_rows, 8)) + 4 * rng.normal(size=(n_groups, 8))[group] + 30 * rng.normal(size=(n_rows, 1))
+    labels[:n_labelled] = labels[n_groups : n_groups + n_labelled] = range(n_labelled)
+    return rows, group, labels
+
+
+@each("seed", range(3))
+@each(
+    "model",
+    [
+        GaussianMixture(5),
+        GaussianMixture(5, covariance_type="tied"),
+        GaussianMixture(5, covariance_type="lowrank"),
+        GaussianMixture(5, noise=True),
+        GaussianMixture(5, missing="marginalize"),
+    ],
+    ids=repr,
+)
+def test_a_few_labels_name_the_groups_that_the_other_rows_show(model, seed):
+    rows, group, labels = _groups_on_a_shared_factor(1500, 5, 5, seed)
+    if model.missing == "marginalize":
+        rows[::7, 3] = np.nan
+    assert (model.set_params(random_state=seed).fit(rows, labels=labels).predict(rows) == group).mean() > 0.97
+
+
+@each("as_source", [False, True])
+def test_labels_that_the_sample_misses_still_name_their_groups(as_source):
+    rows, _, labels = _groups_on_a_shared_factor(120_000, 6, 3, seed=0)
+    model = GaussianMixture(6, random_state=0)
+    if as_source:
+        model.fit(lambda: ({"X": rows[i::4], "labels": labels[i::4]} for i in range(4)))
+    else:
+        model.fit(rows, labels=labels)
+    found = model.predict(rows[:600]).reshape(100, 6)
+    assert (found == found[0]).mean() > 0.99 and found[0, :3].tolist() == [0, 1, 2] and len(set(found[0])) == 6
+
+
+def test_labels_are_not_traded_for_a_grouping_that_is_a_little_likelier():
+    rng = np.random.default_rng(0)
+    sides = rng.integers(2, size=(3000, 2))
+    rows, labels = rng.normal(size=(3000, 2)) + sides * [7, 8], np.where(np.arange(3000) < 8, sides[:, 0], -1)
+    assert (
+        GaussianMixture(2, covariance_type="tied", random_state=0).fit(rows).predict(rows) == sides[:, 0]
+    ).mean() == (pytest.approx(0.5, abs=0.05))
+    model = GaussianMixture(2, covariance_type="tied", random_state=0).fit(rows, labels=labels)
+    assert (model.predict(rows) == sides[:, 0]).mean() > 0.99
