@@ -18,7 +18,7 @@ from ..models.ridge import choose_ridge
 from .classes import with_components
 from .family import Result
 from .initialisation import by_first_column
-from .online import blended
+from .online import for_new_rows, stepped
 from .plans import Plan, carry_out
 from .progress import Observer, Progress, Store
 from .sample import SAMPLE_NUMBERS, SAMPLE_ROWS
@@ -113,14 +113,14 @@ def fit_batch(data: Dataset, settings: Settings, rng: np.random.RandomState, pre
     rows = LoadedData(labelled.counted(), settings.backend)
     settings = replace(settings, family=settings.family.for_data(rows.data, previous.mixture))
     with one_blas_thread(), matrices_shared(data.n_jobs):
-        family = Fit(rows, settings, Progress(rng), previous=previous).family
+        family = (work := Fit(rows, settings, Progress(rng), previous=previous)).family
         start = family.calibrated(family.adopted(previous.mixture), rows, is_fitted=bool(previous.mixture.noise))
         previous = replace(previous, mixture=start)
         summary = rows.expectation(
-            family.components(previous.mixture), family.model.scatter, settings.hard, family.ridge
+            family.components(for_new_rows(family, previous)), family.model.scatter, settings.hard, family.ridge
         )
         assert summary.stats is not None
-        result = family.result(family.maximise(blended(family, previous, summary.stats, data.n_rows), previous.mixture))
+        result = stepped(work, previous, summary.stats)
     bound, weight = float(family.lower_bound(summary, result.mixture)), summary.weight + previous.weight
     return replace(
         result, classes=classes, bound=bound, bounds=[bound], weight=weight, n_batches=previous.n_batches + 1

@@ -67,7 +67,7 @@ class Fit:
     # ------------------------------------------------------------ the ridge
 
     @lazy
-    def _excerpt(self) -> Sample:
+    def excerpt(self) -> Sample:
         """The rows that show the rounding and the errors: those of the search, or else a few thousand."""
         if self.sample or (self.settings.searches and not self.previous):
             return self._sample()
@@ -91,8 +91,8 @@ class Fit:
         if previous and previous.ridge.all():
             if not data.has_errors:
                 return previous.ridge
-            return continued_ridge(previous.ridge, self._excerpt.rounding.spreads, self._excerpt.rows)
-        return (yield from self._excerpt.plan_ridge(reg_covar, self._partition()))
+            return continued_ridge(previous.ridge, self.excerpt.rounding.spreads, self.excerpt.rows)
+        return (yield from self.excerpt.plan_ridge(reg_covar, self._partition()))
 
     @lazy
     def family(self) -> Family:
@@ -110,21 +110,19 @@ class Fit:
         if not isinstance(self.settings.reg_covar, str):
             return family
         is_free = family.may_collapse(len(mixture.means))
-        if not (np.count_nonzero(is_free) and (self._excerpt.rounding or self._excerpt.rows.missing)):
+        if not (np.count_nonzero(is_free) and (self.excerpt.rounding or self.excerpt.rows.missing)):
             return family
         before = blur = np.zeros(mixture.means.shape) if family.blur is None else family.blur
-        if rounding := self._excerpt.rounding:
+        if rounding := self.excerpt.rounding:
             floors = rounding.at(mixture.means)
-            is_narrow = too_narrow(self._excerpt, mixture, times * floors)
+            is_narrow = too_narrow(self.excerpt, mixture, times * floors)
             if (previous := self.previous) and previous.blur is not None and is_narrow.any():
                 # What an earlier fit has blurred, and then found wide enough, is no new collapse.
-                is_narrow &= ~(
-                    too_narrow(self._excerpt, previous.mixture, floors) & previous.blur.any(1, keepdims=True)
-                )
+                is_narrow &= ~(too_narrow(self.excerpt, previous.mixture, floors) & previous.blur.any(1, keepdims=True))
             # A blur that has served well enough is kept, or each move of a mean might call for another climb.
             blur = np.where(is_narrow & (floors > 2 * blur), floors, blur)
-            blur = shared_where_collinear(self._excerpt, mixture, blur)
-        if (rows := self._excerpt.rows).missing:
+            blur = shared_where_collinear(self.excerpt, mixture, blur)
+        if (rows := self.excerpt.rows).missing:
             blur = np.where(blur > 0, blur, flattened(mixture, rows))
         blur = blur * is_free[:, None]
         return replace(family, blur=blur) if (blur > before).any() else family

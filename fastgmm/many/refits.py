@@ -44,7 +44,7 @@ class Refits(Fit):
         """The typical error variance of each component's rows, (K, d). Rows count as much as they do in its mean."""
         if not self.rows.data.has_errors:
             return None
-        rows, (K, d) = self._excerpt.rows, self._model.means.shape
+        rows, (K, d) = self.excerpt.rows, self._model.means.shape
         resp = self.settings.backend.load(rows).evaluate(self._model.components(), "proba", DOUBLE)[:, :K]
         resp = np.maximum(resp if rows.weights is None else resp * rows.weights[:, None], 1e-100)
         errors, variances = error_variances(rows), np.broadcast_to(self._model.covariance.variances, (K, d))

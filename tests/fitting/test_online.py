@@ -100,3 +100,34 @@ def test_an_empty_float32_component_keeps_its_factor():
     before = model.precisions_cholesky_[0].copy()
     assert np.linalg.eigvalsh(model.covariances_[0].astype(float))[0] > 1000 * model.reg_covar_.max()
     assert_array_equal(model.fit(np.float32(cloud)).precisions_cholesky_[0], before)
+
+
+def _online(n_components, rows, size, seed):
+    model = GaussianMixture(n_components, random_state=seed)
+    for batch in np.split(rows, len(rows) // size):
+        model.partial_fit(batch)
+    return model
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_component_collapses_onto_counts_in_a_later_batch(seed):
+    rng = np.random.default_rng(seed)
+    counts = rng.poisson(np.array([[0.3, 4, 3], [3, 0.5, 8], [9, 3, 0.2]])[rng.integers(3, size=90_000)])
+    assert np.linalg.eigvalsh(_online(5, counts, 1000, seed).covariances_).min() > 0.02
+
+
+@pytest.mark.parametrize("size", [10, 200])
+def test_chance_ties_in_batches_blur_nothing(size):
+    rng = np.random.default_rng(0)
+    rows = (3 * rng.normal(size=(10_000, 2)) + 200 * rng.integers(3, size=(10_000, 1))).round()
+    model = GaussianMixture(3, random_state=0).partial_fit(rows[:200])
+    for batch in np.split(rows, len(rows) // size):
+        model.partial_fit(batch)
+    assert not hasattr(model, "blur_")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_components_with_few_rows_in_the_first_batch_live_on(seed):
+    rng = np.random.default_rng(seed)
+    rows = rng.standard_t(8, size=(20_000, 10)) + 2 * rng.normal(size=(12, 10))[rng.integers(12, size=20_000)]
+    assert _online(12, rows, 200, seed).weights_.min() > 1e-3
