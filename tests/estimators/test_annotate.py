@@ -1,6 +1,7 @@
 """`annotate`: answers beside the rows, from any frame or source to the same kind of frame or to Parquet."""
 
 import os
+from datetime import date
 from decimal import Decimal
 
 import dask
@@ -237,11 +238,48 @@ def test_blocks_may_reuse_a_buffer_and_differ_in_types_that_lose_nothing(model):
     assert found["count"][299:302] == [299, None, 301] and found["kind"][-1] == "299"
 
 
-@pytest.mark.parametrize("first, later", [(7, "007"), ("a", 7), (1, 0.5), (np.float32(1), 0.1)])
+@pytest.mark.parametrize("first, later", [(7, "007"), ("a", 7), (2**60 + 1, 0.5), (0.5, 2**60 + 1)])
 def test_a_later_block_is_not_forced_into_the_type_of_the_first(model, first, later):
-    with pytest.raises(ValueError, match=r"column 'code' is .* in the first block"):
+    with pytest.raises(ValueError, match=r"column 'code' is .* in one block"):
         model.annotate([FRAME.assign(code=first), FRAME.assign(code=later)], output="out.parquet")
     assert os.listdir() == []
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        (1, 0.5, 2),
+        (np.float32(1), 0.1, 3),
+        (None, True, False),
+        (np.nan, None, "007"),
+        (None, date(2020, 1, 1), None),
+        ({"a": "x"}, {"a": "y", "b": 7}, {"c": 0.5}),
+        (np.float32([1]), np.array([2.0**24 + 1]), None),
+        ([], ["a"], ["b", "c"]),
+    ],
+    ids=str,
+)
+def test_later_blocks_widen_the_types_of_the_first(model, values):
+    blocks = [FRAME.assign(code=[value] * N) for value in values]
+    model.annotate(blocks, keep=["code"], output="out.parquet")
+    expected = pa.concat_tables(map(pa.table, (block[["code"]] for block in blocks[1:])), promote_options="permissive")
+    found = pq.read_table("out.parquet")["code"]
+    assert found[N:].to_pylist() == expected["code"].to_pylist() and os.listdir() == ["out.parquet"]
+    assert found[:N] == pa.table(blocks[0])["code"].cast(found.type)
+    assert pd.read_parquet("out.parquet")["cluster"].tolist() == 3 * model.predict(FRAME[["x", "y"]]).tolist()
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_an_index_whose_first_gap_comes_late_is_kept(model, restarts):
+    blocks = [FRAME[:100], FRAME[100:200].reset_index(drop=True) if restarts else FRAME[100:200], FRAME[205:]]
+    model.annotate(blocks, output="out.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet("out.parquet"), model.annotate(pd.concat(blocks)))
+
+
+def test_categories_that_are_numbers_survive_a_widening(model):
+    frame = FRAME.assign(rating=pd.Categorical(np.arange(N) % 5))
+    model.annotate([frame.assign(code=1), frame.assign(code=0.5)], output="out.parquet")
+    assert pq.read_table("out.parquet")["rating"].to_pylist() == 2 * frame["rating"].tolist()
 
 
 def test_a_source_with_no_rows_gives_a_file_with_none(model):
