@@ -19,7 +19,7 @@ from ..core.runtime import lazy
 from ..core.stats import Array
 from ..data.dataset import InMemory, concatenate
 from ..data.loaded import LoadedData
-from ..data.sampling import check_observed
+from ..data.sampling import check_observed, excerpt_of
 from ..estimators.attributes import attributes
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.parameters import backend_of, settings_of
@@ -70,16 +70,6 @@ def _column_means(X: Array, weights: Array | None) -> Array:
 
 def _with_weights(rows: Rows) -> Rows:
     return replace(rows, weights=np.ones(len(rows))) if rows.weights is None else rows
-
-
-def _excerpt(rows: Rows) -> Rows:
-    """Return as many rows as `Rounding` looks at, with each column's extremes, so that no rare flag is missed."""
-    size = min(rows_looked_at(rows.n_features), len(rows))
-    some = rows.take(np.linspace(0, len(rows) - 1, size).round().astype(np.intp))
-    for extreme in (np.fmin, np.fmax):
-        places = (extreme.reduce(some.X) == some.X).argmax(0)
-        some.X[places, np.arange(rows.n_features)] = extreme.reduce(rows.X)
-    return some
 
 
 def _chance_of_a_tie(X: Array) -> Array:
@@ -135,7 +125,7 @@ class Densities:
         self._backend, self._n_features = backend_of(template), rows.n_features
         self._simplest = min(types, key=lambda name: covariance_model(name).n_parameters(1, rows.n_features))
         check_observed(rows, sampled=False)
-        self._excerpt = _excerpt(rows)
+        self._excerpt = excerpt_of(InMemory(rows), rows_looked_at(rows.n_features))
         whole = Sample(self._excerpt, self._backend, len(rows))
         self._rounding = whole.rounding
         # A thin direction, such as that between two timestamps, may be all that tells outliers or classes apart.

@@ -123,17 +123,23 @@ def _by_weight(size: int, seed: int, total: float, n_positive: float) -> Callabl
     return pick
 
 
-def with_rare_values(excerpt: Rows, data: Dataset) -> Rows:
-    """Return an ``excerpt`` in which no column is constant that varies in the ``data``, as a rare flag does.
+def excerpt_of(data: Dataset, size: int, drawn: Rows | None = None) -> Rows:
+    """Return at most ``size`` rows, always the same, in which every column varies that does so in all the ``data``.
 
-    The first rows that differ take the place of its last. If some column is constant, this takes one reading.
+    They are the `sample` of that size with the seed 1, which may have been ``drawn`` already. If that misses a rare
+    flag, the first rows that differ take the place of its last. Looking for those takes one reading.
     """
+    if data.n_rows <= size:
+        return everything(data)
+    excerpt = drawn or sample(data, size, seed=1)
+    if len(excerpt) > size:  # as a sample by weight may be
+        excerpt = excerpt.take(np.arange(size) * len(excerpt) // size)
     usual = np.fmin.reduce(X := np.asfortranarray(excerpt.X))
-    if not (columns := np.flatnonzero(usual == np.fmax.reduce(X))).size:
+    if not (columns := np.flatnonzero(~(usual < np.fmax.reduce(X)))).size:
         return excerpt
 
     def differing(rows: Rows, _: slice | None = None) -> list[Rows]:
-        differs = ((values := rows.X[:, columns]) > usual[columns]) | (values < usual[columns])
+        differs = ((values := rows.X[:, columns]) != usual[columns]) & (values == values)  # NaN is no value
         if rows.weights is not None:
             differs[rows.weights == 0] = False
         return [rows.take(np.unique(differs.argmax(0)[differs.any(0)]) if len(rows) else slice(0))]

@@ -25,10 +25,10 @@ from ..data.sampling import (
     check_observed,
     drop_weightless,
     everything,
+    excerpt_of,
     missing_fractions,
     robust_range,
     samples,
-    with_rare_values,
     with_values,
 )
 from ..models.covariance_models import FEW
@@ -154,15 +154,15 @@ class Sample:
         merged = resident.visited() if resident is not None and len(resident) <= min(size, data.n_rows - 1) else None
         excerpt: Rows | None
         if is_part := merged is None and data.n_rows > size:
-            rows, excerpt = samples(data, [(size, seed), (min(n_shown, data.n_rows), 1)])
+            rows, drawn = samples(data, [(size, seed), (min(n_shown, data.n_rows), 1)])  # from one reading
+            excerpt = excerpt_of(data, n_shown, drawn)
         else:
-            rows = merged or everything(data)
-            (excerpt,) = samples(data, [(n_shown, 1)]) if data.n_rows > n_shown else [None]
+            rows, excerpt = merged or everything(data), excerpt_of(data, n_shown) if data.n_rows > n_shown else None
         rows = drop_weightless(rows)  # that leaves nothing unseen
         rows = _counting(rows, min(sample_size, len(rows)) if is_part else sample_size)
         check_observed(rows, is_part)
         rows = rows if rows.n_jobs == data.n_jobs else replace(rows, n_jobs=data.n_jobs)
-        excerpt = excerpt and with_rare_values(_counting(excerpt, len(excerpt)), data)
+        excerpt = excerpt and _counting(excerpt, len(excerpt))
         return cls(rows, loaded.backend, data.n_rows if is_part else len(rows), excerpt=excerpt)
 
     def with_worst_rows(self, data: LoadedData, ruler: Components) -> tuple[Sample, float]:

@@ -11,9 +11,9 @@ from ..core.mixture import Mixture
 from ..core.runtime import lazy
 from ..core.stats import Array, ClusterStats
 from ..data.loaded import LoadedData
-from ..data.sampling import WeightTotals, all_or_sample
+from ..data.sampling import WeightTotals, excerpt_of
 from ..models.ridge import choose_ridge, continued_ridge, flattened
-from ..models.rounding import MOST_ROWS
+from ..models.rounding import rows_looked_at
 from .blurs import shared_where_collinear, too_narrow
 from .candidates import Candidate
 from .family import Family, Result
@@ -71,7 +71,8 @@ class Fit:
         """The rows that show the rounding and the errors: those of the search, or else a few thousand."""
         if self.sample or (self.settings.searches and not self.previous):
             return self._sample()
-        return Sample(all_or_sample(self.rows.data, MOST_ROWS, seed=1), self.rows.backend, self.rows.data.n_rows)
+        data = self.rows.data
+        return Sample(excerpt_of(data, rows_looked_at(data.n_features)), self.rows.backend, data.n_rows)
 
     def _partition(self) -> ClusterStats:
         """Return the statistics of the first start, or those of the rows nearest to the previous model's means."""

@@ -111,10 +111,14 @@ def test_float32_attributes_hold_a_fit_to_collinear_columns_far_from_zero():
 
 
 @each("seed", range(4))
-def test_a_flag_too_rare_for_an_excerpt_to_show_takes_no_component(seed):
-    X, groups = three_groups(50_000, seed)
-    flag = np.isin(np.arange(len(X)), np.random.default_rng(seed).choice(len(X), 10))
-    assert adjusted_rand_score(groups, GaussianMixture(3, random_state=0).fit_predict(np.c_[X, flag])) > 0.95
+@each("most_weight", [1, 4, 7])
+def test_a_flag_too_rare_for_an_excerpt_to_show_takes_no_component(seed, most_weight):
+    (X, groups), rng = three_groups(50_000, seed), np.random.default_rng(seed)
+    X = np.c_[X, np.isin(np.arange(len(X)), rng.choice(len(X), 10))]
+    weights = rng.integers(1, most_weight + 1, len(X)) if most_weight > 1 else None
+    assert (
+        adjusted_rand_score(groups, GaussianMixture(3, random_state=0).fit(X, sample_weight=weights).predict(X)) > 0.95
+    )
 
 
 def test_the_ridge_of_a_search_does_not_merge_two_very_narrow_groups():
