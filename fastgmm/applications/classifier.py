@@ -259,8 +259,9 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         shares = 1 / np.where(totals > 0, totals, 1)  # each class gets the same part of a sample, however rare it is
         rows = rows_to_fit(data.counted(), seed, len(classes), lambda rows: shares[_codes(rows, classes)])
         codes, rows = _codes(rows, classes), replace(rows, labels=None)
-        parts = as_observations(rows, [rows.take(np.flatnonzero(codes == code)) for code in range(len(classes))])
-        if not are_counts(rows):
+        by_count = are_counts(rows)
+        parts = [as_observations(rows.take(np.flatnonzero(codes == code)), by_count) for code in range(len(classes))]
+        if not by_count:
             rows = replace(rows, weights=None)
         densities, prior = self._densities(rows, parts, seed), totals / totals.sum()
         mixtures = _fit_each(densities, parts, classes, data.dtype)

@@ -14,6 +14,7 @@ from ..core.rows import Rows
 from ..core.stats import Array
 from ..data.dataset import InMemory
 from ..data.sampling import WeightTotals, all_or_sample
+from ..models.covariance_models import FEW
 from ..models.rounding import rows_looked_at
 
 
@@ -44,10 +45,22 @@ def _copies(rows: Rows) -> float:
     return max(1.0, typical / (1 + rows.weight * np.prod(sorted(ties)[:2])))
 
 
-def _as_observations(rows: Rows, by_count: bool) -> Rows:
+def _without_common_factor(rows: Rows) -> Rows:
+    """Divide counts by a factor that more than a few rows share. To repeat every row shows nothing new."""
+    if rows.weights is None or len(rows) <= FEW:
+        return rows
+    return replace(rows, weights=rows.weights / np.gcd.reduce(rows.weights.astype(np.int64)))
+
+
+def as_observations(rows: Rows, by_count: bool) -> Rows:
+    """Return the rows with weights that add up to the observations that they hold.
+
+    Unless they go ``by_count``, only the weights' ratios matter, as in Kish's effective sample size.
+    """
     if not len(rows):
         return rows
     if by_count:
+        rows = _without_common_factor(rows)
         observations = rows.weight / _copies(rows)
     else:
         observations = (rows.weight / WeightTotals.of(InMemory(rows)).norm) ** 2 / _copies(replace(rows, weights=None))
@@ -55,12 +68,3 @@ def _as_observations(rows: Rows, by_count: bool) -> Rows:
     if weights.min() == weights.max() and isclose(observations, len(rows)):
         return replace(rows, weights=None)
     return replace(rows, weights=weights / rows.weight * observations)
-
-
-def as_observations(rows: Rows, parts: list[Rows]) -> list[Rows]:
-    """Return the ``parts`` of some ``rows``, each with weights that add up to the observations that it holds.
-
-    Weights that are not counts, or are all equal, matter only by their ratios, as in Kish's effective sample size.
-    """
-    by_count = rows.weights is None or (are_counts(rows) and bool(rows.weights.min() < rows.weights.max()))
-    return [_as_observations(part, by_count) for part in parts]

@@ -109,8 +109,8 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
         self._validate_params()
         data, seed = open_data(X, self._reading(), sample_weight).without_labels().counted(), self._seed()
         rows = rows_to_fit(data, seed)
-        one_row, (observed,) = 1.0, as_observations(rows, [rows])
-        if rows.weights is not None and not are_counts(rows):
+        one_row, observed = 1.0, as_observations(rows, by_count := are_counts(rows))
+        if rows.weights is not None and not by_count:
             one_row, rows = float(rows.weights.max()), observed
         mixture = self._densities(rows, [observed], seed).fit(observed, data.dtype)
         weights = discounted_weights(mixture)

@@ -117,7 +117,10 @@ def fit_batch(data: Dataset, settings: Settings, rng: np.random.RandomState, pre
         start = family.calibrated(family.adopted(previous.mixture), rows, is_fitted=bool(previous.mixture.noise))
         previous = replace(previous, mixture=start)
         summary = rows.expectation(
-            family.components(for_new_rows(family, previous)), family.model.scatter, settings.hard, family.ridge
+            family.components(for_new_rows(family, previous, rows.data)),
+            family.model.scatter,
+            settings.hard,
+            family.ridge,
         )
         assert summary.stats is not None
         result = stepped(work, previous, summary.stats)

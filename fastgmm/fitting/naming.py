@@ -52,11 +52,12 @@ class LabelledRows:
 
 
 def labels_are_few(search: Search) -> bool:
-    """Whether the search has unlabelled rows, and a component with too few labelled ones to be fitted to those."""
-    if (labels := search.sample.rows.labels) is None:
+    """Whether the unlabelled rows would do for the whole mixture, and the labelled ones not for some component."""
+    if search.classes is None or (labels := search.sample.rows.labels) is None:
         return False
-    n_unknown, *counts = np.bincount(labels + 1, minlength=search.n_components + 1).tolist()
-    return n_unknown > 0 and min(counts) < rows_needed(search.sample.n_features, search.model.scatter.matrices)
+    K, d, model = search.n_components, search.sample.n_features, search.model
+    n_unknown, *counts = np.bincount(labels + 1, minlength=K + 1).tolist()
+    return K > 1 and n_unknown >= K * model.fewest_rows(d) and min(counts) < rows_needed(d, model.scatter.matrices)
 
 
 def weigh_against(search: Search, found: Candidate, data: LoadedData) -> Plan[None]:

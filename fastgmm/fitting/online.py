@@ -8,6 +8,8 @@ from ..core.covariance import FORMS
 from ..core.mixture import Mixture
 from ..core.runtime import warn
 from ..core.stats import Array, ClusterStats
+from ..data.dataset import Dataset
+from ..data.sampling import WeightTotals
 from .blurs import shared_where_collinear, too_narrow
 from .family import Family, Result
 from .sample import Sample
@@ -40,14 +42,15 @@ def is_unlike(model: ClusterStats, batch: ClusterStats, n_rows: float) -> bool:
     return bool(shifted.any() or misplaced**2 > max(0.15, 4 * len(batch.counts) / n_rows))
 
 
-def for_new_rows(family: Family, previous: Result) -> Mixture:
+def for_new_rows(family: Family, previous: Result, batch: Dataset) -> Mixture:
     """Return the mixture by which a batch is shared out, in which components that rest on few rows are wider.
 
     Those fit the accidents of their own rows, so they would get no new ones, and die. What a component lacks of twice
     the rows that its covariance needs is made up with the least variances of those that have enough.
     """
     mixture, covariance = previous.mixture, previous.mixture.covariance
-    counts, needed = mixture.weights * previous.weight, family.model.fewest_rows(mixture.means.shape[1])
+    totals, needed = WeightTotals.of(batch), family.model.fewest_rows(batch.n_features)
+    counts = mixture.weights * previous.weight * (totals.sample_size / totals.total)  # weights need not be counts
     lacking, has_enough = np.maximum(1 - counts / (2 * needed), 0), counts >= needed
     if not (family.can_overfit and covariance.name in FORMS and lacking.any() and has_enough.any()):
         return mixture

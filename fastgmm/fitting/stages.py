@@ -1,12 +1,13 @@
 """The stages of one fit: a search or a start, and then a climb on all the rows."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ..core.covariance import SingularCovariance
+from ..core.covariance import CannotBeFitted, SingularCovariance
 from ..core.mixture import Mixture
 from ..core.runtime import lazy
 from ..core.stats import Array, ClusterStats
@@ -171,9 +172,10 @@ class Fit:
         return self._run(mixture, self.family, weight=partition.counts.sum())
 
     def _found_without_labels(self, seed: int) -> Plan[Candidate]:
-        """Search as a fit of the same rows would that does not see their labels."""
-        rows = LoadedData(self.rows.data.without_labels(), self.rows.backend)
-        return (yield from Fit(rows, self.settings, Progress(stream(seed)))._search(0)).best
+        """Search among the unlabelled rows alone. Labelled ones may be so heavy that each would get a component."""
+        data = self.rows.data.reweighted(lambda rows: 1.0 * (np.asarray(rows.labels) < 0)).without_labels()
+        alone = Fit(LoadedData(data, self.rows.backend), self.settings, Progress(stream(seed)))
+        return (yield from alone._search(0)).best
 
     def _search(self, index: int) -> Plan[Search]:
         """Search the sample, and then let the rows that fit worst, of all the data, try for a component."""
@@ -187,12 +189,14 @@ class Fit:
 
         state = progress.search = progress.search or SearchState(int(progress.rng.randint(2**31 - 1)))
         classes = class_statistics(self.rows, sample.whole, self.n_classes) if self.n_classes else None
+        classes = classes if classes and classes.counts.any() else None  # rows of no weight count for nothing
         search = settings.family.search(sample, settings.n_components, state, classes)
         if state.ridge is None:
             is_fresh = state.mixture is None
             yield from search.begin((yield from search.draw_starts(settings.reg_covar)))
             if is_fresh and labels_are_few(search):
-                yield from weigh_against(search, (yield from self._found_without_labels(state.seed)), self.rows)
+                with suppress(CannotBeFitted):  # as when only the labelled rows have values in some column
+                    yield from weigh_against(search, (yield from self._found_without_labels(state.seed)), self.rows)
             report()
         if state.judged_rows_by:  # it has been resumed
             wider = sample.with_worst_rows(self.rows, distances(state.judged_rows_by))[0]

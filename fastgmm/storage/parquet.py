@@ -4,6 +4,7 @@ A file has one type for each column, and the first block proposes those. If a la
 wait in a temporary file until the last has been seen.
 """
 
+import json
 import pickle
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -30,6 +31,8 @@ INDEX = "__index_level_0__"
 
 def _with_room(field: Any) -> Any:
     """Return a field from pandas, whose type depends on the values of one block, with room for those of later ones."""
+    if pa.types.is_null(field.type):  # objects that are all None
+        return field.with_type(pa.string())
     if pa.types.is_decimal128(field.type):
         return field.with_type(pa.decimal128(38, field.type.scale))
     if pa.types.is_dictionary(field.type):
@@ -76,11 +79,26 @@ def _wide_enough(field: Any, column: Any) -> Any:
         common = pa.unify_schemas(both, promote_options="permissive").field(0)
     except pa.ArrowException:
         raise _no_common_type(field, column.type) from None
-    if common != field and pa.types.is_integer(field.type):  # pandas holds integers as floats if some are missing
-        with suppress(pa.ArrowInvalid):
-            column.cast(field.type)
+    with suppress(pa.ArrowException):
+        if common == field or column.cast(field.type).cast(column.type).equals(column):
             return field
-    return common
+    if not pa.types.is_decimal128(field.type):
+        return common
+    if not pa.types.is_decimal(common.type):  # floats would round the earlier values
+        raise _no_common_type(field, column.type)
+    return field.with_type(pa.decimal128(38, common.type.scale))  # Polars reads no longer ones
+
+
+def _described(schema: Any, earlier: Any, table: Any) -> Any:
+    """Give a widened ``schema`` pandas' notes: the ``earlier`` ones, but the ``table``'s where its type has won."""
+    if not (earlier.pandas_metadata and table.schema.pandas_metadata):
+        return schema
+    notes: dict[str, Any] = {}
+    for source in (table.schema, earlier):
+        same = {field.name for field in source if field.type == schema.field(field.name).type}
+        notes |= {each["field_name"]: each for each in source.pandas_metadata["columns"] if each["field_name"] in same}
+    described = table.schema.pandas_metadata | {"columns": [notes[name] for name in schema.names if name in notes]}
+    return schema.with_metadata(earlier.metadata | {b"pandas": json.dumps(described)})
 
 
 class Columns:
@@ -102,7 +120,7 @@ class Columns:
                 self._typed.add(field.name)
         if list(fields.values()) == list(self.schema):
             return True
-        self.schema = pa.schema(fields.values(), table.schema.metadata)
+        self.schema = _described(pa.schema(fields.values()), self.schema, table)
         return False
 
 

@@ -272,3 +272,11 @@ def test_categories_that_repeat_by_chance_are_all_observations():
     model = MixtureClassifier(random_state=0).fit(dummies, labels)
     assert [mixture.n_samples_seen_ for mixture in model.mixtures_] == np.bincount(labels).tolist()
     assert model.score(dummies, labels) > 0.95
+
+
+@pytest.mark.parametrize("n_features", [1, 4])
+def test_a_factor_that_all_counts_share_changes_nothing(n_features):
+    rng = np.random.default_rng(0)
+    rows, counts = rng.normal(size=(200, n_features)), rng.integers(1, 4, 200)
+    few, many = (MixtureOutlierDetector(random_state=0).fit(rows, sample_weight=counts * k).mixture_ for k in (1, 1000))
+    assert (many.n_components, many.n_samples_seen_) == (1, few.n_samples_seen_)

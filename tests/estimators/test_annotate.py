@@ -238,7 +238,7 @@ def test_blocks_may_reuse_a_buffer_and_differ_in_types_that_lose_nothing(model):
     assert found["count"][299:302] == [299, None, 301] and found["kind"][-1] == "299"
 
 
-@pytest.mark.parametrize("first, later", [(7, "007"), ("a", 7), (2**60 + 1, 0.5), (0.5, 2**60 + 1)])
+@pytest.mark.parametrize("first, later", [(7, "007"), ("a", 7), (2**60 + 1, 0.5), (0.5, 2**60 + 1), (Decimal(1), 0.5)])
 def test_a_later_block_is_not_forced_into_the_type_of_the_first(model, first, later):
     with pytest.raises(ValueError, match=r"column 'code' is .* in one block"):
         model.annotate([FRAME.assign(code=first), FRAME.assign(code=later)], output="out.parquet")
@@ -274,6 +274,16 @@ def test_an_index_whose_first_gap_comes_late_is_kept(model, restarts):
     blocks = [FRAME[:100], FRAME[100:200].reset_index(drop=True) if restarts else FRAME[100:200], FRAME[205:]]
     model.annotate(blocks, output="out.parquet")
     pd.testing.assert_frame_equal(pd.read_parquet("out.parquet"), model.annotate(pd.concat(blocks)))
+
+
+def test_a_widening_leaves_the_other_columns_as_the_first_block_had_them(model):
+    first = FRAME.assign(code=1, price=1.5, cost=Decimal("19.99"))
+    later = FRAME.assign(code=0.5, price=pd.array([3] * N, "Int64"), cost=Decimal("20.5"), count=7)
+    model.annotate([first, later, later.assign(cost=Decimal("0.125"))], output="out.parquet")
+    found = pd.read_parquet("out.parquet")
+    assert found["price"][[0, N]].tolist() == [1.5, 3]
+    pd.testing.assert_series_equal(found["count"][:N], FRAME["count"])
+    assert pl.read_parquet("out.parquet")["cost"][::N].to_list() == [*map(Decimal, ["19.99", "20.5", "0.125"])]
 
 
 def test_categories_that_are_numbers_survive_a_widening(model):

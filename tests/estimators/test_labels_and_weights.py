@@ -111,3 +111,16 @@ def test_labels_are_not_traded_for_a_grouping_that_is_a_little_likelier():
     ).mean() == (pytest.approx(0.5, abs=0.05))
     model = GaussianMixture(2, covariance_type="tied", random_state=0).fit(rows, labels=labels)
     assert (model.predict(rows) == sides[:, 0]).mean() > 0.99
+
+
+@each("seed", range(5))
+@each("weight", [0, 30])
+def test_the_weight_of_a_few_labelled_rows_does_not_cost_the_groups(weight, seed):
+    rows, labels = (
+        np.random.default_rng(seed).normal(size=(600, 4)) + 4 * GROUP[:, None],
+        np.where(np.arange(600) < 9, GROUP, -1),
+    )
+    model = GaussianMixture(3, random_state=seed).fit(
+        rows, sample_weight=np.where(labels < 0, 1, weight), labels=labels
+    )
+    assert model.weights_.min() > 0.25

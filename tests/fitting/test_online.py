@@ -131,3 +131,12 @@ def test_components_with_few_rows_in_the_first_batch_live_on(seed):
     rng = np.random.default_rng(seed)
     rows = rng.standard_t(8, size=(20_000, 10)) + 2 * rng.normal(size=(12, 10))[rng.integers(12, size=20_000)]
     assert _online(12, rows, 200, seed).weights_.min() > 1e-3
+
+
+def test_small_weights_do_not_make_a_narrow_component_seem_short_of_rows():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(20_000, 2)) * np.where(rng.random((20_000, 1)) < 0.1, 0.1, 1)
+    model = GaussianMixture(2, random_state=0).fit(rows[:5000], sample_weight=np.full(5000, 0.002))
+    for batch in np.split(rows[5000:], 30):
+        model.partial_fit(batch, sample_weight=np.full(500, 0.002))
+    assert np.sqrt(model.covariances_[:, 0, 0].min()) == pytest.approx(0.1, rel=0.1)
