@@ -26,3 +26,9 @@ def only_variants_that_are_built():
     """A kernel that any test needs would otherwise keep users of the built package waiting."""
     yield
     assert not loader.ADDRESSES.keys() - build.variants().keys()
+
+
+@pytest.fixture
+def sources_stay_sources(monkeypatch):
+    """A default fit would read a small source into memory."""
+    monkeypatch.setattr("fastgmm.fitting.fit.SAMPLE_NUMBERS", 0)

@@ -11,12 +11,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from ..core.backend import Backend
+from ..core.covariance import CannotBeFitted
 from ..core.mixture import Components
 from ..core.rows import Rows, raise_overflow
 from ..core.scatter import DIAG, FULL, Scatter
 from ..core.stats import Array, ClusterStats
 from ..data.conversion import decoded
-from ..data.dataset import Dataset, InMemory
+from ..data.dataset import Dataset, InMemory, cut
 from ..data.labels import encode, join
 from ..data.sampling import all_or_sample, drop_weightless
 from ..data.sources import open_data
@@ -35,6 +36,9 @@ from .evidence import are_counts, as_observations
 MOST_ROUNDS, LEAST_GAIN = 30, 0.005
 """A small class's own covariance fills its missing values badly. So EM goes on under the shrunk covariances, for at
 most so many steps, until one narrows them by less than so many nats for each row."""
+
+POSTERIORS = 2**22
+"""About the most probabilities that are held at once, where only each row's highest is wanted."""
 
 
 def _classes_in(rows: Rows) -> list[tuple[Array, Array]]:
@@ -85,11 +89,10 @@ def _log_posteriors(backend: Backend, each: list[Components], log_prior: Array, 
 def _fit_each(densities: Densities, parts: list[Rows], classes: Array, dtype: np.dtype) -> list[GaussianMixture]:
     """Return the mixture of each class, whose rows are the ``parts``."""
     mixtures = []
-    for label, part in zip(classes.tolist(), parts, strict=True):
-        try:
-            mixtures.append(densities.fit(part, dtype))
-        except ValueError as error:
-            raise ValueError(f"Cannot fit the {len(part)} rows of class {label!r}. {error}") from error
+    for label, part, outcome in zip(classes.tolist(), parts, densities.fit_each(parts, dtype), strict=True):
+        if isinstance(outcome, CannotBeFitted):
+            raise ValueError(f"Cannot fit the {len(part)} rows of class {label!r}. {outcome}") from outcome
+        mixtures.append(outcome)
     return mixtures
 
 
@@ -291,9 +294,17 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         log_prior = log_of_weights(self._prior()).astype(dtype := result_type(first, data))
         return partial(_log_posteriors, backend_of(first), each, log_prior), dtype
 
+    def _likeliest(self, posterior: Job, rows: Rows) -> tuple[Array, Array]:
+        """Return each row's likeliest class and its log-probability. Those of all the classes are held for few rows."""
+        each = (
+            (logs.argmax(1), logs.max(1)) for logs in map(posterior, cut(rows, POSTERIORS // len(self.classes_) + 1))
+        )
+        codes, highest = map(np.concatenate, zip(*each, strict=True))
+        return codes, highest
+
     def _answers(self, rows: Rows) -> dict[str, Array]:
-        logs = self._posterior(InMemory(rows))[0](rows)
-        return {"class": self.classes_[logs.argmax(1)], "probability": np.exp(logs.max(1))}
+        codes, logs = self._likeliest(self._posterior(InMemory(rows))[0], rows)
+        return {"class": self.classes_[codes], "probability": np.exp(logs)}
 
     def predict_log_proba(self, X: Any) -> Any:
         """Return the logarithm of `predict_proba`, (n, n_classes).
@@ -329,7 +340,7 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         """
         job, _ = self._posterior(data := self._open(X))
         classes = self.classes_
-        return data.map(lambda rows: classes[job(rows).argmax(1)], (), classes.dtype)
+        return data.map(lambda rows: classes[self._likeliest(job, rows)[0]], (), classes.dtype)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the fraction of the rows, by weight, whose class is predicted. The arguments are as for `fit`.
@@ -345,7 +356,7 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         classes, (job, _) = self.classes_, self._posterior(data)
 
         def tally(rows: Rows) -> Array:
-            return np.bincount(classes[job(rows).argmax(1)] == rows.labels, rows.weights, 2)
+            return np.bincount(classes[self._likeliest(job, rows)[0]] == rows.labels, rows.weights, 2)
 
         wrong, right = data.fold(tally)
         return float(right / (wrong + right))

@@ -4,7 +4,7 @@ A density needs no converged sweep. The mixture grows on a sample, from the spli
 with a few passes for each size. Only the winner climbs on all the rows.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from math import log
@@ -27,7 +27,7 @@ from ..families import covariance_model
 from ..fitting.blurs import rounding_in
 from ..fitting.family import Result
 from ..fitting.initialisation import by_first_column
-from ..fitting.plans import Plan, carry_out
+from ..fitting.plans import Plan
 from ..fitting.progress import Progress, SearchState
 from ..fitting.run import Goal
 from ..fitting.sample import ROWS_PER_PARAMETER, Sample
@@ -35,6 +35,7 @@ from ..fitting.search import stream
 from ..fitting.settings import Settings
 from ..fitting.stages import Fit
 from ..fitting.starts import Start
+from ..many.schedule import carry_out_all, numbers_held
 from ..models.covariance_models import rows_needed
 from ..models.rounding import Rounding, rows_looked_at
 from ..selection.exploration import OK, Entry
@@ -74,8 +75,9 @@ def _with_weights(rows: Rows) -> Rows:
 
 def _chance_of_a_tie(X: Array) -> Array:
     """Return the chance that two different rows have the same value, for each column."""
-    counts = [np.unique(column[column == column], return_counts=True)[1] for column in X.T]
-    return np.array([each @ (each - 1) / max(each.sum(), 1) ** 2 for each in counts])
+    ordered, places = np.sort(X.T), np.arange(1, len(X))
+    firsts = np.maximum.accumulate(np.where(ordered[:, 1:] == ordered[:, :-1], 0, places), axis=1)  # of equal values
+    return 2 * (places - firsts).sum(1) / np.maximum((X == X).sum(0), 1) ** 2
 
 
 def _bic(entry: Entry, weight: float) -> float:
@@ -100,6 +102,10 @@ class SampleOfPart(Sample):
     """A sample that is given the rounding of all the rows, which those of one part may be too few to show."""
 
     rounding: Rounding = field(kw_only=True)
+
+    def _plan_rounding(self) -> Plan[Rounding]:
+        yield from ()
+        return self.rounding
 
 
 class Densities:
@@ -192,20 +198,21 @@ class Densities:
         yield from search.explore(starts, GROWTH_PASSES)
         return Entry(settings, search)
 
-    def _grow(self, settings: Settings, sizes: Sequence[int], sample: Sample, weight: float) -> Iterator[Trial]:
-        """Yield a mixture of each size in turn, for rows of this total ``weight``."""
+    def _grow(self, settings: Settings, sizes: Sequence[int], sample: Sample, weight: float) -> Plan[Trial | None]:
+        """Try each size in turn, and return the best mixture for rows of this total ``weight``."""
         entry, best, n_failures = None, None, 0
         for size in sizes:
-            entry = carry_out(self._try(replace(settings, n_components=size), sample, entry))
+            entry = yield from self._try(replace(settings, n_components=size), sample, entry)
             n_failures += 1
             if entry.has_fit:
-                yield (trial := Trial(entry.verdict() != OK, _bic(entry, weight), entry))
+                trial = Trial(entry.verdict() != OK, _bic(entry, weight), entry)
                 if best is None or trial < best:
                     best, n_failures = trial, 0
             if n_failures == PATIENCE and self._sizes is None:
-                return
+                break
+        return best
 
-    def fit(self, rows: Rows, dtype: np.dtype) -> GaussianMixture:
+    def plan(self, rows: Rows, dtype: np.dtype, n_jobs: int | None) -> Plan[GaussianMixture]:
         """Return the mixture of one part. If it has too few rows for one covariance, made-up ones fill the gap."""
         needed = rows_needed(self._n_features, covariance_model(self._simplest).scatter.matrices)
         sizes, types, seen = self._sizes, self._types, rows.weight
@@ -216,19 +223,30 @@ class Densities:
         if len(rows) < sizes[0]:
             raise CannotBeFitted(f"Expected n_samples >= n_components, but they are {len(rows)} and {sizes[0]}.")
         sizes = [size for size in sizes if size <= len(rows)]
-        data = InMemory(replace(rows, n_jobs=self._template.n_jobs))
+        data = InMemory(replace(rows, n_jobs=n_jobs))
         largest = {name: self._settings(data, sizes[-1], name) for name in types}
         sample = self._sample(loaded := LoadedData(data, self._backend), weight, largest.values())
-        trials = [(trial, name) for name in types for trial in self._grow(largest[name], sizes, sample, weight)]
+        yield from sample.survey()
+        trials = []
+        for name in types:
+            if best_of_type := (yield from self._grow(largest[name], sizes, sample, weight)):
+                trials.append((best_of_type, name))
         if not trials:
             raise SingularCovariance
         trial, name = min(trials, key=lambda each: each[0])
         if self._sizes:  # with no freedom to add components, it matters where each one goes
-            carry_out(trial.entry.search.improve())
+            yield from trial.entry.search.improve()
         best, settings = trial.entry.best, trial.entry.settings
         blur = None if best.blur is None else rounding_in(best.blur, sample, best.mixture)
         start, progress = Result(best.mixture, self._ridge, blur=blur), Progress(stream(self._seed))
-        result = carry_out(Fit(loaded, settings, progress, previous=start, sample=sample, goal=LAST_CLIMB).plan())
+        result = yield from Fit(loaded, settings, progress, previous=start, sample=sample, goal=LAST_CLIMB).plan()
         result = replace(by_first_column(result, 0), weight=seen)  # made-up rows do not count
         attributes(mixture := self._estimator(settings.n_components, name)).write(result, dtype)
         return mixture
+
+    def fit_each(self, parts: Sequence[Rows], dtype: np.dtype) -> list[GaussianMixture | CannotBeFitted]:
+        """Carry out the `plan` of each part, small ones together and large ones on the threads."""
+        d, most = self._n_features, max(self._sizes or SIZES)
+        held = sum(numbers_held(settings_of(self._estimator(most, name), d), d, searches=True) for name in self._types)
+        sizes, n_jobs = [len(part) * d for part in parts], self._template.n_jobs
+        return carry_out_all(lambda job, own_jobs: self.plan(parts[job], dtype, own_jobs), sizes, held, n_jobs, None)

@@ -22,7 +22,7 @@ from ..families.gaussian.attributes import log_of_weights
 from ..fitting.sample import distances
 
 GROSS, REWEIGHTINGS = 300, 20
-"""A component at this squared distance counts half in the overall Gaussian. That is settled in so many rounds."""
+"""A component at this squared distance counts half in the overall Gaussian. At most so many rounds settle that."""
 
 WIDTH_COST = 2
 """What a component's log-weight loses if it is as wide as all the data. More would blunt the score in narrow ones."""
@@ -58,7 +58,9 @@ def discounted_weights(model: GaussianMixture) -> Array:
     for _ in range(REWEIGHTINGS):
         overall = mixture.covariance.overall(shares := shares / shares.sum(), mixture.means)
         squares = np.square(overall.standardise(0, mixture.means - shares @ mixture.means)).sum(1)
-        shares = mixture.weights / (1 + squares / GROSS)
+        before, shares = shares, mixture.weights / (1 + squares / GROSS)
+        if np.allclose(shares / shares.sum(), before, rtol=1e-3, atol=0):
+            break
     traces = [overall.traces_with(mixture.covariance.take(np.array([k])).values, d)[0] for k in range(K)]
     return softmax(log_of_weights(mixture.weights) - squares / 2 - WIDTH_COST * np.array(traces) / d)
 

@@ -14,6 +14,7 @@ from ..data.dataset import Dataset, InMemory
 from ..data.sources import open_data
 from ..estimators.gaussian import GaussianMixture
 from ..estimators.scoring import Job, result_type
+from ..fitting.plans import carry_out
 from ..storage.upgrades import upgrade_detector
 from .base import MadeOfMixtures, read_shares, rows_to_fit
 from .evidence import are_counts, as_observations
@@ -112,7 +113,7 @@ class MixtureOutlierDetector(OutlierMixin, MadeOfMixtures):
         one_row, observed = 1.0, as_observations(rows, by_count := are_counts(rows))
         if rows.weights is not None and not by_count:
             one_row, rows = float(rows.weights.max()), observed
-        mixture = self._densities(rows, [observed], seed).fit(observed, data.dtype)
+        mixture = carry_out(self._densities(rows, [observed], seed).plan(observed, data.dtype, self.n_jobs))
         weights = discounted_weights(mixture)
         offset = threshold(data, OutlierScores(mixture, weights), self.contamination, one_row)
         self.mixture_, self.weights_, self.offset_ = mixture, weights, offset

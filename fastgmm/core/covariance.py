@@ -211,8 +211,8 @@ class Covariance(ABC):
         """Give rows of standard normal ``noise`` (n, d) the covariance of component ``k``."""
 
     @abstractmethod
-    def draw(self, k: int, shape: tuple[int, int], rng: np.random.RandomState) -> Array:
-        """Draw deviations from the mean of component ``k``, using the random stream as scikit-learn does."""
+    def draw(self, counts: Array, n_features: int, rng: np.random.RandomState) -> Array:
+        """Draw so many deviations from the mean of each component in turn, from the stream as scikit-learn does."""
 
 
 def _check_positive(variances: Array) -> None:
@@ -319,13 +319,17 @@ class Full(Covariance):
     def colour(self, k: int, noise: Array) -> Array:
         return noise @ np.linalg.inv(self.factors[k % len(self.factors)])
 
-    def draw(self, k: int, shape: tuple[int, int], rng: np.random.RandomState) -> Array:
-        matrix = self.values[k % len(self.values)]
-        deviations = np.sqrt(matrix.diagonal())
-        # NumPy's SVD loses columns that are far narrower than the others. Elsewhere, keep scikit-learn's draws.
-        units = deviations if deviations.max() > 1e6 * deviations.min() else np.ones_like(deviations)
-        scaled = matrix / np.outer(units, units)
-        return units * rng.multivariate_normal(np.zeros(shape[1]), scaled, shape[0], check_valid="ignore")
+    def draw(self, counts: Array, n_features: int, rng: np.random.RandomState) -> Array:
+        rows, counts = rng.standard_normal((counts.sum(), n_features)), self.scatter.pool(counts)
+        matrices, ends = self.values[counts > 0], counts[counts > 0].cumsum().tolist()
+        deviations = np.sqrt(FULL.diagonal(matrices))
+        # An SVD loses columns that are far narrower than the others. Elsewhere, keep scikit-learn's draws.
+        units = np.where(deviations.max(1, keepdims=True) > 1e6 * deviations.min(1, keepdims=True), deviations, 1)
+        _, variances, axes = np.linalg.svd(matrices / FULL.outer(units, units))
+        roots = np.sqrt(variances)[:, :, None] * axes * units[:, None]
+        for first, end, root in zip([0, *ends], ends, roots, strict=False):
+            rows[first:end] = rows[first:end] @ root
+        return rows
 
 
 @lru_cache(maxsize=16)
@@ -413,8 +417,8 @@ class Diagonal(Covariance):
     def colour(self, k: int, noise: Array) -> Array:
         return noise * (1 / self.factors[k])
 
-    def draw(self, k: int, shape: tuple[int, int], rng: np.random.RandomState) -> Array:
-        return rng.standard_normal(shape) * np.sqrt(self.values[k])
+    def draw(self, counts: Array, n_features: int, rng: np.random.RandomState) -> Array:
+        return rng.standard_normal((counts.sum(), n_features)) * np.sqrt(self.values).repeat(counts, 0)
 
 
 class Spherical(Diagonal):

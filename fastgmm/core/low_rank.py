@@ -177,8 +177,8 @@ class LowRank(Full):
     def colour(self, k: int, noise: Array) -> Array:
         return self._stretched(k, noise, 0.5) @ self.colouring
 
-    def draw(self, k: int, shape: tuple[int, int], rng: np.random.RandomState) -> Array:
-        return self.colour(k, rng.standard_normal(shape))
+    def draw(self, counts: Array, n_features: int, rng: np.random.RandomState) -> Array:
+        return np.vstack([self.colour(k, rng.standard_normal((n, n_features))) for k, n in enumerate(counts.tolist())])
 
 
 @dataclass(eq=False)

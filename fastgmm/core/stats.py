@@ -152,8 +152,8 @@ class ClusterStats(Report):
             self, **{name: getattr(self, name) * factor for name in ("counts", "firsts", "squares", "noise")}
         )
 
-    def select(self, keep: Array) -> ClusterStats:
-        """Return the clusters that the mask or indices ``keep`` pick. A pooled scatter stays whole."""
+    def select(self, keep: Array | slice) -> ClusterStats:
+        """Return the clusters that the mask, indices or slice ``keep`` pick. A pooled scatter stays whole."""
         squares = self.squares if self.form.pooled else self.squares[keep]
         return ClusterStats(
             self.classes[keep], self.counts[keep], self.anchors[keep], self.firsts[keep], squares, self.form
@@ -181,9 +181,8 @@ class ClusterStats(Report):
             out[np.searchsorted(classes, self.classes)] = values
             return out
 
-        return ClusterStats(
-            classes, padded(self.counts), padded(self.anchors), padded(self.firsts), padded(self.squares), self.form
-        )
+        squares = self.squares if self.form.pooled else padded(self.squares)
+        return ClusterStats(classes, padded(self.counts), padded(self.anchors), padded(self.firsts), squares, self.form)
 
     def __add__(self, other: ClusterStats) -> ClusterStats:
         if not isinstance(other, ClusterStats):

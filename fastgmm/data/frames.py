@@ -80,8 +80,9 @@ def metadata_for(schema: Any, titles: list[str]) -> dict[bytes, Any] | None:
     """Return the metadata of an Arrow schema, without the types that pandas has noted for any other columns."""
     if not (described := schema.pandas_metadata):
         return schema.metadata
-    described["columns"] = [column for column in described["columns"] if column.get("field_name") in titles]
-    described["index_columns"] = [i for i in described["index_columns"] if i in titles or not isinstance(i, str)]
+    kept = set(titles)
+    described["columns"] = [column for column in described["columns"] if column.get("field_name") in kept]
+    described["index_columns"] = [i for i in described["index_columns"] if not isinstance(i, str) or i in kept]
     return schema.metadata | ({} if described == schema.pandas_metadata else {b"pandas": json.dumps(described)})
 
 

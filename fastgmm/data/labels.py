@@ -1,8 +1,10 @@
 """Labels: integers or strings, of which some may be unknown."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import count
 from numbers import Real
 from typing import Any
 
@@ -106,9 +108,9 @@ def encode(
 ) -> tuple[Array, Array]:
     """Return the sorted classes, and each row's position among them or -1 if its label is unknown."""
     if labels.dtype.kind in "OT":
-        seen: dict[Any, int] = {}
-        inverse = np.fromiter((seen.setdefault(v, len(seen)) for v in labels.tolist()), np.int64, len(labels))
-        distinct = list(seen)
+        places: dict[Any, int] = defaultdict(count().__next__)  # a new label gets the next place
+        inverse = np.fromiter(map(places.__getitem__, labels.tolist()), np.int64, len(labels))
+        distinct = list(places)
     else:
         values, inverse = np.unique(labels, return_inverse=True)
         distinct = values.tolist()

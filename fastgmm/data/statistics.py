@@ -22,7 +22,7 @@ COMPACT = 2**20
 
 def _integer_stats(rows: Rows, labels: Array, backend: Backend, scatter: Scatter) -> ClusterStats | None:
     """Take the statistics without sorting the labels, if they are integers in a short range."""
-    per_class = rows.n_features * (rows.n_features if scatter.matrices else 1) + 8
+    per_class = rows.n_features * (rows.n_features if scatter.matrices and not scatter.pooled else 1) + 8
     # The range of a sample saves a sweep over the labels. The counts tell whether it missed any.
     sample = labels[:: len(labels) // 1024 | 1]
     for seen in (sample, labels) if rows.weights is None else (labels,):
@@ -48,7 +48,7 @@ def labelled_stats(data: Dataset, backend: Backend, scatter: Scatter) -> Cluster
         classes, codes = encode(rows.labels)
         check_size(len(classes), rows.n_features, scatter, 1 if len(classes) > MANY_CLASSES else rows.n_jobs)
         stats = backend.load(replace(rows, labels=codes)).labelled(range(max(1, len(classes))), scatter)
-        return replace(stats.select(np.arange(len(classes))), classes=classes)
+        return replace(stats.select(slice(len(classes))), classes=classes)
 
     stats = data.counted().fold(job)
     if not len(stats.classes):

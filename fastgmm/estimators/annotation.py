@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,7 @@ def _as_list(titles: Any) -> list[Any]:
 
 
 def _check_present(titles: Sequence[Any], found: Sequence[Any], whose: str) -> None:
-    if absent := [title for title in titles if title not in found]:
+    if absent := [*filterfalse(set(found).__contains__, titles)]:
         raise ValueError(f"X lacks the columns {absent}, which {whose}. Its columns are {list(found) or 'unnamed'}.")
 
 
@@ -93,7 +94,8 @@ class Annotator:
         others = {*index_columns(frame), *self.errors}
         titles = [title for title in column_titles(frame) if title not in others]
         vectors = [title for title in titles if _holds_vectors(frame[title], self.n_features)]
-        features = vectors if len(vectors) == 1 else [title for title in titles if title not in (self.keep or ())]
+        kept = set(self.keep or ())
+        features = vectors if len(vectors) == 1 else [title for title in titles if title not in kept]
         if len(features) > self.n_features:
             raise ValueError(
                 f"The model has {self.n_features} features but no names for them, so it cannot choose among the "
@@ -105,7 +107,7 @@ class Annotator:
         """Return the titles of the columns that pass through. An index always does."""
         titles, index, levels = column_titles(block), index_columns(block), index_names(block)
         _check_present(self.keep or (), [*titles, *levels], "keep names")
-        kept = titles if self.keep is None else [t for t in dict.fromkeys([*self.keep, *index]) if t in titles]
+        kept = titles if self.keep is None else [*filter(set(titles).__contains__, dict.fromkeys([*self.keep, *index]))]
         if taken := [title for name in self.example if (title := self.prefix + name) in (*kept, *levels)]:
             raise ValueError(
                 f"X already has the columns {taken}. Give the answers other names with prefix, such as "
@@ -130,7 +132,8 @@ class Annotator:
             if len(set(found)) < len(found):
                 raise ValueError(f"X has several columns of one name among the model's: {found}.")
             _check_present(self.names, found, "the model was fitted to")
-            matrix, found = matrix[:, [found.index(name) for name in self.names]], self.names
+            places = {name: place for place, name in enumerate(found)}
+            matrix, found = matrix[:, [places[name] for name in self.names]], self.names
         check_width(self.model, Rows(matrix), self.n_features)
         return replace(self.reading.rows(matrix, row_columns), feature_names=found)
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.runtime import warn
-from ..core.scatter import DIAG, FULL
 from ..core.stats import ClusterStats
 from ..data.dataset import Dataset
 from ..data.sampling import check_frequencies
@@ -20,6 +19,7 @@ from ..fitting.family import Result
 from ..fitting.fit import fit, fit_batch, fit_statistics
 from ..fitting.progress import Observer, ProgressBar
 from ..fitting.settings import Settings
+from ..models.covariance_models import rows_needed
 from ..storage.archive import PathLike
 from ..storage.checkpoint import Checkpoint
 from .attributes import attributes, feature_names, view_of
@@ -147,16 +147,22 @@ def data_to_compare_on(caller: str, template: Estimator, X: Any, **columns: Any)
 
 
 def too_few_rows(model: Estimator, settings: Settings, result: Result, n_rows: int = 0) -> str | None:
-    """Return a warning if over half of the weight lies in components with too few rows for their own covariances."""
-    weights, (K, d) = result.mixture.weights, result.mixture.means.shape
-    if d < FEWEST_COLUMNS or K == 1 or not settings.family.can_overfit:
+    """Return a warning if the rows are too few for a shared matrix, or for most components' own covariances."""
+    weights, (K, d), family = result.mixture.weights, result.mixture.means.shape, settings.family
+    total = max(result.weight, n_rows)  # sample weights count only if they raise the number of rows
+    if d >= FEWEST_COLUMNS and family.can_overfit_shared and total < (needed := rows_needed(d, True)):
+        return (
+            f"This fit has too few rows for the matrix that its components share, so it will score new rows badly: "
+            f'{total:,.0f}, where {d} columns need {needed}. Use fewer columns, or covariance_type="diag".'
+        )
+    if d < FEWEST_COLUMNS or K == 1 or not family.can_overfit:
         return None
-    needed = settings.family.model.fewest_rows(d)
-    small = weights * max(result.weight, n_rows) < needed  # sample weights count only if they raise the number of rows
+    needed = family.model.fewest_rows(d)
+    small = weights * total < needed
     if weights[small].sum() > 0.5:
         advice = attributes(model).overfitting_advice()
         return (
-            f"This fit has too few rows for its {settings.family.n_parameters(K, d):,} parameters, so it will score "
+            f"This fit has too few rows for its {family.n_parameters(K, d):,} parameters, so it will score "
             f"new rows badly: {small.sum()} of its {K} components have fewer than the {needed} rows that each needs. "
             f"{advice}"
         )
@@ -199,7 +205,6 @@ def from_labels(cls: type[Model], X: Any, labels: Any, sample_weight: Any, param
         raise ValueError("from_labels needs labels.")
     if getattr(template, "shrinkage", 0):
         check_frequencies(data, "shrinkage")
-    form = FULL if attributes(template).model.scatter.matrices else DIAG
-    stats = labelled_stats(data, backend_of(template, data), form)
+    stats = labelled_stats(data, backend_of(template, data), attributes(template).model.scatter)
     stats = replace(stats, columns=tuple(data.columns) if data.columns else None)
     return from_stats(cls, stats, data.dtype, params)

@@ -86,6 +86,11 @@ class Family(ABC):
         """Whether each component's covariance rests on its own rows alone."""
         return False
 
+    @property
+    def can_overfit_shared(self) -> bool:
+        """Whether a matrix that all components share rests on the rows alone."""
+        return False
+
     def n_parameters(self, n_components: int, n_features: int) -> int:
         """Return the number of parameters, those that are held included."""
         return n_components * (1 + n_features) - 1 + self.model.n_parameters(n_components, n_features)

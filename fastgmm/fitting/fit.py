@@ -21,7 +21,7 @@ from .initialisation import by_first_column
 from .online import for_new_rows, stepped
 from .plans import Plan, carry_out
 from .progress import Observer, Progress, Store
-from .sample import SAMPLE_NUMBERS, SAMPLE_ROWS
+from .sample import SAMPLE_NUMBERS
 from .settings import Settings
 from .stages import Fit
 
@@ -52,7 +52,7 @@ def _work(settings: Settings, previous: Result | None) -> Work:
 
 def _at_hand(data: Dataset) -> Dataset:
     """Bring a small source into memory, where its many passes are cheap and end in the very same model."""
-    if isinstance(data, InMemory) or data.n_rows > min(SAMPLE_ROWS, SAMPLE_NUMBERS // data.n_features):
+    if isinstance(data, InMemory) or data.n_rows * data.n_features > SAMPLE_NUMBERS:
         return data
     return InMemory(replace(everything(data), n_jobs=data.n_jobs))
 

@@ -194,9 +194,12 @@ class Sample:
 
     def survey(self) -> Plan[None]:
         """Find what every search asks of the rows, along with other plans. Otherwise each fact is found when asked."""
-        self.rounding = yield from batched(_roundings, (self.kind, len(self.rows).bit_length()), self)
+        self.rounding = yield from self._plan_rounding()
         self.bulk = yield from batched(_bulks, self.kind, self)
         self.whole = yield from self._whole()
+
+    def _plan_rounding(self) -> Plan[Rounding]:
+        return batched(_roundings, (self.kind, len(self.rows).bit_length()), self)
 
     @lazy
     def bulk(self) -> Components:

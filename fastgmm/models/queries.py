@@ -25,10 +25,10 @@ LAST_STEP = 1e-9
 def draw(mixture: Mixture, n_samples: int, rng: np.random.RandomState) -> tuple[Array, Array]:
     """Return rows drawn from a mixture, grouped by component, and their components. Any noise comes last."""
     counts, (K, d) = rng.multinomial(n_samples, mixture.all_weights / mixture.all_weights.sum()), mixture.means.shape
-    parts = [mixture.means[k] + mixture.covariance.draw(k, (counts[k], d), rng) for k in range(K)]
+    rows = mixture.covariance.draw(counts[:K], d, rng) + mixture.means.repeat(counts[:K], 0)
     if mixture.noise:
-        parts.append(mixture.noise.at(rng.random_sample((counts[K], d))))
-    return np.vstack(parts), np.repeat(np.array([*range(K), NOISE][: len(counts)], np.int64), counts)
+        rows = np.vstack([rows, mixture.noise.at(rng.random_sample((counts[K], d)))])
+    return rows, np.repeat(np.array([*range(K), NOISE][: len(counts)], np.int64), counts)
 
 
 def marginal(components: Components, columns: Array) -> Mixture:

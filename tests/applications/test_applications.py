@@ -280,3 +280,11 @@ def test_a_factor_that_all_counts_share_changes_nothing(n_features):
     rows, counts = rng.normal(size=(200, n_features)), rng.integers(1, 4, 200)
     few, many = (MixtureOutlierDetector(random_state=0).fit(rows, sample_weight=counts * k).mixture_ for k in (1, 1000))
     assert (many.n_components, many.n_samples_seen_) == (1, few.n_samples_seen_)
+
+
+def test_classes_are_predicted_a_block_of_rows_at_a_time(monkeypatch):
+    model = MixtureClassifier(1).fit(X, Y)
+    probabilities = model.predict_proba(X)
+    monkeypatch.setattr("fastgmm.applications.classifier.POSTERIORS", 100)
+    assert_array_equal(model.predict(X), model.classes_[probabilities.argmax(1)])
+    assert_allclose(model.annotate(X)["probability"], probabilities.max(1))

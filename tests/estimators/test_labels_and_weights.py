@@ -91,6 +91,7 @@ def test_a_few_labels_name_the_groups_that_the_other_rows_show(model, seed):
 
 
 @each("as_source", [False, True])
+@pytest.mark.usefixtures("sources_stay_sources")
 def test_labels_that_the_sample_misses_still_name_their_groups(as_source):
     rows, _, labels = _groups_on_a_shared_factor(120_000, 6, 3, seed=0)
     model = GaussianMixture(6, random_state=0)
@@ -124,3 +125,11 @@ def test_the_weight_of_a_few_labelled_rows_does_not_cost_the_groups(weight, seed
         rows, sample_weight=np.where(labels < 0, 1, weight), labels=labels
     )
     assert model.weights_.min() > 0.25
+
+
+@each("names", [np.arange(3), np.array(["a", "b", "c"])])
+def test_a_tied_model_from_blocks_that_each_hold_other_classes(names):
+    blocks = [{"X": X[k == GROUP], "labels": names[GROUP[k == GROUP]]} for k in (2, 0, 1)]
+    model = GaussianMixture.from_labels(lambda: blocks, covariance_type="tied", reg_covar=0)
+    assert_allclose(model.covariances_, np.mean([np.cov(X[k == GROUP].T, ddof=0) for k in range(3)], 0))
+    assert_allclose(model.means_, [X[k == GROUP].mean(0) for k in range(3)])

@@ -23,7 +23,6 @@ from fastgmm.families import covariance_model
 from fastgmm.families.gaussian.attributes import MATRICES
 from fastgmm.families.low_rank import moves
 from fastgmm.families.low_rank.family import LowRankGaussian
-from fastgmm.fitting import fit as fitting
 from fastgmm.storage import checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -135,8 +134,8 @@ def test_the_parameter_count_is_the_dimension_of_the_model(K, d, q):
     assert covariance_model("lowrank", q).n_parameters(K, d) == np.linalg.matrix_rank(jacobian, tol=1e-6)
 
 
-def test_backends_threads_sources_and_weights_agree(monkeypatch):
-    monkeypatch.setattr(fitting, "SAMPLE_ROWS", 0)  # so that sources stay sources
+@pytest.mark.usefixtures("sources_stay_sources")
+def test_backends_threads_sources_and_weights_agree():
     params, counts = STEPS | {"means_init": X[:3]}, np.arange(len(X)) % 3
     want = low_rank(**params, n_jobs=1).fit(X)
     assert_array_equal(low_rank(**params, n_jobs=2).fit(X).loadings_, want.loadings_)

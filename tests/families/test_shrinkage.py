@@ -121,6 +121,16 @@ def test_on_wide_data_it_beats_one_gaussian_where_the_plain_fit_warns(tmp_path):
         assert copy.set_params(warm_start=True).fit(test).shrinkage_ == model.shrinkage_
 
 
+@pytest.mark.parametrize("covariance_type", ["tied", "lowrank"])
+def test_too_few_rows_for_a_shared_matrix_warn_even_with_shrinkage(covariance_type):
+    X, _ = wishart_classes(66, 32, 2, 100)
+    model = GaussianMixture(2, covariance_type=covariance_type, shrinkage=5, random_state=0)
+    with pytest.warns(UserWarning, match="matrix that its components share.*30, where 32 columns need 66"):
+        model.fit(X[:30])
+    with warnings.catch_warnings(action="error"):
+        model.fit(X)
+
+
 def test_other_fits_do_not_warn():
     X, _ = wishart_classes(200, 32, 4, 100)
     with warnings.catch_warnings(action="error"):

@@ -158,7 +158,7 @@ class SmallPasses:
 
 def partitions(rows: Rows, metrics: Sequence[Metric], K: int, draws: Array, scatter: Scatter) -> list[ClusterStats]:
     """See `core.backend.LoadedRows.partitions`. Every row must have a positive weight."""
-    n, d, routine = len(metrics), rows.n_features, routine_of(get_ident(), partition)
+    n, d, routine = len(metrics), rows.n_features, routine_of(get_ident(), partition, release_gil=True)
     counts, means, squares = np.zeros((n, K)), np.zeros((n, K, d)), np.zeros((n, K, d, d))
     origins, transforms = np.zeros((n, d)), np.zeros((n, d, d))
     diagonals = transforms.reshape(n, -1)[:, :: d + 1]

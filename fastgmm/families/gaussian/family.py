@@ -103,6 +103,10 @@ class Gaussian(Family):
     def can_overfit(self) -> bool:
         return self.model.own_matrices and not (self.shrinkage or "covariances" in self.held.fixed)
 
+    @property
+    def can_overfit_shared(self) -> bool:
+        return self.model.scatter.pooled and "covariances" not in self.held.fixed
+
     def n_free_parameters(self, n_components: int, n_features: int) -> int:
         """Return the number of parameters that are not held."""
         K, d, held = n_components, n_features, self.held
