@@ -28,7 +28,8 @@ def only_variants_that_are_built():
     assert not loader.ADDRESSES.keys() - build.variants().keys()
 
 
-@pytest.fixture
-def sources_stay_sources(monkeypatch):
-    """A default fit would read a small source into memory."""
-    monkeypatch.setattr("fastgmm.fitting.fit.SAMPLE_NUMBERS", 0)
+@pytest.fixture(autouse=True)
+def sources_stay_sources(request, monkeypatch):
+    """A fit reads a small source into memory, and then no test would see passes over a source."""
+    if not request.node.get_closest_marker("loads_small_sources"):
+        monkeypatch.setattr("fastgmm.fitting.fit.SAMPLE_NUMBERS", 0)

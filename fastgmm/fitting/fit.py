@@ -50,9 +50,9 @@ def _work(settings: Settings, previous: Result | None) -> Work:
     return Work(settings.n_components, settings.family.model.scatter, n_passes)
 
 
-def _at_hand(data: Dataset) -> Dataset:
+def _at_hand(data: Dataset, work: Work) -> Dataset:
     """Bring a small source into memory, where its many passes are cheap and end in the very same model."""
-    if isinstance(data, InMemory) or data.n_rows * data.n_features > SAMPLE_NUMBERS:
+    if isinstance(data, InMemory) or work.n_passes <= 1 or data.n_rows * data.n_features > SAMPLE_NUMBERS:
         return data
     return InMemory(replace(everything(data), n_jobs=data.n_jobs))
 
@@ -72,9 +72,8 @@ def plan_fit(
         settings.family.check(settings)
     previous = previous and replace(previous, prior=None)  # as in scikit-learn, new data give new default priors
     labelled, classes = with_components(data, settings.n_components, previous, online=False)
-    searches, counted = settings.searches and not previous, labelled.counted()
-    counted = uploaded(_at_hand(counted) if searches else counted, settings.backend)
-    rows = LoadedData(counted, settings.backend, _work(settings, previous))
+    passes = _work(settings, previous)
+    rows = LoadedData(uploaded(_at_hand(labelled.counted(), passes), settings.backend), settings.backend, passes)
     if (family := settings.family.for_data(rows.data)) is not settings.family:
         settings = replace(settings, family=family)
     if feature := family.counts_rows:
@@ -86,7 +85,7 @@ def plan_fit(
         work.observers = [store, *observers]
     result = yield from work.plan(keep_unfinished=bool(store))
     result.classes = classes
-    if searches and not settings.gives_values:
+    if settings.searches and not (previous or settings.gives_values):
         result = by_first_column(result, work.n_classes)
     return result
 

@@ -91,7 +91,6 @@ def test_a_few_labels_name_the_groups_that_the_other_rows_show(model, seed):
 
 
 @each("as_source", [False, True])
-@pytest.mark.usefixtures("sources_stay_sources")
 def test_labels_that_the_sample_misses_still_name_their_groups(as_source):
     rows, _, labels = _groups_on_a_shared_factor(120_000, 6, 3, seed=0)
     model = GaussianMixture(6, random_state=0)

@@ -134,7 +134,6 @@ def test_the_parameter_count_is_the_dimension_of_the_model(K, d, q):
     assert covariance_model("lowrank", q).n_parameters(K, d) == np.linalg.matrix_rank(jacobian, tol=1e-6)
 
 
-@pytest.mark.usefixtures("sources_stay_sources")
 def test_backends_threads_sources_and_weights_agree():
     params, counts = STEPS | {"means_init": X[:3]}, np.arange(len(X)) % 3
     want = low_rank(**params, n_jobs=1).fit(X)

@@ -89,3 +89,12 @@ def test_a_sample_that_cannot_give_a_start_is_explained():
     X[1:, 0] = np.nan
     with pytest.raises(ValueError, match="raise init_size"):
         estimator(GaussianMixture, init_size=10, missing="marginalize").fit(X)
+
+
+@pytest.mark.loads_small_sources
+@pytest.mark.parametrize("init_params", ["auto", "kmeans"])
+def test_a_small_source_is_read_into_memory_and_gives_the_model_of_its_array(init_params):
+    rows, readings = np.random.default_rng(0).normal(size=(110_000, 2)) + np.arange(110_000)[:, None] % 3 * 3, []
+    model = GaussianMixture(3, init_params=init_params, random_state=0)
+    means = model.fit(lambda: readings.append(1) or iter(np.array_split(rows, 4))).means_
+    assert len(readings) <= 2 < model.n_iter_ + 2 and np.array_equal(means, model.fit(rows).means_)

@@ -169,7 +169,6 @@ def test_neither_threads_nor_the_source_nor_the_scale_of_the_weights_changes_the
     assert_allclose(weighted.means_, expected.means_, atol=1e-5)
 
 
-@pytest.mark.usefixtures("sources_stay_sources")
 def test_a_large_source_is_read_only_a_few_times():
     X, y = in_a_line(120_000, 2, 4, separation=8)
     readings = []

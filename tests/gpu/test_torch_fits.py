@@ -257,7 +257,6 @@ def test_a_wide_diagonal_model_takes_no_matrices(card, monkeypatch):
 
 
 @pytest.mark.parametrize("source", ["array", "stream"])
-@pytest.mark.usefixtures("sources_stay_sources")
 def test_rows_are_uploaded_once_if_they_fit_and_otherwise_stream_through(card, source, monkeypatch):
     monkeypatch.setitem(memory.BLOCK_NUMBERS, "cuda", 2**16)
     rows = LARGE if source == "array" else lambda: np.array_split(LARGE, 7)
