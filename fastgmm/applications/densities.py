@@ -192,9 +192,10 @@ class Densities:
         search = settings.family.search(sample, settings.n_components, SearchState(self._seed), None)
         search.set_ridge(self._ridge)
         rng = stream(self._seed, settings.n_components)
-        starts = yield from search.plan_starts(rng, 1, search.model.scatter, few=False)
-        if smaller and smaller.has_fit and smaller.search.model is search.model:
-            starts = starts[:1] + list(map(Start, (yield from search.resized(smaller.best, 1, rng))))
+        parent = smaller.best if smaller and smaller.has_fit and smaller.search.model is search.model else None
+        starts = yield from search.plan_starts(rng, 1, search.model.scatter, few=parent is not None)
+        if parent:
+            starts += map(Start, (yield from search.resized(parent, 1, rng)))
         yield from search.explore(starts, GROWTH_PASSES)
         return Entry(settings, search)
 
