@@ -86,16 +86,6 @@ def _log_posteriors(backend: Backend, each: list[Components], log_prior: Array, 
     return joint
 
 
-def _fit_each(densities: Densities, parts: list[Rows], classes: Array, dtype: np.dtype) -> list[GaussianMixture]:
-    """Return the mixture of each class, whose rows are the ``parts``."""
-    mixtures = []
-    for label, part, outcome in zip(classes.tolist(), parts, densities.fit_each(parts, dtype), strict=True):
-        if isinstance(outcome, CannotBeFitted):
-            raise ValueError(f"Cannot fit the {len(part)} rows of class {label!r}. {outcome}") from outcome
-        mixtures.append(outcome)
-    return mixtures
-
-
 def _brier_score(parts: list[Rows], prior: Array, seed: int, mixtures: list[GaussianMixture]) -> float:
     """Return the mean squared error of the probabilities that the ``mixtures`` give to a sample of each class."""
     each, total = [components_of(mixture) for mixture in mixtures], 0.0
@@ -267,18 +257,29 @@ class MixtureClassifier(ClassifierMixin, MadeOfMixtures):
         if not by_count:
             rows = replace(rows, weights=None)
         densities, prior = self._densities(rows, parts, seed), totals / totals.sum()
-        mixtures = _fit_each(densities, parts, classes, data.dtype)
+        mixtures = self._fit_each(densities, parts, classes, data.dtype)
         # A spike on a tied value, such as an exact zero, outbids any class that happens to have no spike there. That is
         # right only if the ties tell the classes apart, which the labels show and the likelihood does not.
         if wider := densities.without_spikes(mixtures):
-            smooth = _fit_each(wider, parts, classes, data.dtype)
+            smooth = self._fit_each(wider, parts, classes, data.dtype)
             mixtures = min(mixtures, smooth, key=partial(_brier_score, parts, prior, seed))
-        if self.shrinkage:
-            seen = [code for code, part in enumerate(parts) if len(part)]
-            _shrink_together([mixtures[c] for c in seen], [parts[c] for c in seen], self.shrinkage, densities.spread[1])
         self.classes_, self.class_prior_, self.mixtures_ = classes, prior, mixtures
         self._keep_columns(data)
         return self
+
+    def _fit_each(
+        self, densities: Densities, parts: list[Rows], classes: Array, dtype: np.dtype
+    ) -> list[GaussianMixture]:
+        """Return the mixture of each class, whose rows are the ``parts``."""
+        mixtures = []
+        for label, part, outcome in zip(classes.tolist(), parts, densities.fit_each(parts, dtype), strict=True):
+            if isinstance(outcome, CannotBeFitted):
+                raise ValueError(f"Cannot fit the {len(part)} rows of class {label!r}. {outcome}") from outcome
+            mixtures.append(outcome)
+        if self.shrinkage:
+            seen = [code for code, part in enumerate(parts) if len(part)]
+            _shrink_together([mixtures[c] for c in seen], [parts[c] for c in seen], self.shrinkage, densities.spread[1])
+        return mixtures
 
     def _prior(self) -> Array:
         return read_shares(self.class_prior_, "class_prior_", self.classes_.shape)

@@ -138,16 +138,18 @@ def test_a_count_that_one_class_never_shows_does_not_decide_the_class(n_rows, n_
 
 
 @pytest.mark.parametrize("kind", ["mostly zero", "clipped"])
-def test_tied_values_that_both_classes_share_do_not_decide_the_class(kind):
-    rng, labels = np.random.default_rng(0), np.arange(4000) % 2
+@pytest.mark.parametrize("seed", range(5))
+def test_tied_values_that_both_classes_share_do_not_decide_the_class(kind, seed):
+    rng, labels = np.random.default_rng(seed), np.arange(4000) % 2
     rows, others = rng.normal(size=(4000, 2)) + 2 * labels[:, None], rng.normal(size=(4000, 5))
     rows = np.c_[rows, others.clip(-0.5, 1) if kind == "clipped" else np.exp(others) * (rng.random((4000, 5)) < 0.3)]
     model = MixtureClassifier(random_state=0).fit(rows[:2000], labels[:2000])
     assert model.score(rows[2000:], labels[2000:]) > 0.89  # 0.92 is the best possible
 
 
-def test_exact_zeros_that_tell_the_classes_apart_are_kept():
-    rng, labels = np.random.default_rng(0), np.arange(4000) % 2
+@pytest.mark.parametrize("seed", range(8))
+def test_exact_zeros_that_tell_the_classes_apart_are_kept(seed):
+    rng, labels = np.random.default_rng(seed), np.arange(4000) % 2
     rows = np.c_[rng.normal(size=4000), rng.lognormal(size=4000) * (rng.random(4000) < 0.1 + 0.8 * labels)]
     model = MixtureClassifier(random_state=0).fit(rows[:2000], labels[:2000])
     assert model.score(rows[2000:], labels[2000:]) > 0.88  # 0.9 is the best possible
