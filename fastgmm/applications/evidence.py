@@ -13,7 +13,7 @@ from ..core.arithmetic import hash_rows
 from ..core.rows import Rows
 from ..core.stats import Array
 from ..data.dataset import InMemory
-from ..data.sampling import WeightTotals, all_or_sample
+from ..data.sampling import WeightTotals, all_or_sample, typical_weight
 from ..models.covariance_models import FEW
 from ..models.rounding import rows_looked_at
 
@@ -33,11 +33,10 @@ def _occurrences(values: Array, counts: Array | None) -> Array:
 def _copies(rows: Rows) -> float:
     """Return how many times as often a typical row occurs as chance explains.
 
-    The typical count is the geometric mean over the distinct rows, which one heap of equal rows hardly moves. Chance
-    is credited with every tie in the two finest columns, since any others may follow from those, as dummies do.
+    Chance is credited with every tie in the two finest columns, since any others may follow from those, as dummies do.
     """
     hashes = np.concatenate(rows.fold(lambda block, _: [hash_rows(block.bits())], cost=rows.n_features))
-    typical = np.exp(np.log(_occurrences(hashes, rows.weights)).mean())
+    typical = typical_weight(_occurrences(hashes, rows.weights))
     if typical == 1:
         return 1.0
     some = all_or_sample(InMemory(rows), rows_looked_at(rows.n_features), seed=1)

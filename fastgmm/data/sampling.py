@@ -55,6 +55,15 @@ class WeightTotals:
         return self.total if self.whole else (self.total / self.norm) ** 2
 
 
+def typical_weight(weights: Array) -> float:
+    """Return the weight by which rows amount to Kish's effective sample size.
+
+    The very heaviest may be heaps of equal rows, which say nothing of the others, so they are first cut down.
+    """
+    capped = np.minimum(weights, np.sort(weights)[max(len(weights) - 2 - len(weights) // 100, 0)], dtype=np.float64)
+    return float(capped @ capped / capped.sum())
+
+
 def check_frequencies(data: Dataset, what: str) -> None:
     """Refuse weights that are far too small to be numbers of observations, as normalised ones are."""
     if not data.has_weights:

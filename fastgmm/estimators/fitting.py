@@ -178,7 +178,9 @@ def new_model(cls: type[Model], n_components: int, params: dict[str, Any]) -> Mo
     return model
 
 
-def from_stats(cls: type[Model], stats: ClusterStats, dtype: np.dtype, params: dict[str, Any]) -> Model:
+def from_stats(
+    cls: type[Model], stats: ClusterStats, dtype: np.dtype, params: dict[str, Any], n_rows: int = 0
+) -> Model:
     """Return the model that one M-step makes of ``stats``."""
     model = new_model(cls, len(stats.classes), params)
     check_combinations(model, "from_stats", *([NOISE] if stats.noise else []))
@@ -187,7 +189,7 @@ def from_stats(cls: type[Model], stats: ClusterStats, dtype: np.dtype, params: d
         raise ValueError(f'covariance_type={model.covariance_type!r} needs statistics taken with scatter="full".')
     result = fit_statistics(stats, settings, dtype)
     counts_rows = result.weight > len(stats.classes)  # smaller sample weights cannot be numbers of rows
-    if counts_rows and (remark := too_few_rows(model, settings, result)):
+    if counts_rows and (remark := too_few_rows(model, settings, result, n_rows)):
         warn(remark)
     attributes(model).write(result, dtype, stats.columns)
     return model
@@ -207,4 +209,4 @@ def from_labels(cls: type[Model], X: Any, labels: Any, sample_weight: Any, param
         check_frequencies(data, "shrinkage")
     stats = labelled_stats(data, backend_of(template, data), attributes(template).model.scatter)
     stats = replace(stats, columns=tuple(data.columns) if data.columns else None)
-    return from_stats(cls, stats, data.dtype, params)
+    return from_stats(cls, stats, data.dtype, params, data.n_rows if data.has_weights else 0)

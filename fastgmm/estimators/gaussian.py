@@ -70,7 +70,7 @@ class GaussianMixture(Estimator, sklearn.mixture.GaussianMixture):
         and a fitted model answers on the CPU.
     init_size : int, optional
         Search, or choose starting centres, on this many rows, drawn evenly. None sizes a search's sample to the
-        model; the other methods then use all rows of an array in memory, and up to 100,000 of a source.
+        model; the other methods then use all rows of an array in memory, and up to 100,000 of a large source.
     accelerate : "auto" or bool, default="auto"
         Extrapolate EM, which saves passes. The likelihood still never falls. "auto" does so unless ``tol`` is a number.
     progress : bool, default=False

@@ -52,7 +52,9 @@ def _work(settings: Settings, previous: Result | None) -> Work:
 
 def _at_hand(data: Dataset, work: Work) -> Dataset:
     """Bring a small source into memory, where its many passes are cheap and end in the very same model."""
-    if isinstance(data, InMemory) or work.n_passes <= 1 or data.n_rows * data.n_features > SAMPLE_NUMBERS:
+    d = data.n_features
+    per_row = d + 2 + data.has_errors * d * d  # with its weight, its number, and at most a matrix of errors
+    if isinstance(data, InMemory) or work.n_passes <= 1 or data.n_rows * per_row > SAMPLE_NUMBERS:
         return data
     return InMemory(replace(everything(data), n_jobs=data.n_jobs))
 

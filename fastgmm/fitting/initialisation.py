@@ -108,6 +108,14 @@ class Initialiser:
     def _partition(self, centres: Array, units: Array | None = None) -> ClusterStats:
         return self.rows.partition(centres, self.settings.family.model.scatter, units)
 
+    def _partition_by_given(self, means: Array) -> ClusterStats:
+        """Share out the rows by distance, and then again in the deviations that leaves, lest one wide column decide."""
+        stats, settings = self._partition(means), self.settings
+        if len(means) == 1 or (settings.covariance_init is not None and settings.weights_init is not None):
+            return stats
+        variances = stats.form.diagonal(stats.about(means).squares).sum(0) / stats.counts.sum()
+        return self._partition(means, np.sqrt(np.where(variances > 0, variances, 1)))
+
     def _classes(self) -> tuple[Array, Array]:
         """The mean of each class's labelled rows over all the data, and each column's deviation within classes."""
         as_one = replace(self._sample, labels=np.zeros(len(self._sample), np.int8), missing=False)
@@ -133,7 +141,7 @@ class Initialiser:
         settings, rng = self.settings, self.progress.rng
         K, means, method = settings.n_components, settings.means_init, settings.init_params
         if means is not None:
-            stats = self._partition(means)
+            stats = self._partition_by_given(means)
             if not (stats.any_empty and _has_coinciding_centres(means, stats)):
                 return DrawnStart(stats, stats)
         if self.n_classes:

@@ -49,10 +49,12 @@ def for_new_rows(family: Family, previous: Result, batch: Dataset) -> Mixture:
     the rows that its covariance needs is made up with the least variances of those that have enough.
     """
     mixture, covariance = previous.mixture, previous.mixture.covariance
+    if not family.can_overfit or covariance.name not in FORMS:
+        return mixture
     totals, needed = WeightTotals.of(batch), family.model.fewest_rows(batch.n_features)
     counts = mixture.weights * previous.weight * (totals.sample_size / totals.total)  # weights need not be counts
     lacking, has_enough = np.maximum(1 - counts / (2 * needed), 0), counts >= needed
-    if not (family.can_overfit and covariance.name in FORMS and lacking.any() and has_enough.any()):
+    if not (lacking.any() and has_enough.any()):
         return mixture
     added = lacking[:, None] * covariance.variances[has_enough].min(0)
     return replace(mixture, covariance=type(covariance)(covariance.scatter.add_to_diagonal(covariance.values, added)))

@@ -29,6 +29,7 @@ from ..data.sampling import (
     missing_fractions,
     robust_range,
     samples,
+    typical_weight,
     with_values,
 )
 from ..models.covariance_models import FEW
@@ -228,9 +229,9 @@ class Sample:
 
     @lazy
     def row_weight(self) -> float:
-        """The weight of a light row. Counts do not give a covariance more rows to rest on, so guards go by this."""
+        """The weight that guards count as one row, since counts do not give a covariance more rows to rest on."""
         weights = self.rows.weights
-        return 1.0 if weights is None or self.rows.n_features <= 2 else max(1.0, np.sort(weights)[len(weights) // 10])
+        return 1.0 if weights is None or self.rows.n_features <= 2 else max(1.0, typical_weight(weights))
 
     def rows_in(self, mixture: Mixture) -> Array:
         """Return the number of rows that each component rests on."""

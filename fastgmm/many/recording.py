@@ -72,7 +72,7 @@ def _without_strays(column: Array) -> Array:
     if not len(tied := values[counts > 1]):
         return column
     nearest, is_single = np.searchsorted((tied[:-1] + tied[1:]) / 2, values), (counts == 1) & ~np.isnan(values)
-    stands_out = (counts[counts > 1] - 1) ** 2 > np.bincount(nearest, is_single)
+    stands_out = (counts[counts > 1] - 1) ** 2 > np.bincount(nearest, is_single, len(tied))
     return np.where((is_single & stands_out[nearest])[places], np.nan, column)
 
 

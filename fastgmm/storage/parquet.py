@@ -93,11 +93,11 @@ def _described(schema: Any, earlier: Any, table: Any) -> Any:
     """Give a widened ``schema`` pandas' notes: the ``earlier`` ones, but the ``table``'s where its type has won."""
     if not (earlier.pandas_metadata and table.schema.pandas_metadata):
         return schema
-    notes: dict[str, Any] = {}
+    notes = {each["field_name"]: each | {"numpy_type": "object"} for each in table.schema.pandas_metadata["columns"]}
     for source in (table.schema, earlier):
         same = {field.name for field in source if field.type == schema.field(field.name).type}
         notes |= {each["field_name"]: each for each in source.pandas_metadata["columns"] if each["field_name"] in same}
-    described = table.schema.pandas_metadata | {"columns": [notes[name] for name in schema.names if name in notes]}
+    described = table.schema.pandas_metadata | {"columns": list(notes.values())}
     return schema.with_metadata(earlier.metadata | {b"pandas": json.dumps(described)})
 
 

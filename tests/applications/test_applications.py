@@ -255,17 +255,19 @@ def test_a_wrong_total_is_an_outlier_although_the_search_ignores_that_column():
 @pytest.mark.parametrize("as_weights", [False, True])
 @pytest.mark.parametrize("fewest, most", [(10, 10), (1, 20)])
 def test_copies_of_rows_are_not_learnt_by_heart(fewest, most, as_weights):
-    rng = np.random.default_rng(0)
     points, group = groups(5300, 6, 3, separation=4)
-    seen, new, labels = points[:300], points[300:], (group[:300] + (rng.random(300) < 0.15)) % 2
-    copies = rng.integers(fewest, most + 1, 300)
-    repeated = (seen, labels, copies) if as_weights else (seen.repeat(copies, 0), labels.repeat(copies))
+    seen, new = points[:300], points[300:]
 
     def errors(*data):
         false_alarms = MixtureOutlierDetector(random_state=0).fit(*data).predict(new) < 0
         return false_alarms.mean(), 1 - MixtureClassifier(random_state=0).fit(*data).score(new, group[300:] % 2)
 
-    assert (np.subtract(errors(*repeated), errors(seen, labels)) < 0.03).all()
+    excess = []
+    for rng in map(np.random.default_rng, range(6)):
+        labels, copies = (group[:300] + (rng.random(300) < 0.15)) % 2, rng.integers(fewest, most + 1, 300)
+        repeated = (seen, labels, copies) if as_weights else (seen.repeat(copies, 0), labels.repeat(copies))
+        excess.append(np.subtract(errors(*repeated), errors(seen, labels)))
+    assert (np.mean(excess, 0) < 0.03).all()
 
 
 def test_categories_that_repeat_by_chance_are_all_observations():

@@ -269,6 +269,12 @@ def test_later_blocks_widen_the_types_of_the_first(model, values):
     assert pd.read_parquet("out.parquet")["cluster"].tolist() == 3 * model.predict(FRAME[["x", "y"]]).tolist()
 
 
+def test_a_late_index_of_a_narrower_type_is_kept(model):
+    frame = FRAME.set_axis(np.arange(N, dtype=np.int32)).drop(index=400)
+    model.annotate([frame[:300], frame[300:]], output="out.parquet")
+    assert pd.read_parquet("out.parquet").index.tolist() == frame.index.tolist()
+
+
 @pytest.mark.parametrize("restarts", [False, True])
 def test_an_index_whose_first_gap_comes_late_is_kept(model, restarts):
     blocks = [FRAME[:100], FRAME[100:200].reset_index(drop=True) if restarts else FRAME[100:200], FRAME[205:]]

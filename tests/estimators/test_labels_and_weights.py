@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import adjusted_rand_score
 
 from fastgmm import BayesianGaussianMixture, GaussianMixture
 
@@ -132,3 +133,14 @@ def test_a_tied_model_from_blocks_that_each_hold_other_classes(names):
     model = GaussianMixture.from_labels(lambda: blocks, covariance_type="tied", reg_covar=0)
     assert_allclose(model.covariances_, np.mean([np.cov(X[k == GROUP].T, ddof=0) for k in range(3)], 0))
     assert_allclose(model.means_, [X[k == GROUP].mean(0) for k in range(3)])
+
+
+@each("seed", range(4))
+def test_the_heavy_rows_of_a_survey_get_no_components_of_their_own(seed):
+    rng, group = np.random.default_rng(seed), GROUP[:300]
+    rows, weights = (
+        rng.normal(size=(300, 10)) + 5 * np.eye(10)[group],
+        rng.lognormal(6.3, 0.9, 300).clip(100, 5000).round(),
+    )
+    found = GaussianMixture(3, random_state=seed).fit(rows, sample_weight=weights).predict(rows)
+    assert adjusted_rand_score(group, found) > 0.9

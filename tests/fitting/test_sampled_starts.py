@@ -98,3 +98,11 @@ def test_a_small_source_is_read_into_memory_and_gives_the_model_of_its_array(ini
     model = GaussianMixture(3, init_params=init_params, random_state=0)
     means = model.fit(lambda: readings.append(1) or iter(np.array_split(rows, 4))).means_
     assert len(readings) <= 2 < model.n_iter_ + 2 and np.array_equal(means, model.fit(rows).means_)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_wide_column_does_not_decide_the_start_from_given_means(seed):
+    rng, group = np.random.default_rng(seed), np.arange(900) % 3
+    rows = rng.normal(size=(900, 3)) * [1, 1, 1000] + np.array([[0, 0, 0], [6, 0, 0], [0, 6, 0]])[group]
+    means = [rows[group == k].mean(0) for k in range(3)]
+    assert (GaussianMixture(3, means_init=means).fit_predict(rows) == group).mean() > 0.98

@@ -130,3 +130,9 @@ def test_resamples_are_recorded_as_the_data_were():
 def test_bad_input(options, error, message):
     with pytest.raises(error, match=message):
         likelihood_ratio_test(**{"X": X, "n_components": 1} | options)
+
+
+def test_tied_values_that_are_neighbouring_floats():
+    top = 1 + np.array([1, 1, 2, 2]) * np.finfo(float).eps  # their midpoint rounds up
+    rows = np.r_[np.random.default_rng(0).uniform(-3, 0, 60), top][:, None]
+    assert 0 < likelihood_ratio_test(rows, 1, n_resamples=5, random_state=0).pvalue <= 1
