@@ -48,3 +48,10 @@ def before_each_pass(monkeypatch, action):
     """Have a fit call ``action()`` before each pass of EM."""
     step = Batch.step
     monkeypatch.setattr(Batch, "step", lambda batch: action() or step(batch))
+
+
+def with_a_rare_group(n_rare, seed):
+    """Return 200,000 rows of three large groups and a last one of about ``n_rare`` rows, and each row's group."""
+    rng, share = np.random.default_rng(seed), n_rare / 200_000
+    group = rng.choice(4, 200_000, p=[0.6, 0.3, 0.1 - share, share])
+    return rng.normal(size=(200_000, 3)) + np.array([[0, 0, 0], [9, 4.5, 0], [18, 0, 0], [27, 4.5, 0]])[group], group

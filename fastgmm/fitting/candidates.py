@@ -16,7 +16,7 @@ from ..core.batches import stack_mixtures, stack_padded
 from ..core.mixture import Components, Mixture
 from ..core.runtime import lazy
 from ..core.stats import Array
-from ..models.covariance_models import CovarianceModel
+from ..models.covariance_models import CovarianceModel, rows_needed
 from .blurs import search_blurs
 from .plans import Plan, batched
 from .sample import Sample
@@ -100,6 +100,11 @@ class Candidate(Climbed):
         """The log-likelihood that is lost if each row counts only in its likeliest component."""
         soft, hard = (self.sample.resident.expectation(self.components, None, hard) for hard in (False, True))
         return float(soft.log_likelihood - hard.log_likelihood)
+
+    def well_founded(self) -> Mixture:
+        """Return the mixture without the components that have too few rows, unless all have."""
+        has_enough = self.n_rows >= rows_needed(self.sample.n_features, self.model.own_matrices)
+        return self.mixture.take(np.flatnonzero(has_enough)) if 0 < has_enough.sum() < len(has_enough) else self.mixture
 
     def clearly_beats(self, other: Candidate) -> Plan[bool]:
         """Whether it gains more than the standard error of the rows' differences in log-likelihood."""

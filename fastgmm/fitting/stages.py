@@ -205,10 +205,11 @@ class Fit:
             yield from search.improve(report)
             if sample.n_all <= len(sample.rows) or (loss := search.cheapest_loss()) == np.inf:
                 return search
-            wider, most_gain = sample.with_worst_rows(self.rows, distances(found := search.best.mixture))
+            found, ruler = search.best.mixture, search.best.well_founded()
+            wider, most_gain = sample.with_worst_rows(self.rows, distances(ruler))
             if most_gain <= max(loss, search.tol * sample.weight):
                 return search
-            search, state.judged_rows_by = settings.family.search(wider, settings.n_components, state, classes), found
+            search, state.judged_rows_by = settings.family.search(wider, settings.n_components, state, classes), ruler
             yield from search.go_on_from(found)
             report()
         yield from search.improve(report)

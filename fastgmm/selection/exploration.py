@@ -140,9 +140,8 @@ class Exploration:
         """Return starts for the ``parent``'s rivals of the same size, and for its own neighbours."""
         best, K, offspring = parent.best, parent.settings.n_components, {}
         peers = [e for e in self.entries if e.settings.n_components == K > 1 and e is not parent and e.has_fit]
-        rivals = [entry for entry in peers if entry in contenders]
-        if parent is contenders[0]:  # A richer model that fits worse than the leader may only have had a poor start.
-            rivals += [e for e in peers if e.n_parameters > parent.n_parameters and e.best.bound < best.bound]
+        # A model that fits worse than the leader may only have had a poor start.
+        rivals = [e for e in peers if e in contenders or (parent is contenders[0] and e.best.bound < best.bound)]
         if rivals:
             stats = self.sample.resident.expectation(best.components, self.form).stats
             offspring = {entry: [stats] for entry in rivals if stats and not stats.any_empty}

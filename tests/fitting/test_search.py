@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+from cases import with_a_rare_group
 from large_cases import assert_identical, ragged
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_iris, load_wine
@@ -374,3 +375,10 @@ def test_the_budget_pays_for_the_factorisations_between_passes(climbs):
     """With fewer rows than columns they are nearly all the work. Diagonal covariances need none."""
     X = noise(120, 600)
     assert len(climbs(X, 3)) == 1 < len(climbs(X, 3, covariance_type="diag"))
+
+
+@each("seed", [2, 11])
+def test_the_few_sampled_rows_of_a_rare_group_are_joined_by_the_others(seed):
+    X, y = with_a_rare_group(40, seed)
+    X, y = X[order := np.argsort(y, kind="stable")], y[order]
+    assert np.bincount(GaussianMixture(4, random_state=seed).fit_predict(X)).min() == (y == 3).sum()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from cases import with_a_rare_group
 from sklearn.base import clone
 from sklearn.datasets import load_iris, load_wine
 from sklearn.exceptions import ConvergenceWarning
@@ -264,3 +265,9 @@ def test_a_narrow_group_in_the_tail_of_one_column_is_found(sign):
     X = sign * np.r_[rng.normal(0, 1, 90), rng.normal(-2.2, 0.1, 10)][:, None]
     informed = GaussianMixture.from_labels(X, np.arange(100) >= 90, covariance_type="VII").fit(X)
     assert select(X, random_state=0).best_estimator_.bic(X) <= informed.bic(X) + 0.05
+
+
+@pytest.mark.parametrize("criterion, seed", [("bic", 0), ("bic", 2), ("icl", 1), ("icl", 3)])
+def test_every_model_gets_to_see_a_rare_group(criterion, seed):
+    best = select(with_a_rare_group(40, seed)[0], criterion=criterion, random_state=seed).best_estimator_
+    assert (best.n_components, best.covariance_type) == (4, "EII")

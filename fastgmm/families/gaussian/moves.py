@@ -186,7 +186,10 @@ class GaussianSearch(Search):
             first = merges.cheapest(-n_new)
             choices = [first, merges.cheapest(-n_new, barred=first[-1])] if first else []
             return (yield from merged(parent, [pairs for pairs in choices if len(pairs) == -n_new]))
-        pieces, ranking, _ = yield from self._splits(parent, self.sample.filled_by(parent.components), rng)
+        values = self.sample.filled_by(parent.components)
+        pieces, ranking, _ = yield from self._splits(parent, values, rng)
         firsts = range(len(ranking) - n_new + 1)[:n_starts]
         starts = [split(pieces, ranking[first : first + n_new]) for first in firsts]
+        if len(ranking) >= n_new - 1 and (far := (yield from self._far_rows(parent, values))):
+            starts.append(_with_cluster(split(pieces, ranking[: n_new - 1]), far))
         return starts + [move.start for move in self.other_moves(parent, n_new, 1) if len(move.parents) == n_new]
