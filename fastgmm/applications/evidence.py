@@ -11,11 +11,9 @@ import numpy as np
 
 from ..core.arithmetic import hash_rows
 from ..core.rows import Rows
-from ..core.stats import Array
 from ..data.dataset import InMemory
-from ..data.sampling import WeightTotals, all_or_sample, typical_weight
+from ..data.sampling import WeightTotals, chance_of_equal_rows, occurrences, without_heaps
 from ..models.covariance_models import FEW
-from ..models.rounding import rows_looked_at
 
 
 def are_counts(rows: Rows) -> bool:
@@ -23,25 +21,13 @@ def are_counts(rows: Rows) -> bool:
     return WeightTotals.of(InMemory(rows)).whole
 
 
-def _occurrences(values: Array, counts: Array | None) -> Array:
-    """Return how often each distinct value occurs."""
-    if counts is None:
-        return np.unique(values, return_counts=True)[1]
-    return np.bincount(np.unique(values, return_inverse=True)[1], counts)
-
-
 def _copies(rows: Rows) -> float:
-    """Return how many times as often a typical row occurs as chance explains.
-
-    Chance is credited with every tie in the two finest columns, since any others may follow from those, as dummies do.
-    """
+    """Return how many times as often a typical row occurs as chance explains."""
     hashes = np.concatenate(rows.fold(lambda block, _: [hash_rows(block.bits())], cost=rows.n_features))
-    typical = typical_weight(_occurrences(hashes, rows.weights))
-    if typical == 1:
+    counts = without_heaps(occurrences(hashes, rows.weights))
+    if (typical := counts @ counts / counts.sum()) == 1:
         return 1.0
-    some = all_or_sample(InMemory(rows), rows_looked_at(rows.n_features), seed=1)
-    ties = [np.square(_occurrences(column, some.weights) / some.weight).sum() for column in some.X.T]
-    return max(1.0, typical / (1 + rows.weight * np.prod(sorted(ties)[:2])))
+    return max(1.0, typical / (1 + rows.weight * chance_of_equal_rows(rows)))
 
 
 def _without_common_factor(rows: Rows) -> Rows:

@@ -16,7 +16,10 @@ from ..core.covariance import CannotBeFitted
 from ..core.rows import Rows
 from ..core.scatter import Array
 from .arrays import check_total_weight
-from .dataset import Dataset, concatenate, cut
+from .dataset import Dataset, InMemory, concatenate, cut
+
+TIE_NUMBERS = 2**14
+"""The chance of a tie is read from rows that hold about so many numbers."""
 
 
 @dataclass(frozen=True)
@@ -55,13 +58,26 @@ class WeightTotals:
         return self.total if self.whole else (self.total / self.norm) ** 2
 
 
-def typical_weight(weights: Array) -> float:
-    """Return the weight by which rows amount to Kish's effective sample size.
+def without_heaps(weights: Array) -> Array:
+    """Cut down the very heaviest weights. They may be heaps of equal rows, which say nothing of the others."""
+    return np.minimum(weights, np.sort(weights)[max(len(weights) - 2 - len(weights) // 100, 0)], dtype=np.float64)
 
-    The very heaviest may be heaps of equal rows, which say nothing of the others, so they are first cut down.
+
+def occurrences(values: Array, counts: Array | None) -> Array:
+    """Return how often each distinct value occurs."""
+    if counts is None:
+        return np.unique(values, return_counts=True)[1]
+    return np.bincount(np.unique(values, return_inverse=True)[1], counts)
+
+
+def chance_of_equal_rows(rows: Rows) -> float:
+    """Return about the most that the chance can be that two independent draws of these rows are equal.
+
+    It is that of a tie in the two finest columns, since any others may follow from those, as dummies do.
     """
-    capped = np.minimum(weights, np.sort(weights)[max(len(weights) - 2 - len(weights) // 100, 0)], dtype=np.float64)
-    return float(capped @ capped / capped.sum())
+    some = all_or_sample(InMemory(rows), TIE_NUMBERS // rows.n_features + 100, seed=1)
+    ties = [np.square(occurrences(column, some.weights) / some.weight).sum() for column in some.X.T]
+    return float(np.prod(sorted(ties)[:2]))
 
 
 def check_frequencies(data: Dataset, what: str) -> None:
@@ -179,6 +195,15 @@ def robust_range(rows: Rows, tail: float) -> Array:
         running = np.where(np.isnan(X), 0, weights[order]).cumsum(0, dtype=np.float64)
         places = (running < fractions[:, None] * running[-1]).sum(1)
     return X[places, np.arange(X.shape[1])]
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def winsorised(rows: Rows) -> Rows:
+    """Return the rows with no value further from the bulk of its column than that is wide. Infinity is refused."""
+    rows.check_finite()
+    low, _, high = robust_range(rows, 0.1)
+    reach = np.where(high > low, high - low, np.inf)
+    return replace(rows, X=rows.X.clip(np.fmax(low - reach, -np.inf), np.fmin(high + reach, np.inf)))
 
 
 def check_observed(rows: Rows, sampled: bool) -> None:

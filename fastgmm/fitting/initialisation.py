@@ -16,7 +16,8 @@ from ..core.stats import Array, ClusterStats
 from ..data.arrays import check_total_weight
 from ..data.dataset import InMemory
 from ..data.loaded import LoadedData, UploadedSource
-from ..data.sampling import all_or_sample, check_observed, complete_rows, random_rows
+from ..data.sampling import all_or_sample, check_observed, complete_rows, random_rows, winsorised
+from ..models.rounding import FEWEST_ROWS
 from .family import Result
 from .progress import Progress
 from .sample import SAMPLE_NUMBERS, SAMPLE_ROWS
@@ -108,13 +109,20 @@ class Initialiser:
     def _partition(self, centres: Array, units: Array | None = None) -> ClusterStats:
         return self.rows.partition(centres, self.settings.family.model.scatter, units)
 
-    def _partition_by_given(self, means: Array) -> ClusterStats:
-        """Share out the rows by distance, and then again in the deviations that leaves, lest one wide column decide."""
-        stats, settings = self._partition(means), self.settings
-        if len(means) == 1 or (settings.covariance_init is not None and settings.weights_init is not None):
-            return stats
-        variances = stats.form.diagonal(stats.about(means).squares).sum(0) / stats.counts.sum()
-        return self._partition(means, np.sqrt(np.where(variances > 0, variances, 1)))
+    def _units_for(self, means: Array) -> Array | None:
+        """Return each column's deviation, if distances in those give tighter groups than the columns' own units do.
+
+        Otherwise one wide column would decide alone which of the given ``means`` a row begins with.
+        """
+        if len(means) == 1 or (self.settings.covariance_init is not None and self.settings.weights_init is not None):
+            return None
+        some = winsorised(all_or_sample(self.rows.data, FEWEST_ROWS + 20 * len(means), seed=1))
+        rows = LoadedData(InMemory(some), self.rows.backend)
+        squares = (plain := rows.partition(means, DIAG)).scatter.sum(0)
+        varies = squares > 1e-24 * plain.counts @ plain.means**2  # by more than rounding
+        units = np.sqrt(np.where(varies, squares / plain.counts.sum(), 1))
+        ratios = rows.partition(means, DIAG, units).scatter.sum(0)[varies] / squares[varies]
+        return units if np.log(np.maximum(ratios, 1e-300)).sum() < 0 else None
 
     def _classes(self) -> tuple[Array, Array]:
         """The mean of each class's labelled rows over all the data, and each column's deviation within classes."""
@@ -141,7 +149,7 @@ class Initialiser:
         settings, rng = self.settings, self.progress.rng
         K, means, method = settings.n_components, settings.means_init, settings.init_params
         if means is not None:
-            stats = self._partition_by_given(means)
+            stats = self._partition(means, self._units_for(means))
             if not (stats.any_empty and _has_coinciding_centres(means, stats)):
                 return DrawnStart(stats, stats)
         if self.n_classes:

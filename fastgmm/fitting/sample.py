@@ -22,6 +22,7 @@ from ..data.dataset import Dataset, InMemory, concatenate
 from ..data.loaded import LoadedData, rows_below
 from ..data.sampling import (
     alike,
+    chance_of_equal_rows,
     check_observed,
     drop_weightless,
     everything,
@@ -29,8 +30,8 @@ from ..data.sampling import (
     missing_fractions,
     robust_range,
     samples,
-    typical_weight,
     with_values,
+    without_heaps,
 )
 from ..models.covariance_models import FEW
 from ..models.imputation import Imputer, without_invented_spread
@@ -229,13 +230,27 @@ class Sample:
 
     @lazy
     def row_weight(self) -> float:
-        """The weight that guards count as one row, since counts do not give a covariance more rows to rest on."""
+        """The weight of a light row. Counts do not give a covariance more rows to rest on, so guards go by this."""
         weights = self.rows.weights
-        return 1.0 if weights is None or self.rows.n_features <= 2 else max(1.0, typical_weight(weights))
+        return 1.0 if weights is None or self.rows.n_features <= 2 else max(1.0, np.sort(weights)[len(weights) // 10])
+
+    @lazy
+    def _by_copies(self) -> LoadedRows | None:
+        """The rows, with each weight multiplied by the light rows that it stands for beyond chance, if any does."""
+        if self.rows.weights is None or self.n_features <= 2:
+            return None
+        if (copies := without_heaps(self.weights) / self.row_weight).max() <= 1:
+            return None
+        copies /= 1 + self.weight / self.row_weight * chance_of_equal_rows(self.rows)
+        return self.backend.load(replace(self.rows, weights=self.weights * copies)) if copies.max() > 1 else None
 
     def rows_in(self, mixture: Mixture) -> Array:
-        """Return the number of rows that each component rests on."""
+        """Return the number of rows that each component rests on. A few heavy rows are still few, as by Kish's rule."""
         counts = mixture.weights * (self.weight / self.row_weight)
+        if self._by_copies is not None:
+            copied = self._by_copies.expectation(mixture.components(), DIAG).stats
+            assert copied is not None
+            counts = counts / np.maximum(copied.counts / (mixture.weights * self.weight), 1)
         if self.far is None:
             return counts
         stats = self.backend.load(self.far).expectation(mixture.components(), DIAG).stats

@@ -101,8 +101,10 @@ def test_a_small_source_is_read_into_memory_and_gives_the_model_of_its_array(ini
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_wide_column_does_not_decide_the_start_from_given_means(seed):
+@pytest.mark.parametrize("noise, first_value", [(1000, 0), (1, -999)])
+def test_a_wide_column_or_an_outlier_does_not_decide_the_start_from_given_means(seed, noise, first_value):
     rng, group = np.random.default_rng(seed), np.arange(900) % 3
-    rows = rng.normal(size=(900, 3)) * [1, 1, 1000] + np.array([[0, 0, 0], [6, 0, 0], [0, 6, 0]])[group]
+    rows = rng.normal(size=(900, 3)) * [1, 1, noise] + np.array([[0, 0, 0], [6, 0, 0], [0, 6, 0]])[group]
     means = [rows[group == k].mean(0) for k in range(3)]
-    assert (GaussianMixture(3, means_init=means).fit_predict(rows) == group).mean() > 0.98
+    rows[0, 0] = first_value
+    assert (GaussianMixture(3, max_iter=1, tol=1e9, means_init=means).fit_predict(rows) == group).mean() > 0.98

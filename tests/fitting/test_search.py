@@ -382,3 +382,9 @@ def test_the_few_sampled_rows_of_a_rare_group_are_joined_by_the_others(seed):
     X, y = with_a_rare_group(40, seed)
     X, y = X[order := np.argsort(y, kind="stable")], y[order]
     assert np.bincount(GaussianMixture(4, random_state=seed).fit_predict(X)).min() == (y == 3).sum()
+
+
+def test_a_small_group_of_rounded_rows_is_not_judged_by_the_repeats_of_large_ones():
+    y = np.repeat([0, 1, 2], [500_000, 500_000, 1500])
+    X = (np.random.default_rng(1).normal(size=(len(y), 3)) + np.array([[0, 0, 0], [8, 0, 0], [0, 5, 0]])[y]).round()
+    assert 1300 < np.bincount(GaussianMixture(3, random_state=1).fit_predict(X)).min() < 1700
