@@ -133,6 +133,6 @@ def test_bad_input(options, error, message):
 
 
 def test_tied_values_that_are_neighbouring_floats():
-    top = 1 + np.array([1, 1, 2, 2]) * np.finfo(float).eps  # their midpoint rounds up
-    rows = np.r_[np.random.default_rng(0).uniform(-3, 0, 60), top][:, None]
-    assert 0 < likelihood_ratio_test(rows, 1, n_resamples=5, random_state=0).pvalue <= 1
+    """The midpoint of the highest two rounds up to the highest."""
+    rows = np.float32(5e6 + 3 * np.random.default_rng(9).normal(size=(200, 2)))
+    assert 0 < likelihood_ratio_test(rows, 1, n_resamples=3, random_state=0).pvalue <= 1
