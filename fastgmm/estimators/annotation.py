@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -53,7 +52,8 @@ def _as_list(titles: Any) -> list[Any]:
 
 
 def _check_present(titles: Sequence[Any], found: Sequence[Any], whose: str) -> None:
-    if absent := [*filterfalse(set(found).__contains__, titles)]:
+    present = set(found)
+    if absent := [title for title in titles if title not in present]:
         raise ValueError(f"X lacks the columns {absent}, which {whose}. Its columns are {list(found) or 'unnamed'}.")
 
 
@@ -107,7 +107,8 @@ class Annotator:
         """Return the titles of the columns that pass through. An index always does."""
         titles, index, levels = column_titles(block), index_columns(block), index_names(block)
         _check_present(self.keep or (), [*titles, *levels], "keep names")
-        kept = titles if self.keep is None else [*filter(set(titles).__contains__, dict.fromkeys([*self.keep, *index]))]
+        present = set(titles)
+        kept = titles if self.keep is None else [t for t in dict.fromkeys([*self.keep, *index]) if t in present]
         if taken := [title for name in self.example if (title := self.prefix + name) in (*kept, *levels)]:
             raise ValueError(
                 f"X already has the columns {taken}. Give the answers other names with prefix, such as "

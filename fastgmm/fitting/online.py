@@ -103,6 +103,7 @@ def stepped(work: Fit, previous: Result, batch: ClusterStats) -> Result:
         narrows.any(-1) & (batch.counts >= FEWEST_JUDGED * weight / n_rows) & family.may_collapse(len(before.means))
     )
     if suspects.any() and isinstance(work.settings.reg_covar, str):
-        family = _against_collapse(family, mixture, suspects, work.excerpt)
-        mixture = family.maximise(stats, before)
+        blurred = _against_collapse(family, mixture, suspects, work.excerpt)
+        if blurred is not family:
+            return blurred.result(blurred.maximise(stats, before))
     return family.result(mixture)
